@@ -1,0 +1,36 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+KERNELS := $(wildcard bart_prep/*/*.pyx bart_prep/*/*.pxd)
+
+.PHONY: demo test lint bench sanitize
+
+demo: $(VENV)/.installed $(if $(CORPUS),,demo/corpus.txt)
+	"$(BIN)/bart-prep" run "$${CORPUS:-demo/corpus.txt}" -o demo/out $(if $(CORPUS),,--vocab-size 4000)
+	"$(BIN)/bart-prep" decode demo/out --limit 3
+
+test: $(VENV)/.extra-test
+	PATH="$(BIN):$$PATH" pytest -n 2 --dist loadfile $(ARGS)
+
+lint: $(VENV)/.extra-lint
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy"
+	"$(BIN)/cython-lint" $(KERNELS)
+
+bench: $(VENV)/.extra-bench
+	"$(BIN)/python" -m compileall -q bart_prep
+	"$(BIN)/python" benchmarks/run.py $(ARGS)
+
+demo/corpus.txt: | $(VENV)/.installed
+	mkdir -p demo
+	"$(BIN)/python" scripts/demo_corpus.py $@
+
+$(VENV)/.installed: pyproject.toml setup.py $(KERNELS)
+	test -x "$(BIN)/python" || $(PYTHON) -m venv "$(VENV)"
+	"$(BIN)/python" -m pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.extra-%: $(VENV)/.installed
+	"$(BIN)/python" -m pip install --quiet --editable ".[$*]"
+	touch $@

@@ -1,0 +1,3 @@
+from bart_prep.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""What every layer uses: errors, settings, batches, threads, atomic outputs, progress."""

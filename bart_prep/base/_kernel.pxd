@@ -1,0 +1,117 @@
+# What every kernel uses: pointers into NumPy arrays, a hash, large allocations, and a few processor instructions.
+# Words are loaded from memory as they lie, so the kernels are for little-endian machines.
+
+cimport cython
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
+from libc.string cimport memcpy
+
+
+cdef extern from * nogil:
+    """
+    #include <cstdlib>
+    #include <sys/mman.h>
+    static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "bart-prep needs a little-endian machine");
+
+    static inline uint64_t fold_product(uint64_t a, uint64_t b) {
+        __uint128_t product = (__uint128_t)a * b;
+        return (uint64_t)product ^ (uint64_t)(product >> 64);
+    }
+    #ifdef __SANITIZE_ADDRESS__
+    static inline void* map_zeros(size_t size) { return calloc(size, 1); }
+    static inline void unmap(void* at, size_t) { free(at); }
+    #else
+    static inline void* map_zeros(size_t size) {
+        void* at = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        if (at == MAP_FAILED) return nullptr;
+    #ifdef MADV_HUGEPAGE
+        madvise(at, size, MADV_HUGEPAGE);  // tables read at random would otherwise wait on the TLB
+    #endif
+        return at;
+    }
+    static inline void unmap(void* at, size_t size) { if (at) munmap(at, size); }
+    #endif
+    """
+    uint64_t fold_product(uint64_t a, uint64_t b)
+    void* map_zeros(size_t size)
+    void unmap(void* at, size_t size)
+    void prefetch "__builtin_prefetch"(const void* at)
+    int trailing_zeros "__builtin_ctzll"(uint64_t bits)
+    const uint64_t HIGH_BITS "0x8080808080808080ULL"
+    const uint64_t LOW_BITS "0x0101010101010101ULL"
+    const uint64_t SPREAD_A "0x9E3779B97F4A7C15ULL"
+    const uint64_t SPREAD_B "0xD6E8FEB86659FD93ULL"
+
+
+# A TextBatch, valid while the batch lives.
+cdef struct Texts:
+    const uint8_t* data
+    const int64_t* starts
+    const int64_t* ends
+    int64_t count
+
+
+# Each of these checks the array's type and that it is contiguous. An empty array is fine.
+@cython.boundscheck(False)
+cdef inline uint8_t* u8(const uint8_t[::1] array) noexcept:
+    return <uint8_t*>&array[0]
+
+
+@cython.boundscheck(False)
+cdef inline uint32_t* u32(const uint32_t[::1] array) noexcept:
+    return <uint32_t*>&array[0]
+
+
+@cython.boundscheck(False)
+cdef inline int64_t* i64(const int64_t[::1] array) noexcept:
+    return <int64_t*>&array[0]
+
+
+@cython.boundscheck(False)
+cdef inline uint64_t* u64(const uint64_t[::1] array) noexcept:
+    return <uint64_t*>&array[0]
+
+
+cdef inline Texts texts_of(batch) except *:
+    return Texts(u8(batch.data), i64(batch.starts), i64(batch.ends), len(batch.starts))
+
+
+cdef inline void* allocate(size_t size) except NULL nogil:
+    """Zeroed memory that costs nothing until it is touched. `unmap` gives it back."""
+    cdef void* at = map_zeros(size)
+    if at == NULL:
+        with gil:
+            raise MemoryError
+    return at
+
+
+cdef inline uint64_t load8(const uint8_t* at) noexcept nogil:
+    cdef uint64_t word
+    memcpy(&word, at, 8)
+    return word
+
+
+cdef inline uint64_t hash_bytes(const uint8_t* text, int64_t size, uint64_t seed) noexcept nogil:
+    """The valid split and BPE-dropout depend on these values, so they must never change."""
+    cdef uint64_t state = fold_product(seed ^ SPREAD_A, SPREAD_B) + <uint64_t>size
+    cdef uint64_t last = 0
+    cdef int64_t at = 0
+    while at + 8 < size:
+        state = fold_product(state ^ load8(text + at), SPREAD_A)
+        at += 8
+    if size >= 8:
+        last = load8(text + size - 8)
+    else:
+        for at in range(size):
+            last = last << 8 | text[at]
+    return fold_product(fold_product(state ^ last, SPREAD_A) ^ <uint64_t>size, SPREAD_B)
+
+
+cdef inline int64_t put_utf8(uint8_t* out, uint32_t code) noexcept nogil:
+    """Writes a code point and returns its length."""
+    cdef int64_t size = 1 + (code >= 0x80) + (code >= 0x800) + (code >= 0x10000)
+    cdef int64_t at
+    for at in range(size - 1, 0, -1):
+        out[at] = 0x80 | (code & 0x3F)
+        code >>= 6
+    out[0] = code if size == 1 else (0xF00 >> size) | code
+    return size

@@ -1,0 +1,133 @@
+"""Text and ids travel in batches, so that the hot path makes no Python object for a line or a token."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import chain, pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bart_prep.base import _batch
+
+Bytes = NDArray[np.uint8]
+Ints = NDArray[np.int64]
+Ids = NDArray[np.uint32]
+Hashes = NDArray[np.uint64]
+
+
+def offsets_of(lengths: Any) -> Ints:
+    """[2, 3] gives [0, 2, 5]."""
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+@dataclass(frozen=True)
+class TextBatch:
+    """Byte strings: number i is `data[starts[i]:ends[i]]`. What lies between them is of no concern."""
+
+    data: Bytes
+    starts: Ints
+    ends: Ints
+
+    @classmethod
+    def packed(cls, data: Any, offsets: Ints) -> "TextBatch":
+        return cls(np.frombuffer(data, np.uint8), offsets[:-1], offsets[1:])
+
+    @classmethod
+    def of(cls, texts: Iterable[str | bytes]) -> "TextBatch":
+        encoded = [text.encode() if isinstance(text, str) else text for text in texts]
+        return cls.packed(b"".join(encoded), offsets_of([len(text) for text in encoded]))
+
+    @classmethod
+    def concatenate(cls, batches: Sequence["TextBatch"]) -> "TextBatch":
+        if len(batches) < 2:
+            return batches[0] if batches else cls.of([])
+        bases = offsets_of([len(batch.data) for batch in batches])
+        return cls(
+            np.concatenate([batch.data for batch in batches]),
+            np.concatenate([batch.starts + base for batch, base in zip(batches, bases, strict=False)]),
+            np.concatenate([batch.ends + base for batch, base in zip(batches, bases, strict=False)]),
+        )
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __getitem__(self, rows: Any) -> "TextBatch":
+        """The texts at a slice, an index array or a mask. The bytes are shared."""
+        return TextBatch(self.data, np.ascontiguousarray(self.starts[rows]), np.ascontiguousarray(self.ends[rows]))
+
+    @property
+    def lengths(self) -> Ints:
+        return self.ends - self.starts
+
+    def one(self, row: int) -> bytes:
+        return self.data[self.starts[row] : self.ends[row]].tobytes()
+
+    def to_bytes(self) -> list[bytes]:
+        data = self.join().tobytes()
+        return [data[start:end] for start, end in pairwise(offsets_of(self.lengths).tolist())]
+
+    def to_strings(self) -> list[str]:
+        return [text.decode() for text in self.to_bytes()]
+
+    def join(self, terminator: bytes = b"") -> Bytes:
+        """The texts back to back, each followed by the terminator, which is one byte or none."""
+        return _batch.join(self, terminator)
+
+    def compact(self) -> "TextBatch":
+        """A copy that keeps nothing alive but the texts."""
+        return TextBatch.packed(self.join(), offsets_of(self.lengths))
+
+    def characters(self) -> int:
+        return _batch.count_characters(self)
+
+    def hashes(self, seed: int) -> Hashes:
+        """A 64-bit hash of each text, the same in every release."""
+        return _batch.hash_texts(self, seed)
+
+    def replace(self, texts: dict[int, bytes]) -> "TextBatch":
+        """A batch with other texts in some rows."""
+        if not texts:
+            return self
+        rows = np.arange(len(self))
+        rows[list(texts)] = len(self) + np.arange(len(texts))
+        return TextBatch.concatenate([self, TextBatch.of(texts.values())])[rows]
+
+    def pieces(self, size: int) -> list["TextBatch"]:
+        """The texts in order, about `size` bytes at a time."""
+        ends = np.cumsum(self.lengths + 1)
+        cuts = np.searchsorted(ends, np.arange(0, ends[-1] if len(ends) else 0, size), "right").tolist()
+        return [self[start:end] for start, end in pairwise([*cuts, len(self)]) if start < end]
+
+
+@dataclass(frozen=True)
+class IdBatch:
+    """Sequences of token ids, back to back: number i is `ids[offsets[i]:offsets[i + 1]]`."""
+
+    ids: Ids
+    offsets: Ints
+
+    @classmethod
+    def of(cls, sequences: Sequence[Sequence[int]]) -> "IdBatch":
+        offsets = offsets_of([len(sequence) for sequence in sequences])
+        return cls(np.fromiter(chain.from_iterable(sequences), np.uint32, offsets[-1]), offsets)
+
+    @classmethod
+    def concatenate(cls, batches: Sequence["IdBatch"]) -> "IdBatch":
+        if not batches:
+            return cls.of([])
+        lengths = np.concatenate([batch.lengths for batch in batches])
+        return cls(np.concatenate([batch.ids for batch in batches]), offsets_of(lengths))
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def lengths(self) -> Ints:
+        return np.diff(self.offsets)
+
+    def to_lists(self) -> list[list[int]]:
+        ids = self.ids.tolist()
+        return [ids[start:end] for start, end in pairwise(self.offsets.tolist())]

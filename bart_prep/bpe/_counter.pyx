@@ -1,0 +1,158 @@
+# Counts words in one open-addressing table. A counter belongs to one thread.
+#
+# A slot holds a key (see _words.pxd) and a count. The bytes of long words are in `spelled`, at the slot's `offset`.
+# The table is indexed by the low bits of the hash; the top byte says which share of a merged table a word is in.
+
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
+from libc.string cimport memcmp, memcpy
+
+from bart_prep.base._kernel cimport Texts, allocate, i64, prefetch, texts_of, u8, unmap
+from bart_prep.bpe._scanner cimport END_OF_TEXT, Scanner
+from bart_prep.bpe._words cimport LONG, LOOK_AHEAD, Key, hash_key, make_key
+
+import numpy as np
+
+
+cdef enum:
+    CHUNK = 1024
+
+cdef struct Slot:
+    uint64_t low
+    uint64_t high
+    int64_t count
+    int64_t offset
+
+
+cdef class Counter:
+    cdef Slot* slots
+    cdef int64_t capacity, used
+    cdef uint8_t* spelled
+    cdef int64_t spelled_capacity, spelled_size
+    cdef Key[CHUNK + LOOK_AHEAD] keys
+
+    def __dealloc__(self):
+        unmap(self.slots, self.capacity * sizeof(Slot))
+        unmap(self.spelled, self.spelled_capacity)
+
+    cdef int reserve(self, int64_t words) except -1 nogil:
+        cdef int64_t capacity = max(self.capacity, <int64_t>4096), old
+        while (self.used + words) * 10 > capacity * 7:
+            capacity *= 2
+        if capacity == self.capacity:
+            return 0
+        cdef Slot* slots = <Slot*>allocate(capacity * sizeof(Slot))
+        cdef uint64_t at
+        for old in range(self.capacity):
+            if self.slots[old].high:
+                at = hash_key(self.slots[old].low, self.slots[old].high) & (capacity - 1)
+                while slots[at].high:
+                    at = (at + 1) & (capacity - 1)
+                slots[at] = self.slots[old]
+        unmap(self.slots, self.capacity * sizeof(Slot))
+        self.slots, self.capacity = slots, capacity
+        return 0
+
+    cdef int64_t spell(self, const uint8_t* word, int64_t size) except -1 nogil:
+        cdef int64_t offset = self.spelled_size, capacity
+        cdef uint8_t* larger
+        if offset + size > self.spelled_capacity:
+            capacity = max(4 * (offset + size), <int64_t>65536)
+            larger = <uint8_t*>allocate(capacity)
+            if offset:
+                memcpy(larger, self.spelled, offset)
+            unmap(self.spelled, self.spelled_capacity)
+            self.spelled, self.spelled_capacity = larger, capacity
+        memcpy(self.spelled + offset, word, size)
+        self.spelled_size += size
+        return offset
+
+    cdef inline int add(self, const Key* key, const uint8_t* word, int64_t size, int64_t count) except -1 nogil:
+        cdef uint64_t mask = self.capacity - 1, at = key.hash & mask
+        cdef Slot* slot
+        while True:
+            slot = self.slots + at
+            if ((slot.low ^ key.low) | (slot.high ^ key.high)) == 0:
+                if size < LONG or memcmp(self.spelled + slot.offset, word, size) == 0:
+                    slot.count += count
+                    return 0
+            elif not slot.high:
+                slot[0] = Slot(key.low, key.high, count, self.spell(word, size) if size >= LONG else 0)
+                self.used += 1
+                return 0
+            at = (at + 1) & mask
+
+    def count(self, Scanner scanner, batch):
+        """Adds the words of the texts."""
+        cdef Texts texts = texts_of(batch)
+        cdef int64_t row = 0, chunk, first, words, i
+        cdef const uint32_t* starts
+        cdef Key* keys = self.keys
+        with nogil:
+            while row < texts.count:
+                row = scanner.scan(&texts, row)
+                for chunk in range((scanner.words + CHUNK - 1) // CHUNK):
+                    first = chunk * CHUNK
+                    words, starts = min(<int64_t>CHUNK, scanner.words - first), scanner.starts + first
+                    self.reserve(words)
+                    for i in range(words):
+                        make_key(keys + i, scanner.text + starts[i], starts[i + 1] - starts[i])
+                    for i in range(words):
+                        prefetch(self.slots + (keys[i + LOOK_AHEAD].hash & (self.capacity - 1)))
+                        Counter.add(self, keys + i, scanner.text + starts[i], starts[i + 1] - starts[i], 1)
+
+    def expect(self, int64_t words):
+        """Makes room. Words that come in another table's order would pile up in a table that grows as they come."""
+        with nogil:
+            self.reserve(words)
+
+    def add_counted(self, batch, counts):
+        """Adds words that are cut up and counted already. None may be empty."""
+        cdef Texts texts = texts_of(batch)
+        cdef const int64_t* amounts = i64(counts)
+        cdef int64_t chunk, first, words, i, size, readable = len(batch.data)
+        cdef const uint8_t* word
+        cdef uint8_t[LONG] padded
+        cdef Key* keys = self.keys
+        with nogil:
+            for chunk in range((texts.count + CHUNK - 1) // CHUNK):
+                first = chunk * CHUNK
+                words = min(<int64_t>CHUNK, texts.count - first)
+                self.reserve(words)
+                for i in range(words):
+                    word, size = texts.data + texts.starts[first + i], texts.ends[first + i] - texts.starts[first + i]
+                    if texts.starts[first + i] + LONG > readable:
+                        word = <uint8_t*>memcpy(padded, word, size)
+                    make_key(keys + i, word, size)
+                for i in range(words):
+                    prefetch(self.slots + (keys[i + LOOK_AHEAD].hash & (self.capacity - 1)))
+                    word, size = texts.data + texts.starts[first + i], texts.ends[first + i] - texts.starts[first + i]
+                    Counter.add(self, keys + i, word, size, amounts[first + i])
+
+    def export(self):
+        """(bytes, offsets, counts, top byte of the hash) of the words, in no particular order."""
+        data = np.empty(self.spelled_size + LONG * (self.used + 1), np.uint8)
+        offsets = np.zeros(self.used + 1, np.int64)
+        counts, shares = np.empty(self.used, np.int64), np.empty(self.used, np.uint8)
+        cdef uint8_t* out = u8(data)
+        cdef int64_t* ends = i64(offsets) + 1
+        cdef int64_t* amounts = i64(counts)
+        cdef uint8_t* tops = u8(shares)
+        cdef int64_t at, size, words = 0, end = 0
+        cdef Slot* slot
+        with nogil:
+            for at in range(self.capacity):
+                slot = self.slots + at
+                if at + 32 < self.capacity:
+                    prefetch(self.spelled + slot[32].offset)
+                size = slot.high >> 56
+                if size == 0 or (size == 1 and slot.low == END_OF_TEXT):
+                    continue
+                if size < LONG:
+                    memcpy(out + end, slot, LONG)
+                else:
+                    size = slot.high << 8 >> 8
+                    memcpy(out + end, self.spelled + slot.offset, size)
+                end += size
+                ends[words], amounts[words], tops[words] = end, slot.count, hash_key(slot.low, slot.high) >> 56
+                words += 1
+        return data[:end], offsets[:words + 1], counts[:words], shares[:words]

@@ -1,0 +1,30 @@
+from libc.stdint cimport int64_t, uint8_t, uint32_t
+from libcpp.vector cimport vector
+
+from bart_prep.base._kernel cimport Texts
+
+
+cdef enum:
+    END_OF_TEXT = 0xFF  # follows each text of a window, as a word of its own; UTF-8 never has this byte
+    WORD_START = 1
+    PHRASE_GOES_ON = 2  # a word starts here, but no phrase does
+
+
+cdef class Scanner:
+    # The window: word i is text[starts[i]:starts[i + 1]]. Sixteen bytes may be read from any word's start.
+    cdef uint8_t* text
+    cdef uint8_t* marks
+    cdef uint32_t* starts
+    cdef int64_t words
+
+    cdef bint prefix_space
+    cdef uint8_t cut_at
+    cdef int64_t size
+    cdef uint8_t* classes
+    cdef vector[uint8_t] storage
+    cdef vector[uint32_t] start_storage, text_ends, wide_spaces
+
+    cdef int64_t scan(self, Texts* texts, int64_t row) except -1 nogil
+    cdef int64_t fill(self, Texts* texts, int64_t row) except -1 nogil
+    cdef int classify(self) except -1 nogil
+    cdef void mark(self) noexcept nogil

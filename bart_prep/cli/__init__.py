@@ -1,0 +1,94 @@
+"""The command line: parse, call, print. A command imports its work when it runs, so that --help is instant."""
+
+import errno
+import os
+import signal
+import sys
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any, NoReturn
+
+import click
+
+from bart_prep import __version__
+from bart_prep.base.errors import BartPrepError
+
+# In the order of the help page. Each is the `command` of the module with its name.
+COMMANDS = (
+    "run",
+    "status",
+    "train-tokenizer",
+    "count-words",
+    "shard",
+    "encode",
+    "make-dict",
+    "preprocess",
+    "check",
+    "decode",
+    "pretrain",
+    "export-hf",
+    "compare",
+    "extend-tokenizer",
+    "extend-model",
+)
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [name for name in COMMANDS if find_spec(f"bart_prep.cli.{name.replace('-', '_')}")]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = import_module(f"bart_prep.cli.{cmd_name.replace('-', '_')}").command
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BartPrepError as error:
+            _fail(str(error), error.exit_status)
+        except BrokenPipeError:  # as in `bart-prep decode out | head`
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            sys.exit(0)
+        except OSError as error:
+            full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+            advice = " Free some space, and run the same command again." if full else ""
+            _fail(f"{error.filename or 'A file'}: {error.strerror or error}.{advice}", 1)
+        except MemoryError:
+            _fail("Out of memory. Give the job more, or lower --memory or --max-data-gb, or raise --min-word-count.", 1)
+        except KeyboardInterrupt:
+            _fail("Interrupted. The same command finishes the job.", 128 + signal.SIGINT)
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    click.echo(f"Error: {message}", err=True)
+    sys.exit(status)
+
+
+def _terminate(number: int, frame: object) -> NoReturn:
+    signal.signal(number, signal.SIG_IGN)  # a container may pass it on twice, and the clean-up should finish
+    sys.exit(128 + number)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, prog_name="bart-prep")
+def cli() -> None:
+    """From raw text to fairseq-ready data for BART.
+
+    \b
+    Example:
+      bart-prep run corpus.txt -o out
+    """
+    import logging
+
+    logger = logging.getLogger("bart_prep")
+    logger.handlers, logger.propagate = [logging.StreamHandler()], False
+    logger.setLevel(logging.INFO)
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, _terminate)
+    for stream in (sys.stdout, sys.stderr):  # text is UTF-8 whatever the locale says
+        stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
+    cli(prog_name="bart-prep")

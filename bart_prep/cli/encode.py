@@ -1,0 +1,50 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from bart_prep.base.errors import UsageError
+from bart_prep.base.options import pick
+from bart_prep.cli.options import given, output_dir_option, settings_flags, threads_option, tokenizer_option
+from bart_prep.settings import EncodeSettings, ReadSettings
+
+
+@click.command("encode")
+@click.argument("inputs", nargs=-1, required=True)
+@tokenizer_option("The tokenizer", required=True)
+@output_dir_option
+@settings_flags(EncodeSettings, ReadSettings)
+@click.option("--task-index", type=int, default=0, metavar="I", help="Do only share I, counted from 0, of the inputs.")
+@click.option("--task-count", type=int, default=1, metavar="N", help="The number of shares.")
+@threads_option
+def command(
+    inputs: tuple[str, ...],
+    tokenizer: str,
+    output_dir: Path,
+    task_index: int,
+    task_count: int,
+    threads: int | None,
+    **flags: Any,
+) -> None:
+    """Encode text as fairseq data, or as tokens in text.
+
+    \b
+    Examples:
+      bart-prep encode shards --tokenizer tokenizer -o data-bin
+      bart-prep encode train.en train.de --keep-lines --tokenizer tokenizer -o encoded
+    """
+    from bart_prep.dataset.encoding import encode
+
+    values = given(flags)
+    if values.get("keep_lines") and values.get("format") == "bin":
+        raise UsageError("--keep-lines writes text. Turn that into .bin files with `bart-prep preprocess`.")
+    encode(
+        inputs,
+        output_dir,
+        tokenizer=tokenizer,
+        settings=pick(EncodeSettings, values),
+        reading=pick(ReadSettings, values),
+        threads=threads,
+        task_index=task_index,
+        task_count=task_count,
+    )

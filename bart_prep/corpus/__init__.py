@@ -1,0 +1,1 @@
+"""Reading, sampling, shuffling and sharding text."""

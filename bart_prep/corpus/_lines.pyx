@@ -1,0 +1,102 @@
+# Finds lines, and sorts out those that need a closer look. What is wrong with one is for Python to say.
+
+from libc.stdint cimport int64_t, uint8_t, uint32_t
+from libc.string cimport memchr, memcpy, memset
+from libcpp.vector cimport vector
+
+from bart_prep.base._kernel cimport Texts, i64, texts_of, u8
+
+import numpy as np
+
+
+cpdef enum:
+    GOOD = 0
+    BLANK = 1
+    SUSPECT = 2
+
+
+def split_lines(data, bint strip_cr):
+    """(starts, ends) of the lines, without their line ends. The last one needs no line feed."""
+    cdef const uint8_t* text = u8(data)
+    cdef const uint8_t* found
+    cdef int64_t size = len(data), at = 0, row
+    cdef vector[int64_t] feeds
+    with nogil:
+        while at < size:
+            found = <const uint8_t*>memchr(text + at, 10, size - at)
+            feeds.push_back(size if found == NULL else found - text)
+            at = feeds.back() + 1
+    starts, ends = np.empty(feeds.size(), np.int64), np.empty(feeds.size(), np.int64)
+    cdef int64_t* first = i64(starts)
+    cdef int64_t* last = i64(ends)
+    with nogil:
+        at = 0
+        for row in range(<int64_t>feeds.size()):
+            first[row], last[row] = at, feeds[row] - (strip_cr and feeds[row] > at and text[feeds[row] - 1] == 13)
+            at = feeds[row] + 1
+    return starts, ends
+
+
+cdef uint8_t any_fault(const uint8_t* text, int64_t size) noexcept nogil:
+    """Judges each byte by the three before it, which must be readable. No branch, so the loop is vectorized."""
+    cdef uint8_t fault = 0, byte, before, follows, expected
+    cdef int64_t at
+    for at in range(size):
+        byte, before = text[at], text[at - 1]
+        follows = (byte & 0xC0) == 0x80
+        expected = (before >= 0xC0) | (text[at - 2] >= 0xE0) | (text[at - 3] >= 0xF0)
+        fault |= (follows ^ expected) | (<uint8_t>(byte - 1) >= 0xF4) | ((byte & 0xFE) == 0xC0)
+        # Too long a form, a surrogate, or beyond U+10FFFF.
+        fault |= ((before == 0xE0) & (byte < 0xA0)) | ((before == 0xED) & (byte >= 0xA0))
+        fault |= ((before == 0xF0) & (byte < 0x90)) | ((before == 0xF4) & (byte >= 0x90))
+    return fault
+
+
+cdef bint is_suspect(const uint8_t* text, int64_t size) noexcept nogil:
+    """Whether the text is not UTF-8, or holds a NUL."""
+    cdef uint8_t[7] edge
+    cdef int64_t few = min(size, <int64_t>3)
+    memset(edge, 32, 7)
+    memcpy(edge + 3, text, few)
+    if any_fault(edge + 3, few):
+        return True
+    memcpy(edge + 3, text + size - few, few)
+    return any_fault(edge + 3 + few, 1) or any_fault(text + few, size - few)
+
+
+cdef bint is_blank(const uint8_t* text, int64_t size) noexcept nogil:
+    """Whether valid UTF-8 is empty, or all white space as Python's `str.isspace` sees it."""
+    cdef int64_t at = 0
+    cdef uint32_t code
+    while at < size:
+        code = text[at]
+        if 9 <= code <= 13 or 28 <= code <= 32:
+            at += 1
+        elif code == 0xC2 and text[at + 1] in (0x85, 0xA0):
+            at += 2
+        elif 0xE1 <= code <= 0xE3:
+            code = (code & 0xF) << 12 | (text[at + 1] & 0x3F) << 6 | (text[at + 2] & 0x3F)
+            if not (0x2000 <= code <= 0x200A or code in (0x1680, 0x2028, 0x2029, 0x202F, 0x205F, 0x3000)):
+                return False
+            at += 3
+        else:
+            return False
+    return True
+
+
+def judge(batch, bint separated):
+    """GOOD, BLANK or SUSPECT for each text. `separated` says that only line ends lie between them."""
+    cdef Texts texts = texts_of(batch)
+    verdicts = np.empty(texts.count, np.uint8)
+    cdef uint8_t* out = u8(verdicts)
+    cdef int64_t row, size, total = len(batch.data)
+    cdef bint sound
+    with nogil:
+        sound = separated and not is_suspect(texts.data, total)
+        for row in range(texts.count):
+            size = texts.ends[row] - texts.starts[row]
+            if not sound and is_suspect(texts.data + texts.starts[row], size):
+                out[row] = SUSPECT
+            else:
+                out[row] = BLANK if is_blank(texts.data + texts.starts[row], size) else GOOD
+    return verdicts

@@ -1,0 +1,20 @@
+"""Random numbers that depend on nothing but a seed, a purpose and a document's position.
+
+They come from SplitMix64 and not from NumPy's generators, whose streams may change between versions.
+"""
+
+import numpy as np
+import xxhash
+
+from bart_prep.base.batch import Hashes
+
+
+def position_keys(stream: tuple[int | str, ...], first: int, count: int) -> Hashes:
+    """A uniform 64-bit number for each of `count` documents, from position `first` on, of the named stream."""
+    origin = xxhash.xxh3_64_intdigest(" ".join(map(str, stream)).encode(errors="surrogateescape"))
+    keys = np.arange(first, first + count, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(origin)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        keys ^= keys >> np.uint64(shift)
+        keys *= np.uint64(factor)
+    keys ^= keys >> np.uint64(31)
+    return keys

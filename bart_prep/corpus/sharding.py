@@ -1,0 +1,270 @@
+"""The `shard` step: scatter the inputs into sorted runs, plan the cuts, gather each shard, and publish them all.
+
+Each phase keeps its results, with manifests, in a hidden folder, so that it resumes and can be shared among tasks.
+"""
+
+import shutil
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from bart_prep.base import report
+from bart_prep.base.batch import Bytes, TextBatch
+from bart_prep.base.errors import DataError
+from bart_prep.base.machine import memory_limit
+from bart_prep.base.manifest import Manifest, digest_of
+from bart_prep.base.options import recorded
+from bart_prep.base.output import Draft, Output, taking_turns
+from bart_prep.base.tasks import ALONE, Task
+from bart_prep.base.workers import Workers
+from bart_prep.corpus import planning
+from bart_prep.corpus._json import as_json_lines
+from bart_prep.corpus.reading import Reader, Tally
+from bart_prep.corpus.runs import PIECE, Run, documents_between
+from bart_prep.corpus.scattering import input_groups
+from bart_prep.corpus.sources import PathLike, Paths, Source, opened, shards_output
+from bart_prep.settings import ReadSettings, ShardSettings
+
+_MOST_VALID_BY_DEFAULT = 5000
+
+
+class _PlannedShard(msgspec.Struct):
+    name: str
+    epoch: int
+    low: int
+    high: int
+
+
+@dataclass(frozen=True)
+class Sharding:
+    """One layout of one corpus. Its phases go in the order written; all but `plan` and `publish` take a task."""
+
+    sources: Sequence[Source]
+    valid: Sequence[Source]
+    folder: Path
+    reading: ReadSettings
+    settings: ShardSettings
+
+    @property
+    def output(self) -> Output:
+        return shards_output(self.folder)
+
+    @property
+    def recipe(self) -> dict[str, Any]:
+        return recorded(self.reading, self.settings) | ({"valid_files": len(self.valid)} if self.valid else {})
+
+    @property
+    def inputs(self) -> list[Path]:
+        return [source.path for source in (*self.sources, *self.valid)]
+
+    @property
+    def _work(self) -> Path:
+        return self.folder / ".bart-prep-work"
+
+    @property
+    def _scratch(self) -> Path:
+        tmp_dir = self.settings.tmp_dir
+        return tmp_dir / f".bart-prep-{digest_of(str(self.folder.resolve()))}" if tmp_dir else self._work
+
+    def done(self) -> Manifest | None:
+        return self.output.current(self.recipe, self.inputs)
+
+    def run(self, workers: Workers) -> Manifest:
+        """All the phases, unless the shards are there."""
+        if manifest := self.done():
+            report.say(f"The shards in {self.folder} are up to date.")
+            self.clean_up()
+            return manifest
+        try:
+            self.scatter(workers)
+            self.plan(workers)
+        except DataError:
+            if len(self.sources) == 1 or not self._scratch.exists() or not any(self._scratch.glob("*.runs")):
+                self.clean_up()  # with many inputs, the good ones need not be read again
+            raise
+        self.gather(workers)
+        return self.publish()
+
+    def scatter(self, workers: Workers, task: Task = ALONE) -> None:
+        self.output.check_free(["shard-00000.txt", "shard-00000.jsonl"], self.inputs)
+        self._scratch.mkdir(parents=True, exist_ok=True)
+        groups = input_groups(self.sources, self._scratch, self.reading, self.settings)
+        todo = [group for group in task.share(groups) if not group.done()]
+        memory = self._memory(workers.streams_for(len(todo)))
+        with report.progress("Reading the corpus", sum(group.size for group in todo)) as advance:
+            workers.each(lambda group: group.scatter(memory, workers, advance), todo)
+
+    def plan(self, workers: Workers) -> None:
+        manifests, runs = self._scattered()
+        output, recipe = self._plan_output(manifests)
+        if output.current(recipe, [source.path for source in self.valid]):
+            return
+        tally = Tally.total(manifest.counts for manifest in manifests)
+        tally.require_text(self.sources)
+        suffix = ".jsonl" if any(manifest.counts["newlines"] for manifest in manifests) else ".txt"
+        by_epoch = [[run for run in runs if run.epoch == epoch] for epoch in range(self.settings.epochs)]
+        hashes = planning.smallest_hashes(by_epoch[0], self._valid_documents(tally.documents))
+        held_out = int(hashes[-1]) if len(hashes) else None
+        shards: list[_PlannedShard] = []
+        for number, epoch_runs in enumerate(by_epoch):
+            epoch = planning.Epoch(epoch_runs, held_out)
+            for low, high in pairwise(epoch.cuts(self._shard_count(epoch, tally, first=number == 0))):
+                shards.append(_PlannedShard(f"shard-{len(shards):05d}{suffix}", number, low, high))
+        tally.skipped += Counter({"copy of a valid document": tally.documents - epoch.documents - len(hashes)})
+        with output.writing() as draft:
+            readers = self._copy_valid(draft, suffix, workers) if self.valid else []
+            if held_out is not None:
+                draft.open(f"valid{suffix}").write(_lines(planning.held_out_texts(by_epoch[0], held_out), suffix))
+            counts = Tally.total([tally.to_counts(), *(reader.tally.to_counts() for reader in readers)]).to_counts()
+            counts["train_documents"] = epoch.documents
+            counts["valid_documents"] = len(hashes) + sum(reader.tally.documents for reader in readers)
+            plan = {"counts": counts, "held_out": held_out, "shards": msgspec.to_builtins(shards)}
+            draft.commit(recipe, [reader.fingerprint(self._work) for reader in readers], plan)
+
+    def gather(self, workers: Workers, task: Task = ALONE) -> None:
+        manifests, runs = self._scattered()
+        plan, shards, recipe = self._planned(manifests)
+        todo = [shard for shard in task.share(shards) if not self._staged(shard).current(recipe)]
+        memory = self._memory(workers.streams_for(len(todo)))
+
+        def write(shard: _PlannedShard) -> None:
+            epoch_runs, suffix = [run for run in runs if run.epoch == shard.epoch], Path(shard.name).suffix
+            with self._staged(shard).writing() as draft:
+                file, documents = draft.open(shard.name), 0
+                for texts in documents_between(
+                    epoch_runs, shard.low, shard.high, plan.counts["held_out"], memory, workers
+                ):
+                    for lines in workers.map(lambda piece: _lines(piece, suffix), texts.pieces(min(PIECE, memory))):
+                        file.write(lines)
+                        advance(len(lines))
+                    documents += len(texts)
+                    del texts  # before the next ones are loaded
+                draft.commit(recipe, [], {"documents": documents, "epoch": shard.epoch})
+
+        size = plan.counts["counts"]["text_bytes"] * self.settings.epochs * len(todo) // len(shards)
+        with report.progress("Writing the shards", size) as advance:
+            workers.each(write, todo)
+
+    def publish(self) -> Manifest:
+        manifests, _ = self._scattered()
+        plan, shards, recipe = self._planned(manifests)
+        staged = {shard.name: self._require(self._staged(shard).current(recipe), "gather") for shard in shards}
+        counts = plan.counts["counts"] | {"shards": {name: manifest.counts for name, manifest in staged.items()}}
+        written = sum(manifest.counts["documents"] for manifest in staged.values())
+        if written != counts["train_documents"] * self.settings.epochs:
+            self.clean_up()
+            raise DataError(f"The temporary files in {self._scratch} were damaged. Run the command again.")
+        inputs = [file.moved(self._scratch, self.folder) for manifest in manifests for file in manifest.inputs]
+        inputs += [file.moved(self._work, self.folder) for file in plan.inputs]
+        with self.output.writing(self.inputs) as draft:
+            for file in (file for manifest in (plan, *staged.values()) for file in manifest.outputs):
+                draft.adopt(file.path, self._work / file.path, file.xxh3)
+            manifest = draft.commit(self.recipe, inputs, counts)
+        self.clean_up()
+        report.say(
+            f"Wrote {report.plural(len(shards), 'shard')} to {self.folder}: "
+            f"{report.plural(counts['train_documents'], 'document')} an epoch, and {counts['valid_documents']:,} "
+            f"for validation.{Tally.total([counts]).losses()}"
+        )
+        return manifest
+
+    def clean_up(self) -> None:
+        for folder in (self._scratch, self._work):
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def _memory(self, streams: int) -> int:
+        """One stream's buffer. The rest of the budget is for the blocks on their way, and for Python itself."""
+        return max(1, min(self.settings.memory, memory_limit()) // 2 // streams)
+
+    def _require(self, manifest: Manifest | None, phase: str) -> Manifest:
+        if manifest is None:
+            raise DataError(
+                f"{self.folder}: the {phase} phase is unfinished, or an input changed meanwhile. Run it again."
+            )
+        return manifest
+
+    def _scattered(self) -> tuple[list[Manifest], list[Run]]:
+        groups = input_groups(self.sources, self._scratch, self.reading, self.settings)
+        manifests = [self._require(group.done(), "scatter") for group in groups]
+        return manifests, [run for group, done in zip(groups, manifests, strict=True) for run in group.runs(done)]
+
+    def _plan_output(self, scattered: Sequence[Manifest]) -> tuple[Output, dict[str, Any]]:
+        runs = digest_of([(manifest.content_digest(), manifest.counts) for manifest in scattered])
+        return Output.in_folder(self._work, "plan"), self.recipe | {"runs": runs}
+
+    def _planned(self, scattered: Sequence[Manifest]) -> tuple[Manifest, list[_PlannedShard], dict[str, Any]]:
+        output, recipe = self._plan_output(scattered)
+        plan = self._require(output.current(recipe, [source.path for source in self.valid]), "plan")
+        return plan, msgspec.convert(plan.counts["shards"], list[_PlannedShard]), recipe
+
+    def _staged(self, shard: _PlannedShard) -> Output:
+        return Output.in_folder(self._work, shard.name)
+
+    def _valid_documents(self, documents: int) -> int:
+        if self.valid or self.settings.valid_docs is not None:
+            return self.settings.valid_docs or 0
+        return min(max(documents // 100, 1), _MOST_VALID_BY_DEFAULT)
+
+    def _shard_count(self, epoch: planning.Epoch, tally: Tally, first: bool) -> int:
+        if not epoch.documents:
+            raise DataError(
+                f"{self.sources[0].name}: holding out validation documents leaves none of the "
+                f"{tally.documents:,} to train on. Give more text, a smaller --valid-docs, or --valid-docs 0."
+            )
+        wanted = self.settings.num_shards or -(-epoch.size // self.settings.shard_size)
+        if first and wanted > epoch.documents and self.settings.num_shards:
+            report.warn(f"There are only {epoch.documents:,} documents, so as many shards, not {wanted:,}.")
+        return min(wanted, epoch.documents)
+
+    def _copy_valid(self, draft: Draft, suffix: str, workers: Workers) -> list[Reader]:
+        readers = [Reader(source, self.reading, workers) for source in self.valid]
+        batches = [batch for reader in readers for batch in reader.map(lambda texts, _: texts.compact())]
+        Tally.total(reader.tally.to_counts() for reader in readers).require_text(self.valid)
+        suffix = suffix if all(reader.format == "text" for reader in readers) else ".jsonl"
+        file = draft.open(f"valid{suffix}")
+        for batch in batches:
+            file.write(_lines(batch, suffix))
+        return readers
+
+
+def _lines(texts: TextBatch, suffix: str) -> Bytes:
+    return as_json_lines(texts) if suffix == ".jsonl" else texts.join(b"\n")
+
+
+def shard(
+    corpus: Paths,
+    output_dir: PathLike,
+    *,
+    settings: ShardSettings | None = None,
+    reading: ReadSettings | None = None,
+    threads: int | None = None,
+) -> list[Path]:
+    """Shuffles a corpus into shards and a valid file. Returns the shards' paths, in training order."""
+    folder = Path(output_dir)
+    with (
+        Workers(threads) as workers,
+        taking_turns(folder),
+        opened(corpus, folder) as sources,
+        sharding_of(sources, folder, reading or ReadSettings(), settings or ShardSettings()) as sharding,
+    ):
+        return [folder / name for name in sharding.run(workers).counts["shards"]]
+
+
+@contextmanager
+def sharding_of(
+    sources: Sequence[Source], folder: Path, reading: ReadSettings, settings: ShardSettings
+) -> Iterator[Sharding]:
+    """Opens the user's valid file. If it is among the sources, as in a folder of both, it is not trained on."""
+    with ExitStack() as stack:
+        valid = stack.enter_context(opened(settings.valid)) if settings.valid else []
+        held_out = {source.path.resolve() for source in valid}
+        training = [source for source in sources if source.path.resolve() not in held_out]
+        if not training:
+            raise DataError(f"{settings.valid} is both the corpus and --valid. Give another file, or --valid-docs.")
+        yield Sharding(training, valid, folder, reading, settings)

@@ -1,0 +1,148 @@
+"""From what the user typed (files, folders, globs, pipes) to the list of files that make up a corpus."""
+
+import glob
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from bart_prep.base import report
+from bart_prep.base.errors import DataError, UsageError
+from bart_prep.base.manifest import Fingerprint, manifests_in
+from bart_prep.base.output import Output
+
+PathLike = str | os.PathLike[str]
+Paths = PathLike | Sequence[PathLike]
+
+_COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".zstd")
+
+
+@dataclass(frozen=True)
+class Source:
+    """One file of a corpus."""
+
+    path: Path
+    name: str  # for messages, and for naming outputs
+    recorded: Fingerprint | None = None  # set if `shard` wrote the file, which is then read exactly as it is
+    epoch: int = 0
+
+    @property
+    def plain_name(self) -> Path:
+        """The file's name without a compression suffix."""
+        name = Path(Path(self.name).name)
+        return Path(name.stem) if name.suffix.lower() in _COMPRESSED else name
+
+    @property
+    def size(self) -> int:
+        return self.path.stat().st_size
+
+
+def shards_output(folder: Path) -> Output:
+    return Output.in_folder(folder, "shards")
+
+
+def shards_in(folder: Path) -> list[Source]:
+    """What `shard` wrote to the folder, in order and with valid last, whether or not the files are still there."""
+    output = shards_output(folder)
+    if output.pending_path.exists():
+        raise DataError(f"{folder} is unfinished. Run the command that shards into it again.")
+    manifest = output.manifest()
+    if manifest is None:
+        return []
+    epochs = {name: shard["epoch"] for name, shard in manifest.counts["shards"].items()}
+    files = sorted(manifest.outputs, key=lambda file: (file.path not in epochs, len(file.path), file.path))
+    return [Source(folder / file.path, str(folder / file.path), file, epochs.get(file.path, 0)) for file in files]
+
+
+def as_list(paths: Paths) -> list[str]:
+    return [os.fspath(paths)] if isinstance(paths, str | os.PathLike) else [os.fspath(path) for path in paths]
+
+
+def is_pipe(argument: str) -> bool:
+    return argument == "-" or (
+        os.path.exists(argument) and not os.path.isfile(argument) and not os.path.isdir(argument)
+    )
+
+
+@contextmanager
+def opened(corpus: Paths, output_dir: Path | None = None) -> Iterator[list[Source]]:
+    """The corpus's files. A pipe is copied to a nameless file in `output_dir`, since steps may read more than once."""
+    arguments = as_list(corpus)
+    if not arguments:
+        raise UsageError("Name the corpus: files, folders, globs, or - for standard input.")
+    with ExitStack() as stack:
+        sources = []
+        for argument in arguments:
+            if is_pipe(argument):
+                copy = stack.enter_context(tempfile.TemporaryFile(dir=output_dir))
+                pipe = sys.stdin.buffer if argument == "-" else stack.enter_context(open(argument, "rb"))
+                shutil.copyfileobj(pipe, copy, 1 << 20)
+                copy.flush()
+                sources.append(Source(Path(f"/dev/fd/{copy.fileno()}"), "stdin" if argument == "-" else argument))
+            else:
+                sources += find(argument, output_dir)
+        yield _each_once(sources)
+
+
+def find(argument: str, output_dir: Path | None = None) -> list[Source]:
+    """The files that one file name, folder or glob stands for."""
+    path = Path(argument)
+    if path.is_file():
+        known = [shard for shard in shards_in(path.parent) if shard.path == path]
+        return known or [Source(path, argument)]
+    if path.is_dir():
+        # Later epochs repeat the first one's documents.
+        found = [shard for shard in shards_in(path) if shard.epoch == 0] or list(_walk(path, output_dir, set()))
+        if not found:
+            raise DataError(f"{argument} holds no corpus files. Hidden files and bart-prep's outputs do not count.")
+        return found
+    found = list(_among(map(Path, sorted(glob.glob(argument, recursive=True))), output_dir, set()))
+    if not found:
+        problem = "matches no corpus file" if glob.has_magic(argument) else "does not exist"
+        raise DataError(f"{argument} {problem}. Check the path; the current folder is {Path.cwd()}.")
+    return found
+
+
+def _walk(folder: Path, output_dir: Path | None, seen: set[Path]) -> Iterator[Source]:
+    visible = (folder / name for name in sorted(os.listdir(folder)) if not name.startswith("."))
+    return _among(visible, output_dir, seen)
+
+
+def _among(paths: Iterable[Path], output_dir: Path | None, seen: set[Path]) -> Iterator[Source]:
+    """The corpus files among the paths and below them. `seen` stops links from leading in circles."""
+    ours: dict[Path, set[str]] = {}
+    for path in paths:
+        if path.parent not in ours:
+            ours[path.parent] = _our_files(path.parent)
+        resolved = path.resolve()
+        if path.name in ours[path.parent] or resolved in seen or (output_dir and resolved == output_dir.resolve()):
+            continue
+        seen.add(resolved)
+        if path.is_dir():
+            if not Output.in_folder(path, "run").manifest():
+                yield from _walk(path, output_dir, seen)
+        elif path.is_file():
+            yield Source(path, str(path))
+        elif not path.exists():
+            raise DataError(f"{path} is a broken link. Mend it or remove it.")
+
+
+def _our_files(folder: Path) -> set[str]:
+    manifests = manifests_in(folder)
+    names = {path.name for path in manifests}.union(*(Output(folder, path.name).owned() for path in manifests))
+    for pending in folder.glob(".*.json.pending"):
+        name = pending.name.removesuffix(".pending")
+        names |= Output(folder, name).owned()
+    return names
+
+
+def _each_once(sources: list[Source]) -> list[Source]:
+    distinct: dict[Path, Source] = {}
+    for source in sources:
+        if distinct.setdefault(source.path.resolve(), source) is not source:
+            report.warn(f"{source.name} is named more than once, and is read once.")
+    return list(distinct.values())

@@ -1,0 +1,139 @@
+"""From a file's bytes to UTF-8 with line feeds. Each stage takes chunks of bytes and gives chunks of bytes."""
+
+import codecs
+import re
+import sys
+from collections.abc import Callable, Iterator
+from itertools import chain
+from typing import Any
+
+from bart_prep.base.errors import DataError
+
+Chunks = Iterator[bytes]
+
+HEAD = 1 << 20
+_CHUNK = 1 << 20
+_BYTE_ORDER_MARKS = (  # UTF-32's begins with UTF-16's, so it comes first
+    (codecs.BOM_UTF8, "utf-8"),
+    (codecs.BOM_UTF32_LE, "utf-32-le"),
+    (codecs.BOM_UTF32_BE, "utf-32-be"),
+    (codecs.BOM_UTF16_LE, "utf-16-le"),
+    (codecs.BOM_UTF16_BE, "utf-16-be"),
+)
+# What cannot be decoded becomes the byte 0xFF, which the check for UTF-8 then finds on the right line.
+codecs.register_error("bart-prep-mark", lambda error: ("\udcff", error.end))
+
+
+def _gzip() -> Any:
+    from isal import igzip_lib
+
+    return igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_GZIP)
+
+
+def _bzip2() -> Any:
+    import bz2
+
+    return bz2.BZ2Decompressor()
+
+
+def _xz() -> Any:
+    import lzma
+
+    return lzma.LZMADecompressor(lzma.FORMAT_XZ)
+
+
+def _zstd() -> Any:
+    if sys.version_info >= (3, 14):
+        from compression import zstd
+    else:
+        from backports import zstd
+
+    # Large corpora are often packed with `zstd --long=31`.
+    return zstd.ZstdDecompressor(options={zstd.DecompressionParameter.window_log_max: 31})
+
+
+_ARCHIVES: tuple[tuple[bytes, str, Callable[[], Any]], ...] = (
+    (rb"\x1f\x8b", "gzip", _gzip),
+    (rb"BZh[1-9](1AY&SY|\x17rE8P\x90)", "bzip2", _bzip2),
+    (rb"\xfd7zXZ\0", "xz", _xz),
+    (rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18", "zstd", _zstd),
+)
+
+
+def peek(chunks: Chunks, size: int) -> tuple[bytes, Chunks]:
+    """The first `size` bytes, and the whole stream again."""
+    taken: list[bytes] = []
+    missing = size
+    while missing > 0 and (chunk := next(chunks, None)) is not None:
+        taken.append(chunk)
+        missing -= len(chunk)
+    head = b"".join(taken)
+    return head[:size], chain([head], chunks)
+
+
+def archive_kind(head: bytes) -> str | None:
+    return next((kind for magic, kind, _ in _ARCHIVES if re.match(magic, head)), None)
+
+
+def decompressed(chunks: Chunks, name: str) -> Chunks:
+    head, chunks = peek(chunks, 16)
+    for magic, kind, decompressor in _ARCHIVES:
+        if re.match(magic, head):
+            return _members(chunks, decompressor, f"{name}: the {kind} archive")
+    return chunks
+
+
+def _members(chunks: Chunks, new_decompressor: Callable[[], Any], what: str) -> Chunks:
+    """The standard file objects end quietly at a damaged second member, so the members are joined here."""
+    decompressor = None
+    for chunk in chunks:
+        while chunk or (decompressor and not decompressor.needs_input):
+            if decompressor is None:
+                if not (chunk := chunk.lstrip(b"\0")):  # padding between members
+                    break
+                decompressor = new_decompressor()
+            try:
+                text = decompressor.decompress(chunk, _CHUNK)
+            except MemoryError:
+                raise
+            except Exception as error:  # each library has an error class of its own
+                raise DataError(f"{what} is damaged ({error}). Copy or download it again.") from None
+            yield text
+            chunk = b""
+            if decompressor.eof:
+                chunk, decompressor = decompressor.unused_data, None
+    if decompressor is not None:
+        raise DataError(f"{what} is truncated. Copy or download it again.")
+
+
+def as_utf8(chunks: Chunks, encoding: str) -> tuple[str, Chunks]:
+    """The encoding that the text was in, and the text without its byte order mark, which overrides `encoding`."""
+    head, chunks = peek(chunks, 4)
+    for mark, marked_encoding in _BYTE_ORDER_MARKS:
+        if head.startswith(mark):
+            encoding, chunks = marked_encoding, chain([next(chunks)[len(mark) :]], chunks)
+            break
+    if encoding in ("utf-16", "utf-32"):
+        encoding += "-be" if head[:1] == b"\0" else "-le"
+    return encoding, chunks if encoding == "utf-8" else _transcoded(chunks, encoding)
+
+
+def _transcoded(chunks: Chunks, encoding: str) -> Chunks:
+    for text in codecs.iterdecode(chunks, encoding, "bart-prep-mark"):
+        try:
+            yield text.encode(errors="surrogateescape")
+        except UnicodeEncodeError:  # a few encodings, such as UTF-7, can spell a lone surrogate
+            yield text.encode(errors="surrogatepass")
+
+
+def with_line_feeds(chunks: Chunks) -> Chunks:
+    """A file whose first MiB has carriage returns and no line feed ends its lines with those."""
+    head, chunks = peek(chunks, HEAD)
+    return chunks if b"\n" in head or b"\r" not in head[: HEAD - 1] else _returns_as_feeds(chunks)
+
+
+def _returns_as_feeds(chunks: Chunks) -> Chunks:
+    after_return = False
+    for chunk in filter(None, chunks):
+        yield (chunk.removeprefix(b"\n") if after_return else chunk).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        after_return = chunk.endswith(b"\r")

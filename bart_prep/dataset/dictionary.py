@@ -1,0 +1,89 @@
+"""fairseq's dict.txt: a symbol and a count on each line, after four symbols that fairseq puts first itself."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from bart_prep.base.errors import DataError
+
+BUILT_IN = ("<s>", "<pad>", "</s>", "<unk>")
+BOS, PAD, EOS, UNK = range(4)
+MASK = "<mask>"
+DUMMY_COUNT = 12345
+
+# fairseq splits lines at white space, so a symbol spells it as <U+0020>. A "<" that starts such a form is spelled too.
+_TO_ESCAPE = re.compile(r"\s|<(?=U\+(?:[0-9A-F]{4})?>)")
+_ESCAPED = re.compile(r"<U\+([0-9A-F]{4})?>")
+
+
+def escape(token: str) -> str:
+    return _TO_ESCAPE.sub(lambda match: f"<U+{ord(match[0]):04X}>", token) or "<U+>"
+
+
+def unescape(symbol: str) -> str:
+    return _ESCAPED.sub(lambda match: chr(int(match[1], 16)) if match[1] else "", symbol)
+
+
+@dataclass(frozen=True)
+class Dictionary:
+    """By fairseq's id, so the built-in symbols are included."""
+
+    symbols: Sequence[str]
+    counts: Sequence[int]
+
+    def __len__(self) -> int:
+        return len(self.symbols)
+
+    @property
+    def dtype(self) -> type[np.uint16] | type[np.uint32]:
+        """What fairseq stores ids as."""
+        return np.uint16 if len(self) < 65500 else np.uint32
+
+    def to_bytes(self) -> bytes:
+        rows = zip(self.symbols[len(BUILT_IN) :], self.counts[len(BUILT_IN) :], strict=True)
+        return "".join([f"{symbol} {count}\n" for symbol, count in rows]).encode()
+
+    @classmethod
+    def read(cls, path: Path) -> "Dictionary":
+        """Reads it as fairseq does, but refuses what fairseq would misread."""
+        if not path.is_file():
+            raise DataError(f"{path} does not exist. Make it with: bart-prep make-dict TOKENIZER -o {path}")
+        content = path.read_bytes()
+        if content.startswith(b"\xef\xbb\xbf"):
+            raise DataError(f"{path}:1: fairseq would take the byte order mark for part of a symbol. Save it without.")
+        lines = dict.fromkeys(BUILT_IN, 0)
+        counts = [1] * len(BUILT_IN)
+        for number, line in enumerate(content.splitlines(), 1):
+            symbol, count = _parse_line(line, f"{path}:{number}")
+            if symbol in BUILT_IN:
+                raise DataError(
+                    f"{path}:{number}: fairseq adds {symbol} itself, and fails on a second. Remove the line."
+                )
+            if symbol in lines:
+                raise DataError(f"{path}:{number}: {symbol!r} is on line {lines[symbol]} too. Remove one of them.")
+            lines[symbol] = number
+            counts.append(count)
+        if len(lines) == len(BUILT_IN):
+            raise DataError(f"{path} is empty. Make it with: bart-prep make-dict TOKENIZER -o {path}")
+        return cls(list(lines), counts)
+
+
+def _parse_line(line: bytes, place: str) -> tuple[str, int]:
+    try:
+        symbol, space, count = line.decode().rstrip().rpartition(" ")
+    except UnicodeDecodeError:
+        raise DataError(f"{place}: this line is not UTF-8. Save the dictionary as UTF-8.") from None
+    if count == "#fairseq:overwrite":
+        raise DataError(f"{place}: #fairseq:overwrite shifts every later id. Remove the repeated symbol instead.")
+    try:
+        if space:
+            return symbol, int(count)
+    except ValueError:
+        pass
+    raise DataError(
+        f"{place}: expected a symbol, a space and a whole number, not {line[:60].decode(errors='replace')!r}. "
+        "bart-prep make-dict writes a dictionary from a tokenizer or a .vocab."
+    )

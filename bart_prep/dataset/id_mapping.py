@@ -1,0 +1,35 @@
+"""The one place that knows which fairseq id a tokenizer's id gets."""
+
+import numpy as np
+
+from bart_prep.base.batch import Ids, Ints
+from bart_prep.dataset.dictionary import BUILT_IN, DUMMY_COUNT, MASK, UNK, Dictionary, escape
+from bart_prep.tokenizer.interface import TokenList
+
+
+class IdMapping:
+    """Tokens spelled as fairseq's four, and the model's unknown token, get ids 0 to 3.
+
+    All others follow in the tokenizer's order, and then `<mask>` if there was none.
+    """
+
+    def __init__(self, token_list: TokenList) -> None:
+        fixed: dict[str | None, int] = {token_list.unknown: UNK, None: UNK}
+        fixed.update((symbol, id) for id, symbol in enumerate(BUILT_IN))
+        tokens = token_list.tokens
+        listed = [id for id, token in enumerate(tokens) if token not in fixed]
+        names = [token for token in tokens if token is not None and token not in fixed]
+        if "".join(names).split() != ["".join(names)] or "" in names or "<U+" in "".join(names):
+            names = [escape(name) for name in names]
+        self.symbols = [*BUILT_IN, *names, *([] if MASK in names else [MASK])]
+        self.mask_id = self.symbols.index(MASK)
+
+        self.to_fairseq: Ids = np.array([fixed.get(token, UNK) for token in tokens], np.uint32)
+        self.to_fairseq[listed] = len(BUILT_IN) + np.arange(len(listed))
+        used = np.flatnonzero([token is not None for token in tokens])
+        self.to_tokenizer: Ints = np.full(len(self.symbols), -1)  # -1 where the tokenizer has no such token
+        self.to_tokenizer[self.to_fairseq[used]] = used
+        self.same_ids = bool((self.to_fairseq[used] == used).all())
+
+    def dictionary(self, count: int = DUMMY_COUNT) -> Dictionary:
+        return Dictionary(self.symbols, [count] * len(self.symbols))

@@ -1,0 +1,1 @@
+"""The whole job: its steps, its configuration, and running it here or on SLURM."""

@@ -1,0 +1,128 @@
+"""Everything that one `run` was asked to do. It is saved in OUT, so that `status` and SLURM jobs need only that."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from bart_prep.base.errors import DataError, UsageError
+from bart_prep.base.options import Settings, options_of, pick
+from bart_prep.base.output import Output
+from bart_prep.settings import CheckSettings, EncodeSettings, ReadSettings, ShardSettings, TrainSettings
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    corpus: tuple[str, ...]
+    folder: Path
+    tokenizer: str | None  # one to use in place of training
+    reading: ReadSettings
+    training: TrainSettings
+    sharding: ShardSettings
+    encoding: EncodeSettings
+    checking: CheckSettings
+
+    def __post_init__(self) -> None:
+        stages = self.encoding.stages
+        if self.encoding.keep_lines:
+            raise UsageError("--keep-lines is for aligned pairs, and `run` shuffles. Use `bart-prep encode` for those.")
+        if self.tokenizer and replace(self.training, seed=0) != TrainSettings():
+            raise UsageError("--tokenizer skips training, so leave out the training options, such as --vocab-size.")
+        if stages and self.sharding.epochs not in (1, len(stages)):
+            raise UsageError("--stages makes one epoch for each stage, so leave out --epochs.")
+        if stages and not self.tokenizer and stages[-1] > self.training.vocab_size:
+            raise UsageError(f"--stages goes up to {stages[-1]}, beyond --vocab-size {self.training.vocab_size}.")
+        if (stages or self.encoding.dropout) and self.training.backend == "sentencepiece":
+            raise UsageError("--dropout and --stages need a byte-level BPE, so not --backend sentencepiece.")
+        if stages:
+            object.__setattr__(self, "sharding", replace(self.sharding, epochs=len(stages)))
+
+    @classmethod
+    def from_values(cls, values: Mapping[str, Any], folder: Path) -> "Job":
+        """From flags or a config, by their names."""
+        return cls(
+            corpus=tuple(values["corpus"]),
+            folder=folder,
+            tokenizer=values.get("tokenizer"),
+            reading=pick(ReadSettings, values),
+            training=pick(TrainSettings, values),
+            sharding=pick(ShardSettings, values),
+            encoding=pick(EncodeSettings, values),
+            checking=pick(CheckSettings, values),
+        )
+
+    @property
+    def tokenizer_dir(self) -> Path:
+        return self.folder / "tokenizer"
+
+    @property
+    def dictionary_path(self) -> Path:
+        return self.folder / "dict.txt"
+
+    @property
+    def shards_dir(self) -> Path:
+        return self.folder / "shards"
+
+    @property
+    def data_dir(self) -> Path:
+        return self.folder / ("data-bin" if self.encoding.format == "bin" else "encoded")
+
+    @property
+    def logs_dir(self) -> Path:
+        return self.folder / "logs"
+
+    def save(self) -> None:
+        saved: dict[str, Any] = {name: self._saved(getattr(self, name)) for name in _GROUPS}
+        saved |= {"corpus": [self._portable(one) for one in self.corpus], "tokenizer": self._portable(self.tokenizer)}
+        output = _job_output(self.folder)
+        if not output.current(saved):
+            with output.writing() as draft:
+                draft.commit(saved, [], {})
+
+    @classmethod
+    def load(cls, folder: Path) -> "Job":
+        manifest = _job_output(folder).manifest()
+        if manifest is None:
+            raise DataError(f"{folder} was not written by `bart-prep run`. Name the folder that was given as its -o.")
+        saved = manifest.settings
+
+        def located(path: Any) -> Any:
+            return str(folder / path) if isinstance(path, str) and path.startswith("./") else path
+
+        groups: dict[str, Any] = {
+            name: pick(group, {key: located(value) if key in _PATHS else value for key, value in saved[name].items()})
+            for name, group in _GROUPS.items()
+        }
+        return cls(
+            corpus=tuple(map(located, saved["corpus"])), folder=folder, tokenizer=located(saved["tokenizer"]), **groups
+        )
+
+    def _saved(self, group: Settings) -> dict[str, Any]:
+        values = {one.name: getattr(group, one.name) for one in options_of(type(group))}
+        changed = {one.name: values[one.name] for one in options_of(type(group)) if values[one.name] != one.default}
+        return {
+            name: self._portable(str(value)) if name in _PATHS else list(value) if isinstance(value, tuple) else value
+            for name, value in changed.items()
+        }
+
+    def _portable(self, path: str | None) -> str | None:
+        """Absolute, so that it holds from any folder; but relative to OUT for what is inside, so that OUT can move."""
+        if path is None or path == "-" or (path == self.tokenizer and not os.path.exists(path)):
+            return path
+        absolute, folder = Path(os.path.abspath(path)), os.path.abspath(self.folder)
+        return f"./{absolute.relative_to(folder)}" if absolute.is_relative_to(folder) else str(absolute)
+
+
+_GROUPS: dict[str, type[Settings]] = {
+    "reading": ReadSettings,
+    "training": TrainSettings,
+    "sharding": ShardSettings,
+    "encoding": EncodeSettings,
+    "checking": CheckSettings,
+}
+_PATHS = ("valid", "tmp_dir")
+
+
+def _job_output(folder: Path) -> Output:
+    return Output.in_folder(folder, "run")

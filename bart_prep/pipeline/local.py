@@ -1,0 +1,103 @@
+"""Running a whole job on this machine."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from bart_prep.base import report
+from bart_prep.base.errors import DataError
+from bart_prep.base.output import Output, taking_turns
+from bart_prep.base.workers import Workers
+from bart_prep.corpus.reading import Tally
+from bart_prep.corpus.sources import PathLike, Paths, as_list
+from bart_prep.dataset.checking import check
+from bart_prep.pipeline.job import Job
+from bart_prep.pipeline.steps import Steps, steps_of
+from bart_prep.settings import CheckSettings, EncodeSettings, ReadSettings, ShardSettings, TrainSettings
+
+
+@dataclass(frozen=True)
+class RunSummary:
+    """Documents are counted once. Sequences, tokens and characters are of training, over all epochs."""
+
+    outputs: list[Path]  # in training order
+    train_documents: int
+    valid_documents: int
+    sequences: int
+    tokens: int
+    characters: int
+    split_documents: int
+    skipped: dict[str, int]
+    replaced: dict[str, int]
+
+
+def run(
+    corpus: Paths,
+    output_dir: PathLike,
+    *,
+    tokenizer: PathLike | None = None,
+    reading: ReadSettings | None = None,
+    training: TrainSettings | None = None,
+    sharding: ShardSettings | None = None,
+    encoding: EncodeSettings | None = None,
+    checking: CheckSettings | None = None,
+    threads: int | None = None,
+) -> RunSummary:
+    """Takes a corpus to checked fairseq data, repeating only the steps that are stale."""
+    job = Job(
+        corpus=tuple(as_list(corpus)),
+        folder=Path(output_dir),
+        tokenizer=None if tokenizer is None else os.fspath(tokenizer),
+        reading=reading or ReadSettings(),
+        training=training or TrainSettings(),
+        sharding=sharding or ShardSettings(),
+        encoding=encoding or EncodeSettings(),
+        checking=checking or CheckSettings(),
+    )
+    return run_job(job, threads)
+
+
+def run_job(job: Job, threads: int | None) -> RunSummary:
+    with Workers(threads) as workers, taking_turns(job.folder), steps_of(job) as steps:
+        try:
+            job.save()
+            steps.make_tokenizer(workers)
+        except Exception:
+            if os.listdir(job.folder) == [Output.in_folder(job.folder, "run").manifest_name]:
+                Output.in_folder(job.folder, "run").manifest_path.unlink()  # nothing was made, so nothing stays
+            raise
+        steps.make_dictionary()
+        steps.make_shards(workers)
+        steps.encode(workers)
+        return finish(steps, workers.threads)
+
+
+def finish(steps: Steps, threads: int | None) -> RunSummary:
+    """Checks the encoded data, and adds up what the manifests say."""
+    job = steps.job
+    if job.encoding.format == "bin":
+        checking = replace(job.checking, max_length=job.encoding.max_length)
+        result = check(job.data_dir, tokenizer=job.tokenizer_dir, settings=checking, threads=threads)
+        for warning in result.warnings:
+            report.warn(warning)
+        if result.errors:
+            raise DataError("\n".join([*result.errors[:20], f"The data in {job.data_dir} failed the check."]))
+    sharded, jobs = steps.sharding.output.manifest(), [one for one in steps.encode_jobs() if "train" in one.splits]
+    encoded = [manifest.counts["train"] for one in jobs if (manifest := one.done())]
+    if sharded is None or len(encoded) != len(jobs):
+        raise DataError(f"{job.folder} is unfinished, or changed while it was being written. Run the command again.")
+    first_epoch = [counts for one, counts in zip(jobs, encoded, strict=True) if one.splits["train"].epoch == 0]
+    read, kept = Tally.total([sharded.counts]), Tally.total(first_epoch)
+    if kept.documents + kept.skipped.total() != sharded.counts["train_documents"]:
+        raise DataError(f"{job.data_dir} does not hold every document of {job.shards_dir}. Remove both, and run again.")
+    return RunSummary(
+        outputs=[one.target for one in jobs],
+        train_documents=kept.documents,
+        valid_documents=sharded.counts["valid_documents"],
+        sequences=sum(counts["sequences"] for counts in encoded),
+        tokens=sum(counts["tokens"] for counts in encoded),
+        characters=sum(counts["characters"] for counts in encoded),
+        split_documents=sum(counts["split_documents"] for counts in first_epoch),
+        skipped=dict(read.skipped + kept.skipped),
+        replaced=dict(read.replaced),
+    )

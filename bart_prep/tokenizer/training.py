@@ -1,0 +1,132 @@
+"""The `train-tokenizer` step."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from bart_prep.base import report
+from bart_prep.base.errors import UsageError
+from bart_prep.base.manifest import Manifest
+from bart_prep.base.options import recorded
+from bart_prep.base.output import taking_turns
+from bart_prep.base.workers import Workers
+from bart_prep.bpe.counting import WordCounts
+from bart_prep.bpe.vocabulary import Vocabulary
+from bart_prep.corpus.reading import Tally
+from bart_prep.corpus.sampling import Sample
+from bart_prep.corpus.sources import PathLike, Paths, Source, opened
+from bart_prep.settings import ReadSettings, TrainSettings
+from bart_prep.tokenizer import spec
+from bart_prep.tokenizer.loading import tokenizer_output
+from bart_prep.tokenizer.train_builtin import count_sample, learn_words
+
+_BYTE_LEVEL_FILES = ("tokenizer.json", "vocab.json", "merges.txt", "tokenizer_config.json")
+
+
+def train_tokenizer(
+    corpus: Paths,
+    output_dir: PathLike,
+    *,
+    settings: TrainSettings | None = None,
+    reading: ReadSettings | None = None,
+    threads: int | None = None,
+) -> Path:
+    """Trains a tokenizer on a corpus. Returns the folder that holds it."""
+    folder = Path(output_dir)
+    with Workers(threads) as workers, taking_turns(folder), opened(corpus, folder) as sources:
+        train(sources, folder, reading or ReadSettings(), settings or TrainSettings(), workers)
+    return folder
+
+
+def trained(sources: Sequence[Source], folder: Path, reading: ReadSettings, settings: TrainSettings) -> Manifest | None:
+    """The manifest, if the folder holds this tokenizer already."""
+    output = tokenizer_output(folder)
+    manifest = output.manifest()
+    if manifest and manifest.counts.get("sampled_bytes") == manifest.counts.get("text_bytes", -1):
+        settings = replace(settings, seed=manifest.settings.get("seed", 0))  # all was read, so the seed played no part
+    return output.current(recorded(reading, settings), [source.path for source in sources])
+
+
+def train(
+    sources: Sequence[Source], folder: Path, reading: ReadSettings, settings: TrainSettings, workers: Workers
+) -> None:
+    check_size(settings)
+    if trained(sources, folder, reading, settings):
+        report.say(f"The tokenizer in {folder} is up to date.")
+        return
+    output, inputs = tokenizer_output(folder), [source.path for source in sources]
+    output.check_free(file_names(settings), inputs)
+    sample = Sample(sources, reading, settings, workers)
+    if settings.backend == "sentencepiece":
+        from bart_prep.tokenizer.train_sentencepiece import train_with_sentencepiece
+
+        files, size = train_with_sentencepiece(sample, settings)
+    else:
+        if settings.backend == "hf":
+            from bart_prep.tokenizer.train_hf import train_with_hugging_face
+
+            vocabulary = train_with_hugging_face(sample, settings, workers.threads)
+            sample.require_text()
+        else:
+            vocabulary = learn_words(_counted(sample, settings, workers), settings, workers)
+        if settings.multiword_share:
+            from bart_prep.tokenizer.multiword import add_multiword_tokens
+
+            add_multiword_tokens(vocabulary, sources, reading, settings, workers)
+        files, size = files_for(vocabulary, settings), len(vocabulary.ids)
+    counts: dict[str, Any] = sample.tally().to_counts() | {"sampled_bytes": sample.text_bytes, "vocab_size": size}
+    with output.writing(inputs) as draft:
+        for name, content in files.items():
+            draft.write(name, content)
+        draft.commit(recorded(reading, settings), sample.fingerprints(folder), counts)
+    announce(folder, counts, settings)
+
+
+def _counted(sample: Sample, settings: TrainSettings, workers: Workers) -> WordCounts:
+    counts = count_sample(sample, settings, workers)
+    sample.require_text()
+    return counts
+
+
+def check_size(settings: TrainSettings) -> None:
+    smallest = len(Vocabulary.initial(spec.special_tokens_of(settings.preset, settings.special_token)).ids)
+    if settings.vocab_size < smallest:
+        raise UsageError(
+            f"--vocab-size {settings.vocab_size} is smaller than the alphabet: the 256 bytes and the special tokens "
+            f"need {smallest}. Ask for at least that; 32000 is usual."
+        )
+
+
+def file_names(settings: TrainSettings) -> Sequence[str]:
+    if settings.backend == "sentencepiece":
+        return [f"spm.{settings.model_type}.{suffix}" for suffix in ("model", "vocab")]
+    return _BYTE_LEVEL_FILES
+
+
+def files_for(vocabulary: Vocabulary, settings: TrainSettings) -> dict[str, bytes]:
+    special, prefix_space = spec.special_tokens_of(settings.preset, settings.special_token), settings.add_prefix_space
+    for left, right in vocabulary.merges if settings.special_token else ():
+        if left + right in special:
+            report.warn(
+                f"The corpus often spells the special token {left + right}, so a merge gives its id to ordinary text. "
+                "A name with both signs and letters, such as <name>, is never merged."
+            )
+    phrases = settings.multiword_share > 0
+    content = spec.new_spec(
+        vocabulary, special, normalize=settings.normalize, prefix_space=prefix_space, phrases=phrases
+    )
+    return spec.byte_level_files(content, spec.new_config(spec.PRESETS[settings.preset], special, prefix_space))
+
+
+def announce(folder: Path, counts: dict[str, Any], settings: TrainSettings) -> None:
+    size, used, total = counts["vocab_size"], counts["sampled_bytes"], counts["text_bytes"]
+    if size < settings.vocab_size:
+        report.warn(
+            f"The corpus is too small for {settings.vocab_size} tokens: the vocabulary stopped at {size}. "
+            "Give more text, or ask for fewer."
+        )
+    text = f"all {report.size_text(total)}"
+    if used < total:
+        text = f"a sample of {report.size_text(used)} ({used / total:.1%}) of the {report.size_text(total)}"
+    report.say(f"Wrote {size:,} tokens to {folder}, learned from {text} of text.{Tally.total([counts]).losses()}")
