@@ -1,5 +1,6 @@
 """One task's share of work that is spread over several processes, such as a SLURM array."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeVar
@@ -25,3 +26,42 @@ class Task:
 
 
 ALONE = Task()
+
+
+def task_from(index: int | None, count: int | None, slurm_array: bool) -> Task:
+    """The task that --task-index, --task-count and --slurm-array stand for.
+
+    SLURM's variables count only when a flag asks for them. In an array whose tasks each name their own input, a
+    command that took just a share of that input would leave work undone without a word.
+    """
+    array_id = _array_variable("ID")
+    if index is not None:
+        if count is None:
+            raise UsageError("--task-index needs --task-count, the number of tasks that share the work.")
+        return Task(index, count)
+    if count is not None:
+        if array_id is None and count != 1:
+            raise UsageError("--task-count needs --task-index, or a SLURM array that gives the index.")
+        if array_id is not None and array_id >= count:
+            raise UsageError(f"With --task-count {count}, the array's indices must be below {count}, not {array_id}.")
+        return Task(array_id or 0, count)
+    return _place_in_array(array_id) if slurm_array and array_id is not None else ALONE
+
+
+def _place_in_array(array_id: int) -> Task:
+    """Task 5 of the array 1-7:2 is task 2 of 4."""
+    first, last, count = map(_array_variable, ("MIN", "MAX", "COUNT"))
+    if first is not None and last is not None and count:
+        # SLURM gives a step of 1 for any list, so only a list of two is known to be even.
+        step = max(1, last - first if count <= 2 else _array_variable("STEP") or 1)
+        if last - first == step * (count - 1) and (array_id - first) % step == 0:
+            return Task((array_id - first) // step, count)
+    raise UsageError(
+        "The array is not one evenly spaced range, so a task cannot tell its share. Submit one such as --array=0-7 "
+        "or 1-7:2, which skips what is done; or add --task-count N, and index I does share I of N."
+    )
+
+
+def _array_variable(name: str) -> int | None:
+    value = os.environ.get(f"SLURM_ARRAY_TASK_{name}", "")
+    return int(value) if value.isdecimal() else None
