@@ -18,7 +18,7 @@ _CLUSTER = ROOT / ".ci/local-slurm.sh"
 
 @pytest.fixture(scope="session")
 def slurm():
-    """The environment for sbatch and squeue, with this Python's bart-prep on PATH. Nodes n1 and n2 have 2 CPUs each."""
+    """The environment for sbatch and squeue, with this Python's bart-prep on PATH. Nodes n1 and n2 have 4 CPUs each."""
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"], "/usr/sbin"])
     require(all(shutil.which(name, path=path) for name in ("slurmctld", "munged")), "the packages slurm-wlm and munge")
     require(os.geteuid() == 0, "root, to start a SLURM cluster")
@@ -27,7 +27,7 @@ def slurm():
     # munge wants every folder above its socket to be open to all, which pytest's are not.
     folder = Path(tempfile.mkdtemp(prefix="slurm-", dir="/tmp"))
     folder.chmod(0o755)
-    shape = {"LOCAL_SLURM_NODES": "2", "LOCAL_SLURM_CPUS": "2", "LOCAL_SLURM_EXTRA": f"MaxArraySize={MAX_ARRAY_SIZE}"}
+    shape = {"LOCAL_SLURM_NODES": "2", "LOCAL_SLURM_CPUS": "4", "LOCAL_SLURM_EXTRA": f"MaxArraySize={MAX_ARRAY_SIZE}"}
     started = subprocess.run([_CLUSTER, "start", folder], env=env | shape, capture_output=True, text=True)
     assert started.returncode == 0, started.stderr
     try:

@@ -16,7 +16,7 @@ def in_container(image: Path, paths: Iterable[Path], *, gpus: bool = False) -> l
     if not image.exists():
         raise DataError(f"The container image {image} does not exist. Build it from singularity/, or check the path.")
     program = "apptainer" if shutil.which("apptainer") and not shutil.which("singularity") else "singularity"
-    binds = [word for folder in folders_to_bind([Path.cwd(), *paths]) for word in ("--bind", _bind(folder))]
+    binds = [word for folder in folders_to_bind([Path.cwd(), *paths]) for word in _bind(folder)]
     return [program, "exec", *(["--nv"] if gpus else []), *binds, "--pwd", str(Path.cwd()), str(image.absolute())]
 
 
@@ -30,6 +30,9 @@ def folders_to_bind(paths: Iterable[Path]) -> list[Path]:
     return sorted(folder for folder in folders if folders.isdisjoint(folder.parents))
 
 
-def _bind(folder: Path) -> str:
-    """--bind splits at commas and colons, unless a backslash comes first."""
-    return str(folder).replace(",", "\\,").replace(":", "\\:")
+def _bind(folder: Path) -> list[str]:
+    """--bind splits at commas and colons, and mistakes several that are escaped. --mount is CSV, but needs 3.9."""
+    if set(str(folder)).isdisjoint(",:"):
+        return ["--bind", str(folder)]
+    quoted = str(folder).replace('"', '""')
+    return ["--mount", f'type=bind,"source={quoted}","destination={quoted}"']

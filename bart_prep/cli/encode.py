@@ -5,7 +5,9 @@ import click
 
 from bart_prep.base.errors import UsageError
 from bart_prep.base.options import pick
+from bart_prep.base.tasks import Task
 from bart_prep.cli.options import given, output_dir_option, settings_flags, threads_option, tokenizer_option
+from bart_prep.cli.task_options import task_options
 from bart_prep.settings import EncodeSettings, ReadSettings
 
 
@@ -14,17 +16,10 @@ from bart_prep.settings import EncodeSettings, ReadSettings
 @tokenizer_option("The tokenizer", required=True)
 @output_dir_option
 @settings_flags(EncodeSettings, ReadSettings)
-@click.option("--task-index", type=int, default=0, metavar="I", help="Do only share I, counted from 0, of the inputs.")
-@click.option("--task-count", type=int, default=1, metavar="N", help="The number of shares.")
+@task_options
 @threads_option
 def command(
-    inputs: tuple[str, ...],
-    tokenizer: str,
-    output_dir: Path,
-    task_index: int,
-    task_count: int,
-    threads: int | None,
-    **flags: Any,
+    inputs: tuple[str, ...], tokenizer: str, output_dir: Path, task: Task, threads: int | None, **flags: Any
 ) -> None:
     """Encode text as fairseq data, or as tokens in text.
 
@@ -45,6 +40,6 @@ def command(
         settings=pick(EncodeSettings, values),
         reading=pick(ReadSettings, values),
         threads=threads,
-        task_index=task_index,
-        task_count=task_count,
+        task_index=task.index,
+        task_count=task.count,
     )
