@@ -1,0 +1,1 @@
+"""The `compare` command: tokenizers side by side on held-out text."""
