@@ -4,7 +4,9 @@ from typing import Any
 import click
 
 from bart_prep.base.options import pick
+from bart_prep.base.tasks import ALONE, Task
 from bart_prep.cli.options import given, output_dir_option, settings_flags, threads_option
+from bart_prep.cli.task_options import task_options
 from bart_prep.settings import ReadSettings, ShardSettings
 
 
@@ -12,15 +14,27 @@ from bart_prep.settings import ReadSettings, ShardSettings
 @click.argument("corpus", nargs=-1, required=True)
 @output_dir_option
 @settings_flags(ShardSettings, ReadSettings)
+@task_options
+@click.option(
+    "--phase",
+    type=click.Choice(["scatter", "plan", "gather"]),
+    help="Do only this phase. After all three, the command without --phase puts the shards in place.",
+)
 @threads_option
-def command(corpus: tuple[str, ...], output_dir: Path, threads: int | None, **flags: Any) -> None:
+def command(
+    corpus: tuple[str, ...], output_dir: Path, task: Task, phase: str | None, threads: int | None, **flags: Any
+) -> None:
     """Shuffle a corpus into shards, and hold out a valid file.
 
     \b
     Example:
       bart-prep shard 'crawl/*.jsonl.gz' -o shards --num-shards 64
     """
+    from bart_prep.corpus.shard_tasks import shard_as_task
     from bart_prep.corpus.sharding import shard
 
     settings, reading = pick(ShardSettings, given(flags)), pick(ReadSettings, given(flags))
-    shard(corpus, output_dir, settings=settings, reading=reading, threads=threads)
+    if task == ALONE and phase is None:
+        shard(corpus, output_dir, settings=settings, reading=reading, threads=threads)
+    else:
+        shard_as_task(corpus, output_dir, reading, settings, threads, task, phase)

@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 from bart_prep.base.options import pick
-from bart_prep.cli.options import data_path_option, given, output_dir_option, settings_flags, threads_option
+from bart_prep.cli.options import PATH, data_path_option, given, output_dir_option, settings_flags, threads_option
 from bart_prep.settings import ReadSettings, TrainSettings
 
 
@@ -12,10 +12,22 @@ from bart_prep.settings import ReadSettings, TrainSettings
 @click.argument("corpus", nargs=-1)
 @data_path_option
 @output_dir_option
+@click.option(
+    "--word-counts",
+    type=PATH,
+    multiple=True,
+    metavar="DIR",
+    help="Train from what count-words saved, with its settings, and need no corpus. Several are added up.",
+)
 @settings_flags(TrainSettings, ReadSettings)
 @threads_option
 def command(
-    corpus: tuple[str, ...], data_path: tuple[str, ...], output_dir: Path, threads: int | None, **flags: Any
+    corpus: tuple[str, ...],
+    data_path: tuple[str, ...],
+    output_dir: Path,
+    word_counts: tuple[Path, ...],
+    threads: int | None,
+    **flags: Any,
 ) -> None:
     """Train a byte-level BPE or a SentencePiece model.
 
@@ -23,7 +35,11 @@ def command(
     Example:
       bart-prep train-tokenizer corpus.txt -o tokenizer -v 32000
     """
+    from bart_prep.tokenizer.saved_counts import SavedCounts
     from bart_prep.tokenizer.training import train_tokenizer
 
-    settings, reading = pick(TrainSettings, given(flags)), pick(ReadSettings, given(flags))
-    train_tokenizer(corpus + data_path, output_dir, settings=settings, reading=reading, threads=threads)
+    values = (SavedCounts.at(word_counts).settings if word_counts else {}) | given(flags)
+    settings, reading = pick(TrainSettings, values), pick(ReadSettings, values)
+    train_tokenizer(
+        corpus + data_path, output_dir, settings=settings, reading=reading, word_counts=word_counts, threads=threads
+    )

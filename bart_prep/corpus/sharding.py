@@ -27,7 +27,8 @@ from bart_prep.corpus import planning
 from bart_prep.corpus._json import as_json_lines
 from bart_prep.corpus.reading import Reader, Tally
 from bart_prep.corpus.runs import PIECE, Run, documents_between
-from bart_prep.corpus.scattering import input_groups
+from bart_prep.corpus.scattering import InputGroup, input_groups
+from bart_prep.corpus.sharing import announce_share
 from bart_prep.corpus.sources import PathLike, Paths, Source, opened, shards_output
 from bart_prep.settings import ReadSettings, ShardSettings
 
@@ -64,13 +65,13 @@ class Sharding:
         return [source.path for source in (*self.sources, *self.valid)]
 
     @property
-    def _work(self) -> Path:
+    def work(self) -> Path:
         return self.folder / ".bart-prep-work"
 
     @property
     def _scratch(self) -> Path:
         tmp_dir = self.settings.tmp_dir
-        return tmp_dir / f".bart-prep-{digest_of(str(self.folder.resolve()))}" if tmp_dir else self._work
+        return tmp_dir / f".bart-prep-{digest_of(str(self.folder.resolve()))}" if tmp_dir else self.work
 
     def done(self) -> Manifest | None:
         return self.output.current(self.recipe, self.inputs)
@@ -91,14 +92,30 @@ class Sharding:
         self.gather(workers)
         return self.publish()
 
+    def groups(self) -> list[InputGroup]:
+        return input_groups(self.sources, self._scratch, self.reading, self.settings)
+
+    def begun(self, task: Task) -> bool:
+        return all(group.done() for group in self.groups())
+
+    def gathered(self) -> list[bool] | None:
+        """For each shard, whether it awaits only `publish`. None until there is a plan."""
+        try:
+            _, shards, recipe = self._planned(self._scattered()[0])
+        except DataError:
+            return None
+        return [bool(self._staged(shard).current(recipe)) for shard in shards]
+
     def scatter(self, workers: Workers, task: Task = ALONE) -> None:
         self.output.check_free(["shard-00000.txt", "shard-00000.jsonl"], self.inputs)
         self._scratch.mkdir(parents=True, exist_ok=True)
-        groups = input_groups(self.sources, self._scratch, self.reading, self.settings)
-        todo = [group for group in task.share(groups) if not group.done()]
+        todo = [group for group in task.share(self.groups()) if not group.done()]
+        announce_share(task, [source.name for group in todo for source in group.sources])
         memory = self._memory(workers.streams_for(len(todo)))
         with report.progress("Reading the corpus", sum(group.size for group in todo)) as advance:
             workers.each(lambda group: group.scatter(memory, workers, advance), todo)
+
+    begin = scatter
 
     def plan(self, workers: Workers) -> None:
         manifests, runs = self._scattered()
@@ -125,12 +142,13 @@ class Sharding:
             counts["train_documents"] = epoch.documents
             counts["valid_documents"] = len(hashes) + sum(reader.tally.documents for reader in readers)
             plan = {"counts": counts, "held_out": held_out, "shards": msgspec.to_builtins(shards)}
-            draft.commit(recipe, [reader.fingerprint(self._work) for reader in readers], plan)
+            draft.commit(recipe, [reader.fingerprint(self.work) for reader in readers], plan)
 
     def gather(self, workers: Workers, task: Task = ALONE) -> None:
         manifests, runs = self._scattered()
         plan, shards, recipe = self._planned(manifests)
         todo = [shard for shard in task.share(shards) if not self._staged(shard).current(recipe)]
+        announce_share(task, [shard.name for shard in todo])
         memory = self._memory(workers.streams_for(len(todo)))
 
         def write(shard: _PlannedShard) -> None:
@@ -161,10 +179,10 @@ class Sharding:
             self.clean_up()
             raise DataError(f"The temporary files in {self._scratch} were damaged. Run the command again.")
         inputs = [file.moved(self._scratch, self.folder) for manifest in manifests for file in manifest.inputs]
-        inputs += [file.moved(self._work, self.folder) for file in plan.inputs]
+        inputs += [file.moved(self.work, self.folder) for file in plan.inputs]
         with self.output.writing(self.inputs) as draft:
             for file in (file for manifest in (plan, *staged.values()) for file in manifest.outputs):
-                draft.adopt(file.path, self._work / file.path, file.xxh3)
+                draft.adopt(file.path, self.work / file.path, file.xxh3)
             manifest = draft.commit(self.recipe, inputs, counts)
         self.clean_up()
         report.say(
@@ -175,7 +193,7 @@ class Sharding:
         return manifest
 
     def clean_up(self) -> None:
-        for folder in (self._scratch, self._work):
+        for folder in (self._scratch, self.work):
             shutil.rmtree(folder, ignore_errors=True)
 
     def _memory(self, streams: int) -> int:
@@ -190,13 +208,13 @@ class Sharding:
         return manifest
 
     def _scattered(self) -> tuple[list[Manifest], list[Run]]:
-        groups = input_groups(self.sources, self._scratch, self.reading, self.settings)
+        groups = self.groups()
         manifests = [self._require(group.done(), "scatter") for group in groups]
         return manifests, [run for group, done in zip(groups, manifests, strict=True) for run in group.runs(done)]
 
     def _plan_output(self, scattered: Sequence[Manifest]) -> tuple[Output, dict[str, Any]]:
         runs = digest_of([(manifest.content_digest(), manifest.counts) for manifest in scattered])
-        return Output.in_folder(self._work, "plan"), self.recipe | {"runs": runs}
+        return Output.in_folder(self.work, "plan"), self.recipe | {"runs": runs}
 
     def _planned(self, scattered: Sequence[Manifest]) -> tuple[Manifest, list[_PlannedShard], dict[str, Any]]:
         output, recipe = self._plan_output(scattered)
@@ -204,7 +222,7 @@ class Sharding:
         return plan, msgspec.convert(plan.counts["shards"], list[_PlannedShard]), recipe
 
     def _staged(self, shard: _PlannedShard) -> Output:
-        return Output.in_folder(self._work, shard.name)
+        return Output.in_folder(self.work, shard.name)
 
     def _valid_documents(self, documents: int) -> int:
         if self.valid or self.settings.valid_docs is not None:

@@ -1,6 +1,7 @@
 """The `train-tokenizer` step."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,17 +9,18 @@ from typing import Any
 from bart_prep.base import report
 from bart_prep.base.errors import UsageError
 from bart_prep.base.manifest import Manifest
-from bart_prep.base.options import recorded
+from bart_prep.base.options import pick, recorded
 from bart_prep.base.output import taking_turns
 from bart_prep.base.workers import Workers
 from bart_prep.bpe.counting import WordCounts
 from bart_prep.bpe.vocabulary import Vocabulary
 from bart_prep.corpus.reading import Tally
 from bart_prep.corpus.sampling import Sample
-from bart_prep.corpus.sources import PathLike, Paths, Source, opened
+from bart_prep.corpus.sources import PathLike, Paths, Source, as_list, opened
 from bart_prep.settings import ReadSettings, TrainSettings
 from bart_prep.tokenizer import spec
 from bart_prep.tokenizer.loading import tokenizer_output
+from bart_prep.tokenizer.saved_counts import SavedCounts, added_up
 from bart_prep.tokenizer.train_builtin import count_sample, learn_words
 
 _BYTE_LEVEL_FILES = ("tokenizer.json", "vocab.json", "merges.txt", "tokenizer_config.json")
@@ -30,10 +32,22 @@ def train_tokenizer(
     *,
     settings: TrainSettings | None = None,
     reading: ReadSettings | None = None,
+    word_counts: Paths = (),
     threads: int | None = None,
 ) -> Path:
-    """Trains a tokenizer on a corpus. Returns the folder that holds it."""
+    """Trains a tokenizer on a corpus. Returns the folder that holds it.
+
+    With `word_counts`, folders from `count_words`, the corpus may be `[]`. Settings must then be those of the counts.
+    """
     folder = Path(output_dir)
+    if as_list(word_counts):
+        saved = SavedCounts.at(word_counts)
+        reading = reading or pick(ReadSettings, saved.settings)
+        settings = settings or pick(TrainSettings, saved.settings)
+        corpus_files = opened(corpus, folder) if as_list(corpus) else nullcontext(list[Source]())
+        with Workers(threads) as workers, taking_turns(folder), corpus_files as sources:
+            _train_from_counts(saved, sources, folder, reading, settings, workers)
+        return folder
     with Workers(threads) as workers, taking_turns(folder), opened(corpus, folder) as sources:
         train(sources, folder, reading or ReadSettings(), settings or TrainSettings(), workers)
     return folder
@@ -70,10 +84,7 @@ def train(
             sample.require_text()
         else:
             vocabulary = learn_words(_counted(sample, settings, workers), settings, workers)
-        if settings.multiword_share:
-            from bart_prep.tokenizer.multiword import add_multiword_tokens
-
-            add_multiword_tokens(vocabulary, sources, reading, settings, workers)
+        _add_multiword_share(vocabulary, sources, reading, settings, workers)
         files, size = files_for(vocabulary, settings), len(vocabulary.ids)
     counts: dict[str, Any] = sample.tally().to_counts() | {"sampled_bytes": sample.text_bytes, "vocab_size": size}
     with output.writing(inputs) as draft:
@@ -81,6 +92,45 @@ def train(
             draft.write(name, content)
         draft.commit(recorded(reading, settings), sample.fingerprints(folder), counts)
     announce(folder, counts, settings)
+
+
+def _train_from_counts(
+    saved: SavedCounts,
+    sources: Sequence[Source],
+    folder: Path,
+    reading: ReadSettings,
+    settings: TrainSettings,
+    workers: Workers,
+) -> None:
+    """The manifest names the corpus that was counted, so it is the one that `train` would write."""
+    check_size(settings)
+    saved.require_fit(sources, reading, settings)
+    output, inputs, recipe = tokenizer_output(folder), saved.fingerprints(folder), recorded(reading, settings)
+    if len(saved.folders) > 1:  # each drew its own sample
+        recipe["samples"] = [len(manifest.inputs) for _, manifest in saved.folders]
+    known = output.manifest()
+    same_corpus = known and [file.xxh3 for file in known.inputs] == [file.xxh3 for file in inputs]
+    if known and same_corpus and known.settings == recipe and output.whole(known):
+        report.say(f"The tokenizer in {folder} is up to date.")
+        return
+    output.check_free(file_names(settings), [source.path for source in sources])
+    vocabulary = learn_words(added_up(saved.folders, workers), settings, workers)
+    _add_multiword_share(vocabulary, sources, reading, settings, workers)
+    counts = saved.tally() | {"vocab_size": len(vocabulary.ids)}
+    with output.writing() as draft:
+        for name, content in files_for(vocabulary, settings).items():
+            draft.write(name, content)
+        draft.commit(recipe, inputs, counts)
+    announce(folder, counts, settings)
+
+
+def _add_multiword_share(
+    vocabulary: Vocabulary, sources: Sequence[Source], reading: ReadSettings, settings: TrainSettings, workers: Workers
+) -> None:
+    if settings.multiword_share:
+        from bart_prep.tokenizer.multiword import add_multiword_tokens
+
+        add_multiword_tokens(vocabulary, sources, reading, settings, workers)
 
 
 def _counted(sample: Sample, settings: TrainSettings, workers: Workers) -> WordCounts:
