@@ -6,12 +6,18 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from bart_prep.base import report
 from bart_prep.base.container import in_container
 from bart_prep.base.errors import DataError, UsageError
 
 _HOW_TO_GET_IT = (
     "To get fairseq: micromamba create -p ./fairseq-env -c conda-forge fairseq=0.12.3 'numpy<2' (conda works too), "
     "then pass --fairseq-env ./fairseq-env or set BART_PREP_FAIRSEQ_ENV. --container IMAGE.sif uses an image instead."
+)
+# An image may hold several Pythons, and the first on its PATH need not be fairseq's.
+_FAIRSEQS_PYTHON = (
+    'python=$(dirname "$(readlink -f "$(command -v fairseq-train)")")/python; '
+    '[ -x "$python" ] || python=python3; exec "$python" "$@"'
 )
 
 
@@ -21,6 +27,7 @@ class Fairseq:
 
     env: Path | None = None
     container: Path | None = None
+    optional: bool = False  # for a command that is only shown: where none was named and none is found, just warn
 
     def __post_init__(self) -> None:
         if self.env and self.container:
@@ -29,10 +36,23 @@ class Fairseq:
     def command(self, program: str, paths: Iterable[Path] = (), *, gpus: bool = False) -> list[str]:
         """The words that start a program, such as fairseq-train or fairseq's own python. It needs to see `paths`."""
         if self.container:
-            return [*in_container(self.container, paths, gpus=gpus), program]
+            words = ["sh", "-c", _FAIRSEQS_PYTHON, program] if program == "python" else [program]
+            return [*in_container(self.container, paths, gpus=gpus), *words]
         env = self.env or os.environ.get("BART_PREP_FAIRSEQ_ENV")
         found = shutil.which("fairseq-train" if program == "python" else program, path=env and Path(env, "bin"))
+        if found is None and self.optional and not env:
+            report.warn(f"There is no {program} on PATH. {_HOW_TO_GET_IT}")
+            return [program]
         if found is None:
             place = f"in {Path(env, 'bin')}" if env else "on PATH"
             raise DataError(f"There is no {'fairseq' if program == 'python' else program} {place}. {_HOW_TO_GET_IT}")
-        return [str(Path(found).absolute().with_name(program))]
+        return _python_of(Path(found)) if program == "python" else [str(Path(found).absolute())]
+
+
+def _python_of(script: Path) -> list[str]:
+    """The Python beside the script; or, as after `pip install --user`, the one that its first line names."""
+    beside = script.resolve().with_name("python")
+    if beside.exists():
+        return [str(beside)]
+    with script.open("rb") as file:
+        return os.fsdecode(file.readline().removeprefix(b"#!")).split()

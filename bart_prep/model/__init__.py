@@ -1,0 +1,1 @@
+"""The model: the fairseq-train command, the fairseq plug-in, export to Hugging Face."""
