@@ -14,6 +14,16 @@ from support import ROOT, require
 SCRIPTS = ROOT / "scripts/slurm"
 MAX_ARRAY_SIZE = 10  # so small that a test can have more shards than that
 _CLUSTER = ROOT / ".ci/local-slurm.sh"
+_PAUSE = """
+import os, sys, time
+
+def pause(event, arguments):
+    if event == "os.rename" and str(arguments[1]).endswith({file!r}) and not os.path.lexists({mark!r}):
+        os.symlink(str(os.getpid()), {mark!r})
+        time.sleep(600)
+
+sys.addaudithook(pause)
+"""
 
 
 @pytest.fixture(scope="session")
@@ -67,3 +77,19 @@ def ended(env, job):
     """Waits for a job's end, which `sbatch --wait` is slow to notice. Returns the states of its tasks, sorted."""
     until(lambda: not call(env, "squeue", "-h", "-j", job).stdout)
     return sorted(state for state, _ in tasks_of(env, job).values())
+
+
+def pausing(env, folder, file):
+    """An environment in which the first process that is about to put a file in place hangs instead.
+
+    Returns it, and a function that waits for that moment and gives the process's id.
+    """
+    mark = folder / "paused"
+    (folder / "sitecustomize.py").write_text(_PAUSE.format(file=file, mark=str(mark)))
+    return env | {"PYTHONPATH": str(folder)}, lambda: until(lambda: mark.is_symlink() and int(os.readlink(mark)))
+
+
+def requeue(env, task):
+    call(env, "scontrol", "requeue", task)
+    until(lambda: tasks_of(env, task)[task][0] == "PENDING")
+    call(env, "scontrol", "update", f"JobId={task}", "StartTime=now")

@@ -5,23 +5,25 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from bart_prep.base.errors import UsageError
-from bart_prep.base.options import Option, options_of
+from bart_prep.base.options import Option, options_of, pick
 from bart_prep.cli.options import PATH, data_path_option, given, settings_flags, threads_option, tokenizer_option
+from bart_prep.pipeline.slurm_settings import SlurmSettings
 from bart_prep.settings import CheckSettings, EncodeSettings, ReadSettings, ShardSettings, TrainSettings
 
 if TYPE_CHECKING:
     from bart_prep.pipeline.job import Job
     from bart_prep.pipeline.local import RunSummary
+    from bart_prep.pipeline.slurm import SlurmRun
 
 # A setting in two groups takes its help from the later one.
-_GROUPS = (TrainSettings, ShardSettings, CheckSettings, EncodeSettings, ReadSettings)
+_GROUPS = (TrainSettings, ShardSettings, CheckSettings, EncodeSettings, ReadSettings, SlurmSettings)
 _OTHER_KEYS = (
     Option("", name="corpus", repeated=True, default=()),
     Option("", name="output_dir", kind=Path),
     Option("", name="tokenizer"),
     Option("", name="threads", kind=int, minimum=1),
 )
-_TABLES = ("read", "train-tokenizer", "tokenizer", "shard", "encode", "check")
+_TABLES = ("read", "train-tokenizer", "tokenizer", "shard", "encode", "check", "slurm")
 _ALTERNATIVES = (("shard_size", "num_shards"), ("valid", "valid_docs"), ("epochs", "stages"))
 
 
@@ -30,11 +32,14 @@ _ALTERNATIVES = (("shard_size", "num_shards"), ("valid", "valid_docs"), ("epochs
 @data_path_option
 @click.option("-o", "--output-dir", type=PATH, metavar="OUT", help="Where to write.")
 @click.option("--config", type=PATH, metavar="FILE.toml", help="Settings by the names of their flags. Flags win.")
-@click.option("--dry-run", is_flag=True, help="Show the steps and the disk space that they need, and write nothing.")
+@click.option("--dry-run", is_flag=True, help="Show the steps, the disk space and any job scripts, and write nothing.")
+@click.option("--slurm", is_flag=True, help="Submit the steps as SLURM jobs, and return.")
+@click.option("--wait", is_flag=True, help="With --slurm, wait for the jobs, and fail if one does.")
+@click.option("--finish", is_flag=True, hidden=True)  # the last job of --slurm: check OUT, and sum it up
 @tokenizer_option("Use this tokenizer, and train none")
 @settings_flags(*_GROUPS)
 @threads_option
-def command(config: Path | None, dry_run: bool, **flags: Any) -> None:
+def command(config: Path | None, dry_run: bool, slurm: bool, wait: bool, finish: bool, **flags: Any) -> None:
     """Take a corpus all the way to checked fairseq data.
 
     CORPUS is files, folders, globs or -, of text, JSON Lines or Parquet, compressed or not. A second run repeats only
@@ -44,18 +49,48 @@ def command(config: Path | None, dry_run: bool, **flags: Any) -> None:
     Examples:
       bart-prep run corpus.txt -o out
       bart-prep run 'crawl/*.jsonl.gz' -o out --tokenizer facebook/bart-large-cnn
+      bart-prep run crawl -o out --slurm --slurm-partition cpu --slurm-time 4:00:00
     """
     from bart_prep.pipeline.job import Job
-    from bart_prep.pipeline.local import run_job
+    from bart_prep.pipeline.local import finish_job, run_job
 
     values = _with_config(given(flags), config)
     if "output_dir" not in values:
         raise UsageError("Name the output folder with -o, as in: bart-prep run corpus.txt -o out")
-    job = Job.from_values(values, values["output_dir"])
-    if dry_run:
+    for_slurm = [option.flag for option in options_of(SlurmSettings) if option.name in given(flags)]
+    if not slurm and (wait or for_slurm):
+        raise UsageError(f"{'--wait' if wait else for_slurm[0]} needs --slurm.")
+    folder, threads = values["output_dir"], values.get("threads")
+    job = Job.load(folder) if finish else Job.from_values(values, folder)
+    if slurm:
+        from bart_prep.pipeline.slurm import SlurmRun
+
+        _on_slurm(SlurmRun(job, pick(SlurmSettings, values), threads), dry_run, wait)
+    elif dry_run:
         _print_plan(job)
     else:
-        print_summary(run_job(job, values.get("threads")), job)
+        print_summary((finish_job if finish else run_job)(job, threads), job)
+
+
+def _on_slurm(run: "SlurmRun", dry_run: bool, wait: bool) -> None:
+    from bart_prep.base.report import plural, say
+
+    if dry_run:
+        _print_plan(run.job)
+        for script in run.scripts():
+            click.echo(f"\n{script}", nl=False)
+        return
+    submitted = run.submit()
+    for one in submitted:
+        array = f", an array of {plural(len(one.tasks), 'task')}" if one.tasks else ""
+        click.echo(f"Submitted {one.name} as job {one.id}{array}")
+    if submitted:
+        out = shlex.quote(str(run.job.folder))
+        say(f"The logs are in {run.job.logs_dir}. To follow the jobs: bart-prep status {out}")
+    else:
+        say(f"{run.job.folder} is up to date, so nothing was submitted.")
+    if wait or not submitted:
+        print_summary(run.wait(), run.job)
 
 
 def _with_config(flags: dict[str, Any], config: Path | None) -> dict[str, Any]:

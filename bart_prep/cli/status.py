@@ -11,6 +11,8 @@ from bart_prep.cli.options import PATH, json_option
 def command(folder: Path, as_json: bool) -> None:
     """Show which steps and shards of a run are done.
 
+    The others are stale, or, after `run --slurm`, queued, running or failed, with the task and its log.
+
     \b
     Example:
       bart-prep status out
@@ -27,4 +29,5 @@ def command(folder: Path, as_json: bool) -> None:
         click.echo(json.dumps({"done": done, "steps": [asdict(state) for state in states]}, indent=2))
         return
     for state in states:
-        click.echo(f"{state.state:<8} {state.step} {state.shard or ''}".rstrip())
+        details = [state.shard, state.task and f"(task {state.task})", state.log]
+        click.echo(" ".join([f"{state.state:<8}", state.step, *filter(None, details)]))

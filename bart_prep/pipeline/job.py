@@ -1,5 +1,6 @@
 """Everything that one `run` was asked to do. It is saved in OUT, so that `status` and SLURM jobs need only that."""
 
+import glob
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -69,6 +70,10 @@ class Job:
         return self.folder / ("data-bin" if self.encoding.format == "bin" else "encoded")
 
     @property
+    def word_counts_dir(self) -> Path:
+        return self.folder / "word-counts"
+
+    @property
     def logs_dir(self) -> Path:
         return self.folder / "logs"
 
@@ -111,6 +116,8 @@ class Job:
         if path is None or path == "-" or (path == self.tokenizer and not os.path.exists(path)):
             return path
         absolute, folder = Path(os.path.abspath(path)), os.path.abspath(self.folder)
+        if glob.has_magic(path) and not os.path.exists(path) and not absolute.is_relative_to(folder):
+            return os.path.normpath(os.path.join(glob.escape(os.getcwd()), path))
         return f"./{absolute.relative_to(folder)}" if absolute.is_relative_to(folder) else str(absolute)
 
 

@@ -1,6 +1,8 @@
 """Running a whole job on this machine."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,8 +13,10 @@ from bart_prep.base.workers import Workers
 from bart_prep.corpus.reading import Tally
 from bart_prep.corpus.sources import PathLike, Paths, as_list
 from bart_prep.dataset.checking import check
+from bart_prep.dataset.encode_jobs import remove_leftovers
 from bart_prep.pipeline.job import Job
 from bart_prep.pipeline.steps import Steps, steps_of
+from bart_prep.pipeline.submission import Submission
 from bart_prep.settings import CheckSettings, EncodeSettings, ReadSettings, ShardSettings, TrainSettings
 
 
@@ -59,17 +63,41 @@ def run(
 
 def run_job(job: Job, threads: int | None) -> RunSummary:
     with Workers(threads) as workers, taking_turns(job.folder), steps_of(job) as steps:
-        try:
-            job.save()
+        submission = Submission(job.logs_dir)
+        submission.require_ended()
+        submission.forget()
+        with saving(job):
             steps.make_tokenizer(workers)
-        except Exception:
-            if os.listdir(job.folder) == [Output.in_folder(job.folder, "run").manifest_name]:
-                Output.in_folder(job.folder, "run").manifest_path.unlink()  # nothing was made, so nothing stays
-            raise
         steps.make_dictionary()
         steps.make_shards(workers)
         steps.encode(workers)
         return finish(steps, workers.threads)
+
+
+@contextmanager
+def saving(job: Job) -> Iterator[None]:
+    """Saves the job. If its first step then fails and has made nothing, nothing stays."""
+    output = Output.in_folder(job.folder, "run")
+    try:
+        job.save()
+        yield
+    except Exception:
+        if os.listdir(job.folder) == [output.manifest_name]:
+            output.manifest_path.unlink()
+        raise
+
+
+def finish_job(job: Job, threads: int | None) -> RunSummary:
+    """The end of a job whose steps other processes have done."""
+    with steps_of(job) as steps:
+        if not (steps.dictionary_done() and steps.shards_done() and job.data_dir.is_dir()):
+            raise _unfinished(job)
+        remove_leftovers(steps.encode_jobs(), job.data_dir)
+        return finish(steps, threads)
+
+
+def _unfinished(job: Job) -> DataError:
+    return DataError(f"{job.folder} is unfinished, or changed while it was being written. Run the command again.")
 
 
 def finish(steps: Steps, threads: int | None) -> RunSummary:
@@ -82,10 +110,15 @@ def finish(steps: Steps, threads: int | None) -> RunSummary:
             report.warn(warning)
         if result.errors:
             raise DataError("\n".join([*result.errors[:20], f"The data in {job.data_dir} failed the check."]))
+    return summary_of(steps)
+
+
+def summary_of(steps: Steps) -> RunSummary:
+    job = steps.job
     sharded, jobs = steps.sharding.output.manifest(), [one for one in steps.encode_jobs() if "train" in one.splits]
     encoded = [manifest.counts["train"] for one in jobs if (manifest := one.done())]
     if sharded is None or len(encoded) != len(jobs):
-        raise DataError(f"{job.folder} is unfinished, or changed while it was being written. Run the command again.")
+        raise _unfinished(job)
     first_epoch = [counts for one, counts in zip(jobs, encoded, strict=True) if one.splits["train"].epoch == 0]
     read, kept = Tally.total([sharded.counts]), Tally.total(first_epoch)
     if kept.documents + kept.skipped.total() != sharded.counts["train_documents"]:

@@ -1,6 +1,7 @@
 """Where a job stands, and what running it would take."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bart_prep.base.errors import DataError
@@ -8,6 +9,7 @@ from bart_prep.corpus import sniffing, streams
 from bart_prep.corpus.sources import Source, is_pipe
 from bart_prep.pipeline.job import Job
 from bart_prep.pipeline.steps import Steps, steps_of
+from bart_prep.pipeline.submission import Submission, TaskState
 
 _PACKED_RATIO = 3.5  # text is usually three to four times its compressed size
 _BYTES_A_TOKEN = 3.0  # on the low side, so that the estimate is on the high side
@@ -16,17 +18,44 @@ _RUN_OVERHEAD = 1.2  # 24 bytes for each document, taken here as a short one
 
 @dataclass(frozen=True)
 class StepState:
-    step: str  # tokenizer, dictionary, shard or encode
-    state: str  # done or stale
+    step: str  # tokenizer, dictionary, shard or encode; on SLURM also check
+    state: str  # done or stale; on SLURM also queued, running or failed
     shard: str | None = None
+    task: str | None = None  # SLURM's id
+    log: str | None = None
 
 
 def states_of(job: Job) -> list[StepState]:
     """A step is stale if it has not run, or if anything that it depends on has changed or is stale."""
     if any(map(is_pipe, job.corpus)) or any(path.startswith("/dev/fd/") for path in job.corpus):
         raise DataError("The corpus is a pipe, so there is no telling what is up to date without running the job.")
+    tasks = Submission(job.logs_dir).tasks()  # first, so that a task that ends meanwhile does not look stale
     with steps_of(job) as steps:
-        return _states(steps)
+        states = _states(steps)
+    return list(_on_slurm(states, tasks)) if tasks else states
+
+
+def _on_slurm(states: Sequence[StepState], tasks: Sequence[TaskState]) -> Iterator[StepState]:
+    """What is not done takes the state of the tasks that were to do it: one row for each that failed."""
+    ends = {task.state for task in tasks if task.job.step == "check"}
+    checked = ends == {"done"} and all(state.state == "done" for state in states)
+    shards = {state.shard: number for number, state in enumerate(one for one in states if one.shard)}
+    for state in (*states, StepState("check", "done" if checked else "stale")):
+        step = "tokenizer" if state.step == "dictionary" else state.step
+        own = [task for task in tasks if task.job.step == step] if state.state != "done" else []
+        if state.shard:
+            own = [task for task in own if task.index == shards[state.shard] % task.job.task_count]
+        failed, running, queued = (
+            [task for task in own if task.state == one] for one in ("failed", "running", "queued")
+        )
+        if state.step == "dictionary":
+            yield replace(state, state="queued") if (running or queued) and not failed else state
+        elif shown := failed or running[:1] or queued[:1]:
+            for task in shown:
+                log = str(task.log) if task.state != "queued" else None
+                yield replace(state, state=task.state, task=task.id, log=log)
+        else:
+            yield state
 
 
 def _states(steps: Steps) -> list[StepState]:
@@ -47,13 +76,17 @@ def _states(steps: Steps) -> list[StepState]:
 def disk_estimate(job: Job) -> dict[Path, int]:
     """The bytes that each folder will take, about. The shuffle's files are gone before encoding starts."""
     with steps_of(job) as steps:
-        text = sum(map(_text_size, steps.sources)) * job.sharding.epochs
+        text = text_estimate(steps.sources) * job.sharding.epochs
     width = 6 if job.encoding.format == "text" else 2 if job.training.vocab_size < 65500 and not job.tokenizer else 4
     return {
         job.shards_dir: round(text),
         job.data_dir: round(text / _BYTES_A_TOKEN * width * 1.1),
         job.sharding.tmp_dir or job.folder: round(text * _RUN_OVERHEAD),
     }
+
+
+def text_estimate(sources: Sequence[Source]) -> float:
+    return sum(map(_text_size, sources))
 
 
 def _text_size(source: Source) -> float:

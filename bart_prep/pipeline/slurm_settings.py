@@ -1,0 +1,44 @@
+"""What `run --slurm` asks of the cluster. None of it changes the output."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from bart_prep.base.errors import UsageError
+from bart_prep.base.options import Settings, setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class SlurmSettings(Settings):
+    slurm_partition: str | None = setting(None, "The partition of every job.", metavar="NAME")
+    slurm_account: str | None = setting(None, "The account of every job.", metavar="NAME")
+    slurm_time: str | None = setting(None, "A task's time limit, as in 4:00:00.", metavar="TIME")
+    slurm_memory: str = setting("8G", "A task's memory; '' leaves it to the cluster.", metavar="MEM")
+    slurm_cpus: int | None = setting(None, "A task's CPUs.  [default: --threads, else 4]", minimum=1)
+    slurm_tasks: int = setting(100, "The most tasks in an array. They share out the files or shards.", minimum=1)
+    slurm_throttle: int | None = setting(None, "The most tasks of an array that run at once.", minimum=1)
+    slurm_option: tuple[str, ...] = setting((), "One more for sbatch, as in --qos=long. Repeatable.", metavar="OPTION")
+    container: Path | None = setting(
+        None, "Run the jobs in this image.  [default: BART_PREP_CONTAINER]", metavar="IMAGE.sif"
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for option in self.slurm_option:
+            name = option.partition("=")[0]
+            if not name.startswith("--") or " " in name:
+                raise UsageError(f"--slurm-option takes one long option of sbatch, as in --qos=long, not {option!r}.")
+            if name in ("--array", "--output", "--error", "--job-name", "--wait", "--wrap", "--clusters"):
+                raise UsageError(f"--slurm-option cannot be {name}, since bart-prep would lose track of its jobs.")
+
+    def resources(self, threads: int | None) -> list[str]:
+        """Options for sbatch."""
+        own_memory = any(option.startswith(("--mem=", "--mem-per-")) for option in self.slurm_option)
+        values = {
+            "partition": self.slurm_partition,
+            "account": self.slurm_account,
+            "time": self.slurm_time,
+            "nodes": 1,
+            "cpus-per-task": self.slurm_cpus or threads or 4,
+            "mem": None if own_memory else self.slurm_memory,
+        }
+        return [*(f"--{name}={value}" for name, value in values.items() if value), *self.slurm_option]
