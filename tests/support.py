@@ -68,3 +68,13 @@ def contents(folder):
     """Every file below a folder by its relative name. Manifests hold times, so only their presence counts."""
     files = (path for path in sorted(folder.rglob("*")) if path.is_file())
     return {str(path.relative_to(folder)): None if "manifest" in path.name else path.read_bytes() for path in files}
+
+
+def mutated(content, generator):
+    """The bytes with a few random edits."""
+    content = bytearray(content)
+    for _ in range(generator.randrange(1, 4)):
+        at = generator.randrange(len(content) + 1)
+        replacement = generator.choice([b"", b"\xff", b"\0", b"\n", b" ", b'"', generator.randbytes(4)])
+        content[at : at + generator.choice([len(replacement), len(replacement), 0, 1, 999])] = replacement
+    return bytes(content)

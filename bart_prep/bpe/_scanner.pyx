@@ -2,7 +2,7 @@
 #
 #     's|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+
 #
-# With `phrases`, the letter branch is ` ?\p{L}+(?: \p{L}+)*`.
+# With `phrases`, the letter and number branches go on with `(?: \p{L}+| \p{N}+)*`.
 #
 # Matching word by word costs a mispredicted branch for each. So several texts are copied into one window, which has
 # three parallel arrays: `text`, the `classes` of its characters, and `marks` where words start. Whether a word starts
@@ -63,7 +63,7 @@ cdef void mark_by_class(const uint8_t* text, const uint8_t* classes, uint8_t* ma
         starts = white & ((before != WHITE) | ((after & VISIBLE) != 0))
         starts |= (white ^ 1) & (here != before) & (text[at - 1] != 32)
         starts |= here == END
-        joins = (text[at] == 32) & (before == LETTER) & (after == LETTER)
+        joins = (text[at] == 32) & ((before & (LETTER | NUMBER)) != 0) & ((after & (LETTER | NUMBER)) != 0)
         marks[at] = starts + joins
 
 

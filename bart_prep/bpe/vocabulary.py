@@ -56,7 +56,3 @@ class Vocabulary:
             rows = [ids[token] for left, right in self.merges for token in (left, right, left + right)]
             self._merge_ids = np.array(rows, np.uint32).reshape(-1, 3).T
         return self._merge_ids
-
-    def without_last(self, tokens: int) -> "Vocabulary":
-        """The same ids, with the merges that training would have made had it stopped so many tokens earlier."""
-        return Vocabulary(self.ids, self.merges[: len(self.merges) - tokens])

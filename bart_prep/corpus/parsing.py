@@ -142,11 +142,12 @@ class Parser:
         try:
             value = json.loads(line, parse_int=float)
         except (ValueError, RecursionError) as error:
+            hint = " (jq -c '.[]' makes that of a list)" if line.lstrip().startswith("[") else ""
             detail = f"{error.msg.removesuffix(' at')}, column {error.colno}" if hasattr(error, "msg") else "too deep"  # type: ignore[union-attr]
             raise Fault(
                 "broken JSON",
-                f"this line is not valid JSON ({detail}). JSON Lines has one whole object on each line. If the file is "
-                "prose, pass --input-format text; to drop such lines, --on-error skip.",
+                f"this line is not valid JSON ({detail}). JSON Lines has one whole object on each line{hint}. "
+                "If the file is prose, pass --input-format text; to drop such lines, --on-error skip.",
             ) from None
         if not isinstance(value, dict):
             raise Fault(

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from bart_prep.base import report
 from bart_prep.base.errors import DataError, UsageError
-from bart_prep.base.manifest import Fingerprint, manifests_in
+from bart_prep.base.manifest import Fingerprint, Manifest, manifests_in, read_manifest
 from bart_prep.base.output import Output
 
 PathLike = str | os.PathLike[str]
@@ -41,8 +41,29 @@ class Source:
         return self.path.stat().st_size
 
 
+class _ShardsOutput(Output):
+    """In the OUT of a `run`, a spare manifest lies beside the folder, which users delete whole to free space."""
+
+    @property
+    def _spare_path(self) -> Path:
+        return self.folder.parent / f".manifest-{self.folder.name}.json"
+
+    def manifest(self) -> Manifest | None:
+        if self.manifest_path.exists() or self.pending_path.exists():
+            return super().manifest()
+        spare = read_manifest(self._spare_path)
+        return spare if spare and not any((self.folder / file.path).exists() for file in spare.outputs) else None
+
+    def put(self, path: Path, content: bytes) -> None:
+        run = Output.in_folder(self.folder.parent, "run")
+        if path == self.manifest_path and run.manifest():
+            run.sweep()
+            run.put(self._spare_path, content)
+        super().put(path, content)
+
+
 def shards_output(folder: Path) -> Output:
-    return Output.in_folder(folder, "shards")
+    return _ShardsOutput.in_folder(folder, "shards")
 
 
 def shards_in(folder: Path) -> list[Source]:

@@ -1,6 +1,5 @@
 """The `check` command: what fairseq would let through, and training would pay for."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -12,16 +11,15 @@ from bart_prep.base import report
 from bart_prep.base.errors import DataError
 from bart_prep.base.manifest import checksum_of
 from bart_prep.base.workers import Workers
-from bart_prep.corpus.sources import PathLike, Paths, as_list, shards_in
+from bart_prep.corpus.sources import PathLike, Paths, as_list
 from bart_prep.dataset.dictionary import MASK, Dictionary
 from bart_prep.dataset.folders import Split, data_output, find_data_folders, splits_in
 from bart_prep.dataset.id_mapping import IdMapping
 from bart_prep.dataset.indexed import Dataset
 from bart_prep.dataset.inspecting import Inspection, inspect
+from bart_prep.dataset.series import faults_of_series
 from bart_prep.settings import CheckSettings
 from bart_prep.tokenizer.loading import load_token_list
-
-_NUMBERED = re.compile(r"(.*?)([0-9]+)")
 
 
 @dataclass(frozen=True)
@@ -67,7 +65,7 @@ def check(
     for folder in result.folders:
         result.errors += _against_manifest(folder, checksums, quick)
     result.errors += _unequal_pairs(datasets)
-    result.errors += _missing_shards(result.folders, named={Path(path) for path in as_list(data)})
+    result.errors += faults_of_series(result.folders, named={Path(path) for path in as_list(data)})
     _check_splits_present(result)
     result.splits = _summaries(datasets, inspections)
     return result
@@ -93,7 +91,13 @@ def _check_dictionaries(splits: Sequence[Split], tokenizer: PathLike | None, res
                 f"{path} differs from {first_path} ({_difference(symbols, first)}). fairseq reads only the first "
                 "dictionary, so these ids would be misread. Encode every shard with one tokenizer."
             )
-        elif path == first_path and expected and not _fits(symbols, expected):
+        elif path == first_path and expected and _is_start_of(symbols, expected):
+            if symbols != expected and [*symbols, MASK] != expected:  # fairseq appends a missing <mask> itself
+                result.warnings.append(
+                    f"{path} has only the first {len(symbols):,} of the {len(expected):,} symbols of {tokenizer}. The "
+                    "ids are right, as after extend-tokenizer, but a model of the full size needs the full dictionary."
+                )
+        elif path == first_path and expected:
             result.errors.append(
                 f"{path} differs from the dictionary of {tokenizer} ({_difference(symbols, expected)}). "
                 "Name the tokenizer that made the data, or encode it again."
@@ -101,9 +105,8 @@ def _check_dictionaries(splits: Sequence[Split], tokenizer: PathLike | None, res
     return sizes
 
 
-def _fits(symbols: Sequence[str], expected: Sequence[str]) -> bool:
-    """fairseq appends a missing <mask> itself, and at the same id."""
-    return symbols == expected or [*symbols, MASK] == expected
+def _is_start_of(symbols: Sequence[str], expected: Sequence[str]) -> bool:
+    return symbols == expected[: len(symbols)]
 
 
 def _difference(symbols: Sequence[str], others: Sequence[str]) -> str:
@@ -186,26 +189,6 @@ def _unequal_pairs(datasets: dict[Split, Dataset]) -> Iterator[str]:
                     f"{source.ids_path} has {source.sequences:,} sequences and {target.ids_path} has "
                     f"{target.sequences:,}, so the pairs are out of step. Encode both sides with --keep-lines."
                 )
-
-
-def _missing_shards(folders: Sequence[Path], named: set[Path]) -> Iterator[str]:
-    """Gaps in the numbers; and, for folders that were not named one by one, shards that `shard` wrote besides."""
-    series: dict[tuple[Path, str], dict[int, Path]] = defaultdict(dict)
-    for folder in folders:
-        if match := _NUMBERED.fullmatch(folder.name):
-            series[folder.parent, match[1]][int(match[2])] = folder
-    for (parent, stem), present in series.items():
-        first, last, sample = min(present), max(present), next(iter(present.values()))
-        if stem == "shard-" and sample not in named and (manifest := data_output(sample).manifest()):
-            first = 0
-            written = shards_in((sample / manifest.inputs[0].path).resolve().parent) if manifest.inputs else []
-            last = max(last, sum(shard.path.name.startswith(stem) for shard in written) - 1)
-        if last - first + 1 > len(present) and ("shard" in stem.lower() or last - first < 2 * len(present)):
-            number = next(number for number in range(first, last + 1) if number not in present)
-            yield (
-                f"{parent / stem}{number:0{len(sample.name) - len(stem)}d} is missing: the shard numbers have a gap "
-                f"({last - first + 1 - len(present):,} of {last - first + 1:,}). Run the command that writes them again."
-            )
 
 
 def _check_splits_present(result: CheckReport) -> None:

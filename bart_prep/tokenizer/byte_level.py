@@ -71,13 +71,7 @@ class ByteLevelTokenizer(Tokenizer):
             raise broken(path, f"a merge needs the token {missing}, which is not in its vocabulary") from None
 
     def _encoder(self, allowed: frozenset[str], dropout: float, stage: int | None) -> Encode:
-        vocabulary = self.vocabulary
-        if stage is not None:
-            size = len(self.token_list.tokens)
-            smallest = size - len(vocabulary.merges)
-            if not smallest <= stage <= size:
-                raise UsageError(f"--stages: {stage} is not from {smallest} to {size}, the size of {self.path}.")
-            vocabulary = vocabulary.without_last(size - stage)
+        vocabulary = self.vocabulary if stage is None else self._stopped_at(stage)
         encoder = Encoder(vocabulary, prefix_space=self.prefix_space, phrases=self.phrases, dropout=dropout)
 
         def encode(batch: TextBatch, seeds: Hashes | None) -> IdBatch:
@@ -87,6 +81,16 @@ class ByteLevelTokenizer(Tokenizer):
         literals = [declared.get(token) or AddedToken(0, token) for token in allowed]
         tokens = self.token_list.tokens
         return with_literals(encode, [msgspec.structs.replace(one, id=tokens.index(one.content)) for one in literals])
+
+    def _stopped_at(self, stage: int) -> Vocabulary:
+        """The same ids, with the merges that training would have made had it stopped at `stage` tokens."""
+        ids, merges, size = self.vocabulary.ids, self.vocabulary.merges, len(self.token_list.tokens)
+        # A merge that spells a special token adds none.
+        ends = [0, *(made for made, (left, right) in enumerate(merges, 1) if left + right not in self.special)]
+        smallest = size - len(ends) + 1
+        if not smallest <= stage <= size:
+            raise UsageError(f"--stages: {stage} is not from {smallest} to {size}, the size of {self.path}.")
+        return Vocabulary(ids, merges[: ends[stage - smallest]]) if stage < size else self.vocabulary
 
     def decode(self, ids: Sequence[int]) -> str:
         return b"".join(map(self._surfaces.__getitem__, ids)).decode(errors="replace")

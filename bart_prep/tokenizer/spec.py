@@ -13,8 +13,8 @@ from bart_prep.tokenizer.interface import TokenList
 
 Spec = dict[str, Any]
 
-# GPT-2's pattern, with a letter branch that runs on across single spaces.
-PHRASE_PATTERN = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+(?: \p{L}+)*| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
+# GPT-2's pattern, but letters and numbers run on across single spaces.
+PHRASE_PATTERN = r"'s|'t|'re|'ve|'m|'ll|'d| ?(?:\p{L}+|\p{N}+)(?: \p{L}+| \p{N}+)*| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 
 PRESETS = {
     "bart": {

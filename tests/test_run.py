@@ -1,0 +1,196 @@
+"""`run`: the whole job, what it repeats, its config, and `status`."""
+
+import json
+import os
+import shutil
+
+import pytest
+from support import CORPUS_LINES, ROOT, cli, contents, write_lines
+
+import bart_prep
+
+SMALL = ["-v", 600, "--num-shards", 2]
+MARKERS = {
+    "tokenizer": "tokenizer/manifest-tokenizer.json",
+    "dictionary": "dict.txt",
+    "shard": "shards/manifest-shards.json",
+    "encode": "data-bin/shard-00000/train.bin",
+}
+
+
+@pytest.fixture
+def work(tmp_path, monkeypatch):
+    """The current folder, with corpus.txt and a finished run in out."""
+    monkeypatch.chdir(tmp_path)
+    write_lines(tmp_path / "corpus.txt", CORPUS_LINES[:400])
+    cli("run", "corpus.txt", "-o", "out", *SMALL)
+    return tmp_path
+
+
+def redone(*flags, out="out"):
+    def stamps():
+        paths = {step: f"{out}/{name}" for step, name in MARKERS.items()}
+        return {step: os.path.exists(path) and os.stat(path).st_mtime_ns for step, path in paths.items()}
+
+    before = stamps()
+    cli("run", "corpus.txt", "-o", out, *SMALL, *flags)
+    return {step for step, stamp in stamps().items() if stamp != before[step]}
+
+
+def stale(out="out"):
+    return {one["step"] for one in json.loads(cli("status", out, "--json").stdout)["steps"] if one["state"] != "done"}
+
+
+@pytest.mark.parametrize("backend", ["builtin", "hf", "sentencepiece"])
+def test_every_document_comes_back_and_the_summary_is_true(tmp_path, backend):
+    lines = [line for line in CORPUS_LINES if len(line) < 900][-700:]
+    corpus = write_lines(tmp_path / "corpus.txt", [*lines, ""])
+    out = tmp_path / "out"
+    summary = cli("run", corpus, "-o", out, *SMALL, "--backend", backend).stdout
+    train, valid = (list(bart_prep.decode(out, split=split)) for split in ("train", "valid"))
+    assert sorted(train + valid) == sorted(lines)
+    tokens = bart_prep.check(out).splits["train"].tokens
+    for fact in ("693 to train on, 7 for", f"{tokens:,} in 693", f"{len(''.join(train)) / tokens:.2f}", "1 (blank)"):
+        assert fact in summary
+    assert f"bart-prep pretrain {out}" in summary
+    assert (out / "dict.txt").read_bytes() == (out / "data-bin/shard-00001/dict.txt").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ([], set()),
+        (["-t", 3, "--memory", "1MB"], set()),
+        (["-v", 500], {"tokenizer", "dictionary", "encode"}),
+        (["--seed", 1], {"shard", "encode"}),
+        (["--num-shards", 1], {"shard", "encode"}),
+        (["--max-length", 50], {"encode"}),
+    ],
+)
+def test_a_second_run_repeats_what_is_stale_and_ends_as_a_fresh_one(work, flags, expected):
+    assert redone(*flags) == expected
+    cli("run", "corpus.txt", "-o", "fresh", *SMALL, *flags)
+    assert contents(work / "out") == contents(work / "fresh")
+
+
+def test_an_inputs_content_decides(work):
+    corpus = work / "corpus.txt"
+    corpus.write_bytes(corpus.read_bytes())
+    assert (stale(), redone()) == (set(), set())
+    corpus.write_bytes(corpus.read_bytes().replace(b"the", b"teh"))
+    assert stale() == redone() == set(MARKERS)
+    assert stale() == set()
+
+
+def test_a_damaged_output_is_written_again(work):
+    before = contents(work / "out")
+    (work / "out/data-bin/shard-00000/train.bin").write_bytes(bytes(len(before[MARKERS["encode"]])))
+    assert stale() == redone() == {"encode"}
+    assert contents(work / "out") == before
+
+
+def test_deleted_shards_make_nothing_stale_until_they_are_needed(work):
+    for path in work.glob("out/shards/*.txt"):
+        path.unlink()
+    assert (stale(), redone()) == (set(), set())
+    assert redone("--max-length", 50) == {"shard", "encode"}
+
+
+def test_a_deleted_shard_folder_makes_no_data_stale(work):
+    shutil.rmtree(work / "out/shards")
+    assert "encode" not in stale()
+    assert "encode" not in redone()
+
+
+def test_out_can_be_moved(work):
+    os.renames("out", "else/where")
+    assert not any(str(work / "out").encode() in path.read_bytes() for path in work.rglob("*.json"))
+    assert (stale("else/where"), redone(out="else/where")) == (set(), set())
+    assert cli("decode", "else/where", "--limit", 1).stdout.rstrip("\n") in CORPUS_LINES
+
+
+def test_a_given_tokenizer_is_copied_in_and_replaces_the_trained_one(work, spm, bpe):
+    for tokenizer in (spm, bpe, "out/tokenizer"):
+        cli("run", "corpus.txt", "-o", "out", "--tokenizer", tokenizer)
+        assert contents(work / "out/tokenizer") == contents(spm if tokenizer == spm else bpe)
+        assert stale() == set()
+
+
+def test_flags_win_over_the_config(work):
+    write_lines(
+        work / "job.toml",
+        ['corpus = "corpus.txt"', 'output-dir = "new"', "vocab_size = 300", "[shard]", 'shard_size = "1kB"'],
+    )
+    cli("run", "--config", "job.toml", *SMALL)
+    assert contents(work / "new") == contents(work / "out")
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("vocab_sise = 3", "job.toml:2: unknown key vocab_sise. Did you mean vocab_size?"),
+        ('backend = "fast"', "job.toml:2: backend must be one of builtin"),
+        ("epochs = 1.5", "job.toml:2: epochs must be a whole number"),
+        ("shuffle = 0", "job.toml:2: shuffle must be true or false"),
+        ("epochs =", "job.toml is not valid TOML"),
+    ],
+)
+def test_a_bad_config(tmp_path, line, message):
+    config = write_lines(tmp_path / "job.toml", ["# A comment", line])
+    assert message in cli("run", "corpus.txt", "-o", tmp_path / "out", "--config", config, status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "file"),
+    [("bart-bpe", "merges.txt"), ("bart-sentencepiece", "spm.bpe.model"), ("chatml-small", "merges.txt")],
+)
+def test_the_example_configs_run(tmp_path, name, file):
+    corpus = write_lines(tmp_path / "corpus.txt", CORPUS_LINES[:200])
+    cli("run", corpus, "-o", tmp_path / "out", "--config", ROOT / f"configs/{name}.toml")
+    assert (tmp_path / "out/tokenizer" / file).exists()
+
+
+def test_dry_run_writes_nothing(work):
+    before = contents(work)
+    assert cli("run", "corpus.txt", "-o", "new", "--dry-run").stdout.count("would run") == 4
+    plan = cli("run", "corpus.txt", "-o", "out", *SMALL, "--max-length", 9, "--dry-run").stdout
+    assert (plan.count("would run"), plan.count("up to date")) == (1, 3)
+    assert "Disk space" in plan
+    assert contents(work) == before
+
+
+@pytest.mark.parametrize(
+    "name", ["dict.txt", "tokenizer/vocab.json", "shards/valid.txt", "data-bin/shard-00000/train.bin"]
+)
+def test_a_file_that_we_did_not_write_is_never_replaced(work, name):
+    theirs = write_lines(work / "new" / name, ["precious"])
+    assert f"{name} exists" in cli("run", "corpus.txt", "-o", "new", *SMALL, status=1).stderr
+    assert theirs.read_text() == "precious\n"
+
+
+def test_an_old_layout_goes_but_the_users_files_in_it_stay(work):
+    notes = write_lines(work / "out/data-bin/shard-00001/notes.txt", ["mine"])
+    cli("run", "corpus.txt", "-o", "out", "-v", 600)
+    assert list(notes.parent.iterdir()) == [notes]
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["shard", "out/shards", "-o", "out/shards"],
+        ["run", "out/shards/shard-00000.txt", "-o", "out", "--tokenizer", "out/tokenizer"],
+        ["make-dict", "out/tokenizer", "-o", "out/tokenizer/tokenizer.json"],
+        ["encode", "a.bpe", "--tokenizer", "out/tokenizer", "-o", ".", "--format", "text"],
+    ],
+)
+def test_no_command_replaces_its_input(work, arguments):
+    write_lines(work / "a.bpe", ["text"])
+    before = contents(work)
+    cli(*arguments, status=1)
+    assert contents(work) == before
+
+
+def test_a_later_format_is_refused_and_not_overwritten(work):
+    path = work / "out/shards/manifest-shards.json"
+    path.write_text(path.read_text().replace('"version": 1', '"version": 2'))
+    assert "from a later bart-prep" in cli("run", "corpus.txt", "-o", "out", *SMALL, status=1).stderr
