@@ -29,12 +29,12 @@ def size_curve(results: Sequence[TokenizerMetrics]) -> str:
         return round(bottom - (bottom - top) * (value - ticks[0]) / (ticks[-1] - ticks[0]), 1)
 
     parts = [_rule(left, right, y(tick), f"{tick:g}") for tick in ticks]
-    labelled = -math.inf
-    for size in sizes:
-        if x(size) - labelled > 56:
-            labelled = x(size)
-            parts.append(f'<line x1="{labelled}" x2="{labelled}" y1="{top}" y2="{bottom}"/>')
-            parts.append(_text(labelled, bottom + 18, f"{size:,}"))
+    labelled: list[float] = []
+    for size in sorted(sizes, key=lambda size: size % 1000 > 0):  # where labels would touch, a round size wins
+        if all(abs(x(size) - other) > 56 for other in labelled):
+            labelled.append(x(size))
+            parts.append(f'<line x1="{x(size)}" x2="{x(size)}" y1="{top}" y2="{bottom}"/>')
+            parts.append(_text(x(size), bottom + 18, f"{size:,}"))
     for name, colour in colours_of(results).items():
         own = sorted((result for result in results if result.tokenizer == name), key=lambda result: result.vocab_size)
         points = " ".join(f"{x(result.vocab_size)},{y(result.chars_per_token)}" for result in own)

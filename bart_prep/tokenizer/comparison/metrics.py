@@ -8,7 +8,6 @@ import numpy as np
 
 from bart_prep.base.batch import Ints, TextBatch
 from bart_prep.base.errors import DataError
-from bart_prep.bpe.vocabulary import ALPHABET, spans_words
 from bart_prep.tokenizer.comparison.counting import TextCounts
 from bart_prep.tokenizer.comparison.reachability import unreachable_ids
 from bart_prep.tokenizer.comparison.settings import CompareSettings
@@ -63,7 +62,7 @@ def metrics_of(
     known = uses.copy()
     if tokenizer.token_list.unknown is not None:
         known[tokenizer.token_list.tokens.index(tokenizer.token_list.unknown)] = 0
-    spanning = np.array([_spans_words(surface) for surface in surfaces])
+    spanning = np.array([len(surface.decode(errors="replace").split()) > 1 for surface in surfaces])
     lengths = np.clip([len(surface) for surface in surfaces], 1, LONGEST)
     bits = None if loss is None else tokens * loss / (1 if settings.loss_base == "2" else math.log(2))
     samples = encode(TextBatch.of(settings.sample or _choose_samples(counts.opening)), None).to_lists()
@@ -94,10 +93,6 @@ def metrics_of(
         token_lengths=[int(known[lengths == length].sum()) for length in range(1, LONGEST + 1)],
         samples=[[surfaces[id].decode(errors="backslashreplace") for id in ids] for ids in samples],
     )
-
-
-def _spans_words(surface: bytes) -> bool:
-    return b" " in surface[1:] and spans_words("".join(ALPHABET[byte] for byte in surface))
 
 
 def _renyi_efficiency(uses: Ints, size: int) -> float:

@@ -31,7 +31,6 @@ def shrunk(tokenizer: Tokenizer, size: int) -> Tokenizer:
     if isinstance(tokenizer, SentencePieceTokenizer):
         smaller = type(tokenizer.model)()
         smaller.CopyFrom(tokenizer.model)
-        smaller.ClearField("self_test_data")
         smaller.ClearField("pieces")
         smaller.pieces.extend(piece for piece in tokenizer.model.pieces if piece.piece not in dropped)
         return SentencePieceTokenizer(smaller.SerializeToString(), tokenizer.path, tokenizer.digest)
