@@ -50,7 +50,7 @@ class Pretraining:
     def command(self, fairseq: Fairseq, program: str = "fairseq-train", *first: str) -> list[str]:
         flags = self.recipe.flags
         named = [Path(value) for name in _INPUT_FLAGS + _OUTPUT_FLAGS if isinstance(value := flags.get(name), str)]
-        paths = [self.data.plugin, *self.data.folders, *named]
+        paths = [self.data.out, *self.data.folders, *named]
         gpus = program == "fairseq-train" and not flags.get("cpu")
         return [*fairseq.command(program, paths, gpus=gpus), *first, *self.arguments]
 

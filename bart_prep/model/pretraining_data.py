@@ -22,26 +22,30 @@ _ERRORS_SHOWN = 10
 
 @dataclass(frozen=True)
 class TrainingData:
-    folders: list[Path]  # absolute, in training order
+    out: Path  # absolute, as are the folders
+    folders: list[Path]  # in training order
     argument: str  # names the folders to the plug-in
     repeat_from: int  # the folder that follows the last
     has_valid: bool
-    plugin: Path
+
+    @property
+    def plugin(self) -> Path:
+        return self.out / _PLUGIN
 
     @classmethod
     def prepare(cls, out: Path) -> "TrainingData":
         folders = [Path(os.path.abspath(folder)) for folder in _checked_folders(out)]
-        plugin = Path(os.path.abspath(out / _PLUGIN))
+        out = Path(os.path.abspath(out))
         files = {path.name: path.read_bytes() for path in sorted(Path(__file__).with_name("plugin").glob("*.py"))}
         argument = os.pathsep.join(map(str, folders))
         if len(os.fsencode(argument)) > _LONGEST_ARGUMENT or argument.count(os.pathsep) >= len(folders):
             files["folders.txt"] = b"".join(os.fsencode(folder) + b"\n" for folder in folders)
-            argument = str(plugin / "folders.txt")
-        _write(files, plugin)
+            argument = str(out / _PLUGIN / "folders.txt")
+        _write(files, out / _PLUGIN)
         has_valid = (folders[0] / "valid.idx").exists()
         if not has_valid:
             report.warn(f"{folders[0]} has no valid split, so training will not validate.")
-        return cls(folders, argument, _last_stage(folders), has_valid, plugin)
+        return cls(out, folders, argument, _last_stage(folders), has_valid)
 
 
 def _checked_folders(out: Path) -> list[Path]:
@@ -67,7 +71,8 @@ def _checked_folders(out: Path) -> list[Path]:
 
 def _last_stage(folders: Sequence[Path]) -> int:
     """The first of the folders at the end that share one stage. Without stages, that is the very first."""
-    stages = [manifest and manifest.settings.get("stage") for manifest in (data_output(f).manifest() for f in folders)]
+    manifests = (data_output(folder).manifest() for folder in folders)
+    stages = [manifest.settings.get("stage") if manifest else None for manifest in manifests]
     return next((at + 1 for at in reversed(range(len(stages))) if stages[at] != stages[-1]), 0)
 
 

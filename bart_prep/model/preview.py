@@ -10,6 +10,7 @@ from bart_prep.dataset.fairseq_programs import Fairseq
 from bart_prep.model.pretraining import Pretraining
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
+_PREFIX = re.compile(r"^(Error|preview.py: error): ")
 _MARKER = re.compile(r" ?(</?s>|<mask>) ?")
 
 
@@ -25,9 +26,9 @@ def preview(training: Pretraining, fairseq: Fairseq, count: int) -> list[Sample]
     command = training.command(fairseq, "python", str(training.data.plugin / "preview.py"), str(count))
     done = subprocess.run(command, capture_output=True, text=True, errors="replace")
     if done.returncode:
-        cause = done.stderr.strip().rpartition("\n")[2].rpartition("rror: ")
+        cause = _PREFIX.sub("", done.stderr.strip().rpartition("\n")[2])
         problem = UsageError if done.returncode == 2 else DataError
-        raise problem(f"fairseq could not load the task: {cause[2] if done.returncode == 2 else ''.join(cause)}")
+        raise problem(f"fairseq could not load the task: {cause}")
     rows = json.loads(done.stdout.splitlines()[-1])
     return [Sample(_readable(source), _readable(target), *sizes) for source, target, *sizes in rows]
 

@@ -1,4 +1,5 @@
 # mypy: disable-error-code="import-not-found, misc, untyped-decorator, valid-type"
+# ruff: noqa: RUF009 (`_flag` makes a field)
 """The task and its dataset, as fairseq sees them."""
 
 import logging
@@ -158,9 +159,13 @@ class BartDenoisingTask(FairseqTask):
     def build_dataset_for_inference(self, src_tokens: Any, src_lengths: Any, **unused: Any) -> Any:
         return LanguagePairDataset(src_tokens, src_lengths, self.dictionary, left_pad_source=False, shuffle=False)
 
-    def begin_epoch(self, epoch: int, model: Any) -> None:
+    def build_criterion(self, *arguments: Any, **keywords: Any) -> Any:
+        """Training calls this before it needs a GPU, while merely loading a model does not call it."""
         if not (self.cfg.cpu or self.cfg.tpu or torch.cuda.is_available()):
             _stop("fairseq's PyTorch sees no GPU. Use a CUDA build on a machine with one, or pass: -- --cpu")
+        return super().build_criterion(*arguments, **keywords)
+
+    def begin_epoch(self, epoch: int, model: Any) -> None:
         if not self._begun and get_global_rank() == 0:
             self._keep_dictionary(Path(self.cfg.save_dir, "dict.txt"))
         self._begun = True

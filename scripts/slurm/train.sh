@@ -1,0 +1,76 @@
+#!/usr/bin/env bash
+# Runs `bart-prep pretrain` with this script's arguments, on any number of nodes. Ask for one task for each GPU:
+#   sbatch --nodes=2 --gpus-per-node=4 --ntasks-per-node=4 --time=24:00:00 train.sh out --config large
+# Ten minutes before the time limit it saves a checkpoint and requeues itself, until training is done. Submit it from
+# a folder that all nodes share, since they learn of that through a file there.
+# With BART_PREP_CONTAINER=image.sif it runs in that image. Options to sbatch override the ones below.
+#SBATCH --job-name=bart-prep-pretrain
+#SBATCH --cpus-per-task=4
+#SBATCH --mem=64G
+#SBATCH --open-mode=append
+#SBATCH --requeue
+#SBATCH --signal=B:USR1@600
+set -euo pipefail
+
+stop_file=$PWD/.bart-prep-stop-${SLURM_JOB_ID:?submit this script with sbatch}
+deadline=
+rm -f -- "$stop_file"
+# fairseq gets seven minutes to save. Then the job is requeued all the same, and goes on from an earlier checkpoint.
+trap 'deadline=$((SECONDS + 420)); : >"$stop_file"' USR1
+trap 'rm -f -- "$stop_file"' EXIT
+
+tasks_here=${SLURM_TASKS_PER_NODE%%[(,]*}
+[[ -n ${SLURM_NTASKS:-} ]] || tasks_here=1
+if ((${SLURM_GPUS_ON_NODE:-0} > 0 && SLURM_GPUS_ON_NODE != tasks_here)); then
+    echo "Error: each GPU needs one task. Submit with --ntasks-per-node=$SLURM_GPUS_ON_NODE." >&2
+    exit 2
+fi
+
+# SLURM runs a copy of this file from another folder, so the scripts cannot share what follows.
+container=()
+if [[ -n ${BART_PREP_CONTAINER:-} ]]; then
+    container=("$(command -v singularity || echo apptainer)" exec --pwd "$PWD")
+    [[ " $* " == *" --cpu "* ]] || container+=(--nv)
+    declare -A bound
+    # Any argument may be a path, also as in --flag=PATH. Bind the nearest folder, with and without links.
+    for argument in . "${BART_PREP_FAIRSEQ_ENV:-.}" "$@"; do
+        case $argument in --*=*) argument=${argument#*=} ;; -*) continue ;; esac
+        for links in --no-symlinks --physical; do
+            folder=$(realpath -m "$links" -- "${argument:-.}")
+            while [[ -n $folder && ! -d $folder ]]; do folder=${folder%/*}; done
+            [[ $folder =~ ^/?(bin|dev|etc|lib|opt|proc|sys|usr|var)?$ || -n ${bound[$folder]:-} ]] && continue
+            bound[$folder]=1 csv=${folder//\"/\"\"}
+            case $folder in
+                *[,:]*) container+=(--mount "type=bind,\"source=$csv\",\"destination=$csv\"") ;;
+                *) container+=(--bind "$folder") ;;
+            esac
+        done
+    done
+    container+=("$BART_PREP_CONTAINER")
+fi
+
+# The tasks find each other through these, so that a container needs no scontrol. Task 0 runs on this node.
+export WORLD_SIZE=${SLURM_NTASKS:-$SLURM_JOB_NUM_NODES}
+export MASTER_ADDR=${MASTER_ADDR:-$(hostname)}
+export MASTER_PORT=${MASTER_PORT:-$((20000 + SLURM_JOB_ID % 10000))}
+
+# The data is checked once, here. What comes back is a command with every word quoted.
+train=$(${container[@]+"${container[@]}"} bart-prep pretrain --dry-run "$@")
+echo "$train"
+
+# A task sees all of its node's GPUs, or with --gpus-per-task only its own.
+# shellcheck disable=SC2016 # each task expands these for itself
+task='export RANK=$SLURM_PROCID LOCAL_RANK=$SLURM_LOCALID
+case ${CUDA_VISIBLE_DEVICES-,} in *,*) ;; *) LOCAL_RANK=0 ;; esac
+exec '$train' --device-id "$LOCAL_RANK" --stop-file "$1"'
+srun --ntasks="$WORLD_SIZE" --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" --kill-on-bad-exit=1 \
+    ${container[@]+"${container[@]}"} sh -c "$task" train "$stop_file" &
+step=$!
+
+while kill -0 "$step" 2>/dev/null && [[ -z $deadline || $SECONDS -lt $deadline ]]; do sleep 1; done
+kill -0 "$step" 2>/dev/null || wait "$step" # a failure ends the job here, and is not tried again
+if [[ -n $deadline ]]; then
+    echo "The time limit is near. Requeueing job $SLURM_JOB_ID." >&2
+    rm -f -- "$stop_file"
+    scontrol requeue "$SLURM_JOB_ID"
+fi

@@ -1,0 +1,40 @@
+"""What the tests of pretraining share."""
+
+import json
+import os
+import re
+import shlex
+import subprocess
+
+from support import BART_PREP
+
+TINY = shlex.split(
+    "--cpu --encoder-layers 1 --decoder-layers 1 --encoder-embed-dim 32 --encoder-ffn-embed-dim 64 "
+    "--encoder-attention-heads 2 --decoder-attention-heads 2 --max-tokens 1024 --tokens-per-sample 128 "
+    "--lr 0.01 --warmup-updates 5 --num-workers 0 --log-format json"
+)
+
+
+def environment(base=os.environ):
+    """Without what would help fairseq along, or get in its way."""
+    dropped = ("PYTHONPATH", "TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "WORLD_SIZE", "RANK")
+    return {name: value for name, value in base.items() if name not in dropped} | {"OMP_NUM_THREADS": "1"}
+
+
+def pretrain(*arguments, status=0):
+    """Runs the command in a process of its own, since fairseq writes to the real stdout."""
+    command = [*BART_PREP, "pretrain", *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, env=environment())
+    assert done.returncode == status, done.stdout[-3000:] + done.stderr[-3000:]
+    return done
+
+
+def records(log, kind):
+    """The statistics that fairseq logged under `train`, `train_inner` or `valid`."""
+    return [json.loads(text) for text in re.findall(rf"\| {kind} \| (\{{.*\}})", log)]
+
+
+def shards_read(log):
+    """The number of the shard that each epoch trained on."""
+    loaded = dict(re.findall(r"epoch (\d+): .*shard-(\d+)/train\n", log))
+    return {int(epoch): int(loaded[epoch]) for epoch in re.findall(r"begin training epoch (\d+)", log)}
