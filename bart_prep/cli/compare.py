@@ -31,8 +31,8 @@ def command(
 
     \b
     Examples:
-      bart-prep compare out/tokenizer facebook/bart-large-cnn --text out/shards/valid.txt
-      bart-prep compare out/tokenizer --text valid.txt --sizes 8000,16000,24000 --html sizes.html
+      bart-prep compare out/tokenizer facebook/bart-large-cnn --text held-out.txt
+      bart-prep compare out/tokenizer --text held-out.txt --sizes 8000,16000,24000 --html sizes.html
       bart-prep compare plain multiword --text valid.txt --loss 4.1,4.6
     """
     import json
