@@ -311,7 +311,8 @@ def test_a_browser_reads_the_page_the_same_way(page, tmp_path):
     quiet = ["gpu", "quic", "background-networking", "component-update", "sync"]
     flags = ["--headless", "--no-first-run", f"--user-data-dir={tmp_path}", *(f"--disable-{one}" for one in quiet)]
     flags += ["--no-sandbox"] if os.geteuid() == 0 else []
-    done = subprocess.run(["chromium", *flags, "--dump-dom", page[0].as_uri()], capture_output=True, check=True)
+    command = ["chromium", *flags, "--dump-dom", page[0].as_uri()]
+    done = subprocess.run(command, capture_output=True, check=True, timeout=300)
     assert "<title>Tokenizers compared</title>" in done.stdout.decode()
     assert_shows(done.stdout.decode(), page[1])
 
