@@ -9,9 +9,10 @@ from bart_prep.base import report
 from bart_prep.base.batch import TextBatch
 from bart_prep.base.errors import DataError
 from bart_prep.base.manifest import digest_of
+from bart_prep.base.workers import PerThread
 from bart_prep.dataset._symbols import Table
 from bart_prep.dataset.dictionary import PAD, Dictionary
-from bart_prep.dataset.encoded_text import Block, EncodedText
+from bart_prep.dataset.encoded_text import BLOCK_SIZE, Block, EncodedText
 from bart_prep.dataset.indexed import DatasetWriter, Sizes, Tokens
 
 _RATE_OF_RAW_TEXT = 0.1
@@ -37,6 +38,7 @@ class Binarizer:
         self.digest = digest_of(self.content)
         self.symbols = dictionary.symbols
         self._table = Table(TextBatch.of(dictionary.symbols))
+        self._scratch = PerThread(lambda: np.empty(BLOCK_SIZE, self.dtype))
 
     def read(self, text: EncodedText, max_unk_rate: float, writer: DatasetWriter | None = None) -> TextCounts:
         """Checks the text, and writes it if there is a writer. Stops as soon as it is sure to fail."""
@@ -50,7 +52,7 @@ class Binarizer:
             left, lowest = max(left - size, 0), min(lowest, least)
             if not counts.within(max_unk_rate, (left + 1) // 2):
                 raise self._too_many_unknown(text, first_unknown, counts, max_unk_rate)
-            if writer:
+            if writer is not None:
                 writer.add(ids, sizes)
         if not counts.sequences:
             raise DataError(f"{text.path} is empty, and an empty dataset crashes fairseq. Add text, or leave it out.")
@@ -59,9 +61,9 @@ class Binarizer:
         return counts
 
     def _look_up(self, block: Block) -> tuple[int, Tokens, Sizes, int, int, int]:
-        out = np.empty(block.size, self.dtype)
+        out = self._scratch.get() if block.size <= BLOCK_SIZE else np.empty(block.size, self.dtype)
         sizes, unknown, where = self._table.look_up(block.data, block.size, out)
-        ids = out[: sizes.sum()]
+        ids = out[: sizes.sum()].copy()
         return block.size, ids, sizes, unknown, block.offset + where, int(ids.min())
 
     def _too_many_unknown(self, text: EncodedText, offset: int, counts: TextCounts, limit: float) -> DataError:

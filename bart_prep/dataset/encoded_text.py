@@ -7,8 +7,9 @@ import codecs
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from io import BufferedReader
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -30,9 +31,13 @@ LONGEST_LINE = 1 << 29
 class Block:
     """Whole lines, in the form that the kernel asks for."""
 
-    data: Bytes
+    buffer: bytearray
     size: int
     offset: int  # in the file
+
+    @property
+    def data(self) -> Bytes:
+        return np.frombuffer(self.buffer, np.uint8)
 
 
 class EncodedText:
@@ -41,15 +46,23 @@ class EncodedText:
     def __init__(self, path: Path, workers: Workers, advance: report.Advance) -> None:
         self.path, self._workers, self._advance = path, workers, advance
         self._checksum, self._size, self._mtime_ns = new_checksum(), 0, 0
+        self._spare: list[bytearray] = []  # fresh memory costs more than reading into it does
 
     def fingerprint(self, folder: Path) -> Fingerprint:
         return Fingerprint(os.path.relpath(self.path, folder), self._size, self._mtime_ns, self._checksum.hexdigest())
 
     def map(self, work: Callable[[Block], T]) -> Iterator[T]:
-        """`work(block)` for each block, in order, computed on the workers."""
+        """`work(block)` for each block, in order, computed on the workers. A block is valid until its work returns."""
+
+        def check_and_work(block: Block) -> T:
+            result = work(self._checked(block))
+            if len(block.buffer) == BLOCK_SIZE + PADDING:
+                self._spare.append(block.buffer)
+            return result
+
         with self.path.open("rb") as file:
             self._mtime_ns = os.fstat(file.fileno()).st_mtime_ns
-            yield from self._workers.map(lambda block: work(self._checked(block)), self._blocks(file))
+            yield from self._workers.map(check_and_work, self._blocks(file))
 
     def place(self, offset: int) -> str:
         """FILE:LINE of a byte. Only errors need it, so lines are not counted on the way."""
@@ -63,19 +76,19 @@ class EncodedText:
             file.seek(offset)
             return file.read(60).decode(errors="ignore").split()[0]
 
-    def _blocks(self, file: BinaryIO) -> Iterator[Block]:
+    def _blocks(self, file: BufferedReader) -> Iterator[Block]:
         rest = bytearray()
         while True:
-            offset, wanted = self._size - len(rest), max(BLOCK_SIZE, len(rest))
+            offset, wanted = self._size - len(rest), max(BLOCK_SIZE, 2 * len(rest))
             if len(rest) >= LONGEST_LINE:
                 raise DataError(
                     f"{self.place(offset)}: this line has over {report.size_text(LONGEST_LINE)}. "
                     "End each sequence with a line feed."
                 )
-            buffer = bytearray(len(rest) + wanted + PADDING)
+            buffer = self._spare.pop() if self._spare and wanted == BLOCK_SIZE else bytearray(wanted + PADDING)
             buffer[: len(rest)] = rest
             view = memoryview(buffer)[len(rest) : -PADDING]
-            fresh = file.readinto(view)  # type: ignore[attr-defined]
+            fresh = file.readinto(view)
             self._checksum.update(view[:fresh])
             self._size += fresh
             self._advance(fresh)
@@ -88,16 +101,16 @@ class EncodedText:
             cut = buffer.rfind(b"\n", 0, size) + 1
             rest = buffer[cut:size]
             if cut:
-                yield Block(np.frombuffer(buffer, np.uint8), cut, offset)
+                yield Block(buffer, cut, offset)
 
     def _checked(self, block: Block) -> Block:
-        if block.offset == 0 and block.data[:3].tobytes() == codecs.BOM_UTF8:
+        if block.offset == 0 and block.buffer.startswith(codecs.BOM_UTF8):
             raise DataError(
                 f"{self.path}:1: fairseq would take the byte order mark for part of a symbol. Save the file without."
             )
         if judge(TextBatch.packed(block.data, np.array([0, block.size])), False)[0] == SUSPECT:
             try:
-                block.data[: block.size].tobytes().decode()
+                block.buffer[: block.size].decode()
             except UnicodeDecodeError as error:
                 raise DataError(
                     f"{self.place(block.offset + error.start)}: byte {error.object[error.start]:#04x} is not UTF-8. "

@@ -80,6 +80,15 @@ def shard_dictionary(
     return Binarizer(dictionary)
 
 
+def remove_unused_dictionary(folder: Path, settings: PreprocessSettings) -> None:
+    """One that an earlier run built would pass for the dictionary of the data below it."""
+    path = folder / "dict.txt"
+    if settings.srcdict and settings.srcdict.resolve() != path.resolve():
+        output = Output.single(path)
+        if (manifest := output.manifest()) and manifest.settings and output.whole(manifest):
+            output.remove()
+
+
 def _build(
     paths: Sequence[Path], threshold: int, size: int, padding_factor: int, workers: Workers, folder: Path
 ) -> tuple[Dictionary, list[Fingerprint]]:

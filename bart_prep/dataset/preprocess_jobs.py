@@ -8,6 +8,8 @@ from pathlib import Path
 
 from bart_prep.base import report
 from bart_prep.base.errors import DataError, UsageError
+from bart_prep.base.output import Output
+from bart_prep.corpus.sources import shards_output
 from bart_prep.dataset.preprocess_settings import PreprocessSettings
 
 _SHARD_NAME = re.compile(r"shard-(\d{5,})")
@@ -114,11 +116,21 @@ def _job(folder: Path, prefixes: dict[str, str], settings: PreprocessSettings) -
 
 
 def leftover_folders(jobs: Sequence[PreprocessJob], folder: Path) -> list[Path]:
-    """The shard folders of an earlier layout. With a gap in the shards, their text may only have been put away."""
+    """The shard folders of an earlier layout. Where shards are missing, their text may only have been put away."""
     wanted = {job.folder.name for job in jobs}
     numbers = {int(match[1]) for match in map(_SHARD_NAME.fullmatch, wanted) if match}
-    if missing := set(range(len(numbers))) - numbers:
-        report.warn(f"The shard numbers have a gap: there is no shard-{min(missing):05d}.bpe.")
-    if missing or not numbers:
+    if not numbers:
+        return []
+    if missing := set(range(max(len(numbers), _shards_written(jobs[-1].texts[0].path)))) - numbers:
+        report.warn(f"Not every shard is encoded: there is no shard-{min(missing):05d}.bpe.")
         return []
     return [path for path in sorted(folder.iterdir()) if _SHARD_NAME.fullmatch(path.name) and path.name not in wanted]
+
+
+def _shards_written(encoded: Path) -> int:
+    """How many shards there are in the folder that `encode` made this file from; 0 if that is not known."""
+    manifest = Output.single(encoded).manifest()
+    if not manifest or not manifest.inputs:
+        return 0
+    shards = shards_output((encoded.parent / manifest.inputs[0].path).parent).manifest()
+    return len(shards.counts["shards"]) if shards else 0

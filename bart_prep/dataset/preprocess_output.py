@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -11,7 +12,7 @@ from bart_prep.base.manifest import Fingerprint, Manifest
 from bart_prep.base.output import Draft, Output
 from bart_prep.dataset.binarizing import Binarizer
 from bart_prep.dataset.dictionary import Dictionary
-from bart_prep.dataset.folders import data_output, splits_in
+from bart_prep.dataset.folders import Split, data_output, splits_in
 from bart_prep.dataset.preprocess_jobs import PreprocessJob
 
 
@@ -29,27 +30,14 @@ class SparingOutput(Output):
         """
         whole = data_output(job.folder)
         sources = {binarizer.source.resolve() for binarizer in dictionaries.values() if binarizer.source}
-        spared = {name for name in dictionaries if (job.folder / name).resolve() in sources}
-        others = (
-            [one for one in splits_in(job.folder) if f"{one.name}.bin" not in job.file_names]
-            if keep_others and job.folder.is_dir()
-            else []
-        )
-        for name, binarizer in dictionaries.items():
-            path = job.folder / name
-            users = [one for one in others if one.dictionary_path == path]
-            if (name in spared or (users and path.exists())) and Dictionary.read(path).symbols != binarizer.symbols:
-                if name in spared:
-                    raise DataError(
-                        f"{path} is an input, and writing to {job.folder} would replace it. Choose another."
-                    )
-                raise DataError(
-                    f"{users[0].prefix}.bin was made with another {name}, and would be misread with the new one. "
-                    f"Give {path} as the dictionary, or remove that split, or choose another --destdir."
-                )
-        if keep_others and (earlier := whole.manifest()):
-            present = {file.path for file in earlier.outputs if (job.folder / file.path).exists()}
-            spared |= {name for name in present - {*job.file_names, *dictionaries} if "align" not in name}
+        spared = {name for name, one in dictionaries.items() if _is_source(job.folder / name, one, sources)}
+        if keep_others and job.folder.is_dir():
+            owned = {name for name in whole.owned() if (job.folder / name).exists()}
+            replaced = {*job.file_names, *dictionaries, *(name for name in owned if _is_superseded(name, job))}
+            spared |= owned - replaced
+            for split in splits_in(job.folder):
+                if f"{split.name}.bin" not in replaced and split.dictionary_path.name in dictionaries:
+                    _check_same_dictionary(split, dictionaries[split.dictionary_path.name])
         return cls(whole.folder, whole.manifest_name, frozenset(spared))
 
     def owned(self) -> set[str]:
@@ -64,3 +52,29 @@ class SparingOutput(Output):
             manifest = msgspec.structs.replace(manifest, outputs=[*manifest.outputs, *kept])
             self.put(self.manifest_path, manifest.to_bytes())
         return manifest
+
+
+def _is_source(path: Path, binarizer: Binarizer, sources: set[Path]) -> bool:
+    if path.resolve() not in sources:
+        return False
+    if Dictionary.read(path).symbols != binarizer.symbols:
+        raise DataError(f"{path} is an input, and writing to {path.parent} would replace it. Choose another.")
+    return True
+
+
+def _is_superseded(name: str, job: PreprocessJob) -> bool:
+    """New training text outdates train1 and the word alignments too, and fairseq would still load them."""
+    kind, _, rest = name.partition(".")
+    kind = "train" if kind == "alignment" else kind.rstrip("0123456789")
+    if name.startswith("alignment.") or rest.startswith("align."):
+        return any(text.split == kind for text in job.texts)
+    return f"{kind}.{rest}" in job.file_names
+
+
+def _check_same_dictionary(split: Split, binarizer: Binarizer) -> None:
+    path = split.dictionary_path
+    if path.exists() and Dictionary.read(path).symbols != binarizer.symbols:
+        raise DataError(
+            f"{split.prefix}.bin was made with another {path.name}, and would be misread with the new one. "
+            f"Give {path} as the dictionary, or remove that split, or choose another --destdir."
+        )

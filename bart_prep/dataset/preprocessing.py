@@ -19,7 +19,7 @@ from bart_prep.dataset.encoded_text import EncodedText
 from bart_prep.dataset.fairseq_programs import Fairseq
 from bart_prep.dataset.folders import data_output
 from bart_prep.dataset.indexed import DatasetWriter
-from bart_prep.dataset.preprocess_dictionaries import prefix_dictionaries, shard_dictionary
+from bart_prep.dataset.preprocess_dictionaries import prefix_dictionaries, remove_unused_dictionary, shard_dictionary
 from bart_prep.dataset.preprocess_fairseq import FairseqEngine, sweep_scratch
 from bart_prep.dataset.preprocess_jobs import (
     Language,
@@ -54,6 +54,8 @@ def preprocess(
         raise UsageError("--fairseq-env, --container and flags after -- are for fairseq. Add --engine fairseq.")
     if task != ALONE and (encoded_dir is None or settings.dict_only):
         raise UsageError("Tasks share the shards in a folder. With --trainpref or --dict-only, run one task alone.")
+    if encoded_dir is not None and settings.dict_only and settings.srcdict:
+        raise UsageError("--dict-only builds the shards' dictionary, and --srcdict gives one. Leave one of them out.")
     if encoded_dir is None:
         jobs = [prefix_job(folder, settings)]
     else:
@@ -69,16 +71,16 @@ def preprocess(
         else:
             binarizers = {None: shard_dictionary(jobs, folder, settings, workers, task)}
         if settings.dict_only:
-            if encoded_dir is not None and not settings.srcdict:
+            if encoded_dir is not None:
                 return []
             jobs = [PreprocessJob(folder, [])]
         mine = task.share(jobs)
         if task != ALONE:
             names = ", ".join(job.folder.name for job in mine) or "nothing to do"
             report.say(f"Task {task.index} of {task.count}: {names}")
-        keep_others = encoded_dir is None or settings.dict_only
-        _Preprocessing(binarizers, settings, engine, fairseq_args, workers, keep_others).run(mine)
-        if not keep_others and task.index == 0:
+        _Preprocessing(binarizers, settings, engine, fairseq_args, workers, keep_others=encoded_dir is None).run(mine)
+        if encoded_dir is not None and task.index == 0:
+            remove_unused_dictionary(folder, settings)
             for path in leftover_folders(jobs, folder):
                 sweep_scratch(path)
                 data_output(path).remove()
