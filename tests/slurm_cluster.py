@@ -87,9 +87,3 @@ def pausing(env, folder, file):
     mark = folder / "paused"
     (folder / "sitecustomize.py").write_text(_PAUSE.format(file=file, mark=str(mark)))
     return env | {"PYTHONPATH": str(folder)}, lambda: until(lambda: mark.is_symlink() and int(os.readlink(mark)))
-
-
-def requeue(env, task):
-    call(env, "scontrol", "requeue", task)
-    until(lambda: tasks_of(env, task)[task][0] == "PENDING")
-    call(env, "scontrol", "update", f"JobId={task}", "StartTime=now")

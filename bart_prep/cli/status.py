@@ -21,9 +21,9 @@ def command(folder: Path, as_json: bool) -> None:
     from dataclasses import asdict
 
     from bart_prep.pipeline.job import Job
-    from bart_prep.pipeline.status import states_of
+    from bart_prep.pipeline.status import status_of
 
-    states = states_of(Job.load(folder))
+    states = status_of(Job.load(folder))
     if as_json:
         done = all(state.state == "done" for state in states)
         click.echo(json.dumps({"done": done, "steps": [asdict(state) for state in states]}, indent=2))

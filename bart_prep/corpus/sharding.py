@@ -4,42 +4,29 @@ Each phase keeps its results, with manifests, in a hidden folder, so that it res
 """
 
 import shutil
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from bart_prep.base import report
-from bart_prep.base.batch import Bytes, TextBatch
 from bart_prep.base.errors import DataError
 from bart_prep.base.machine import memory_limit
 from bart_prep.base.manifest import Manifest, digest_of
 from bart_prep.base.options import recorded
-from bart_prep.base.output import Draft, Output, taking_turns
+from bart_prep.base.output import Output, taking_turns
 from bart_prep.base.tasks import ALONE, Task
 from bart_prep.base.workers import Workers
-from bart_prep.corpus import planning
-from bart_prep.corpus._json import as_json_lines
-from bart_prep.corpus.reading import Reader, Tally
+from bart_prep.corpus.layout import NothingToTrainOn, PlannedShard, Planner, lines_of
+from bart_prep.corpus.reading import Tally
 from bart_prep.corpus.runs import PIECE, Run, documents_between
 from bart_prep.corpus.scattering import InputGroup, input_groups
 from bart_prep.corpus.sharing import announce_share
 from bart_prep.corpus.sources import PathLike, Paths, Source, opened, shards_output
 from bart_prep.settings import ReadSettings, ShardSettings
-
-_MOST_VALID_BY_DEFAULT = 5000
-
-
-class _PlannedShard(msgspec.Struct):
-    name: str
-    epoch: int
-    low: int
-    high: int
 
 
 @dataclass(frozen=True)
@@ -92,6 +79,10 @@ class Sharding:
         self.gather(workers)
         return self.publish()
 
+    def check_free(self) -> None:
+        stems = ["shard-00000", *([] if self.settings.valid_docs == 0 else ["valid"])]
+        self.output.check_free([f"{stem}.{suffix}" for stem in stems for suffix in ("txt", "jsonl")], self.inputs)
+
     def groups(self) -> list[InputGroup]:
         return input_groups(self.sources, self._scratch, self.reading, self.settings)
 
@@ -107,7 +98,7 @@ class Sharding:
         return [bool(self._staged(shard).current(recipe)) for shard in shards]
 
     def scatter(self, workers: Workers, task: Task = ALONE) -> None:
-        self.output.check_free(["shard-00000.txt", "shard-00000.jsonl"], self.inputs)
+        self.check_free()
         self._scratch.mkdir(parents=True, exist_ok=True)
         todo = [group for group in task.share(self.groups()) if not group.done()]
         announce_share(task, [source.name for group in todo for source in group.sources])
@@ -122,27 +113,14 @@ class Sharding:
         output, recipe = self._plan_output(manifests)
         if output.current(recipe, [source.path for source in self.valid]):
             return
-        tally = Tally.total(manifest.counts for manifest in manifests)
-        tally.require_text(self.sources)
-        suffix = ".jsonl" if any(manifest.counts["newlines"] for manifest in manifests) else ".txt"
-        by_epoch = [[run for run in runs if run.epoch == epoch] for epoch in range(self.settings.epochs)]
-        hashes = planning.smallest_hashes(by_epoch[0], self._valid_documents(tally.documents))
-        held_out = int(hashes[-1]) if len(hashes) else None
-        shards: list[_PlannedShard] = []
-        for number, epoch_runs in enumerate(by_epoch):
-            epoch = planning.Epoch(epoch_runs, held_out)
-            for low, high in pairwise(epoch.cuts(self._shard_count(epoch, tally, first=number == 0))):
-                shards.append(_PlannedShard(f"shard-{len(shards):05d}{suffix}", number, low, high))
-        tally.skipped += Counter({"copy of a valid document": tally.documents - epoch.documents - len(hashes)})
-        with output.writing() as draft:
-            readers = self._copy_valid(draft, suffix, workers) if self.valid else []
-            if held_out is not None:
-                draft.open(f"valid{suffix}").write(_lines(planning.held_out_texts(by_epoch[0], held_out), suffix))
-            counts = Tally.total([tally.to_counts(), *(reader.tally.to_counts() for reader in readers)]).to_counts()
-            counts["train_documents"] = epoch.documents
-            counts["valid_documents"] = len(hashes) + sum(reader.tally.documents for reader in readers)
-            plan = {"counts": counts, "held_out": held_out, "shards": msgspec.to_builtins(shards)}
-            draft.commit(recipe, [reader.fingerprint(self.work) for reader in readers], plan)
+        planner = Planner(self.sources, self.valid, self.reading, self.settings)
+        try:
+            with output.writing() as draft:
+                readers, plan = planner.plan(draft, manifests, runs, workers)
+                draft.commit(recipe, [reader.fingerprint(self.work) for reader in readers], plan)
+        except NothingToTrainOn:
+            self.clean_up()
+            raise
 
     def gather(self, workers: Workers, task: Task = ALONE) -> None:
         manifests, runs = self._scattered()
@@ -151,14 +129,14 @@ class Sharding:
         announce_share(task, [shard.name for shard in todo])
         memory = self._memory(workers.streams_for(len(todo)))
 
-        def write(shard: _PlannedShard) -> None:
+        def write(shard: PlannedShard) -> None:
             epoch_runs, suffix = [run for run in runs if run.epoch == shard.epoch], Path(shard.name).suffix
             with self._staged(shard).writing() as draft:
                 file, documents = draft.open(shard.name), 0
                 for texts in documents_between(
                     epoch_runs, shard.low, shard.high, plan.counts["held_out"], memory, workers
                 ):
-                    for lines in workers.map(lambda piece: _lines(piece, suffix), texts.pieces(min(PIECE, memory))):
+                    for lines in workers.map(lambda piece: lines_of(piece, suffix), texts.pieces(min(PIECE, memory))):
                         file.write(lines)
                         advance(len(lines))
                     documents += len(texts)
@@ -216,43 +194,13 @@ class Sharding:
         runs = digest_of([(manifest.content_digest(), manifest.counts) for manifest in scattered])
         return Output.in_folder(self.work, "plan"), self.recipe | {"runs": runs}
 
-    def _planned(self, scattered: Sequence[Manifest]) -> tuple[Manifest, list[_PlannedShard], dict[str, Any]]:
+    def _planned(self, scattered: Sequence[Manifest]) -> tuple[Manifest, list[PlannedShard], dict[str, Any]]:
         output, recipe = self._plan_output(scattered)
         plan = self._require(output.current(recipe, [source.path for source in self.valid]), "plan")
-        return plan, msgspec.convert(plan.counts["shards"], list[_PlannedShard]), recipe
+        return plan, msgspec.convert(plan.counts["shards"], list[PlannedShard]), recipe
 
-    def _staged(self, shard: _PlannedShard) -> Output:
+    def _staged(self, shard: PlannedShard) -> Output:
         return Output.in_folder(self.work, shard.name)
-
-    def _valid_documents(self, documents: int) -> int:
-        if self.valid or self.settings.valid_docs is not None:
-            return self.settings.valid_docs or 0
-        return min(max(documents // 100, 1), _MOST_VALID_BY_DEFAULT)
-
-    def _shard_count(self, epoch: planning.Epoch, tally: Tally, first: bool) -> int:
-        if not epoch.documents:
-            raise DataError(
-                f"{self.sources[0].name}: holding out validation documents leaves none of the "
-                f"{tally.documents:,} to train on. Give more text, a smaller --valid-docs, or --valid-docs 0."
-            )
-        wanted = self.settings.num_shards or -(-epoch.size // self.settings.shard_size)
-        if first and wanted > epoch.documents and self.settings.num_shards:
-            report.warn(f"There are only {epoch.documents:,} documents, so as many shards, not {wanted:,}.")
-        return min(wanted, epoch.documents)
-
-    def _copy_valid(self, draft: Draft, suffix: str, workers: Workers) -> list[Reader]:
-        readers = [Reader(source, self.reading, workers) for source in self.valid]
-        batches = [batch for reader in readers for batch in reader.map(lambda texts, _: texts.compact())]
-        Tally.total(reader.tally.to_counts() for reader in readers).require_text(self.valid)
-        suffix = suffix if all(reader.format == "text" for reader in readers) else ".jsonl"
-        file = draft.open(f"valid{suffix}")
-        for batch in batches:
-            file.write(_lines(batch, suffix))
-        return readers
-
-
-def _lines(texts: TextBatch, suffix: str) -> Bytes:
-    return as_json_lines(texts) if suffix == ".jsonl" else texts.join(b"\n")
 
 
 def shard(

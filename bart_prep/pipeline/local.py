@@ -15,7 +15,7 @@ from bart_prep.corpus.sources import PathLike, Paths, as_list
 from bart_prep.dataset.checking import check
 from bart_prep.dataset.encode_jobs import remove_leftovers
 from bart_prep.pipeline.job import Job
-from bart_prep.pipeline.steps import Steps, steps_of
+from bart_prep.pipeline.steps import Steps, StepsWithoutInputs, steps_of
 from bart_prep.pipeline.submission import Submission
 from bart_prep.settings import CheckSettings, EncodeSettings, ReadSettings, ShardSettings, TrainSettings
 
@@ -88,12 +88,12 @@ def saving(job: Job) -> Iterator[None]:
 
 
 def finish_job(job: Job, threads: int | None) -> RunSummary:
-    """The end of a job whose steps other processes have done."""
-    with steps_of(job) as steps:
-        if not (steps.dictionary_done() and steps.shards_done() and job.data_dir.is_dir()):
-            raise _unfinished(job)
-        remove_leftovers(steps.encode_jobs(), job.data_dir)
-        return finish(steps, threads)
+    """The end of a job whose steps other processes have done. It needs only OUT: a compute node may be offline."""
+    steps = StepsWithoutInputs(job)
+    if not (steps.dictionary_done() and steps.shards_done() and all(one.done() for one in steps.encode_jobs())):
+        raise _unfinished(job)
+    remove_leftovers(steps.encode_jobs(), job.data_dir)
+    return finish(steps, threads)
 
 
 def _unfinished(job: Job) -> DataError:

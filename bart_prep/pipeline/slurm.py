@@ -22,7 +22,7 @@ from bart_prep.pipeline.batch_jobs import BatchJob, as_ranges, missing_jobs
 from bart_prep.pipeline.job import Job
 from bart_prep.pipeline.local import RunSummary, saving, summary_of
 from bart_prep.pipeline.slurm_settings import SlurmSettings
-from bart_prep.pipeline.steps import Steps, steps_of
+from bart_prep.pipeline.steps import Steps, StepsWithoutInputs, steps_of
 from bart_prep.pipeline.submission import Submission, Submitted, TaskState, log_tail, slurm_name
 from bart_prep.tokenizer.training import check_size
 
@@ -61,6 +61,7 @@ class SlurmRun:
             raise DataError("There is no sbatch on PATH. Submit from a login node, outside any container.")
         with taking_turns(job.folder), steps_of(job) as steps:
             submission.require_ended()
+            steps.sharding.check_free()
             program = self._program(steps)
             with saving(job), Workers(1) as workers:
                 if job.tokenizer:  # here, because compute nodes are often offline
@@ -96,17 +97,16 @@ class SlurmRun:
         lines = (line for task in tasks for line in log_tail(task.log) if line.startswith("Warning: "))
         for line in dict.fromkeys(lines):
             report.warn(line.removeprefix("Warning: "))
-        if any(task.state != "done" for task in tasks):
+        if not _checked(tasks):
             raise DataError(_failure_text(tasks))
-        with steps_of(self.job) as steps:
-            return summary_of(steps)
+        return summary_of(StepsWithoutInputs(self.job))
 
     def _missing(self, steps: Steps) -> list[BatchJob]:
         most = self.settings.slurm_tasks
         jobs, last = missing_jobs(steps, min(most, scheduler.array_limit() or most)), Submission(self.job.logs_dir)
         if len(jobs) > 1 or last.checks() != as_flags(self.job.checking):
             return jobs
-        return [] if any(task.job.name == "check" and task.state == "done" for task in last.tasks()) else jobs
+        return [] if _checked(last.tasks()) else jobs
 
     def _options(self, job: BatchJob, ids: Mapping[str, str]) -> list[str]:
         logs = str(self.job.logs_dir.absolute()).replace("%", "%%")
@@ -132,6 +132,11 @@ class SlurmRun:
         # -m is the second choice, since it would import from the job's current folder first.
         script = shutil.which("bart-prep", path=sysconfig.get_path("scripts"))
         return [script] if script else [sys.executable, "-m", "bart_prep"]
+
+
+def _checked(tasks: Sequence[TaskState]) -> bool:
+    """The check runs only after all else has succeeded."""
+    return any(task.job.name == "check" and task.state == "done" for task in tasks)
 
 
 def _patiently(submission: Submission) -> list[TaskState]:

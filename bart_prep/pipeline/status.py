@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from bart_prep.base import report
 from bart_prep.base.errors import DataError
 from bart_prep.corpus import sniffing, streams
 from bart_prep.corpus.sources import Source, is_pipe
 from bart_prep.pipeline.job import Job
-from bart_prep.pipeline.steps import Steps, steps_of
+from bart_prep.pipeline.steps import Steps, StepsWithoutInputs, steps_of
 from bart_prep.pipeline.submission import Submission, TaskState
 
 _PACKED_RATIO = 3.5  # text is usually three to four times its compressed size
@@ -27,12 +28,27 @@ class StepState:
 
 def states_of(job: Job) -> list[StepState]:
     """A step is stale if it has not run, or if anything that it depends on has changed or is stale."""
-    if any(map(is_pipe, job.corpus)) or any(path.startswith("/dev/fd/") for path in job.corpus):
+    if _reads_a_pipe(job):
         raise DataError("The corpus is a pipe, so there is no telling what is up to date without running the job.")
-    tasks = Submission(job.logs_dir).tasks()  # first, so that a task that ends meanwhile does not look stale
     with steps_of(job) as steps:
-        states = _states(steps)
+        return _states(steps)
+
+
+def status_of(job: Job) -> list[StepState]:
+    """The states of a job that has been started: with its SLURM tasks, and even if its inputs are gone."""
+    tasks = Submission(job.logs_dir).tasks()  # first, so that a task that ends meanwhile does not look stale
+    try:
+        states = states_of(job)
+    except DataError as error:
+        cause = "The corpus was a pipe." if _reads_a_pipe(job) else str(error)
+        states = _states(StepsWithoutInputs(job))
+        report.warn(f"{cause} So this goes by the outputs alone.")
     return list(_on_slurm(states, tasks)) if tasks else states
+
+
+def _reads_a_pipe(job: Job) -> bool:
+    inputs = [*job.corpus, *([str(job.sharding.valid)] if job.sharding.valid else [])]
+    return any(is_pipe(path) or path.startswith("/dev/fd/") for path in inputs)
 
 
 def _on_slurm(states: Sequence[StepState], tasks: Sequence[TaskState]) -> Iterator[StepState]:

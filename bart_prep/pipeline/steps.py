@@ -3,8 +3,10 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
-from bart_prep.base.manifest import digest_of, fingerprint_of
+from bart_prep.base.manifest import Manifest, digest_of, fingerprint_of
+from bart_prep.base.options import recorded
 from bart_prep.base.output import Output, made_folder
 from bart_prep.base.workers import Workers
 from bart_prep.corpus.sharding import Sharding, sharding_of
@@ -57,7 +59,7 @@ class Steps:
     def shards_done(self) -> bool:
         """Shards that were deleted count as done for as long as what was encoded from them is up to date."""
         output = self.sharding.output
-        manifest = output.made_from(self.sharding.recipe, self.sharding.inputs)
+        manifest = self._shards_manifest()
         if manifest is None or output.pending_path.exists():
             return False
         lost = {file.path for file in manifest.outputs if not file.matches(output.folder / file.path, output.folder)}
@@ -67,6 +69,9 @@ class Steps:
             return False
         jobs = self.encode_jobs()
         return all(job.done() for job in jobs if any(source.path.name in lost for source in job.splits.values()))
+
+    def _shards_manifest(self) -> Manifest | None:
+        return self.sharding.output.made_from(self.sharding.recipe, self.sharding.inputs)
 
     def make_shards(self, workers: Workers) -> None:
         if self.shards_done():
@@ -86,10 +91,32 @@ class Steps:
     def encode(self, workers: Workers) -> None:
         job, jobs = self.job, self.encode_jobs()
         with made_folder(job.data_dir):
-            remove_leftovers(jobs, job.data_dir)
             Encoding(load_tokenizer(job.tokenizer_dir), job.reading, job.encoding, workers).run(
                 jobs, self.sharding.inputs
             )
+            remove_leftovers(jobs, job.data_dir)  # last, or an earlier layout less its end could pass for whole
+
+
+class StepsWithoutInputs(Steps):
+    """For telling what is done when the inputs are out of reach. The manifests stand in for them."""
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job, Sharding([], [], job.shards_dir, job.reading, job.sharding))
+
+    def tokenizer_done(self) -> bool:
+        job, output = self.job, tokenizer_output(self.job.tokenizer_dir)
+        manifest = output.manifest()
+        if job.tokenizer and Path(job.tokenizer).resolve().is_relative_to(job.tokenizer_dir.resolve()):
+            return Path(job.tokenizer).exists()  # it is used in place
+        if manifest is None or not output.whole(manifest):
+            return False
+        settings = training.as_recorded(job.training, manifest)
+        return job.tokenizer is not None or manifest.settings == recorded(job.reading, settings)
+
+    def _shards_manifest(self) -> Manifest | None:
+        manifest = self.sharding.output.manifest()
+        settings = manifest and {name: value for name, value in manifest.settings.items() if name != "valid_files"}
+        return manifest if settings == self.sharding.recipe else None
 
 
 @contextmanager

@@ -65,7 +65,8 @@ class Submission:
         jobs, tasks = self.jobs(), []
         known = scheduler.states({job.id: slurm_name(job.name) for job in jobs})
         for job in jobs:
-            for index in job.tasks or [None]:
+            indices: Sequence[int | None] = [None] if job.tasks is None else job.tasks
+            for index in indices:
                 id = job.id if index is None else f"{job.id}_{index}"
                 log = self.logs_dir / f"{job.name}-{id}.log"
                 tasks.append(TaskState(job, index, id, _state(known.get(id), log), log))

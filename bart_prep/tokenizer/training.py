@@ -56,10 +56,15 @@ def train_tokenizer(
 def trained(sources: Sequence[Source], folder: Path, reading: ReadSettings, settings: TrainSettings) -> Manifest | None:
     """The manifest, if the folder holds this tokenizer already."""
     output = tokenizer_output(folder)
-    manifest = output.manifest()
-    if manifest and manifest.counts.get("sampled_bytes") == manifest.counts.get("text_bytes", -1):
-        settings = replace(settings, seed=manifest.settings.get("seed", 0))  # all was read, so the seed played no part
+    settings = as_recorded(settings, output.manifest())
     return output.current(recorded(reading, settings), [source.path for source in sources])
+
+
+def as_recorded(settings: TrainSettings, manifest: Manifest | None) -> TrainSettings:
+    """With the manifest's seed if all the text was read, since the seed then played no part."""
+    if manifest and manifest.counts.get("sampled_bytes") == manifest.counts.get("text_bytes", -1):
+        return replace(settings, seed=manifest.settings.get("seed", 0))
+    return settings
 
 
 def train(
