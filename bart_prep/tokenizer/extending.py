@@ -129,10 +129,8 @@ def files_with(old: ByteLevelTokenizer, vocabulary: Vocabulary) -> dict[str, byt
     content = old.spec | {"added_tokens": msgspec.to_builtins(added), "model": model}
 
     companions = files_of(old.path)
-    if path := companions.get("tokenizer_config.json"):
-        config = spec.parse_json(path.read_bytes(), path)
-    else:
-        config = {}
+    path = companions.get("tokenizer_config.json")
+    config = spec.parse_json(path.read_bytes(), path) if path else {}
     if "tokenizer_class" not in config:  # a model's folder leaves that to its config.json
         presets = (preset.items() for preset in reversed(spec.PRESETS.values()))
         roles = {role: token for preset in presets for role, token in preset if token in vocabulary.ids}
