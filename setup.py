@@ -16,7 +16,7 @@ kernels = [
         ".".join(source.with_suffix("").parts),
         [str(source)],
         language="c++",
-        extra_compile_args=["-std=c++17", *FLAGS],
+        extra_compile_args=["-std=c++17", "-fvisibility=hidden", *FLAGS],
         extra_link_args=FLAGS,
     )
     for source in sorted(Path("bart_prep").rglob("*.pyx"))

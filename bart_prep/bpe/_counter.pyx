@@ -14,7 +14,7 @@ import numpy as np
 
 
 cdef enum:
-    CHUNK = 1024
+    CHUNK = 512
 
 cdef struct Slot:
     uint64_t low
@@ -84,21 +84,40 @@ cdef class Counter:
     def count(self, Scanner scanner, batch):
         """Adds the words of the texts."""
         cdef Texts texts = texts_of(batch)
-        cdef int64_t row = 0, chunk, first, words, i
-        cdef const uint32_t* starts
-        cdef Key* keys = self.keys
+        cdef int64_t row = 0, first
         with nogil:
             while row < texts.count:
-                row = scanner.scan(&texts, row)
-                for chunk in range((scanner.words + CHUNK - 1) // CHUNK):
-                    first = chunk * CHUNK
-                    words, starts = min(<int64_t>CHUNK, scanner.words - first), scanner.starts + first
-                    self.reserve(words)
-                    for i in range(words):
-                        make_key(keys + i, scanner.text + starts[i], starts[i + 1] - starts[i])
-                    for i in range(words):
-                        prefetch(self.slots + (keys[i + LOOK_AHEAD].hash & (self.capacity - 1)))
-                        Counter.add(self, keys + i, scanner.text + starts[i], starts[i + 1] - starts[i], 1)
+                row, first = scanner.scan(&texts, row), 0
+                while first < scanner.words:
+                    self.count_chunk(scanner.text, scanner.starts + first, min(<int64_t>CHUNK, scanner.words - first))
+                    first += CHUNK
+
+    cdef int count_chunk(self, const uint8_t* text, const uint32_t* starts, int64_t words) except -1 nogil:
+        """Most words are short and in their first slot. Those are counted without a branch, and the rest after."""
+        self.reserve(words)
+        cdef uint32_t[CHUNK + 1] unsure
+        cdef Key* keys = self.keys
+        cdef Slot* slots = self.slots
+        cdef Slot* slot
+        cdef uint64_t mask = self.capacity - 1
+        cdef int64_t i, row, left = 0, sure
+        for i in range(words):
+            make_key(keys + i, text + starts[i], starts[i + 1] - starts[i])
+            prefetch(slots + (keys[i].hash & mask))
+        for i in range(words):
+            slot = slots + (keys[i].hash & mask)
+            sure = ((slot.low ^ keys[i].low) | (slot.high ^ keys[i].high) | (slot.high >> 56 & LONG)) == 0
+            slot.count += sure
+            unsure[left] = i
+            left += 1 - sure
+        for row in range(left):
+            slot = slots + (keys[unsure[row]].hash & mask)
+            prefetch(self.spelled + slot.offset)
+            prefetch(slot + 2)
+        for row in range(left):
+            i = unsure[row]
+            Counter.add(self, keys + i, text + starts[i], starts[i + 1] - starts[i], 1)
+        return 0
 
     def expect(self, int64_t words):
         """Makes room. Words that come in another table's order would pile up in a table that grows as they come."""

@@ -1,8 +1,6 @@
 from bart_prep.base.batch import Hashes, Ids, Ints, TextBatch
+from bart_prep.bpe._ranks import Ranks
 from bart_prep.bpe._scanner import Scanner
-
-class Ranks:
-    def __init__(self, byte_ids: Ids, lefts: Ids, rights: Ids, results: Ids) -> None: ...
 
 class Cache:
     def __init__(self, bits: int) -> None: ...

@@ -6,11 +6,12 @@ import numpy as np
 
 from bart_prep.base.batch import Hashes, IdBatch, TextBatch
 from bart_prep.base.workers import PerThread
-from bart_prep.bpe._encoder import Cache, Ranks, Worker
+from bart_prep.bpe._encoder import Cache, Worker
+from bart_prep.bpe._ranks import Ranks
 from bart_prep.bpe._scanner import Scanner
 from bart_prep.bpe.vocabulary import Vocabulary, spans_words
 
-MOST_IDS = 2**21 - 1
+MOST_IDS = 2**21 - 3
 MOST_MERGES = 2**22 - 1
 
 
