@@ -10,9 +10,10 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import sentencepiece
 from export_support import PROBES, TINY_MODEL, in_fairseq, load_exported, logits_of, needing, read_checkpoint, tokens_of
 from pretraining import pretrain
-from support import CORPUS_LINES, cli, contents, read_lines
+from support import CORPUS_LINES, cli, contents, read_lines, write_lines
 
 from bart_prep.model.export import export_hf
 
@@ -149,6 +150,23 @@ def test_a_dictionary_of_ids_rescues_as_one_of_tokens_does(models, tmp_path):
     (tmp_path / "dict.txt").write_text("".join(f"{ids.get(symbol, symbol)} 1\n" for symbol in symbols))
     export_hf(model.checkpoint, tmp_path / "out", tokenizer=model.tokenizer, dictionary=tmp_path / "dict.txt")
     assert contents(tmp_path / "out") == contents(model.folder)
+
+
+def test_a_rescue_keeps_the_rows_of_text_that_sentencepiece_did_not_know(plain, corpus, tmp_path):
+    sentencepiece.SentencePieceTrainer.train(input=corpus, model_prefix=tmp_path / "spm", vocab_size=600, minloglevel=2)
+    processor = sentencepiece.SentencePieceProcessor(str(tmp_path / "spm.model"))
+    symbols = [processor.encode("ΩΩ", out_type=str)[-1], *map(processor.id_to_piece, range(599, 2, -1))]
+    symbols += [f"madeupword{number:04}" for number in range(995 - len(symbols))]
+    flags = [
+        "--tokenizer",
+        tmp_path / "spm.model",
+        "--dict",
+        write_lines(tmp_path / "d.txt", map("{} 1".format, symbols)),
+    ]
+    assert "such as 'ΩΩ'" in cli("export-hf", plain.checkpoint, "-o", tmp_path / "out", *flags).stderr
+    pieces = processor.encode(PROBES[0], out_type=str)
+    encoded = load_exported(tmp_path / "out")[1](PROBES[0]).input_ids
+    assert encoded == [0, *(4 + symbols.index(piece) if piece in symbols else 3 for piece in pieces), 2]
 
 
 def test_a_model_whose_mask_row_was_cut_off_gets_one(models, tmp_path):

@@ -69,6 +69,7 @@ def small_corpus(tmp_path_factory):
         "--backend sentencepiece",
         "--backend sentencepiece --normalize nfc --special-token <lang>",
         "--backend sentencepiece --normalize nfkc",
+        "--backend sentencepiece --model-type unigram",
     ],
 )
 def test_our_tokenizers_give_fairseqs_ids(small_corpus, tmp_path, flags):
@@ -103,21 +104,8 @@ def test_sentencepiece_with_its_own_defaults_gives_fairseqs_ids(small_corpus, tm
     _check(tmp_path / "theirs.model", tmp_path)
 
 
-@pytest.mark.parametrize("ours", [True, False])
-def test_unigram_differs_only_where_rounding_breaks_a_tie(small_corpus, tmp_path, ours):
-    if ours:
-        cli(
-            "train-tokenizer",
-            small_corpus,
-            "-o",
-            tmp_path,
-            "-v",
-            800,
-            "--backend=sentencepiece",
-            "--model-type=unigram",
-        )
-    else:
-        _train_sentencepiece(small_corpus, tmp_path / "spm.unigram", user_defined_symbols=["the"])
+def test_a_foreign_unigram_differs_only_where_rounding_breaks_a_tie(small_corpus, tmp_path):
+    _train_sentencepiece(small_corpus, tmp_path / "spm.unigram", user_defined_symbols=["the"])
     source = tmp_path / "spm.unigram.model"
     for text, (one, other) in _differences(_exported(source, tmp_path), source, tmp_path).items():
         assert sorted(one) == sorted(other) and re.search(r"(.)\1\1", text)

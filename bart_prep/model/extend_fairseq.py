@@ -97,7 +97,7 @@ def _grow_optimizer(checkpoint: Checkpoint, growth: Growth) -> bool:
     for kind, flat in _tensors(moments).items():
         if flat.shape != (sum(sizes),):
             return False
-        parts = zip(parameters, flat.split(sizes), strict=True)
+        parts = zip(parameters, torch.split(flat, sizes), strict=True)
         moments[kind] = torch.cat(
             [growth.apply(part.view(growth.kept, -1)).flatten() if name in EMBEDDINGS else part for name, part in parts]
         )
