@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 KERNELS := $(wildcard bart_prep/*/*.pyx bart_prep/*/*.pxd)
 
-.PHONY: demo test lint bench sanitize
+.PHONY: demo test lint bench sanitize test-train-image test-fairseq-0.12.2
 
 demo: $(VENV)/.installed $(if $(CORPUS),,demo/corpus.txt)
 	"$(BIN)/bart-prep" run "$${CORPUS:-demo/corpus.txt}" -o demo/out $(if $(CORPUS),,--vocab-size 4000)
@@ -17,6 +17,16 @@ lint: $(VENV)/.extra-lint
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
 	"$(BIN)/cython-lint" $(KERNELS)
+	if command -v shellcheck >/dev/null; then shellcheck .ci/run .ci/*.sh scripts/slurm/*.sh; fi
+
+sanitize: $(VENV)/.extra-test $(VENV)/.extra-lint
+	PATH="$(BIN):$$PATH" .ci/sanitize.sh $(ARGS)
+
+test-train-image:
+	.ci/try-train-image.sh
+
+test-fairseq-0.12.2: $(VENV)/.extra-test
+	PATH="$(BIN):$$PATH" .ci/try-fairseq-0.12.2.sh
 
 bench: $(VENV)/.extra-bench
 	"$(BIN)/python" -m compileall -q bart_prep
@@ -31,6 +41,7 @@ $(VENV)/.installed: pyproject.toml setup.py $(KERNELS)
 	"$(BIN)/python" -m pip install --quiet --editable .
 	touch $@
 
+# The package is installed by now, so this adds an extra's libraries and compiles nothing again.
 $(VENV)/.extra-%: $(VENV)/.installed
-	"$(BIN)/python" -m pip install --quiet --editable ".[$*]"
+	"$(BIN)/python" -m pip install --quiet "bart-prep[$*]"
 	touch $@

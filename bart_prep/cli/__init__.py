@@ -1,11 +1,12 @@
 """The command line: parse, call, print. A command imports its work when it runs, so that --help is instant."""
 
+import atexit
 import errno
+import gc
 import os
 import signal
 import sys
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Any, NoReturn
 
 import click
@@ -35,7 +36,7 @@ COMMANDS = (
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [name for name in COMMANDS if find_spec(f"bart_prep.cli.{name.replace('-', '_')}")]
+        return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
@@ -88,6 +89,8 @@ def cli() -> None:
 
 
 def main() -> None:
+    gc.set_threshold(1_000_000)  # start-up makes many objects and no garbage, and it runs on one thread
+    atexit.register(gc.freeze)  # nor is there any point in collecting on the way out
     signal.signal(signal.SIGTERM, _terminate)
     for stream in (sys.stdout, sys.stderr):  # text is UTF-8 whatever the locale says
         stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]

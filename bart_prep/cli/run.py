@@ -115,7 +115,7 @@ def _print_plan(job: "Job") -> None:
     for step, target in (targets | {"encode": job.data_dir}).items():
         stale = any(state.step == step and state.state != "done" for state in states)
         click.echo(f"{step:<11}{'would run' if stale else 'up to date':<12}{target}")
-    shards, data, temporary = disk_estimate(job).values()
+    shards, data, temporary = disk_estimate(job)
     peak = shards + (data if job.sharding.tmp_dir else max(data, temporary))
     free = shutil.disk_usage(next(level for level in (job.folder, *job.folder.parents) if level.exists())).free
     click.echo(

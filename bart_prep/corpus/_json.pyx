@@ -1,8 +1,8 @@
 # Takes one string field out of JSON lines, and writes texts as JSON lines.
 #
-# The reader accepts only plain, valid JSON. On anything else (an error, a missing or repeated field, NaN,
-# a lone surrogate, deep nesting) it gives up on the line, and Python's parser decides. It needs a line feed or a carriage return
-# after each line, and eight readable bytes after the last.
+# The reader accepts only plain, valid JSON. On anything else (an error, a missing or repeated field, a lone
+# surrogate, NaN, deep nesting) it gives up on the line, and Python's parser decides. It needs a line feed or a
+# carriage return after each line, and sixteen readable bytes after the last.
 
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcmp, memcpy

@@ -174,7 +174,7 @@ def _against_manifest(folder: Path, checksums: dict[Path, str], quick: bool) -> 
         if not path.is_file():
             yield f"{path} is missing, though the manifest lists it. Write the data again."
         elif path.stat().st_size != file.size or not (quick or (checksums.get(path) or checksum_of(path)) == file.xxh3):
-            yield f"{path}: its checksum differs from the manifest's: it has changed. Write the data again."
+            yield f"{path}: its checksum differs from the manifest's. Delete it, and write the data again."
 
 
 def _unequal_pairs(datasets: dict[Split, Dataset]) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -132,7 +132,8 @@ def remove_leftovers(jobs: Sequence[EncodeJob], folder: Path) -> None:
     for path in sorted(folder.iterdir()):
         if path.name in wanted:
             continue
-        if jobs[0].is_text and path.suffix == ".bpe" and (_SHARD_NAME.fullmatch(path.stem) or path.stem == "valid"):
-            Output.single(path).remove()
-        elif not jobs[0].is_text and _SHARD_NAME.fullmatch(path.name):
-            data_output(path).remove()
+        with suppress(FileNotFoundError):  # another task is removing it too
+            if jobs[0].is_text and path.suffix == ".bpe" and (_SHARD_NAME.fullmatch(path.stem) or path.stem == "valid"):
+                Output.single(path).remove()
+            elif not jobs[0].is_text and _SHARD_NAME.fullmatch(path.name):
+                data_output(path).remove()

@@ -52,7 +52,7 @@ def encode(
             names = ", ".join(job.target.name for job in mine) or "nothing to do"
             report.say(f"Task {task.index} of {task.count}: {names}")
         Encoding(loaded, reading, settings, workers).run(mine, [source.path for source in found.train])
-        if found.whole_layout and task.index == 0:
+        if found.whole_layout and all(job.done() for job in jobs):  # so, by whichever task finishes last
             remove_leftovers(jobs, folder)
     return [job.target for job in mine]
 

@@ -19,7 +19,8 @@ class IdMapping:
         tokens = token_list.tokens
         listed = [id for id, token in enumerate(tokens) if token not in fixed]
         names = [token for token in tokens if token is not None and token not in fixed]
-        if "".join(names).split() != ["".join(names)] or "" in names or "<U+" in "".join(names):
+        joined = "".join(names)
+        if joined.split() != [joined] or "<U+" in joined or "" in names:  # seldom, and escaping each name is slow
             names = [escape(name) for name in names]
         self.symbols = [*BUILT_IN, *names, *([] if MASK in names else [MASK])]
         self.mask_id = self.symbols.index(MASK)

@@ -89,16 +89,12 @@ def _states(steps: Steps) -> list[StepState]:
     return states + [StepState("encode", state(job.done()), job.target.name) for job in steps.encode_jobs()]
 
 
-def disk_estimate(job: Job) -> dict[Path, int]:
-    """The bytes that each folder will take, about. The shuffle's files are gone before encoding starts."""
+def disk_estimate(job: Job) -> tuple[int, int, int]:
+    """The bytes of the shards, of the encoded data, and of the shuffle's files, which are gone before encoding."""
     with steps_of(job) as steps:
         text = text_estimate(steps.sources) * job.sharding.epochs
     width = 6 if job.encoding.format == "text" else 2 if job.training.vocab_size < 65500 and not job.tokenizer else 4
-    return {
-        job.shards_dir: round(text),
-        job.data_dir: round(text / _BYTES_A_TOKEN * width * 1.1),
-        job.sharding.tmp_dir or job.folder: round(text * _RUN_OVERHEAD),
-    }
+    return round(text), round(text / _BYTES_A_TOKEN * width * 1.1), round(text * _RUN_OVERHEAD)
 
 
 def text_estimate(sources: Sequence[Source]) -> float:

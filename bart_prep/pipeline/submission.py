@@ -63,7 +63,13 @@ class Submission:
 
     def tasks(self) -> list[TaskState]:
         jobs, tasks = self.jobs(), []
-        known = scheduler.states({job.id: slurm_name(job.name) for job in jobs})
+        try:
+            known = scheduler.states({job.id: slurm_name(job.name) for job in jobs})
+        except DataError as error:
+            raise DataError(
+                f"There is no telling whether jobs are still at work here: {error}\n"
+                f"If none are, delete {self._output.manifest_path}."
+            ) from None
         for job in jobs:
             indices: Sequence[int | None] = [None] if job.tasks is None else job.tasks
             for index in indices:

@@ -51,6 +51,8 @@ def train_with_sentencepiece(sample: Sample, settings: TrainSettings) -> tuple[d
             raise _refusal(str(error), settings) from None
     model = sentencepiece_model_pb2.ModelProto.FromString(written.getvalue())
     model.normalizer_spec.ClearField("normalization_rule_tsv")  # a path, which would make each run's bytes differ
+    for piece in model.pieces:  # sums of such scores are exact, so an exported tokenizer breaks ties as this one does
+        piece.score = round(piece.score * 256) / 256
     vocab = "".join(f"{piece.piece}\t{piece.score:g}\n" for piece in model.pieces).encode()
     stem = f"spm.{settings.model_type}"
     return {f"{stem}.model": model.SerializeToString(), f"{stem}.vocab": vocab}, len(model.pieces)

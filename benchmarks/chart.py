@@ -1,0 +1,49 @@
+"""Draws the README's chart from the results of a full run. Usage: chart.py RESULTS.json docs/benchmark.svg"""
+
+import json
+import sys
+from pathlib import Path
+
+WIDTH, LEFT, LONGEST, PAIR_HEIGHT = 760, 190, 400, 62
+
+
+def pairs(results: dict) -> list[tuple[str, float, str, float]]:
+    """(our command, its seconds, the peer, its seconds)"""
+    seconds = {
+        name: row["seconds"]
+        for title, rows in results.items()
+        if title.startswith(("corpus.txt", "The usual recipe"))
+        for name, row in rows.items()
+    }
+    recipe = sum(time for name, time in seconds.items() if name.startswith(("Hugging Face", "fairseq")))
+    peers = {"train-tokenizer": "gigabpe", "encode": "gigatoken", "preprocess": "fairseq-preprocess"}
+    rest = [(ours, seconds[ours], peer, seconds[peer]) for ours, peer in peers.items()]
+    return [("run", seconds["run"], "tokenizers + fairseq", recipe), *rest]
+
+
+def draw(results: dict) -> str:
+    rows = pairs(results)
+    height = 44 + PAIR_HEIGHT * len(rows)
+    parts = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}">',
+        "<style>text { font: 13px sans-serif }</style>",
+        f'<rect width="{WIDTH}" height="{height}" fill="white"/>',
+        '<text x="12" y="22">Seconds for 206 MB of text on 2 threads. Each pair has its own scale.</text>',
+    ]
+    for number, (command, ours, peer, theirs) in enumerate(rows):
+        bars = (
+            (f"bart-prep {command}", ours, "#1f6feb", f", {theirs / ours:.1f} times as fast"),
+            (peer, theirs, "#9aa0a6", ""),
+        )
+        for line, (name, seconds, colour, remark) in enumerate(bars):
+            top, length = 40 + PAIR_HEIGHT * number + 22 * line, max(2, round(LONGEST * seconds / max(ours, theirs)))
+            parts += [
+                f'<text x="{LEFT - 8}" y="{top + 14}" text-anchor="end">{name}</text>',
+                f'<rect x="{LEFT}" y="{top}" width="{length}" height="18" fill="{colour}"/>',
+                f'<text x="{LEFT + length + 6}" y="{top + 14}">{seconds:.1f} s{remark}</text>',
+            ]
+    return "\n".join([*parts, "</svg>\n"])
+
+
+if __name__ == "__main__":
+    Path(sys.argv[2]).write_text(draw(json.loads(Path(sys.argv[1]).read_text())))

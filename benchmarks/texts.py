@@ -1,0 +1,47 @@
+"""Makes one of the benchmark's texts from FOLDER/corpus.txt, or that corpus itself. Usage: texts.py FOLDER NAME"""
+
+import json
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import make_corpus
+
+_ENGLISH = re.compile(r"\b(the|of|and|to|is|that|with)\b")
+_CJK = re.compile("[\u3040-\u30ff\u4e00-\u9fff\uac00-\ud7af]")
+_OTHER_PACKAGES = ["linux-doc-6.1", "postgresql-doc-15", "python3.11-doc"]
+_OTHER_SIZE = 30_000_000
+
+
+def lines_of(name: str, folder: Path) -> Iterator[str]:
+    if name == "other.txt":  # technical manuals, none of which is in the corpus
+        make_corpus.build(_OTHER_PACKAGES, re.compile(r"/translations/"), folder / "manuals.txt")
+        with (folder / "manuals.txt").open("rb") as manuals:
+            yield from map(bytes.decode, manuals.readlines(_OTHER_SIZE))
+        return
+    for _ in range(10 if name == "tenfold.txt" else 1):
+        with (folder / "corpus.txt").open(encoding="utf-8", newline="\n") as lines:
+            if name == "english.txt":
+                yield from (line for line in lines if line.isascii() and _ENGLISH.search(line))
+            elif name == "cjk.txt":
+                yield from (line for line in lines if len(_CJK.findall(line)) > len(line) / 3)
+            elif name == "corpus.jsonl":
+                yield from (json.dumps({"id": id, "text": line[:-1]}) + "\n" for id, line in enumerate(lines))
+            else:
+                yield from lines
+
+
+def main(folder: Path, name: str) -> None:
+    unfinished = folder / "unfinished.txt"
+    if name == "corpus.txt":
+        make_corpus.build(make_corpus.PACKAGES, make_corpus.SKIP, unfinished)
+        unfinished.with_suffix(".json").replace(folder / "corpus.json")
+    else:
+        with unfinished.open("w", encoding="utf-8", newline="\n") as file:
+            file.writelines(lines_of(name, folder))
+    unfinished.replace(folder / name)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), sys.argv[2])
