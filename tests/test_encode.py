@@ -102,7 +102,8 @@ def test_real_fairseq_writes_the_same_bytes_and_loads_ours(fairseq, corpus, bpe,
     assert (tmp_path / "real/train.idx").read_bytes()[17] == (8 if size < 65500 else 9)
     script = (
         "import json, sys; from fairseq.data import Dictionary, data_utils;"
-        "d = Dictionary.load(sys.argv[1] + '/dict.txt'); data = data_utils.load_indexed_dataset(sys.argv[1] + '/train');"
+        "d = Dictionary.load(sys.argv[1] + '/dict.txt');"
+        "data = data_utils.load_indexed_dataset(sys.argv[1] + '/train');"
         "print(json.dumps([d.indices, data[7].tolist()]))"
     )
     indices, sequence = json.loads(fairseq("python", "-c", script, tmp_path / "bin/corpus").splitlines()[-1])

@@ -6,6 +6,7 @@ Tokens are spelled as GPT-2 spells them, with one printable character for each b
 import codecs
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from operator import itemgetter
 
 import numpy as np
 
@@ -52,7 +53,6 @@ class Vocabulary:
     def merge_ids(self) -> Ids:
         """Three rows: each merge's left id, right id and result."""
         if self._merge_ids is None or self._merge_ids.shape[1] != len(self.merges):
-            ids = self.ids
-            rows = [ids[token] for left, right in self.merges for token in (left, right, left + right)]
-            self._merge_ids = np.array(rows, np.uint32).reshape(-1, 3).T
+            columns = (map(pick, self.merges) for pick in (itemgetter(0), itemgetter(1), "".join))
+            self._merge_ids = np.array([np.fromiter(map(self.ids.__getitem__, one), np.uint32) for one in columns])
         return self._merge_ids

@@ -52,6 +52,15 @@ cdef uint8_t any_fault(const uint8_t* text, int64_t size) noexcept nogil:
     return fault
 
 
+cdef bint beyond_ascii(const uint8_t* text, int64_t size) noexcept nogil:
+    """A NUL counts too."""
+    cdef uint8_t bits = 0
+    cdef int64_t at
+    for at in range(size):
+        bits |= text[at] | <uint8_t>(text[at] - 1)
+    return bits >= 0x80
+
+
 cdef bint is_suspect(const uint8_t* text, int64_t size) noexcept nogil:
     """Whether the text is not UTF-8, or holds a NUL."""
     cdef uint8_t[7] edge
@@ -61,7 +70,14 @@ cdef bint is_suspect(const uint8_t* text, int64_t size) noexcept nogil:
     if any_fault(edge + 3, few):
         return True
     memcpy(edge + 3, text + size - few, few)
-    return any_fault(edge + 3 + few, 1) or any_fault(text + few, size - few)
+    if any_fault(edge + 3 + few, 1):
+        return True
+    cdef int64_t at, length
+    for at in range(3, size, 1024):
+        length = min(<int64_t>1024, size - at)
+        if beyond_ascii(text + at - 3, length + 3) and any_fault(text + at, length):
+            return True
+    return False
 
 
 cdef bint is_blank(const uint8_t* text, int64_t size) noexcept nogil:
@@ -84,15 +100,23 @@ cdef bint is_blank(const uint8_t* text, int64_t size) noexcept nogil:
     return True
 
 
-def judge(batch, bint separated):
-    """GOOD, BLANK or SUSPECT for each text. `separated` says that only line ends lie between them."""
+def is_sound(data):
+    """Whether the bytes are UTF-8 with no NUL. One look at a whole block is quicker than one at each line."""
+    cdef const uint8_t* text = u8(data)
+    cdef int64_t size = len(data)
+    cdef bint suspect
+    with nogil:
+        suspect = is_suspect(text, size)
+    return not suspect
+
+
+def judge(batch, bint sound):
+    """GOOD, BLANK or SUSPECT for each text. If they are known to be `sound`, none is suspect."""
     cdef Texts texts = texts_of(batch)
     verdicts = np.empty(texts.count, np.uint8)
     cdef uint8_t* out = u8(verdicts)
-    cdef int64_t row, size, total = len(batch.data)
-    cdef bint sound
+    cdef int64_t row, size
     with nogil:
-        sound = separated and not is_suspect(texts.data, total)
         for row in range(texts.count):
             size = texts.ends[row] - texts.starts[row]
             if not sound and is_suspect(texts.data + texts.starts[row], size):

@@ -10,7 +10,7 @@ import numpy as np
 
 from bart_prep.base.batch import Bytes, TextBatch, offsets_of
 from bart_prep.corpus import _json
-from bart_prep.corpus._lines import BLANK, GOOD, SUSPECT, judge, split_lines
+from bart_prep.corpus._lines import BLANK, GOOD, SUSPECT, is_sound, judge, split_lines
 from bart_prep.settings import ReadSettings
 
 _DROPPED = 3
@@ -62,7 +62,7 @@ class Parser:
         padded = np.concatenate([np.frombuffer(part, np.uint8) for part in (*parts, memoryview(b"\n" * 16))])
         data = padded[:-16]
         lines = TextBatch(data, *split_lines(data, strip_cr=not self.exact))
-        verdicts = judge(lines, separated=True)
+        verdicts = judge(lines, sound=is_sound(data))
         parsed = Parsed(lines=len(lines))
         if self.format == "jsonl":
             return self._finish(parsed, *self._extract(lines, verdicts, parsed))
@@ -70,7 +70,7 @@ class Parser:
 
     def parse_column(self, texts: TextBatch, missing: Any) -> Parsed:
         """`missing` marks the rows that are null."""
-        parsed, verdicts = Parsed(lines=len(texts)), judge(texts, separated=False)
+        parsed, verdicts = Parsed(lines=len(texts)), judge(texts, sound=False)
         verdicts[missing] = SUSPECT
         return self._finish(parsed, self._mend(texts, verdicts, parsed, missing), verdicts)
 
@@ -94,8 +94,7 @@ class Parser:
         for row in np.flatnonzero((given_up & (verdicts == GOOD)) | (verdicts == SUSPECT)).tolist():
             slow[row] = self._read_record(lines.one(row), path, row, parsed)
         texts = TextBatch(data, starts, ends).replace({row: text or b"" for row, text in slow.items()})
-        verdicts = judge(texts, separated=not slow)
-        verdicts[verdicts == SUSPECT] = GOOD  # only a NUL, which JSON may spell
+        verdicts = judge(texts, sound=True)
         verdicts[[row for row, text in slow.items() if text is None]] = _DROPPED
         return texts, verdicts
 

@@ -18,16 +18,19 @@ class IdMapping:
         fixed.update((symbol, id) for id, symbol in enumerate(BUILT_IN))
         tokens = token_list.tokens
         listed = [id for id, token in enumerate(tokens) if token not in fixed]
-        names = [token for token in tokens if token is not None and token not in fixed]
+        names = [tokens[id] or "" for id in listed]
         joined = "".join(names)
         if joined.split() != [joined] or "<U+" in joined or "" in names:  # seldom, and escaping each name is slow
             names = [escape(name) for name in names]
         self.symbols = [*BUILT_IN, *names, *([] if MASK in names else [MASK])]
         self.mask_id = self.symbols.index(MASK)
 
-        self.to_fairseq: Ids = np.array([fixed.get(token, UNK) for token in tokens], np.uint32)
+        self.to_fairseq: Ids = np.full(len(tokens), UNK, np.uint32)
         self.to_fairseq[listed] = len(BUILT_IN) + np.arange(len(listed))
-        used = np.flatnonzero([token is not None for token in tokens])
+        in_use = self.to_fairseq != UNK
+        for id in np.flatnonzero(~in_use).tolist():
+            self.to_fairseq[id], in_use[id] = fixed[tokens[id]], tokens[id] is not None
+        used = np.flatnonzero(in_use)
         self.to_tokenizer: Ints = np.full(len(self.symbols), -1)  # -1 where the tokenizer has no such token
         self.to_tokenizer[self.to_fairseq[used]] = used
         self.same_ids = bool((self.to_fairseq[used] == used).all())
