@@ -139,6 +139,7 @@ def recipe(bench: Bench) -> None:
         ),
         "Hugging Face, encode to text": bench.peer("hf_encode", text, out / "hf.json", out / "text.bpe"),
         "preprocess": [*bench.ours("preprocess")[:2], *flags, "--destdir", out / "builtin"],
+        "preprocess, 1 thread": [*bench.ours("preprocess")[:2], *flags, "--workers=1", "--destdir", out / "one"],
         "fairseq-preprocess": [program, *flags, "--destdir", out / "real"],
     }
     bench.race("The usual recipe", commands, verify)
@@ -157,6 +158,7 @@ def scale(bench: Bench) -> None:
         out = bench.out / text.name
         commands[f"shard {text.name}"] = bench.ours("shard", text, "-o", out / "shards")
         commands[f"encode {text.name}"] = bench.ours("encode", text, "--tokenizer", tokenizer, "-o", out / "data")
+    commands["shard corpus.txt, 1 thread"] = bench.ours("shard", bench.text(), "-o", bench.out / "one", threads=1)
     commands["check tenfold.txt"] = bench.ours("check", bench.out / "tenfold.txt/data")
     commands["shard corpus.txt --memory 200MB"] = bench.ours(
         "shard", bench.text(), "--memory=200MB", "-o", bench.out / "s"

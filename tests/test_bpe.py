@@ -99,6 +99,11 @@ def test_trainer_equals_tokenizers_on_real_text(threads, size, prefix_space):
     assert ours == naive.hf_train(CORPUS_LINES, size, prefix_space=prefix_space)
 
 
+def test_trainer_is_exact_when_it_must_index_again_for_rarer_pairs():
+    words = Counter(word for line in CORPUS_LINES[:60] for word in hf_split(line)) + Counter({b" often": 10**7})
+    assert train(counted(words), 500, threads=3) == naive.train(words, 500)
+
+
 def test_counts_above_32_bits():
     words = {b"xy": 2**31 + 1, b"pq": 2**40, b"cd": 2**31 - 1, b"xyz": 2**32, b"ab": 7, b"abab": 1}
     ours = train(counted(words), 270)

@@ -295,6 +295,15 @@ def test_folders_and_globs_leave_out_hidden_files_and_our_outputs(tmp_path):
         names(tmp_path / "*.gz")
 
 
+def test_a_folder_with_shards_and_other_files(tmp_path):
+    write_lines(tmp_path / "both/a.txt", ["one", "two", "three"])
+    for folder in ("both", "both", "shards"):
+        cli("shard", tmp_path / "both", "-o", tmp_path / folder)
+    assert names(tmp_path / "both") == ["a.txt"]
+    write_lines(tmp_path / "shards/notes.txt", ["mine"])
+    assert "1 other file in it will not be read" in cli("shard", tmp_path / "shards", "-o", tmp_path / "again").stderr
+
+
 def test_standard_input_pipes_and_a_name_that_is_not_unicode(tmp_path):
     odd = write_lines(tmp_path / os.fsdecode(b"-\xff\n$x.txt"), ["from a file"])
     os.mkfifo(tmp_path / "pipe")

@@ -116,8 +116,7 @@ def find(argument: str, output_dir: Path | None = None) -> list[Source]:
         known = [shard for shard in shards_in(path.parent) if shard.path == path]
         return known or [Source(path, argument)]
     if path.is_dir():
-        # Later epochs repeat the first one's documents.
-        found = [shard for shard in shards_in(path) if shard.epoch == 0] or list(_walk(path, output_dir, set()))
+        found = _in_folder(path, output_dir)
         if not found:
             raise DataError(f"{argument} holds no corpus files. Hidden files and bart-prep's outputs do not count.")
         return found
@@ -126,6 +125,19 @@ def find(argument: str, output_dir: Path | None = None) -> list[Source]:
         problem = "matches no corpus file" if glob.has_magic(argument) else "does not exist"
         raise DataError(f"{argument} {problem}. Check the path; the current folder is {Path.cwd()}.")
     return found
+
+
+def _in_folder(folder: Path, output_dir: Path | None) -> list[Source]:
+    """A folder from `shard` stands for its shards, unless it also holds the corpus that they were made of."""
+    files, manifest = list(_walk(folder, output_dir, set())), shards_output(folder).manifest()
+    made_of = {folder / file.path for file in manifest.inputs} if manifest else set()
+    if any(file.path in made_of for file in files) or (files and not manifest):
+        return files
+    if files:
+        report.warn(
+            f"{folder} stands for its shards, so {report.plural(len(files), 'other file')} in it will not be read."
+        )
+    return [shard for shard in shards_in(folder) if shard.epoch == 0]  # later epochs repeat the documents
 
 
 def _walk(folder: Path, output_dir: Path | None, seen: set[Path]) -> Iterator[Source]:
