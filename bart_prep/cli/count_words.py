@@ -31,7 +31,7 @@ def command(
     threads: int | None,
     **flags: Any,
 ) -> None:
-    """Count a corpus's words once, to train tokenizers of any size.
+    """Count words once, to train any vocabulary size.
 
     \b
     Example:

@@ -17,7 +17,7 @@ from bart_prep.cli.options import PATH, tokenizer_option
     help="The folder to write. For a fairseq checkpoint it may also be a .pt file.",
 )
 def command(model: Path, tokenizer: str, output: Path) -> None:
-    """Give a model embeddings for an extended tokenizer's new tokens.
+    """Grow a model to fit an extended tokenizer.
 
     MODEL is a fairseq checkpoint, a folder that holds checkpoint_last.pt, or a Hugging Face model's folder.
 

@@ -19,7 +19,7 @@ from bart_prep.tokenizer.extend_settings import ExtendSettings
 def command(
     tokenizer: str, corpus: tuple[str, ...], add: int, output_dir: Path, threads: int | None, **flags: Any
 ) -> None:
-    """Learn more tokens from a new domain, keeping every old id.
+    """Add tokens for a new domain, keeping the old ids.
 
     TOKENIZER is a byte-level BPE: a folder, a tokenizer.json, or a name on the Hugging Face Hub.
 

@@ -44,7 +44,7 @@ def command(
     threads: int | None,
     **flags: Any,
 ) -> None:
-    """Turn encoded text into fairseq data, as fairseq-preprocess does.
+    """Binarize encoded text, as fairseq-preprocess does.
 
     Give a folder of .bpe shards for one data folder each, or fairseq-preprocess's own flags for one in all.
 

@@ -26,7 +26,7 @@ def command(
     fairseq_env: Path | None,
     container: Path | None,
 ) -> None:
-    """Pretrain BART with fairseq, or resume from the last checkpoint.
+    """Pretrain BART with fairseq, or resume training.
 
     OUT is what `run` wrote, or any folder of fairseq data. Arguments after -- go to fairseq-train, and win over the
     recipe's.
