@@ -16,7 +16,7 @@ lint: $(VENV)/.extra-lint
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
-	"$(BIN)/cython-lint" $(KERNELS)
+	PATH="$(BIN):$$PATH" cython-lint $(KERNELS)
 	if command -v shellcheck >/dev/null; then shellcheck .ci/run .ci/*.sh scripts/slurm/*.sh; fi
 
 sanitize: $(VENV)/.extra-test $(VENV)/.extra-lint
