@@ -115,3 +115,16 @@ cdef inline int64_t put_utf8(uint8_t* out, uint32_t code) noexcept nogil:
         code >>= 6
     out[0] = code if size == 1 else (0xF00 >> size) | code
     return size
+
+
+cdef inline int64_t white_size(const uint8_t* text) noexcept nogil:
+    """The bytes of the character at `text` if Python's `str.isspace` holds for it, else 0."""
+    cdef uint32_t code = text[0]
+    if code <= 32:
+        return 9 <= code <= 13 or code >= 28
+    if code == 0xC2:
+        return 2 * (text[1] in (0x85, 0xA0))
+    if 0xE1 <= code <= 0xE3:
+        code = (code & 0xF) << 12 | (text[1] & 0x3F) << 6 | (text[2] & 0x3F)
+        return 3 * (0x2000 <= code <= 0x200A or code in (0x1680, 0x2028, 0x2029, 0x202F, 0x205F, 0x3000))
+    return 0

@@ -1,10 +1,10 @@
 # Finds lines, and sorts out those that need a closer look. What is wrong with one is for Python to say.
 
-from libc.stdint cimport int64_t, uint8_t, uint32_t
+from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memchr, memcpy, memset
 from libcpp.vector cimport vector
 
-from bart_prep.base._kernel cimport Texts, i64, texts_of, u8
+from bart_prep.base._kernel cimport Texts, i64, texts_of, u8, white_size
 
 import numpy as np
 
@@ -81,23 +81,10 @@ cdef bint is_suspect(const uint8_t* text, int64_t size) noexcept nogil:
 
 
 cdef bint is_blank(const uint8_t* text, int64_t size) noexcept nogil:
-    """Whether valid UTF-8 is empty, or all white space as Python's `str.isspace` sees it."""
     cdef int64_t at = 0
-    cdef uint32_t code
-    while at < size:
-        code = text[at]
-        if 9 <= code <= 13 or 28 <= code <= 32:
-            at += 1
-        elif code == 0xC2 and text[at + 1] in (0x85, 0xA0):
-            at += 2
-        elif 0xE1 <= code <= 0xE3:
-            code = (code & 0xF) << 12 | (text[at + 1] & 0x3F) << 6 | (text[at + 2] & 0x3F)
-            if not (0x2000 <= code <= 0x200A or code in (0x1680, 0x2028, 0x2029, 0x202F, 0x205F, 0x3000)):
-                return False
-            at += 3
-        else:
-            return False
-    return True
+    while at < size and white_size(text + at):
+        at += white_size(text + at)
+    return at == size
 
 
 def is_sound(data):

@@ -10,7 +10,7 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcmp, memcpy, memset
 from libcpp.vector cimport vector
 
-from bart_prep.base._kernel cimport Texts, allocate, i64, texts_of, trailing_zeros, u8, unmap
+from bart_prep.base._kernel cimport Texts, allocate, i64, texts_of, trailing_zeros, u8, unmap, white_size
 from bart_prep.bpe._words cimport LONG, Key, make_key
 
 import numpy as np
@@ -72,19 +72,6 @@ cdef inline uint8_t may_be_untidy(const uint8_t* text, int64_t size) noexcept no
         found |= ((byte < 32) & (byte != 10)) | ((byte == 0xC2) & ((second == 0x85) | (second == 0xA0)))
         found |= (<uint8_t>(byte - 0xE1) < 3) & (((second & 0xFE) == 0x80) | (second == 0x9A))
     return found
-
-
-cdef inline int64_t white_size(const uint8_t* text) noexcept nogil:
-    """The bytes of the character at `text` if Python's `str.isspace` holds for it, else 0."""
-    cdef uint32_t code = text[0]
-    if code <= 32:
-        return 9 <= code <= 13 or code >= 28
-    if code == 0xC2:
-        return 2 * (text[1] in (0x85, 0xA0))
-    if 0xE1 <= code <= 0xE3:
-        code = (code & 0xF) << 12 | (text[1] & 0x3F) << 6 | (text[2] & 0x3F)
-        return 3 * (0x2000 <= code <= 0x200A or code in (0x1680, 0x2028, 0x2029, 0x202F, 0x205F, 0x3000))
-    return 0
 
 
 def tidy(data, int64_t size):
