@@ -194,3 +194,8 @@ def test_a_later_format_is_refused_and_not_overwritten(work):
     path = work / "out/shards/manifest-shards.json"
     path.write_text(path.read_text().replace('"version": 1', '"version": 2'))
     assert "from a later bart-prep" in cli("run", "corpus.txt", "-o", "out", *SMALL, status=1).stderr
+
+
+def test_the_last_stage_is_the_size_of_the_vocabulary(work):
+    cli("run", "corpus.txt", "-o", "staged", "--stages", "300,600")
+    assert contents(work / "staged/tokenizer") == contents(work / "out/tokenizer")

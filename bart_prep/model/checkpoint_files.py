@@ -12,7 +12,9 @@ LAST_CHECKPOINT = "checkpoint_last.pt"
 
 def require_packages(command: str, *packages: str) -> None:
     if missing := [package for package in packages if find_spec(package) is None]:
-        raise UsageError(f"{command} needs {' and '.join(missing)}. Install with: pip install 'bart-prep[export]'")
+        raise UsageError(
+            f"{command} needs {' and '.join(missing)}, from bart-prep[export]: pip install {' '.join(missing)}"
+        )
 
 
 def locate_checkpoint(name: PathLike) -> Path:

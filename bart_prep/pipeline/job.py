@@ -41,7 +41,10 @@ class Job:
 
     @classmethod
     def from_values(cls, values: Mapping[str, Any], folder: Path) -> "Job":
-        """From flags or a config, by their names."""
+        """From flags or a config, by their names. Unless one is given, the vocabulary's size is the last stage."""
+        stages = pick(EncodeSettings, values).stages
+        if stages and not values.get("tokenizer"):
+            values = {"vocab_size": stages[-1], **values}
         return cls(
             corpus=tuple(values["corpus"]),
             folder=folder,
