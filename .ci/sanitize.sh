@@ -15,4 +15,5 @@ export LD_PRELOAD ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 PYTHON
 python -c 'import os, bart_prep.bpe._merger as kernel; assert kernel.__file__.startswith(os.getcwd())'
 
 # Left out: the tests of other programs, which would run under the preloaded runtime too.
-python -m pytest -n 2 --dist loadfile --capture=sys -k 'not (slurm or container or browser or docs or pretrain or export or plugin or extend_model)' "$@"
+others='slurm or container or browser or docs or pretrain or export or plugin or extend_model or preprocess_fairseq'
+python -m pytest -n 2 --dist loadfile --capture=sys -W error::pytest.PytestUnraisableExceptionWarning -k "not ($others)" "$@"

@@ -1,7 +1,6 @@
 # What every kernel uses: pointers into NumPy arrays, a hash, large allocations, and a few processor instructions.
 # Words are loaded from memory as they lie, so the kernels are for little-endian machines.
 
-cimport cython
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
@@ -50,25 +49,21 @@ cdef struct Texts:
     int64_t count
 
 
-# Each of these checks the array's type and that it is contiguous. An empty array is fine.
-@cython.boundscheck(False)
+# Each of these checks the array's type and that it is contiguous. An empty array gives NULL.
 cdef inline uint8_t* u8(const uint8_t[::1] array) noexcept:
-    return <uint8_t*>&array[0]
+    return <uint8_t*>&array[0] if array.shape[0] else NULL
 
 
-@cython.boundscheck(False)
 cdef inline uint32_t* u32(const uint32_t[::1] array) noexcept:
-    return <uint32_t*>&array[0]
+    return <uint32_t*>&array[0] if array.shape[0] else NULL
 
 
-@cython.boundscheck(False)
 cdef inline int64_t* i64(const int64_t[::1] array) noexcept:
-    return <int64_t*>&array[0]
+    return <int64_t*>&array[0] if array.shape[0] else NULL
 
 
-@cython.boundscheck(False)
 cdef inline uint64_t* u64(const uint64_t[::1] array) noexcept:
-    return <uint64_t*>&array[0]
+    return <uint64_t*>&array[0] if array.shape[0] else NULL
 
 
 cdef inline Texts texts_of(batch) except *:
