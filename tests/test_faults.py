@@ -17,9 +17,10 @@ FLAGS = ["-v", "400", "--num-shards", "2", "-t", "1"]
 # Runs the command in a child for each step number, and has the child signal itself at that change to the file system.
 # Forking spares the start of a new Python for each.
 AT_EACH_CHANGE = """
-import itertools, os, shutil, sys
+import itertools, os, shutil, signal, sys
 import bart_prep.cli, bart_prep.pipeline.local
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # as on a terminal; a shell's background job ignores it
 number, stride, start, *arguments = sys.argv[1:]
 for step in itertools.count(0, int(stride)):
     out = f"stopped-{step}"
