@@ -13,6 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 HERE = Path(__file__).parent
+BART_PREP = Path(sys.executable).with_name("bart-prep")
 Command = list[str | Path]
 
 
@@ -21,7 +22,10 @@ class Bench:
         self.folder, self.threads, self.rounds = folder, threads, rounds
         self.out = folder / "out"
         self.results_path = folder / "results.json"
-        self.results = json.loads(self.results_path.read_text()) if self.results_path.exists() else {}
+
+    def longer(self, factor: int) -> "Bench":
+        """With more rounds, for short commands whose times are close."""
+        return Bench(self.folder, self.threads, factor * self.rounds)
 
     def text(self, name: str = "corpus.txt") -> Path:
         for needed in ("corpus.txt", name):
@@ -29,11 +33,16 @@ class Bench:
                 subprocess.run([sys.executable, HERE / "texts.py", self.folder, needed], check=True)
         return self.folder / name
 
+    def confined(self, *command: str | Path, threads: int | None = None) -> Command:
+        """On as many CPUs as it has threads, or its reading and writing would get a core for nothing."""
+        cpus = sorted(os.sched_getaffinity(0))[: threads or self.threads]
+        return ["taskset", "--cpu-list", ",".join(map(str, cpus)), *command]
+
     def ours(self, *arguments: str | Path, threads: int | None = None) -> Command:
-        return [Path(sys.executable).with_name("bart-prep"), *arguments, "-t", str(threads or self.threads)]
+        return self.confined(BART_PREP, *arguments, f"--threads={threads or self.threads}", threads=threads)
 
     def peer(self, name: str, *arguments: Path) -> Command:
-        return [sys.executable, HERE / "peers.py", name, str(self.threads), *arguments]
+        return self.confined(sys.executable, HERE / "peers.py", name, str(self.threads), *arguments)
 
     def made(self, name: str, *arguments: str | Path) -> Path:
         """An output of ours that a timed command reads."""
@@ -51,14 +60,15 @@ class Bench:
             verify()
         shutil.rmtree(self.out)
         print(f"\n{title}")
-        self.results[title] = {}
+        results = json.loads(self.results_path.read_text()) if self.results_path.exists() else {}
+        results[title] = {}
         for name, measured in runs.items():
             seconds, memory = zip(*measured, strict=True)
-            row = self.results[title][name] = {"seconds": statistics.median(seconds), "mib": max(memory)}
+            row = results[title][name] = {"seconds": statistics.median(seconds), "mib": max(memory)}
             print(
                 f"  {name:<34}{row['seconds']:9.3f} s  ({min(seconds):.3f} to {max(seconds):.3f}){row['mib']:7.0f} MiB"
             )
-        self.results_path.write_text(json.dumps(self.results, indent=1))
+        self.results_path.write_text(json.dumps(results, indent=1))
 
 
 def measure(command: Command, log_path: Path) -> tuple[float, float]:
@@ -86,19 +96,32 @@ def against_the_fastest(bench: Bench, name: str, **more: Command) -> None:
 
 
 def core(bench: Bench) -> None:
-    text, out, plain = bench.text(), bench.out, bench.folder / "corpus-bpe"
-    against_the_fastest(
-        bench,
-        "corpus.txt",
-        **{
-            "encode, 1 thread": bench.ours("encode", text, "--tokenizer", plain, "-o", out / "one", threads=1),
-            "train-tokenizer, 1 thread": bench.ours("train-tokenizer", text, "-o", out / "t1", threads=1),
-            "train-tokenizer, multi-word": bench.ours(
-                "train-tokenizer", text, "-o", out / "t", "--multiword-share=0.2"
-            ),
-            "encode, multi-word": bench.ours("encode", text, "--tokenizer", out / "t", "-o", out / "multi"),
-        },
-    )
+    text, multiword = bench.text(), bench.out / "multiword"
+    more = {
+        "train-tokenizer, multi-word": bench.ours("train-tokenizer", text, "-o", multiword, "--multiword-share=0.2"),
+        "encode, multi-word": bench.ours("encode", text, "--tokenizer", multiword, "-o", bench.out / "phrases"),
+    }
+    against_the_fastest(bench, "corpus.txt", **more)
+
+
+def threads(bench: Bench) -> None:
+    text = bench.text()
+    tokenizer = bench.made("corpus-bpe", "train-tokenizer", text)
+    encoded = bench.made("encoded", "encode", text, "--tokenizer", tokenizer, "--format=text")
+    steps: dict[str, Command] = {
+        "train-tokenizer": [text],
+        "shard": [text],
+        "encode": [text, "--tokenizer", tokenizer],
+        "preprocess": [encoded, "--srcdict", bench.made("dict.txt", "make-dict", tokenizer)],
+    }
+    for step, arguments in steps.items():
+        commands = {
+            f"{count} thread{'s' * (count > 1)}": bench.ours(
+                step, *arguments, "-o", bench.out / str(count), threads=count
+            )
+            for count in (1, bench.threads)
+        }
+        bench.longer(3 if step == "encode" else 2).race(f"Threads: {step}", commands)
 
 
 def texts(bench: Bench) -> None:
@@ -119,7 +142,6 @@ def recipe(bench: Bench) -> None:
         return
     text, out = bench.text(), bench.out
     flags: Command = ["--only-source", "--trainpref", out / "text.bpe", "--srcdict", out / "run/dict.txt"]
-    flags += ["--workers", str(bench.threads)]
 
     def verify() -> None:
         ours, theirs = (
@@ -138,9 +160,8 @@ def recipe(bench: Bench) -> None:
             "encode", text, "--tokenizer", out / "run", "--max-length=0", "-o", out / "direct"
         ),
         "Hugging Face, encode to text": bench.peer("hf_encode", text, out / "hf.json", out / "text.bpe"),
-        "preprocess": [*bench.ours("preprocess")[:2], *flags, "--destdir", out / "builtin"],
-        "preprocess, 1 thread": [*bench.ours("preprocess")[:2], *flags, "--workers=1", "--destdir", out / "one"],
-        "fairseq-preprocess": [program, *flags, "--destdir", out / "real"],
+        "preprocess": bench.ours("preprocess", *flags, "--destdir", out / "builtin"),
+        "fairseq-preprocess": bench.confined(program, *flags, f"--workers={bench.threads}", "--destdir", out / "real"),
     }
     bench.race("The usual recipe", commands, verify)
 
@@ -152,27 +173,36 @@ def sentencepiece(bench: Bench) -> None:
     bench.race("SentencePiece", {"encode": ours, "sentencepiece": bench.peer("sentencepiece_encode", text, model)})
 
 
-def scale(bench: Bench) -> None:
+def shard_and_encode(bench: Bench, *names: str) -> dict[str, Command]:
     tokenizer, commands = bench.made("corpus-bpe", "train-tokenizer", bench.text()), {}
-    for text in map(bench.text, ("corpus.txt", "corpus.jsonl", "tenfold.txt")):
+    for text in map(bench.text, names):
         out = bench.out / text.name
         commands[f"shard {text.name}"] = bench.ours("shard", text, "-o", out / "shards")
         commands[f"encode {text.name}"] = bench.ours("encode", text, "--tokenizer", tokenizer, "-o", out / "data")
-    commands["shard corpus.txt, 1 thread"] = bench.ours("shard", bench.text(), "-o", bench.out / "one", threads=1)
+    return commands
+
+
+def formats(bench: Bench) -> None:
+    bench.longer(3).race("Formats", shard_and_encode(bench, "corpus.txt", "corpus.jsonl"))
+
+
+def scale(bench: Bench) -> None:
+    commands = shard_and_encode(bench, "corpus.txt", "tenfold.txt")
     commands["check tenfold.txt"] = bench.ours("check", bench.out / "tenfold.txt/data")
-    commands["shard corpus.txt --memory 200MB"] = bench.ours(
-        "shard", bench.text(), "--memory=200MB", "-o", bench.out / "s"
-    )
-    bench.race("Size and format", commands)
+    commands["shard corpus.txt, in 200MB"] = bench.ours("shard", bench.text(), "--memory=200MB", "-o", bench.out / "s")
+    bench.race("Size", commands)
 
 
 def start(bench: Bench) -> None:
-    quick = Bench(bench.folder, bench.threads, 7 * bench.rounds)
-    quick.race("Start-up", {"--help": bench.ours("--help")[:2], "import click": [sys.executable, "-c", "import click"]})
+    commands: dict[str, Command] = {
+        "--help": [BART_PREP, "--help"],
+        "import click": [sys.executable, "-c", "import click"],
+    }
+    bench.longer(7).race("Start-up", commands)
 
 
 # A child's peak memory starts from its parent's, so the groups that make this process larger come last.
-GROUPS = {group.__name__: group for group in (start, core, scale, sentencepiece, texts, recipe)}
+GROUPS = {group.__name__: group for group in (start, core, threads, formats, scale, sentencepiece, texts, recipe)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
