@@ -85,32 +85,44 @@ def _learn(
     opens = [token.startswith(SPACE) and token != SPACE for token in tokens] if across_words else None
     parts = min(workers.threads, _MOST_PARTS)
     merger = Merger(parts, len(tokens), max(wanted, len(tokens)), opens)
-    weight = _lay_out(merger, words, parts, workers)
+    _lay_out(merger, words, parts, workers)
     lowest = max(min_frequency, 1)
-    floor = max(weight // (64 * max(more, 1)), lowest)  # a guess, a few times below the last merge's usual count
+    floor = max(_floor_for(words, max(more, 1)), lowest)
     while len(tokens) < wanted:
         _for_each_part(merger.count_pairs, parts, workers)
         merger.choose_pairs(floor)
         _for_each_part(merger.list_places, parts, workers)
         with _assisted(merger, parts):
             while len(tokens) < wanted and (best := merger.take_best()):
-                left, right = tokens[best[0]], tokens[best[1]]
-                if left + right not in ids:
-                    ids[left + right] = len(tokens)
-                    tokens.append(left + right)
-                    if len(tokens) % 100 == 0:
+                left, right = pair = tokens[best[0]], tokens[best[1]]
+                id = ids.setdefault(token := left + right, len(tokens))
+                if id == len(tokens):
+                    tokens.append(token)
+                    if id % 100 == 0:
                         advance(100)
                 elif continuing:
                     continue  # an old token that could not be reached stays so: its id keeps its meaning
-                vocabulary.merges.append((left, right))
-                merger.merge(ids[left + right])
+                vocabulary.merges.append(pair)
+                merger.merge(id)
         if floor == lowest:
             break
         floor = max(floor // 8, lowest)
 
 
-def _lay_out(merger: Merger, words: _Words, parts: int, workers: Workers) -> int:
-    """Deals the words out to the parts, and returns the number of symbols in the text that they stand for."""
+def _floor_for(words: _Words, merges: int) -> int:
+    """A count that the last merge is likely to reach. Too low a one costs time and memory, too high a second index.
+
+    A merge makes at most one word whole, so it reaches the count of the word of that rank. In text without spaces few
+    words recur, and a guess from the text's size is nearer.
+    """
+    lengths = words.ends - words.starts
+    guess = int(np.dot(lengths, words.counts)) // (128 * merges)
+    above = words.counts[(words.counts > guess) & (lengths > 1)]
+    return int(np.partition(above, -merges)[-merges]) if len(above) >= merges else guess
+
+
+def _lay_out(merger: Merger, words: _Words, parts: int, workers: Workers) -> None:
+    """Deals the words out to the parts."""
     lengths = words.ends - words.starts
     cells = int(lengths.sum()) + len(lengths)
     if cells * _BYTES_A_CELL > memory_limit() or cells > parts * _MOST_CELLS_A_PART:
@@ -127,7 +139,6 @@ def _lay_out(merger: Merger, words: _Words, parts: int, workers: Workers) -> int
         merger.lay_out(part, words.symbols, words.id_of, words.starts[rows], words.ends[rows], words.counts[rows])
 
     _for_each_part(lay_out, parts, workers)
-    return int(np.dot(lengths, words.counts))
 
 
 def _for_each_part(work: Callable[[int], None], parts: int, workers: Workers) -> None:
