@@ -11,9 +11,10 @@
 # The main thread adds the tallies up, and the parts file the new pairs' places before their next merge.
 #
 # A pair's count only falls once the pair exists. So pairs below `floor` are not kept at all, and should the best
-# count ever sink below the floor, the caller indexes again with a lower one.
+# count ever sink below the floor, the caller indexes again with a lower one. Of the rest, only those near the
+# best count are in the queue, which stays small enough for the processor's cache. The others wait in no order.
 
-from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
+from libc.stdint cimport INT64_MAX, int64_t, uint8_t, uint32_t, uint64_t
 from libcpp.pair cimport pair
 from libcpp.queue cimport priority_queue
 from libcpp.vector cimport vector
@@ -195,9 +196,10 @@ cdef class Merger:
     cdef vector[uint32_t] widths  # the cells that each token covers
     cdef vector[uint8_t] opens  # if not empty, only merges across words are allowed: which tokens start a word
     cdef uint32_t gap, first_new
-    cdef int64_t floor
+    cdef int64_t floor, bar
     cdef PairTable counts
-    cdef priority_queue[Candidate] queue
+    cdef priority_queue[Candidate] queue  # at or above the bar
+    cdef vector[Candidate] waiting
     cdef uint32_t pairs
     cdef vector[Tally] totals
     cdef vector[uint32_t] total_of
@@ -291,9 +293,10 @@ cdef class Merger:
         cdef Part* part
         cdef size_t index, row
         with nogil:
-            self.floor, self.pairs = floor, 0
+            self.floor, self.bar, self.pairs = floor, INT64_MAX, 0
             self.counts.clear()
             self.queue = priority_queue[Candidate]()
+            self.waiting.clear()
             sums.clear()
             for index in range(self.parts.size()):
                 part = &self.parts[index]
@@ -332,24 +335,53 @@ cdef class Merger:
 
     cdef uint32_t add_pair(self, uint64_t key, int64_t count) except? 0 nogil:
         self.counts.insert(key, count)
-        self.queue.push(Candidate(pair[int64_t, uint64_t](count, key), self.pairs))
+        self.line_up(Candidate(pair[int64_t, uint64_t](count, key), self.pairs))
         self.pairs += 1
         return self.pairs - 1
+
+    cdef int line_up(self, Candidate candidate) except -1 nogil:
+        if candidate.first.first >= self.bar:
+            self.queue.push(candidate)
+        elif candidate.first.first >= self.floor:
+            self.waiting.push_back(candidate)
+        return 0
+
+    cdef int lower_bar(self) except -1:
+        cdef Candidate candidate
+        cdef vector[Candidate] called
+        cdef int64_t highest = 0, kept = 0
+        for candidate in self.waiting:
+            highest = max(highest, candidate.first.first)
+        self.bar = max(highest - highest // 4, self.floor)
+        for candidate in self.waiting:
+            self.waiting[kept] = candidate
+            kept += candidate.first.first < self.bar
+            if candidate.first.first >= self.bar:
+                called.push_back(candidate)
+        self.waiting.resize(kept)
+        for candidate in called:
+            candidate.first.first = self.counts.find(candidate.first.second).value
+            self.line_up(candidate)
+        return 0
 
     def take_best(self):
         """The most frequent pair as (left id, right id), or None if there is none above the floor."""
         cdef Candidate best
         cdef int64_t count
-        while not self.queue.empty():
+        while not (self.queue.empty() and self.waiting.empty()):
+            if self.queue.empty():
+                self.lower_bar()
+                continue
             best = self.queue.top()
             self.queue.pop()
             count = self.counts.find(best.first.second).value
             if count == best.first.first:
                 self.left, self.right, self.chosen = ~best.first.second >> 32, <uint32_t>~best.first.second, best.second
+                if not self.queue.empty():
+                    prefetch(self.counts.home(self.queue.top().first.second))
                 return self.left, self.right
-            if count >= self.floor:
-                best.first.first = count
-                self.queue.push(best)
+            best.first.first = count
+            self.line_up(best)
         return None
 
     def merge(self, uint32_t merged):
