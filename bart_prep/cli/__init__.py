@@ -6,6 +6,7 @@ import gc
 import os
 import signal
 import sys
+from contextlib import suppress
 from importlib import import_module
 from typing import Any, NoReturn
 
@@ -88,10 +89,24 @@ def cli() -> None:
     logger.setLevel(logging.INFO)
 
 
+def _leave(statuses: list[object]) -> None:
+    """After a success, spares Python taking every module and object apart. Threads and clean-ups have ended by now."""
+    if statuses == [0]:
+        with suppress(OSError):  # Python's own exit will report it
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(0)
+
+
 def main() -> None:
     gc.set_threshold(1_000_000)  # start-up makes many objects and no garbage, and it runs on one thread
-    atexit.register(gc.freeze)  # nor is there any point in collecting on the way out
+    statuses: list[object] = []
+    atexit.register(_leave, statuses)  # the first to be registered runs last
     signal.signal(signal.SIGTERM, _terminate)
     for stream in (sys.stdout, sys.stderr):  # text is UTF-8 whatever the locale says
         stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
-    cli(prog_name="bart-prep")
+    try:
+        cli(prog_name="bart-prep")
+    except SystemExit as ending:
+        statuses.append(ending.code)
+        raise

@@ -13,6 +13,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
+import numpy as np
+
 from bart_prep.base import report
 from bart_prep.base.batch import TextBatch
 from bart_prep.base.errors import DataError
@@ -96,6 +98,8 @@ class Reader:
             parsed, first = self._parse(*job)
             return parsed, int(parsed.documents.lengths.sum()), work(parsed.documents, first)
 
+        # Once glibc has freed a block this large, it keeps freed memory for reuse, and does not fault it in afresh.
+        np.empty(8 * BLOCK_SIZE, np.uint8)
         with self.source.path.open("rb") as file:
             file.seek(0)
             self._mtime_ns = os.fstat(file.fileno()).st_mtime_ns
