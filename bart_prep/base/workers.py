@@ -42,7 +42,7 @@ class Workers:
             if self._stopped:
                 raise CancelledError
             running.append(self._pool.submit(work, item))
-            while running and (len(running) > 1 + 2 * self.threads // self._streams or running[0].done()):
+            while running and (len(running) > 1 + (4 + 2 * self.threads) // self._streams or running[0].done()):
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()

@@ -35,6 +35,7 @@ cdef enum:
     INLINE_IDS = 3
     LONGEST_CACHED = 64
     BEING_WRITTEN = 1  # no key has this `high`
+    SLOTS_A_PAGE = 1 << 16
     GRANT = 256  # slots that a thread reserves at a time
     GRANTED_OVERFLOW = 16 * GRANT
     COPIED = 8  # ids that are copied whatever the word's count, which saves a branch; a slot is that large
@@ -54,7 +55,7 @@ cdef struct Hole:
 cdef class Cache:
     cdef Slot* slots
     cdef uint32_t* overflow
-    cdef int64_t capacity, grants, granted, turned_away
+    cdef int64_t capacity, grants, granted, turned_away, touched
 
     def __init__(self, int bits):
         self.capacity = <int64_t>1 << bits
@@ -65,6 +66,14 @@ cdef class Cache:
     def __dealloc__(self):
         unmap(self.slots, self.capacity * sizeof(Slot))
         unmap(self.overflow, 4 * (self.grants * GRANTED_OVERFLOW + COPIED))
+
+    cdef void touch(self) noexcept nogil:
+        """Threads take the huge pages in turn. Those that met a new page at once would each clear one for it."""
+        cdef int64_t slot
+        while self.touched < self.capacity:
+            slot = fetch_and_add(&self.touched, SLOTS_A_PAGE)
+            if slot < self.capacity:
+                exchange(&self.slots[slot].high, 0, 0)
 
     def outworn(self):
         """Whether it is full, and has since met so many other words that a fresh cache would serve better."""
@@ -139,6 +148,8 @@ cdef class Worker:
             self.cache, self.slots_left = cache, 0
         self.open_holes = 0
         with nogil:
+            if not self.dropout:
+                cache.touch()
             while row < texts.count:
                 first, row = row, self.scanner.scan(&texts, row)
                 if self.dropout:
