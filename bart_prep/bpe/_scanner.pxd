@@ -26,5 +26,6 @@ cdef class Scanner:
 
     cdef int64_t scan(self, Texts* texts, int64_t row) except -1 nogil
     cdef int64_t fill(self, Texts* texts, int64_t row) except -1 nogil
+    cdef bint needs_prefix(self, uint8_t first) noexcept nogil
     cdef int classify(self) except -1 nogil
-    cdef void mark(self) noexcept nogil
+    cdef int mark(self) except -1 nogil

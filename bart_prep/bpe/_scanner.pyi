@@ -1,5 +1,8 @@
-from bart_prep.base.batch import TextBatch
+from bart_prep.base.batch import Bytes, TextBatch
 
 class Scanner:
     def __init__(self, prefix_space: bool, phrases: bool) -> None: ...
     def split(self, batch: TextBatch) -> list[list[bytes]]: ...
+
+class JoinScanner(Scanner):
+    def __init__(self, prefix_space: bool, cuts: Bytes) -> None: ...

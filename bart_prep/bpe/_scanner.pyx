@@ -8,11 +8,13 @@
 # three parallel arrays: `text`, the `classes` of its characters, and `marks` where words start. Whether a word starts
 # at a byte depends on that byte's class and its two neighbours', which the compiler turns into vector instructions.
 # Contractions and white space of several bytes are rare, and are put right afterwards.
+#
+# SentencePiece has no pattern. For it, `JoinScanner` cuts wherever no merge could join two bytes.
 
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memchr, memcpy, memset
 
-from bart_prep.base._kernel cimport HIGH_BITS, Texts, load8, texts_of, trailing_zeros
+from bart_prep.base._kernel cimport HIGH_BITS, Texts, load8, texts_of, trailing_zeros, u8
 
 from pathlib import Path
 
@@ -83,7 +85,6 @@ cdef class Scanner:
     cdef int64_t scan(self, Texts* texts, int64_t row) except -1 nogil:
         """Loads a window with whole texts from `row` on, and returns the first row that did not fit."""
         row = self.fill(texts, row)
-        self.classify()
         self.mark()
         cdef const uint8_t* marks = self.marks
         cdef uint32_t* starts = self.starts
@@ -112,7 +113,7 @@ cdef class Scanner:
             length = texts.ends[row] - texts.starts[row]
             if size + length + 2 > room:
                 break
-            if self.prefix_space and length and texts.data[texts.starts[row]] != 32:
+            if length and self.needs_prefix(texts.data[texts.starts[row]]):
                 self.text[size] = 32
                 size += 1
             memcpy(self.text + size, texts.data + texts.starts[row], length)
@@ -124,6 +125,9 @@ cdef class Scanner:
         memset(self.text + size, 0, MARGIN)
         self.size = size
         return row
+
+    cdef bint needs_prefix(self, uint8_t first) noexcept nogil:
+        return self.prefix_space and first != 32
 
     cdef int classify(self) except -1 nogil:
         cdef uint8_t* text = self.text
@@ -161,10 +165,11 @@ cdef class Scanner:
             classes[end] = END
         return 0
 
-    cdef void mark(self) noexcept nogil:
+    cdef int mark(self) except -1 nogil:
         cdef uint8_t* text = self.text
         cdef uint8_t* marks = self.marks
         cdef int64_t at, last, length
+        self.classify()
         mark_by_class(text, self.classes, marks, self.size)
         memset(marks + self.size, 0, 8)
         for at in self.wide_spaces:
@@ -179,6 +184,7 @@ cdef class Scanner:
                 marks[at + 1] = 0
                 marks[at + length] = WORD_START
             quote = <uint8_t*>memchr(quote + 1, c"'", self.size - at - 1)
+        return 0
 
     def split(self, batch):
         """The words of each text, as bytes. Not for the hot path."""
@@ -194,3 +200,29 @@ cdef class Scanner:
                 else:
                     words.append(self.text[self.starts[word]:self.starts[word + 1]])
         return found
+
+
+cdef class JoinScanner(Scanner):
+    """`cuts[256 * a + b]` is 1 where a word ends between the bytes a and b. It must be so on both sides of 0xFF."""
+
+    cdef uint8_t[65536] cuts
+
+    def __init__(self, bint prefix_space, cuts):
+        super().__init__(prefix_space, False)
+        memcpy(self.cuts, u8(cuts), 65536)
+
+    cdef bint needs_prefix(self, uint8_t first) noexcept nogil:
+        return self.prefix_space
+
+    cdef int mark(self) except -1 nogil:
+        cdef uint8_t* text = self.text
+        cdef uint8_t* marks = self.marks
+        cdef const uint8_t* cuts = self.cuts
+        cdef int64_t at, size = self.size
+        for at in self.text_ends:
+            text[at] = END_OF_TEXT
+        marks[0] = WORD_START
+        for at in range(1, size):
+            marks[at] = cuts[text[at - 1] << 8 | text[at]]
+        memset(marks + size, 0, 8)
+        return 0

@@ -1,5 +1,6 @@
 """Encoding text with a byte-level BPE, on any number of threads."""
 
+from collections.abc import Callable
 from itertools import dropwhile
 
 import numpy as np
@@ -13,25 +14,14 @@ from bart_prep.bpe.vocabulary import Vocabulary, spans_words
 
 MOST_IDS = 2**21 - 3
 MOST_MERGES = 2**22 - 1
+CACHE_BITS = 21
 
 
-class Encoder:
-    def __init__(
-        self,
-        vocabulary: Vocabulary,
-        *,
-        prefix_space: bool = False,
-        phrases: bool = False,
-        dropout: float = 0.0,
-        cache_bits: int = 21,
-    ) -> None:
-        lefts, rights, results = vocabulary.merge_ids()
-        # Of a pair that is listed twice, `tokenizers` keeps the later rank.
-        _, from_end = np.unique((lefts.astype(np.int64) << 32 | rights)[::-1], return_index=True)
-        kept = np.sort(len(lefts) - 1 - from_end)
-        ranks = Ranks(vocabulary.byte_ids(), lefts[kept], rights[kept], results[kept])
-        rejoin = phrases and not dropout and _words_come_first(vocabulary)
-        self._workers = PerThread(lambda: Worker(ranks, Scanner(prefix_space, phrases and not rejoin), rejoin, dropout))
+class CachingEncoder:
+    """A worker for each thread, and the cache of words that they share."""
+
+    def __init__(self, make_worker: Callable[[], Worker], cache_bits: int) -> None:
+        self._workers = PerThread(make_worker)
         self._cache_bits = cache_bits
         self._cache = Cache(cache_bits)
 
@@ -40,6 +30,27 @@ class Encoder:
         if self._cache.outworn():
             self._cache = Cache(self._cache_bits)
         return IdBatch(*self._workers.get().encode(self._cache, batch, seeds))
+
+
+class Encoder(CachingEncoder):
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        *,
+        prefix_space: bool = False,
+        phrases: bool = False,
+        dropout: float = 0.0,
+        cache_bits: int = CACHE_BITS,
+    ) -> None:
+        lefts, rights, results = vocabulary.merge_ids()
+        # Of a pair that is listed twice, `tokenizers` keeps the later rank.
+        _, from_end = np.unique((lefts.astype(np.int64) << 32 | rights)[::-1], return_index=True)
+        kept = np.sort(len(lefts) - 1 - from_end)
+        ranks = Ranks(vocabulary.byte_ids(), lefts[kept], rights[kept], results[kept])
+        rejoin = phrases and not dropout and _words_come_first(vocabulary)
+        super().__init__(
+            lambda: Worker(ranks, Scanner(prefix_space, phrases and not rejoin), rejoin, dropout), cache_bits
+        )
 
 
 def _words_come_first(vocabulary: Vocabulary) -> bool:

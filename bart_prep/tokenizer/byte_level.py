@@ -57,6 +57,8 @@ def _splitting(spec: Spec) -> tuple[bool, bool] | None:
 
 
 class ByteLevelTokenizer(Tokenizer):
+    byte_level = True
+
     def __init__(self, spec: Spec, path: Path, digest: str) -> None:
         self.spec, self.path, self.digest = spec, path, digest
         self.token_list = token_list_of(spec)

@@ -30,13 +30,14 @@ class Tokenizer(ABC):
     token_list: TokenList
     special: frozenset[str]  # tokens that text cannot spell, unless it is allowed to
     library: str | None = None  # says which library encodes and why, if the compiled encoder does not
+    byte_level = False  # a plain byte-level BPE, whose merges can be skipped
 
     def encoder(self, *, allow_special: Collection[str] = (), dropout: float = 0, stage: int | None = None) -> Encode:
         """Encodes without framing. With `stage`, it uses only the merges of a vocabulary of that size."""
         for token in sorted(set(allow_special) - self.special):
             known = ", ".join(sorted(self.special)[:12]) or "none"
             raise UsageError(f"--allow-special {token}: {self.path} has no such special token. It has: {known}.")
-        if (dropout or stage) and self.library:
+        if (dropout or stage) and not self.byte_level:
             raise UsageError(
                 f"--dropout and --stages need a plain byte-level BPE, such as train-tokenizer makes by default. "
                 f"{self.path} is not one."
