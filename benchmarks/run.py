@@ -16,6 +16,13 @@ HERE = Path(__file__).parent
 BART_PREP = Path(sys.executable).with_name("bart-prep")
 Command = list[str | Path]
 
+# A virtual machine may hand free memory back to its host. The next program to touch it then waits, for seconds or not
+# at all, by chance. So a throwaway process touches some before every command, ours and the peers' alike.
+TOUCH_MEMORY = (
+    "import mmap; pages = mmap.mmap(-1, 3 << 29, mmap.MAP_PRIVATE); pages.madvise(mmap.MADV_HUGEPAGE); "
+    "pages[::4096] = bytes(len(pages) // 4096)"
+)
+
 
 class Bench:
     def __init__(self, folder: Path, threads: int, rounds: int) -> None:
@@ -74,6 +81,7 @@ class Bench:
 def measure(command: Command, log_path: Path) -> tuple[float, float]:
     """Seconds and peak MiB."""
     os.sync()  # or it would pay for writing out what the command before it left in the cache
+    subprocess.run([sys.executable, "-c", TOUCH_MEMORY], check=True)
     with log_path.open("w") as log:
         started = time.perf_counter()
         _, status, usage = os.wait4(subprocess.Popen(command, stdout=log, stderr=log).pid, 0)
@@ -101,34 +109,35 @@ def core(bench: Bench) -> None:
         "train-tokenizer, multi-word": bench.ours("train-tokenizer", text, "-o", multiword, "--multiword-share=0.2"),
         "encode, multi-word": bench.ours("encode", text, "--tokenizer", multiword, "-o", bench.out / "phrases"),
     }
-    against_the_fastest(bench, "corpus.txt", **more)
+    against_the_fastest(bench.longer(2), "corpus.txt", **more)
 
 
 def threads(bench: Bench) -> None:
     text = bench.text()
     tokenizer = bench.made("corpus-bpe", "train-tokenizer", text)
     encoded = bench.made("encoded", "encode", text, "--tokenizer", tokenizer, "--format=text")
+    files = sorted(bench.made("eighths", "shard", text, "--num-shards=8", "--valid-docs=0").glob("shard-*"))
     steps: dict[str, Command] = {
-        "train-tokenizer": [text],
-        "shard": [text],
-        "encode": [text, "--tokenizer", tokenizer],
-        "preprocess": [encoded, "--srcdict", bench.made("dict.txt", "make-dict", tokenizer)],
+        "train-tokenizer": ["train-tokenizer", text],
+        "count-words": ["count-words", text],
+        "shard": ["shard", text],
+        "shard, 8 files to 8": ["shard", *files, "--num-shards=8"],
+        "encode": ["encode", text, "--tokenizer", tokenizer],
+        "preprocess": ["preprocess", encoded, "--srcdict", bench.made("dict.txt", "make-dict", tokenizer)],
     }
     for step, arguments in steps.items():
         commands = {
-            f"{count} thread{'s' * (count > 1)}": bench.ours(
-                step, *arguments, "-o", bench.out / str(count), threads=count
-            )
+            f"--threads={count}": bench.ours(*arguments, "-o", bench.out / str(count), threads=count)
             for count in (1, bench.threads)
         }
-        bench.longer(3 if step == "encode" else 2).race(f"Threads: {step}", commands)
+        bench.longer(7 if step == "encode" else 3).race(f"Threads: {step}", commands)
 
 
 def texts(bench: Bench) -> None:
     from huggingface_hub import hf_hub_download
 
     for name in ("english.txt", "cjk.txt", "other.txt"):
-        against_the_fastest(bench, name)
+        against_the_fastest(bench.longer(7 if name == "other.txt" else 1), name)
     bart = Path(hf_hub_download("facebook/bart-large-cnn", "tokenizer.json"))
     ours = bench.ours("encode", bench.text(), "--tokenizer", bart, "-o", bench.out)
     bench.race("Pretrained BART", {"encode": ours, "gigatoken": bench.peer("gigatoken_encode", bench.text(), bart)})
@@ -168,9 +177,16 @@ def recipe(bench: Bench) -> None:
 
 def sentencepiece(bench: Bench) -> None:
     text = bench.text()
-    model = bench.made("spm", "train-tokenizer", text, "--backend=sentencepiece", "-m", "0.02") / "spm.bpe.model"
-    ours = bench.ours("encode", text, "--tokenizer", model, "-o", bench.out)
-    bench.race("SentencePiece", {"encode": ours, "sentencepiece": bench.peer("sentencepiece_encode", text, model)})
+    for name, flag in {
+        "BPE": "--normalize=none",
+        "NFKC": "--normalize=nfkc",
+        "Unigram": "--model-type=unigram",
+    }.items():
+        folder = bench.made(f"spm-{name}", "train-tokenizer", text, "--backend=sentencepiece", "-m", "0.02", flag)
+        [model] = folder.glob("*.model")
+        ours = bench.ours("encode", text, "--tokenizer", model, "-o", bench.out)
+        peer = bench.peer("sentencepiece_encode", text, model)
+        bench.race(f"SentencePiece: {name}", {"encode": ours, "sentencepiece": peer})
 
 
 def shard_and_encode(bench: Bench, *names: str) -> dict[str, Command]:
@@ -183,11 +199,13 @@ def shard_and_encode(bench: Bench, *names: str) -> dict[str, Command]:
 
 
 def formats(bench: Bench) -> None:
-    bench.longer(3).race("Formats", shard_and_encode(bench, "corpus.txt", "corpus.jsonl"))
+    bench.longer(3).race("Formats", shard_and_encode(bench, "corpus.txt", "corpus.jsonl", "corpus.jsonl.gz"))
 
 
 def scale(bench: Bench) -> None:
     commands = shard_and_encode(bench, "corpus.txt", "tenfold.txt")
+    counts = bench.out / "counts"
+    commands["count-words tenfold.txt"] = bench.ours("count-words", bench.text("tenfold.txt"), "-m", "0", "-o", counts)
     commands["check tenfold.txt"] = bench.ours("check", bench.out / "tenfold.txt/data")
     commands["shard corpus.txt, in 200MB"] = bench.ours("shard", bench.text(), "--memory=200MB", "-o", bench.out / "s")
     bench.race("Size", commands)

@@ -1,5 +1,6 @@
 """Makes one of the benchmark's texts from FOLDER/corpus.txt, or that corpus itself. Usage: texts.py FOLDER NAME"""
 
+import gzip
 import json
 import re
 import sys
@@ -26,7 +27,7 @@ def lines_of(name: str, folder: Path) -> Iterator[str]:
                 yield from (line for line in lines if line.isascii() and _ENGLISH.search(line))
             elif name == "cjk.txt":
                 yield from (line for line in lines if len(_CJK.findall(line)) > len(line) / 3)
-            elif name == "corpus.jsonl":
+            elif name.startswith("corpus.jsonl"):
                 yield from (json.dumps({"id": id, "text": line[:-1]}) + "\n" for id, line in enumerate(lines))
             else:
                 yield from lines
@@ -38,7 +39,7 @@ def main(folder: Path, name: str) -> None:
         make_corpus.build(make_corpus.PACKAGES, make_corpus.SKIP, unfinished)
         unfinished.with_suffix(".json").replace(folder / "corpus.json")
     else:
-        with unfinished.open("w", encoding="utf-8", newline="\n") as file:
+        with (gzip.open if name.endswith(".gz") else open)(unfinished, "wt", encoding="utf-8", newline="\n") as file:
             file.writelines(lines_of(name, folder))
     unfinished.replace(folder / name)
 
