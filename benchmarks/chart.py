@@ -31,8 +31,9 @@ def draw(results: dict) -> str:
         '<text x="12" y="22">Seconds for 206 MB of text on 2 threads. Each pair has its own scale.</text>',
     ]
     for number, (command, ours, peer, theirs) in enumerate(rows):
+        ratio = theirs / ours
         bars = (
-            (f"bart-prep {command}", ours, "#1f6feb", f", {theirs / ours:.1f} times as fast"),
+            (f"bart-prep {command}", ours, "#1f6feb", f", {ratio:.{int(ratio < 10)}f} times as fast"),
             (peer, theirs, "#9aa0a6", ""),
         )
         for line, (name, seconds, colour, remark) in enumerate(bars):
