@@ -117,11 +117,16 @@ def test_a_corpus_without_phrases_is_told_why_the_share_is_missed(tmp_path):
     assert "Only 0.0% of the tokens span words" in done.stderr
 
 
-def test_the_first_stage_is_the_plain_vocabulary_and_the_text_gets_shorter(trained, bpe):
+def test_the_first_stage_is_the_plain_vocabulary(trained, bpe):
     assert merges(trained())[:-400] == merges(bpe)[:-400]
     assert texts_by_id(trained())[:1600] == texts_by_id(bpe)[:1600]
-    with_phrases, plain = (sum(map(len, library_ids(folder, CORPUS_LINES))) for folder in (trained(), bpe))
-    assert with_phrases < plain
+
+
+def test_the_text_gets_shorter(trained):
+    """At 2,000 tokens the words that give way are worth as much as the phrases, so this takes more."""
+    folders = trained("-v", 4000), trained("-v", 4000, "--multiword-share", 0)
+    with_phrases, plain = (sum(map(len, library_ids(folder, CORPUS_LINES))) for folder in folders)
+    assert with_phrases < 0.95 * plain
 
 
 def naive_second_stage(phrases, ids, more):
