@@ -14,15 +14,17 @@ from bart_prep.base.batch import Bytes, Hashes, IdBatch, TextBatch, offsets_of
 from bart_prep.bpe._encoder import Worker
 from bart_prep.bpe._ranks import Ranks
 from bart_prep.bpe._scanner import JoinScanner
-from bart_prep.bpe.encoding import CACHE_BITS, MOST_IDS, CachingEncoder
+from bart_prep.bpe.encoding import CACHE_BITS, MOST_IDS, MOST_MERGES, CachingEncoder
 
 _SPACE = "▁"
 
 
 def can_encode(pieces: Collection[str], size: int) -> bool:
-    """Whether all the characters of the pieces are pieces too, and ids suffice for their leading bytes."""
-    characters = {_SPACE, *"".join(pieces)}
-    return " " not in characters and all(one in pieces for one in characters) and 3 * size + 256 <= MOST_IDS
+    """Whether all the characters of the pieces are pieces too, and the kernel has ids and ranks enough."""
+    text = "".join(pieces)
+    # A character has up to two runs of leading bytes, and a piece gives fewer merges than it has bytes.
+    fits = 3 * size + 256 <= MOST_IDS and len(text.encode()) <= MOST_MERGES
+    return fits and " " not in text and all(one in pieces for one in {_SPACE, *text})
 
 
 class PieceEncoder(CachingEncoder):
