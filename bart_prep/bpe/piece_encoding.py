@@ -40,7 +40,6 @@ class PieceEncoder(CachingEncoder):
         unknown: int | Sequence[int],
         *,
         prefix_space: bool,
-        cache_bits: int = CACHE_BITS,
     ) -> None:
         characters = {piece.encode(): id for piece, id in pieces.items() if len(piece) == 1} | {b" ": pieces[_SPACE]}
         leads = dict.fromkeys(bytes([byte]) for byte in range(256))
@@ -57,7 +56,7 @@ class PieceEncoder(CachingEncoder):
         byte_ids = np.array([ids[bytes([byte])] for byte in range(256)], np.uint32)
         ranks = Ranks(byte_ids, lefts, rights, results)
         cuts = _cuts(pieces)
-        super().__init__(lambda: Worker(ranks, JoinScanner(prefix_space, cuts), False, 0), cache_bits)
+        super().__init__(lambda: Worker(ranks, JoinScanner(prefix_space, cuts), False, 0), CACHE_BITS)
         self._size, self._unknown, self._leads = size, unknown, TextBatch.of(leads)
 
     def encode(self, batch: TextBatch, seeds: Hashes | None = None) -> IdBatch:

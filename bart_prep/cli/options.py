@@ -53,7 +53,7 @@ def given(values: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in values.items() if source(name) is not ParameterSource.DEFAULT}
 
 
-def _without_blas_threads(context: click.Context, parameter: click.Parameter, threads: int | None) -> int | None:
+def without_blas_threads(context: click.Context, parameter: click.Parameter, threads: int | None) -> int | None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start a thread for each core, and none is used
     return threads
 
@@ -63,7 +63,7 @@ threads_option = click.option(
     "--threads",
     type=click.IntRange(min=1),
     metavar="N",
-    callback=_without_blas_threads,
+    callback=without_blas_threads,
     help="The threads to use.  [default: SLURM_CPUS_PER_TASK, else all CPUs]",
 )
 output_dir_option = click.option("-o", "--output-dir", type=PATH, metavar="DIR", required=True, help="Where to write.")

@@ -1,4 +1,3 @@
-import os
 from pathlib import Path
 from typing import Any
 
@@ -7,7 +6,7 @@ import click
 from bart_prep.base.errors import UsageError
 from bart_prep.base.options import pick
 from bart_prep.base.tasks import Task
-from bart_prep.cli.options import PATH, fairseq_options, given, settings_flags
+from bart_prep.cli.options import PATH, fairseq_options, given, settings_flags, without_blas_threads
 from bart_prep.cli.task_options import task_options
 from bart_prep.dataset.preprocess_settings import PreprocessSettings
 
@@ -33,6 +32,7 @@ from bart_prep.dataset.preprocess_settings import PreprocessSettings
     "threads",
     type=click.IntRange(min=1),
     metavar="N",
+    callback=without_blas_threads,
     help="The threads to use; also -t N, without --source-lang.  [default: SLURM_CPUS_PER_TASK, else all CPUs]",
 )
 def command(
@@ -54,7 +54,6 @@ def command(
       bart-prep preprocess -s en -t de --trainpref train.bpe --validpref valid.bpe --joined-dictionary
       bart-prep preprocess encoded --srcdict dict.txt --engine fairseq -- --user-dir my_tasks
     """
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start a thread for each core, and none is used
     from bart_prep.dataset.preprocessing import preprocess
 
     values = given(flags)

@@ -42,9 +42,9 @@ class Job:
     @classmethod
     def from_values(cls, values: Mapping[str, Any], folder: Path) -> "Job":
         """From flags or a config, by their names. Unless one is given, the vocabulary's size is the last stage."""
-        stages = pick(EncodeSettings, values).stages
-        if stages and not values.get("tokenizer"):
-            values = {"vocab_size": stages[-1], **values}
+        encoding = pick(EncodeSettings, values)
+        if encoding.stages and not values.get("tokenizer"):
+            values = {"vocab_size": encoding.stages[-1], **values}
         return cls(
             corpus=tuple(values["corpus"]),
             folder=folder,
@@ -52,7 +52,7 @@ class Job:
             reading=pick(ReadSettings, values),
             training=pick(TrainSettings, values),
             sharding=pick(ShardSettings, values),
-            encoding=pick(EncodeSettings, values),
+            encoding=encoding,
             checking=pick(CheckSettings, values),
         )
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -56,8 +57,11 @@ class SentencePieceTokenizer(Tokenizer):
             self._processor = sentencepiece.SentencePieceProcessor(model_proto=model.SerializeToString())
         except (DecodeError, RuntimeError, ValueError):
             raise broken(path, "it is neither JSON nor a whole SentencePiece model") from None
-        if obstacle := _obstacle(model):
-            self.library = f"{_LIBRARY} {obstacle}."
+
+    @cached_property
+    def library(self) -> str | None:  # type: ignore[override]
+        obstacle = _obstacle(self.model)
+        return obstacle and f"{_LIBRARY} {obstacle}."
 
     def _encoder(self, allowed: frozenset[str], dropout: float, stage: int | None) -> Encode:
         if not self.library:
