@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import json
+import re
 import shutil
 
 import pytest
@@ -38,26 +39,51 @@ def test_nothing_public_has_gone_and_nothing_new_is_unlisted():
     assert set(interface()) == released()
 
 
-@pytest.mark.parametrize("sample", sorted(STORED.glob("format-*")), ids=lambda path: path.name)
-def test_what_a_release_stored_opens_whole(sample, tmp_path, monkeypatch):
-    """Each holds corpus.txt, and what the three commands below made of it."""
-    shutil.copytree(sample, tmp_path, dirs_exist_ok=True)
+@pytest.fixture(params=sorted(STORED.glob("format-*/*")), ids=lambda path: f"{path.parent.name}-{path.name}")
+def commands(request, tmp_path, monkeypatch):
+    """The commands that a release ran. The current folder is a copy of their inputs and of what they wrote."""
+    shutil.copytree(request.param, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
-    before = contents(tmp_path)
-    flags = ["-v", 300, "--num-shards", 2, "--valid-docs", 2]
-    assert "tokenizer in out/tokenizer is up to date" in cli("run", "corpus.txt", "-o", "out", *flags).stderr
-    cli("count-words", "corpus.txt", "-o", "counts")
-    cli("encode", "out/shards", "--tokenizer", "out", "-o", "encoded", "--format", "text")
-    assert contents(tmp_path) == before
-    assert json.loads(cli("status", "out", "--json").stdout)["done"]
-    texts = [text for split in ("train", "valid") for text in bart_prep.decode("out", split=split)]
-    assert sorted(texts) == sorted((tmp_path / "corpus.txt").read_text().splitlines())
-    cli("train-tokenizer", "--word-counts", "counts", "-o", "again", "-v", 300)
-    assert contents(tmp_path / "again") == contents(tmp_path / "out/tokenizer")
-    stored = contents(tmp_path / "out")
-    shutil.rmtree("out")
-    cli("run", "corpus.txt", "-o", "out", *flags)
-    assert contents(tmp_path / "out") == stored
+    return [line.split() for line in (tmp_path / "commands.txt").read_text().splitlines()]
+
+
+def output_of(command):
+    return command[command.index("-o") + 1]
+
+
+def test_what_a_release_stored_is_up_to_date_and_stays_untouched(commands, tmp_path):
+    def files():
+        paths = (path for path in tmp_path.rglob("*") if path.is_file())
+        return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in paths}
+
+    before = files()
+    for command in commands:
+        if command[0] == "run":
+            assert json.loads(cli("status", output_of(command), "--json").stdout)["done"]
+        assert "up to date" in cli(*command).stderr
+    assert files() == before
+
+
+def test_what_a_release_stored_is_made_again_with_the_same_bytes(commands, tmp_path):
+    def records():
+        """The manifests, but for the files' times."""
+        paths = tmp_path.rglob("*manifest*.json")
+        return {path: json.loads(re.sub(r'"mtime_ns": \d+,', "", path.read_text())) for path in paths}
+
+    stored = contents(tmp_path), records()
+    for command in commands:
+        shutil.rmtree(output_of(command))
+    for command in commands:
+        cli(*command)
+    assert (contents(tmp_path), records()) == stored
+
+
+def test_stored_data_decodes_and_stored_counts_train(tmp_path):
+    sample = shutil.copytree(STORED / "format-1/plain", tmp_path / "sample")
+    texts = [text for split in ("train", "valid") for text in bart_prep.decode(sample / "out", split=split)]
+    assert sorted(texts) == sorted((sample / "corpus.txt").read_text().splitlines())
+    cli("train-tokenizer", "--word-counts", sample / "counts", "-o", tmp_path / "again", "-v", 300)
+    assert contents(tmp_path / "again") == contents(sample / "out/tokenizer")
 
 
 if __name__ == "__main__":
