@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
-KERNELS := $(wildcard bart_prep/*/*.pyx bart_prep/*/*.pxd)
+KERNELS := $(shell find bart_prep -name '*.pyx' -o -name '*.pxd')
 
 .PHONY: demo test lint bench sanitize test-train-image test-fairseq-0.12.2
 

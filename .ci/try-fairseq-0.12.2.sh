@@ -16,4 +16,4 @@ if [[ ! -x $env/bin/fairseq-train ]]; then
 fi
 "$env/bin/python" -c 'import fairseq; assert fairseq.__version__ == "0.12.2", fairseq.__version__'
 
-BART_PREP_FAIRSEQ_ENV=$env exec pytest tests/test_plugin_fairseq.py tests/test_pretrain_fairseq.py tests/test_pretrain_slurm.py "$@"
+BART_PREP_FAIRSEQ_ENV=$env exec pytest tests/model/plugin/test_plugin_fairseq.py tests/model/train/test_pretrain_fairseq.py tests/model/train/test_pretrain_slurm.py "$@"

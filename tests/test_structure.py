@@ -1,4 +1,4 @@
-"""The direction of imports, and what every command owes its user."""
+"""The direction of imports, the shape of the tree, and what every command owes its user."""
 
 import os
 import re
@@ -11,27 +11,65 @@ from support import BART_PREP, ROOT, cli
 import bart_prep
 from bart_prep.cli import COMMANDS
 
-LAYERS = ["cli", "pipeline", "model", "dataset", "tokenizer", "bpe", "corpus", "settings", "base"]
+LAYERS = "cli pipeline model denoising dataset formats tokenizer unigram bpe corpus settings base".split()  # noqa: SIM905
+KERNELS = ("bpe", "unigram")
 PACKAGE = ROOT / "bart_prep"
+_IMPORT = re.compile(r"^ *(?:from (\.*)([\w.]*) c?import (\([^)]*\)|.*)|c?import (.*))", re.MULTILINE)
+
+
+def imports_in(text, package):
+    """The full names of all that a module of the package imports, however it spells them."""
+    for dots, module, names, modules in _IMPORT.findall(re.sub(r"#.*", "", text)):
+        parents = package.split(".")
+        origin = [*(parents[: len(parents) + 1 - len(dots)] if dots else []), *filter(None, [module])]
+        for name in filter(str.strip, (names or modules).strip("() ").split(",")):
+            yield ".".join([*origin, name.split()[0]])
 
 
 def imports(*patterns):
-    """The modules that the matching files import."""
     files = [path for pattern in patterns for path in PACKAGE.glob(pattern) if path.suffix in (".py", ".pyx", ".pxd")]
-    assert files
-    return {name for path in files for name in re.findall(r"^ *(?:from|c?import) ([\w.]+)", path.read_text(), re.M)}
+    return {name for one in files for name in imports_in(one.read_text(), ".".join(one.parent.relative_to(ROOT).parts))}
+
+
+@pytest.mark.parametrize(
+    ("line", "name"),
+    [
+        ("import os, bart_prep.cli as x", "bart_prep.cli"),
+        ("    from bart_prep import cli", "bart_prep.cli"),
+        ("from bart_prep import (\n    base,  # first\n    run,\n)", "bart_prep.run"),
+        ("from ...cli.options import PATH", "bart_prep.cli.options.PATH"),
+        ("from .. import sampling", "bart_prep.corpus.sampling"),
+        ("from bart_prep.bpe._words cimport Word", "bart_prep.bpe._words.Word"),
+    ],
+)
+def test_every_spelling_of_an_import_is_seen(line, name):
+    assert name in imports_in(line, "bart_prep.corpus.read")
 
 
 @pytest.mark.parametrize("layer", LAYERS)
 def test_imports_point_down(layer):
-    used = {name.split(".")[1] for name in imports(f"{layer}/**/*", f"{layer}.py") if name.startswith("bart_prep.")}
-    assert used <= set(LAYERS[LAYERS.index(layer) :]) - ({"corpus", "settings"} if layer == "bpe" else set())
+    used = {f"{name}.".split(".")[1] for name in imports(f"{layer}/**/*") if name.split(".")[0] == "bart_prep"}
+    allowed = {*LAYERS[LAYERS.index(layer) :], "__version__"}
+    assert used <= allowed - ({"corpus", "settings"} if layer in KERNELS else set())
+
+
+def test_every_folder_is_a_layer_and_none_is_a_pile():
+    assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} <= set(LAYERS)
+    for folder in (path.parent for path in PACKAGE.rglob("__init__.py")):
+        modules = {path.stem for path in folder.iterdir() if path.suffix in (".py", ".pyx")} - {"__init__"}
+        assert len(modules) <= 15, folder
 
 
 def test_click_and_fairseq_stay_in_their_places():
-    assert "click" not in imports(*(f"{layer}/**/*" for layer in LAYERS[1:]))
-    assert not any(name.split(".")[0] == "fairseq" for name in imports("*/*"))
-    assert not any(name.startswith("bart_prep") for name in imports("model/plugin/*"))
+    def packages(*patterns):
+        return {name.split(".")[0] for name in imports(*patterns)}
+
+    assert "click" in packages("cli/*") and "click" not in packages(*(f"{layer}/**/*" for layer in LAYERS[1:]))
+    outside = [path for path in PACKAGE.rglob("*.py") if path.parent.name != "plugin"]
+    assert "fairseq" not in packages(*(str(path.relative_to(PACKAGE)) for path in outside))
+    # These are copied to where fairseq runs, without the rest of the package.
+    copied = [*PACKAGE.glob("model/plugin/*.py")]
+    assert not any(name.startswith("bart_prep") for path in copied for name in imports_in(path.read_text(), "plugin"))
 
 
 def test_help_imports_nothing_heavy():

@@ -14,7 +14,7 @@ FORMAT_VERSION = 1
 _MARK = "bart-prep manifest"
 
 
-class Fingerprint(msgspec.Struct, frozen=True):
+class FileRecord(msgspec.Struct, frozen=True):
     """A file as it was. `path` is relative to the manifest's folder, so that folders can be moved."""
 
     path: str
@@ -33,7 +33,7 @@ class Fingerprint(msgspec.Struct, frozen=True):
         except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
             return False
 
-    def moved(self, old_folder: Path, new_folder: Path) -> "Fingerprint":
+    def moved(self, old_folder: Path, new_folder: Path) -> "FileRecord":
         """The same file, as a manifest in another folder names it."""
         return msgspec.structs.replace(self, path=os.path.relpath(old_folder / self.path, new_folder))
 
@@ -42,8 +42,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     format: str = _MARK
     version: int = FORMAT_VERSION
     settings: dict[str, Any]
-    inputs: list[Fingerprint]
-    outputs: list[Fingerprint]
+    inputs: list[FileRecord]
+    outputs: list[FileRecord]
     counts: dict[str, Any]
 
     def to_bytes(self) -> bytes:
@@ -97,6 +97,6 @@ def digest_of(value: Any) -> str:
     return xxhash.xxh3_64_hexdigest(value if isinstance(value, bytes) else json.dumps(value, sort_keys=True).encode())
 
 
-def fingerprint_of(path: Path, folder: Path) -> Fingerprint:
+def record_of(path: Path, folder: Path) -> FileRecord:
     status = path.stat()
-    return Fingerprint(os.path.relpath(path, folder), status.st_size, status.st_mtime_ns, checksum_of(path))
+    return FileRecord(os.path.relpath(path, folder), status.st_size, status.st_mtime_ns, checksum_of(path))

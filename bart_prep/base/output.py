@@ -4,7 +4,7 @@
     if not output.current(settings, inputs):
         with output.writing(inputs) as draft:
             draft.open("shard-00000.txt").write(text)
-            draft.commit(settings, fingerprints, counts)
+            draft.commit(settings, records, counts)
 
 Files are written under unique temporary names and renamed. While they are being renamed, a `.pending` file lists
 them: it marks the output as unfinished, and tells the next run that the files are ours to replace.
@@ -23,7 +23,7 @@ from typing import Any
 from bart_prep.base import report
 from bart_prep.base.errors import DataError
 from bart_prep.base.manifest import (
-    Fingerprint,
+    FileRecord,
     Manifest,
     checksum_of,
     digest_of,
@@ -202,16 +202,16 @@ class Draft:
         self._output.check_free([name])
         self._adopted[name] = (path, checksum or checksum_of(path))
 
-    def commit(self, settings: Mapping[str, Any], inputs: Sequence[Fingerprint], counts: Mapping[str, Any]) -> Manifest:
+    def commit(self, settings: Mapping[str, Any], inputs: Sequence[FileRecord], counts: Mapping[str, Any]) -> Manifest:
         output, files = self._output, dict(self._adopted)
         for name, file in self._opened.items():
             file.close()
             files[name] = (file.path, file.checksum.hexdigest())
-        fingerprints = []
+        records = []
         for name, (path, checksum) in sorted(files.items()):
             status = path.stat()
-            fingerprints.append(Fingerprint(name, status.st_size, status.st_mtime_ns, checksum))
-        manifest = Manifest(settings=dict(settings), inputs=list(inputs), outputs=fingerprints, counts=dict(counts))
+            records.append(FileRecord(name, status.st_size, status.st_mtime_ns, checksum))
+        manifest = Manifest(settings=dict(settings), inputs=list(inputs), outputs=records, counts=dict(counts))
         # The old files go first: fairseq would load a new .bin beside an old .idx without complaint.
         output.begin_replacing(output.owned() | set(files))
         for name, (path, _) in sorted(files.items()):

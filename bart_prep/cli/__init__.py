@@ -15,24 +15,17 @@ import click
 from bart_prep import __version__
 from bart_prep.base.errors import BartPrepError
 
-# In the order of the help page. Each is the `command` of the module with its name.
-COMMANDS = (
-    "run",
-    "status",
-    "train-tokenizer",
-    "count-words",
-    "shard",
-    "encode",
-    "make-dict",
-    "preprocess",
-    "check",
-    "decode",
-    "pretrain",
-    "export-hf",
-    "compare",
-    "extend-tokenizer",
-    "extend-model",
-)
+# A command is the `command` of the module with its name, in one of these folders.
+_FOLDERS = ("data", "tokenizer", "model")
+_MODULES = {
+    file[:-3].replace("_", "-"): f"bart_prep.cli.{folder}.{file[:-3]}"
+    for folder in _FOLDERS
+    for file in sorted(os.listdir(os.path.join(os.path.dirname(__file__), folder)))
+    if file.endswith(".py") and not file.startswith(("_", "."))
+}
+# The help page starts with the steps of the usual job, in their order.
+_FIRST = ("run", "status", "train-tokenizer", "count-words", "shard", "encode", "make-dict", "preprocess", "check")
+COMMANDS = tuple(dict.fromkeys([*_FIRST, "decode", "pretrain", "export-hf", *_MODULES]))
 
 
 class _Commands(click.Group):
@@ -42,7 +35,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = import_module(f"bart_prep.cli.{cmd_name.replace('-', '_')}").command
+        command: click.Command = import_module(_MODULES[cmd_name]).command
         return command
 
     def invoke(self, ctx: click.Context) -> Any:

@@ -12,14 +12,15 @@ import numpy as np
 
 from bart_prep.base import report
 from bart_prep.base.batch import Ints, TextBatch
-from bart_prep.base.manifest import Fingerprint
+from bart_prep.base.manifest import FileRecord
 from bart_prep.base.tasks import ALONE, Task
 from bart_prep.base.workers import PerThread, Workers
-from bart_prep.corpus import sniffing, streams
-from bart_prep.corpus.positions import position_keys
-from bart_prep.corpus.reading import Reader, Tally
-from bart_prep.corpus.sources import Source
-from bart_prep.settings import ReadSettings, SampleSettings
+from bart_prep.corpus.random_keys import position_keys
+from bart_prep.corpus.read import sniffing, streams
+from bart_prep.corpus.read.files import InputFile
+from bart_prep.corpus.read.reader import Reader, Tally
+from bart_prep.settings.reading import ReadSettings
+from bart_prep.settings.training import SampleSettings
 
 T = TypeVar("T")
 
@@ -31,7 +32,7 @@ class Sample:
 
     def __init__(
         self,
-        sources: Sequence[Source],
+        sources: Sequence[InputFile],
         reading: ReadSettings,
         settings: SampleSettings,
         workers: Workers,
@@ -99,7 +100,7 @@ class Sample:
 
     @property
     def text_bytes(self) -> int:
-        """The size of the sample. Like the tally and the fingerprints, it is known once the sample has been read."""
+        """The size of the sample. Like the tally and the records, it is known once the sample has been read."""
         return sum(self._taken.values())
 
     def tally(self) -> Tally:
@@ -108,8 +109,8 @@ class Sample:
     def require_text(self) -> None:
         self.tally().require_text(self._sources)
 
-    def fingerprints(self, folder: Path) -> list[Fingerprint]:
-        return [self._readers[file].fingerprint(folder) for file in self._mine]
+    def records(self, folder: Path) -> list[FileRecord]:
+        return [self._readers[file].record(folder) for file in self._mine]
 
     def _prepare(self) -> None:
         if self._cutoff is None:

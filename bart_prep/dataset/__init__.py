@@ -1,1 +1,1 @@
-"""fairseq's side: the dictionary, .bin and .idx files, and the checks on them."""
+"""Making, checking and reading fairseq data."""

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from bart_prep.base.batch import offsets_of
 from bart_prep.base.errors import DataError, UsageError
-from bart_prep.corpus.sources import PathLike
-from bart_prep.dataset.dictionary import BUILT_IN, EOS, MASK, Dictionary, unescape
-from bart_prep.dataset.folders import Split, data_output, find_data_folders, splits_in
-from bart_prep.dataset.id_mapping import IdMapping
-from bart_prep.dataset.indexed import Dataset
-from bart_prep.tokenizer.interface import Tokenizer
-from bart_prep.tokenizer.loading import load_tokenizer, tokenizer_output
+from bart_prep.base.paths import PathLike
+from bart_prep.formats.bin_idx import Dataset
+from bart_prep.formats.data_folders import Split, data_output, find_data_folders, splits_in
+from bart_prep.formats.dictionary import BUILT_IN, EOS, MASK, Dictionary, unescape
+from bart_prep.formats.id_mapping import IdMapping
+from bart_prep.tokenizer.kinds.interface import Tokenizer
+from bart_prep.tokenizer.kinds.loading import load_tokenizer, tokenizer_output
 
 
 def decode(

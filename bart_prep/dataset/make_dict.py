@@ -5,12 +5,12 @@ from pathlib import Path
 
 from bart_prep.base import report
 from bart_prep.base.errors import UsageError
-from bart_prep.base.manifest import fingerprint_of
+from bart_prep.base.manifest import record_of
 from bart_prep.base.output import Output
-from bart_prep.corpus.sources import PathLike, Paths, as_list
-from bart_prep.dataset.dictionary import DUMMY_COUNT, Dictionary
-from bart_prep.dataset.id_mapping import IdMapping
-from bart_prep.tokenizer.loading import load_token_list
+from bart_prep.base.paths import PathLike, Paths, as_list
+from bart_prep.formats.dictionary import DUMMY_COUNT, Dictionary
+from bart_prep.formats.id_mapping import IdMapping
+from bart_prep.tokenizer.kinds.loading import load_token_list
 
 
 def make_dict(
@@ -31,7 +31,7 @@ def make_dict(
     mapping = IdMapping(token_list)
     dictionary = mapping.dictionary(DUMMY_COUNT if count is None else count)
     if as_list(counts_from):
-        from bart_prep.dataset.frequencies import frequencies
+        from bart_prep.dataset.preprocess.frequencies import frequencies
 
         dictionary = Dictionary(mapping.symbols, frequencies(counts_from, mapping.symbols, threads))
     write_dictionary(dictionary, path, [source])
@@ -53,4 +53,4 @@ def write_dictionary(dictionary: Dictionary, path: Path, inputs: Sequence[Path])
         return
     with output.writing(inputs) as draft:
         draft.write(path.name, content)
-        draft.commit({}, [fingerprint_of(one, path.parent) for one in inputs], {"symbols": len(dictionary)})
+        draft.commit({}, [record_of(one, path.parent) for one in inputs], {"symbols": len(dictionary)})

@@ -10,7 +10,10 @@ from typing import Any
 from bart_prep.base.errors import DataError, UsageError
 from bart_prep.base.options import Settings, options_of, pick
 from bart_prep.base.output import Output
-from bart_prep.settings import CheckSettings, EncodeSettings, ReadSettings, ShardSettings, TrainSettings
+from bart_prep.settings.encoding import CheckSettings, EncodeSettings
+from bart_prep.settings.reading import ReadSettings
+from bart_prep.settings.sharding import ShardSettings
+from bart_prep.settings.training import TrainSettings
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,15 +9,18 @@ from pathlib import Path
 from bart_prep.base import report
 from bart_prep.base.errors import DataError
 from bart_prep.base.output import Output, taking_turns
+from bart_prep.base.paths import PathLike, Paths, as_list
 from bart_prep.base.workers import Workers
-from bart_prep.corpus.reading import Tally
-from bart_prep.corpus.sources import PathLike, Paths, as_list
-from bart_prep.dataset.checking import check
-from bart_prep.dataset.encode_jobs import remove_leftovers
+from bart_prep.corpus.read.reader import Tally
+from bart_prep.dataset.check.checking import check
+from bart_prep.dataset.encode.outputs import remove_leftovers
 from bart_prep.pipeline.job import Job
+from bart_prep.pipeline.slurm.submission import Submission
 from bart_prep.pipeline.steps import Steps, StepsWithoutInputs, steps_of
-from bart_prep.pipeline.submission import Submission
-from bart_prep.settings import CheckSettings, EncodeSettings, ReadSettings, ShardSettings, TrainSettings
+from bart_prep.settings.encoding import CheckSettings, EncodeSettings
+from bart_prep.settings.reading import ReadSettings
+from bart_prep.settings.sharding import ShardSettings
+from bart_prep.settings.training import TrainSettings
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 
 from bart_prep.base import report
 from bart_prep.base.errors import DataError
-from bart_prep.corpus import sniffing, streams
-from bart_prep.corpus.sources import Source, is_pipe
+from bart_prep.base.paths import is_pipe
+from bart_prep.corpus.read import sniffing, streams
+from bart_prep.corpus.read.files import InputFile
 from bart_prep.pipeline.job import Job
+from bart_prep.pipeline.slurm.submission import Submission, TaskState
 from bart_prep.pipeline.steps import Steps, StepsWithoutInputs, steps_of
-from bart_prep.pipeline.submission import Submission, TaskState
 
 _PACKED_RATIO = 3.5  # text is usually three to four times its compressed size
 _BYTES_A_TOKEN = 3.0  # on the low side, so that the estimate is on the high side
@@ -96,11 +97,11 @@ def disk_estimate(job: Job) -> tuple[int, int, int]:
     return round(text), round(text / _BYTES_A_TOKEN * width * 1.1), round(text * _RUN_OVERHEAD)
 
 
-def text_estimate(sources: Sequence[Source]) -> float:
+def text_estimate(sources: Sequence[InputFile]) -> float:
     return sum(map(_text_size, sources))
 
 
-def _text_size(source: Source) -> float:
+def _text_size(source: InputFile) -> float:
     with source.path.open("rb") as file:
         head = file.read(16)
     return source.size * (_PACKED_RATIO if streams.archive_kind(head) or sniffing.is_parquet(head) else 1)

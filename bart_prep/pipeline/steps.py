@@ -5,18 +5,18 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from bart_prep.base.manifest import Manifest, digest_of, fingerprint_of
+from bart_prep.base.manifest import Manifest, digest_of, record_of
 from bart_prep.base.options import recorded
 from bart_prep.base.output import Output, made_folder
 from bart_prep.base.workers import Workers
-from bart_prep.corpus.sharding import Sharding, sharding_of
-from bart_prep.corpus.sources import Source, opened
-from bart_prep.dataset.encode_jobs import EncodeJob, encode_jobs, inputs_in_shard_folder, remove_leftovers
-from bart_prep.dataset.encoding import Encoding
+from bart_prep.corpus.read.files import InputFile, opened
+from bart_prep.corpus.shuffle.sharding import Sharding, sharding_of
+from bart_prep.dataset.encode.encoding import Encoding
+from bart_prep.dataset.encode.outputs import EncodeJob, encode_jobs, inputs_in_shard_folder, remove_leftovers
 from bart_prep.dataset.make_dict import make_dict
 from bart_prep.pipeline.job import Job
-from bart_prep.tokenizer import training
-from bart_prep.tokenizer.loading import files_of, load_tokenizer, locate, tokenizer_output
+from bart_prep.tokenizer.kinds.loading import files_of, load_tokenizer, locate, tokenizer_output
+from bart_prep.tokenizer.train import training
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Steps:
     sharding: Sharding
 
     @property
-    def sources(self) -> Sequence[Source]:
+    def sources(self) -> Sequence[InputFile]:
         return self.sharding.sources
 
     def tokenizer_done(self) -> bool:
@@ -46,7 +46,7 @@ class Steps:
             with tokenizer_output(job.tokenizer_dir).writing(files.values()) as draft:
                 for name, path in files.items():
                     draft.write(name, path.read_bytes())
-                draft.commit({"copied": True}, [fingerprint_of(one, job.tokenizer_dir) for one in files.values()], {})
+                draft.commit({"copied": True}, [record_of(one, job.tokenizer_dir) for one in files.values()], {})
 
     def dictionary_done(self) -> bool:
         output = Output.single(self.job.dictionary_path)

@@ -1,0 +1,1 @@
+"""Shuffling a corpus into shards, by an external sort."""

@@ -1,0 +1,93 @@
+"""The shuffle's second phase: choosing the valid documents, and the keys at which shards are cut.
+
+It reads the runs' keys and hashes, and of their text only what is held out.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from bart_prep.base.batch import Hashes, Ints, TextBatch, offsets_of
+from bart_prep.corpus.shuffle.sorted_runs import KEY_BITS, Run
+
+_BRANCH_BITS = 4
+
+
+def smallest_hashes(runs: Sequence[Run], wanted: int) -> Hashes:
+    """The smallest distinct hashes, in order; fewer than wanted if there are no more."""
+    best = np.empty(0, np.uint64)
+    for run in runs if wanted else ():
+        hashes = run.columns()[1]
+        merged = np.sort(np.concatenate([best, hashes[hashes < best[-1]] if len(best) == wanted else hashes]))
+        best = merged[np.append(True, merged[1:] != merged[:-1])][:wanted]
+    return best
+
+
+def held_out_texts(runs: Sequence[Run], held_out: int) -> TextBatch:
+    """One copy of each text whose hash is `held_out` or less, ordered by hash."""
+    texts: dict[int, bytes] = {}
+    for run in runs:
+        _, hashes, offsets = run.columns()
+        rows = np.flatnonzero(hashes <= np.uint64(held_out))
+        distinct, firsts = np.unique(hashes[rows], return_index=True)
+        new = {int(hash): row for hash, row in zip(distinct, rows[firsts], strict=True) if int(hash) not in texts}
+        buffers = {hash: np.empty(offsets[row + 1] - offsets[row], np.uint8) for hash, row in new.items()}
+        run.read(*((run.text_place(offsets[row]), buffers[hash]) for hash, row in new.items()))
+        texts.update((hash, buffer.tobytes()) for hash, buffer in buffers.items())
+    return TextBatch.of(texts[hash] for hash in sorted(texts))
+
+
+@dataclass(frozen=True)
+class _Kept:
+    """A run without its held-out rows."""
+
+    run: Run
+    dropped_rows: Ints
+    dropped_bytes: Ints  # running totals
+
+
+class Epoch:
+    """The training documents of one epoch, in the order of their keys."""
+
+    def __init__(self, runs: Sequence[Run], held_out: int | None) -> None:
+        self._runs = []
+        for run in runs:
+            _, hashes, offsets = run.columns()
+            rows = np.empty(0, np.int64) if held_out is None else np.flatnonzero(hashes <= np.uint64(held_out))
+            self._runs.append(_Kept(run, rows, offsets_of(offsets[rows + 1] - offsets[rows])))
+        self.documents, self.size = self._below(np.array([1 << KEY_BITS]))[:, 0].tolist()
+
+    def cuts(self, shards: int) -> list[int]:
+        """The keys that bound so many shards, which are as even in size as whole documents allow and never empty."""
+        targets = np.array([-(-self.size * shard // shards) for shard in range(1, shards)], np.int64)
+        keys, ranks = self._search(1, targets)
+        # Past a very large document several cuts fall together. Spread them, a document apart.
+        steps = np.arange(1, shards)
+        spread = np.minimum(np.maximum.accumulate(np.maximum(ranks - steps, 0)), self.documents - shards) + steps
+        if (spread != ranks).any():
+            keys, _ = self._search(0, spread)
+        return [0, *keys.tolist(), 1 << KEY_BITS]
+
+    def _below(self, keys: Ints) -> Ints:
+        """Row 0: the documents before each key. Row 1: their bytes, with a line end each."""
+        totals = np.zeros((2, *keys.shape), np.int64)
+        for kept in self._runs:
+            rows, size = kept.run.below(keys)
+            dropped = np.searchsorted(kept.dropped_rows, rows)
+            totals[0] += rows - dropped
+            totals[1] += size - kept.dropped_bytes[dropped] + rows - dropped
+        return totals
+
+    def _search(self, measure: int, targets: Ints) -> tuple[Ints, Ints]:
+        """For each target, a key just past the document at which that row of `_below` reaches it, and its rank."""
+        lows, each = np.zeros(len(targets), np.int64), np.arange(len(targets))
+        highs = ranks = lows
+        for shift in range(KEY_BITS - _BRANCH_BITS, -1, -_BRANCH_BITS) if len(targets) else ():
+            probes = lows[:, None] + (np.arange((1 << _BRANCH_BITS) + 1) << shift)
+            totals = self._below(probes)
+            reached = (totals[measure] < targets[:, None]).sum(axis=1)
+            lows, highs, ranks = probes[each, reached - 1], probes[each, reached], totals[0][each, reached]
+            if (ranks - totals[0][each, reached - 1] == 1).all():
+                break
+        return highs, ranks

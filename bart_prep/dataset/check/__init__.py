@@ -1,0 +1,1 @@
+"""Finding what would spoil training in data folders."""

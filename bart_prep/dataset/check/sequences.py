@@ -1,0 +1,77 @@
+"""Reading one dataset through, for what would go wrong in training."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from bart_prep.base.batch import Ints
+from bart_prep.base.manifest import new_checksum
+from bart_prep.base.report import Advance
+from bart_prep.formats.bin_idx import Dataset, Sizes, Tokens
+from bart_prep.formats.dictionary import BOS, EOS, PAD, UNK
+
+_LONGEST_COUNTED = 1 << 16  # longer sequences share the histogram's last bin
+
+
+@dataclass
+class Inspection:
+    checksum: str = ""
+    unknown: int = 0
+    first_unknown: int = 0
+    longest: int = 0
+    lengths: Ints = field(default_factory=lambda: np.zeros(1, np.int64))  # a histogram, without the </s>
+    faults: dict[str, tuple[int, int]] = field(default_factory=dict)  # advice: (first sequence, how many)
+
+    def note(self, fault: str, first: int, rows: Ints) -> None:
+        if len(rows):
+            sequence, count = self.faults.get(fault, (first + int(rows[0]), 0))
+            self.faults[fault] = (sequence, count + len(rows))
+
+    def add_lengths(self, histogram: Ints) -> None:
+        self.lengths = np.pad(self.lengths, (0, max(0, len(histogram) - len(self.lengths))))
+        self.lengths[: len(histogram)] += histogram
+
+
+def inspect(dataset: Dataset, symbols: int | None, max_length: int, advance: Advance) -> Inspection:
+    """`symbols` is the size of the dictionary, if there is one."""
+    found, checksum = Inspection(), new_checksum()
+    for first, ids, sizes in dataset.batches():
+        checksum.update(ids.data)
+        _inspect_batch(found, first, ids, sizes, symbols, max_length)
+        advance(ids.nbytes)
+    found.checksum = checksum.hexdigest()
+    return found
+
+
+def _inspect_batch(found: Inspection, first: int, ids: Tokens, sizes: Sizes, symbols: int | None, limit: int) -> None:
+    ends = np.cumsum(sizes, dtype=np.int64)
+
+    def rows_where(test: Callable[[Tokens], Tokens]) -> Ints:
+        return np.unique(np.searchsorted(ends, np.flatnonzero(test(ids)), "right"))
+
+    lowest, highest = (int(ids.min()), int(ids.max())) if len(ids) else (EOS, EOS)
+    if symbols is not None and (highest >= symbols or lowest < 0):
+        fault = (
+            f"an id is outside the dictionary of {symbols:,} symbols. Use the dictionary that the data was made with."
+        )
+        found.note(fault, first, rows_where(lambda ids: (ids.astype(np.int64) >= symbols) | (ids < 0)))
+    if lowest <= PAD:
+        advice = "is inside the sequence, which breaks training. bart-prep encode keeps such text as text."
+        found.note(f"<s> (id {BOS}) {advice}", first, rows_where(lambda ids: ids == BOS))
+        found.note(f"<pad> (id {PAD}) {advice}", first, rows_where(lambda ids: ids == PAD))
+    unended = (sizes == 0) | (ids[np.maximum(ends - 1, 0)] != EOS) if len(ids) else sizes == 0
+    found.note("it does not end with </s>. Write the data again.", first, np.flatnonzero(unended))
+    lengths = np.maximum(sizes - 1, 0)
+    if limit:
+        fault = (
+            f"it is longer than {limit:,} tokens, so training would skip it. bart-prep encode splits long documents; "
+            "for a model with more positions, raise --max-length."
+        )
+        found.note(fault, first, np.flatnonzero(lengths > limit))
+    unknown = int(np.count_nonzero(ids == UNK))
+    if unknown and not found.unknown:
+        found.first_unknown = first + int(rows_where(lambda ids: ids == UNK)[0])
+    found.unknown += unknown
+    found.longest = max(found.longest, int(lengths.max()))
+    found.add_lengths(np.bincount(np.minimum(lengths, _LONGEST_COUNTED)))

@@ -1,0 +1,1 @@
+"""From encoded text to data folders, as fairseq-preprocess does it."""

@@ -1,0 +1,111 @@
+"""How often each symbol occurs in encoded data, and the dictionary that fairseq makes of that."""
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from bart_prep.base import report
+from bart_prep.base.batch import TextBatch
+from bart_prep.base.errors import DataError
+from bart_prep.base.manifest import FileRecord
+from bart_prep.base.paths import Paths, as_list
+from bart_prep.base.workers import PerThread, Workers
+from bart_prep.bpe._counter import Counter as WordTable
+from bart_prep.dataset.preprocess._symbols import split
+from bart_prep.dataset.preprocess.encoded_text import Block, EncodedText
+from bart_prep.formats.bin_idx import Dataset
+from bart_prep.formats.data_folders import Split, find_data_folders, splits_in
+from bart_prep.formats.dictionary import BUILT_IN, EOS, UNK, Dictionary
+from bart_prep.settings.encoding import CheckSettings
+
+_ENCODED_NAME = re.compile(r"[^.].*\.bpe(\.[^.]+)?")
+_HELD_OUT = re.compile(r"(valid|test)\d*\.")
+
+
+def frequencies(encoded: Paths, symbols: Sequence[str], threads: int | None) -> list[int]:
+    """Each symbol's count in files of encoded text, and in the training part of folders of them or of data folders."""
+    sources = {}
+    for path in map(Path, as_list(encoded)):
+        for source in _sources(path):
+            sources[(source.prefix if isinstance(source, Split) else source).resolve()] = source
+    texts = [source for source in sources.values() if isinstance(source, Path)]
+    with Workers(threads) as workers:
+        counted = count_symbols(texts, workers)[0] if texts else Counter()
+        for counts in workers.map(_count_ids, [one for one in sources.values() if isinstance(one, Split)]):
+            counted.update(counts)
+    found = [counted.pop(symbol, 0) for symbol in symbols]
+    if foreign := counted.total():
+        share = foreign / (foreign + sum(found) - found[EOS])
+        finding = (
+            f"{share:.2%} of the tokens in {', '.join(as_list(encoded))} are not the tokenizer's, "
+            f"such as {counted.most_common(1)[0][0][:60]!r}."
+        )
+        if share > CheckSettings.max_unk_rate:
+            raise DataError(f"{finding} Give text or data that this tokenizer has encoded.")
+        report.warn(f"{finding} They count as <unk>.")
+        found[UNK] += foreign
+    return found
+
+
+def _sources(path: Path) -> Sequence[Path | Split]:
+    if not path.exists():
+        raise DataError(f"{path} does not exist. Name encoded text, a folder of .bpe files, or a data folder.")
+    if not path.is_dir():
+        return [path]
+    texts = [one for one in sorted(path.iterdir()) if _ENCODED_NAME.fullmatch(one.name) and one.is_file()]
+    found: Sequence[Path | Split] = texts or [one for data in find_data_folders(path) for one in splits_in(data)]
+    training = [one for one in found if not _HELD_OUT.match(f"{one.name}.")]
+    if not training:
+        raise DataError(f"{path} holds no training data, and valid and test data do not count. Name some that does.")
+    return training
+
+
+def _count_ids(data: Split) -> dict[str, int]:
+    symbols, dataset = Dictionary.read(data.dictionary_path).symbols, Dataset.open(data.prefix)
+    counts = np.zeros(len(symbols), np.int64)
+    for _, ids, _ in dataset.batches():
+        if len(ids) and not 0 <= ids.min() <= ids.max() < len(symbols):
+            raise DataError(f"{dataset.ids_path} has an id outside {data.dictionary_path}. bart-prep check says where.")
+        counts += np.bincount(ids.astype(np.intp), minlength=len(symbols))
+    return {symbol: count for symbol, count in zip(symbols, counts.tolist(), strict=True) if count}
+
+
+def count_symbols(
+    paths: Sequence[Path], workers: Workers, folder: Path = Path()
+) -> tuple[Counter[str], list[FileRecord]]:
+    """The symbols in files of encoded text, with a `</s>` for each line; and the files, as `folder` would name them."""
+    tables = PerThread(WordTable)
+
+    def count_block(block: Block) -> int:
+        starts, ends, lines = split(block.data, block.size)
+        tables.get().add_counted(TextBatch(block.data, starts, ends), np.ones(len(starts), np.int64))
+        return lines
+
+    def count_file(path: Path) -> tuple[int, FileRecord]:
+        text = EncodedText(path, workers, advance)
+        return sum(text.map(count_block)), text.record(folder)
+
+    with report.progress("Counting symbols", sum(path.stat().st_size for path in paths)) as advance:
+        files = workers.each(count_file, paths)
+    counted = Counter({BUILT_IN[EOS]: sum(lines for lines, _ in files)})
+    for table in tables.drain():
+        data, offsets, counts, _ = table.export()
+        counted.update(dict(zip(TextBatch.packed(data, offsets).to_strings(), counts.tolist(), strict=True)))
+    return counted, [fingerprint for _, fingerprint in files]
+
+
+def sorted_dictionary(counted: Mapping[str, int], threshold: int, size: int, padding_factor: int) -> Dictionary:
+    """The most frequent first, ties in code point order. `size`, if positive, includes the built-in symbols."""
+    symbols = sorted(symbol for symbol, count in counted.items() if count >= threshold and symbol not in BUILT_IN)
+    symbols.sort(key=counted.__getitem__, reverse=True)
+    if size > 0:
+        del symbols[max(size - len(BUILT_IN), 0) :]
+    counts = dict.fromkeys(BUILT_IN, 1) | {symbol: counted[symbol] for symbol in symbols}
+    fillers: Iterator[str] = (f"madeupword{number:04d}" for number in itertools.count())
+    while padding_factor > 1 and len(counts) % padding_factor:
+        counts.setdefault(next(fillers), 0)
+    return Dictionary(list(counts), list(counts.values()))

@@ -1,0 +1,1 @@
+"""fairseq's files: the dictionary, its ids, .bin and .idx, and the folders that hold them."""

@@ -1,0 +1,121 @@
+"""Growing a fairseq checkpoint so that training resumes from it: the weights, the optimizer's state, the average."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from bart_prep.base import report
+from bart_prep.base.errors import DataError
+from bart_prep.base.output import DraftFile
+from bart_prep.formats.dictionary import MASK, unescape
+from bart_prep.formats.id_mapping import IdMapping
+from bart_prep.model.checkpoints.reading import EMBEDDINGS, Checkpoint
+from bart_prep.model.convert.embedding_rows import difference
+from bart_prep.model.resize.new_rows import Growth
+from bart_prep.tokenizer.kinds.byte_level import ByteLevelTokenizer
+
+_BUFFERS = (".version", "._float_tensor")
+
+
+def extend_checkpoint(path: Path, tokenizer: ByteLevelTokenizer, file: DraftFile) -> Growth:
+    checkpoint = Checkpoint.read(path)
+    growth = _growth(checkpoint, tokenizer)
+    state = checkpoint.state
+    if state.get("last_optimizer_state") and not _grow_optimizer(checkpoint, growth):
+        del state["last_optimizer_state"]
+        report.warn(f"The optimizer's state in {path} has a layout that is not known. Training starts a fresh one.")
+    extra = state.get("extra_state") or {}
+    for weights in (checkpoint.weights, extra.get("ema"), extra.get("ema_fp32_params")):
+        _grow_weights(weights or {}, growth)
+    extra.pop("best", None)  # a loss per token says nothing across vocabularies
+    if "train_iterator" in extra:  # fairseq fails if the new data has fewer batches than were done of the old
+        extra["train_iterator"]["iterations_in_epoch"] = 0
+    _save(state, file)
+    return growth
+
+
+def _growth(checkpoint: Checkpoint, tokenizer: ByteLevelTokenizer) -> Growth:
+    weights, misfit = checkpoint.weights, f"{tokenizer.path} does not extend the vocabulary of {checkpoint.path}"
+    sizes = {len(weights[name]) for name in EMBEDDINGS if name in weights}
+    if len(sizes) > 1 or checkpoint.options.get("adaptive_softmax_cutoff") or "decoder.embed_out" in weights:
+        raise DataError(f"{checkpoint.path} does not have one plain vocabulary on both sides. Give a BART checkpoint.")
+    symbols = IdMapping(tokenizer.token_list).symbols
+    tokens, special = [unescape(symbol) for symbol in symbols], {*tokenizer.special, MASK}
+    growth = Growth.of(tokens, checkpoint.rows, tokenizer.vocabulary.merges, special, misfit)
+    likely = checkpoint.likely_dictionary()
+    if likely is None:
+        report.warn(
+            f"Could not check that {tokenizer.path} extends the model's vocabulary. "
+            f"Put the dict.txt that the model was trained on beside {checkpoint.path} to have that checked."
+        )
+    elif likely[1] != symbols[: growth.kept]:
+        raise DataError(
+            f"{misfit}: {difference(*likely, symbols)}. Extend the tokenizer that the model was trained with. If "
+            "fairseq made that dictionary, extend the result of export-hf --dict; if the model was trained on another, "
+            "put that one beside the checkpoint."
+        )
+    return growth
+
+
+def _grow_weights(weights: dict[str, torch.Tensor], growth: Growth) -> None:
+    grown: dict[int, torch.Tensor] = {}  # what was stored once is stored once again
+    for name, address in [(name, weights[name].data_ptr()) for name in EMBEDDINGS if name in weights]:
+        if address not in grown:
+            grown[address] = growth.apply(weights[name])
+        weights[name] = grown[address]
+
+
+def _parameters(checkpoint: Checkpoint) -> dict[str, torch.Tensor]:
+    """The weights in the optimizer's order. Saving from a GPU copies shared ones, so the flags must tell."""
+    repeats: tuple[str, ...] = ()
+    if checkpoint.options.get("share_all_embeddings"):
+        repeats = EMBEDDINGS[1:]
+    elif checkpoint.options.get("share_decoder_input_output_embed"):
+        repeats = EMBEDDINGS[2:]
+    return {
+        name: one for name, one in checkpoint.weights.items() if name not in repeats and not name.endswith(_BUFFERS)
+    }
+
+
+def _grow_optimizer(checkpoint: Checkpoint, growth: Growth) -> bool:
+    """A new row's moments are its pieces' means too. With --fp16, all parameters lie in one flat vector."""
+    optimizer, parameters = checkpoint.state["last_optimizer_state"], _parameters(checkpoint)
+    if not isinstance(optimizer, dict) or not {"state", "param_groups"} <= optimizer.keys():
+        return False
+    keys = [key for group in optimizer["param_groups"] for key in group["params"]]
+    if len(keys) == len(parameters):
+        for key, name in zip(keys, parameters, strict=True):
+            moments = optimizer["state"].get(key, {}) if name in EMBEDDINGS else {}
+            for kind, moment in _tensors(moments).items():
+                if len(moment) == growth.kept and kind != "exp_avg_sq_col":  # Adafactor has one for each column
+                    moments[kind] = growth.apply(moment)
+        return True
+    if len(keys) != 1:
+        return False
+    moments, sizes = optimizer["state"].get(keys[0], {}), [weight.numel() for weight in parameters.values()]
+    for kind, flat in _tensors(moments).items():
+        if flat.shape != (sum(sizes),):
+            return False
+        parts = zip(parameters, torch.split(flat, sizes), strict=True)
+        moments[kind] = torch.cat(
+            [growth.apply(part.view(growth.kept, -1)).flatten() if name in EMBEDDINGS else part for name, part in parts]
+        )
+    return True
+
+
+def _tensors(moments: dict[str, Any]) -> dict[str, torch.Tensor]:
+    return {kind: moment for kind, moment in moments.items() if torch.is_tensor(moment) and moment.ndim}
+
+
+def _save(state: dict[str, Any], file: DraftFile) -> None:
+    class Stream:
+        write = staticmethod(file.write)
+
+        def flush(self) -> None:
+            pass
+
+    try:
+        torch.save(state, Stream())  # type: ignore[arg-type]
+    except RuntimeError as error:  # torch hides a full disk behind its failure to finish the archive
+        raise error.__context__ if isinstance(error.__context__, OSError) else error from None

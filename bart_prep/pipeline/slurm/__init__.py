@@ -1,0 +1,1 @@
+"""Running the graph of steps as SLURM jobs."""

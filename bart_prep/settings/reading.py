@@ -1,0 +1,34 @@
+"""How a corpus is read."""
+
+import codecs
+from dataclasses import dataclass
+from typing import Literal
+
+from bart_prep.base.errors import UsageError
+from bart_prep.base.options import Settings, setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadSettings(Settings):
+    """How a corpus is read."""
+
+    documents: Literal["lines", "blank-line"] = setting(
+        "lines", "A document is a line, or the lines between blank lines, joined with spaces."
+    )
+    text_field: str = setting("text", "The field of JSON Lines or Parquet that holds the text; a.b reaches inside.")
+    input_format: Literal["auto", "text", "jsonl", "parquet"] = setting("auto", "The format, once decompressed.")
+    encoding: str = setting("utf-8", "The encoding of files that have no byte order mark.")
+    on_error: Literal["fail", "skip", "replace"] = setting(
+        "fail", "On a bad document: stop, skip it, or put U+FFFD for what cannot be decoded. All are counted."
+    )
+    max_document_size: int = setting(
+        256 << 20, "Refuse a larger document.", metavar="SIZE", minimum=1, maximum=2 << 30, affects_output=False
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        try:
+            "".encode(self.encoding)
+        except (LookupError, ValueError):
+            raise UsageError(f"--encoding {self.encoding} is not a text encoding. Try latin-1 or utf-16-le.") from None
+        object.__setattr__(self, "encoding", codecs.lookup(self.encoding).name)

@@ -1,0 +1,58 @@
+"""The settings of `count-words` and `train-tokenizer`."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from bart_prep.base.errors import UsageError
+from bart_prep.base.options import setting
+from bart_prep.settings.seed import Seeded
+
+MAX_VOCAB_SIZE = 2_000_000  # the compiled encoder packs an id into 21 bits
+
+
+@dataclass(frozen=True, kw_only=True)
+class SampleSettings(Seeded):
+    """How much of a corpus a tokenizer learns from."""
+
+    max_data_gb: float = setting(
+        1.0, "Learn from a random sample of this many GB of text; 0 takes all.", short="-m", minimum=0, maximum=10**9
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class CountSettings(SampleSettings):
+    """Which words are counted."""
+
+    normalize: Literal["none", "nfc", "nfkc"] = setting("none", "The Unicode normalization that the tokenizer applies.")
+    add_prefix_space: bool = setting(False, "Treat a document's first word as if a space came before it.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainSettings(CountSettings):
+    """How a tokenizer is trained."""
+
+    backend: Literal["builtin", "hf", "sentencepiece"] = setting("builtin", "The trainer.")
+    vocab_size: int = setting(
+        32000, "The number of tokens, special ones included.", short="-v", minimum=1, maximum=MAX_VOCAB_SIZE
+    )
+    model_type: Literal["bpe", "unigram"] = setting("bpe", "The kind of model; unigram needs sentencepiece.")
+    preset: Literal["bart", "chatml"] = setting("bart", "The set of special tokens.")
+    special_token: tuple[str, ...] = setting((), "One more special token. Repeatable.", metavar="TOKEN")
+    min_frequency: int = setting(0, "Merge no pair that occurs less often.", minimum=0, maximum=2**63 - 1)
+    min_word_count: int = setting(1, "Ignore rarer words, which bounds the trainer's memory.", minimum=0)
+    multiword_share: float = setting(0.0, "The share of tokens that span words.", minimum=0, maximum=0.9)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for flag, used, backends in (
+            ("--model-type unigram", self.model_type == "unigram", ["sentencepiece"]),
+            ("--preset chatml", self.preset == "chatml", ["builtin", "hf"]),
+            ("--min-frequency", self.min_frequency > 0, ["builtin", "hf"]),
+            ("--min-word-count", self.min_word_count > 1, ["builtin"]),
+            ("--multiword-share", self.multiword_share > 0, ["builtin"]),
+        ):
+            if used and self.backend not in backends:
+                raise UsageError(f"{flag} needs --backend {' or '.join(backends)}.")
+        for token in self.special_token:
+            if len(token) < 2 or not token.replace("\n", "").replace("\t", "").isprintable():
+                raise UsageError(f"--special-token {token!r} must be two or more printable characters.")

@@ -1,0 +1,110 @@
+"""A tokenizer.json that the compiled encoder is sure to encode exactly as `tokenizers` does."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from bart_prep.base.batch import Hashes, IdBatch, TextBatch
+from bart_prep.base.errors import UsageError
+from bart_prep.bpe.encoding import MOST_IDS, MOST_MERGES, Encoder
+from bart_prep.bpe.vocabulary import ALPHABET, Vocabulary, bytes_of
+from bart_prep.tokenizer.kinds.interface import Encode, Tokenizer, special_among
+from bart_prep.tokenizer.kinds.normalizing import normalized
+from bart_prep.tokenizer.kinds.special_in_text import with_literals
+from bart_prep.tokenizer.kinds.tokenizer_json import (
+    AddedToken,
+    Spec,
+    added_tokens,
+    broken,
+    merges_of,
+    pre_tokenizer_spec,
+    token_list_of,
+)
+
+_NORMALIZERS = {"none": None, "nfc": {"type": "NFC"}, "nfkc": {"type": "NFKC"}}
+_VARIANTS = ("continuing_subword_prefix", "end_of_word_suffix", "ignore_merges")
+
+
+def obstacle(spec: Spec) -> str | None:
+    """What keeps the compiled encoder from this tokenizer, if anything does."""
+    model = spec["model"]
+    if model.get("type", "BPE") != "BPE" or "merges" not in model:
+        return "its model is not BPE"
+    if _splitting(spec) is None:
+        return "its pre-tokenizer is not plain ByteLevel"
+    if spec.get("normalizer") not in _NORMALIZERS.values():
+        return "of its normalizer"
+    if any(model.get(variant) for variant in _VARIANTS) or not all(byte in model["vocab"] for byte in ALPHABET):
+        return "its BPE is not a plain one over all 256 bytes"
+    if max(model["vocab"].values()) >= MOST_IDS or len(model["merges"]) > MOST_MERGES:
+        return "of its size"
+    if any(not token.special or token.single_word for token in added_tokens(spec)):
+        return "of its added tokens"
+    return None
+
+
+def _splitting(spec: Spec) -> tuple[bool, bool] | None:
+    """(prefix space, phrases), for a pre-tokenizer that the scanner knows."""
+    found: Any = spec.get("pre_tokenizer") or {}
+    if found.get("type") == "Sequence" and len(found["pretokenizers"]) == 1:
+        found = found["pretokenizers"][0]
+    if found.get("type") == "ByteLevel" and found.get("use_regex", True):
+        return msgspec.convert(found["add_prefix_space"], bool), False
+    return next(((prefix, True) for prefix in (False, True) if found == pre_tokenizer_spec(prefix, True)), None)
+
+
+class ByteLevelTokenizer(Tokenizer):
+    byte_level = True
+
+    def __init__(self, spec: Spec, path: Path, digest: str) -> None:
+        self.spec, self.path, self.digest = spec, path, digest
+        self.token_list = token_list_of(spec)
+        self.added = added_tokens(spec)
+        self.special = special_among(self.token_list, (token.content for token in self.added))
+        self.vocabulary = Vocabulary(spec["model"]["vocab"], merges_of(spec["model"]))
+        self.prefix_space, self.phrases = _splitting(spec) or (False, False)
+        self.normalize = next(name for name, known in _NORMALIZERS.items() if known == spec.get("normalizer"))
+        try:
+            self.vocabulary.merge_ids()
+        except KeyError as missing:
+            raise broken(path, f"a merge needs the token {missing}, which is not in its vocabulary") from None
+
+    def _encoder(self, allowed: frozenset[str], dropout: float, stage: int | None) -> Encode:
+        vocabulary = self.vocabulary if stage is None else self._stopped_at(stage)
+        encoder = Encoder(vocabulary, prefix_space=self.prefix_space, phrases=self.phrases, dropout=dropout)
+
+        def encode(batch: TextBatch, seeds: Hashes | None) -> IdBatch:
+            return encoder.encode(normalized(batch, self.normalize), seeds)
+
+        declared = {token.content: token for token in self.added}
+        literals = [declared.get(token) or AddedToken(0, token) for token in allowed]
+        tokens = self.token_list.tokens
+        return with_literals(encode, [msgspec.structs.replace(one, id=tokens.index(one.content)) for one in literals])
+
+    def _stopped_at(self, stage: int) -> Vocabulary:
+        """The same ids, with the merges that training would have made had it stopped at `stage` tokens."""
+        ids, merges, size = self.vocabulary.ids, self.vocabulary.merges, len(self.token_list.tokens)
+        # A merge that spells a special token adds none.
+        ends = [0, *(made for made, (left, right) in enumerate(merges, 1) if left + right not in self.special)]
+        smallest = size - len(ends) + 1
+        if not smallest <= stage <= size:
+            raise UsageError(f"--stages: {stage} is not from {smallest} to {size}, the size of {self.path}.")
+        return Vocabulary(ids, merges[: ends[stage - smallest]]) if stage < size else self.vocabulary
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return b"".join(map(self._surfaces.__getitem__, ids)).decode(errors="replace")
+
+    def surfaces(self) -> list[bytes]:
+        return self._surfaces
+
+    @cached_property
+    def _surfaces(self) -> list[bytes]:
+        tokens = self.token_list.tokens
+        surfaces = [bytes_of(token or "") for token in tokens]
+        for token in self.special:
+            if not token.isascii() and token not in ALPHABET:
+                surfaces[tokens.index(token)] = token.encode()
+        return surfaces

@@ -1,0 +1,28 @@
+"""Training a byte-level BPE with the built-in trainer."""
+
+from bart_prep.base import report
+from bart_prep.base.workers import Workers
+from bart_prep.bpe import training
+from bart_prep.bpe.counting import WordCounter, WordCounts
+from bart_prep.bpe.vocabulary import Vocabulary
+from bart_prep.corpus.sampling import Sample
+from bart_prep.settings.training import CountSettings, TrainSettings
+from bart_prep.tokenizer.kinds.normalizing import normalized
+from bart_prep.tokenizer.kinds.tokenizer_json import special_tokens_of
+
+
+def count_sample(sample: Sample, settings: CountSettings, workers: Workers, *, phrases: bool = False) -> WordCounts:
+    counter = WordCounter(prefix_space=settings.add_prefix_space, phrases=phrases)
+    label = "Counting phrases" if phrases else "Counting words"
+    sample.feed(label, lambda batch: counter.add(normalized(batch, settings.normalize)))
+    return counter.finish(workers)
+
+
+def learn_words(counts: WordCounts, settings: TrainSettings, workers: Workers) -> Vocabulary:
+    """The vocabulary, less the share that is kept for tokens that span words."""
+    vocabulary = Vocabulary.initial(special_tokens_of(settings.preset, settings.special_token))
+    size = settings.vocab_size - round(settings.vocab_size * settings.multiword_share)
+    counts = counts.at_least(settings.min_word_count)
+    with report.progress("Learning merges", size) as advance:
+        training.train(vocabulary, counts, size, min_frequency=settings.min_frequency, workers=workers, advance=advance)
+    return vocabulary

@@ -1,0 +1,86 @@
+"""The second stage of training: tokens that span words.
+
+The text is cut into phrases, which hold no sign and so no sentence end. Each is encoded with the first stage's merges,
+and BPE goes on from there, with only those pairs that start at a word's start and reach into another word.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from bart_prep.base import report
+from bart_prep.base.batch import Ints, TextBatch
+from bart_prep.base.workers import Workers
+from bart_prep.bpe import training
+from bart_prep.bpe.counting import WordCounts
+from bart_prep.bpe.encoding import Encoder
+from bart_prep.bpe.vocabulary import Vocabulary, bytes_of
+from bart_prep.corpus.read.files import InputFile
+from bart_prep.corpus.sampling import Sample
+from bart_prep.settings.reading import ReadSettings
+from bart_prep.settings.training import TrainSettings
+from bart_prep.tokenizer.train.builtin_bpe import count_sample
+
+_MOST_GB = 0.1  # phrases seldom repeat, so their table grows with the text: this bounds the memory
+_PHRASES_TO_JUDGE = 200_000
+_WHITE_SPACE_LEADS = list(b"\t\n\v\f\r \xc2\xe1\xe2\xe3")  # the bytes that white space can start with in UTF-8
+
+
+def add_multiword_tokens(
+    vocabulary: Vocabulary,
+    sources: Sequence[InputFile],
+    reading: ReadSettings,
+    settings: TrainSettings,
+    workers: Workers,
+) -> None:
+    smaller = replace(settings, max_data_gb=min(settings.max_data_gb or _MOST_GB, _MOST_GB))
+    sample = Sample(sources, reading, smaller, workers)
+    phrases = _of_several_words(count_sample(sample, settings, workers, phrases=True))
+    first = len(vocabulary.ids)
+    # If the first stage ran out of pairs, the share still holds for the vocabulary that there is.
+    more = min(
+        settings.vocab_size - first, round(first * settings.multiword_share / (1 - settings.multiword_share)) + 1
+    )
+    with report.progress("Learning merges across words", more) as advance:
+        training.extend(
+            vocabulary,
+            phrases,
+            more,
+            phrases=True,
+            across_words=True,
+            min_frequency=settings.min_frequency,
+            workers=workers,
+            advance=advance,
+        )
+    added = len(vocabulary.ids) - first
+    if added:
+        rows = np.flatnonzero(phrases.shares < max(1, 256 * _PHRASES_TO_JUDGE // len(phrases)))
+        inside = _ending_inside_words(vocabulary, first, phrases.words[rows], phrases.counts[rows])
+        report.say(f"{added:,} tokens span words. In {inside:.1%} of their uses one ends inside a word.")
+    if (share := added / len(vocabulary.ids)) < settings.multiword_share - 0.01:
+        cause = "the bytes and special tokens leave no room for more. Raise --vocab-size"
+        if added < more:
+            cause = "too few words in the text follow each other with just a space between. Lower --multiword-share"
+        report.warn(f"Only {share:.1%} of the tokens span words: {cause}.")
+
+
+def _of_several_words(phrases: WordCounts) -> WordCounts:
+    """Leaves out single words, which have nothing to merge, and white space, whose merges would span no words."""
+    words = phrases.words
+    spaces = np.flatnonzero(words.data == ord(" "))
+    rows = np.flatnonzero(np.searchsorted(spaces, words.ends) > np.searchsorted(spaces, words.starts + 1))
+    starts = words.starts[rows]
+    maybe_white = np.isin(words.data[starts + (words.data[starts] == ord(" "))], _WHITE_SPACE_LEADS)
+    white = [row for row in rows[maybe_white] if words.one(row).decode().isspace()]
+    rows = np.setdiff1d(rows, np.array(white, np.int64), assume_unique=True)
+    return WordCounts(words[rows].compact(), phrases.counts[rows], phrases.shares[rows])
+
+
+def _ending_inside_words(vocabulary: Vocabulary, first: int, phrases: TextBatch, counts: Ints) -> float:
+    encoded = Encoder(vocabulary, phrases=True, cache_bits=18).encode(phrases)
+    opens = np.array([bytes_of(token).startswith(b" ") for token in vocabulary.ids])
+    ends_word = np.append(opens[encoded.ids[1:]], True)
+    ends_word[encoded.offsets[1:] - 1] = True
+    uses = np.repeat(counts, encoded.lengths) * (encoded.ids >= first)
+    return float(uses[~ends_word[: len(uses)]].sum() / max(uses.sum(), 1))

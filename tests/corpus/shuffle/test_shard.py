@@ -1,0 +1,139 @@
+import json
+import resource
+import subprocess
+from collections import Counter
+from itertools import chain
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import BART_PREP, CORPUS_LINES, cli, contents, read_lines, write_lines
+
+import bart_prep
+from bart_prep import ShardSettings
+from bart_prep.base.batch import TextBatch
+from bart_prep.corpus.random_keys import position_keys
+
+
+def shard(corpus, folder, **settings):
+    """The shards' documents, and the valid ones."""
+    shards = [read_lines(path) for path in bart_prep.shard(corpus, folder, settings=ShardSettings(**settings))]
+    return shards, read_lines(folder / "valid.txt") if (folder / "valid.txt").exists() else []
+
+
+def counts_in(folder):
+    return json.loads((folder / "manifest-shards.json").read_text())["counts"]
+
+
+documents = st.lists(
+    st.builds(lambda n, size: f"{n}{'x' * size}", st.integers(0, 40), st.sampled_from([0, 9, 3000])), min_size=1
+)
+
+
+@given(
+    st.lists(documents, min_size=1, max_size=3),
+    st.integers(1, 9),
+    st.integers(1, 2),
+    st.integers(0, 3),
+    st.booleans(),
+    st.sampled_from([1000, 10**6]),
+)
+def test_every_document_is_in_a_shard_or_counted(tmp_path_factory, files, shards, epochs, valid_docs, shuffle, memory):
+    folder, lines = tmp_path_factory.mktemp("shard"), list(chain(*files))
+    paths = [write_lines(folder / f"{number}.txt", one) for number, one in enumerate(files)]
+    valid_docs = min(valid_docs, len(set(lines)) - 1)
+    found, valid = shard(
+        paths, folder / "out", num_shards=shards, epochs=epochs, valid_docs=valid_docs, shuffle=shuffle, memory=memory
+    )
+    distinct = sorted(set(lines))
+    assert valid == [distinct[row] for row in np.argsort(TextBatch.of(distinct).hashes(0))[:valid_docs]]
+    kept = [line for line in lines if line not in valid]
+    each = min(shards, len(kept))
+    assert len(found) == each * epochs
+    assert all(found)
+    for epoch in range(epochs):
+        order = list(chain(*found[epoch * each : (epoch + 1) * each]))
+        assert sorted(order) == sorted(kept) if shuffle else order == kept
+    counts = counts_in(folder / "out")
+    assert counts["train_documents"] + counts["valid_documents"] + sum(counts["skipped"].values()) == len(lines)
+
+
+def test_the_order_depends_on_seed_epoch_and_position_alone(corpus, tmp_path):
+    flags = ["--num-shards", 3, "--epochs", 2]
+    cli("shard", corpus, "-o", tmp_path / "a", *flags, "-t", 1)
+    cli("shard", corpus, "-o", tmp_path / "b", *flags, "-t", 5, "--memory", "60kB", "--tmp-dir", tmp_path / "tmp")
+    assert contents(tmp_path / "a") == contents(tmp_path / "b")
+    assert not list((tmp_path / "tmp").iterdir())
+    shards = [read_lines(path) for path in sorted((tmp_path / "a").glob("shard-*"))]
+    assert shards[0][:20] != shards[3][:20]
+    assert shard(corpus, tmp_path / "c", num_shards=3, seed=1)[0][0][:20] != shards[0][:20]
+
+
+def test_the_order_is_the_same_in_every_release(tmp_path):
+    corpus = write_lines(tmp_path / "a.txt", "abcdefghijklmnopqrstuvwxyz")
+    [order], valid = shard(corpus, tmp_path / "out", valid_docs=3)
+    assert ("".join(order), "".join(valid)) == ("upazylreovcmfbsiqtjwgnh", "dkx")
+
+
+def test_the_shuffle_is_uniform_across_inputs(tmp_path):
+    paths = [write_lines(tmp_path / f"{file}.txt", range(file * 10000, (file + 1) * 10000)) for file in range(4)]
+    shards, _ = shard(paths, tmp_path / "out", valid_docs=0, num_shards=4, memory=400_000)
+    order = np.array(list(chain(*shards)), int)
+    table = np.histogram2d(order, np.arange(40000), 20)[0]
+    # Chi-squared with 361 degrees of freedom: mean 361, deviation 27. Too even is as suspect as too uneven.
+    assert 361 - 4 * 27 < ((table - 100) ** 2 / 100).sum() < 361 + 4 * 27
+    assert abs(np.corrcoef(order[1:], order[:-1])[0, 1]) < 0.02
+
+
+def test_every_order_of_four_documents_is_as_likely():
+    orders = Counter(tuple(np.argsort(position_keys(("shuffle", seed, 0, 0), 0, 4))) for seed in range(12000))
+    assert len(orders) == 24
+    assert sum((count - 500) ** 2 / 500 for count in orders.values()) < 50  # 23 degrees of freedom, p = 0.001
+
+
+def test_shards_are_even_and_the_default_valid_split_is_one_percent(corpus, tmp_path):
+    cli("shard", corpus, "-o", tmp_path, "--shard-size", "50kB")
+    sizes = [path.stat().st_size for path in tmp_path.glob("shard-*")]
+    assert len(sizes) == -(-sum(sizes) // 50000)
+    assert max(sizes) - min(sizes) <= 2 * max(len(line.encode()) + 1 for line in CORPUS_LINES)
+    assert len(read_lines(tmp_path / "valid.txt")) == len(CORPUS_LINES) // 100
+
+
+def test_a_valid_file_of_the_users_own(tmp_path):
+    write_lines(tmp_path / "corpus/train.txt", ["a", "b"])
+    (tmp_path / "corpus/dev.txt").write_bytes(b"c\r\n\r\nd")
+    shards, valid = shard(tmp_path / "corpus", tmp_path / "out", valid=tmp_path / "corpus/dev.txt", shuffle=False)
+    assert (shards, valid) == ([["a", "b"]], ["c", "d"])
+
+
+@pytest.mark.parametrize("suffix", [".txt", ".jsonl"])
+def test_shards_carry_awkward_documents_to_the_encoder_unchanged(bpe, tmp_path, suffix):
+    texts = ["\ufeffmarked", '{"text": "looks like JSON"}', "ends in a return\r", "BZh91AY&SY"]
+    if suffix == ".txt":
+        (tmp_path / "a.txt").write_bytes("".join(f"{text}\r\n" for text in ["first", *texts]).encode())
+    else:
+        texts += ['two\nlines "\\\t\x01', "\0\0\0\0"]
+        write_lines(tmp_path / "a.jsonl", (json.dumps({"body": text}) for text in ["first", *texts]))
+    flags = ["--num-shards", 99, "--valid-docs", 0, "--no-shuffle", "--text-field", "body"]
+    assert "only" in cli("shard", tmp_path / f"a{suffix}", "-o", tmp_path / "shards", *flags).stderr
+    assert (tmp_path / f"shards/shard-00001{suffix}").exists()
+    bart_prep.encode(tmp_path / "shards", tmp_path / "data", tokenizer=bpe)
+    assert list(bart_prep.decode(tmp_path / "data")) == ["first", *texts]
+
+
+def test_many_files_and_shards_need_few_descriptors(tmp_path):
+    for number in range(300):
+        write_lines(tmp_path / f"corpus/{number}.txt", [f"{number} {line}" for line in range(3)])
+    command = [*BART_PREP, "shard", tmp_path / "corpus", "-o", tmp_path / "out", "--num-shards", "80", "-t", "4"]
+    subprocess.run(command, check=True, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (48, 48)))
+    assert len({line for path in (tmp_path / "out").glob("*.txt") for line in read_lines(path)}) == 900
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"), [(b"only\nonly\n", "--valid-docs 0"), (b"\n \n", "no documents"), (b"a\n\xff\n", "a.txt:2")]
+)
+def test_nothing_to_shard_leaves_nothing(tmp_path, content, cause):
+    (tmp_path / "a.txt").write_bytes(content)
+    assert cause in cli("shard", tmp_path / "a.txt", "-o", tmp_path / "out", status=1).stderr
+    assert not (tmp_path / "out").exists()

@@ -1,0 +1,61 @@
+"""What the tests of exported and extended models share."""
+
+from argparse import Namespace
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+
+from support import cli, require, write_lines
+
+# Unequal sides and a high rate: a mix-up of sizes, or flat attention, would otherwise go unnoticed.
+TINY_MODEL = [
+    *["--cpu", "--encoder-layers", 2, "--decoder-layers", 1, "--encoder-embed-dim", 32, "--num-workers", 0],
+    *["--encoder-ffn-embed-dim", 64, "--decoder-ffn-embed-dim", 48, "--max-tokens", 512, "--tokens-per-sample", 128],
+    *["--encoder-attention-heads", 2, "--decoder-attention-heads", 4, "--lr", 0.01, "--warmup-updates", 2],
+]
+PROBES = [
+    "The return value is a new list, and the argument doesn't change.",
+    "  Räksmörgås är gott,\tmen 3.14 stycken är för många.  ",
+    "今日は図書館に来ました。 Ζεύς 🦉",
+]
+
+
+def needing(package):
+    require(find_spec(package), f"{package}, from the export extra")
+    return import_module(package)
+
+
+def read_checkpoint(path):
+    torch = needing("torch")
+    with torch.serialization.safe_globals([Namespace]):
+        return torch.load(path, weights_only=True)
+
+
+def tokens_of(tokenizer, lines, folder):
+    """A file of the lines as tokens, for fairseq to number."""
+    cli("encode", write_lines(folder / "text.txt", lines), "--tokenizer", tokenizer, "--format", "text", "-o", folder)
+    return folder / "text.bpe"
+
+
+def in_fairseq(fairseq, jobs, folder):
+    """For each (checkpoint, file of tokens), the ids and the logits of each line."""
+    results = [folder / f"fairseq-{number}.npz" for number in range(len(jobs))]
+    arguments = [word for job, result in zip(jobs, results, strict=True) for word in (*job, result)]
+    fairseq("python", Path(__file__).with_name("export_fairseq_side.py"), *arguments)
+    loaded = map(np.load, results)
+    return [[(one[f"ids{line}"].tolist(), one[f"logits{line}"]) for line in range(len(one) // 2)] for one in loaded]
+
+
+def load_exported(folder, **changes):
+    transformers = needing("transformers")
+    model, loading = transformers.AutoModelForSeq2SeqLM.from_pretrained(folder, output_loading_info=True, **changes)
+    assert not any(loading.values()), loading
+    return model.eval(), transformers.AutoTokenizer.from_pretrained(folder)
+
+
+def logits_of(model, ids):
+    """With `labels`, the model makes the decoder's input itself, from its config."""
+    ids = needing("torch").tensor([ids])
+    return model(input_ids=ids, labels=ids).logits[0].detach().numpy()
