@@ -44,6 +44,8 @@ def commands(request, tmp_path, monkeypatch):
     """The commands that a release ran. The current folder is a copy of their inputs and of what they wrote."""
     shutil.copytree(request.param, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
+    for job in tmp_path.glob("*/manifest-run.json"):  # the one file with absolute paths; SAMPLE stands for the folder
+        job.write_text(job.read_text().replace("SAMPLE", str(tmp_path)))
     return [line.split() for line in (tmp_path / "commands.txt").read_text().splitlines()]
 
 

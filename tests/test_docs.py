@@ -2,12 +2,13 @@ import os
 import re
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-from support import CORPUS_LINES, ROOT, write_lines
+from support import CORPUS_LINES, ROOT, require, write_lines
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def blocks(page):
@@ -16,6 +17,9 @@ def blocks(page):
 
 @pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path):
+    for line in re.findall(r"<!-- needs: (.*) -->", page.read_text()):
+        for need in line.split():
+            require(os.environ.get("BART_PREP_FAIRSEQ_ENV") if need == "fairseq" else find_spec(need), need)
     write_lines(tmp_path / "corpus.txt", CORPUS_LINES)
     env = os.environ | {"PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])}
     for language, code in blocks(page):
@@ -35,4 +39,4 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in PAGES[0].read_text()] == []
+    assert [page.name for page in PAGES[1:] if str(page.relative_to(ROOT)) not in PAGES[0].read_text()] == []

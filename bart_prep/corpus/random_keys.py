@@ -6,13 +6,13 @@ They come from SplitMix64 and not from NumPy's generators, whose streams may cha
 import numpy as np
 import xxhash
 
-from bart_prep.base.batch import Hashes
+from bart_prep.base.batch import Hashes, Ints
 
 
-def position_keys(stream: tuple[int | str, ...], first: int, count: int) -> Hashes:
-    """A uniform 64-bit number for each of `count` documents, from position `first` on, of the named stream."""
+def position_keys(stream: tuple[int | str, ...], positions: Ints) -> Hashes:
+    """A uniform 64-bit number of the named stream for the document at each position."""
     origin = xxhash.xxh3_64_intdigest(" ".join(map(str, stream)).encode(errors="surrogateescape"))
-    keys = np.arange(first, first + count, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(origin)
+    keys = positions.view(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(origin)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         keys ^= keys >> np.uint64(shift)
         keys *= np.uint64(factor)

@@ -5,6 +5,7 @@ is the lowest lots that fit the budget. So it depends on the text alone, not on 
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -17,6 +18,7 @@ from bart_prep.base.tasks import ALONE, Task
 from bart_prep.base.workers import PerThread, Workers
 from bart_prep.corpus.random_keys import position_keys
 from bart_prep.corpus.read import sniffing, streams
+from bart_prep.corpus.read.documents import Documents
 from bart_prep.corpus.read.files import InputFile
 from bart_prep.corpus.read.reader import Reader, Tally
 from bart_prep.settings.reading import ReadSettings
@@ -45,6 +47,11 @@ class Sample:
         self._taken: dict[int, int] = {}
         self._cutoff: int | None = None if self.needs_survey() else LOTS
 
+    def at_most(self, gigabytes: float) -> "Sample":
+        """Another sample of the same corpus, no larger than this one."""
+        smaller = replace(self._settings, max_data_gb=min(self._settings.max_data_gb or gigabytes, gigabytes))
+        return Sample(self._sources, self._reading, smaller, self._workers)
+
     def needs_survey(self) -> bool:
         """False where the files' sizes show that all the text fits."""
         if not self._settings.max_data_gb:
@@ -66,8 +73,8 @@ class Sample:
         totals = PerThread(lambda: np.zeros(LOTS, np.int64))
 
         def read(file: int) -> None:
-            def weigh(batch: TextBatch, first: int) -> None:
-                np.add.at(totals.get(), self._lots(file, first, len(batch)), batch.lengths)
+            def weigh(batch: Documents) -> None:
+                np.add.at(totals.get(), self._lots(file, batch.positions), batch.texts.lengths)
 
             for _ in Reader(self._sources[file], self._reading, self._workers, advance).map(weigh):
                 pass
@@ -119,14 +126,15 @@ class Sample:
     def _size(self) -> int:
         return sum(self._sources[file].size for file in self._mine)
 
-    def _lots(self, file: int, first: int, count: int) -> Ints:
-        keys = (position_keys(("sample", self._settings.seed, file), first, count) >> np.uint64(11)) + np.uint64(1)
+    def _lots(self, file: int, positions: Ints) -> Ints:
+        keys = (position_keys(("sample", self._settings.seed, file), positions) >> np.uint64(11)) + np.uint64(1)
         return (keys.astype(np.float64).view(np.int64) >> 42) - (1023 << 10)
 
     def _map(self, file: int, work: Callable[[TextBatch], T], advance: report.Advance) -> Iterator[T]:
-        def choose(batch: TextBatch, first: int) -> tuple[int, T]:
+        def choose(documents: Documents) -> tuple[int, T]:
+            batch = documents.texts
             if self._cutoff is not None and self._cutoff < LOTS:
-                batch = batch[self._lots(file, first, len(batch)) < self._cutoff]
+                batch = batch[self._lots(file, documents.positions) < self._cutoff]
             return int(batch.lengths.sum()), work(batch)
 
         reader = self._readers[file] = Reader(self._sources[file], self._reading, self._workers, advance)

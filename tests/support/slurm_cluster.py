@@ -1,4 +1,4 @@
-"""A real SLURM cluster of two nodes on this machine. A test module gets it with `from support.slurm_cluster import slurm`."""
+"""A real SLURM cluster of two nodes on this machine. A test module gets it by importing the fixture `slurm`."""
 
 import os
 import shutil

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bart_prep.base.batch import Bytes, TextBatch, offsets_of
+from bart_prep.base.batch import Bytes, Ints, TextBatch, offsets_of
 from bart_prep.corpus.read import _json
 from bart_prep.corpus.read._lines import BLANK, GOOD, SUSPECT, is_sound, judge, split_lines
 from bart_prep.settings.reading import ReadSettings
@@ -29,6 +29,7 @@ class Fault(Exception):
 @dataclass
 class Parsed:
     documents: TextBatch = field(default_factory=lambda: TextBatch.of([]))
+    rows: Ints = field(default_factory=lambda: np.empty(0, np.int64))  # the line of the block where each starts
     lines: int = 0
     skipped: Counter[str] = field(default_factory=Counter)
     replaced: Counter[str] = field(default_factory=Counter)
@@ -199,6 +200,7 @@ class Parser:
             rows = np.flatnonzero(verdicts == GOOD)
             parsed.documents = texts[rows]
             parsed.skipped += Counter(blank=int(np.count_nonzero(verdicts == BLANK)))
+        parsed.rows = rows
         large = parsed.documents.lengths > self.settings.max_document_size
         if large.any() and not self.exact:
             raise too_large(self.settings.max_document_size, int(rows[large.argmax()]))

@@ -16,11 +16,11 @@ from typing import Any, BinaryIO, TypeVar
 import numpy as np
 
 from bart_prep.base import report
-from bart_prep.base.batch import TextBatch
 from bart_prep.base.errors import DataError
 from bart_prep.base.manifest import FileRecord, new_checksum
 from bart_prep.base.workers import Workers
 from bart_prep.corpus.read import sniffing, streams
+from bart_prep.corpus.read.documents import Documents
 from bart_prep.corpus.read.files import InputFile
 from bart_prep.corpus.read.parquet import read_column
 from bart_prep.corpus.read.parsing import Fault, Parsed, Parser, too_large
@@ -70,7 +70,7 @@ class Tally:
 
 
 class Reader:
-    """One pass over one file. Its tally, format and fingerprint are known once `map` is exhausted."""
+    """One pass over one file. Its tally, format and record are known once `map` is exhausted."""
 
     def __init__(
         self,
@@ -91,12 +91,12 @@ class Reader:
         path = os.path.relpath(self.source.path, folder)
         return FileRecord(path, self._size, self._mtime_ns, self._checksum.hexdigest())
 
-    def map(self, work: Callable[[TextBatch, int], T]) -> Iterator[T]:
-        """`work(documents, position of the first in the file)` for each block, computed on the workers."""
+    def map(self, work: Callable[[Documents], T]) -> Iterator[T]:
+        """`work(documents)` for each block, computed on the workers."""
 
         def parse_and_work(job: tuple[Block, Place, Place]) -> tuple[Parsed, int, T]:
-            parsed, first = self._parse(*job)
-            return parsed, int(parsed.documents.lengths.sum()), work(parsed.documents, first)
+            parsed, documents = self._parse(*job)
+            return parsed, int(parsed.documents.lengths.sum()), work(documents)
 
         # Once glibc has freed a block this large, it keeps freed memory for reuse, and does not fault it in afresh.
         np.empty(8 * BLOCK_SIZE, np.uint8)
@@ -110,7 +110,7 @@ class Reader:
                 self.tally.replaced += parsed.replaced
                 yield result
 
-    def _parse(self, block: Block, before: Place, after: Place) -> tuple[Parsed, int]:
+    def _parse(self, block: Block, before: Place, after: Place) -> tuple[Parsed, Documents]:
         try:
             try:
                 parsed = block()
@@ -121,7 +121,8 @@ class Reader:
             after.set_exception(error)
             raise
         after.set_result((lines + parsed.lines, documents + len(parsed.documents)))
-        return parsed, documents
+        positions = np.arange(documents, documents + len(parsed.documents))
+        return parsed, Documents(parsed.documents, self.source, positions, parsed.rows + (lines + 1))
 
     def _raw_chunks(self, file: BinaryIO, advance: report.Advance) -> streams.Chunks:
         while chunk := file.read(BLOCK_SIZE):
@@ -149,7 +150,7 @@ class Reader:
                 raise DataError(f"{name}:1: {refusal.message}")
             report.warn(f"{name} is binary data, and is skipped.")
             self.tally.skipped[refusal.reason] += 1
-            for _ in chunks:  # for the fingerprint
+            for _ in chunks:  # for the checksum
                 pass
             return
         head, chunks = streams.peek(streams.with_line_feeds(chunks), streams.HEAD)

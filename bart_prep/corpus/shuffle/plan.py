@@ -88,7 +88,7 @@ class Planner:
 
     def _copy_valid(self, draft: Draft, suffix: str, workers: Workers) -> list[Reader]:
         readers = [Reader(source, self.reading, workers) for source in self.valid]
-        batches = [batch for reader in readers for batch in reader.map(lambda texts, _: texts.compact())]
+        batches = [batch for reader in readers for batch in reader.map(lambda documents: documents.texts.compact())]
         Tally.total(reader.tally.to_counts() for reader in readers).require_text(self.valid)
         suffix = suffix if all(reader.format == "text" for reader in readers) else ".jsonl"
         file = draft.open(f"valid{suffix}")

@@ -15,6 +15,7 @@ from bart_prep.base.output import DraftFile, Output
 from bart_prep.base.report import Advance
 from bart_prep.base.workers import Workers
 from bart_prep.corpus.random_keys import position_keys
+from bart_prep.corpus.read.documents import Documents
 from bart_prep.corpus.read.files import InputFile
 from bart_prep.corpus.read.reader import Reader, Tally
 from bart_prep.corpus.shuffle.sorted_runs import DOCUMENT_OVERHEAD, KEY_BITS, Run, write_run
@@ -73,10 +74,11 @@ class InputGroup:
             counts |= {"runs": buffer.runs, "newlines": any(reader.format != "text" for reader in readers)}
             draft.commit(self._recipe(), [reader.record(self.folder) for reader in readers], counts)
 
-    def _describe(self, file: int, texts: TextBatch, first: int) -> tuple[TextBatch, Hashes, tuple[int, int, int]]:
+    def _describe(self, file: int, documents: Documents) -> tuple[TextBatch, Hashes, tuple[int, Ints]]:
+        texts = documents.texts
         if len(texts.data) > 2 * texts.lengths.sum():
             texts = texts.compact()
-        return texts, texts.hashes(self.settings.seed), (file, first, len(texts))
+        return texts, texts.hashes(self.settings.seed), (file, documents.positions)
 
 
 def input_groups(
@@ -100,10 +102,10 @@ class _Buffer:
         self.runs: list[list[int]] = []
         self._file, self._memory, self._settings, self._workers = file, memory, settings, workers
         self._data = np.empty(0, np.uint8)
-        self._batches: list[tuple[TextBatch, Hashes, tuple[int, int, int]]] = []
+        self._batches: list[tuple[TextBatch, Hashes, tuple[int, Ints]]] = []
         self._used = self._documents = 0
 
-    def add(self, texts: TextBatch, hashes: Hashes, positions: tuple[int, int, int]) -> None:
+    def add(self, texts: TextBatch, hashes: Hashes, positions: tuple[int, Ints]) -> None:
         if not len(texts):
             return
         size = len(texts.data)
@@ -129,8 +131,8 @@ class _Buffer:
             keys = np.concatenate([self._keys(epoch, *position) for position in positions])
             self.runs.append([epoch, *write_run(self._file, texts, keys, all_hashes, self._workers)])
 
-    def _keys(self, epoch: int, file: int, first: int, count: int) -> Ints:
+    def _keys(self, epoch: int, file: int, positions: Ints) -> Ints:
         if not self._settings.shuffle:
-            return np.arange(first, first + count) + (file << _POSITION_BITS)
-        keys = position_keys(("shuffle", self._settings.seed, epoch, file), first, count)
+            return positions + (file << _POSITION_BITS)
+        keys = position_keys(("shuffle", self._settings.seed, epoch, file), positions)
         return (keys >> np.uint64(64 - KEY_BITS)).view(np.int64)

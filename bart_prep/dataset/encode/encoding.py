@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from bart_prep.base import report
-from bart_prep.base.batch import Bytes, TextBatch
+from bart_prep.base.batch import Bytes
 from bart_prep.base.errors import DataError
 from bart_prep.base.manifest import Manifest
 from bart_prep.base.output import Draft, taking_turns
@@ -17,6 +17,7 @@ from bart_prep.base.paths import PathLike, Paths
 from bart_prep.base.tasks import ALONE, Task
 from bart_prep.base.workers import Workers
 from bart_prep.corpus.random_keys import position_keys
+from bart_prep.corpus.read.documents import Documents
 from bart_prep.corpus.read.reader import Reader, Tally
 from bart_prep.dataset.encode.framing import Framer, Sequences
 from bart_prep.dataset.encode.outputs import EncodeJob, encode_inputs, encode_jobs, remove_leftovers
@@ -120,8 +121,9 @@ class Encoding:
         encoder = self._encoder(dropout, job.stage if split == "train" else None)
         stream = ("dropout", self._settings.seed, reader.source.plain_name.stem)
 
-        def work(batch: TextBatch, first: int) -> tuple[Sequences, Bytes | None, int]:
-            seeds = position_keys(stream, first, len(batch)) ^ batch.hashes(0) if dropout else None
+        def work(documents: Documents) -> tuple[Sequences, Bytes | None, int]:
+            batch = documents.texts
+            seeds = position_keys(stream, documents.positions) ^ batch.hashes(0) if dropout else None
             sequences = self._framer.frame(encoder(batch, seeds))
             return sequences, self._framer.as_text(sequences) if job.is_text else None, batch.characters()
 

@@ -24,7 +24,7 @@ from bart_prep.pipeline.slurm.batch_jobs import BatchJob, as_ranges, missing_job
 from bart_prep.pipeline.slurm.submission import Submission, Submitted, TaskState, log_tail, slurm_name
 from bart_prep.pipeline.steps import Steps, StepsWithoutInputs, steps_of
 from bart_prep.settings.slurm import SlurmSettings
-from bart_prep.tokenizer.train.training import check_size
+from bart_prep.tokenizer.train.learning import check_size
 
 _LONGEST_PAUSE = 30  # seconds between questions to the scheduler, which the whole cluster shares
 _PATIENCE = 600  # seconds for which the scheduler may fail to answer

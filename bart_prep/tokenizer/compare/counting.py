@@ -33,7 +33,7 @@ def count_text(
     workers: Workers,
     advance: report.Advance,
 ) -> TextCounts:
-    def work(batch: TextBatch, first: int) -> tuple[Ids, dict[str, int], list[str]]:
+    def work(batch: TextBatch) -> tuple[Ids, dict[str, int], list[str]]:
         encoded, texts = encode(batch, None), batch.to_strings()
         decoded = map(tokenizer.decode, encoded.to_lists())
         totals = {
@@ -49,7 +49,7 @@ def count_text(
     counts = TextCounts(np.zeros(len(tokenizer.token_list.tokens), np.int64))
     readers = [Reader(source, reading, workers, advance) for source in sources]
     for reader in readers:
-        for ids, totals, texts in reader.map(work):
+        for ids, totals, texts in reader.map(lambda documents: work(documents.texts)):
             counts.uses += np.bincount(ids, minlength=len(counts.uses))
             counts.totals.update(totals)
             counts.opening += texts[: _OPENING_DOCUMENTS - len(counts.opening)]

@@ -27,7 +27,7 @@ from bart_prep.corpus.sampling import Sample
 from bart_prep.corpus.shuffle.sharing import announce_share, require_files, share_then_finish
 from bart_prep.settings.reading import ReadSettings
 from bart_prep.settings.training import CountSettings
-from bart_prep.tokenizer.train.builtin_bpe import count_sample
+from bart_prep.tokenizer.train.learning import count_sample
 from bart_prep.tokenizer.train.saved_counts import TABLE, added_up, counts_output, read_checked, write_table
 
 

@@ -4,9 +4,6 @@ The text is cut into phrases, which hold no sign and so no sentence end. Each is
 and BPE goes on from there, with only those pairs that start at a word's start and reach into another word.
 """
 
-from collections.abc import Sequence
-from dataclasses import replace
-
 import numpy as np
 
 from bart_prep.base import report
@@ -16,27 +13,17 @@ from bart_prep.bpe import training
 from bart_prep.bpe.counting import WordCounts
 from bart_prep.bpe.encoding import Encoder
 from bart_prep.bpe.vocabulary import Vocabulary, bytes_of
-from bart_prep.corpus.read.files import InputFile
 from bart_prep.corpus.sampling import Sample
-from bart_prep.settings.reading import ReadSettings
 from bart_prep.settings.training import TrainSettings
 from bart_prep.tokenizer.train.builtin_bpe import count_sample
 
-_MOST_GB = 0.1  # phrases seldom repeat, so their table grows with the text: this bounds the memory
+PHRASE_SAMPLE_GB = 0.1  # phrases seldom repeat, so their table grows with the text: this bounds the memory
 _PHRASES_TO_JUDGE = 200_000
 _WHITE_SPACE_LEADS = list(b"\t\n\v\f\r \xc2\xe1\xe2\xe3")  # the bytes that white space can start with in UTF-8
 
 
-def add_multiword_tokens(
-    vocabulary: Vocabulary,
-    sources: Sequence[InputFile],
-    reading: ReadSettings,
-    settings: TrainSettings,
-    workers: Workers,
-) -> None:
-    smaller = replace(settings, max_data_gb=min(settings.max_data_gb or _MOST_GB, _MOST_GB))
-    sample = Sample(sources, reading, smaller, workers)
-    phrases = _of_several_words(count_sample(sample, settings, workers, phrases=True))
+def add_multiword_tokens(vocabulary: Vocabulary, sample: Sample, settings: TrainSettings, workers: Workers) -> None:
+    phrases = _of_several_words(count_sample(sample.at_most(PHRASE_SAMPLE_GB), settings, workers, phrases=True))
     first = len(vocabulary.ids)
     # If the first stage ran out of pairs, the share still holds for the vocabulary that there is.
     more = min(

@@ -7,25 +7,19 @@ from pathlib import Path
 from typing import Any
 
 from bart_prep.base import report
-from bart_prep.base.errors import UsageError
 from bart_prep.base.manifest import Manifest
 from bart_prep.base.options import pick, recorded
 from bart_prep.base.output import taking_turns
 from bart_prep.base.paths import PathLike, Paths, as_list
 from bart_prep.base.workers import Workers
-from bart_prep.bpe.counting import WordCounts
-from bart_prep.bpe.vocabulary import Vocabulary
 from bart_prep.corpus.read.files import InputFile, opened
 from bart_prep.corpus.read.reader import Tally
 from bart_prep.corpus.sampling import Sample
 from bart_prep.settings.reading import ReadSettings
 from bart_prep.settings.training import TrainSettings
-from bart_prep.tokenizer.kinds import tokenizer_json
 from bart_prep.tokenizer.kinds.loading import tokenizer_output
-from bart_prep.tokenizer.train.builtin_bpe import count_sample, learn_words
+from bart_prep.tokenizer.train.learning import check_size, file_names, learn, learn_from_counts
 from bart_prep.tokenizer.train.saved_counts import SavedCounts, added_up
-
-_BYTE_LEVEL_FILES = ("tokenizer.json", "vocab.json", "merges.txt", "tokenizer_config.json")
 
 
 def train_tokenizer(
@@ -81,23 +75,13 @@ def train(
     output, inputs = tokenizer_output(folder), [source.path for source in sources]
     output.check_free(file_names(settings), inputs)
     sample = Sample(sources, reading, settings, workers)
-    if settings.backend == "sentencepiece":
-        from bart_prep.tokenizer.train.with_sentencepiece import train_with_sentencepiece
-
-        files, size = train_with_sentencepiece(sample, settings)
-    else:
-        if settings.backend == "hf":
-            from bart_prep.tokenizer.train.with_hugging_face import train_with_hugging_face
-
-            vocabulary = train_with_hugging_face(sample, settings, workers.threads)
-            sample.require_text()
-        else:
-            vocabulary = learn_words(_counted(sample, settings, workers), settings, workers)
-        _add_multiword_share(vocabulary, sources, reading, settings, workers)
-        files, size = files_for(vocabulary, settings), len(vocabulary.ids)
-    counts: dict[str, Any] = sample.tally().to_counts() | {"sampled_bytes": sample.text_bytes, "vocab_size": size}
+    learned = learn(sample, settings, workers)
+    counts: dict[str, Any] = sample.tally().to_counts() | {
+        "sampled_bytes": sample.text_bytes,
+        "vocab_size": learned.vocab_size,
+    }
     with output.writing(inputs) as draft:
-        for name, content in files.items():
+        for name, content in learned.files.items():
             draft.write(name, content)
         draft.commit(recorded(reading, settings), sample.records(folder), counts)
     announce(folder, counts, settings)
@@ -123,77 +107,18 @@ def _train_from_counts(
         report.say(f"The tokenizer in {folder} is up to date.")
         return
     output.check_free(file_names(settings), [source.path for source in sources])
-    vocabulary = learn_words(added_up(saved.folders, workers), settings, workers)
-    _add_multiword_share(vocabulary, sources, reading, settings, workers)
-    counts = saved.tally() | {"vocab_size": len(vocabulary.ids)}
+    sample = Sample(sources, reading, settings, workers)
+    learned = learn_from_counts(added_up(saved.folders, workers), sample, settings, workers)
+    counts = saved.tally() | {"vocab_size": learned.vocab_size}
     with output.writing() as draft:
-        for name, content in files_for(vocabulary, settings).items():
+        for name, content in learned.files.items():
             draft.write(name, content)
         draft.commit(recipe, inputs, counts)
     announce(folder, counts, settings)
 
 
-def _add_multiword_share(
-    vocabulary: Vocabulary,
-    sources: Sequence[InputFile],
-    reading: ReadSettings,
-    settings: TrainSettings,
-    workers: Workers,
-) -> None:
-    if settings.multiword_share:
-        from bart_prep.tokenizer.train.multiword import add_multiword_tokens
-
-        add_multiword_tokens(vocabulary, sources, reading, settings, workers)
-
-
-def _counted(sample: Sample, settings: TrainSettings, workers: Workers) -> WordCounts:
-    counts = count_sample(sample, settings, workers)
-    sample.require_text()
-    return counts
-
-
-def check_size(settings: TrainSettings) -> None:
-    smallest = len(Vocabulary.initial(tokenizer_json.special_tokens_of(settings.preset, settings.special_token)).ids)
-    if settings.vocab_size < smallest:
-        raise UsageError(
-            f"--vocab-size {settings.vocab_size} is smaller than the alphabet: the 256 bytes and the special tokens "
-            f"need {smallest}. Ask for at least that; 32000 is usual."
-        )
-
-
-def file_names(settings: TrainSettings) -> Sequence[str]:
-    if settings.backend == "sentencepiece":
-        return [f"spm.{settings.model_type}.{suffix}" for suffix in ("model", "vocab")]
-    return _BYTE_LEVEL_FILES
-
-
-def files_for(vocabulary: Vocabulary, settings: TrainSettings) -> dict[str, bytes]:
-    special, prefix_space = (
-        tokenizer_json.special_tokens_of(settings.preset, settings.special_token),
-        settings.add_prefix_space,
-    )
-    for left, right in vocabulary.merges if settings.special_token else ():
-        if left + right in special:
-            report.warn(
-                f"The corpus often spells the special token {left + right}, so a merge gives its id to ordinary text. "
-                "A name with both signs and letters, such as <name>, is never merged."
-            )
-    phrases = settings.multiword_share > 0
-    content = tokenizer_json.new_spec(
-        vocabulary, special, normalize=settings.normalize, prefix_space=prefix_space, phrases=phrases
-    )
-    return tokenizer_json.byte_level_files(
-        content, tokenizer_json.new_config(tokenizer_json.PRESETS[settings.preset], special, prefix_space)
-    )
-
-
 def announce(folder: Path, counts: dict[str, Any], settings: TrainSettings) -> None:
     size, used, total = counts["vocab_size"], counts["sampled_bytes"], counts["text_bytes"]
-    if size < settings.vocab_size:
-        report.warn(
-            f"The corpus is too small for {settings.vocab_size} tokens: the vocabulary stopped at {size}. "
-            "Give more text, or ask for fewer."
-        )
     text = f"all {report.size_text(total)}"
     if used < total:
         text = f"a sample of {report.size_text(used)} ({used / total:.1%}) of the {report.size_text(total)}"

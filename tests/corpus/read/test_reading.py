@@ -39,7 +39,7 @@ def read(folder, content, name="a.txt", block_size=None, **settings):
     (folder / name).write_bytes(content)
     with Workers(2) as workers:
         reader = Reader(InputFile(folder / name, name), ReadSettings(**settings), workers, block_size=block_size)
-        return [text for texts in reader.map(lambda batch, _: batch.to_strings()) for text in texts], reader.tally
+        return [text for texts in reader.map(lambda batch: batch.texts.to_strings()) for text in texts], reader.tally
 
 
 def json_lines(texts, **options):

@@ -87,7 +87,7 @@ def test_the_shuffle_is_uniform_across_inputs(tmp_path):
 
 
 def test_every_order_of_four_documents_is_as_likely():
-    orders = Counter(tuple(np.argsort(position_keys(("shuffle", seed, 0, 0), 0, 4))) for seed in range(12000))
+    orders = Counter(tuple(np.argsort(position_keys(("shuffle", seed, 0, 0), np.arange(4)))) for seed in range(12000))
     assert len(orders) == 24
     assert sum((count - 500) ** 2 / 500 for count in orders.values()) < 50  # 23 degrees of freedom, p = 0.001
 

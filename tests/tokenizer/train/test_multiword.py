@@ -190,7 +190,7 @@ def test_the_tokenizer_is_the_same_at_any_thread_count(trained):
 
 def test_the_second_stage_learns_from_a_bounded_sample(trained, corpus, monkeypatch, tmp_path):
     whole = merges(trained())
-    monkeypatch.setattr("bart_prep.tokenizer.train.multiword._MOST_GB", 5e-5)
+    monkeypatch.setattr("bart_prep.tokenizer.train.multiword.PHRASE_SAMPLE_GB", 5e-5)
     cli("train-tokenizer", corpus, "-o", tmp_path, "-v", 2000, "--multiword-share", 0.2, "--max-data-gb", 0)
     assert merges(tmp_path)[:-400] == whole[:-400]
     assert merges(tmp_path)[-400:] != whole[-400:]
