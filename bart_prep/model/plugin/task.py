@@ -17,9 +17,9 @@ from fairseq.distributed.utils import get_global_rank
 from fairseq.tasks import FairseqTask, register_task
 from omegaconf import II, MISSING
 
-from .noise import Noise
-from .packing import Samples
-from .spelling import EOS, PAD, Spelling
+from bart_prep.denoising.noise import Noise
+from bart_prep.denoising.packing import Samples
+from bart_prep.denoising.spelling import EOS, PAD, Spelling
 
 logger = logging.getLogger(__name__)
 

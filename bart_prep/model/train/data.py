@@ -1,21 +1,18 @@
 """What fairseq-train reads from OUT: the checked data folders, and a copy of the plug-in."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from bart_prep.base import report
 from bart_prep.base.errors import DataError
-from bart_prep.base.manifest import digest_of
-from bart_prep.base.output import Output, taking_turns
 from bart_prep.dataset.check.checking import check
+from bart_prep.denoising.spelling import Spelling
 from bart_prep.formats.data_folders import data_output
 from bart_prep.formats.dictionary import Dictionary
-from bart_prep.model.plugin.spelling import Spelling
+from bart_prep.model.plugin.copying import PLUGIN, write_plugin
 
-# fairseq puts the plug-in's parent on sys.path, so that folder holds no other module, and the name is a rare one.
-_PLUGIN = Path("plugin", "bart_prep_fairseq")
 _LONGEST_ARGUMENT = 100_000  # Linux takes 128 KiB in one, and `bash -c` needs the whole command to fit
 _ERRORS_SHOWN = 10
 
@@ -30,20 +27,18 @@ class TrainingData:
 
     @property
     def plugin(self) -> Path:
-        return self.out / _PLUGIN
+        return self.out / PLUGIN
 
     @classmethod
     def prepare(cls, out: Path) -> "TrainingData":
         folders = [Path(os.path.abspath(folder)) for folder in _checked_folders(out)]
         out = Path(os.path.abspath(out))
-        files = {
-            path.name: path.read_bytes() for path in sorted(Path(__file__).parent.with_name("plugin").glob("*.py"))
-        }
+        files = {}
         argument = os.pathsep.join(map(str, folders))
         if len(os.fsencode(argument)) > _LONGEST_ARGUMENT or argument.count(os.pathsep) >= len(folders):
             files["folders.txt"] = b"".join(os.fsencode(folder) + b"\n" for folder in folders)
-            argument = str(out / _PLUGIN / "folders.txt")
-        _write(files, out / _PLUGIN)
+            argument = str(out / PLUGIN / "folders.txt")
+        write_plugin(out / PLUGIN, files)
         has_valid = (folders[0] / "valid.idx").exists()
         if not has_valid:
             report.warn(f"{folders[0]} has no valid split, so training will not validate.")
@@ -76,16 +71,3 @@ def _last_stage(folders: Sequence[Path]) -> int:
     manifests = (data_output(folder).manifest() for folder in folders)
     stages = [manifest.settings.get("stage") if manifest else None for manifest in manifests]
     return next((at + 1 for at in reversed(range(len(stages))) if stages[at] != stages[-1]), 0)
-
-
-def _write(files: Mapping[str, bytes], folder: Path) -> None:
-    output = Output.in_folder(folder, "plugin")
-    settings = {name: digest_of(content) for name, content in files.items()}
-    if output.current(settings):
-        return
-    with taking_turns(folder):
-        if not output.current(settings):  # another process of the same training run may have been first
-            with output.writing() as draft:
-                for name, content in files.items():
-                    draft.write(name, content)
-                draft.commit(settings, [], {})

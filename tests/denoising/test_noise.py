@@ -1,4 +1,4 @@
-"""The plug-in's parts that need no fairseq, on cases worked out by hand. Tokens are separated by | here."""
+"""Spelling, packing and noise, on cases worked out by hand. Tokens are separated by | here."""
 
 from collections import Counter
 from dataclasses import replace
@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bart_prep.model.plugin.noise import Noise
-from bart_prep.model.plugin.packing import Samples
-from bart_prep.model.plugin.spelling import Spelling
+from bart_prep.denoising.noise import Noise
+from bart_prep.denoising.packing import Samples
+from bart_prep.denoising.spelling import Spelling
 
 MASK = 4
 QUIET = Noise(MASK, 20, 1024, 0, "span-poisson", 3, 1, 0, 0, 0, 0)
