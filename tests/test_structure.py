@@ -10,6 +10,7 @@ from support import BART_PREP, ROOT, cli
 
 import bart_prep
 from bart_prep.cli import COMMANDS
+from bart_prep.model.plugin.copying import plugin_files
 
 LAYERS = "cli pipeline model denoising dataset formats tokenizer unigram bpe corpus settings base".split()  # noqa: SIM905
 KERNELS = ("bpe", "unigram")
@@ -68,8 +69,8 @@ def test_click_and_fairseq_stay_in_their_places():
     outside = [path for path in PACKAGE.rglob("*.py") if path.parent.name != "plugin"]
     assert "fairseq" not in packages(*(str(path.relative_to(PACKAGE)) for path in outside))
     # These are copied to where fairseq runs, without the rest of the package.
-    copied = [*PACKAGE.glob("model/plugin/*.py")]
-    assert not any(name.startswith("bart_prep") for path in copied for name in imports_in(path.read_text(), "plugin"))
+    copied = plugin_files().values()
+    assert not any(name.startswith("bart_prep") for text in copied for name in imports_in(text.decode(), "plugin"))
 
 
 def test_help_imports_nothing_heavy():

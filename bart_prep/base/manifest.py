@@ -2,6 +2,7 @@
 
 import json
 import os
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from bart_prep.base.errors import DataError
 
 FORMAT_VERSION = 1
 _MARK = "bart-prep manifest"
+WORTH_REMEMBERING = 1 << 20  # fewer bytes than this are quickly read again
 
 
 class FileRecord(msgspec.Struct, frozen=True):
@@ -29,7 +31,7 @@ class FileRecord(msgspec.Struct, frozen=True):
             if status.st_size != self.size:
                 return False
             untouched = status.st_mtime_ns == self.mtime_ns and os.path.relpath(path, folder) == self.path
-            return untouched or checksum_of(path) == self.xxh3
+            return untouched or remembered_checksum(path) == self.xxh3
         except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
             return False
 
@@ -64,7 +66,7 @@ def read_manifest(path: Path) -> Manifest | None:
         if isinstance(fields.get("version"), int) and fields["version"] > FORMAT_VERSION:
             raise DataError(f"{path} has format version {fields['version']}, from a later bart-prep. Please upgrade.")
         manifest = msgspec.convert(fields, Manifest)
-    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError, msgspec.ValidationError):
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError, RecursionError):
         return None
     # Outputs get deleted when they are replaced, so a name must not lead out of the folder.
     return manifest if all(is_plain_name(file.path) for file in manifest.outputs) else None
@@ -90,6 +92,19 @@ def checksum_of(path: Path) -> str:
         while block := file.read(1 << 20):
             checksum.update(block)
     return checksum.hexdigest()
+
+
+def remembered_checksum(path: Path) -> str:
+    """Several manifests may name one large file, and it is read only for the first."""
+    status = path.stat()
+    if status.st_size < WORTH_REMEMBERING:
+        return checksum_of(path)
+    return _checksum_at(path.resolve(), (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+
+
+@lru_cache(maxsize=1 << 17)
+def _checksum_at(path: Path, state: tuple[int, ...]) -> str:
+    return checksum_of(path)
 
 
 def digest_of(value: Any) -> str:

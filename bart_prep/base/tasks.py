@@ -1,4 +1,4 @@
-"""One task's share of work that is spread over several processes, such as a SLURM array."""
+"""One task's part of work that is spread over several processes, such as a SLURM array."""
 
 import os
 from collections.abc import Sequence
@@ -21,8 +21,10 @@ class Task:
         if not 0 <= self.index < self.count:
             raise UsageError(f"--task-index must be from 0 to --task-count minus 1, not {self.index} of {self.count}.")
 
-    def share(self, items: Sequence[T]) -> Sequence[T]:
+    def part(self, items: Sequence[T]) -> Sequence[T]:
         return items[self.index :: self.count]
+
+    share = part
 
 
 ALONE = Task()
@@ -32,7 +34,7 @@ def task_from(index: int | None, count: int | None, slurm_array: bool) -> Task:
     """The task that --task-index, --task-count and --slurm-array stand for.
 
     SLURM's variables count only when a flag asks for them. In an array whose tasks each name their own input, a
-    command that took just a share of that input would leave work undone without a word.
+    command that took just a part of that input would leave work undone without a word.
     """
     array_id = _array_variable("ID")
     if index is not None:
@@ -57,8 +59,8 @@ def _place_in_array(array_id: int) -> Task:
         if last - first == step * (count - 1) and (array_id - first) % step == 0:
             return Task((array_id - first) // step, count)
     raise UsageError(
-        "The array is not one evenly spaced range, so a task cannot tell its share. Submit one such as --array=0-7 "
-        "or 1-7:2, which skips what is done; or add --task-count N, and index I does share I of N."
+        "The array is not one evenly spaced range, so a task cannot tell its part. Submit one such as --array=0-7 "
+        "or 1-7:2, which skips what is done; or add --task-count N, and index I does part I of N."
     )
 
 

@@ -47,13 +47,13 @@ class Workers:
         while running:
             yield running.popleft().result()
 
-    def streams_for(self, items: int) -> int:
+    def streams_for(self, items: int, most: int | None = None) -> int:
         """How many of so many items `each` drives at once."""
-        return max(1, min(items, self.threads, _MOST_STREAMS))
+        return max(1, min(items, self.threads, most or items, _MOST_STREAMS))
 
-    def each(self, drive: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    def each(self, drive: Callable[[T], R], items: Sequence[T], most: int | None = None) -> list[R]:
         """`drive(item)` for each item, several at once. A driver reads and writes files, and computes through `map`."""
-        streams = self.streams_for(len(items))
+        streams = self.streams_for(len(items), most)
         if streams == 1 or self._streams > 1:
             return [drive(item) for item in items]
         self._streams = streams

@@ -43,9 +43,10 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except BartPrepError as error:
             _fail(str(error), error.exit_status)
-        except BrokenPipeError:  # as in `bart-prep decode out | head`
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            sys.exit(0)
+        except BrokenPipeError:  # the command was cut short, so it must not pass for a success
+            for stream in (sys.stdout, sys.stderr):
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+            sys.exit(128 + signal.SIGPIPE)
         except OSError as error:
             full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
             advice = " Free some space, and run the same command again." if full else ""
@@ -96,6 +97,9 @@ def main() -> None:
     statuses: list[object] = []
     atexit.register(_leave, statuses)  # the first to be registered runs last
     signal.signal(signal.SIGTERM, _terminate)
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # it was closed, as by >&-
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
     for stream in (sys.stdout, sys.stderr):  # text is UTF-8 whatever the locale says
         stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     try:

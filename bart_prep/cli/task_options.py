@@ -12,12 +12,12 @@ from bart_prep.base.tasks import task_from
 def task_options(command: Callable[..., None]) -> Callable[..., None]:
     """--task-index, --task-count and --slurm-array. The command gets one keyword for them: `task`, a `Task`."""
 
-    @click.option("--task-index", type=int, metavar="I", help="Do only share I, counted from 0, of the work.")
+    @click.option("--task-index", type=int, metavar="I", help="Do only part I, counted from 0, of the work.")
     @click.option(
         "--task-count",
         type=click.IntRange(min=1),
         metavar="N",
-        help="The number of shares. In a SLURM array, the array's index stands in for --task-index.",
+        help="The number of parts. In a SLURM array, the array's index stands in for --task-index.",
     )
     @click.option("--slurm-array", is_flag=True, help="Share the work among the tasks of this SLURM array, if any.")
     @wraps(command)
