@@ -17,10 +17,12 @@ if TYPE_CHECKING:
 
     from .spelling import Array
 
+MASK_LENGTHS = ("subword", "word", "span-poisson")
+
 
 @dataclass(frozen=True)
 class Noise:
-    """The fields from `mask` on mean what the flags of fairseq's own denoising task mean."""
+    """The fields from `mask` to `rotate` mean what the flags of fairseq's own denoising task mean."""
 
     mask_id: int
     vocab_size: int
@@ -33,6 +35,18 @@ class Noise:
     insert: float
     permute_sentences: float
     rotate: float
+    tags: tuple[int, ...] = ()  # the ids of language tags, which are never drawn as random tokens
+
+    def __post_init__(self) -> None:
+        for name in ("mask", "mask_random", "insert", "permute_sentences", "rotate"):
+            if not 0 <= getattr(self, name) <= 1:
+                raise ValueError(f"{name} must be from 0 to 1, not {getattr(self, name)}.")
+        if self.mask_length not in MASK_LENGTHS:
+            raise ValueError(f"mask_length must be one of {', '.join(MASK_LENGTHS)}, not {self.mask_length}.")
+        if self.replace_length not in (-1, 0, 1):
+            raise ValueError(f"replace_length must be -1, 0 or 1, not {self.replace_length}.")
+        if not self.poisson_lambda > 0:
+            raise ValueError(f"poisson_lambda must be above 0, not {self.poisson_lambda}.")
 
     def __call__(self, ids: Array, starts: Array, random: Generator) -> Array:
         """The model's input for the target `ids`, whose `Spelling.starts` are `starts`."""
@@ -85,6 +99,8 @@ class Noise:
 
     def _masks(self, count: int, random: Generator) -> Array:
         others = random.integers(UNK + 1, self.vocab_size, count)
+        for tag in self.tags:
+            others[others == tag] = self.mask_id
         return np.where(random.random(count) < self.mask_random, others, self.mask_id)
 
 

@@ -23,6 +23,8 @@ NOTHING, CHARACTER, WORD, SENTENCE = range(4)  # what a token starts; each impli
 
 _ESCAPED = re.compile(r"<U\+([0-9A-F]{4})?>")  # how dict.txt spells white space
 _BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
+_MARKED_AT_END = re.compile(r"\w(@@|</w>)$")  # as subword-nmt and fastBPE mark their pieces
+_PLAIN_WORD = re.compile(r"(?!madeupword)[A-Za-z0-9]{3,}")
 _SHOWN = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
 _BYTES = {chr(byte): byte for byte in _SHOWN}
 _BYTES.update((chr(0x100 + at), byte) for at, byte in enumerate(sorted(set(range(256)) - set(_SHOWN))))
@@ -32,10 +34,20 @@ def _any_of(characters: str) -> bytes:
     return b"(?:" + b"|".join(re.escape(character.encode()) for character in characters) + b")"
 
 
-_CLOSERS = _any_of("\"')]»’”」』）")
-_SENTENCE_END = re.compile(
-    rb"(?:[.!?]%b*(?=\s)|%b(?:%b|%b)*)(\s*)" % (_CLOSERS, _any_of("。！？"), _any_of("。！？"), _CLOSERS)
-)
+def _sentence_end(ends: str, closers: str) -> re.Pattern[bytes]:
+    """`ends` need no space after them. The group is the white space that follows."""
+    end, closer = _any_of(ends), _any_of(closers)
+    return re.compile(rb"(?:[.!?]%b*(?=\s)|%b(?:%b|%b)*)(\s*)" % (closer, end, end, closer))
+
+
+_ENDS, _CLOSERS = "。！？", "\"')]»’”」』）"
+# The dictionary of a tokenizer made for any script has this count for ".". Only then do the signs below matter, so that
+# the samples of other data stay the same.
+ALL_SENTENCE_ENDS = 987654321
+# Armenian, Arabic, Devanagari, Tibetan, Myanmar, Ethiopic, Canadian, Khmer, Mongolian, Ol Chiki, Meetei, half-width
+_MORE_ENDS = "\u0589\u061f\u06d4\u0964\u0965\u0f0d\u104b\u1362\u1367\u166e\u17d4\u17d5\u1803\u1c7e\u1c7f\uabeb\uff61"
+_MORE_CLOSERS = "\u200b"  # Khmer puts this zero-width space after a full stop
+_STACKERS = [int.from_bytes(sign.encode(), "big") for sign in "\u17d2\u1039"]  # put a letter under the one before
 # The letters of scripts that put no spaces between words, as half-open ranges. Marks that lean on a letter are left
 # out, and so is Hangul, which has spaces.
 _UNSPACED = np.array(
@@ -77,22 +89,35 @@ def _speller_of(tokens: Sequence[str]) -> Callable[[str], bytes]:
         _sentencepiece: sum(token.startswith("▁") for token in tokens),
         _wordpiece: sum(token.startswith("##") and token[2:].isalnum() for token in tokens),
     }
+    speller, known = max(votes, key=votes.__getitem__), set(tokens)
+    marked_at_end = sum(map(bool, map(_MARKED_AT_END.search, tokens)))
+    unmarked = sum(map(bool, map(_PLAIN_WORD.fullmatch, tokens)))
     characters = set("".join(tokens))
-    unspaced_bytes = _BYTES.keys() >= characters and max(characters) >= "\u0100"
-    if not any(votes.values()) and not unspaced_bytes:
+    if speller is _byte_level and known >= _BYTES.keys() and votes[speller] >= marked_at_end:
+        fits = True  # it has all 256 bytes, whatever else it has learned
+    elif marked_at_end >= max(votes[speller], 1):
+        fits = False
+    elif not votes[speller]:  # bytes of a script without spaces
+        fits = _BYTES.keys() >= characters and max(characters) >= "\u0100" and 10 * unmarked < len(tokens)
+    else:  # a list of whole words or of numbers may hold a stray marker, which does no harm only as WordPiece's
+        fits = speller is _wordpiece or 10 * votes[speller] >= unmarked or (votes[speller] > 1 and "▁" in known)
+    if not fits:
         raise ValueError(
             "its symbols do not show where words start, so whole words cannot be masked. "
             "Encode the text with a byte-level, SentencePiece or WordPiece tokenizer."
         )
-    return max(votes, key=votes.__getitem__)
+    return speller
 
 
 class Spelling:
-    def __init__(self, symbols: Sequence[str]) -> None:
-        """`symbols` are by fairseq's id. Raises ValueError for a kind of vocabulary that it does not know."""
+    def __init__(self, symbols: Sequence[str], counts: Sequence[int] = ()) -> None:
+        """A dictionary's symbols and counts, by fairseq's id. Raises ValueError for an unknown kind of vocabulary."""
         tokens = [_ESCAPED.sub(lambda match: chr(int(match[1], 16)) if match[1] else "", one) for one in symbols]
         self.surfaces = list(map(_speller_of(tokens), tokens))
         self._lengths = np.array([len(surface) for surface in self.surfaces])
+        self._any_script = ALL_SENTENCE_ENDS in counts and symbols[counts.index(ALL_SENTENCE_ENDS)] == "."
+        signs = (_ENDS + _MORE_ENDS, _CLOSERS + _MORE_CLOSERS) if self._any_script else (_ENDS, _CLOSERS)
+        self._sentence_end = _sentence_end(*signs)
 
     def bytes_of(self, ids: Array) -> bytes:
         return b"".join(map(self.surfaces.__getitem__, ids.tolist()))
@@ -107,10 +132,14 @@ class Spelling:
 
         starts = np.where(first & 0xC0 == 0x80, NOTHING, CHARACTER)
         starts[(first == 32) | ((first >= 9) & (first <= 13)) | ((before >= 9) & (before <= 13))] = WORD
-        starts[np.searchsorted(_UNSPACED_UTF8, ahead, "right") % 2 == 1] = WORD
+        unspaced = np.searchsorted(_UNSPACED_UTF8, ahead, "right") % 2 == 1
+        if self._any_script:
+            behind = data[offsets - 3] << 16 | data[offsets - 2] << 8 | before
+            unspaced &= (behind != _STACKERS[0]) & (behind != _STACKERS[1])
+        starts[unspaced] = WORD
 
         # The next sentence starts at the first token in, or just after, the white space that follows an end.
-        gaps = np.array([match.span(1) for match in _SENTENCE_END.finditer(text)], np.int64).reshape(-1, 2)
+        gaps = np.array([match.span(1) for match in self._sentence_end.finditer(text)], np.int64).reshape(-1, 2)
         following = np.searchsorted(offsets, gaps[:, 0])
         starts[following[np.append(offsets, len(text) + 1)[following] <= gaps[:, 1]]] = SENTENCE
         separators = is_separator(ids)

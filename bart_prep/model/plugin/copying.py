@@ -10,13 +10,12 @@ from bart_prep.base.output import Output, taking_turns
 # fairseq puts the plug-in's parent on sys.path, so that folder holds no other module, and the name is a rare one.
 PLUGIN = Path("plugin", "bart_prep_fairseq")
 
-_OWN = ("__init__.py", "preview.py", "task.py")
-_CARRIED = ("noise.py", "packing.py", "spelling.py")
+_CARRIED = ("noise.py", "packing.py", "samples.py", "spelling.py")
 
 
 def plugin_files() -> dict[str, bytes]:
     """By name. They import each other, and nothing of bart-prep."""
-    paths = [Path(__file__).with_name(name) for name in _OWN]
+    paths = [path for path in sorted(Path(__file__).parent.glob("*.py")) if path.name != Path(__file__).name]
     paths += [Path(denoising.__file__).with_name(name) for name in _CARRIED]
     return {path.name: path.read_bytes().replace(b"\nfrom bart_prep.denoising.", b"\nfrom .") for path in paths}
 

@@ -12,13 +12,7 @@ def main(count: int, arguments: "list[str]") -> None:
     cfg = convert_namespace_to_omegaconf(options.parse_args_and_arch(options.get_training_parser(), arguments))
     task = tasks.setup_task(cfg.task)
     task.load_dataset(cfg.dataset.train_subset, epoch=1)
-    dataset = task.dataset(cfg.dataset.train_subset)
-    samples = []
-    for index in range(min(count, len(dataset))):
-        sample = dataset[index]
-        texts = (task.spelling.bytes_of(sample[side]).decode(errors="replace") for side in ("source", "target"))
-        samples.append([*texts, len(sample["source"]), len(sample["target"])])
-    print(json.dumps(samples))
+    print(json.dumps(task.dataset(cfg.dataset.train_subset).samples.preview(count)))
 
 
 if __name__ == "__main__":

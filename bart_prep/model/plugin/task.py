@@ -5,6 +5,7 @@
 import logging
 import os
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NoReturn, Optional
 
@@ -17,8 +18,8 @@ from fairseq.distributed.utils import get_global_rank
 from fairseq.tasks import FairseqTask, register_task
 from omegaconf import II, MISSING
 
-from bart_prep.denoising.noise import Noise
-from bart_prep.denoising.packing import Samples
+from bart_prep.denoising.noise import MASK_LENGTHS, Noise
+from bart_prep.denoising.samples import NoisedSamples, folder_of
 from bart_prep.denoising.spelling import EOS, PAD, Spelling
 
 logger = logging.getLogger(__name__)
@@ -28,7 +29,7 @@ if "TORCH_FORCE_WEIGHTS_ONLY_LOAD" not in os.environ:
     os.environ.setdefault("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "1")
 
 _BreakMode = ChoiceEnum(["complete", "complete_doc", "eos"])
-_MaskLength = ChoiceEnum(["subword", "word", "span-poisson"])
+_MaskLength = ChoiceEnum(list(MASK_LENGTHS))
 
 
 def _flag(default: Any, help: str) -> Any:
@@ -45,6 +46,8 @@ class BartDenoisingConfig(FairseqDataclass):
 
     data: str = _flag(MISSING, "data folders joined by colons, or a file with one on each line; an epoch reads one")
     repeat_from: int = _flag(0, "after the last folder, go on with this one, counted from 0")
+    langs: str = _flag("", "languages joined by commas: each is in FOLDER/LANG, and its samples end with [LANG]")
+    spelled_dict: str = _flag("", "for a dictionary of numbers, one that has the tokens themselves in the same rows")
     stop_file: str = _flag("", "save a checkpoint and stop once this file exists")
     tokens_per_sample: int = _flag(1024, "the most tokens in a sample, with its <s> and </s>")
     sample_break_mode: _BreakMode = _flag("complete", "eos gives each document a sample; the others pack them")
@@ -59,6 +62,8 @@ class BartDenoisingConfig(FairseqDataclass):
     permute: float = _flag(0.0, "has no effect, as in fairseq's own denoising task")
     max_source_positions: int = _flag(1024, "the most tokens in an input")
     max_target_positions: int = _flag(1024, "the most tokens in a target")
+    # fairseq 0.12.2 would keep its loader's workers, and they would never learn that a new epoch has begun.
+    reuse_dataloader: bool = False
     seed: int = II("common.seed")
     cpu: bool = II("common.cpu")
     tpu: bool = II("common.tpu")
@@ -68,19 +73,14 @@ class BartDenoisingConfig(FairseqDataclass):
 
 
 class NoisedDataset(FairseqDataset):
-    """A sample's noise depends on the seed, the epoch and its index alone, so a resumed run sees the same."""
-
-    def __init__(self, samples: Samples, spelling: Spelling, noise: Noise, seed: int) -> None:
-        self.samples, self.spelling, self.noise, self.seed = samples, spelling, noise, seed
-        self.sizes, self.epoch = samples.sizes, 1
+    def __init__(self, samples: NoisedSamples) -> None:
+        self.samples, self.sizes, self.epoch = samples, samples.sizes, 1
 
     def __len__(self) -> int:
-        return len(self.samples)
+        return len(self.sizes)
 
     def __getitem__(self, index: int) -> "dict[str, Any]":
-        target = self.samples[index]
-        random = np.random.default_rng([self.seed, self.epoch, int(index)])
-        source = self.noise(target, self.spelling.starts(target), random)
+        source, target = self.samples.sample(index, self.epoch)
         return {"id": index, "source": torch.from_numpy(source), "target": torch.from_numpy(target)}
 
     def set_epoch(self, epoch: int) -> None:
@@ -106,18 +106,32 @@ class BartDenoisingTask(FairseqTask):
 
     def __init__(self, cfg: Any) -> None:
         super().__init__(cfg)
-        _check_flags(cfg)
         listed = os.path.isfile(cfg.data)
         text = os.fsdecode(Path(cfg.data).read_bytes()) if listed else cfg.data
         self.folders = [folder for folder in text.split("\n" if listed else os.pathsep) if folder]
         self.dictionary_path = Path(self.folders[0], "dict.txt")
         self.dictionary = Dictionary.load(str(self.dictionary_path))
+        self.languages = [language for language in cfg.langs.split(",") if language]
+        self.tags = tuple(self.dictionary.add_symbol(f"[{language}]") for language in self.languages)
         self.mask_idx = self.dictionary.add_symbol("<mask>")
+        amounts = {one.name: getattr(cfg, one.name) for one in fields(Noise) if one.name in _CONFIG_NAMES}
+        amounts["mask_length"] = str(cfg.mask_length)
         try:
-            self.spelling = Spelling(self.dictionary.symbols)
+            self.noise = Noise(self.mask_idx, len(self.dictionary), cfg.max_source_positions, **amounts, tags=self.tags)
         except ValueError as error:
-            _stop(f"{self.dictionary_path}: {error}")
+            name, _, problem = str(error).partition(" ")
+            _stop(f"--{name.replace('_', '-')} {problem}")
         self._begun = False
+
+    @cached_property
+    def spelling(self) -> Spelling:
+        """Only training needs it, so a model loads without the file that --spelled-dict names."""
+        path = self.cfg.spelled_dict or str(self.dictionary_path)
+        symbols = Dictionary.load(path).symbols if self.cfg.spelled_dict else self.dictionary.symbols
+        try:
+            return Spelling([*symbols, *self.dictionary.symbols[len(symbols) :]], self.dictionary.count)
+        except ValueError as error:
+            _stop(f"{path}: {error}")
 
     @property
     def source_dictionary(self) -> Any:
@@ -131,30 +145,26 @@ class BartDenoisingTask(FairseqTask):
     def has_sharded_data(self, split: str) -> bool:
         return len(self.folders) > 1
 
-    def folder_of(self, epoch: int) -> str:
-        if epoch <= len(self.folders):
-            return str(self.folders[epoch - 1])
-        repeated = self.folders[self.cfg.repeat_from :] or self.folders[-1:]
-        return str(repeated[(epoch - 1 - len(self.folders)) % len(repeated)])
-
     def load_dataset(self, split: str, epoch: int = 1, combine: bool = False, **unused: Any) -> None:
-        cfg, path = self.cfg, os.path.join(self.folder_of(epoch), split)
-        sequences = data_utils.load_indexed_dataset(path, self.dictionary, combine=combine)
-        if sequences is None:
+        cfg, folder = self.cfg, folder_of(epoch, self.folders, self.cfg.repeat_from)
+        paths = [os.path.join(folder, language, split) for language in self.languages]
+        if not paths or (len(paths) == 1 and not os.path.isdir(os.path.dirname(paths[0]))):
+            paths = [os.path.join(folder, split)]
+        texts = [data_utils.load_indexed_dataset(path, self.dictionary, combine=combine) for path in paths]
+        if None in texts:
             if split == "valid" and cfg.disable_validation:  # fairseq asks for it all the same
                 return
-            _stop(f"{path}.bin does not exist. Check the data with `bart-prep check`.")
+            _stop(f"{paths[texts.index(None)]}.bin does not exist. Check the data with `bart-prep check`.")
         limit = min(cfg.tokens_per_sample, cfg.max_tokens or cfg.tokens_per_sample, *self.max_positions())
-        if limit < 3:
+        if limit < 3 + bool(self.tags):
             _stop(f"A sample of {limit} tokens has no room for text. Raise --tokens-per-sample and --max-tokens.")
-        samples = Samples(sequences, self.spelling, limit, pack=str(cfg.sample_break_mode) != "eos")
-        logger.info(f"epoch {epoch}: {len(samples):,} samples from {path}")
-        if samples.cut_sequences:
-            logger.info(f"cut up {samples.cut_sequences:,} sequences that do not fit a sample of {limit:,} tokens")
-        amounts = {one.name: getattr(cfg, one.name) for one in fields(Noise) if one.name in _CONFIG_NAMES}
-        amounts["mask_length"] = str(cfg.mask_length)
-        noise = Noise(self.mask_idx, len(self.dictionary), cfg.max_source_positions, **amounts)
-        self.datasets[split] = NoisedDataset(samples, self.spelling, noise, cfg.seed)
+        pack = str(cfg.sample_break_mode) != "eos"
+        samples = NoisedSamples(texts, self.tags, self.spelling, self.noise, limit, pack=pack, seed=cfg.seed)
+        for path, packed in zip(paths, samples.packed):  # noqa: B905 (Python 3.8)
+            logger.info(f"epoch {epoch}: {len(packed):,} samples from {path}")
+            if packed.cut_sequences:
+                logger.info(f"cut up {packed.cut_sequences:,} sequences that do not fit a sample of {limit:,} tokens")
+        self.datasets[split] = NoisedDataset(samples)
 
     def build_dataset_for_inference(self, src_tokens: Any, src_lengths: Any, **unused: Any) -> Any:
         return LanguagePairDataset(src_tokens, src_lengths, self.dictionary, left_pad_source=False, shuffle=False)
@@ -198,13 +208,3 @@ class BartDenoisingTask(FairseqTask):
 
 
 _CONFIG_NAMES = {one.name for one in fields(BartDenoisingConfig)}
-
-
-def _check_flags(cfg: Any) -> None:
-    for name in ("mask", "mask_random", "insert", "permute_sentences", "rotate"):
-        if not 0 <= getattr(cfg, name) <= 1:
-            _stop(f"--{name.replace('_', '-')} must be from 0 to 1, not {getattr(cfg, name)}.")
-    if cfg.replace_length not in (-1, 0, 1):
-        _stop(f"--replace-length must be -1, 0 or 1, not {cfg.replace_length}.")
-    if not cfg.poisson_lambda > 0:
-        _stop(f"--poisson-lambda must be above 0, not {cfg.poisson_lambda}.")
