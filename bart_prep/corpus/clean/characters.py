@@ -1,0 +1,52 @@
+"""What the kernels know of Unicode. It comes from stored tables, so it is the same under every Python."""
+
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from bart_prep.base.batch import Bytes, Ids
+
+_CODES = 1 << 21  # all that four bytes can spell, so that no text leads a kernel out of a table
+
+
+class Classes(NamedTuple):
+    """Class 0 is digits, punctuation and symbols, 1 is spacing, and the rest are letters and marks.
+
+    Class 2 holds those that scripts share, such as accents. Each later one is a script, and 3 is Latin.
+    """
+
+    of_code: Bytes
+    names: list[str]
+
+
+class Foldings(NamedTuple):
+    """A character with the entry `start << 8 | count` becomes `parts[start:start + count]`. With 0 it stays."""
+
+    entries: Ids
+    parts: Ids  # each is `combining class << 24 | code point`
+
+
+def _rows(name: str) -> list[list[str]]:
+    return [line.split() for line in Path(__file__).with_name(name).read_text().splitlines()[1:]]
+
+
+@cache
+def classes() -> Classes:
+    table = Classes(np.zeros(_CODES, np.uint8), ["Signs"])
+    for name, *ranges in _rows("classes.txt"):
+        for first, last in (one.split("-") for one in ranges):
+            table.of_code[int(first, 16) : int(last, 16) + 1] = len(table.names)
+        table.names.append(name.replace("_", " "))
+    return table
+
+
+@cache
+def foldings() -> Foldings:
+    entries = np.zeros(_CODES, np.uint32)
+    parts: list[int] = []
+    for code, *folded in _rows("foldings.txt"):
+        entries[int(code, 16)] = len(parts) << 8 | len(folded)
+        parts += [int(part, 16) for part in folded]
+    return Foldings(entries, np.array(parts, np.uint32))

@@ -1,0 +1,67 @@
+"""The filters. Each judges a document by its own text alone."""
+
+import re
+import threading
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bart_prep.base.batch import Bytes, Ints, TextBatch
+from bart_prep.corpus.clean._measures import Measurer
+from bart_prep.corpus.clean.characters import classes
+from bart_prep.settings.filtering import FilterSettings
+
+TOO_SHORT, FEW_LETTERS, REPETITIVE = "too short", "too few letters", "repetitive"
+
+_THREAD = threading.local()
+
+
+class Measures(NamedTuple):
+    """What the numeric filters look at, for each text."""
+
+    characters: Ints
+    letter_share: NDArray[np.float64]
+    repeat_share: NDArray[np.float64]
+
+
+def measure(texts: TextBatch, *, with_repeats: bool = True) -> Measures:
+    if not hasattr(_THREAD, "measurer"):
+        _THREAD.measurer = Measurer(classes().of_code)
+    characters, letters, spacing, repeated = _THREAD.measurer.measure(texts, with_repeats)
+    return Measures(characters, letters / np.maximum(characters - spacing, 1), repeated / np.maximum(characters, 1))
+
+
+class Filters:
+    """The filters that the settings switch on. Any number of threads may use one."""
+
+    def __init__(self, settings: FilterSettings) -> None:
+        self._settings = settings
+        self._patterns = [re.compile(pattern) for pattern in dict.fromkeys(settings.drop)]
+        switches = {
+            TOO_SHORT: settings.min_chars > 0,
+            FEW_LETTERS: settings.min_letter_share > 0,
+            REPETITIVE: settings.max_repeat_share < 1,
+        }
+        self._numeric = [reason for reason, is_on in switches.items() if is_on]
+        self.reasons = (*self._numeric, *(f"pattern: {pattern.pattern}" for pattern in self._patterns))
+        self.active = bool(self.reasons)
+
+    def judge(self, texts: TextBatch, measures: Measures | None = None) -> Bytes:
+        """0 for a text to keep, else 1 + the index in `reasons` of the first filter that drops it."""
+        verdicts = np.zeros(len(texts), np.uint8)
+        if self._numeric:
+            measures = measures or measure(texts, with_repeats=REPETITIVE in self._numeric)
+            fails = {
+                TOO_SHORT: measures.characters < self._settings.min_chars,
+                FEW_LETTERS: measures.letter_share < self._settings.min_letter_share,
+                REPETITIVE: measures.repeat_share > self._settings.max_repeat_share,
+            }
+            for verdict, reason in reversed(list(enumerate(self._numeric, 1))):
+                verdicts[fails[reason]] = verdict
+        if self._patterns:
+            rows = np.flatnonzero(verdicts == 0)
+            strings = texts[rows].to_strings()
+            for verdict, pattern in reversed(list(enumerate(self._patterns, 1 + len(self._numeric)))):
+                verdicts[rows[np.fromiter(map(bool, map(pattern.search, strings)), bool, len(rows))]] = verdict
+        return verdicts
