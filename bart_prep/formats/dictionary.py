@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from bart_prep.base.errors import DataError
+from bart_prep.formats.language_tags import language_of
 
 BUILT_IN = ("<s>", "<pad>", "</s>", "<unk>")
 BOS, PAD, EOS, UNK = range(4)
@@ -17,6 +18,19 @@ DUMMY_COUNT = 12345
 # fairseq splits lines at white space, so a symbol spells it as <U+0020>. A "<" that starts such a form is spelled too.
 _TO_ESCAPE = re.compile(r"\s|<(?=U\+(?:[0-9A-F]{4})?>)")
 _ESCAPED = re.compile(r"<U\+([0-9A-F]{4})?>")
+_PADDING = re.compile(r"madeupword\d+")
+
+
+def is_filler(symbol: str) -> bool:
+    """Whether fairseq adds this symbol to a dictionary by itself."""
+    return symbol == MASK or bool(_PADDING.fullmatch(symbol))
+
+
+def lists_ids(symbols: Sequence[str]) -> bool:
+    """Whether the dictionary was made from text that held ids in place of tokens, as Meta's BART's was."""
+    listed = symbols[len(BUILT_IN) :]
+    numbers = (one.isascii() and one.isdecimal() for one in listed if not is_filler(one) and not language_of(one))
+    return next(numbers, False) and all(numbers)
 
 
 def escape(token: str) -> str:

@@ -1,39 +1,92 @@
 """The one place that knows which fairseq id a tokenizer's id gets."""
 
+from collections.abc import Collection, Iterable, Sequence
+from typing import Literal
+
 import numpy as np
 
 from bart_prep.base.batch import Ids, Ints
 from bart_prep.formats.dictionary import BUILT_IN, DUMMY_COUNT, MASK, UNK, Dictionary, escape
+from bart_prep.formats.language_tags import (
+    MBART_25,
+    MBART_50,
+    MBART_PIECES,
+    checked_languages,
+    starts_with_mbart_pieces,
+    tag_of,
+)
 from bart_prep.tokenizer.kinds.interface import TokenList
 
 
 class IdMapping:
     """Tokens spelled as fairseq's four, and the model's unknown token, get ids 0 to 3.
 
-    All others follow in the tokenizer's order, and then `<mask>` if there was none.
+    All others follow in the tokenizer's order, then `<mask>` if there was none, then the tags that it lacks.
+    With mBART's vocabulary, the released model's tags come before `<mask>`, as they do in that model.
     """
 
-    def __init__(self, token_list: TokenList) -> None:
-        fixed: dict[str | None, int] = {token_list.unknown: UNK, None: UNK}
-        fixed.update((symbol, id) for id, symbol in enumerate(BUILT_IN))
-        tokens = token_list.tokens
-        listed = [id for id, token in enumerate(tokens) if token not in fixed]
-        names = [tokens[id] or "" for id in listed]
-        joined = "".join(names)
-        if joined.split() != [joined] or "<U+" in joined or "" in names:  # seldom, and escaping each name is slow
-            names = [escape(name) for name in names]
-        self.symbols = [*BUILT_IN, *names, *([] if MASK in names else [MASK])]
-        self.mask_id = self.symbols.index(MASK)
+    kind: Literal["own", "reordered", "numbered"] = "own"  # `recognizing.py` makes the other two
+    symbols: list[str]  # by fairseq's id, as dict.txt spells them
+    token_symbols: list[str]  # the same, but with the token where a numbered dictionary has its number
+    tags: dict[str, int]  # each language's id, in the order of the ids
+    to_fairseq: Ids
+    to_tokenizer: Ints  # -1 where the tokenizer has no such token
 
-        self.to_fairseq: Ids = np.full(len(tokens), UNK, np.uint32)
-        self.to_fairseq[listed] = len(BUILT_IN) + np.arange(len(listed))
-        in_use = self.to_fairseq != UNK
-        for id in np.flatnonzero(~in_use).tolist():
-            self.to_fairseq[id], in_use[id] = fixed[tokens[id]], tokens[id] is not None
-        used = np.flatnonzero(in_use)
-        self.to_tokenizer: Ints = np.full(len(self.symbols), -1)  # -1 where the tokenizer has no such token
-        self.to_tokenizer[self.to_fairseq[used]] = used
-        self.same_ids = bool((self.to_fairseq[used] == used).all())
+    def __init__(self, token_list: TokenList, languages: Iterable[str] = ()) -> None:
+        languages = checked_languages(languages)
+        by_id = symbols_by_id(token_list)
+        listed = [symbol for symbol in by_id if symbol is not None and symbol not in BUILT_IN]
+        added = _mbart_tags(listed, languages)
+        if added:
+            listed = listed[:MBART_PIECES]
+        self.symbols = self.token_symbols = list(
+            dict.fromkeys([*BUILT_IN, *listed, *map(tag_of, added), MASK, *map(tag_of, languages)])
+        )
+        self._link(by_id, {*languages, *added, *mbart_codes_in(token_list)})
+
+    def _link(self, by_id: Sequence[str | None], languages: Collection[str]) -> None:
+        """Fills in all that follows from `token_symbols`. A token that has no row becomes `<unk>`."""
+        rows: dict[str | None, int] = {symbol: row for row, symbol in enumerate(self.token_symbols)}
+        self.mask_id = rows[MASK]
+        self.tags = dict(sorted(((one, rows[tag_of(one)]) for one in languages), key=lambda item: item[1]))
+        found = np.array([rows.get(symbol, -1) for symbol in by_id], np.int64)
+        used = np.flatnonzero(found >= 0)
+        self.to_fairseq = np.where(found >= 0, found, UNK).astype(np.uint32)
+        self.to_tokenizer = np.full(len(self.symbols), -1)
+        self.to_tokenizer[found[used]] = used
+        self.same_ids = bool((found[used] == used).all())
 
     def dictionary(self, count: int = DUMMY_COUNT) -> Dictionary:
         return Dictionary(self.symbols, [count] * len(self.symbols))
+
+
+def symbols_by_id(token_list: TokenList) -> list[str | None]:
+    """How dict.txt spells each of the tokenizer's tokens; None where an id is not used."""
+    symbols = list(token_list.tokens)
+    joined = "".join(filter(None, symbols))
+    if joined.split() != [joined] or "<U+" in joined or "" in symbols:  # seldom, and escaping each name is slow
+        symbols = [None if token is None else escape(token) for token in symbols]
+    if token_list.unknown is not None and token_list.unknown not in BUILT_IN:
+        symbols[token_list.tokens.index(token_list.unknown)] = BUILT_IN[UNK]
+    if codes := mbart_codes_in(token_list):
+        symbols = [tag_of(symbol) if symbol and symbol in codes else symbol for symbol in symbols]
+    return symbols
+
+
+def mbart_codes_in(token_list: TokenList) -> set[str]:
+    """Hugging Face's mBART tokenizers spell a tag without its brackets, as `en_XX`."""
+    if MBART_25[0] not in token_list.tokens:
+        return set()
+    codes = set(MBART_50).intersection(token_list.tokens)
+    return codes if codes.issuperset(MBART_25) else set()
+
+
+def _mbart_tags(listed: Sequence[str], languages: Collection[str]) -> Sequence[str]:
+    """The released model's languages, if these are its pieces without its tags.
+
+    XLM-R's tokenizer.json has the same pieces and then `<mask>`, which stays unless a language is one of mBART's.
+    """
+    rest, named = list(listed[MBART_PIECES:]), set(MBART_50).intersection(languages)
+    if languages and (not rest or (rest == [MASK] and named)) and starts_with_mbart_pieces(listed):
+        return MBART_25 if named.issubset(MBART_25) else MBART_50
+    return ()

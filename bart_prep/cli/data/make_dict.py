@@ -15,8 +15,16 @@ from bart_prep.cli.options import PATH, threads_option
     metavar="ENCODED",
     help="Put in the frequencies in this encoded text or data folder, and keep the order. Repeatable.",
 )
+@click.option("--languages", multiple=True, metavar="LANG,...", help="Give these languages a tag each, such as [sv].")
 @threads_option
-def command(tokenizer: str, output: Path, count: int | None, counts_from: tuple[str, ...], threads: int | None) -> None:
+def command(
+    tokenizer: str,
+    output: Path,
+    count: int | None,
+    counts_from: tuple[str, ...],
+    languages: tuple[str, ...],
+    threads: int | None,
+) -> None:
     """Write fairseq's dict.txt for a tokenizer.
 
     TOKENIZER may also be a vocab.json or a SentencePiece .vocab.
@@ -27,4 +35,4 @@ def command(tokenizer: str, output: Path, count: int | None, counts_from: tuple[
     """
     from bart_prep.dataset.make_dict import make_dict
 
-    make_dict(tokenizer, output, count=count, counts_from=counts_from, threads=threads)
+    make_dict(tokenizer, output, count=count, counts_from=counts_from, languages=languages, threads=threads)

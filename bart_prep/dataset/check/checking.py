@@ -180,8 +180,8 @@ def _against_manifest(folder: Path, checksums: dict[Path, str], quick: bool) -> 
 def _unequal_pairs(datasets: dict[Split, Dataset]) -> Iterator[str]:
     sides: dict[tuple[Path, str], list[Dataset]] = defaultdict(list)
     for split, dataset in datasets.items():
-        if split.language:
-            sides[split.folder, split.name.removesuffix(split.language)].append(dataset)
+        if split.side:
+            sides[split.folder, split.name.removesuffix(split.side)].append(dataset)
     for source, *targets in sides.values():
         for target in targets:
             if source.sequences != target.sequences:
