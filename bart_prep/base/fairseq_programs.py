@@ -28,6 +28,7 @@ class Fairseq:
     env: Path | None = None
     container: Path | None = None
     optional: bool = False  # for a command that is only shown: where none was named and none is found, just warn
+    alternative: str = ""  # a sentence on how to do without fairseq, for when it is not found
 
     def __post_init__(self) -> None:
         if self.env and self.container:
@@ -40,12 +41,13 @@ class Fairseq:
             return [*in_container(self.container, paths, gpus=gpus), *words]
         env = self.env or os.environ.get("BART_PREP_FAIRSEQ_ENV")
         found = shutil.which("fairseq-train" if program == "python" else program, path=env and Path(env, "bin"))
+        advice = f"{_HOW_TO_GET_IT} {self.alternative}".strip()
         if found is None and self.optional and not env:
-            report.warn(f"There is no {program} on PATH. {_HOW_TO_GET_IT}")
+            report.warn(f"There is no {program} on PATH. {advice}")
             return [program]
         if found is None:
             place = f"in {Path(env, 'bin')}" if env else "on PATH"
-            raise DataError(f"There is no {'fairseq' if program == 'python' else program} {place}. {_HOW_TO_GET_IT}")
+            raise DataError(f"There is no {'fairseq' if program == 'python' else program} {place}. {advice}")
         return _python_of(Path(found)) if program == "python" else [str(Path(found).absolute())]
 
 

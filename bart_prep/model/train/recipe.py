@@ -1,4 +1,4 @@
-"""Recipes: flags for fairseq-train, in layers. The base recipe is at the bottom, and the user's own flags on top."""
+"""Recipes: training settings under the names of fairseq-train's flags, in layers with the user's own on top."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -13,12 +13,16 @@ from bart_prep.base.errors import DataError, UsageError
 # By a flag's name without dashes: its value; True if it takes none; False if it is to be left out.
 Flags = dict[str, str | bool]
 
-_BUILT_IN = {name: Path(__file__).with_name(f"recipe-{name}.toml") for name in ("base", "large")}
+# The built-in recipes of each command. The first is its default, and lies under all others.
+PRETRAINING = ("base", "large", "mbart")
+FINETUNING = ("summarization", "translation")
+
 _FLAG_NAME = re.compile(r"[a-z][a-z0-9-]*")
 _ALIASES = {"max-sentences": "batch-size", "learning-rate": "lr", "wd": "weight-decay", "a": "arch"}
 # fairseq knows these flags only beside the choice that they belong to, so they go when a higher layer changes it.
 _BELONGING = {
     "optimizer": ("adam-betas", "adam-eps"),
+    "criterion": ("label-smoothing",),
     "lr-scheduler": ("total-num-update", "power", "end-learning-rate"),
 }
 _NOT_WITH_FP16 = ("cpu", "tpu", "amp", "bf16", "memory-efficient-bf16")
@@ -30,12 +34,17 @@ class Recipe:
     flags: Flags
 
     @classmethod
-    def load(cls, config: Path | None) -> "Recipe":
+    def load(cls, config: Path | None, built_in: Sequence[str] = PRETRAINING) -> "Recipe":
         """`config` is a TOML file, or the name of a built-in recipe."""
-        recipe = cls(0, {})._with_file(_BUILT_IN["base"])
+        files = {name: Path(__file__).with_name(f"recipe-{name}.toml") for name in built_in}
+        recipe = cls(0, {})._with_file(files[built_in[0]])
         if config is None:
             return recipe
-        return recipe._with_file(config if config.is_file() else _BUILT_IN.get(str(config), config))
+        if str(config) in files and not config.is_file():
+            return recipe._with_file(files[str(config)])
+        if not config.exists() or config.is_dir():
+            raise DataError(f"The recipe {config} does not exist. Check the path, or name {' or '.join(built_in)}.")
+        return recipe._with_file(config)
 
     def under(self, flags: Mapping[str, str | bool]) -> "Recipe":
         """The recipe with these flags laid over it."""
@@ -112,8 +121,6 @@ def words_of(flags: Mapping[str, str | bool]) -> list[str]:
 def _read_toml(path: Path) -> dict[str, Any]:
     try:
         return msgspec.toml.decode(path.read_bytes().removeprefix(b"\xef\xbb\xbf"), type=dict[str, Any])
-    except FileNotFoundError:
-        raise DataError(f"The recipe {path} does not exist. Check the path, or name base or large.") from None
     except (ValueError, msgspec.DecodeError) as error:
         raise UsageError(f"{path} is not valid TOML: {error}.") from None
 

@@ -11,7 +11,8 @@ import pytest
 from support import ROOT, cli, contents, write_lines
 
 from bart_prep.base.fairseq_programs import Fairseq
-from bart_prep.model.train import data as pretraining_data
+from bart_prep.model.plugin.copying import plugin_files
+from bart_prep.model.train.fairseq_engine import tasks
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +46,7 @@ def test_the_folders_come_in_order_and_the_plugin_is_copied(out):
     assert words[1].split(":") == [str(out / f"data-bin/shard-0000{number}") for number in range(3)]
     plugin = out / "plugin/bart_prep_fairseq"
     assert words[2:4] == ["--user-dir", str(plugin)]
-    sources = {path.name: path.read_bytes() for path in (ROOT / "bart_prep/model/plugin").glob("*.py")}
+    sources = plugin_files()
     assert contents(plugin) == sources | {"manifest-plugin.json": None}
     (plugin / "task.py").write_text("damaged")
     assert command(out) == words
@@ -161,7 +162,7 @@ def test_a_dictionary_that_spells_no_words_is_refused(out):
 
 def test_more_folders_than_fit_an_argument_go_into_a_file(out, monkeypatch):
     folders = command(out)[1].split(":")
-    monkeypatch.setattr(pretraining_data, "_LONGEST_ARGUMENT", 100)
+    monkeypatch.setattr(tasks, "_LONGEST_ARGUMENT", 100)
     with open(command(out)[1]) as listing:
         assert listing.read().splitlines() == folders
 

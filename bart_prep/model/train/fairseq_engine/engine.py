@@ -1,19 +1,17 @@
-"""The `pretrain` command: builds the fairseq-train command for a folder of data, and runs it."""
+"""Builds the fairseq-train command of a training."""
 
 import os
-import shutil
-import subprocess
 import zipfile
-from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from bart_prep.base import report
-from bart_prep.base.errors import DataError
+from bart_prep.base.errors import DataError, UsageError
 from bart_prep.base.fairseq_programs import Fairseq
-from bart_prep.model.train.data import TrainingData
+from bart_prep.model.train.fairseq_engine.tasks import task_of
+from bart_prep.model.train.launching import local_gpus
 from bart_prep.model.train.recipe import Flags, Recipe, flags_among, words_of
+from bart_prep.model.train.training import Training
 
 # A container must see what these name.
 _INPUT_FLAGS = ("user-dir", "restore-file", "finetune-from-model", "continue-once", "stop-file")
@@ -21,43 +19,37 @@ _OUTPUT_FLAGS = ("save-dir", "tensorboard-logdir", "log-file", "aim-repo")
 
 
 @dataclass(frozen=True)
-class Pretraining:
-    data: TrainingData
+class FairseqTraining:
+    training: Training
     recipe: Recipe  # with every flag that fairseq gets
     arguments: list[str]
+    plugin: Path
 
     @classmethod
-    def prepare(
-        cls, folder: Path, *, save_dir: Path | None = None, config: Path | None = None, words: Sequence[str] = ()
-    ) -> "Pretraining":
-        """Checks the data, and puts the plug-in beside it. `words` are the user's own arguments for fairseq."""
-        chosen, given = Recipe.load(config), flags_among(words)
-        data = TrainingData.prepare(folder)
-        ours: Flags = {
-            "user-dir": str(data.plugin),
-            "task": "bart_denoising",
-            "save-dir": os.path.abspath(folder / "checkpoints"),
-            "repeat-from": str(data.repeat_from) if data.repeat_from else False,
-            "disable-validation": not data.has_valid,
-        }
-        recipe = Recipe(chosen.tokens_per_update, ours | chosen.flags)
-        recipe = recipe.under({"save-dir": os.path.abspath(save_dir)} if save_dir else {}).under(given)
+    def prepare(cls, training: Training) -> "FairseqTraining":
+        """Writes the copy of the plug-in that the command needs."""
+        given = flags_among(training.words)
+        _refuse_bf16(training.recipe.flags | given)
+        plugin, argument, ours = task_of(training)
+        ours = {"user-dir": str(plugin), **ours, "disable-validation": not training.data.has_valid}
+        recipe = Recipe(training.recipe.tokens_per_update, ours | training.recipe.flags)
+        recipe = recipe.under({"save-dir": str(training.save_dir)}).under(given)
         derived = _scaled(recipe) | _resuming(recipe.flags)
         recipe = recipe.under({name: value for name, value in derived.items() if not recipe.flags.get(name)})
         flags = {name: value for name, value in recipe.flags.items() if name not in given}
-        return cls(data, recipe, [data.argument, *words_of(flags), *words])
+        return cls(training, recipe, [argument, *words_of(flags), *training.words], plugin)
 
     def command(self, fairseq: Fairseq, program: str = "fairseq-train", *first: str) -> list[str]:
         flags = self.recipe.flags
         named = [Path(value) for name in _INPUT_FLAGS + _OUTPUT_FLAGS if isinstance(value := flags.get(name), str)]
-        paths = [self.data.out, *self.data.folders, *named]
+        paths = [self.training.data.out, *self.training.data.folders, *named]
         gpus = program == "fairseq-train" and not flags.get("cpu")
         return [*fairseq.command(program, paths, gpus=gpus), *first, *self.arguments]
 
     def announce(self) -> None:
         recipe, flags = self.recipe, self.recipe.flags
         devices = recipe.count("distributed-world-size") or 1
-        if not flags.get("cpu") and devices == 1 and not _local_gpus():
+        if not flags.get("cpu") and devices == 1 and not local_gpus():
             report.warn(
                 "No GPU is visible here, so the command is for one. For N GPUs add: -- --distributed-world-size N; "
                 "for the CPU: -- --cpu"
@@ -67,25 +59,24 @@ class Pretraining:
         tokens = devices * int(batches) * recipe.batch_tokens() if batches.isdecimal() else 0
         size = f", with up to {tokens:,} tokens in an update" if tokens else ""
         report.say(
-            f"{report.plural(len(self.data.folders), 'data folder')} on {where}{size}. "
+            f"{report.plural(len(self.training.data.folders), 'data folder')} on {where}{size}. "
             f"Checkpoints go to {flags['save-dir']}."
         )
 
-    def run(self, fairseq: Fairseq) -> int:
-        """Trains, and returns fairseq's exit status. Its log goes to this process's stdout."""
-        process = subprocess.Popen(self.command(fairseq))
-        try:
-            status = process.wait()
-        finally:  # if this process is told to end, fairseq must not live on
-            process.terminate()
-            process.wait()
-        return status if status >= 0 else 128 - status
+
+def _refuse_bf16(flags: Flags) -> None:
+    for name in ("bf16", "memory-efficient-bf16"):
+        if flags.get(name) and not flags.get("tpu"):
+            raise UsageError(
+                f"fairseq takes --{name} to mean that it runs on a TPU, and cannot train in bf16 on GPUs. "
+                "Leave it out to train in fp16, or pass --engine transformers, which uses bf16 where the GPU has it."
+            )
 
 
 def _scaled(recipe: Recipe) -> Flags:
     """The flags that follow from the hardware. A CPU is for trying things out, so there each batch is an update."""
     cpu, launched = recipe.flags.get("cpu"), os.environ.get("WORLD_SIZE", "")
-    found = int(launched) if launched.isdecimal() else 0 if cpu else _local_gpus()
+    found = int(launched) if launched.isdecimal() else 0 if cpu else local_gpus()
     devices = recipe.count("distributed-world-size") or found or 1
     batches = 1 if cpu else max(1, round(recipe.tokens_per_update / (devices * recipe.batch_tokens())))
     shared_cpus = cpu and (devices > 1 or launched)  # fairseq's default backends need GPUs
@@ -95,18 +86,6 @@ def _scaled(recipe: Recipe) -> Flags:
         "ddp-backend": "legacy_ddp" if shared_cpus else False,
         "update-freq": str(batches),
     }
-
-
-def _local_gpus() -> int:
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if visible is not None:  # CUDA ignores an entry that is no device, such as -1, and all after it
-        entries = [*visible.replace(" ", "").split(","), ""]
-        return next(at for at, one in enumerate(entries) if not (one.isdecimal() or one.startswith(("GPU-", "MIG-"))))
-    if shutil.which("nvidia-smi"):
-        with suppress(subprocess.SubprocessError):
-            listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, timeout=60).stdout
-            return sum(line.startswith("GPU ") for line in listing.splitlines())
-    return 0
 
 
 def _resuming(flags: Flags) -> Flags:

@@ -1,0 +1,1 @@
+"""Training with fairseq-train, which runs as a program of its own."""

@@ -1,0 +1,52 @@
+"""The fairseq task for each kind of data: the plug-in's own for text, and a stock one for pairs."""
+
+import os
+from pathlib import Path
+
+from bart_prep.base.errors import DataError
+from bart_prep.formats.dictionary import Dictionary
+from bart_prep.model.plugin.copying import PLUGIN, write_plugin
+from bart_prep.model.train.data import PairData, TextData
+from bart_prep.model.train.recipe import Flags
+from bart_prep.model.train.training import Training
+
+_LONGEST_ARGUMENT = 100_000  # Linux takes 128 KiB in one, and `bash -c` needs the whole command to fit
+
+
+def task_of(training: Training) -> tuple[Path, str, Flags]:
+    """Writes a copy of the plug-in. Returns its folder, the argument that names the data, and the task's flags."""
+    data = training.data
+    return _denoising(training, data) if isinstance(data, TextData) else _translation(training, data)
+
+
+def _denoising(training: Training, data: TextData) -> tuple[Path, str, Flags]:
+    plugin, files = data.out / PLUGIN, {}
+    flags: Flags = {
+        "task": "bart_denoising",
+        "repeat-from": str(data.repeat_from) if data.repeat_from else False,
+        "langs": ",".join(training.languages) or False,
+    }
+    argument = os.pathsep.join(map(str, data.folders))
+    if len(os.fsencode(argument)) > _LONGEST_ARGUMENT or argument.count(os.pathsep) >= len(data.folders):
+        files["folders.txt"] = b"".join(os.fsencode(folder) + b"\n" for folder in data.folders)
+        argument = str(plugin / "folders.txt")
+    if training.spelled and training.spelled.symbols != Dictionary.read(data.dictionary).symbols:
+        files["spelled-dict.txt"] = training.spelled.to_bytes()
+        flags["spelled-dict"] = str(plugin / "spelled-dict.txt")
+    write_plugin(plugin, files)
+    return plugin, argument, flags
+
+
+def _translation(training: Training, data: PairData) -> tuple[Path, str, Flags]:
+    """With a stock task, fairseq-generate takes the checkpoints as it takes any other."""
+    if os.pathsep in str(data.out):
+        raise DataError(f"fairseq would split the path {data.out} at its colon. Move the folder, or link to it.")
+    plugin = training.save_dir / PLUGIN
+    write_plugin(plugin, {})
+    flags: Flags = {
+        "task": "translation_from_pretrained_bart" if training.languages else "translation",
+        "source-lang": data.source,
+        "target-lang": data.target,
+        "langs": ",".join(training.languages) or False,
+    }
+    return plugin, str(data.out), flags
