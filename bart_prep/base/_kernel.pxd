@@ -9,6 +9,7 @@ cdef extern from * nogil:
     """
     #include <cstdlib>
     #include <sys/mman.h>
+    #include <unistd.h>
     static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "bart-prep needs a little-endian machine");
 
     static inline uint64_t fold_product(uint64_t a, uint64_t b) {
@@ -18,6 +19,7 @@ cdef extern from * nogil:
     #ifdef __SANITIZE_ADDRESS__
     static inline void* map_zeros(size_t size) { return calloc(size, 1); }
     static inline void unmap(void* at, size_t) { free(at); }
+    static inline void* shrink(void* at, size_t, size_t smaller) { return realloc(at, smaller); }
     #else
     static inline void* map_zeros(size_t size) {
         void* at = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -28,11 +30,17 @@ cdef extern from * nogil:
         return at;
     }
     static inline void unmap(void* at, size_t size) { if (at) munmap(at, size); }
+    static inline void* shrink(void* at, size_t size, size_t smaller) {
+        size_t page = sysconf(_SC_PAGESIZE), kept = (smaller + page - 1) / page * page;
+        if (kept < size) munmap((char*)at + kept, size - kept);
+        return at;
+    }
     #endif
     """
     uint64_t fold_product(uint64_t a, uint64_t b)
     void* map_zeros(size_t size)
     void unmap(void* at, size_t size)
+    void* shrink(void* at, size_t size, size_t smaller)
     void prefetch "__builtin_prefetch"(const void* at)
     int trailing_zeros "__builtin_ctzll"(uint64_t bits)
     const uint64_t HIGH_BITS "0x8080808080808080ULL"
@@ -66,7 +74,18 @@ cdef inline uint64_t* u64(const uint64_t[::1] array) noexcept:
     return <uint64_t*>&array[0] if array.shape[0] else NULL
 
 
+cdef inline int check_ranges(const int64_t[::1] starts, const int64_t[::1] ends, int64_t size) except -1:
+    """Raises ValueError unless each range lies within an array of `size` items."""
+    cdef int64_t row, signs = -(starts.shape[0] != ends.shape[0])
+    for row in range(0 if signs else starts.shape[0]):
+        signs |= starts[row] | ends[row] | (ends[row] - starts[row]) | (size - ends[row])
+    if signs < 0:
+        raise ValueError("a kernel was handed offsets that lie outside their array")
+    return 0
+
+
 cdef inline Texts texts_of(batch) except *:
+    check_ranges(batch.starts, batch.ends, len(batch.data))
     return Texts(u8(batch.data), i64(batch.starts), i64(batch.ends), len(batch.starts))
 
 

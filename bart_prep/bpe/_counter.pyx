@@ -1,7 +1,7 @@
 # Counts words in one open-addressing table. A counter belongs to one thread.
 #
 # A slot holds a key (see _words.pxd) and a count. The bytes of long words are in `spelled`, at the slot's `offset`.
-# The table is indexed by the low bits of the hash; the top byte says which share of a merged table a word is in.
+# The table is indexed by the low bits of the hash; the top byte says which bucket a word is in when tables are added up.
 
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcmp, memcpy
@@ -56,7 +56,7 @@ cdef class Counter:
         cdef int64_t offset = self.spelled_size, capacity
         cdef uint8_t* larger
         if offset + size > self.spelled_capacity:
-            capacity = max(4 * (offset + size), <int64_t>65536)
+            capacity = max(2 * (offset + size), <int64_t>65536)
             larger = <uint8_t*>allocate(capacity)
             if offset:
                 memcpy(larger, self.spelled, offset)
@@ -81,7 +81,7 @@ cdef class Counter:
                 return 0
             at = (at + 1) & mask
 
-    def count(self, Scanner scanner, batch):
+    def count(self, Scanner scanner not None, batch):
         """Adds the words of the texts."""
         cdef Texts texts = texts_of(batch)
         cdef int64_t row = 0, first
@@ -119,14 +119,20 @@ cdef class Counter:
             Counter.add(self, keys + i, text + starts[i], starts[i + 1] - starts[i], 1)
         return 0
 
+    def memory(self):
+        """The bytes that it holds."""
+        return self.capacity * sizeof(Slot) + self.spelled_size
+
     def expect(self, int64_t words):
         """Makes room. Words that come in another table's order would pile up in a table that grows as they come."""
         with nogil:
             self.reserve(words)
 
     def add_counted(self, batch, counts):
-        """Adds words that are cut up and counted already. None may be empty."""
+        """Adds words that are cut up and counted already."""
         cdef Texts texts = texts_of(batch)
+        if len(counts) != texts.count or not batch.lengths.all():
+            raise ValueError("each word needs a count, and at least one byte")
         cdef const int64_t* amounts = i64(counts)
         cdef int64_t chunk, first, words, i, size, readable = len(batch.data)
         cdef const uint8_t* word
@@ -151,11 +157,11 @@ cdef class Counter:
         """(bytes, offsets, counts, top byte of the hash) of the words, in no particular order."""
         data = np.empty(self.spelled_size + LONG * (self.used + 1), np.uint8)
         offsets = np.zeros(self.used + 1, np.int64)
-        counts, shares = np.empty(self.used, np.int64), np.empty(self.used, np.uint8)
+        counts, buckets = np.empty(self.used, np.int64), np.empty(self.used, np.uint8)
         cdef uint8_t* out = u8(data)
         cdef int64_t* ends = i64(offsets) + 1
         cdef int64_t* amounts = i64(counts)
-        cdef uint8_t* tops = u8(shares)
+        cdef uint8_t* tops = u8(buckets)
         cdef int64_t at, size, words = 0, end = 0
         cdef Slot* slot
         with nogil:
@@ -174,4 +180,4 @@ cdef class Counter:
                 end += size
                 ends[words], amounts[words], tops[words] = end, slot.count, hash_key(slot.low, slot.high) >> 56
                 words += 1
-        return data[:end], offsets[:words + 1], counts[:words], shares[:words]
+        return data[:end], offsets[:words + 1], counts[:words], buckets[:words]

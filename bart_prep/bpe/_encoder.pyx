@@ -129,14 +129,16 @@ cdef class Worker:
     cdef Piece[MOST_HOLES] pieces
     cdef int64_t open_holes
 
-    def __init__(self, Ranks ranks, Scanner scanner, bint rejoin, double dropout):
+    def __init__(self, Ranks ranks not None, Scanner scanner not None, bint rejoin, double dropout):
         """With `rejoin`, the words of a phrase are encoded one by one, and then merged further together."""
         self.ranks, self.scanner, self.rejoin = ranks, scanner, rejoin
         self.dropout = <uint64_t>(dropout * 2.0 ** 32)
 
-    def encode(self, Cache cache, batch, seeds):
+    def encode(self, Cache cache not None, batch, seeds):
         """(ids, offsets) of the texts. Dropout needs a seed for each."""
         cdef Texts texts = texts_of(batch)
+        if self.dropout and (seeds is None or len(seeds) != texts.count):
+            raise ValueError("dropout needs a seed for each text")
         ids = np.empty((int(batch.lengths.sum()) + 2 * texts.count) * (1 + self.rejoin) + COPIED, np.uint32)
         offsets = np.zeros(texts.count + 2, np.int64)
         cdef uint32_t* start = u32(ids)

@@ -136,8 +136,14 @@ cdef class Ranks:
     def __init__(self, byte_ids, lefts, rights, results):
         cdef int bits = 8, first, second
         cdef int64_t merges = len(results)
+        if len(byte_ids) != 256 or not len(lefts) == len(rights) == merges <= NO_RANK:
+            raise ValueError("there must be 256 byte ids, and three ids for each of fewer than 2^22 merges")
+        if max([ids.max(initial=0) for ids in (byte_ids, lefts, rights, results)]) >= TEXT_END:
+            raise ValueError("an id is too large for the encoder")
         while 1 << bits < 2 * merges or not self.fill(u32(lefts), u32(rights), merges, bits):
             bits += 1
+            if <int64_t>1 << bits > 64 * merges + 65536:
+                raise ValueError("a pair is listed more than once")
         memcpy(self.byte_ids, u32(byte_ids), 4 * 256)
         memcpy(self.results, u32(results), 4 * merges)
         for first in range(256):

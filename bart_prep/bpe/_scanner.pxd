@@ -17,7 +17,9 @@ cdef class Scanner:
     cdef uint32_t* starts
     cdef int64_t words
 
-    cdef bint prefix_space
+    cdef bint prefix_space, takes_signs
+    cdef object table
+    cdef const uint8_t* class_of  # by code point; points into `table`
     cdef uint8_t cut_at
     cdef int64_t size
     cdef uint8_t* classes

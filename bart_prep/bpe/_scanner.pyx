@@ -1,13 +1,12 @@
-# Cuts text into pre-tokens ("words") exactly as GPT-2's regular expression does:
-#
-#     's|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+
-#
-# With `phrases`, the letter and number branches go on with `(?: \p{L}+| \p{N}+)*`.
+# Cuts text into pre-tokens ("words"), or into phrases, exactly as the regular expressions of patterns.py do.
 #
 # Matching word by word costs a mispredicted branch for each. So several texts are copied into one window, which has
 # three parallel arrays: `text`, the `classes` of its characters, and `marks` where words start. Whether a word starts
 # at a byte depends on that byte's class and its two neighbours', which the compiler turns into vector instructions.
 # Contractions and white space of several bytes are rare, and are put right afterwards.
+#
+# `marks` differs from `gpt2` only in its table of classes, where combining marks are letters. `punctuation` has that
+# table and rules of its own, which look up to five bytes back.
 #
 # SentencePiece has no pattern. For it, `JoinScanner` cuts wherever no merge could join two bytes.
 
@@ -16,7 +15,12 @@ from libc.string cimport memchr, memcpy, memset
 
 from bart_prep.base._kernel cimport HIGH_BITS, Texts, load8, texts_of, trailing_zeros, u8
 
+from functools import cache
 from pathlib import Path
+
+import numpy as np
+
+from bart_prep.bpe.patterns import PRETOKENIZERS
 
 
 cdef enum:
@@ -30,18 +34,16 @@ cdef enum:
     MARGIN = 32
     CODE_POINTS = 0x110000
 
-cdef uint8_t[CODE_POINTS] CLASS_OF
 
-
-cdef load_classes():
-    memset(CLASS_OF, OTHER, CODE_POINTS)
+@cache
+def class_table(marks_are_letters):
+    """The class of each code point."""
+    kinds = {b"L": LETTER, b"N": NUMBER, b"W": WHITE, b"M": LETTER if marks_are_letters else OTHER}
+    table = np.full(CODE_POINTS, OTHER, np.uint8)
     for line in Path(__file__).with_name("unicode_classes.txt").read_bytes().splitlines()[1:]:
         name, first, last = line.split()
-        kind = LETTER if name == b"L" else NUMBER if name == b"N" else WHITE
-        memset(&CLASS_OF[int(first, 16)], kind, int(last, 16) + 1 - int(first, 16))
-
-
-load_classes()
+        table[int(first, 16):int(last, 16) + 1] = kinds[name]
+    return table
 
 
 cdef void classify_ascii(const uint8_t* text, uint8_t* classes, int64_t size) noexcept nogil:
@@ -69,6 +71,32 @@ cdef void mark_by_class(const uint8_t* text, const uint8_t* classes, uint8_t* ma
         marks[at] = starts + joins
 
 
+cdef void mark_with_signs(const uint8_t* text, const uint8_t* classes, uint8_t* marks, int64_t size) noexcept nogil:
+    """A word takes all the signs after it, a lone one before it unless that is < or [, and inner apostrophes."""
+    cdef int64_t at
+    cdef uint8_t before, here, after, white, starts, joins, two, three, four, lone, inner, pause
+    for at in range(size):
+        before, here, after = classes[at - 1], classes[at], classes[at + 1]
+        # Whether the character before has at least so many bytes.
+        two = (text[at - 1] & 0xC0) == 0x80
+        three = two & ((text[at - 2] & 0xC0) == 0x80)
+        four = three & ((text[at - 3] & 0xC0) == 0x80)
+        lone = (classes[at - 2] >= WHITE) | two & (classes[at - 3] >= WHITE)
+        lone |= three & (classes[at - 4] >= WHITE) | four & (classes[at - 5] >= WHITE)
+        lone &= (text[at - 1] != c"<") & (text[at - 1] != c"[")
+        inner = (text[at - 1] == c"'") & (classes[at - 2] == LETTER)
+        inner |= (text[at - 3] == 0xE2) & (text[at - 2] == 0x80) & (text[at - 1] == 0x99) & (classes[at - 4] == LETTER)
+        white = here == WHITE
+        starts = white & ((before != WHITE) | ((after & VISIBLE) != 0))
+        starts |= (white ^ 1) & (before >= WHITE) & (text[at - 1] != 32)
+        starts |= (here | before) == (LETTER | NUMBER)
+        starts |= (here < OTHER) & (before == OTHER) & ((lone | inner & (here == LETTER)) ^ 1)
+        starts |= here == END
+        pause = ((text[at - 1] == c",") | (text[at - 1] == c";") | (text[at - 1] == c":")) & (classes[at - 2] < OTHER)
+        joins = (text[at] == 32) & ((before < OTHER) | pause) & (after < OTHER)
+        marks[at] = starts + joins
+
+
 cdef inline int64_t contraction_length(const uint8_t* after) noexcept nogil:
     if after[0] in b"stmd":
         return 2
@@ -78,8 +106,12 @@ cdef inline int64_t contraction_length(const uint8_t* after) noexcept nogil:
 
 
 cdef class Scanner:
-    def __init__(self, bint prefix_space, bint phrases):
-        self.prefix_space = prefix_space
+    def __init__(self, bint prefix_space, bint phrases, pretokenizer="gpt2"):
+        if pretokenizer not in PRETOKENIZERS:
+            raise ValueError(f"there is no pre-tokenizer {pretokenizer!r}")
+        self.prefix_space, self.takes_signs = prefix_space, pretokenizer == "punctuation"
+        self.table = class_table(pretokenizer != "gpt2")
+        self.class_of = u8(self.table)
         self.cut_at = WORD_START if phrases else WORD_START | PHRASE_GOES_ON
 
     cdef int64_t scan(self, Texts* texts, int64_t row) except -1 nogil:
@@ -101,6 +133,8 @@ cdef class Scanner:
     cdef int64_t fill(self, Texts* texts, int64_t row) except -1 nogil:
         cdef int64_t room = max(<int64_t>WINDOW, texts.ends[row] - texts.starts[row] + 2), size = 0, length
         cdef int64_t stride = room + 2 * MARGIN
+        if stride >> 32:
+            raise ValueError("a text must be shorter than 4 GiB")
         if <int64_t>self.storage.size() < 3 * stride:
             self.storage.resize(3 * stride)
             self.start_storage.resize(stride)
@@ -122,6 +156,8 @@ cdef class Scanner:
             self.text[size] = 0
             size += 1
             row += 1
+        if memchr(self.text, END_OF_TEXT, size) != NULL:
+            raise ValueError("a text is not UTF-8")
         memset(self.text + size, 0, MARGIN)
         self.size = size
         return row
@@ -132,6 +168,7 @@ cdef class Scanner:
     cdef int classify(self) except -1 nogil:
         cdef uint8_t* text = self.text
         cdef uint8_t* classes = self.classes
+        cdef const uint8_t* class_of = self.class_of
         cdef int64_t size = self.size, at = 0, length
         cdef uint64_t wide
         cdef uint32_t code, end
@@ -147,14 +184,14 @@ cdef class Scanner:
             while text[at] >= 0x80:
                 if text[at] < 0xE0:
                     length, code = 2, (text[at] & 0x1F) << 6 | (text[at + 1] & 0x3F)
-                    kind = CLASS_OF[code]
+                    kind = class_of[code]
                 elif text[at] < 0xF0:
                     length, code = 3, (text[at] & 0xF) << 12 | (text[at + 1] & 0x3F) << 6 | (text[at + 2] & 0x3F)
-                    kind = classes[at + 2] = CLASS_OF[code]
+                    kind = classes[at + 2] = class_of[code]
                 else:
                     code = (text[at] & 7) << 18 | (text[at + 1] & 0x3F) << 12 | (text[at + 2] & 0x3F) << 6
                     length, code = 4, min(code | (text[at + 3] & 0x3F), <uint32_t>CODE_POINTS - 1)
-                    kind = classes[at + 2] = classes[at + 3] = CLASS_OF[code]
+                    kind = classes[at + 2] = classes[at + 3] = class_of[code]
                 classes[at] = classes[at + 1] = kind
                 if kind == WHITE:
                     self.wide_spaces.push_back(at)
@@ -170,12 +207,17 @@ cdef class Scanner:
         cdef uint8_t* marks = self.marks
         cdef int64_t at, last, length
         self.classify()
-        mark_by_class(text, self.classes, marks, self.size)
+        if self.takes_signs:
+            mark_with_signs(text, self.classes, marks, self.size)
+        else:
+            mark_by_class(text, self.classes, marks, self.size)
         memset(marks + self.size, 0, 8)
         for at in self.wide_spaces:
             last = at + (1 if text[at] < 0xE0 else 2)
             marks[at] |= marks[last]
             marks[last] = 0
+        if self.takes_signs:
+            return 0
         cdef uint8_t* quote = <uint8_t*>memchr(text, c"'", self.size)
         while quote != NULL:
             at = quote - text
@@ -209,6 +251,9 @@ cdef class JoinScanner(Scanner):
 
     def __init__(self, bint prefix_space, cuts):
         super().__init__(prefix_space, False)
+        table = np.reshape(cuts, (256, 256))
+        if not ((table[END_OF_TEXT] == 1).all() and (table[:, END_OF_TEXT] == 1).all()):
+            raise ValueError("a word must end on both sides of the byte 0xFF")
         memcpy(self.cuts, u8(cuts), 65536)
 
     cdef bint needs_prefix(self, uint8_t first) noexcept nogil:

@@ -19,7 +19,7 @@ class WordCounts:
 
     words: TextBatch
     counts: Ints
-    shares: Bytes  # a byte of each word's hash, by which threads share out the work of adding tables up
+    buckets: Bytes  # a byte of each word's hash, by which the work of adding tables up is divided
 
     @classmethod
     def of(cls, words: TextBatch, counts: Ints) -> "WordCounts":
@@ -35,14 +35,14 @@ class WordCounts:
         if count <= 1:
             return self
         kept = self.counts >= count
-        return WordCounts(self.words[kept].compact(), self.counts[kept], self.shares[kept])
+        return WordCounts(self.words[kept].compact(), self.counts[kept], self.buckets[kept])
 
 
 class WordCounter:
     """Any number of threads may call `add` at once."""
 
-    def __init__(self, *, prefix_space: bool = False, phrases: bool = False) -> None:
-        self._kernels = PerThread(lambda: (Counter(), Scanner(prefix_space, phrases)))
+    def __init__(self, *, prefix_space: bool = False, phrases: bool = False, pretokenizer: str = "gpt2") -> None:
+        self._kernels = PerThread(lambda: (Counter(), Scanner(prefix_space, phrases, pretokenizer)))
 
     def add(self, batch: TextBatch) -> None:
         counter, scanner = self._kernels.get()
@@ -59,7 +59,7 @@ def add_up(tables: Sequence[WordCounts], workers: Workers) -> WordCounts:
 
     def add_share(share: int) -> WordCounts:
         mine = np.arange(256) % shares == share
-        rows = [np.flatnonzero(mine[table.shares]) for table in tables]
+        rows = [np.flatnonzero(mine[table.buckets]) for table in tables]
         counter = Counter()
         for table, chosen in zip(tables, rows, strict=True):
             counter.expect(len(chosen))
@@ -70,7 +70,7 @@ def add_up(tables: Sequence[WordCounts], workers: Workers) -> WordCounts:
     return WordCounts(
         TextBatch.concatenate([part.words for part in parts]),
         np.concatenate([part.counts for part in parts]),
-        np.concatenate([part.shares for part in parts]),
+        np.concatenate([part.buckets for part in parts]),
     )
 
 

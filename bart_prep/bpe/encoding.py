@@ -39,6 +39,7 @@ class Encoder(CachingEncoder):
         *,
         prefix_space: bool = False,
         phrases: bool = False,
+        pretokenizer: str = "gpt2",
         dropout: float = 0.0,
         cache_bits: int = CACHE_BITS,
     ) -> None:
@@ -48,9 +49,11 @@ class Encoder(CachingEncoder):
         kept = np.sort(len(lefts) - 1 - from_end)
         ranks = Ranks(vocabulary.byte_ids(), lefts[kept], rights[kept], results[kept])
         rejoin = phrases and not dropout and _words_come_first(vocabulary)
-        super().__init__(
-            lambda: Worker(ranks, Scanner(prefix_space, phrases and not rejoin), rejoin, dropout), cache_bits
-        )
+
+        def make_worker() -> Worker:
+            return Worker(ranks, Scanner(prefix_space, phrases and not rejoin, pretokenizer), rejoin, dropout)
+
+        super().__init__(make_worker, cache_bits)
 
 
 def _words_come_first(vocabulary: Vocabulary) -> bool:

@@ -51,6 +51,7 @@ def extend(
     more: int,
     *,
     phrases: bool,
+    pretokenizer: str,
     across_words: bool,
     min_frequency: int,
     workers: Workers,
@@ -60,7 +61,7 @@ def extend(
 
     With `across_words`, each new token starts a word and reaches into another.
     """
-    encoder = Encoder(vocabulary, phrases=phrases)
+    encoder = Encoder(vocabulary, phrases=phrases, pretokenizer=pretokenizer)
     encoded = IdBatch.concatenate(list(workers.map(encoder.encode, counts.words.pieces(1 << 20))))
     del encoder
     identity = np.arange(max(vocabulary.ids.values()) + 1, dtype=np.uint32)

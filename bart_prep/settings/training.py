@@ -25,6 +25,20 @@ class CountSettings(SampleSettings):
 
     normalize: Literal["none", "nfc", "nfkc"] = setting("none", "The Unicode normalization that the tokenizer applies.")
     add_prefix_space: bool = setting(False, "Treat a document's first word as if a space came before it.")
+    model_type: Literal["bpe", "unigram"] = setting("bpe", "The kind of model.")
+    pretokenizer: Literal["gpt2", "marks", "punctuation"] = setting(
+        "gpt2",
+        "Where words end. marks keeps combining marks with their letters, as Hindi, Tamil or Khmer need; "
+        "punctuation also joins signs to the word beside them.",
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require_bpe(f"--pretokenizer {self.pretokenizer}", self.pretokenizer != "gpt2")
+
+    def _require_bpe(self, flag: str, used: bool) -> None:
+        if used and self.model_type != "bpe":
+            raise UsageError(f"{flag} needs --model-type bpe.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +49,6 @@ class TrainSettings(CountSettings):
     vocab_size: int = setting(
         32000, "The number of tokens, special ones included.", short="-v", minimum=1, maximum=MAX_VOCAB_SIZE
     )
-    model_type: Literal["bpe", "unigram"] = setting("bpe", "The kind of model; unigram needs sentencepiece.")
     preset: Literal["bart", "chatml"] = setting("bart", "The set of special tokens.")
     special_token: tuple[str, ...] = setting((), "One more special token. Repeatable.", metavar="TOKEN")
     min_frequency: int = setting(0, "Merge no pair that occurs less often.", minimum=0, maximum=2**63 - 1)
@@ -46,6 +59,7 @@ class TrainSettings(CountSettings):
         super().__post_init__()
         for flag, used, backends in (
             ("--model-type unigram", self.model_type == "unigram", ["sentencepiece"]),
+            (f"--pretokenizer {self.pretokenizer}", self.pretokenizer != "gpt2", ["builtin", "hf"]),
             ("--preset chatml", self.preset == "chatml", ["builtin", "hf"]),
             ("--min-frequency", self.min_frequency > 0, ["builtin", "hf"]),
             ("--min-word-count", self.min_word_count > 1, ["builtin"]),
@@ -53,6 +67,9 @@ class TrainSettings(CountSettings):
         ):
             if used and self.backend not in backends:
                 raise UsageError(f"{flag} needs --backend {' or '.join(backends)}.")
+        self._require_bpe("--preset chatml", self.preset == "chatml")
+        self._require_bpe("--min-frequency", self.min_frequency > 0)
+        self._require_bpe("--multiword-share", self.multiword_share > 0)
         for token in self.special_token:
             if len(token) < 2 or not token.replace("\n", "").replace("\t", "").isprintable():
                 raise UsageError(f"--special-token {token!r} must be two or more printable characters.")

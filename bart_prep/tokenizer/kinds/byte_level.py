@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
@@ -17,10 +16,11 @@ from bart_prep.tokenizer.kinds.special_in_text import with_literals
 from bart_prep.tokenizer.kinds.tokenizer_json import (
     AddedToken,
     Spec,
+    Splitting,
     added_tokens,
     broken,
     merges_of,
-    pre_tokenizer_spec,
+    splitting_of,
     token_list_of,
 )
 
@@ -33,7 +33,7 @@ def obstacle(spec: Spec) -> str | None:
     model = spec["model"]
     if model.get("type", "BPE") != "BPE" or "merges" not in model:
         return "its model is not BPE"
-    if _splitting(spec) is None:
+    if splitting_of(spec) is None:
         return "its pre-tokenizer is not plain ByteLevel"
     if spec.get("normalizer") not in _NORMALIZERS.values():
         return "of its normalizer"
@@ -46,16 +46,6 @@ def obstacle(spec: Spec) -> str | None:
     return None
 
 
-def _splitting(spec: Spec) -> tuple[bool, bool] | None:
-    """(prefix space, phrases), for a pre-tokenizer that the scanner knows."""
-    found: Any = spec.get("pre_tokenizer") or {}
-    if found.get("type") == "Sequence" and len(found["pretokenizers"]) == 1:
-        found = found["pretokenizers"][0]
-    if found.get("type") == "ByteLevel" and found.get("use_regex", True):
-        return msgspec.convert(found["add_prefix_space"], bool), False
-    return next(((prefix, True) for prefix in (False, True) if found == pre_tokenizer_spec(prefix, True)), None)
-
-
 class ByteLevelTokenizer(Tokenizer):
     byte_level = True
 
@@ -65,7 +55,7 @@ class ByteLevelTokenizer(Tokenizer):
         self.added = added_tokens(spec)
         self.special = special_among(self.token_list, (token.content for token in self.added))
         self.vocabulary = Vocabulary(spec["model"]["vocab"], merges_of(spec["model"]))
-        self.prefix_space, self.phrases = _splitting(spec) or (False, False)
+        self.pretokenizer, self.prefix_space, self.phrases = self.splitting = splitting_of(spec) or Splitting()
         self.normalize = next(name for name, known in _NORMALIZERS.items() if known == spec.get("normalizer"))
         try:
             self.vocabulary.merge_ids()
@@ -74,7 +64,7 @@ class ByteLevelTokenizer(Tokenizer):
 
     def _encoder(self, allowed: frozenset[str], dropout: float, stage: int | None) -> Encode:
         vocabulary = self.vocabulary if stage is None else self._stopped_at(stage)
-        encoder = Encoder(vocabulary, prefix_space=self.prefix_space, phrases=self.phrases, dropout=dropout)
+        encoder = Encoder(vocabulary, **self.splitting._asdict(), dropout=dropout)
 
         def encode(batch: TextBatch, seeds: Hashes | None) -> IdBatch:
             return encoder.encode(normalized(batch, self.normalize), seeds)

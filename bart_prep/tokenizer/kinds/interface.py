@@ -1,4 +1,4 @@
-"""What every kind of tokenizer offers. Ids here are the tokenizer's own; `dataset.id_mapping` gives fairseq's."""
+"""What every kind of tokenizer offers. Ids here are the tokenizer's own; `formats.id_mapping` gives fairseq's."""
 
 import re
 from abc import ABC, abstractmethod
@@ -22,6 +22,7 @@ class TokenList:
 
     tokens: Sequence[str | None]  # by id; None where an id is not used
     unknown: str | None = None
+    all_sentence_ends: bool = False  # whether the danda, the khan and their like end sentences, besides .!? and 。！？
 
 
 class Tokenizer(ABC):

@@ -2,19 +2,18 @@
 
 import json
 from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from bart_prep.base.errors import DataError
+from bart_prep.bpe.patterns import PRETOKENIZERS, pattern_of
 from bart_prep.bpe.vocabulary import Vocabulary
 from bart_prep.tokenizer.kinds.interface import TokenList
 
 Spec = dict[str, Any]
-
-# GPT-2's pattern, but letters and numbers run on across single spaces.
-PHRASE_PATTERN = r"'s|'t|'re|'ve|'m|'ll|'d| ?(?:\p{L}+|\p{N}+)(?: \p{L}+| \p{N}+)*| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 
 PRESETS = {
     "bart": {
@@ -34,6 +33,14 @@ PRESETS = {
     },
 }
 _LARGEST_ID = 50_000_000
+
+
+class Splitting(NamedTuple):
+    """How a byte-level BPE cuts text before it merges."""
+
+    pretokenizer: str = "gpt2"
+    prefix_space: bool = False
+    phrases: bool = False
 
 
 class AddedToken(msgspec.Struct):
@@ -98,7 +105,8 @@ def token_list_of(spec: Spec) -> TokenList:
             tokens[added.id] = added.content
         else:
             tokens.append(added.content)
-    return TokenList(tokens, unknown if unknown in tokens else None)
+    all_sentence_ends = (splitting_of(spec) or Splitting()).pretokenizer != "gpt2"
+    return TokenList(tokens, unknown if unknown in tokens else None, all_sentence_ends)
 
 
 def special_tokens_of(preset: str, extra: Sequence[str]) -> list[str]:
@@ -109,20 +117,31 @@ def _byte_level(prefix_space: bool, use_regex: bool = True) -> Spec:
     return {"type": "ByteLevel", "add_prefix_space": prefix_space, "trim_offsets": True, "use_regex": use_regex}
 
 
-def pre_tokenizer_spec(prefix_space: bool, phrases: bool) -> Spec:
-    if not phrases:
+def pre_tokenizer_spec(splitting: Splitting) -> Spec:
+    pretokenizer, prefix_space, phrases = splitting
+    if pretokenizer == "gpt2" and not phrases:
         return _byte_level(prefix_space)
-    split = {"type": "Split", "pattern": {"Regex": PHRASE_PATTERN}, "behavior": "Isolated", "invert": False}
+    pattern = {"Regex": pattern_of(pretokenizer, phrases)}
+    split = {"type": "Split", "pattern": pattern, "behavior": "Isolated", "invert": False}
     # ByteLevel's own prefix would go before every piece of the split, so Metaspace puts it before the text alone.
     prefix = [{"type": "Metaspace", "replacement": " ", "prepend_scheme": "always", "split": False}]
     return {"type": "Sequence", "pretokenizers": [*(prefix if prefix_space else []), split, _byte_level(False, False)]}
 
 
-def new_spec(
-    vocabulary: Vocabulary, special: Sequence[str], *, normalize: str, prefix_space: bool, phrases: bool
-) -> Spec:
+def splitting_of(spec: Spec) -> Splitting | None:
+    """None for a pre-tokenizer that the scanner does not know."""
+    found: Any = spec.get("pre_tokenizer") or {}
+    if found.get("type") == "Sequence" and len(found["pretokenizers"]) == 1:
+        found = found["pretokenizers"][0]
+    if found.get("type") == "ByteLevel" and found.get("use_regex", True):
+        return Splitting(prefix_space=msgspec.convert(found["add_prefix_space"], bool))
+    known = map(Splitting._make, product(PRETOKENIZERS, (False, True), (False, True)))
+    return next((one for one in known if found == pre_tokenizer_spec(one)), None)
+
+
+def new_spec(vocabulary: Vocabulary, special: Sequence[str], normalize: str, splitting: Splitting) -> Spec:
     """A byte-level BPE. It frames text as `<s> ... </s>` if it has those tokens."""
-    ids = vocabulary.ids
+    ids, prefix_space = vocabulary.ids, splitting.prefix_space
     framing = _byte_level(prefix_space) | {"trim_offsets": False}
     if "<s>" in special[:1]:
         ends = {"sep": ["</s>", ids["</s>"]], "cls": ["<s>", ids["<s>"]]}
@@ -135,7 +154,7 @@ def new_spec(
         "padding": None,
         "added_tokens": [msgspec.to_builtins(AddedToken(ids[token], token, special=True)) for token in special],
         "normalizer": None if normalize == "none" else {"type": normalize.upper()},
-        "pre_tokenizer": pre_tokenizer_spec(prefix_space, phrases),
+        "pre_tokenizer": pre_tokenizer_spec(splitting),
         "post_processor": framing,
         "decoder": _byte_level(True),
         "model": {"type": "BPE", **unused, **off, "vocab": ids, "merges": vocabulary.merges},

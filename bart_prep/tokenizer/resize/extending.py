@@ -86,7 +86,8 @@ def _extend(
     output.check_free(files_with(old, vocabulary), inputs)
 
     first, sample = len(vocabulary.ids), Sample(sources, reading, settings, workers)
-    splitting: dict[str, Any] = {"normalize": old.normalize, "add_prefix_space": old.prefix_space}
+    splitting: dict[str, Any] = {"normalize": old.normalize, "pretokenizer": old.pretokenizer}
+    splitting["add_prefix_space"] = old.prefix_space
     # Words, even where old tokens span words: a merge learned from phrases could start in the middle of one.
     words = count_sample(sample, CountSettings(**splitting), workers).at_least(settings.min_word_count)
     sample.require_text()
@@ -96,6 +97,7 @@ def _extend(
             words,
             add,
             phrases=False,
+            pretokenizer=old.pretokenizer,
             across_words=False,
             min_frequency=settings.min_frequency,
             workers=workers,

@@ -12,7 +12,7 @@ from bart_prep.tokenizer.kinds.tokenizer_json import special_tokens_of
 
 
 def count_sample(sample: Sample, settings: CountSettings, workers: Workers, *, phrases: bool = False) -> WordCounts:
-    counter = WordCounter(prefix_space=settings.add_prefix_space, phrases=phrases)
+    counter = WordCounter(prefix_space=settings.add_prefix_space, phrases=phrases, pretokenizer=settings.pretokenizer)
     label = "Counting phrases" if phrases else "Counting words"
     sample.feed(label, lambda batch: counter.add(normalized(batch, settings.normalize)))
     return counter.finish(workers)

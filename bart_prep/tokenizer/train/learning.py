@@ -78,12 +78,10 @@ def _byte_level(vocabulary: Vocabulary, settings: TrainSettings) -> Learned:
         if left + right in special:
             report.warn(
                 f"The corpus often spells the special token {left + right}, so a merge gives its id to ordinary text. "
-                "A name with both signs and letters, such as <name>, is never merged."
+                "A name in angle brackets, such as <name>, is never merged."
             )
-    phrases = settings.multiword_share > 0
-    content = tokenizer_json.new_spec(
-        vocabulary, special, normalize=settings.normalize, prefix_space=prefix_space, phrases=phrases
-    )
+    splitting = tokenizer_json.Splitting(settings.pretokenizer, prefix_space, settings.multiword_share > 0)
+    content = tokenizer_json.new_spec(vocabulary, special, settings.normalize, splitting)
     files = tokenizer_json.byte_level_files(
         content, tokenizer_json.new_config(tokenizer_json.PRESETS[settings.preset], special, prefix_space)
     )

@@ -1,8 +1,10 @@
 """The second stage of training: tokens that span words.
 
-The text is cut into phrases, which hold no sign and so no sentence end. Each is encoded with the first stage's merges,
+The text is cut into phrases, inside which no sentence ends. Each is encoded with the first stage's merges,
 and BPE goes on from there, with only those pairs that start at a word's start and reach into another word.
 """
+
+import unicodedata
 
 import numpy as np
 
@@ -35,6 +37,7 @@ def add_multiword_tokens(vocabulary: Vocabulary, sample: Sample, settings: Train
             phrases,
             more,
             phrases=True,
+            pretokenizer=settings.pretokenizer,
             across_words=True,
             min_frequency=settings.min_frequency,
             workers=workers,
@@ -42,8 +45,10 @@ def add_multiword_tokens(vocabulary: Vocabulary, sample: Sample, settings: Train
         )
     added = len(vocabulary.ids) - first
     if added:
-        rows = np.flatnonzero(phrases.shares < max(1, 256 * _PHRASES_TO_JUDGE // len(phrases)))
-        inside = _ending_inside_words(vocabulary, first, phrases.words[rows], phrases.counts[rows])
+        rows = np.flatnonzero(phrases.buckets < max(1, 256 * _PHRASES_TO_JUDGE // len(phrases)))
+        inside = _ending_inside_words(
+            vocabulary, first, phrases.words[rows], phrases.counts[rows], settings.pretokenizer
+        )
         report.say(f"{added:,} tokens span words. In {inside:.1%} of their uses one ends inside a word.")
     if (share := added / len(vocabulary.ids)) < settings.multiword_share - 0.01:
         cause = "the bytes and special tokens leave no room for more. Raise --vocab-size"
@@ -61,13 +66,16 @@ def _of_several_words(phrases: WordCounts) -> WordCounts:
     maybe_white = np.isin(words.data[starts + (words.data[starts] == ord(" "))], _WHITE_SPACE_LEADS)
     white = [row for row in rows[maybe_white] if words.one(row).decode().isspace()]
     rows = np.setdiff1d(rows, np.array(white, np.int64), assume_unique=True)
-    return WordCounts(words[rows].compact(), phrases.counts[rows], phrases.shares[rows])
+    return WordCounts(words[rows].compact(), phrases.counts[rows], phrases.buckets[rows])
 
 
-def _ending_inside_words(vocabulary: Vocabulary, first: int, phrases: TextBatch, counts: Ints) -> float:
-    encoded = Encoder(vocabulary, phrases=True, cache_bits=18).encode(phrases)
-    opens = np.array([bytes_of(token).startswith(b" ") for token in vocabulary.ids])
-    ends_word = np.append(opens[encoded.ids[1:]], True)
+def _ending_inside_words(
+    vocabulary: Vocabulary, first: int, phrases: TextBatch, counts: Ints, pretokenizer: str
+) -> float:
+    encoded = Encoder(vocabulary, phrases=True, pretokenizer=pretokenizer, cache_bits=18).encode(phrases)
+    firsts = (bytes_of(token).decode(errors="surrogateescape")[0] for token in vocabulary.ids)
+    space_or_sign = np.array([unicodedata.category(character)[0] in "ZPS" for character in firsts])
+    ends_word = np.append(space_or_sign[encoded.ids[1:]], True)
     ends_word[encoded.offsets[1:] - 1] = True
     uses = np.repeat(counts, encoded.lengths) * (encoded.ids >= first)
     return float(uses[~ends_word[: len(uses)]].sum() / max(uses.sum(), 1))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import msgspec
 import numpy as np
-from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, trainers
+from tokenizers import Tokenizer, pre_tokenizers, trainers
 
 from bart_prep.base.batch import TextBatch
 from bart_prep.base.errors import DataError
@@ -13,17 +13,16 @@ from bart_prep.bpe._scanner import Scanner
 from bart_prep.bpe.vocabulary import Vocabulary
 from bart_prep.corpus.sampling import Sample
 from bart_prep.settings.training import TrainSettings
-from bart_prep.tokenizer.kinds.tokenizer_json import merges_of, special_tokens_of
+from bart_prep.tokenizer.kinds.tokenizer_json import Splitting, merges_of, new_spec, special_tokens_of
 
 _LONGEST_WORD = 50_000  # the trainer's time for a word grows with the square of its length
 
 
 def train_with_hugging_face(sample: Sample, settings: TrainSettings, threads: int) -> Vocabulary:
     os.environ.setdefault("RAYON_NUM_THREADS", str(threads))
-    tokenizer = Tokenizer(models.BPE())
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=settings.add_prefix_space)
-    if settings.normalize != "none":
-        tokenizer.normalizer = getattr(normalizers, settings.normalize.upper())()
+    splitting = Splitting(settings.pretokenizer, settings.add_prefix_space)
+    untrained = new_spec(Vocabulary({}), [], settings.normalize, splitting)
+    tokenizer = Tokenizer.from_str(msgspec.json.encode(untrained).decode())
     trainer = trainers.BpeTrainer(
         vocab_size=settings.vocab_size,
         min_frequency=settings.min_frequency,
@@ -35,7 +34,7 @@ def train_with_hugging_face(sample: Sample, settings: TrainSettings, threads: in
 
     def batches() -> Iterator[list[str]]:
         try:
-            yield from filter(None, sample.in_order("Counting words", _checked_strings))
+            yield from filter(None, sample.in_order("Counting words", lambda batch: _checked_strings(batch, settings)))
         except BaseException as failure:  # the library would go on to train on what it has
             failures.append(failure)
 
@@ -46,8 +45,9 @@ def train_with_hugging_face(sample: Sample, settings: TrainSettings, threads: in
     return Vocabulary(model["vocab"], merges_of(model))
 
 
-def _checked_strings(batch: TextBatch) -> list[str]:
-    for words in Scanner(False, False).split(batch[np.flatnonzero(batch.lengths > _LONGEST_WORD)]):
+def _checked_strings(batch: TextBatch, settings: TrainSettings) -> list[str]:
+    scanner = Scanner(False, False, settings.pretokenizer)
+    for words in scanner.split(batch[np.flatnonzero(batch.lengths > _LONGEST_WORD)]):
         longest = max(words, key=len)
         if len(longest) > _LONGEST_WORD:
             raise DataError(
