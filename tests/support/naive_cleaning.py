@@ -17,8 +17,8 @@ def letter_share(text):
 def repeat_share(text):
     seen, repeated = set(), set()
     for start in range(len(text) - 19):
-        section = start // 50_000
-        if (start + 19) // 50_000 == section:
+        section = start // 10_000
+        if (start + 19) // 10_000 == section:
             if (section, text[start : start + 20]) in seen:
                 repeated.update(range(start, start + 20))
             seen.add((section, text[start : start + 20]))

@@ -5,24 +5,45 @@
 #     abcabcab-abx
 #        ^^^^^        "abc", "bca" and "cab" come a second time, so 5 of 12 are repeated
 #
-# A text is decoded 50,000 characters at a time, and repeats are looked for within such a section only. That bounds the
-# memory, and keeps a book from looking more repetitive than one of its chapters.
+# Repeats are looked for within sections of 10,000 characters. That bounds the memory, and keeps a book from looking
+# more repetitive than one of its pages.
 #
-# `slots` is an open-addressed set of a section's stretches, each stored as `floor` plus its position. Raising `floor`
-# after a section empties the set without touching it.
+# Most texts pass the filters by far, so a text first gets two bounds that need no decoding, and is counted exactly
+# only if they leave doubt:
+# - At least those characters are letters whose first byte starts nothing else.
+# - With each character cut to its last byte, look at the 14 bytes from each position that is 0, 1 or 3 modulo 7. Every
+#   distance modulo 7 is the difference of two of those, so any two equal stretches of 20 hold a pair of such equal
+#   pieces. Only characters near the later piece can be repeated.
+#
+# `slots` is an open-addressed set of a section's stretches or pieces, each stored as `floor` plus its position. Raising
+# `floor` empties the set without touching it.
 
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
-from libc.string cimport memcmp, memset
+from libc.string cimport memcmp, memcpy, memset
 
-from bart_prep.base._kernel cimport HIGH_BITS, SPREAD_A, SPREAD_B, Texts, i64, load8, texts_of, u8, u32
+from bart_prep.base._kernel cimport HIGH_BITS, SPREAD_A, SPREAD_B, Texts, i64, load8, texts_of, u8, u32, u64
 from bart_prep.corpus.clean._utf8 cimport take_code
 
 import numpy as np
 
 cdef enum:
     STRETCH = 20
-    SECTION = 50000
-    MOST_BITS = 18
+    PIECE = 14
+    SECTION = 10000
+    MOST_BITS = 17
+
+
+cdef struct Counts:
+    int64_t characters
+    int64_t letters
+    int64_t spacing
+    int64_t repeated
+
+
+cdef struct Set:
+    uint32_t* slots
+    uint32_t floor
+    uint32_t bits
 
 
 cdef class Measurer:
@@ -30,89 +51,143 @@ cdef class Measurer:
 
     cdef object arrays
     cdef const uint8_t* classes
+    cdef const uint64_t* sure_counts
     cdef uint32_t* codes
     cdef uint32_t* slots
     cdef uint32_t floor
 
     def __init__(self, classes):
         self.arrays = classes, np.empty(SECTION, np.uint32), np.zeros(1 << MOST_BITS, np.uint32)
-        self.classes, self.codes, self.slots = u8(classes), u32(self.arrays[1]), u32(self.arrays[2])
-        self.floor = 1
+        self.classes, self.sure_counts = u8(classes.of_code), u64(classes.of_first_byte)
+        self.codes, self.slots, self.floor = u32(self.arrays[1]), u32(self.arrays[2]), 1
 
-    def measure(self, batch, bint with_repeats):
+    def measure(self, batch, double min_letter_share, double max_repeat_share):
         cdef Texts texts = texts_of(batch)
-        counts = np.zeros((4, texts.count), np.int64)
-        cdef int64_t* characters = i64(counts[0])
-        cdef int64_t* letters = i64(counts[1])
-        cdef int64_t* spacing = i64(counts[2])
-        cdef int64_t* repeated = i64(counts[3])
-        cdef const uint8_t* at
+        results = np.empty(4 * texts.count, np.int64)
+        scratch = np.empty(1 + batch.lengths.max(initial=0), np.uint8)
+        cdef Counts* out = <Counts*>i64(results)
+        cdef uint8_t* last_bytes = u8(scratch) + 1
+        cdef const uint8_t* text
         cdef const uint8_t* end
-        cdef int64_t row, size
+        cdef Counts counts
+        cdef int64_t row, start, size
+        cdef bint few_letters, many_repeats
         with nogil:
             for row in range(texts.count):
-                at, end = texts.data + texts.starts[row], texts.data + texts.ends[row]
-                while at < end:
-                    size = decode(&at, end, self.codes)
-                    characters[row] += size
-                    classify(self.codes, size, self.classes, letters + row, spacing + row)
-                    if with_repeats and size > STRETCH:
-                        repeated[row] += self.count_repeated(size)
-        return counts
+                text, end = texts.data + texts.starts[row], texts.data + texts.ends[row]
+                counts = skim(text, end - text, self.sure_counts, last_bytes - 1)
+                start = 0
+                while 0 <= max_repeat_share < 1 and start + STRETCH < counts.characters:
+                    size = min(counts.characters - start, <int64_t>SECTION)
+                    counts.repeated += self.bound_repeats(last_bytes + start, size)
+                    start += size
+                few_letters = counts.letters / <double>max(counts.characters - counts.spacing, 1) < min_letter_share
+                many_repeats = counts.repeated / <double>max(counts.characters, 1) > max_repeat_share
+                if few_letters or many_repeats:
+                    self.count_exactly(text, end, many_repeats, &counts)
+                out[row] = counts
+        return results.reshape(-1, 4).T
 
-    cdef int64_t count_repeated(self, int64_t size) noexcept nogil:
-        if self.floor > <uint32_t>0xFFFFFFFF - 2 * SECTION:
-            memset(self.slots, 0, sizeof(uint32_t) << MOST_BITS)
-            self.floor = 1
+    cdef void count_exactly(
+        self, const uint8_t* at, const uint8_t* end, bint with_repeats, Counts* counts
+    ) noexcept nogil:
+        cdef int64_t letters = 0, spacing = 0, repeated = 0, size
+        cdef uint32_t code
+        while at < end:
+            size = 0
+            while at < end and size < SECTION:
+                code = take_code(&at, end)
+                letters += self.classes[code] > 1
+                spacing += self.classes[code] == 1
+                self.codes[size] = code
+                size += 1
+            if with_repeats and size > STRETCH:
+                repeated += self.count_repeats(size)
+        counts.letters, counts.spacing = letters, spacing
+        if with_repeats:
+            counts.repeated = repeated
+
+    cdef int64_t count_repeats(self, int64_t size) noexcept nogil:
         cdef const uint32_t* codes = self.codes
-        cdef uint32_t* slots = self.slots
-        cdef uint32_t floor = self.floor
-        cdef int64_t bits = 13, repeated = 0, covered_to = 0, start
+        cdef Set seen = self.empty_set(size)
+        cdef int64_t repeated = 0, covered_to = 0, start
         cdef uint64_t state = 0, slot
-        self.floor += size
-        while bits < MOST_BITS and 1 << bits < 32 * size:  # a nearly empty set makes the branches below predictable
-            bits += 1
         # Each character moves the state up by 3 bits. `<< 4` then leaves only the 60 bits that the last 20 went into.
         for start in range(STRETCH - 1):
             state = (state << 3) + codes[start] * SPREAD_A
         for start in range(size - STRETCH + 1):
             state = (state << 3) + codes[start + STRETCH - 1] * SPREAD_A
-            slot = state * (SPREAD_B << 4) >> (64 - bits)
-            while slots[slot] >= floor:
-                if memcmp(codes + (slots[slot] - floor), codes + start, STRETCH * sizeof(uint32_t)) == 0:
+            slot = state * (SPREAD_B << 4) >> (64 - seen.bits)
+            while seen.slots[slot] >= seen.floor:
+                if memcmp(codes + (seen.slots[slot] - seen.floor), codes + start, STRETCH * sizeof(uint32_t)) == 0:
                     repeated += start + STRETCH - max(start, covered_to)
                     covered_to = start + STRETCH
                     break
-                slot = (slot + 1) & ((1 << bits) - 1)
-            slots[slot] = floor + start
+                slot = (slot + 1) & ((1 << seen.bits) - 1)
+            seen.slots[slot] = seen.floor + start
         return repeated
 
+    cdef inline int64_t bound_repeats(self, const uint8_t* text, int64_t size) noexcept nogil:
+        cdef Set seen = self.empty_set(size)
+        cdef int64_t bound = 0, covered_to = 0, start = 0, last = size - PIECE
+        while start + 3 <= last:
+            add_piece(seen, text, start, &bound, &covered_to)
+            add_piece(seen, text, start + 1, &bound, &covered_to)
+            add_piece(seen, text, start + 3, &bound, &covered_to)
+            start += 7
+        for start in range(start, min(start + 1, last) + 1):
+            add_piece(seen, text, start, &bound, &covered_to)
+        return bound
 
-cdef inline int64_t decode(const uint8_t** start, const uint8_t* end, uint32_t* codes) noexcept nogil:
-    """Decodes one section, moves `start[0]` past it, and returns its length."""
-    cdef const uint8_t* at = start[0]
-    cdef int64_t size = 0, offset
-    cdef uint64_t word
-    while at < end and size < SECTION:
-        if at[0] < 0x80 and at + 8 <= end and size + 8 <= SECTION and not load8(at) & HIGH_BITS:
-            word = load8(at)
-            for offset in range(8):
-                codes[size + offset] = word >> 8 * offset & 0xFF
-            at += 8
-            size += 8
-        else:
-            codes[size] = take_code(&at, end)
-            size += 1
-    start[0] = at
-    return size
+    cdef inline Set empty_set(self, int64_t size) noexcept nogil:
+        if self.floor > <uint32_t>0xFFFFFFFF - SECTION:
+            memset(self.slots, 0, sizeof(uint32_t) << MOST_BITS)
+            self.floor = 1
+        cdef Set empty = Set(self.slots, self.floor, 12)
+        while empty.bits < MOST_BITS and 1 << empty.bits < 16 * size:  # few collisions, so few mispredicted branches
+            empty.bits += 1
+        self.floor += size
+        return empty
 
 
-cdef inline void classify(
-    const uint32_t* codes, int64_t size, const uint8_t* classes, int64_t* letters, int64_t* spacing
+cdef inline void add_piece(
+    Set seen, const uint8_t* text, int64_t start, int64_t* bound, int64_t* covered_to
 ) noexcept nogil:
-    cdef int64_t letter_count = 0, spacing_count = 0, at
-    for at in range(size):
-        letter_count += classes[codes[at]] > 1
-        spacing_count += classes[codes[at]] == 1
-    letters[0] += letter_count
-    spacing[0] += spacing_count
+    cdef uint64_t head = load8(text + start), tail = load8(text + start + PIECE - 8)
+    cdef uint64_t slot = (head * SPREAD_A + tail * SPREAD_B) >> (64 - seen.bits)
+    cdef const uint8_t* other
+    while seen.slots[slot] >= seen.floor:
+        other = text + (seen.slots[slot] - seen.floor)
+        if load8(other) == head and load8(other + PIECE - 8) == tail:
+            bound[0] += start + STRETCH - max(start + PIECE - STRETCH, covered_to[0])
+            covered_to[0] = start + STRETCH
+            break
+        slot = (slot + 1) & ((1 << seen.bits) - 1)
+    seen.slots[slot] = seen.floor + start
+
+
+cdef inline Counts skim(const uint8_t* text, int64_t size, const uint64_t* sure_counts, uint8_t* out) noexcept nogil:
+    """Counts the characters, and those that surely are letters or spacing. Their last bytes go to `out[1:]`."""
+    cdef int64_t characters = 0, at = 0, offset
+    cdef uint64_t sure = 0
+    while at + 16 <= size:
+        if (load8(text + at) | load8(text + at + 8)) & HIGH_BITS:
+            for offset in range(16):
+                skim_byte(text[at + offset], sure_counts, out, &characters, &sure)
+        else:
+            for offset in range(16):
+                sure += sure_counts[text[at + offset]]
+            memcpy(out + characters + 1, text + at, 16)
+            characters += 16
+        at += 16
+    for at in range(at, size):
+        skim_byte(text[at], sure_counts, out, &characters, &sure)
+    return Counts(characters, <uint32_t>sure, sure >> 32, 0)
+
+
+cdef inline void skim_byte(
+    uint8_t byte, const uint64_t* sure_counts, uint8_t* out, int64_t* characters, uint64_t* sure
+) noexcept nogil:
+    characters[0] += <uint8_t>(byte - 0x80) >= 0x40
+    out[characters[0]] = byte
+    sure[0] += sure_counts[byte]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bart_prep.base.batch import Bytes, Ids
+from bart_prep.base.batch import Bytes, Hashes, Ids
 
 _CODES = 1 << 21  # all that four bytes can spell, so that no text leads a kernel out of a table
 
@@ -18,6 +18,7 @@ class Classes(NamedTuple):
     """
 
     of_code: Bytes
+    of_first_byte: Hashes  # 1 if it starts only letters, 2^32 if only spacing, else 0
     names: list[str]
 
 
@@ -34,11 +35,15 @@ def _rows(name: str) -> list[list[str]]:
 
 @cache
 def classes() -> Classes:
-    table = Classes(np.zeros(_CODES, np.uint8), ["Signs"])
+    table = Classes(np.zeros(_CODES, np.uint8), np.zeros(256, np.uint64), ["Signs"])
     for name, *ranges in _rows("classes.txt"):
         for first, last in (one.split("-") for one in ranges):
             table.of_code[int(first, 16) : int(last, 16) + 1] = len(table.names)
         table.names.append(name.replace("_", " "))
+    for first_bytes, mask, bits in ((range(0x80), 0x7F, 0), (range(0xC2, 0xE0), 0x1F, 6), (range(0xE1, 0xF0), 0xF, 12)):
+        for byte in first_bytes:
+            started = table.of_code[(byte & mask) << bits :][: 1 << bits]
+            table.of_first_byte[byte] = 1 if started.min() > 1 else int((started == 1).all()) << 32
     return table
 
 

@@ -25,10 +25,11 @@ class Measures(NamedTuple):
     repeat_share: NDArray[np.float64]
 
 
-def measure(texts: TextBatch, *, with_repeats: bool = True) -> Measures:
+def measure(texts: TextBatch, min_letter_share: float = 2, max_repeat_share: float = -1) -> Measures:
+    """Exact by default. It is faster with limits: a share that keeps to its limit may then be any other that does."""
     if not hasattr(_THREAD, "measurer"):
-        _THREAD.measurer = Measurer(classes().of_code)
-    characters, letters, spacing, repeated = _THREAD.measurer.measure(texts, with_repeats)
+        _THREAD.measurer = Measurer(classes())
+    characters, letters, spacing, repeated = _THREAD.measurer.measure(texts, min_letter_share, max_repeat_share)
     return Measures(characters, letters / np.maximum(characters - spacing, 1), repeated / np.maximum(characters, 1))
 
 
@@ -47,11 +48,11 @@ class Filters:
         self.reasons = (*self._numeric, *(f"pattern: {pattern.pattern}" for pattern in self._patterns))
         self.active = bool(self.reasons)
 
-    def judge(self, texts: TextBatch, measures: Measures | None = None) -> Bytes:
+    def judge(self, texts: TextBatch) -> Bytes:
         """0 for a text to keep, else 1 + the index in `reasons` of the first filter that drops it."""
         verdicts = np.zeros(len(texts), np.uint8)
         if self._numeric:
-            measures = measures or measure(texts, with_repeats=REPETITIVE in self._numeric)
+            measures = measure(texts, self._settings.min_letter_share, self._settings.max_repeat_share)
             fails = {
                 TOO_SHORT: measures.characters < self._settings.min_chars,
                 FEW_LETTERS: measures.letter_share < self._settings.min_letter_share,

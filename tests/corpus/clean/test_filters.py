@@ -47,16 +47,30 @@ def test_measures_equal_the_naive_ones(texts):
     assert_measured_as_naive(texts)
 
 
+def test_a_lone_repeat_is_found_at_every_place_and_distance():
+    filler = "".join(random.Random(0).choices("abcdefghijklmnopqrstuvwxyzяю买", k=10_100))
+    stretch = "ABCDEFGHIJKLMNOPQRSЖ"
+    places = [(before, between) for before in [*range(8), 9_950, 10_000] for between in range(12)]
+    texts = [filler[:before] + stretch + "0123456789+"[:between] + stretch for before, between in places]
+    shares = list(map(naive.repeat_share, texts))
+    for text, share in zip(texts, shares, strict=True):
+        assert reasons([text], max_repeat_share=share) == [None]
+        assert not share or reasons([text], max_repeat_share=share * 0.999) == ["repetitive"]
+    assert sum(map(bool, shares)) > 110
+
+
 def test_long_texts_are_measured_in_sections():
     prose, generator = " ".join(CORPUS_LINES[::-1]), random.Random(0)
-    coin_flips = "".join(generator.choices("aя", k=50_021))
-    assert_measured_as_naive([prose[:120_000], "x" * 49_997 + prose[:30] * 2, coin_flips, "ab" * 25_000])
+    coin_flips = "".join(generator.choices("aя", k=10_021))
+    assert_measured_as_naive([prose[:32_000], "x" * 9_997 + prose[:30] * 2, coin_flips, "ab" * 5_000])
 
 
 def test_every_character_has_the_class_that_python_gives_it():
     known = [chr(code) for code in range(0x20000) if unicodedata.category(chr(code)) not in ("Cn", "Cs")]
     shares = measure(TextBatch.of(f"a{one}." for one in known)).letter_share
     assert shares.tolist() == [naive.letter_share(f"a{one}.") for one in known]
+    verdicts = Filters(FilterSettings(min_letter_share=0.5)).judge(TextBatch.of(f"a{one}." for one in known))
+    assert verdicts.tolist() == (shares < 0.5).tolist()
 
 
 @given(
@@ -75,7 +89,7 @@ def test_the_first_filter_that_fails_gives_the_reason(texts, settings):
     assert reasons(texts, **settings) == [naive.reason_to_drop(text, **settings) for text in texts]
 
 
-@pytest.mark.parametrize("text", PROSE)
+@pytest.mark.parametrize("text", PROSE, ids=lambda text: unicodedata.name(text[0]).split()[0])
 def test_prose_passes_and_its_repetition_does_not_in_any_script(text):
     settings = {"min_chars": 20, "min_letter_share": 0.88, "max_repeat_share": 0.3}
     assert reasons([text, text * 3], **settings) == [None, "repetitive"]
