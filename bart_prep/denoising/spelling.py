@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     Array = NDArray[Any]
+else:
+    Array = np.ndarray  # the NumPy beside an old fairseq may have no NDArray
 
 BOS, PAD, EOS, UNK = range(4)
 NOTHING, CHARACTER, WORD, SENTENCE = range(4)  # what a token starts; each implies those before it
