@@ -7,7 +7,7 @@ from bart_prep.cli.options import PATH, output_dir_option, tokenizer_option
 
 @click.command("export-hf")
 @click.argument("checkpoint", type=PATH)
-@tokenizer_option("The tokenizer that encoded the training data", required=True)
+@tokenizer_option("The tokenizer that encoded the training data, unless the checkpoint's folder has it")
 @output_dir_option
 @click.option(
     "--dict",
@@ -16,14 +16,14 @@ from bart_prep.cli.options import PATH, output_dir_option, tokenizer_option
     metavar="FILE",
     help="The dict.txt that the model was trained on, if it is not the tokenizer's own.",
 )
-def command(checkpoint: Path, tokenizer: str, output_dir: Path, dictionary: Path | None) -> None:
+def command(checkpoint: Path, tokenizer: str | None, output_dir: Path, dictionary: Path | None) -> None:
     """Turn a fairseq checkpoint into a Hugging Face model.
 
     CHECKPOINT is a .pt file, or a folder that holds checkpoint_last.pt.
 
     \b
     Examples:
-      bart-prep export-hf checkpoints/checkpoint_best.pt --tokenizer out/tokenizer -o my-bart
+      bart-prep export-hf out/checkpoints/checkpoint_best.pt -o my-bart
       bart-prep export-hf old.pt --tokenizer tokenizer.json --dict data-bin/dict.txt -o rescued
     """
     from bart_prep.model.convert.export import export_hf

@@ -1,5 +1,6 @@
 """Finding a model's files and keeping trained weights safe. Nothing here needs torch."""
 
+import re
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -8,6 +9,18 @@ from bart_prep.base.output import Output
 from bart_prep.base.paths import PathLike
 
 LAST_CHECKPOINT = "checkpoint_last.pt"
+_RELEASED_CHECKPOINT = "model.pt"  # in the folders of Meta's models
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_WEIGHT_FILES = ("model*.safetensors", "pytorch_model*.bin")  # transformers prefers the first
+_TOKENIZER_FILES = ("tokenizer.json", "vocab.json", "vocab.txt", "*.model")
+_OTHER_FILES = (
+    "*config.json",
+    "*.index.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "merges.txt",
+    "dict.txt",
+)
 
 
 def require_packages(command: str, *packages: str) -> None:
@@ -19,11 +32,65 @@ def require_packages(command: str, *packages: str) -> None:
 
 def locate_checkpoint(name: PathLike) -> Path:
     path = Path(name)
-    if path.is_dir() and not (path / LAST_CHECKPOINT).is_file():
-        raise DataError(f"{path} holds no {LAST_CHECKPOINT}. Name a .pt file, or the --save-dir of the training.")
     if not path.exists():
         raise DataError(f"The checkpoint {path} does not exist. Check the path.")
-    return path / LAST_CHECKPOINT if path.is_dir() else path
+    if found := _checkpoint_at(path):
+        return found
+    raise DataError(f"{path} holds no {LAST_CHECKPOINT}. Name a .pt file, or the --save-dir of the training.")
+
+
+def _checkpoint_at(path: Path) -> Path | None:
+    return next((one for one in (path, path / LAST_CHECKPOINT, path / _RELEASED_CHECKPOINT) if one.is_file()), None)
+
+
+def locate_model(name: PathLike) -> Path:
+    """A fairseq checkpoint's file, or a Hugging Face model's folder. One on the Hub is downloaded."""
+    path = Path(name)
+    if (path / "config.json").is_file():
+        return path
+    if found := _checkpoint_at(path):
+        return found
+    if path.exists():
+        raise DataError(
+            f"{path} holds no {LAST_CHECKPOINT} and no config.json. "
+            "Name a .pt file, the --save-dir of a training, or a Hugging Face model."
+        )
+    if _HUB_NAME.fullmatch(str(name)) and path.suffix != ".pt" and not path.parent.exists():
+        return _download(str(name))
+    raise DataError(f"The model {path} does not exist. Check the path.")
+
+
+def _download(name: str) -> Path:
+    from huggingface_hub import snapshot_download
+
+    cause = "it has no weights for PyTorch"
+    for weights in _WEIGHT_FILES:
+        try:
+            folder = Path(snapshot_download(name, allow_patterns=[weights, *_TOKENIZER_FILES, *_OTHER_FILES]))
+        except Exception as error:  # what the Hub's client raises depends on its HTTP library
+            cause = str(error).strip().partition("\n")[0].rstrip(".")
+            break
+        if any(folder.glob(weights)):
+            return folder
+    raise DataError(
+        f"The model {name} does not exist here, and could not be had from the Hugging Face Hub ({cause}). "
+        "Check the path or the name."
+    )
+
+
+def files_of_folder(folder: Path) -> list[Path]:
+    """The files that make up a Hugging Face model."""
+    return sorted({path for kind in (*_WEIGHT_FILES, *_TOKENIZER_FILES, *_OTHER_FILES) for path in folder.glob(kind)})
+
+
+def has_tokenizer(folder: Path) -> bool:
+    return any(any(folder.glob(pattern)) for pattern in _TOKENIZER_FILES)
+
+
+def tokenizer_beside(checkpoint: Path) -> Path | None:
+    """The tokenizer that training keeps with its checkpoints."""
+    folder = checkpoint.parent / "tokenizer"
+    return folder if folder.is_dir() else None
 
 
 def check_untouched(output: Output) -> None:

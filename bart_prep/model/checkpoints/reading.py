@@ -1,11 +1,13 @@
 """Reading a fairseq checkpoint without fairseq, and without running anything from its pickle."""
 
+import os
 import re
 import warnings
 from argparse import Namespace
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +15,11 @@ import torch
 
 from bart_prep.base.errors import DataError
 from bart_prep.formats.dictionary import MASK, Dictionary
+from bart_prep.formats.language_tags import tag_of
 
 # One tensor under three names, where embeddings are shared.
 EMBEDDINGS = ("encoder.embed_tokens.weight", "decoder.embed_tokens.weight", "decoder.output_projection.weight")
-_PADDING_SYMBOL = re.compile(r"madeupword\d+")
+_TASKS_WITH_TAGS = ("bart_denoising", "multilingual_denoising", "translation_from_pretrained_bart")
 
 
 @dataclass(frozen=True)
@@ -43,33 +46,71 @@ class Checkpoint:
     def rows(self) -> int:
         return len(self.weights[EMBEDDINGS[0]])
 
-    def symbols_by_row(self, symbols: Sequence[str]) -> list[str] | None:
-        """What the rows stand for if the model was trained on this dictionary; None if it cannot have been.
+    @cached_property
+    def task(self) -> dict[str, Any]:
+        """The task's flags."""
+        return _section(self.state, "task")
 
-        The denoising task appends <mask> where there is none, and fine-tuning cuts it off again.
-        """
-        symbols = [*symbols, *([] if MASK in symbols else [MASK])]
-        return symbols[: self.rows] if self.rows in (len(symbols), len(symbols) - (symbols[-1] == MASK)) else None
+    @property
+    def task_name(self) -> str:
+        return str(self.task.get("task") or self.task.get("_name") or "translation")
+
+    @cached_property
+    def data(self) -> Path | None:
+        """The first folder of the training data, if it is still there."""
+        named = str(self.task.get("data") or "")
+        with suppress(OSError, ValueError):
+            first = Path(named).read_text().split("\n")[0] if os.path.isfile(named) else named.split(os.pathsep)[0]
+            return Path(first) if os.path.isdir(first) else None
+        return None
+
+    @cached_property
+    def languages(self) -> tuple[str, ...]:
+        """Those that have a tag, in the order in which the task adds them to the dictionary."""
+        if self.task_name == "multilingual_denoising" and not self.task.get("add_lang_token"):
+            return ()
+        if self.task_name == "multilingual_denoising" and not self.task.get("langs"):
+            if self.data is None:
+                raise DataError(
+                    f"{self.path} has a row for each language, and was trained without --langs. So only the folders in "
+                    f"{self.task.get('data')} tell which languages those are. Put the data back, or run this beside it."
+                )
+            return tuple(sorted(path.name for path in self.data.iterdir() if path.is_dir()))
+        listed = self.task.get("langs") if self.task_name in _TASKS_WITH_TAGS else None
+        return tuple(filter(None, str(listed or "").split(",")))
+
+    @property
+    def direction(self) -> tuple[str | None, str | None]:
+        """The source and the target language. Without the flags, fairseq reads them from the names of the files."""
+        source, target = self.task.get("source_lang"), self.task.get("target_lang")
+        if not (source and target) and self.data:
+            pairs = (path.name.split(".")[1].split("-") for path in self.data.glob("train.*-*.*.idx"))
+            source, target = next((pair for pair in pairs if len(pair) == 2), (None, None))
+        return source, target
+
+    def symbols_by_row(self, symbols: Sequence[str]) -> list[str] | None:
+        """What the rows stand for if the model was trained on this dictionary; None if it cannot have been."""
+        symbols = with_task_symbols(symbols, self.languages, self.rows)
+        return symbols if len(symbols) == self.rows else None
 
     def likely_dictionary(self) -> tuple[Path, list[str]] | None:
-        """A dict.txt of the right size, beside the checkpoint or with its data. The checkpoint itself holds none."""
-        data = str(_section(self.state, "task").get("data") or "").split(":")[0]
-        for folder in [self.path.parent, *([Path(data)] if data else [])]:
-            with suppress(DataError, OSError, ValueError):
-                symbols = self.symbols_by_row(Dictionary.read(folder / "dict.txt").symbols)
-                if symbols and not lists_ids(symbols):
-                    return folder / "dict.txt", symbols
+        """A dictionary of the right size, beside the checkpoint or with its data. The checkpoint itself holds none."""
+        source = self.direction[0]
+        for folder in filter(None, [self.path.parent, self.data]):
+            for path in (folder / "dict.txt", *([folder / f"dict.{source}.txt"] if source else [])):
+                with suppress(DataError, OSError, ValueError):
+                    if symbols := self.symbols_by_row(Dictionary.read(path).symbols):
+                        return path, symbols
         return None
 
 
-def is_filler(symbol: str) -> bool:
-    """Whether fairseq adds this symbol to a dictionary by itself."""
-    return symbol == MASK or bool(_PADDING_SYMBOL.fullmatch(symbol))
+def with_task_symbols(symbols: Sequence[str], languages: Sequence[str], rows: int | None = None) -> list[str]:
+    """The symbols, and then the tags and the <mask> that fairseq's tasks append where a dictionary lacks them.
 
-
-def lists_ids(symbols: Sequence[str]) -> bool:
-    """Whether the dictionary was made from text that held ids in place of tokens, as the original BART's was."""
-    return all(is_filler(symbol) or (symbol.isascii() and symbol.isdecimal()) for symbol in symbols[4:])
+    Fine-tuning may cut <mask> off again. So it is left out if that makes them as many as the `rows` of a model.
+    """
+    whole = list(dict.fromkeys([*symbols, *map(tag_of, languages), MASK]))
+    return whole[:-1] if whole[-1] == MASK and len(whole) - 1 == rows else whole
 
 
 def _unpickle(path: Path) -> Any:

@@ -1,30 +1,34 @@
-"""A fairseq model as Hugging Face's BART: its config, and its weights under their names there."""
+"""The architectures that both fairseq and transformers have, in fairseq's words. Nothing here needs torch.
 
+Hugging Face's BART is fairseq's post-norm model, and its MBart the pre-norm one.
+"""
+
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
-import torch
-from transformers import BartConfig, BartForConditionalGeneration
+Options = dict[str, Any]  # by the names in argparse: {"encoder_layers": 6}
+Flags = Mapping[str, str | bool]  # as on the command line: {"encoder-layers": "6"}. False leaves a flag out.
 
-from bart_prep.base import report
-from bart_prep.base.errors import DataError
-from bart_prep.formats.dictionary import BOS, EOS, PAD, UNK
-from bart_prep.model.checkpoints.reading import EMBEDDINGS, Checkpoint
-
-_SIDES = ("encoder", "decoder")
-_POSITION_OFFSET = 2  # both libraries put the first position in row 2
-_ACTIVATIONS = {
+SIDES = ("encoder", "decoder")
+SIZES = (
+    "encoder_embed_dim",
+    *(f"{side}_{size}" for side in SIDES for size in ("layers", "ffn_embed_dim", "attention_heads")),
+)
+POSITIONS = ("max_source_positions", "max_target_positions")
+DROPOUTS = ("dropout", "attention_dropout", "activation_dropout", "encoder_layerdrop", "decoder_layerdrop")
+ACTIVATIONS = {  # and their names in transformers
     "gelu": "gelu",
-    "gelu_accurate": "gelu_new",
     "gelu_fast": "gelu_new",
+    "gelu_accurate": "gelu_new",
     "relu": "relu",
     "relu_squared": "relu2",
     "tanh": "tanh",
     "linear": "linear",
 }
+NEEDED = ("encoder_learned_pos", "decoder_learned_pos", "layernorm_embedding", "share_all_embeddings")
 # Some of these change what is computed and leave no trace among the weights.
 _UNSUPPORTED = (
-    "encoder_normalize_before",
-    "decoder_normalize_before",
     "cross_self_attention",
     "no_cross_attention",
     "no_token_positional_embeddings",
@@ -32,102 +36,95 @@ _UNSUPPORTED = (
     "adaptive_softmax_cutoff",
     "encoder_xformers_att_config",
     "decoder_xformers_att_config",
+    "base_layers",
+    "quant_noise_pq",
+    *("scale_fc", "scale_attn", "scale_heads", "scale_resids"),
 )
-_NEEDED = ("encoder_learned_pos", "decoder_learned_pos", "layernorm_embedding", "share_all_embeddings")
 
 
-def config_of(checkpoint: Checkpoint, vocab_size: int) -> Any:
-    """Nothing that shapes the model is left to BartConfig's defaults: with its 16 heads, any weights would load."""
-    options = checkpoint.options
-    for name in _UNSUPPORTED:
-        if options.get(name):
-            raise _refusal(checkpoint, f"it was trained with {_flag(name)}")
-    for name in _NEEDED:
-        if not options.get(name):
-            raise _refusal(checkpoint, f"it was trained without {_flag(name)}")
-    activation = str(options.get("activation_fn"))
-    if activation not in _ACTIVATIONS:
-        raise _refusal(checkpoint, f"its activation function is {activation}")
-    width = _size(checkpoint, "encoder_embed_dim")
-    sizes: dict[str, Any] = {}
-    for side in _SIDES:
-        sizes[f"{side}_layers"] = _size(checkpoint, f"{side}_layers")
-        sizes[f"{side}_ffn_dim"] = _size(checkpoint, f"{side}_ffn_embed_dim")
-        sizes[f"{side}_attention_heads"] = heads = _size(checkpoint, f"{side}_attention_heads")
-        sizes[f"{side}_layerdrop"] = float(options.get(f"{side}_layerdrop") or 0)
-        if width % heads:
-            raise _refusal(checkpoint, f"{heads} heads do not divide its width of {width}")
-    return BartConfig(
-        **sizes,
-        architectures=[BartForConditionalGeneration.__name__],
-        vocab_size=vocab_size,
-        d_model=width,
-        max_position_embeddings=max(positions_of(checkpoint)),
-        activation_function=_ACTIVATIONS[activation],
-        scale_embedding=not options.get("no_scale_embedding"),
-        dropout=float(options.get("dropout") or 0),
-        attention_dropout=float(options.get("attention_dropout") or 0),
-        activation_dropout=float(options.get("activation_dropout") or options.get("relu_dropout") or 0),
-        bos_token_id=BOS,
-        pad_token_id=PAD,
-        eos_token_id=EOS,
-        decoder_start_token_id=EOS,
-        dtype="float32",
-    )
+def _bart(width: int, layers: int, heads: int) -> Options:
+    sizes = {"encoder_embed_dim": width, "encoder_ffn_embed_dim": 4 * width}
+    for side in SIDES:
+        sizes |= {f"{side}_layers": layers, f"{side}_attention_heads": heads}
+    return sizes | dict.fromkeys([*NEEDED, "no_scale_embedding"], True) | {"activation_fn": "gelu"}
 
 
-def positions_of(checkpoint: Checkpoint) -> list[int]:
-    """The most tokens that the encoder and the decoder take."""
-    tables = [checkpoint.weights.get(f"{side}.embed_positions.weight") for side in _SIDES]
-    if any(table is None or table.ndim != 2 for table in tables):
-        raise _refusal(checkpoint, "it has no learned positions")
-    return [len(table) - _POSITION_OFFSET for table in tables if table is not None]
+_BASE, _LARGE, _SCALED = _bart(768, 6, 12), _bart(1024, 12, 16), {"no_scale_embedding": False}
+_DEFAULTS = {
+    "bart_base": _BASE,
+    "bart_large": _LARGE,
+    "mbart_base": _BASE | _SCALED,
+    "mbart_large": _LARGE | _SCALED,
+    "mbart_base_wmt20": _BASE | _SCALED | {"layernorm_embedding": False},
+}
 
 
-def weights_of(checkpoint: Checkpoint, config: Any) -> dict[str, torch.Tensor]:
-    """Every weight finds a place of its shape, and every place a weight. Tokens without a row get <unk>'s."""
-    found = {name: weight for name, weight in checkpoint.weights.items() if not name.endswith(".version")}
-    shared = found[EMBEDDINGS[0]]
-    if not all(bool(weight.isfinite().all()) for weight in found.values()):
-        raise DataError(f"{checkpoint.path} holds NaN or infinite weights: training diverged. Take an earlier one.")
-    if not all(torch.equal(found.pop(name), shared) for name in EMBEDDINGS if name in found):
-        raise _refusal(checkpoint, "its input and output embeddings differ")
-    if heads := [name for name in found if name.startswith("classification_heads.")]:
-        report.warn(f"Left out the classification head {heads[0].split('.')[1]}: the export is the model below it.")
-    weights = {f"model.{name}": weight for name, weight in found.items() if name not in heads}
-    weights["model.shared.weight"] = torch.cat([shared, shared[UNK].expand(config.vocab_size - len(shared), -1)])
-    weights["final_logits_bias"] = torch.zeros(1, config.vocab_size)
-    for side, positions in zip(_SIDES, positions_of(checkpoint), strict=True):  # BART has one length for both
-        name, lacking = f"model.{side}.embed_positions.weight", config.max_position_embeddings - positions
-        weights[name] = torch.nn.functional.pad(weights[name], (0, 0, 0, lacking))
-
-    with torch.device("meta"):
-        places = BartForConditionalGeneration(config).state_dict()
-    for tied in ("model.encoder.embed_tokens.weight", "model.decoder.embed_tokens.weight", "lm_head.weight"):
-        places.pop(tied, None)
-    for name in sorted(places.keys() | weights.keys()):
-        spelled = name.removeprefix("model.")
-        if name not in places or name not in weights:
-            raise _refusal(checkpoint, f"it has {'the extra' if name in weights else 'no'} weight {spelled}")
-        if places[name].shape != weights[name].shape:
-            shapes = f"{list(weights[name].shape)}, not {list(places[name].shape)}"
-            raise _refusal(checkpoint, f"its weight {spelled} has the shape {shapes}")
-    return {name: weight.float().contiguous() for name, weight in weights.items()}
+def with_defaults(given: Options) -> Options:
+    """The options with what fairseq fills in for their --arch."""
+    common = {"activation_fn": "relu", "dropout": 0.1, **dict.fromkeys(POSITIONS, 1024)}
+    options = common | _DEFAULTS.get(str(given.get("arch")), {}) | given
+    options.setdefault("decoder_ffn_embed_dim", options.get("encoder_ffn_embed_dim"))
+    options["activation_dropout"] = options.get("activation_dropout") or options.get("relu_dropout")
+    return options
 
 
-def _size(checkpoint: Checkpoint, name: str) -> int:
-    value = checkpoint.options.get(name)
-    if not isinstance(value, int) or value < 1:
-        raise _refusal(checkpoint, f"it does not record {_flag(name)}")
+def options_of(flags: Flags) -> Options:
+    return {name.replace("-", "_"): _typed(value) for name, value in flags.items() if value is not False}
+
+
+def _typed(value: str | bool) -> object:
+    for kind in (int, float) if isinstance(value, str) else ():
+        with suppress(ValueError):
+            return kind(value)
     return value
+
+
+def flags_of(options: Options) -> dict[str, str | bool]:
+    """The flags that build this architecture, also when they are laid over those of another."""
+    flags: dict[str, str | bool] = {
+        "arch": "bart_large" if options.get("no_scale_embedding") else "mbart_large",  # no flag turns scaling on
+        "no_scale_embedding": False,
+        "decoder_embed_dim": str(options["encoder_embed_dim"]),
+    }
+    flags |= {name: str(options[name]) for name in (*SIZES, *POSITIONS, "activation_fn")}
+    flags |= {f"{side}_normalize_before": is_pre_norm(options) for side in SIDES}
+    return {name.replace("_", "-"): value for name, value in flags.items()}
+
+
+def is_pre_norm(options: Options) -> bool:
+    return bool(options.get("encoder_normalize_before"))
+
+
+def export_obstacle(flags: Flags) -> str | None:
+    """Why a model that is trained with these flags could not be exported, if anything stands in the way."""
+    return obstacle(with_defaults(options_of(flags)))
+
+
+def obstacle(options: Options) -> str | None:
+    """Why neither Hugging Face's BART nor its MBart is this architecture."""
+    for name in (*_UNSUPPORTED, *(["no_decoder_final_norm"] if is_pre_norm(options) else [])):
+        if options.get(name):
+            return f"it is built with {_flag(name)}"
+    for name in NEEDED:
+        if not options.get(name):
+            return f"it is built without {_flag(name)}"
+    if is_pre_norm(options) != bool(options.get("decoder_normalize_before")):
+        present, absent = SIDES if is_pre_norm(options) else reversed(SIDES)
+        return f"it is built with --{present}-normalize-before, but without --{absent}-normalize-before"
+    if str(options.get("activation_fn")) not in ACTIVATIONS:
+        return f"its activation function is {options.get('activation_fn')}"
+    for name in SIZES:
+        if not isinstance(options.get(name), int) or options[name] < 1:
+            return f"it does not record {_flag(name)}"
+    width = options["encoder_embed_dim"]
+    for name in ("decoder_embed_dim", "decoder_input_dim", "decoder_output_dim"):
+        if (options.get(name) or width) != width:
+            return f"its {_flag(name)} is {options[name]}, and its --encoder-embed-dim is {width}"
+    for heads in (options[f"{side}_attention_heads"] for side in SIDES):
+        if width % heads:
+            return f"{heads} heads do not divide its width of {width}"
+    return None
 
 
 def _flag(name: str) -> str:
     return "--" + name.replace("_", "-")
-
-
-def _refusal(checkpoint: Checkpoint, cause: str) -> DataError:
-    return DataError(
-        f"Hugging Face's BART cannot represent {checkpoint.path}: {cause}. "
-        "export-hf takes --arch bart_base and bart_large, at any size."
-    )

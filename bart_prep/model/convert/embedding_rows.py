@@ -1,39 +1,35 @@
-"""Which token each row of a checkpoint's embeddings stands for."""
+"""Which token each row of a model's embeddings stands for."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 from bart_prep.base import report
 from bart_prep.base.errors import DataError
-from bart_prep.formats.dictionary import BUILT_IN, MASK, UNK, Dictionary, escape
-from bart_prep.formats.id_mapping import IdMapping
-from bart_prep.model.checkpoints.reading import Checkpoint, is_filler, lists_ids
+from bart_prep.formats.dictionary import BUILT_IN, MASK, Dictionary, is_filler, lists_ids
+from bart_prep.formats.id_mapping import IdMapping, symbols_by_id
+from bart_prep.formats.language_tags import language_of
+from bart_prep.formats.recognizing import ListedMapping, mapping_of
+from bart_prep.model.checkpoints.reading import Checkpoint
 from bart_prep.tokenizer.kinds.interface import Tokenizer
 
 
-def exported_tokens(checkpoint: Checkpoint, tokenizer: Tokenizer, dictionary: Path | None) -> list[str]:
-    """The tokens by fairseq's id, and after them those that have no row."""
-    if dictionary is None:
-        symbols = _own_symbols(checkpoint, tokenizer)
-    else:
-        symbols = _listed_symbols(checkpoint, tokenizer, dictionary)
-    tokens = [token for token in tokenizer.token_list.tokens if token is not None]
-    token_of = {escape(token): token for token in tokens}
-    rows = [token_of.get(symbol, symbol) for symbol in symbols]
-    unknown = tokenizer.token_list.unknown
-    if unknown is not None and unknown not in rows:
-        rows[UNK] = unknown
-    return list(dict.fromkeys([*rows, *tokens, MASK]))
-
-
-def _own_symbols(checkpoint: Checkpoint, tokenizer: Tokenizer) -> list[str]:
-    own = IdMapping(tokenizer.token_list).symbols
-    symbols, likely = checkpoint.symbols_by_row(own), checkpoint.likely_dictionary()
+def row_symbols(checkpoint: Checkpoint, tokenizer: Tokenizer | None, dictionary: Path | None) -> list[str] | None:
+    """The symbol of each row. Where a dictionary has numbers, it takes the tokenizer to make tokens of them."""
+    if dictionary:
+        return _listed_symbols(checkpoint, tokenizer, dictionary)
+    if tokenizer is None:
+        return None
+    likely = checkpoint.likely_dictionary()
+    if likely and lists_ids(likely[1]):
+        return _listed_symbols(checkpoint, tokenizer, likely[0])
+    own = IdMapping(tokenizer.token_list, checkpoint.languages).symbols
+    symbols = checkpoint.symbols_by_row(own)
     if symbols is None:
         raise DataError(
             f"{checkpoint.path} does not fit {tokenizer.path}: it has {checkpoint.rows:,} embeddings, and the "
-            f"tokenizer's dictionary has {len(own):,} symbols. Give the tokenizer that encoded the training data, "
-            f"and if fairseq made the dictionary, --dict {likely[0] if likely else 'with its dict.txt'}."
+            f"tokenizer's dictionary has {len(own):,} symbols{_with_tags(checkpoint)}. Give the tokenizer that encoded "
+            "the training data, and if fairseq made the dictionary, "
+            f"--dict {likely[0] if likely else 'with its dict.txt'}."
         )
     if likely and likely[1] != symbols:
         raise DataError(
@@ -50,7 +46,11 @@ def difference(path: Path, listed: Sequence[str], wanted: Sequence[str]) -> str:
     return f"id {row} is {listed[row]!r} in {path}, and {wanted[row]!r} in the tokenizer"
 
 
-def _listed_symbols(checkpoint: Checkpoint, tokenizer: Tokenizer, dictionary: Path) -> list[str]:
+def _with_tags(checkpoint: Checkpoint) -> str:
+    return f", counting the tags of {', '.join(checkpoint.languages)}" if checkpoint.languages else ""
+
+
+def _listed_symbols(checkpoint: Checkpoint, tokenizer: Tokenizer | None, dictionary: Path) -> list[str]:
     listed = Dictionary.read(dictionary).symbols
     symbols = checkpoint.symbols_by_row(listed)
     if symbols is None:
@@ -58,20 +58,11 @@ def _listed_symbols(checkpoint: Checkpoint, tokenizer: Tokenizer, dictionary: Pa
             f"{checkpoint.path} does not fit {dictionary}: it has {checkpoint.rows:,} embeddings, and the dictionary "
             f"has {len({*listed, MASK}):,} symbols with fairseq's own. Give the dict.txt of the first data folder."
         )
-    known = {str(id): escape(token) for id, token in enumerate(tokenizer.token_list.tokens) if token is not None}
-    if lists_ids(symbols):
-        by_id = {id: symbol for id, symbol in known.items() if symbol not in BUILT_IN and not is_filler(symbol)}
-        _refuse_strangers([one for one in symbols[4:] if one not in by_id], listed, dictionary, tokenizer)
-        return [by_id.get(symbol, symbol) for symbol in symbols]
-    tokens = set(known.values())
-    strangers = [symbol for symbol in symbols[4:] if symbol not in tokens and not is_filler(symbol)]
-    # SentencePiece without byte fallback writes unknown text as itself, and fairseq then gives that text a row.
-    alphabet = set("".join(tokens - tokenizer.special))
-    falls_back = "<0x80>" in tokens or tokenizer.token_list.unknown is None
-    _refuse_strangers(
-        [symbol for symbol in strangers if falls_back or alphabet.intersection(symbol)], listed, dictionary, tokenizer
-    )
-    if strangers:
+    if tokenizer is None:
+        return symbols
+    symbols = mapping_of(dictionary, tokenizer, checkpoint.languages).token_symbols[: checkpoint.rows]
+    known = set(symbols_by_id(tokenizer.token_list))
+    if strangers := [symbol for symbol in _ordinary(symbols) if symbol not in known and not lists_ids(listed)]:
         report.warn(
             f"{dictionary} has {report.plural(len(strangers), 'symbol')} for text that the tokenizer does not know, "
             f"such as {strangers[0]!r}. They keep their rows, and such text may be encoded as <unk>."
@@ -79,10 +70,36 @@ def _listed_symbols(checkpoint: Checkpoint, tokenizer: Tokenizer, dictionary: Pa
     return symbols
 
 
-def _refuse_strangers(strangers: Sequence[str], listed: Sequence[str], dictionary: Path, tokenizer: Tokenizer) -> None:
-    if strangers := [symbol for symbol in strangers if not is_filler(symbol)]:
-        raise DataError(
-            f"{dictionary}:{listed.index(strangers[0]) - len(BUILT_IN) + 1}: {strangers[0]!r} is no ordinary token of "
-            f"{tokenizer.path} ({report.plural(len(strangers), 'such symbol')}). "
-            "Give the tokenizer that encoded the training data."
-        )
+def exported_tokens(symbols: Sequence[str], tokenizer: Tokenizer) -> list[str]:
+    """The tokens by fairseq's id, and after them those that have no row."""
+    spellings = zip(symbols_by_id(tokenizer.token_list), tokenizer.token_list.tokens, strict=True)
+    token_of = {symbol: token for symbol, token in spellings if token is not None}
+    rows = [token_of.get(symbol, symbol) for symbol in symbols]
+    return list(dict.fromkeys([*rows, *filter(None, tokenizer.token_list.tokens), MASK]))
+
+
+def spelled(symbols: list[str], tokenizer: Tokenizer | None) -> list[str]:
+    """The symbols with tokens in place of numbers, if they are a numbered dictionary's."""
+    if tokenizer is None or not lists_ids(symbols):
+        return symbols
+    return ListedMapping(Dictionary(symbols, []), tokenizer.token_list).token_symbols[: len(symbols)]
+
+
+def matching_rows(own: Sequence[str], wanted: Sequence[str], model: Path, dictionary: Path) -> list[int | None]:
+    """For each wanted symbol, the model's row for it. Only <mask>, tags and padding may lack one, or have moved."""
+    ours, theirs = _ordinary(own), _ordinary(wanted)
+    if ours != theirs:
+        advice = "Prepare the data with the model's tokenizer, or with --srcdict and the model's dictionary."
+        pairs = ((one, other) for one, other in zip(ours, theirs, strict=False) if one != other)
+        if first := next(pairs, None):
+            cause = f"id {wanted.index(first[1])} is {first[1]!r} there, and {first[0]!r} in the model"
+        else:
+            cause = f"it has {len(wanted):,} symbols, and the model has {len(own):,}"
+            advice = "If the tokenizer was extended, run extend-model first." if theirs[len(ours) :] else advice
+        raise DataError(f"{dictionary} is not the vocabulary of {model}: {cause}. {advice}")
+    rows = {symbol: row for row, symbol in enumerate(own)}
+    return [rows.get(symbol) for symbol in wanted]
+
+
+def _ordinary(symbols: Sequence[str]) -> list[str]:
+    return [symbol for symbol in symbols[len(BUILT_IN) :] if not is_filler(symbol) and not language_of(symbol)]

@@ -1,74 +1,71 @@
 """The `export-hf` step."""
 
-import json
-from collections.abc import Sequence
 from pathlib import Path
 
 from bart_prep.base import report
 from bart_prep.base.manifest import record_of
 from bart_prep.base.output import Output, taking_turns
 from bart_prep.base.paths import PathLike
-from bart_prep.formats.dictionary import BOS, EOS, PAD, Dictionary, escape
-from bart_prep.model.checkpoints.files import check_untouched, locate_checkpoint, require_packages
-from bart_prep.model.convert.hf_tokenizer import tokenizer_files
-from bart_prep.tokenizer.kinds.interface import Tokenizer
-from bart_prep.tokenizer.kinds.loading import load_tokenizer
+from bart_prep.formats.dictionary import Dictionary, escape
+from bart_prep.model.checkpoints.files import check_untouched, locate_checkpoint, require_packages, tokenizer_beside
+from bart_prep.model.convert.architecture import is_pre_norm
+from bart_prep.model.convert.opening import open_model
+from bart_prep.tokenizer.kinds.loading import locate
 
 _WEIGHTS = "model.safetensors"
 _ROWLESS = "tokens-without-row.txt"
+_METHOD = {"method": 2}  # the first framed text as in pretraining, whatever the task
 
 
 def export_hf(
-    checkpoint: PathLike, output_dir: PathLike, *, tokenizer: PathLike, dictionary: PathLike | None = None
+    checkpoint: PathLike, output_dir: PathLike, *, tokenizer: PathLike | None = None, dictionary: PathLike | None = None
 ) -> Path:
     """Writes a fairseq checkpoint and its tokenizer as a Hugging Face model. Returns the model's folder.
 
+    `tokenizer` is needed unless the checkpoint's folder has its own.
     `dictionary` is the dict.txt that the model was trained on, if that is not the tokenizer's own.
     """
     require_packages("export-hf", "torch", "transformers")
-    path, folder, loaded = locate_checkpoint(checkpoint), Path(output_dir), load_tokenizer(tokenizer)
-    listed = None if dictionary is None else Path(dictionary)
-    if listed:
-        Dictionary.read(listed)  # before the long work
-    output, inputs = Output.in_folder(folder, "model"), [path, loaded.path, *([listed] if listed else [])]
+    path, folder = locate_checkpoint(checkpoint), Path(output_dir)
+    inputs, beside = [path], path.with_name("dict.txt")
+    if found := tokenizer or tokenizer_beside(path):
+        inputs.append(locate(found))
+    if dictionary:
+        Dictionary.read(Path(dictionary))  # before the long work
+    if dictionary or beside.is_file():
+        inputs.append(Path(dictionary or beside))
+    output = Output.in_folder(folder, "model")
     with taking_turns(folder):
-        if output.current({}, inputs):
+        if output.current(_METHOD, inputs):
             report.say(f"The model in {folder} is up to date.")
             return folder
         check_untouched(output)
         output.check_free([_WEIGHTS], inputs)
         records = [record_of(one, folder) for one in inputs]
-        files, counts = _convert(path, loaded, listed)
+        kind, files, counts = _convert(path, tokenizer, dictionary)
         with output.writing(inputs) as draft:
             for name, content in files.items():
                 draft.write(name, content)
-            draft.commit({}, records, counts)
+            draft.commit(_METHOD, records, counts)
     report.say(
-        f"Wrote a BART with {counts['parameters']:,} parameters and {counts['vocab_size']:,} tokens to {folder}."
+        f"Wrote {kind} with {counts['parameters']:,} parameters and {counts['vocab_size']:,} tokens to {folder}."
     )
     return folder
 
 
-def _convert(path: Path, tokenizer: Tokenizer, dictionary: Path | None) -> tuple[dict[str, bytes], dict[str, int]]:
+def _convert(
+    path: Path, tokenizer: PathLike | None, dictionary: PathLike | None
+) -> tuple[str, dict[str, bytes], dict[str, int]]:
+    model = open_model(path, tokenizer=tokenizer, dictionary=dictionary)
+
     import safetensors.torch
 
-    from bart_prep.model.checkpoints.reading import Checkpoint
-    from bart_prep.model.convert.embedding_rows import exported_tokens
+    from bart_prep.model.convert.to_hugging_face import Export
 
-    checkpoint = Checkpoint.read(path)
-    checkpoint.state.pop("last_optimizer_state", None)  # two thirds of the memory
-    tokens = exported_tokens(checkpoint, tokenizer, dictionary)
-
-    from bart_prep.model.convert.architecture import config_of, positions_of, weights_of
-
-    config = config_of(checkpoint, len(tokens))
-    weights = weights_of(checkpoint, config)
-    source_length, target_length = positions_of(checkpoint)
-    files = tokenizer_files(tokenizer, tokens, source_length)
-    files["config.json"] = config.to_json_string().encode()
-    files["generation_config.json"] = _generation_config(target_length, range(checkpoint.rows, len(tokens)))
-    files[_WEIGHTS] = safetensors.torch.save(weights, metadata={"format": "pt"})
-    if rowless := tokens[checkpoint.rows :]:
+    export = Export.of(model)
+    weights, tokens = export.weights(), export.tokens
+    files = export.small_files() | {_WEIGHTS: safetensors.torch.save(weights, metadata={"format": "pt"})}
+    if rowless := tokens[model.rows :]:
         files[_ROWLESS] = "".join(f"{escape(token)}\n" for token in rowless).encode()
         report.warn(
             f"{report.plural(len(rowless), 'token')} had no row in the checkpoint: "
@@ -76,19 +73,5 @@ def _convert(path: Path, tokenizer: Tokenizer, dictionary: Path | None) -> tuple
             "The model reads them as <unk>, as it did in fairseq, and does not generate them."
         )
     parameters = sum(weight.numel() for name, weight in weights.items() if name.startswith("model."))
-    return files, {"parameters": parameters, "vocab_size": len(tokens), "tokens_without_row": len(rowless)}
-
-
-def _generation_config(max_length: int, rowless: Sequence[int]) -> bytes:
-    """In training the decoder's input starts with </s> <s>."""
-    config = {
-        "bos_token_id": BOS,
-        "pad_token_id": PAD,
-        "eos_token_id": EOS,
-        "decoder_start_token_id": EOS,
-        "forced_bos_token_id": BOS,
-        "forced_eos_token_id": EOS,
-        "max_length": max_length,
-        **({"suppress_tokens": list(rowless)} if rowless else {}),
-    }
-    return f"{json.dumps(config, indent=2)}\n".encode()
+    counts = {"parameters": parameters, "vocab_size": len(tokens), "tokens_without_row": len(rowless)}
+    return "an MBart" if is_pre_norm(model.options) else "a BART", files, counts

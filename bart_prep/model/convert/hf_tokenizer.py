@@ -1,4 +1,4 @@
-"""The exported tokenizer: the one that encoded the training data, with fairseq's ids and BART's framing."""
+"""The exported tokenizer: the one that encoded the training data, with fairseq's ids and the model's framing."""
 
 import json
 from collections.abc import Sequence
@@ -7,16 +7,21 @@ from typing import Any
 import msgspec
 
 from bart_prep.formats.dictionary import BOS, EOS, MASK, UNK
-from bart_prep.model.convert.hf_sentencepiece import NEVER_CHOSEN, spec_of
+from bart_prep.model.convert.framing import Framing, tag_id
 from bart_prep.tokenizer.kinds import tokenizer_json
 from bart_prep.tokenizer.kinds.byte_level import ByteLevelTokenizer
 from bart_prep.tokenizer.kinds.hugging_face import HuggingFaceTokenizer
 from bart_prep.tokenizer.kinds.interface import Tokenizer
+from bart_prep.tokenizer.kinds.pieces_as_json import NEVER_CHOSEN, spec_of
 from bart_prep.tokenizer.kinds.sentence_piece import SentencePieceTokenizer
 from bart_prep.tokenizer.kinds.tokenizer_json import AddedToken, Spec
 
+_AS_BART = Framing()
 
-def tokenizer_files(tokenizer: Tokenizer, tokens: Sequence[str], max_length: int) -> dict[str, bytes]:
+
+def tokenizer_files(
+    tokenizer: Tokenizer, tokens: Sequence[str], max_length: int, framing: Framing = _AS_BART
+) -> dict[str, bytes]:
     """The files of a tokenizer that cuts text as this one does, and gives `tokens[i]` the id i."""
     if isinstance(tokenizer, SentencePieceTokenizer):
         source = spec_of(tokenizer)
@@ -24,26 +29,47 @@ def tokenizer_files(tokenizer: Tokenizer, tokens: Sequence[str], max_length: int
         assert isinstance(tokenizer, ByteLevelTokenizer | HuggingFaceTokenizer)
         source = tokenizer.spec
     ids = {token: id for id, token in enumerate(tokens)}
-    added = _added_tokens(source, ids, {*tokens[: UNK + 1], MASK, *tokenizer.special})
+    tags = [tokens[tag_id(tokens, language)] for language in framing.languages]
+    added = _added_tokens(source, ids, {*tokens[: UNK + 1], MASK, *tags, *tokenizer.special})
     byte_level = isinstance(tokenizer, ByteLevelTokenizer)
     prefix_space = isinstance(tokenizer, ByteLevelTokenizer) and tokenizer.prefix_space
-    ends = {"sep": [tokens[EOS], EOS], "cls": [tokens[BOS], BOS]}
-    framing = {"type": "RobertaProcessing", **ends, "trim_offsets": byte_level, "add_prefix_space": prefix_space}
     content = source | {
         "truncation": None,
         "padding": None,
         "added_tokens": msgspec.to_builtins(added),
-        "post_processor": framing,
+        "post_processor": _post_processor(framing, tokens, byte_level, prefix_space),
         "model": _renumbered(source["model"], ids),
     }
     roles = tokenizer_json.PRESETS["bart"] | {"unk_token": tokens[UNK]}
     config = tokenizer_json.new_config(roles, [token.content for token in added if token.special], prefix_space)
     config["model_max_length"] = max_length
+    if framing.source_language and framing.target_language:  # under the names that mBART's tokenizer gives them
+        config |= {"src_lang": framing.source_language, "tgt_lang": framing.target_language}
     if byte_level:
         return tokenizer_json.byte_level_files(content, config)
     if b'"add_prefix_space":true' in msgspec.json.encode(content.get("pre_tokenizer")):
         config["add_prefix_space"] = True  # transformers imposes this setting on the pre-tokenizer
     return {"tokenizer.json": _json(content), "tokenizer_config.json": _json(config)}
+
+
+def _post_processor(framing: Framing, tokens: Sequence[str], byte_level: bool, prefix_space: bool) -> Spec:
+    if framing == _AS_BART:
+        ends = {"sep": [tokens[EOS], EOS], "cls": [tokens[BOS], BOS]}
+        return {"type": "RobertaProcessing", **ends, "trim_offsets": byte_level, "add_prefix_space": prefix_space}
+    before, after = framing.around_source(tokens)
+
+    def template(*parts: int | str) -> list[Spec]:
+        named = (("Sequence", part) if isinstance(part, str) else ("SpecialToken", tokens[part]) for part in parts)
+        return [{kind: {"id": name, "type_id": 0}} for kind, name in named]
+
+    return {
+        "type": "TemplateProcessing",
+        "single": template(*before, "A", *after),
+        "pair": template(*before, "A", EOS, "B", *after),
+        "special_tokens": {
+            tokens[id]: {"id": tokens[id], "ids": [id], "tokens": [tokens[id]]} for id in before + after
+        },
+    }
 
 
 def _added_tokens(source: Spec, ids: dict[str, int], special: set[str]) -> list[AddedToken]:

@@ -1,6 +1,5 @@
-"""Growing a fairseq checkpoint so that training resumes from it: the weights, the optimizer's state, the average."""
+"""Resizing a fairseq checkpoint so that training resumes from it: the weights, the optimizer's state, the average."""
 
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,60 +9,71 @@ from bart_prep.base.errors import DataError
 from bart_prep.base.output import DraftFile
 from bart_prep.formats.dictionary import MASK, unescape
 from bart_prep.formats.id_mapping import IdMapping
+from bart_prep.formats.language_tags import tag_of
 from bart_prep.model.checkpoints.reading import EMBEDDINGS, Checkpoint
+from bart_prep.model.checkpoints.rows import RowPlan
 from bart_prep.model.convert.embedding_rows import difference
-from bart_prep.model.resize.new_rows import Growth
+from bart_prep.model.resize.new_rows import growth
 from bart_prep.tokenizer.kinds.byte_level import ByteLevelTokenizer
 
 _BUFFERS = (".version", "._float_tensor")
 
 
-def extend_checkpoint(path: Path, tokenizer: ByteLevelTokenizer, file: DraftFile) -> Growth:
-    checkpoint = Checkpoint.read(path)
-    growth = _growth(checkpoint, tokenizer)
+def require_one_vocabulary(checkpoint: Checkpoint) -> None:
+    weights = checkpoint.weights
+    sizes = {len(weights[name]) for name in EMBEDDINGS if name in weights}
+    if len(sizes) > 1 or checkpoint.options.get("adaptive_softmax_cutoff") or "decoder.embed_out" in weights:
+        raise DataError(f"{checkpoint.path} does not have one plain vocabulary on both sides. Give a BART checkpoint.")
+
+
+def write_resized(checkpoint: Checkpoint, plan: RowPlan, file: DraftFile) -> None:
+    """Changes the checkpoint in memory, and saves it."""
     state = checkpoint.state
-    if state.get("last_optimizer_state") and not _grow_optimizer(checkpoint, growth):
+    if state.get("last_optimizer_state") and not _resize_optimizer(checkpoint, plan):
         del state["last_optimizer_state"]
-        report.warn(f"The optimizer's state in {path} has a layout that is not known. Training starts a fresh one.")
+        report.warn(
+            f"The optimizer's state in {checkpoint.path} has a layout that is not known. Training starts a fresh one."
+        )
     extra = state.get("extra_state") or {}
     for weights in (checkpoint.weights, extra.get("ema"), extra.get("ema_fp32_params")):
-        _grow_weights(weights or {}, growth)
+        _resize_weights(weights or {}, plan)
     extra.pop("best", None)  # a loss per token says nothing across vocabularies
     if "train_iterator" in extra:  # fairseq fails if the new data has fewer batches than were done of the old
         extra["train_iterator"]["iterations_in_epoch"] = 0
     _save(state, file)
-    return growth
 
 
-def _growth(checkpoint: Checkpoint, tokenizer: ByteLevelTokenizer) -> Growth:
-    weights, misfit = checkpoint.weights, f"{tokenizer.path} does not extend the vocabulary of {checkpoint.path}"
-    sizes = {len(weights[name]) for name in EMBEDDINGS if name in weights}
-    if len(sizes) > 1 or checkpoint.options.get("adaptive_softmax_cutoff") or "decoder.embed_out" in weights:
-        raise DataError(f"{checkpoint.path} does not have one plain vocabulary on both sides. Give a BART checkpoint.")
-    symbols = IdMapping(tokenizer.token_list).symbols
-    tokens, special = [unescape(symbol) for symbol in symbols], {*tokenizer.special, MASK}
-    growth = Growth.of(tokens, checkpoint.rows, tokenizer.vocabulary.merges, special, misfit)
+def growth_of(checkpoint: Checkpoint, tokenizer: ByteLevelTokenizer) -> RowPlan:
+    """Tags that the tokenizer lacks stay the last rows, since that is where dictionaries and tasks put them."""
+    require_one_vocabulary(checkpoint)
+    misfit = f"{tokenizer.path} does not extend the vocabulary of {checkpoint.path}"
+    new = IdMapping(tokenizer.token_list, checkpoint.languages).symbols
+    appended = [tag for tag in map(tag_of, checkpoint.languages) if tag not in tokenizer.token_list.tokens]
+    old = [*new[: checkpoint.rows - len(appended)], *appended]
+    old += [""] * (checkpoint.rows - len(old))  # a tokenizer that is too small is refused below
+    special = {*tokenizer.special, *appended, MASK}
+    plan = growth([*map(unescape, old)], [*map(unescape, new)], tokenizer.vocabulary.merges, special, misfit)
     likely = checkpoint.likely_dictionary()
     if likely is None:
         report.warn(
             f"Could not check that {tokenizer.path} extends the model's vocabulary. "
             f"Put the dict.txt that the model was trained on beside {checkpoint.path} to have that checked."
         )
-    elif likely[1] != symbols[: growth.kept]:
+    elif likely[1] != old:
         raise DataError(
-            f"{misfit}: {difference(*likely, symbols)}. Extend the tokenizer that the model was trained with. If "
+            f"{misfit}: {difference(*likely, old)}. Extend the tokenizer that the model was trained with. If "
             "fairseq made that dictionary, extend the result of export-hf --dict; if the model was trained on another, "
             "put that one beside the checkpoint."
         )
-    return growth
+    return plan
 
 
-def _grow_weights(weights: dict[str, torch.Tensor], growth: Growth) -> None:
-    grown: dict[int, torch.Tensor] = {}  # what was stored once is stored once again
+def _resize_weights(weights: dict[str, torch.Tensor], plan: RowPlan) -> None:
+    resized: dict[int, torch.Tensor] = {}  # what was stored once is stored once again
     for name, address in [(name, weights[name].data_ptr()) for name in EMBEDDINGS if name in weights]:
-        if address not in grown:
-            grown[address] = growth.apply(weights[name])
-        weights[name] = grown[address]
+        if address not in resized:
+            resized[address] = plan.apply(weights[name])
+        weights[name] = resized[address]
 
 
 def _parameters(checkpoint: Checkpoint) -> dict[str, torch.Tensor]:
@@ -78,7 +88,7 @@ def _parameters(checkpoint: Checkpoint) -> dict[str, torch.Tensor]:
     }
 
 
-def _grow_optimizer(checkpoint: Checkpoint, growth: Growth) -> bool:
+def _resize_optimizer(checkpoint: Checkpoint, plan: RowPlan) -> bool:
     """A new row's moments are its pieces' means too. With --fp16, all parameters lie in one flat vector."""
     optimizer, parameters = checkpoint.state["last_optimizer_state"], _parameters(checkpoint)
     if not isinstance(optimizer, dict) or not {"state", "param_groups"} <= optimizer.keys():
@@ -88,8 +98,8 @@ def _grow_optimizer(checkpoint: Checkpoint, growth: Growth) -> bool:
         for key, name in zip(keys, parameters, strict=True):
             moments = optimizer["state"].get(key, {}) if name in EMBEDDINGS else {}
             for kind, moment in _tensors(moments).items():
-                if len(moment) == growth.kept and kind != "exp_avg_sq_col":  # Adafactor has one for each column
-                    moments[kind] = growth.apply(moment)
+                if len(moment) == plan.old_size and kind != "exp_avg_sq_col":  # Adafactor has one for each column
+                    moments[kind] = plan.apply(moment)
         return True
     if len(keys) != 1:
         return False
@@ -99,7 +109,7 @@ def _grow_optimizer(checkpoint: Checkpoint, growth: Growth) -> bool:
             return False
         parts = zip(parameters, torch.split(flat, sizes), strict=True)
         moments[kind] = torch.cat(
-            [growth.apply(part.view(growth.kept, -1)).flatten() if name in EMBEDDINGS else part for name, part in parts]
+            [plan.apply(part.view(plan.old_size, -1)).flatten() if name in EMBEDDINGS else part for name, part in parts]
         )
     return True
 

@@ -218,7 +218,7 @@ def _set_weight(name, make):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (_set_flag("encoder_normalize_before", True), "with --encoder-normalize-before"),
+        (_set_flag("encoder_normalize_before", True), "but without --decoder-normalize-before"),
         (_set_flag("cross_self_attention", True), "with --cross-self-attention"),
         (_set_flag("decoder_learned_pos", False), "without --decoder-learned-pos"),
         (_set_flag("activation_fn", "mish"), "activation function is mish"),

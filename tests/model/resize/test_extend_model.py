@@ -142,9 +142,14 @@ def test_extending_twice_equals_extending_once(grown, corpus, tmp_path):
     cli("extend-tokenizer", grown.new, corpus, "--add", 20, "-o", tmp_path / "newer")
     twice = extend_model(grown.after, tmp_path / "twice.pt", tokenizer=tmp_path / "newer")
     rows = read_checkpoint(grown.after)["model"][EMBEDDING]
-    _close(read_checkpoint(twice)["model"][EMBEDDING], _expected(rows, grown.new, tmp_path / "newer"))
+    twice = read_checkpoint(twice)["model"][EMBEDDING]
+    _close(twice, _expected(rows, grown.new, tmp_path / "newer"))
     once = extend_model(grown.before, tmp_path / "once.pt", tokenizer=tmp_path / "newer")
-    _close(read_checkpoint(once)["model"][EMBEDDING][: OLD + ADDED], rows)
+    once = read_checkpoint(once)["model"][EMBEDDING]
+    assert len(once) == OLD + ADDED + 20
+    _close(once, _expected(read_checkpoint(grown.before)["model"][EMBEDDING], grown.old, tmp_path / "newer"))
+    _close(once[: OLD + ADDED], rows)
+    _close(once, twice)
 
 
 def test_extending_an_export_equals_exporting_the_extension(grown, tmp_path):
@@ -237,7 +242,7 @@ def test_bad_paths_are_refused_and_the_model_is_never_replaced(grown, tmp_path):
     assert "is an input" in refusal(exported, exported)
     assert "did not write it" in refusal(saved, saved)
     assert "did not write it" in refusal(saved, saved / "checkpoint_last.pt")
-    assert "hf download" in refusal("facebook/bart-large-cnn", tmp_path / "out")
+    assert "does not exist" in refusal(tmp_path / "nowhere", tmp_path / "out")
     assert "the output is a folder" in refusal(exported, tmp_path / "out.pt", status=2)
     assert contents(tmp_path) == before
     (exported / "model.safetensors").write_bytes(b"cut short")

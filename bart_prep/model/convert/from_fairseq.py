@@ -1,0 +1,89 @@
+"""A fairseq checkpoint as a `Model`."""
+
+import re
+from pathlib import Path
+
+import torch
+
+from bart_prep.base import report
+from bart_prep.base.errors import DataError
+from bart_prep.model.checkpoints.files import tokenizer_beside
+from bart_prep.model.checkpoints.reading import EMBEDDINGS, Checkpoint
+from bart_prep.model.convert.architecture import POSITIONS, SIDES, obstacle, with_defaults
+from bart_prep.model.convert.embedding_rows import row_symbols
+from bart_prep.model.convert.framing import Framing
+from bart_prep.model.convert.model import POSITION_OFFSET, Model, refusal
+from bart_prep.tokenizer.kinds.interface import Tokenizer
+from bart_prep.tokenizer.kinds.loading import load_tokenizer
+
+_DENOISING_TASKS = ("bart_denoising", "denoising", "multilingual_denoising", "sentence_prediction")
+_PAIR_TASKS = ("translation", "translation_from_pretrained_bart")
+# fairseq 0.12.2 gives each encoder layer a second set of parameters, which it never trains.
+_UNUSED = re.compile(r".*\.version|encoder\.layers\.\d+\.(in_proj|out_proj|fc1|fc2|norm1|norm2)_(weight|bias)")
+
+
+def read_checkpoint(path: Path, tokenizer: Tokenizer | None, dictionary: Path | None) -> Model:
+    checkpoint = Checkpoint.read(path)
+    checkpoint.state.pop("last_optimizer_state", None)  # two thirds of the memory
+    options = with_defaults(checkpoint.options)
+    if cause := obstacle(options):
+        raise refusal(path, cause)
+    weights = _weights(checkpoint)
+    for side, name in zip(SIDES, POSITIONS, strict=True):
+        table = weights.get(f"{side}.embed_positions.weight")
+        if table is None or table.ndim != 2:
+            raise refusal(path, "it has no learned positions")
+        options[name] = len(table) - POSITION_OFFSET
+    tokenizer, dictionary, symbols = vocabulary_of(checkpoint, tokenizer, dictionary)
+    files = [path, *([tokenizer.path] if tokenizer else []), *([dictionary] if dictionary else [])]
+    return Model(path, files, options, weights, _framing(checkpoint), symbols, tokenizer)
+
+
+def vocabulary_of(
+    checkpoint: Checkpoint, tokenizer: Tokenizer | None, dictionary: Path | None
+) -> tuple[Tokenizer | None, Path | None, list[str] | None]:
+    """The tokenizer and the dictionary, which are the folder's own unless they are given, and the rows' symbols."""
+    if tokenizer is None:
+        if dictionary is None and (likely := checkpoint.likely_dictionary()):
+            dictionary = likely[0]
+        if own := tokenizer_beside(checkpoint.path):
+            tokenizer = load_tokenizer(own)
+    return tokenizer, dictionary, row_symbols(checkpoint, tokenizer, dictionary)
+
+
+def _weights(checkpoint: Checkpoint) -> dict[str, torch.Tensor]:
+    weights = {name: weight for name, weight in checkpoint.weights.items() if not _UNUSED.fullmatch(name)}
+    if not all(bool(weight.isfinite().all()) for weight in weights.values()):
+        raise DataError(f"{checkpoint.path} holds NaN or infinite weights: training diverged. Take an earlier one.")
+    if not all(torch.equal(weights.pop(name), weights[EMBEDDINGS[0]]) for name in EMBEDDINGS[1:] if name in weights):
+        raise refusal(checkpoint.path, "its input and output embeddings differ")
+    if heads := [name for name in weights if name.startswith("classification_heads.")]:
+        report.warn(f"Left out the classification head {heads[0].split('.')[1]}, and took the model below it.")
+    for name in [name for name in weights if "_attn.in_proj_" in name]:  # before 0.9, fairseq kept the three as one
+        for part, weight in zip("qkv", weights.pop(name).chunk(3), strict=True):
+            weights[name.replace("in_proj_", f"{part}_proj.")] = weight.clone()
+    return {name: weight.float() for name, weight in weights.items() if name not in heads}
+
+
+def _framing(checkpoint: Checkpoint) -> Framing:
+    name, languages = checkpoint.task_name, checkpoint.languages
+    if name in _PAIR_TASKS:
+        return Framing(bool(checkpoint.task.get("prepend_bos")), languages, *_direction(checkpoint))
+    if name not in _DENOISING_TASKS:
+        report.warn(
+            f"{checkpoint.path} was trained with --task {name}, and bart-prep does not know how that frames text. It "
+            "assumes <s> text </s>, as in BART's pretraining. If the task does otherwise, generations will differ."
+        )
+    return Framing(True, languages)
+
+
+def _direction(checkpoint: Checkpoint) -> tuple[str | None, str | None]:
+    if not checkpoint.languages:
+        return None, None
+    for language in (direction := checkpoint.direction):
+        if language and language not in checkpoint.languages:
+            raise DataError(
+                f"{checkpoint.path} was trained on the language {language}, which is not among its --langs, so fairseq "
+                f"gave it <unk> for a tag. Train again with {language} in --langs."
+            )
+    return direction

@@ -1,0 +1,34 @@
+"""Where a resized model goes. Extending and trimming both write through this."""
+
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from bart_prep.base.output import Draft
+from bart_prep.model.checkpoints.files import files_of_folder
+
+
+def files_of_model(source: Path) -> list[Path]:
+    return files_of_folder(source) if source.is_dir() else [source]
+
+
+@contextmanager
+def pretrained_in(draft: Draft, folder: Path, model: Any, files: Mapping[str, bytes]) -> Iterator[None]:
+    """Adds a transformers model and its tokenizer's files to the draft of `folder`. Commit it inside."""
+    from bart_prep.model.checkpoints.pretrained import quietly
+
+    scratch = folder / ".bart-prep-model.tmp"  # one name, so that a killed run's files are cleared away
+    shutil.rmtree(scratch, ignore_errors=True)
+    try:
+        with quietly():
+            model.save_pretrained(scratch)
+        for name, content in files.items():
+            (scratch / name).write_bytes(content)
+        for path in sorted(scratch.iterdir()):
+            shutil.copymode(scratch / "config.json", path)  # safetensors lets only the owner read
+            draft.adopt(path.name, path)
+        yield
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
