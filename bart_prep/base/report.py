@@ -1,28 +1,40 @@
 """Messages and progress, all on stderr. A program that wants more than warnings sets the `bart_prep` logger to INFO."""
 
 import logging
+import re
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 LOGGER = logging.getLogger("bart_prep")
 _SECONDS_BETWEEN_LINES = 30
+_CONTROL = re.compile("[\0-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")  # the last ones reorder what follows them
 
 Advance = Callable[[int], None]
 
 
+def printable(text: str, keep: str = "\n\t") -> str:
+    r"""The text with control characters spelled out, as in \x1b, so that a terminal shows them and obeys none."""
+    return _CONTROL.sub(lambda match: match[0] if match[0] in keep else ascii(match[0])[1:-1], text)
+
+
 def say(message: str) -> None:
-    LOGGER.info(message)
+    LOGGER.info(printable(message))
 
 
 def warn(message: str) -> None:
-    LOGGER.warning("Warning: %s", message)
+    LOGGER.warning("Warning: %s", printable(message))
 
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def some(names: Sequence[str], most: int = 5) -> str:
+    """The first few names, as in 'a, b and 7 more'."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 def size_text(size: float) -> str:
@@ -56,7 +68,7 @@ def _bar(label: str, total: int) -> Iterator[Advance]:
     from rich.progress import Progress
 
     with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bars:
-        task = bars.add_task(escape(label), total=total)
+        task = bars.add_task(escape(printable(label)), total=total)
         yield lambda amount: bars.advance(task, amount)
 
 

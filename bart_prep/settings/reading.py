@@ -15,8 +15,13 @@ class ReadSettings(Settings):
     documents: Literal["lines", "blank-line"] = setting(
         "lines", "A document is a line, or the lines between blank lines, joined with spaces."
     )
-    text_field: str = setting("text", "The field of JSON Lines or Parquet that holds the text; a.b reaches inside.")
-    input_format: Literal["auto", "text", "jsonl", "parquet"] = setting("auto", "The format, once decompressed.")
+    text_field: str = setting("text", "The field or column that holds the text; a.b reaches inside.")
+    input_format: Literal["auto", "text", "jsonl", "json", "csv", "tsv", "parquet", "arrow"] = setting(
+        "auto", "The format, once decompressed. json is an array of objects."
+    )
+    quoting: Literal["auto", "double", "none"] = setting(
+        "auto", "Whether CSV and TSV put fields in double quotes. auto: CSV does, and TSV is judged by its start."
+    )
     encoding: str = setting("utf-8", "The encoding of files that have no byte order mark.")
     on_error: Literal["fail", "skip", "replace"] = setting(
         "fail", "On a bad document: stop, skip it, or put U+FFFD for what cannot be decoded. All are counted."

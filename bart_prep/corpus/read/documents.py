@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from bart_prep.base.batch import Ints, TextBatch
-from bart_prep.corpus.read.files import InputFile
+from bart_prep.corpus.read.input_file import InputFile
 
 
 @dataclass(frozen=True)
@@ -15,10 +15,16 @@ class Documents:
     file: InputFile
     positions: Ints  # among the file's documents, from 0
     lines: Ints  # the line where each starts, or its row in a table, from 1
+    others: tuple[TextBatch, ...] = ()  # where several fields are read, those after the first
+
+    @property
+    def columns(self) -> tuple[TextBatch, ...]:
+        return (self.texts, *self.others)
 
     def __len__(self) -> int:
         return len(self.texts)
 
     def __getitem__(self, rows: Any) -> "Documents":
         """The documents at a slice, an index array or a mask."""
-        return Documents(self.texts[rows], self.file, self.positions[rows], self.lines[rows])
+        others = tuple(column[rows] for column in self.others)
+        return Documents(self.texts[rows], self.file, self.positions[rows], self.lines[rows], others)

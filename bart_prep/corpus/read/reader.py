@@ -5,13 +5,11 @@ caller's work on them, and the results come back in order.
 """
 
 import os
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import BinaryIO, TypeVar
 
 import numpy as np
 
@@ -19,58 +17,35 @@ from bart_prep.base import report
 from bart_prep.base.errors import DataError
 from bart_prep.base.manifest import FileRecord, new_checksum
 from bart_prep.base.workers import Workers
-from bart_prep.corpus.read import sniffing, streams
+from bart_prep.corpus.read import slicing, sniffing, streams
+from bart_prep.corpus.read.content import Content, identify
+from bart_prep.corpus.read.cutting import line_blocks
 from bart_prep.corpus.read.documents import Documents
-from bart_prep.corpus.read.files import InputFile
-from bart_prep.corpus.read.parquet import read_column
-from bart_prep.corpus.read.parsing import Fault, Parsed, Parser, too_large
+from bart_prep.corpus.read.faults import Field, Stop
+from bart_prep.corpus.read.input_file import InputFile
+from bart_prep.corpus.read.parsing import Block, Parsed, Parser, Rows
+from bart_prep.corpus.read.tables import arrow, parquet
+from bart_prep.corpus.read.tally import BINARY_FILE, Tally
 from bart_prep.settings.reading import ReadSettings
 
+__all__ = ["BLOCK_SIZE", "Reader", "Tally"]
+
 T = TypeVar("T")
-Block = Callable[[], Parsed]
 Place = Future[tuple[int, int]]  # the lines and the documents before a block
 
 BLOCK_SIZE = 1 << 20
 
 
-@dataclass
-class Tally:
-    """What became of the documents that were read."""
-
-    documents: int = 0
-    text_bytes: int = 0
-    skipped: Counter[str] = field(default_factory=Counter)
-    replaced: Counter[str] = field(default_factory=Counter)
-
-    @classmethod
-    def total(cls, counts: Iterable[dict[str, Any]]) -> "Tally":
-        """The sum of tallies in the form that manifests hold."""
-        tally = cls()
-        for one in counts:
-            tally.documents += one["documents"]
-            tally.text_bytes += one["text_bytes"]
-            tally.skipped.update(one["skipped"])
-            tally.replaced.update(one["replaced"])
-        return tally
-
-    def to_counts(self) -> dict[str, Any]:
-        reasons = {"skipped": dict(sorted(self.skipped.items())), "replaced": dict(sorted(self.replaced.items()))}
-        return {"documents": self.documents, "text_bytes": self.text_bytes, **reasons}
-
-    def require_text(self, sources: Sequence[InputFile]) -> None:
-        if not self.documents:
-            others = f" and {report.plural(len(sources) - 1, 'more file')}" if len(sources) > 1 else ""
-            cause = f"all was skipped: {report.reasons_text(self.skipped)}" if self.skipped else "it is empty"
-            raise DataError(f"{sources[0].name}{others}: no documents, since {cause}. Give a corpus with text in it.")
-
-    def losses(self) -> str:
-        """A remark for a summary; empty if every document went through unchanged."""
-        parts = (("Skipped", self.skipped), ("Mended with U+FFFD", self.replaced))
-        return "".join(f" {label}: {report.reasons_text(counts)}." for label, counts in parts if counts)
-
-
 class Reader:
-    """One pass over one file. Its tally, format and record are known once `map` is exhausted."""
+    """One pass over a file or a slice of it. Its tally, format, lines and record are known once `map` is exhausted.
+
+    A slice's positions and line numbers go on from `documents_before` and `lines_before`. If the latter is None, they
+    count from the slice's start, and only an error finds out its true line. Of a file that is read in slices, the
+    caller adds up the tallies and calls `refuse_lost_file`.
+
+    `fields`, such as {"--source-field": "de", "--target-field": "en"}, reads those in place of the text field, and
+    keeps their blank values. The keys are for messages.
+    """
 
     def __init__(
         self,
@@ -81,13 +56,21 @@ class Reader:
         *,
         keep_lines: bool = False,
         block_size: int | None = None,
+        part: slicing.Slice | None = None,
+        documents_before: int = 0,
+        lines_before: int | None = 0,
+        fields: Mapping[str, str] | None = None,
     ) -> None:
-        self.source, self.tally, self.format = source, Tally(), "text"
-        self._settings, self._workers, self._advance = settings, workers, advance
+        self.source, self.tally, self.format, self.lines = source, Tally(), "text", 0
+        self._settings, self._workers, self._advance = source.reading or settings, workers, advance
         self._keep_lines, self._block_size = keep_lines, min(block_size or BLOCK_SIZE, BLOCK_SIZE)
-        self._checksum, self._size, self._mtime_ns = new_checksum(), 0, 0
+        self._part = None if part is None or part.whole else part
+        self._documents_before, self._lines_before = documents_before, lines_before
+        self._fields = [Field(name, flag) for flag, name in (fields or {}).items()]
+        self._checksum, self._size, self._mtime_ns, self._shown = new_checksum(), 0, 0, 0
 
     def record(self, folder: Path) -> FileRecord:
+        assert self._part is None, "a slice does not know its file's checksum"
         path = os.path.relpath(self.source.path, folder)
         return FileRecord(path, self._size, self._mtime_ns, self._checksum.hexdigest())
 
@@ -96,132 +79,138 @@ class Reader:
 
         def parse_and_work(job: tuple[Block, Place, Place]) -> tuple[Parsed, int, T]:
             parsed, documents = self._parse(*job)
-            return parsed, int(parsed.documents.lengths.sum()), work(documents)
+            return parsed, sum(int(column.lengths.sum()) for column in parsed.columns), work(documents)
 
         # Once glibc has freed a block this large, it keeps freed memory for reuse, and does not fault it in afresh.
         np.empty(8 * BLOCK_SIZE, np.uint8)
         with self.source.path.open("rb") as file:
-            file.seek(0)
             self._mtime_ns = os.fstat(file.fileno()).st_mtime_ns
-            for parsed, size, result in self._workers.map(parse_and_work, _chained(self._blocks(file))):
-                self.tally.documents += len(parsed.documents)
+            jobs = _chained(self._blocks(file), self._lines_before or 0, self._documents_before)
+            for parsed, size, result in self._workers.map(parse_and_work, jobs):
+                self.lines += parsed.lines
+                self.tally.documents += len(parsed.starts)
                 self.tally.text_bytes += size
                 self.tally.skipped += parsed.skipped
                 self.tally.replaced += parsed.replaced
+                if parsed.lost:
+                    self.tally.lost[self.source.name] += parsed.lost
                 yield result
+        self._show(self._part.size if self._part else self._size)
+        if self._part is None:
+            self.tally.refuse_lost_file(self.source)
 
     def _parse(self, block: Block, before: Place, after: Place) -> tuple[Parsed, Documents]:
         try:
             try:
                 parsed = block()
-            except Fault as fault:
-                raise DataError(f"{self.source.name}:{before.result()[0] + fault.row + 1}: {fault.message}") from None
+            except Stop as stop:
+                line = before.result()[0] + stop.line + 1
+                if self._part and self._lines_before is None:
+                    line += slicing.lines_before(self._part, self.format)
+                raise DataError(f"{self.source.name}:{line}: {stop.message}") from None
             lines, documents = before.result()
         except BaseException as error:
             after.set_exception(error)
             raise
-        after.set_result((lines + parsed.lines, documents + len(parsed.documents)))
-        positions = np.arange(documents, documents + len(parsed.documents))
-        return parsed, Documents(parsed.documents, self.source, positions, parsed.rows + (lines + 1))
+        after.set_result((lines + parsed.lines, documents + len(parsed.starts)))
+        positions = np.arange(documents, documents + len(parsed.starts))
+        texts, *others = parsed.columns
+        return parsed, Documents(texts, self.source, positions, parsed.starts + (lines + 1), tuple(others))
 
-    def _raw_chunks(self, file: BinaryIO, advance: report.Advance) -> streams.Chunks:
-        while chunk := file.read(BLOCK_SIZE):
+    def _recorded(self, chunks: streams.Chunks) -> streams.Chunks:
+        for chunk in chunks:
             self._checksum.update(chunk)
             self._size += len(chunk)
-            advance(len(chunk))
             yield chunk
 
+    def _show(self, done: int) -> None:
+        if done > self._shown:
+            self._advance(done - self._shown)
+            self._shown = done
+
     def _blocks(self, file: BinaryIO) -> Iterator[Block]:
-        settings, name = self._settings, self.source.name
-        chunks = self._raw_chunks(file, self._advance)
-        if self.source.recorded:
-            self.format = "jsonl" if self.source.path.suffix == ".jsonl" else "text"
-            yield from self._cut(chunks, Parser(settings, self.format, exact=True))
+        stored = self._recorded(streams.chunks_of(file, BLOCK_SIZE))
+        content = identify(self.source, self._settings, stored)
+        if content.format == "binary":
+            self._skip_binary(content)
             return
-        is_parquet = sniffing.is_parquet(file.read(8)) or self.source.path.suffix == ".parquet"
-        file.seek(0)
-        if settings.input_format == "parquet" or (settings.input_format == "auto" and is_parquet):
-            yield from self._rows(file)
-            return
-        encoding, chunks = streams.as_utf8(streams.decompressed(chunks, name), settings.encoding)
-        head, chunks = streams.peek(chunks, streams.HEAD)
-        if refusal := _refusal(head, encoding):
-            if settings.on_error == "fail" or refusal.reason != "binary file":
-                raise DataError(f"{name}:1: {refusal.message}")
-            report.warn(f"{name} is binary data, and is skipped.")
-            self.tally.skipped[refusal.reason] += 1
-            for _ in chunks:  # for the checksum
+        self.format = content.format
+        if self.format == "text" and not (self._part and self._part.number):
+            self._question_text(content)
+        exact = self.source.recorded is not None
+        fields = self._fields or [Field("text" if exact else self._settings.text_field)]
+        keep_lines = self._keep_lines and not exact
+        parser = Parser(self._settings, self.format, fields, content.encoding, exact, keep_lines, bool(self._fields))
+        if self.format == "parquet" or (content.head.startswith(arrow.FILE_MARK) and not content.compressed):
+            for _ in () if self._part else stored:  # for the checksum
                 pass
+            for rows, share in self._by_index(file, parser):
+                self._show(round(share * (self._part.size if self._part else self._size)))
+                yield partial(parser.parse, rows)
             return
-        head, chunks = streams.peek(streams.with_line_feeds(chunks), streams.HEAD)
-        self.format = settings.input_format
-        if self.format == "auto":
-            self.format = "jsonl" if sniffing.is_json_lines(head, self.source.plain_name.suffix) else "text"
-        yield from self._cut(chunks, Parser(settings, self.format, encoding, keep_lines=self._keep_lines))
+        for block in self._in_order(file, content, parser):
+            self._show(file.tell() - (self._part.start if self._part else 0))
+            yield block
 
-    def _rows(self, file: BinaryIO) -> Iterator[Block]:
-        self.format = "parquet"
-        for _ in self._raw_chunks(file, lambda amount: None):
+    def _by_index(self, file: BinaryIO, parser: Parser) -> Iterator[tuple[Rows, float]]:
+        """For the formats that end with a list of their parts."""
+        if self.format == "arrow":
+            return arrow.file_rows(file, self.source.name, parser.fields, self._block_size)
+        groups = range(self._part.start, self._part.end) if self._part else None
+        return parquet.parquet_rows(file, self.source.name, parser.fields, self._block_size, groups)
+
+    def _in_order(self, file: BinaryIO, content: Content, parser: Parser) -> Iterator[Block]:
+        chunks, name, size = content.chunks, self.source.name, self._block_size
+        if self._part:
+            chunks = streams.chunks_of(file, BLOCK_SIZE, self._part.start, self._part.end)
+            if self._part.start or parser.exact:
+                chunks = streams.transcoded(chunks, content.encoding)
+            else:
+                _, chunks = streams.as_utf8(chunks, content.encoding)
+        if self.format == "arrow":
+            return (partial(parser.parse, rows) for rows in arrow.stream_rows(chunks, name, parser.fields, size))
+        return line_blocks(chunks, parser, size)
+
+    def _skip_binary(self, content: Content) -> None:
+        if self._settings.on_error == "fail":
+            raise DataError(
+                f"{self.source.name}:1: this is binary data, not text. Unpack it if it is a zip or tar archive; "
+                "to leave such files out, --on-error skip."
+            )
+        report.warn(f"{self.source.name} is binary data, and is skipped.")
+        self.tally.skipped[BINARY_FILE] += 1
+        for _ in content.chunks:  # for the checksum
             pass
-        parser = Parser(self._settings, self.format, keep_lines=self._keep_lines)
-        for texts, missing, share in read_column(file, self.source.name, self._settings.text_field, self._block_size):
-            self._advance(round(share * self._size))
-            yield partial(parser.parse_column, texts, missing)
 
-    def _cut(self, chunks: streams.Chunks, parser: Parser) -> Iterator[Block]:
-        # JSON may spell a byte as six, and a line's size is only known for sure once it is parsed.
-        limit = self._settings.max_document_size
-        most_pending = (6 * limit if parser.format == "jsonl" and limit < 1 << 24 else limit) + 2 * BLOCK_SIZE
-        pending: list[memoryview] = []
-        pending_size = 0
-        for chunk in chunks:
-            for start in range(0, len(chunk), self._block_size):
-                end = min(start + self._block_size, len(chunk))
-                cut = _after_blank_line(chunk, start, end) if parser.joins_lines else chunk.rfind(b"\n", start, end) + 1
-                if cut:
-                    yield partial(parser.parse_block, [*pending, memoryview(chunk)[start:cut]])
-                    pending, pending_size = [], 0
-                pending.append(memoryview(chunk)[cut or start : end])
-                pending_size += len(pending[-1])
-                if pending_size > most_pending and not parser.exact:
-                    yield partial(_raise, too_large(limit))
-                    return
-        if pending_size:
-            yield partial(parser.parse_block, pending)
+    def _question_text(self, content: Content) -> None:
+        """Any file can be read as lines, so this speaks up where the user is unlikely to want that."""
+        file, settings = self.source, self._settings
+        if self._fields:
+            raise DataError(
+                f"{file.name} is plain text, which has no fields. Give a table with a header, JSON Lines, Parquet or "
+                "Arrow; if it is one, name its format with --input-format."
+            )
+        if settings.text_field != "text" and not file.recorded:
+            file.warn("is read as plain text, so --text-field does not apply. If it is a table, pass --input-format.")
+        markup = sniffing.markup_of(content.head) or ("JSON" if sniffing.is_spread_object(content.head) else None)
+        if markup and settings.input_format == "auto":
+            file.warn(
+                f"looks like {markup}, and its markup is read as text. {_EXTRACTING.get(markup, _ANY_EXTRACTING)}; "
+                "to keep the markup, pass --input-format text."
+            )
 
 
-def _chained(blocks: Iterator[Block]) -> Iterator[tuple[Block, Place, Place]]:
+_ANY_EXTRACTING = "Extract the text first, with a tool such as datatrove or trafilatura"
+_EXTRACTING = {
+    "WikiExtractor's output": "Run WikiExtractor with --json",
+    "JSON": "Convert it to JSON Lines with jq -c",
+}
+
+
+def _chained(blocks: Iterator[Block], lines: int, documents: int) -> Iterator[tuple[Block, Place, Place]]:
     before: Place = Future()
-    before.set_result((0, 0))
+    before.set_result((lines, documents))
     for block in blocks:
         after: Place = Future()
         yield block, before, after
         before = after
-
-
-def _after_blank_line(chunk: bytes, start: int, end: int) -> int:
-    """Where the last blank line that ends in the range is over; 0 if there is none."""
-    feed = chunk.rfind(b"\n", start, end)
-    while feed >= start and (previous := chunk.rfind(b"\n", 0, feed)) >= 0:
-        if not chunk[previous + 1 : feed].decode(errors="replace").strip():
-            return feed + 1
-        feed = previous
-    return 0
-
-
-def _refusal(head: bytes, encoding: str) -> Fault | None:
-    if not encoding.startswith("utf-16") and (wide := sniffing.unmarked_utf16(head)):
-        return Fault("UTF-16", f"this looks like UTF-16 without a byte order mark. Pass --encoding {wide}.")
-    if sniffing.is_parquet(head) or streams.archive_kind(head):
-        return Fault("packed twice", "this is an archive or a Parquet file inside an archive. Unpack it once first.")
-    if sniffing.is_binary(head):
-        return Fault(
-            "binary file",
-            "this is binary data, not text. Unpack it if it is a zip or tar archive; "
-            "to leave such files out, --on-error skip.",
-        )
-    return None
-
-
-def _raise(fault: Fault) -> Parsed:
-    raise fault

@@ -4,8 +4,9 @@ import codecs
 import re
 import sys
 from collections.abc import Callable, Iterator
+from functools import cache
 from itertools import chain
-from typing import Any
+from typing import Any, BinaryIO
 
 from bart_prep.base.errors import DataError
 
@@ -13,6 +14,7 @@ Chunks = Iterator[bytes]
 
 HEAD = 1 << 20
 _CHUNK = 1 << 20
+_LONGEST_HEADER = 80 << 10  # of a gzip member: an extra field of 64 KiB, a name and a comment
 _BYTE_ORDER_MARKS = (  # UTF-32's begins with UTF-16's, so it comes first
     (codecs.BOM_UTF8, "utf-8"),
     (codecs.BOM_UTF32_LE, "utf-32-le"),
@@ -60,6 +62,13 @@ _ARCHIVES: tuple[tuple[bytes, str, Callable[[], Any]], ...] = (
 )
 
 
+def chunks_of(file: BinaryIO, size: int, start: int = 0, end: int = sys.maxsize) -> Chunks:
+    file.seek(start)
+    while chunk := file.read(min(size, end - start)):
+        start += len(chunk)
+        yield chunk
+
+
 def peek(chunks: Chunks, size: int) -> tuple[bytes, Chunks]:
     """The first `size` bytes, and the whole stream again."""
     taken: list[bytes] = []
@@ -91,6 +100,9 @@ def _members(chunks: Chunks, new_decompressor: Callable[[], Any], what: str) -> 
             if decompressor is None:
                 if not (chunk := chunk.lstrip(b"\0")):  # padding between members
                     break
+                # isal misreads some gzip headers that arrive in two parts.
+                while len(chunk) < _LONGEST_HEADER and (more := next(chunks, b"")):
+                    chunk += more
                 decompressor = new_decompressor()
             try:
                 text = decompressor.decompress(chunk, _CHUNK)
@@ -115,10 +127,23 @@ def as_utf8(chunks: Chunks, encoding: str) -> tuple[str, Chunks]:
             break
     if encoding in ("utf-16", "utf-32"):
         encoding += "-be" if head[:1] == b"\0" else "-le"
-    return encoding, chunks if encoding == "utf-8" else _transcoded(chunks, encoding)
+    return encoding, transcoded(chunks, encoding)
 
 
-def _transcoded(chunks: Chunks, encoding: str) -> Chunks:
+@cache
+def starts_anywhere(encoding: str) -> bool:
+    """Whether decoding can start after any byte 0x0A: so in UTF-8, and where each byte is a character of its own."""
+    if encoding == "utf-8":
+        return True
+    decoder = codecs.getincrementaldecoder(encoding)
+    characters = [decoder("bart-prep-mark").decode(bytes([byte])) for byte in range(256)]
+    return all(len(one) == 1 and (one == "\n") == (byte == 10) for byte, one in enumerate(characters))
+
+
+def transcoded(chunks: Chunks, encoding: str) -> Chunks:
+    if encoding == "utf-8":
+        yield from chunks
+        return
     for text in codecs.iterdecode(chunks, encoding, "bart-prep-mark"):
         try:
             yield text.encode(errors="surrogateescape")
@@ -126,13 +151,12 @@ def _transcoded(chunks: Chunks, encoding: str) -> Chunks:
             yield text.encode(errors="surrogatepass")
 
 
-def with_line_feeds(chunks: Chunks) -> Chunks:
-    """A file whose first MiB has carriage returns and no line feed ends its lines with those."""
-    head, chunks = peek(chunks, HEAD)
-    return chunks if b"\n" in head or b"\r" not in head[: HEAD - 1] else _returns_as_feeds(chunks)
+def ends_lines_with_returns(head: bytes) -> bool:
+    """So it is taken for a file whose head has carriage returns and no line feed."""
+    return b"\n" not in head and b"\r" in head[: HEAD - 1]
 
 
-def _returns_as_feeds(chunks: Chunks) -> Chunks:
+def returns_as_feeds(chunks: Chunks) -> Chunks:
     after_return = False
     for chunk in filter(None, chunks):
         yield (chunk.removeprefix(b"\n") if after_return else chunk).replace(b"\r\n", b"\n").replace(b"\r", b"\n")

@@ -174,6 +174,7 @@ line_kinds = st.sampled_from([b"", b" \t", "\u2003".encode(), b"\xffbad", b"word
 
 @given(st.lists(line_kinds), st.sampled_from([b"\n", b"\r\n"]), st.integers(1, 60), st.booleans(), st.booleans())
 def test_documents_in_are_documents_out_or_counted(tmp_path, lines, end, block_size, packed, as_json):
+    lines = [*lines, b"last"]
     good = [line.decode() for line in lines if b"\xff" not in line and line.decode().strip()]
     content = b"".join((b'{"text": "%s"}' % line.replace(b"\t", b"\\t") if as_json else line) + end for line in lines)
     name = "a.jsonl" if as_json else "a.txt"
@@ -184,7 +185,7 @@ def test_documents_in_are_documents_out_or_counted(tmp_path, lines, end, block_s
 
 @given(st.lists(line_kinds), st.integers(1, 60))
 def test_blank_line_documents(tmp_path, lines, block_size):
-    documents = [[]]
+    lines, documents = [b"first", b"", *lines], [[]]
     for line in lines:
         documents += [[*documents.pop(), line]] if line.decode(errors="replace").strip() else [[]]
     joined = [b" ".join(document) for document in documents if document]

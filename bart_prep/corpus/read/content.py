@@ -1,0 +1,137 @@
+"""What a file holds, judged by its name and its first bytes. It is read as that, or refused."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from bart_prep.base.errors import DataError
+from bart_prep.corpus.read import sniffing, streams
+from bart_prep.corpus.read.input_file import InputFile
+from bart_prep.settings.reading import ReadSettings
+
+FORMAT_NAMES = {
+    "text": "plain text",
+    "jsonl": "JSON Lines",
+    "json": "JSON",
+    "csv": "CSV",
+    "tsv": "TSV",
+    "parquet": "Parquet",
+    "arrow": "Arrow",
+}
+_BY_SUFFIX = {f".{format}": format for format in FORMAT_NAMES if format != "text"}
+_BY_SUFFIX |= {".ndjson": "jsonl", ".arrows": "arrow", ".feather": "arrow"}
+_COMPRESSIONS = {".gz": "gzip", ".tgz": "gzip", ".bz2": "bzip2", ".xz": "xz", ".zst": "zstd", ".zstd": "zstd"}
+_ARCHIVES = {".zip": (0, b"PK"), ".7z": (0, b"7z"), ".rar": (0, b"Rar!"), ".tar": (257, b"ustar")}  # where, and what
+
+
+@dataclass(frozen=True)
+class Content:
+    format: str  # as --input-format names it, or "binary"
+    chunks: streams.Chunks  # decompressed; and as UTF-8, unless the format is a binary one
+    head: bytes = b""  # the first of those bytes
+    encoding: str = "utf-8"
+    compressed: bool = False
+    cuttable: bool = False  # a line starts after each byte 0x0A of the file as it is stored
+
+
+def promised_format(file: InputFile) -> str | None:
+    """The format of table that the file's name stands for."""
+    return _BY_SUFFIX.get(file.plain_name.suffix.lower())
+
+
+def identify(file: InputFile, settings: ReadSettings, chunks: streams.Chunks, head_size: int = streams.HEAD) -> Content:
+    """`chunks` are the file's bytes. Only about the first `head_size` are taken before the content's are."""
+    if file.recorded:
+        return Content("jsonl" if file.path.suffix == ".jsonl" else "text", chunks, cuttable=True)
+    asked = settings.input_format
+    promised = promised_format(file) if asked == "auto" else None
+    stored, chunks = streams.peek(chunks, 4096)
+    if asked in ("auto", "parquet") and sniffing.is_parquet(stored):
+        return Content("parquet", chunks)
+    _check_download(file, stored, asked)
+    compressed = streams.archive_kind(stored) is not None
+    start, chunks = streams.peek(streams.decompressed(chunks, file.name), 4096)
+    if asked in ("auto", "arrow") and sniffing.is_arrow(start):
+        return Content("arrow", chunks, start, compressed=compressed)
+    if sniffing.is_parquet(start) or streams.archive_kind(start):
+        raise DataError(
+            f"{file.name}:1: this is an archive or a Parquet file inside an archive. Unpack it once first."
+            if compressed
+            else f"{file.name}:1: this is a Parquet file, not {FORMAT_NAMES[asked]}. Leave out --input-format."
+        )
+    if (expected := promised or asked) in ("parquet", "arrow"):
+        raise _not_as_promised(file, FORMAT_NAMES[expected], start)
+    encoding, chunks = streams.as_utf8(chunks, settings.encoding)
+    head, chunks = streams.peek(chunks, head_size)
+    if not encoding.startswith("utf-16") and (wide := sniffing.unmarked_utf16(head)):
+        raise DataError(f"{file.name}:1: this looks like UTF-16 without a byte order mark. Pass --encoding {wide}.")
+    binary = sniffing.is_binary(head)
+    if asked != "text" and (table := promised_format(file)) and (binary or sniffing.markup_of(head)):
+        raise _not_as_promised(file, FORMAT_NAMES[table], head)
+    if binary:
+        return Content("binary", chunks, head, encoding, compressed)
+    if returns := streams.ends_lines_with_returns(head):
+        head, chunks = streams.peek(streams.returns_as_feeds(chunks), head_size)
+    format = _text_format(file, head, promised) if asked == "auto" else asked
+    cuttable = format in ("text", "jsonl") and not (compressed or returns) and streams.starts_anywhere(encoding)
+    return Content(format, chunks, head, encoding, compressed, cuttable)
+
+
+def _text_format(file: InputFile, head: bytes, promised: str | None) -> str:
+    if promised in ("csv", "tsv"):
+        return promised
+    if sniffing.is_json_array(head, named_json=promised is not None):
+        return "json"
+    if promised and sniffing.is_spread_object(head):
+        raise DataError(
+            f"{file.name}:1: this JSON object goes on over several lines, but bart-prep reads JSON Lines or an array "
+            "of objects. Convert it with jq -c . (or jq -c '.KEY[]' if the records are under KEY), or leave it out."
+        )
+    return "jsonl" if promised or sniffing.is_json_lines(head) else "text"
+
+
+def _check_download(file: InputFile, stored: bytes, asked: str) -> None:
+    if asked != "text" and (tool := sniffing.placeholder_of(stored)):
+        raise DataError(f"{file.name} is only a placeholder for a file that was never fetched. Fetch it with {tool}.")
+    suffix = Path(file.name).suffix.lower()
+    if streams.archive_kind(stored) or sniffing.is_parquet(stored):
+        return
+    if suffix in _COMPRESSIONS:
+        raise _not_as_promised(file, _COMPRESSIONS[suffix], stored)
+    if suffix in _ARCHIVES and not stored.startswith(_ARCHIVES[suffix][1], _ARCHIVES[suffix][0]):
+        raise _not_as_promised(file, f"a {suffix[1:]} archive", stored)
+
+
+def _not_as_promised(file: InputFile, promise: str, head: bytes) -> DataError:
+    if sniffing.is_binary(head):
+        found = "holds other binary data"
+    elif markup := sniffing.markup_of(head):
+        found = f"holds {markup}, perhaps a server's error page"
+    else:
+        found = f"begins with {head[:40].decode(errors='replace')!r}" if head else "is empty"
+    return DataError(f"{file.name} is not {promise}: it {found}. Download it again, or rename it if the name is wrong.")
+
+
+@contextmanager
+def glance(file: InputFile, settings: ReadSettings) -> Iterator[Content]:
+    """The content, from as little of the file as will do."""
+    with file.path.open("rb") as stream:
+        yield identify(file, file.reading or settings, streams.chunks_of(stream, sniffing.SAMPLE), sniffing.SAMPLE)
+
+
+def format_of(file: InputFile, settings: ReadSettings) -> str:
+    with file.path.open("rb") as stream:
+        return identify(file, file.reading or settings, streams.chunks_of(stream, streams.HEAD)).format
+
+
+def is_packed(file: InputFile) -> bool:
+    """Whether its text may be much larger than the file. Arrow may be compressed inside, as Parquet is."""
+    with file.path.open("rb") as stream:
+        head = stream.read(16)
+    return bool(streams.archive_kind(head)) or sniffing.is_parquet(head) or sniffing.is_arrow(head)
+
+
+def may_hold_newlines(format: str) -> bool:
+    """Whether a document in a reader's `format` can have a line feed in it."""
+    return format != "text"

@@ -1,0 +1,1 @@
+"""The formats that have fields, other than JSON Lines."""

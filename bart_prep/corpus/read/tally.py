@@ -1,0 +1,62 @@
+"""What became of the documents that were read."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from bart_prep.base import report
+from bart_prep.base.errors import DataError
+from bart_prep.corpus.read.input_file import InputFile
+
+BINARY_FILE = "binary file"
+
+
+@dataclass
+class Tally:
+    documents: int = 0
+    text_bytes: int = 0
+    skipped: Counter[str] = field(default_factory=Counter)
+    replaced: Counter[str] = field(default_factory=Counter)
+    lost: Counter[str] = field(default_factory=Counter)  # by file name, the documents skipped because of errors
+
+    @classmethod
+    def total(cls, counts: Iterable[dict[str, Any]]) -> "Tally":
+        """The sum of tallies in the form that manifests hold."""
+        tally = cls()
+        for one in counts:
+            tally.documents += one["documents"]
+            tally.text_bytes += one["text_bytes"]
+            tally.skipped.update(one["skipped"])
+            tally.replaced.update(one["replaced"])
+            tally.lost.update(one.get("lost", {}))
+        return tally
+
+    def to_counts(self) -> dict[str, Any]:
+        reasons = {"skipped": dict(sorted(self.skipped.items())), "replaced": dict(sorted(self.replaced.items()))}
+        lost = {"lost": dict(sorted(self.lost.items()))} if self.lost else {}
+        return {"documents": self.documents, "text_bytes": self.text_bytes, **reasons, **lost}
+
+    def require_text(self, sources: Sequence[InputFile]) -> None:
+        if not self.documents:
+            others = f" and {report.plural(len(sources) - 1, 'more file')}" if len(sources) > 1 else ""
+            cause = f"all was skipped: {report.reasons_text(self.skipped)}" if self.skipped else "it is empty"
+            raise DataError(f"{sources[0].name}{others}: no documents, since {cause}. Give a corpus with text in it.")
+
+    def refuse_lost_file(self, file: InputFile) -> None:
+        """Stops if errors left nothing of the file. This must be the tally of all of it, and of no other file."""
+        if self.lost and not self.text_bytes:
+            raise DataError(
+                f"{file.name}: no documents, since all was skipped: {report.reasons_text(self.skipped)}. "
+                "Run without --on-error to see the first fault; then mend the file or the options, or leave it out."
+            )
+
+    def losses(self) -> str:
+        """A remark for a summary; empty if every document went through unchanged."""
+        worst = sorted(self.lost.items(), key=lambda item: (-item[1], item[0]))
+        parts = {
+            "Skipped": self.skipped and report.reasons_text(self.skipped),
+            "Errors cost most in": report.some([f"{name} ({count:,})" for name, count in worst], 3),
+            "Mended with U+FFFD": self.replaced and report.reasons_text(self.replaced),
+        }
+        return "".join(f" {label}: {text}." for label, text in parts.items() if text)
