@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs the pretraining tests against fairseq 0.12.2 from PyPI, which needs an older Python than 0.12.3 does.
+# Runs the training and export tests against fairseq 0.12.2 from PyPI, which needs an older Python than 0.12.3 does.
 #   .ci/try-fairseq-0.12.2.sh [PYTEST_ARGS...]      needs micromamba, and pytest on PATH
 # The environment is built once, in FAIRSEQ_0_12_2_ENV (.cache/fairseq-0.12.2).
 set -euo pipefail
@@ -16,4 +16,4 @@ if [[ ! -x $env/bin/fairseq-train ]]; then
 fi
 "$env/bin/python" -c 'import fairseq; assert fairseq.__version__ == "0.12.2", fairseq.__version__'
 
-BART_PREP_FAIRSEQ_ENV=$env exec pytest tests/model/plugin/test_plugin_fairseq.py tests/model/train/test_pretrain_fairseq.py tests/model/train/test_pretrain_slurm.py "$@"
+BART_PREP_FAIRSEQ_ENV=$env exec pytest tests/model/plugin/test_plugin_fairseq.py tests/model/train tests/model/convert "$@"

@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
-# Runs `bart-prep pretrain` with this script's arguments, on any number of nodes. Ask for one task for each GPU:
-#   sbatch --nodes=2 --gpus-per-node=4 --ntasks-per-node=4 --time=24:00:00 train.sh out --config large
+# Runs `bart-prep pretrain` with this script's arguments, or `bart-prep finetune` if the first one is `finetune`, on any
+# number of nodes and with either engine. Ask for one task for each GPU, and for CPUs and memory as your cluster wants:
+#   sbatch --nodes=2 --gpus-per-node=4 --ntasks-per-node=4 --cpus-per-task=4 --mem=64G --time=24:00:00 train.sh out
+#   sbatch --gpus=1 --cpus-per-gpu=4 --mem-per-cpu=8G train.sh finetune pairs --from out/checkpoints --save-dir tuned
 # Ten minutes before the time limit it saves a checkpoint and requeues itself, until training is done. Submit it from
 # a folder that all nodes share, since they learn of that through a file there.
 # With BART_PREP_CONTAINER=image.sif it runs in that image. Options to sbatch override the ones below.
 #SBATCH --job-name=bart-prep-pretrain
-#SBATCH --cpus-per-task=4
-#SBATCH --mem=64G
 #SBATCH --open-mode=append
 #SBATCH --requeue
 #SBATCH --signal=B:USR1@600
@@ -15,12 +15,17 @@ set -euo pipefail
 stop_file=$PWD/.bart-prep-stop-${SLURM_JOB_ID:?submit this script with sbatch}
 deadline=
 rm -f -- "$stop_file"
-# fairseq gets seven minutes to save. Then the job is requeued all the same, and goes on from an earlier checkpoint.
+# Training gets seven minutes to save. Then the job is requeued all the same, and goes on from an earlier checkpoint.
 trap 'deadline=$((SECONDS + 420)); : >"$stop_file"' USR1
 trap 'rm -f -- "$stop_file"' EXIT
 
-tasks_here=${SLURM_TASKS_PER_NODE%%[(,]*}
-[[ -n ${SLURM_NTASKS:-} ]] || tasks_here=1
+command=pretrain
+# A folder of data may have either name, too.
+if [[ ${1:-} =~ ^(pretrain|finetune)$ && ( ! -d $1 || ${2:--} != -* ) ]]; then command=$1 && shift; fi
+
+# SLURM 23.02 at first left SLURM_NTASKS unset with --ntasks-per-node.
+tasks_here=${SLURM_NTASKS_PER_NODE:-1}
+[[ -z ${SLURM_NTASKS:-} ]] || tasks_here=${SLURM_TASKS_PER_NODE%%[(,]*}
 if ((${SLURM_GPUS_ON_NODE:-0} > 0 && SLURM_GPUS_ON_NODE != tasks_here)); then
     echo "Error: each GPU needs one task. Submit with --ntasks-per-node=$SLURM_GPUS_ON_NODE." >&2
     exit 2
@@ -30,7 +35,7 @@ fi
 container=()
 if [[ -n ${BART_PREP_CONTAINER:-} ]]; then
     container=("$(command -v singularity || echo apptainer)" exec --pwd "$PWD")
-    [[ " $* " == *" --cpu "* ]] || container+=(--nv)
+    [[ " $* " == *" --cpu "* || " $* " == *" --use"[-_]"cpu "* ]] || container+=(--nv)
     declare -A bound
     # Any argument may be a path, also as in --flag=PATH. Bind the nearest folder, with and without links.
     for argument in . "${BART_PREP_FAIRSEQ_ENV:-.}" "$@"; do
@@ -50,21 +55,26 @@ if [[ -n ${BART_PREP_CONTAINER:-} ]]; then
 fi
 
 # The tasks find each other through these, so that a container needs no scontrol. Task 0 runs on this node.
-export WORLD_SIZE=${SLURM_NTASKS:-$SLURM_JOB_NUM_NODES}
+export WORLD_SIZE=${SLURM_NTASKS:-$((SLURM_JOB_NUM_NODES * tasks_here))}
 export MASTER_ADDR=${MASTER_ADDR:-$(hostname)}
 export MASTER_PORT=${MASTER_PORT:-$((20000 + SLURM_JOB_ID % 10000))}
+export BART_PREP_STOP_FILE=$stop_file
 
 # The data is checked once, here. What comes back is a command with every word quoted.
-train=$(${container[@]+"${container[@]}"} bart-prep pretrain --dry-run "$@")
+train=$(${container[@]+"${container[@]}"} bart-prep "$command" --dry-run --for-tasks "$@")
 echo "$train"
 
-# A task sees all of its node's GPUs, or with --gpus-per-task only its own.
+# A task sees all of its node's GPUs, unless the cluster binds it to its own.
 # shellcheck disable=SC2016 # each task expands these for itself
 task='export RANK=$SLURM_PROCID LOCAL_RANK=$SLURM_LOCALID
 case ${CUDA_VISIBLE_DEVICES-,} in *,*) ;; *) LOCAL_RANK=0 ;; esac
-exec '$train' --device-id "$LOCAL_RANK" --stop-file "$1"'
-srun --ntasks="$WORLD_SIZE" --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" --kill-on-bad-exit=1 \
-    ${container[@]+"${container[@]}"} sh -c "$task" train "$stop_file" &
+exec '$train
+# srun would inherit sbatch's --export, and the tasks would not learn where to meet.
+options=(--ntasks="$WORLD_SIZE" --export=ALL --kill-on-bad-exit=1)
+[[ -z ${SLURM_CPUS_PER_TASK:-} ]] || options+=(--cpus-per-task="$SLURM_CPUS_PER_TASK") # which it does not inherit
+# --gpus-per-task would hide a node's other GPUs from NCCL.
+[[ -z ${SLURM_GPUS_ON_NODE:-} ]] || options+=(--gpu-bind=none)
+srun "${options[@]}" ${container[@]+"${container[@]}"} sh -c "$task" &
 step=$!
 
 while kill -0 "$step" 2>/dev/null && [[ -z $deadline || $SECONDS -lt $deadline ]]; do sleep 1; done

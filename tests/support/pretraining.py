@@ -6,7 +6,7 @@ import re
 import shlex
 import subprocess
 
-from support import BART_PREP
+from support import BART_PREP, cli
 
 TINY = shlex.split(
     "--cpu --encoder-layers 1 --decoder-layers 1 --encoder-embed-dim 32 --encoder-ffn-embed-dim 64 "
@@ -21,12 +21,26 @@ def environment(base=os.environ):
     return {name: value for name, value in base.items() if name not in dropped} | {"OMP_NUM_THREADS": "1"}
 
 
-def pretrain(*arguments, status=0):
+def pretrain(*arguments, status=0, command="pretrain"):
     """Runs the command in a process of its own, since fairseq writes to the real stdout."""
-    command = [*BART_PREP, "pretrain", *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, env=environment())
+    done = subprocess.run(
+        [*BART_PREP, command, *map(str, arguments)], capture_output=True, text=True, env=environment()
+    )
     assert done.returncode == status, done.stdout[-3000:] + done.stderr[-3000:]
     return done
+
+
+def finetune(*arguments, status=0):
+    return pretrain(*arguments, status=status, command="finetune")
+
+
+def flags_of(command, *arguments):
+    """The flags of the fairseq-train command that --dry-run prints. None may come twice."""
+    words = shlex.split(cli(command, "--dry-run", *arguments).stdout)[2:]
+    words = [part for word in words for part in word.split("=")]
+    pairs = [pair for pair in zip(words, [*words[1:], "--"], strict=True) if pair[0].startswith("--")]
+    assert len(dict(pairs)) == len(pairs)
+    return {name[2:]: value.startswith("--") or value for name, value in pairs}
 
 
 def records(log, kind):

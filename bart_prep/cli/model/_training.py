@@ -50,7 +50,8 @@ def open_engine(
 
 
 def launch(training: "Training", engine: "Engine", *, dry_run: bool, for_tasks: bool) -> None:
-    if not dry_run or for_tasks or training.start:  # the printed command needs the starting model in the save dir
+    needs_start = training.start and not training.resuming  # the printed command reads it from the save dir
+    if needs_start or for_tasks or not dry_run:
         training.settle()
     if dry_run:
         click.echo(shlex.join(engine.command(training)))

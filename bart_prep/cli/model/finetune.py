@@ -9,7 +9,7 @@ from bart_prep.cli.options import PATH
 @click.command("finetune")
 @click.argument("data", type=PATH)
 @click.argument("words", metavar="[-- ENGINE_ARGS...]", nargs=-1, type=click.UNPROCESSED)
-@click.option("--from", "model", metavar="MODEL", required=True, help=f"The model to fine-tune: {MODEL_HELP}.")
+@click.option("--from", "model", metavar="MODEL", help=f"The model to fine-tune: {MODEL_HELP}.")
 @click.option("--save-dir", type=PATH, metavar="DIR", required=True, help="Where the checkpoints go.")
 @click.option(
     "--config",
@@ -21,7 +21,7 @@ from bart_prep.cli.options import PATH
 def command(
     data: Path,
     words: tuple[str, ...],
-    model: str,
+    model: str | None,
     save_dir: Path,
     config: Path | None,
     engine: str,
@@ -42,12 +42,11 @@ def command(
       bart-prep finetune pairs --from facebook/bart-base --save-dir tuned --config translation
     """
     from bart_prep.model.train.data import PairData
-    from bart_prep.model.train.recipe import FINETUNING, Recipe
     from bart_prep.model.train.training import Training
 
-    recipe, pairs = Recipe.load(config, FINETUNING), PairData.open(data)
+    pairs = PairData.open(data)
     chosen = open_engine(engine, words, fairseq_env, container, dry_run=dry_run)
     training = Training.describe(
-        pairs, recipe, engine=engine, save_dir=save_dir, model=model, tokenizer=tokenizer, words=words
+        pairs, config=config, engine=engine, save_dir=save_dir, model=model, tokenizer=tokenizer, words=words
     )
     launch(training, chosen, dry_run=dry_run, for_tasks=for_tasks)

@@ -45,15 +45,14 @@ def command(
       bart-prep pretrain out --from facebook/bart-base --engine transformers
     """
     from bart_prep.model.train.data import TextData
-    from bart_prep.model.train.recipe import PRETRAINING, Recipe
     from bart_prep.model.train.training import Training
 
     if dry_run and preview:
         raise UsageError("Give --dry-run or --preview, not both.")
-    recipe, data = Recipe.load(config, PRETRAINING), TextData.open(out)
+    data = TextData.open(out)
     chosen = open_engine(engine, words, fairseq_env, container, dry_run=dry_run)
     training = Training.describe(
-        data, recipe, engine=engine, save_dir=save_dir, model=model, tokenizer=tokenizer, words=words
+        data, config=config, engine=engine, save_dir=save_dir, model=model, tokenizer=tokenizer, words=words
     )
     if not preview:
         launch(training, chosen, dry_run=dry_run, for_tasks=for_tasks)

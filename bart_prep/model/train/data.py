@@ -1,19 +1,18 @@
 """The checked data of a training: folders of text to pretrain on, or one folder of pairs to fine-tune on."""
 
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from bart_prep.base import report
-from bart_prep.base.errors import DataError, UsageError
+from bart_prep.base.errors import DataError
 from bart_prep.dataset.check.checking import check
-from bart_prep.dataset.decoding import _tokenizer_of
 from bart_prep.denoising.spelling import Spelling
-from bart_prep.formats.data_folders import data_output, splits_in
-from bart_prep.formats.dictionary import Dictionary
+from bart_prep.denoising.text_folders import last_stage
+from bart_prep.formats.data_folders import DataFolder
+from bart_prep.formats.dictionary import Dictionary, lists_ids
+from bart_prep.formats.recognizing import mapping_of
 from bart_prep.tokenizer.kinds.interface import Tokenizer
-from bart_prep.tokenizer.kinds.loading import load_tokenizer
 
 _ERRORS_SHOWN = 10
 
@@ -33,20 +32,29 @@ class TextData:
     @classmethod
     def open(cls, out: Path) -> "TextData":
         folders = _checked_folders(out / "data-bin" if (out / "data-bin").is_dir() else out)
-        for folder in folders:
-            if not (folder / "train.idx").exists():
+        layouts = list(map(DataFolder.of, folders))
+        for layout in layouts:
+            if layout.kind == "pairs" or not layout.has("train"):
                 raise DataError(
-                    f"{folder} has no train.bin. Pretraining takes text, as `bart-prep run` or "
+                    f"{layout.path} has no train.bin. Pretraining takes text, as `bart-prep run` or "
                     "`preprocess --only-source` writes it. For pairs, use `bart-prep finetune`."
                 )
-        has_valid = _has_valid(folders[0], "valid")
-        return cls(Path(os.path.abspath(out)), folders, _last_stage(folders), has_valid, ())
+        first = layouts[0]
+        return cls(Path(os.path.abspath(out)), folders, last_stage(folders), _has_valid(first), first.languages)
 
     def spelled(self, tokenizer: Tokenizer | None) -> Dictionary:
-        """The dictionary whose symbols tell the noise where words start."""
+        """The dictionary with tokens in place of any numbers, which tells the noise where words start."""
         dictionary = Dictionary.read(self.dictionary)
+        if lists_ids(dictionary.symbols):
+            if tokenizer is None:
+                raise DataError(
+                    f"{self.dictionary} lists a tokenizer's ids as numbers, so its symbols do not show where words "
+                    "start. Name that tokenizer with --tokenizer."
+                )
+            tokens = mapping_of(self.dictionary, tokenizer).token_symbols
+            dictionary = Dictionary(tokens[: len(dictionary)], dictionary.counts)
         try:
-            Spelling(dictionary.symbols)
+            Spelling(dictionary.symbols, dictionary.counts)
         except ValueError as error:
             raise DataError(f"{self.dictionary}: {error}") from None
         return dictionary
@@ -74,17 +82,14 @@ class PairData:
     @classmethod
     def open(cls, data: Path) -> "PairData":
         folder, *others = _checked_folders(data)
-        directions: dict[str, set[str]] = {}
-        for split in splits_in(folder):
-            if split.kind == "train" and split.language:
-                directions.setdefault(split.name.split(".")[1], set()).add(split.language)
-        found = [(a, b) for name, sides in directions.items() for a in sides for b in sides if name == f"{a}-{b}"]
-        if not found:
+        layout = DataFolder.of(folder)
+        training = [split for split in layout.splits if split.name.startswith("train.")]
+        if layout.kind != "pairs" or len(training) < 2:
             raise DataError(f"{folder} holds no training pairs. Make them with `bart-prep pairs`.")
-        if others or len(found) > 1:
+        if others or len(training) > 2:
             raise DataError(f"{data} holds several sets of pairs, and finetune takes one. Give each its own folder.")
-        source, target = found[0]
-        pairs = cls(folder, source, target, _has_valid(folder, f"valid.{source}-{target}.{target}"))
+        source, target = layout.languages
+        pairs = cls(folder, source, target, _has_valid(layout))
         other = folder / f"dict.{target}.txt"
         if Dictionary.read(other).symbols != Dictionary.read(pairs.dictionary).symbols:
             raise DataError(
@@ -92,16 +97,6 @@ class PairData:
                 "Make the pairs with `bart-prep pairs`, or with `preprocess --joined-dictionary`."
             )
         return pairs
-
-
-def tokenizer_of(data: TextData | PairData, name: str | None) -> Tokenizer | None:
-    """The tokenizer that the user named, else the one that made the data, if that can be found."""
-    if name:
-        return load_tokenizer(name)
-    try:
-        return _tokenizer_of(data.folders[0])
-    except UsageError:
-        return None
 
 
 def _checked_folders(data: Path) -> list[Path]:
@@ -113,14 +108,7 @@ def _checked_folders(data: Path) -> list[Path]:
     return [Path(os.path.abspath(folder)) for folder in result.folders]
 
 
-def _has_valid(folder: Path, name: str) -> bool:
-    if not (found := (folder / f"{name}.idx").exists()):
-        report.warn(f"{folder} has no valid split, so training will not validate.")
-    return found
-
-
-def _last_stage(folders: Sequence[Path]) -> int:
-    """The first of the folders at the end that share one stage. Without stages, that is the very first."""
-    manifests = (data_output(folder).manifest() for folder in folders)
-    stages = [manifest.settings.get("stage") if manifest else None for manifest in manifests]
-    return next((at + 1 for at in reversed(range(len(stages))) if stages[at] != stages[-1]), 0)
+def _has_valid(folder: DataFolder) -> bool:
+    if not folder.has("valid"):
+        report.warn(f"{folder.path} has no valid split, so training will not validate.")
+    return folder.has("valid")

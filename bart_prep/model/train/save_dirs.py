@@ -11,10 +11,12 @@ from bart_prep.base.manifest import digest_of, record_of
 from bart_prep.base.output import Output, taking_turns
 from bart_prep.formats.dictionary import MASK, Dictionary
 from bart_prep.model.plugin.training_log import progress_of
+from bart_prep.model.train.recipe import Flags
 from bart_prep.tokenizer.kinds.interface import Tokenizer
-from bart_prep.tokenizer.kinds.loading import files_of, tokenizer_output
+from bart_prep.tokenizer.kinds.loading import files_of, load_tokenizer, tokenizer_output
 
 _REGISTER = ".save-dirs"  # in the data's folder: a small file for each save dir, so that trainings need no lock
+_FLAGS_THAT_READ = ("restore-file", "finetune-from-model", "continue-once")
 _TRANSFORMERS_CHECKPOINT = re.compile(r"checkpoint-\d+")
 _HUGGING_FACE_WEIGHTS = re.compile(r"model.*\.safetensors|pytorch_model.*\.bin")
 
@@ -29,21 +31,24 @@ def models_in(folder: Path) -> dict[str, list[Path]]:
     }
 
 
-def check(folder: Path, engine: str, dictionary: Path) -> bool:
+def check(folder: Path, engine: str, dictionary: Path, flags: Flags) -> bool:
     """Whether the engine will resume here. Refuses a model that it would ignore, or read with other symbols."""
     models = models_in(folder)
     if engine == "fairseq":
-        resuming = any(path.name.startswith("checkpoint") for path in models[engine])
+        last = f"checkpoint_last{flags.get('checkpoint-suffix') or ''}.pt"
+        resuming = (folder / last).exists() or bool(models[engine] and flags.get("restore-file"))
     else:
         resuming = any(path.is_dir() for path in models[engine])
-    if not resuming and (ignored := [*models["fairseq"], *models["transformers"]]):
-        progress = progress_of(folder)
-        other = progress.engine if progress and progress.engine != engine else None
-        raise DataError(
-            f"{folder} holds a model ({ignored[0].name}) that --engine {engine} would ignore. To train it further, "
-            f"pass --from {folder} and another --save-dir"
-            + (f", or resume it with --engine {other}." if other else ".")
-        )
+    read = [Path(name).resolve() for flag in _FLAGS_THAT_READ if isinstance(name := flags.get(flag), str)]
+    ignored = [path for paths in models.values() for path in paths if path.resolve() not in read]
+    if ignored and not resuming:
+        progress, model = progress_of(folder), ignored[0] if models["fairseq"] else folder
+        advice = f"To start from it, pass --from {model} and another --save-dir"
+        if progress and progress.engine != engine:
+            advice += f"; to resume it, --engine {progress.engine}"
+        elif engine == "fairseq" and model.name.startswith("checkpoint") and model.is_file():
+            advice += f"; to resume it, copy it to {last}"
+        raise DataError(f"{folder} holds a model ({ignored[0].name}) that --engine {engine} would ignore. {advice}.")
     kept = folder / "dict.txt"
     if resuming and kept.exists():  # either engine would take any dictionary of the same size
         earlier, symbols = Dictionary.read(kept).symbols, [*Dictionary.read(dictionary).symbols, MASK]
@@ -55,21 +60,33 @@ def check(folder: Path, engine: str, dictionary: Path) -> bool:
     return resuming
 
 
-def furnish(folder: Path, dictionary: Path, tokenizer: Tokenizer | None) -> None:
-    """Keeps copies of the dictionary and the tokenizer. Every process of a training may call it."""
+def furnish(folder: Path, dictionary: Path, tokenizer: Tokenizer | None, *, resuming: bool) -> None:
+    """Keeps copies of the dictionary and the tokenizer; those beside a checkpoint stay. Any process may call it."""
     with taking_turns(folder):
-        kept, content = Output.single(folder / "dict.txt"), dictionary.read_bytes()
-        if not (folder / "dict.txt").exists() or (folder / "dict.txt").read_bytes() != content:
-            kept.put(folder / "dict.txt", content)
+        kept, content = folder / "dict.txt", dictionary.read_bytes()
+        if not kept.exists() or not (resuming or kept.read_bytes() == content):
+            with Output.single(kept).writing() as draft:
+                draft.write(kept.name, content)
+                draft.commit({}, [], {})
         output = tokenizer_output(folder / "tokenizer")
-        if tokenizer is None or tokenizer.path.resolve().parent == output.folder.resolve():
+        if tokenizer is None:
+            if not resuming and (manifest := output.manifest()) and manifest.settings.get("kept"):
+                output.remove()  # it is from an earlier training, which saved nothing
             return
+        if output.folder.is_dir() and not output.pending_path.exists():
+            manifest = output.manifest()
+            if resuming or tokenizer.path.resolve().parent == output.folder.resolve():
+                return
+            if not (manifest and manifest.settings.get("kept")):
+                if load_tokenizer(output.folder).digest == tokenizer.digest:
+                    return
+                raise DataError(f"{output.folder} is not the data's tokenizer. Choose another --save-dir.")
         files = files_of(tokenizer.path)
-        if not output.current({"copied": True}, list(files.values())):
+        if not output.current({"kept": True}, list(files.values())):
             with output.writing() as draft:
                 for name, path in files.items():
                     draft.write(name, path.read_bytes())
-                draft.commit({"copied": True}, [record_of(path, output.folder) for path in files.values()], {})
+                draft.commit({"kept": True}, [record_of(path, output.folder) for path in files.values()], {})
 
 
 def register(save_dir: Path, data: Path) -> None:

@@ -9,6 +9,7 @@ import zipfile
 
 import pytest
 from support import ROOT, cli, contents, write_lines
+from support.pretraining import flags_of
 
 from bart_prep.base.fairseq_programs import Fairseq
 from bart_prep.model.plugin.copying import plugin_files
@@ -34,10 +35,7 @@ def command(*arguments):
 
 
 def flags(*arguments):
-    words = [part for word in command(*arguments)[2:] for part in word.split("=")]
-    pairs = [pair for pair in zip(words, [*words[1:], "--"], strict=True) if pair[0].startswith("--")]
-    assert len(dict(pairs)) == len(pairs)
-    return {name[2:]: value.startswith("--") or value for name, value in pairs}
+    return flags_of("pretrain", *arguments)
 
 
 def test_the_folders_come_in_order_and_the_plugin_is_copied(out):
@@ -156,8 +154,8 @@ def test_data_that_fails_the_quick_check_is_refused(out, damage, message):
 def test_a_dictionary_that_spells_no_words_is_refused(out):
     folder = out / "data-bin/shard-00000"
     (folder / "manifest-data.json").unlink()
-    write_lines(folder / "dict.txt", [f"{number} 1" for number in range(2000)])
-    assert "dict.txt: its symbols do not show where words start" in cli("pretrain", folder, status=1).stderr
+    write_lines(folder / "dict.txt", [f"w{number} 1" for number in range(2000)])
+    assert "dict.txt: its symbols do not show where" in cli("pretrain", folder, "--dry-run", status=1).stderr
 
 
 def test_more_folders_than_fit_an_argument_go_into_a_file(out, monkeypatch):
@@ -183,7 +181,10 @@ def test_without_fairseq_only_a_dry_run_works(out, monkeypatch, tmp_path):
     monkeypatch.delenv("BART_PREP_FAIRSEQ_ENV", raising=False)
     monkeypatch.setenv("PATH", str(tmp_path))
     assert command(out)[0] == "fairseq-train"
-    assert "To get fairseq" in cli("pretrain", out, status=1).stderr
+    message = cli("pretrain", out, status=1).stderr
+    assert "To get fairseq" in message
+    assert "--engine transformers" in message
+    assert not (out / "checkpoints").exists()
     assert "no fairseq-train in" in cli("pretrain", out, "--dry-run", "--fairseq-env", tmp_path, status=1).stderr
 
 

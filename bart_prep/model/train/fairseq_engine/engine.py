@@ -8,9 +8,10 @@ from pathlib import Path
 from bart_prep.base import report
 from bart_prep.base.errors import DataError, UsageError
 from bart_prep.base.fairseq_programs import Fairseq
-from bart_prep.model.train.fairseq_engine.tasks import task_of
+from bart_prep.model.train.fairseq_engine.tasks import refuse_long_pairs, task_of
 from bart_prep.model.train.launching import local_gpus
 from bart_prep.model.train.recipe import Flags, Recipe, flags_among, words_of
+from bart_prep.model.train.start import starting_checkpoint
 from bart_prep.model.train.training import Training
 
 # A container must see what these name.
@@ -34,7 +35,8 @@ class FairseqTraining:
         ours = {"user-dir": str(plugin), **ours, "disable-validation": not training.data.has_valid}
         recipe = Recipe(training.recipe.tokens_per_update, ours | training.recipe.flags)
         recipe = recipe.under({"save-dir": str(training.save_dir)}).under(given)
-        derived = _scaled(recipe) | _resuming(recipe.flags)
+        refuse_long_pairs(training, recipe)
+        derived = _scaled(recipe) | _starting(training, recipe.flags) | _resuming(recipe.flags)
         recipe = recipe.under({name: value for name, value in derived.items() if not recipe.flags.get(name)})
         flags = {name: value for name, value in recipe.flags.items() if name not in given}
         return cls(training, recipe, [argument, *words_of(flags), *training.words], plugin)
@@ -58,9 +60,11 @@ class FairseqTraining:
         batches = str(flags["update-freq"])
         tokens = devices * int(batches) * recipe.batch_tokens() if batches.isdecimal() else 0
         size = f", with up to {tokens:,} tokens in an update" if tokens else ""
+        training = self.training
+        origin = f" It starts from {training.start.name}." if training.start else ""
         report.say(
-            f"{report.plural(len(self.training.data.folders), 'data folder')} on {where}{size}. "
-            f"Checkpoints go to {flags['save-dir']}."
+            f"{report.plural(len(training.data.folders), 'data folder')} on {where}{size}. "
+            f"Checkpoints go to {flags['save-dir']}.{' It resumes from there.' if training.resuming else origin}"
         )
 
 
@@ -86,6 +90,16 @@ def _scaled(recipe: Recipe) -> Flags:
         "ddp-backend": "legacy_ddp" if shared_cpus else False,
         "update-freq": str(batches),
     }
+
+
+def _starting(training: Training, flags: Flags) -> Flags:
+    """fairseq reads this model only while there is no checkpoint_last.pt, so the same command also resumes."""
+    if training.start is None or training.resuming:
+        return {}
+    for name in ("restore-file", "finetune-from-model", "continue-once"):
+        if flags.get(name):
+            raise UsageError(f"--from and --{name} both name the model to start from. Leave one out.")
+    return {"finetune-from-model": str(starting_checkpoint(training.save_dir))}
 
 
 def _resuming(flags: Flags) -> Flags:

@@ -3,11 +3,13 @@
 import os
 from pathlib import Path
 
+from bart_prep.base import report
 from bart_prep.base.errors import DataError
+from bart_prep.formats.bin_idx import Dataset
 from bart_prep.formats.dictionary import Dictionary
 from bart_prep.model.plugin.copying import PLUGIN, write_plugin
 from bart_prep.model.train.data import PairData, TextData
-from bart_prep.model.train.recipe import Flags
+from bart_prep.model.train.recipe import Flags, Recipe
 from bart_prep.model.train.training import Training
 
 _LONGEST_ARGUMENT = 100_000  # Linux takes 128 KiB in one, and `bash -c` needs the whole command to fit
@@ -50,3 +52,25 @@ def _translation(training: Training, data: PairData) -> tuple[Path, str, Flags]:
         "langs": ",".join(training.languages) or False,
     }
     return plugin, str(data.out), flags
+
+
+def refuse_long_pairs(training: Training, recipe: Recipe) -> None:
+    """fairseq would leave out such a training pair, and crash on a valid one when it first validates."""
+    data, flags = training.data, recipe.flags
+    if not isinstance(data, PairData) or flags.get("skip-invalid-size-inputs-valid-test"):
+        return
+    tag = bool(training.languages)
+    for role, side in (("source", data.source), ("target", data.target)):
+        positions = recipe.count(f"max-{role}-positions") or 1024
+        limit = min(positions, recipe.count("max-tokens") or positions)
+        if role == "source" and flags.get("truncate-source") and limit == positions and not tag:
+            continue
+        for split in ("train", "valid")[: 1 + data.has_valid]:
+            dataset = Dataset.open(data.prefix(split, side))
+            if long := sum(int((sizes + tag > limit).sum()) for _, _, sizes in dataset.batches()):
+                cause = "--max-tokens allows in a batch" if limit < positions else "the model has positions for"
+                raise DataError(
+                    f"{dataset.ids_path} has {report.plural(long, role)} of more than the {limit:,} tokens that "
+                    f"{cause}. Make the pairs with --max-length {limit - 3}, or have fairseq leave those out with: "
+                    "-- --skip-invalid-size-inputs-valid-test"
+                )
