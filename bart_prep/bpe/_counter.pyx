@@ -1,7 +1,7 @@
 # Counts words in one open-addressing table. A counter belongs to one thread.
 #
 # A slot holds a key (see _words.pxd) and a count. The bytes of long words are in `spelled`, at the slot's `offset`.
-# The table is indexed by the low bits of the hash; the top byte says which bucket a word is in when tables are added up.
+# The table is indexed by the low bits of the hash; the top byte is a word's bucket when tables are added up.
 
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcmp, memcpy

@@ -1,16 +1,25 @@
 """Counting words on all threads."""
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from bart_prep.base.batch import Bytes, Ints, TextBatch
+from bart_prep.base.report import size_text
 from bart_prep.base.workers import PerThread, Workers
 from bart_prep.bpe._counter import Counter
 from bart_prep.bpe._scanner import Scanner
+from bart_prep.bpe.memory import memory_left, too_large
 
-_MOST_SHARES = 16
+_MOST_THREADS = 16  # that add tables up
+_WORDS_AT_A_TIME = 500_000  # that a thread adds up
+_ALL_TABLES = 400_000_000  # bytes for the threads' hash tables together
+_SMALLEST_TABLE = 70_000_000  # with many threads, each may still have this much
+_BYTES_A_WORD = 17  # beside its text: an offset, a count and a bucket
+_MARGIN = 0.85  # the share of the memory that a recommended sample is to fill
+_WORST_BYTES_A_BYTE = 12  # the memory of counting and training, for text in which no word comes twice
 
 
 @dataclass(frozen=True)
@@ -37,41 +46,106 @@ class WordCounts:
         kept = self.counts >= count
         return WordCounts(self.words[kept].compact(), self.counts[kept], self.buckets[kept])
 
+    @property
+    def memory(self) -> int:
+        return len(self.words.data) + _BYTES_A_WORD * len(self)
+
+    def require_memory(self, need: Callable[[float, float], float]) -> None:
+        """Refuses, and names a sample that fits, unless `need(distinct words, their bytes)` can still be allocated."""
+        left, size = memory_left(), len(self.words.data)
+        if need(len(self), size) <= left:
+            return
+        some = slice(None, None, 1 + len(self) // 100_000)
+        counts, lengths = self.counts[some].astype(float), self.words[some].lengths
+
+        def fits(share: float) -> bool:
+            kept = 1 - (1 - share) ** counts  # each word's chance to be in that share of the text
+            words, text = len(self) * kept.mean(), size * np.average(kept, weights=lengths)
+            table = text + _BYTES_A_WORD * words
+            return bool(table + max(need(words, text), 2 * table) <= _MARGIN * (left + self.memory))
+
+        share = next(filter(fits, (0.95**step for step in range(1, 200))), 0) if len(self) else 0
+        needed = size_text(need(len(self), size) + self.memory)
+        raise too_large(
+            f"Training on {len(self):,} distinct words needs about {needed} of memory for itself",
+            share * sum(int(np.dot(self.words[rows].lengths, self.counts[rows])) for rows in _slices(len(self))),
+            ", or leave out rare words with --min-word-count 2",
+        )
+
+
+def _slices(rows: int) -> list[slice]:
+    return [slice(start, start + _WORDS_AT_A_TIME) for start in range(0, rows, _WORDS_AT_A_TIME)]
+
 
 class WordCounter:
-    """Any number of threads may call `add` at once."""
+    """Any number of threads may call `add` at once.
+
+    A hash table takes several times the memory of its words. So a thread whose table has grown large sets the words
+    aside and starts afresh, and what has been set aside is added up whenever it has doubled.
+    """
 
     def __init__(self, *, prefix_space: bool = False, phrases: bool = False, pretokenizer: str = "gpt2") -> None:
-        self._kernels = PerThread(lambda: (Counter(), Scanner(prefix_space, phrases, pretokenizer)))
+        self._scanners = PerThread(lambda: Scanner(prefix_space, phrases, pretokenizer))
+        self._counters: dict[int, Counter] = {}  # by thread
+        self._set_aside: list[WordCounts] = []
+        self._lock = threading.Lock()
+        self._memory = memory_left()
 
     def add(self, batch: TextBatch) -> None:
-        counter, scanner = self._kernels.get()
-        counter.count(scanner, batch)
+        thread = threading.get_ident()
+        counter = self._counters.setdefault(thread, Counter())
+        counter.count(self._scanners.get(), batch)
+        threads = len(self._counters)
+        if counter.memory() > min(max(_ALL_TABLES / threads, _SMALLEST_TABLE), self._memory / 6 / threads):
+            table, self._counters[thread] = _exported(counter), Counter()
+            del counter
+            self._put_aside(table)
+
+    def _put_aside(self, table: WordCounts) -> None:
+        with self._lock:
+            self._set_aside.append(table)
+            held, first = sum(one.memory for one in self._set_aside), self._set_aside[0].memory
+            # Adding up needs room for a copy. A third of the memory is left to the hash tables.
+            if held > min(max(2 * first, _ALL_TABLES), self._memory / 3):
+                if first > self._memory / 3.5:
+                    problem = f"The sample's distinct words take over {size_text(first)} and as much again to count"
+                    raise too_large(problem, self._memory / _WORST_BYTES_A_BYTE)
+                with Workers(1) as alone:
+                    self._set_aside = [add_up(self._set_aside, alone)]
 
     def finish(self, workers: Workers) -> WordCounts:
-        return add_up(list(workers.map(lambda kernels: _exported(kernels[0]), self._kernels.drain())), workers)
+        counters = (self._counters.pop(thread) for thread in list(self._counters))
+        tables, self._set_aside = [*self._set_aside, *workers.map(_exported, counters)], []
+        return add_up(tables, workers)
 
 
 def add_up(tables: Sequence[WordCounts], workers: Workers) -> WordCounts:
+    """A few buckets at a time, so that it needs little memory beside the tables and their sum."""
     if len(tables) == 1:
         return tables[0]
-    shares = min(workers.threads, _MOST_SHARES)
+    most = sum(map(len, tables))
+    parts = min(max(min(workers.threads, _MOST_THREADS), most // _WORDS_AT_A_TIME), 256)
 
-    def add_share(share: int) -> WordCounts:
-        mine = np.arange(256) % shares == share
-        rows = [np.flatnonzero(mine[table.buckets]) for table in tables]
+    def add_part(part: int) -> WordCounts:
+        first, last = 256 * part // parts, 256 * (part + 1) // parts - 1
+        rows = [np.flatnonzero(table.buckets - np.uint8(first) <= last - first) for table in tables]
         counter = Counter()
         for table, chosen in zip(tables, rows, strict=True):
             counter.expect(len(chosen))
             counter.add_counted(table.words[chosen], table.counts[chosen])
         return _exported(counter)
 
-    parts = list(workers.map(add_share, range(shares)))
-    return WordCounts(
-        TextBatch.concatenate([part.words for part in parts]),
-        np.concatenate([part.counts for part in parts]),
-        np.concatenate([part.buckets for part in parts]),
-    )
+    data = np.empty(sum(len(table.words.data) for table in tables), np.uint8)
+    offsets, counts, buckets = np.zeros(most + 1, np.int64), np.empty(most, np.int64), np.empty(most, np.uint8)
+    words = size = 0
+    for part in workers.map(add_part, range(parts)):
+        rows = slice(words, words + len(part))
+        offsets[1:][rows], counts[rows], buckets[rows] = part.words.ends + size, part.counts, part.buckets
+        data[size : size + len(part.words.data)] = part.words.data
+        words, size = rows.stop, size + len(part.words.data)
+    for array, length in ((data, size), (offsets, words + 1), (counts, words), (buckets, words)):
+        array.resize(length, refcheck=False)
+    return WordCounts(TextBatch.packed(data, offsets), counts, buckets)
 
 
 def _exported(counter: Counter) -> WordCounts:

@@ -11,19 +11,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bart_prep.base.batch import Bytes, IdBatch, Ids, Ints
-from bart_prep.base.errors import DataError
-from bart_prep.base.machine import memory_limit, usable_cpus
-from bart_prep.base.report import Advance, size_text
+from bart_prep.base import report
+from bart_prep.base.batch import Bytes, IdBatch, Ids, Ints, TextBatch
+from bart_prep.base.machine import usable_cpus
+from bart_prep.base.report import Advance
 from bart_prep.base.workers import Workers
-from bart_prep.bpe._merger import Merger
+from bart_prep.bpe._merger import Merger, cell_size
 from bart_prep.bpe.counting import WordCounts
 from bart_prep.bpe.encoding import Encoder
+from bart_prep.bpe.memory import memory_left
 from bart_prep.bpe.vocabulary import SPACE, Vocabulary
 
 _MOST_PARTS = 8  # the main thread adds up every part's tallies, so more parts stop paying
-_BYTES_A_CELL = 20  # the cell, up to three places, and the words that it was copied from
-_MOST_CELLS_A_PART = 4_000_000_000
+_MOST_CELLS_A_PART = 2_000_000_000  # half of what its 32-bit places can address, since parts differ in size
+_ENOUGH_ROOM = 80_000_000  # places that the lists may always have, at four bytes each
 
 
 @dataclass(frozen=True)
@@ -37,77 +38,146 @@ class _Words:
     counts: Ints
 
 
-def train(
-    vocabulary: Vocabulary, counts: WordCounts, size: int, *, min_frequency: int, workers: Workers, advance: Advance
-) -> None:
-    """Grows a vocabulary that has no merges yet to `size` tokens, or until no pair is left."""
-    words = _Words(counts.words.data, vocabulary.byte_ids(), counts.words.starts, counts.words.ends, counts.counts)
-    _learn(vocabulary, words, size - len(vocabulary.ids), min_frequency, workers, advance)
+class Trainer:
+    """Adds merges to a vocabulary. It copies the words, so the caller can free the counts before `learn`."""
+
+    @classmethod
+    def starting(
+        cls, vocabulary: Vocabulary, counts: WordCounts, size: int, *, min_frequency: int, workers: Workers
+    ) -> "Trainer":
+        """Grows a vocabulary that has no merges yet to `size` tokens, or until no pair is left."""
+        more = size - len(vocabulary.ids)
+
+        def need(words: float, text: float) -> float:
+            cells = text + words
+            # Sorting the words comes first, then copying them. The lists and the pairs take the words' place.
+            later = _least_room(cells) * 4 + _pair_memory(cells, more) - text
+            return max(32 * words, cell_size(size) * cells + max(8 * words, later))
+
+        counts.require_memory(need)
+        words = _Words(counts.words.data, vocabulary.byte_ids(), counts.words.starts, counts.words.ends, counts.counts)
+        return cls(vocabulary, words, more, min_frequency, workers, across_words=False)
+
+    @classmethod
+    def continuing(
+        cls,
+        vocabulary: Vocabulary,
+        counts: WordCounts,
+        more: int,
+        *,
+        pretokenizer: str,
+        phrases: bool,
+        min_frequency: int,
+        workers: Workers,
+    ) -> "Trainer":
+        """Adds up to `more` tokens after the last id.
+
+        With `phrases`, the counts are of phrases, and each new token starts a word and reaches into another.
+        """
+        tokens = max(vocabulary.ids.values()) + 1
+        # At worst each byte is a token, whose id is held twice while the pieces are joined.
+        counts.require_memory(lambda words, text: 8 * text + 32 * words + _pair_memory(text, tokens + more))
+        encoder = Encoder(vocabulary, phrases=phrases, pretokenizer=pretokenizer)
+
+        def encode(piece: TextBatch) -> IdBatch:
+            encoded = encoder.encode(piece)
+            return IdBatch(encoded.ids.copy(), encoded.offsets)  # without the encoder's scratch space
+
+        encoded = IdBatch.concatenate(list(workers.map(encode, counts.words.pieces(1 << 20))))
+        identity = np.arange(tokens, dtype=np.uint32)
+        words = _Words(encoded.ids, identity, encoded.offsets[:-1], encoded.offsets[1:], counts.counts)
+        return cls(vocabulary, words, more, min_frequency, workers, across_words=phrases)
+
+    def __init__(
+        self, vocabulary: Vocabulary, words: _Words, more: int, min_frequency: int, workers: Workers, across_words: bool
+    ) -> None:
+        self._vocabulary, self._workers, self._more = vocabulary, workers, max(more, 0)
+        self._tokens = tokens = [""] * (max(vocabulary.ids.values()) + 1)
+        for token, id in vocabulary.ids.items():
+            tokens[id] = token
+        self._wanted, self._continuing = len(tokens) + self._more, bool(vocabulary.merges)
+        self._lowest = max(min_frequency, 1)
+        self._floor = max(_floor_for(words, max(more, 1)), self._lowest)
+        cells = len(words.symbols) + len(words.counts)
+        self._parts = parts = max(min(workers.threads, _MOST_PARTS), 1 + cells // _MOST_CELLS_A_PART)
+        opens = [token.startswith(SPACE) and token != SPACE for token in tokens] if across_words else None
+        self._merger = merger = Merger(parts, len(tokens), self._wanted, opens)
+
+        def lay_out(part: int) -> None:
+            rows = np.flatnonzero(words.ends[part::parts] - words.starts[part::parts] > 1) * parts + part
+            # Sixteen-bit keys sort in linear time. The few larger counts need only be next to their equals.
+            rows = rows[np.argsort(np.minimum(words.counts[rows], 0xFFFF).astype(np.uint16), kind="stable")]
+            merger.lay_out(part, words.symbols, words.id_of, words.starts, words.ends, words.counts, rows)
+
+        self._for_each_part(lay_out)
+
+    def learn(self, label: str = "Learning merges") -> Vocabulary:
+        with report.progress(label, self._more) as advance:
+            self._learn(advance)
+        del self._merger
+        return self._vocabulary
+
+    def _learn(self, advance: Advance) -> None:
+        merger, floor, cells = self._merger, self._floor, self._merger.cells()
+        # With seven places for each cell, the lists never have to be made anew.
+        room = min(7 * cells + 1024 * self._parts, max(_ENOUGH_ROOM, cells // 5))
+        room = min(room, int(max((memory_left() - _pair_memory(cells, self._more)) / 4, _least_room(cells))))
+        while len(self._tokens) < self._wanted:
+            if not merger.has_pairs():
+                self._for_each_part(merger.count_pairs)
+                merger.keep_pairs(floor)
+            self._make_lists(room + (cells - merger.cells()) * cell_size(self._wanted) // 4)  # with what packing freed
+            with self._assisted():
+                self._merge(advance)
+            if len(self._tokens) == self._wanted or (floor == self._lowest and not merger.has_pairs()):
+                break
+            if not merger.has_pairs():
+                floor = max(floor // 8, self._lowest)
+            self._for_each_part(merger.pack)
+
+    def _make_lists(self, room: int) -> None:
+        self._merger.choose_lists(room // 2)  # the other half is for the pairs that merging makes
+        self._for_each_part(lambda part: self._merger.list_places(part, room // self._parts))
+
+    def _merge(self, advance: Advance) -> None:
+        """Until the vocabulary is full, or the merger must index again."""
+        merger, tokens, ids, merges = self._merger, self._tokens, self._vocabulary.ids, self._vocabulary.merges
+        while len(tokens) < self._wanted and (best := merger.take_best()):
+            left, right = pair = tokens[best[0]], tokens[best[1]]
+            id = ids.setdefault(token := left + right, len(tokens))
+            if id == len(tokens):
+                tokens.append(token)
+                if id % 100 == 0:
+                    advance(100)
+            elif self._continuing:
+                continue  # an old token that could not be reached stays so: its id keeps its meaning
+            merges.append(pair)
+            merger.merge(id)
+
+    def _for_each_part(self, work: Callable[[int], None]) -> None:
+        list(self._workers.map(work, range(self._parts)))
+
+    @contextmanager
+    def _assisted(self) -> Iterator[None]:
+        """Helpers spin for a moment before they sleep, so there are never more than the spare processors."""
+        with ThreadPoolExecutor(self._parts) as helpers:
+            try:
+                for part in range(1, min(self._parts, self._workers.threads, usable_cpus())):
+                    helpers.submit(self._merger.assist, part)
+                yield
+            finally:
+                self._merger.dismiss()
+        self._merger.recall()
 
 
-def extend(
-    vocabulary: Vocabulary,
-    counts: WordCounts,
-    more: int,
-    *,
-    phrases: bool,
-    pretokenizer: str,
-    across_words: bool,
-    min_frequency: int,
-    workers: Workers,
-    advance: Advance,
-) -> None:
-    """Adds up to `more` tokens after the last id. `phrases` says that the counts are of phrases.
-
-    With `across_words`, each new token starts a word and reaches into another.
-    """
-    encoder = Encoder(vocabulary, phrases=phrases, pretokenizer=pretokenizer)
-    encoded = IdBatch.concatenate(list(workers.map(encoder.encode, counts.words.pieces(1 << 20))))
-    del encoder
-    identity = np.arange(max(vocabulary.ids.values()) + 1, dtype=np.uint32)
-    words = _Words(encoded.ids, identity, encoded.offsets[:-1], encoded.offsets[1:], counts.counts)
-    _learn(vocabulary, words, more, min_frequency, workers, advance, across_words=across_words)
+def _least_room(cells: float) -> float:
+    """With fewer places than this, making the lists anew would take too long."""
+    return cells / 8
 
 
-def _learn(
-    vocabulary: Vocabulary,
-    words: _Words,
-    more: int,
-    min_frequency: int,
-    workers: Workers,
-    advance: Advance,
-    across_words: bool = False,
-) -> None:
-    ids = vocabulary.ids
-    tokens = [""] * (max(ids.values()) + 1)
-    for token, id in ids.items():
-        tokens[id] = token
-    wanted, continuing = len(tokens) + more, bool(vocabulary.merges)
-    opens = [token.startswith(SPACE) and token != SPACE for token in tokens] if across_words else None
-    parts = min(workers.threads, _MOST_PARTS)
-    merger = Merger(parts, len(tokens), max(wanted, len(tokens)), opens)
-    _lay_out(merger, words, parts, workers)
-    lowest = max(min_frequency, 1)
-    floor = max(_floor_for(words, max(more, 1)), lowest)
-    while len(tokens) < wanted:
-        _for_each_part(merger.count_pairs, parts, workers)
-        merger.choose_pairs(floor)
-        _for_each_part(merger.list_places, parts, workers)
-        with _assisted(merger, parts):
-            while len(tokens) < wanted and (best := merger.take_best()):
-                left, right = pair = tokens[best[0]], tokens[best[1]]
-                id = ids.setdefault(token := left + right, len(tokens))
-                if id == len(tokens):
-                    tokens.append(token)
-                    if id % 100 == 0:
-                        advance(100)
-                elif continuing:
-                    continue  # an old token that could not be reached stays so: its id keeps its meaning
-                vocabulary.merges.append(pair)
-                merger.merge(id)
-        if floor == lowest:
-            break
-        floor = max(floor // 8, lowest)
+def _pair_memory(cells: float, merges: int) -> float:
+    """The bytes that the pairs' counts take. Measured on Chinese, which has the most pairs."""
+    return min(20 * cells, 8000 * max(merges, 0))
 
 
 def _floor_for(words: _Words, merges: int) -> int:
@@ -120,40 +190,3 @@ def _floor_for(words: _Words, merges: int) -> int:
     guess = int(np.dot(lengths, words.counts)) // (128 * merges)
     above = words.counts[(words.counts > guess) & (lengths > 1)]
     return int(np.partition(above, -merges)[-merges]) if len(above) >= merges else guess
-
-
-def _lay_out(merger: Merger, words: _Words, parts: int, workers: Workers) -> None:
-    """Deals the words out to the parts."""
-    lengths = words.ends - words.starts
-    cells = int(lengths.sum()) + len(lengths)
-    if cells * _BYTES_A_CELL > memory_limit() or cells > parts * _MOST_CELLS_A_PART:
-        raise DataError(
-            f"Training on {len(lengths):,} distinct words needs about {size_text(cells * _BYTES_A_CELL)} of memory, "
-            f"and this job has {size_text(min(memory_limit(), parts * _MOST_CELLS_A_PART * _BYTES_A_CELL))}. "
-            "Leave out rare words with --min-word-count 2 or more, or take a smaller sample with --max-data-gb."
-        )
-
-    def lay_out(part: int) -> None:
-        rows = np.flatnonzero(lengths[part::parts] > 1) * parts + part
-        # Sixteen-bit keys sort in linear time. The few larger counts need not be in order, only next to their equals.
-        rows = rows[np.argsort(np.minimum(words.counts[rows], 0xFFFF).astype(np.uint16), kind="stable")]
-        merger.lay_out(part, words.symbols, words.id_of, words.starts[rows], words.ends[rows], words.counts[rows])
-
-    _for_each_part(lay_out, parts, workers)
-
-
-def _for_each_part(work: Callable[[int], None], parts: int, workers: Workers) -> None:
-    list(workers.map(work, range(parts)))
-
-
-@contextmanager
-def _assisted(merger: Merger, parts: int) -> Iterator[None]:
-    """Helpers wait for work by spinning, so there are never more than the spare processors."""
-    with ThreadPoolExecutor(parts) as helpers:
-        try:
-            for part in range(1, min(parts, usable_cpus())):
-                helpers.submit(merger.assist, part)
-            yield
-        finally:
-            merger.dismiss()
-    merger.recall()

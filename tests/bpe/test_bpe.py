@@ -31,8 +31,7 @@ def count(lines, threads=1, prefix_space=False):
 def train(counts, size, special=naive.BART_TOKENS, min_frequency=0, threads=1):
     vocabulary = Vocabulary.initial(special)
     with Workers(threads) as workers:
-        training.train(vocabulary, counts, size, min_frequency=min_frequency, workers=workers, advance=lambda _: None)
-    return vocabulary
+        return training.Trainer.starting(vocabulary, counts, size, min_frequency=min_frequency, workers=workers).learn()
 
 
 def counted(words):

@@ -17,7 +17,7 @@ from bart_prep.base.options import recorded
 from bart_prep.base.output import taking_turns
 from bart_prep.base.paths import PathLike, Paths
 from bart_prep.base.workers import Workers
-from bart_prep.bpe import training
+from bart_prep.bpe.training import Trainer
 from bart_prep.bpe.vocabulary import Vocabulary
 from bart_prep.corpus.read.files import InputFile, opened
 from bart_prep.corpus.read.reader import Tally
@@ -91,19 +91,17 @@ def _extend(
     # Words, even where old tokens span words: a merge learned from phrases could start in the middle of one.
     words = count_sample(sample, CountSettings(**splitting), workers).at_least(settings.min_word_count)
     sample.require_text()
-    with report.progress("Learning merges", add) as advance:
-        training.extend(
-            vocabulary,
-            words,
-            add,
-            phrases=False,
-            pretokenizer=old.pretokenizer,
-            across_words=False,
-            min_frequency=settings.min_frequency,
-            workers=workers,
-            advance=advance,
-        )
+    trainer = Trainer.continuing(
+        vocabulary,
+        words,
+        add,
+        pretokenizer=old.pretokenizer,
+        phrases=False,
+        min_frequency=settings.min_frequency,
+        workers=workers,
+    )
     del words
+    trainer.learn()
 
     files = files_with(old, vocabulary)
     new = ByteLevelTokenizer(tokenizer_json.parse_json(files["tokenizer.json"], folder), folder, "")

@@ -1,9 +1,8 @@
 """Training a byte-level BPE with the built-in trainer."""
 
-from bart_prep.base import report
 from bart_prep.base.workers import Workers
-from bart_prep.bpe import training
 from bart_prep.bpe.counting import WordCounter, WordCounts
+from bart_prep.bpe.training import Trainer
 from bart_prep.bpe.vocabulary import Vocabulary
 from bart_prep.corpus.sampling import Sample
 from bart_prep.settings.training import CountSettings, TrainSettings
@@ -18,11 +17,9 @@ def count_sample(sample: Sample, settings: CountSettings, workers: Workers, *, p
     return counter.finish(workers)
 
 
-def learn_words(counts: WordCounts, settings: TrainSettings, workers: Workers) -> Vocabulary:
-    """The vocabulary, less the share that is kept for tokens that span words."""
+def trainer_for(counts: WordCounts, settings: TrainSettings, workers: Workers) -> Trainer:
+    """It learns the vocabulary, less the share that is kept for tokens that span words."""
     vocabulary = Vocabulary.initial(special_tokens_of(settings.preset, settings.special_token))
     size = settings.vocab_size - round(settings.vocab_size * settings.multiword_share)
     counts = counts.at_least(settings.min_word_count)
-    with report.progress("Learning merges", size) as advance:
-        training.train(vocabulary, counts, size, min_frequency=settings.min_frequency, workers=workers, advance=advance)
-    return vocabulary
+    return Trainer.starting(vocabulary, counts, size, min_frequency=settings.min_frequency, workers=workers)

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from bart_prep.base import report
 from bart_prep.base.errors import UsageError
 from bart_prep.base.workers import Workers
-from bart_prep.bpe.counting import WordCounts
+from bart_prep.bpe.counting import WordCounter, WordCounts
 from bart_prep.bpe.vocabulary import Vocabulary
 from bart_prep.corpus.sampling import Sample
 from bart_prep.settings.training import CountSettings, TrainSettings
 from bart_prep.tokenizer.kinds import tokenizer_json
 from bart_prep.tokenizer.train import builtin_bpe
+from bart_prep.tokenizer.train.marks import warn_of_marks
 
 _BYTE_LEVEL_FILES = ("tokenizer.json", "vocab.json", "merges.txt", "tokenizer_config.json")
 
@@ -35,9 +36,10 @@ def learn(sample: Sample, settings: TrainSettings, workers: Workers) -> Learned:
     if settings.backend == "hf":
         from bart_prep.tokenizer.train.with_hugging_face import train_with_hugging_face
 
-        vocabulary = train_with_hugging_face(sample, settings, workers.threads)
+        glance = WordCounter()
+        vocabulary = train_with_hugging_face(sample, settings, workers.threads, glance)
         sample.require_text()
-        return _announced(_byte_level(vocabulary, settings), settings)
+        return _announced(_byte_level(vocabulary, settings), settings, warn_of_marks(glance.finish(workers), settings))
     counts = [count_sample(sample, settings, workers)]
     sample.require_text()
     return learn_from_counts(counts.pop(), sample, settings, workers)  # so that the trainer can free them
@@ -45,13 +47,15 @@ def learn(sample: Sample, settings: TrainSettings, workers: Workers) -> Learned:
 
 def learn_from_counts(counts: WordCounts, sample: Sample, settings: TrainSettings, workers: Workers) -> Learned:
     """The sample is read only for tokens that span words."""
-    vocabulary = builtin_bpe.learn_words(counts, settings, workers)
+    many_marks = warn_of_marks(counts, settings)
+    trainer = builtin_bpe.trainer_for(counts, settings, workers)
     del counts
+    vocabulary = trainer.learn()
     if settings.multiword_share:
         from bart_prep.tokenizer.train.multiword import add_multiword_tokens
 
         add_multiword_tokens(vocabulary, sample, settings, workers)
-    return _announced(_byte_level(vocabulary, settings), settings)
+    return _announced(_byte_level(vocabulary, settings), settings, many_marks)
 
 
 def check_size(settings: TrainSettings) -> None:
@@ -88,10 +92,10 @@ def _byte_level(vocabulary: Vocabulary, settings: TrainSettings) -> Learned:
     return Learned(files, len(vocabulary.ids))
 
 
-def _announced(learned: Learned, settings: TrainSettings) -> Learned:
+def _announced(learned: Learned, settings: TrainSettings, many_marks: bool = False) -> Learned:
     if learned.vocab_size < settings.vocab_size:
-        report.warn(
-            f"The corpus is too small for {settings.vocab_size} tokens: the vocabulary stopped at "
-            f"{learned.vocab_size}. Give more text, or ask for fewer."
-        )
+        cause, fix = "The corpus is too small", "Give more text, or ask for fewer"
+        if many_marks:
+            cause, fix = "The words are cut too short", "Pass --pretokenizer marks"
+        report.warn(f"{cause} for {settings.vocab_size} tokens: the vocabulary stopped at {learned.vocab_size}. {fix}.")
     return learned

@@ -9,11 +9,11 @@ import unicodedata
 import numpy as np
 
 from bart_prep.base import report
-from bart_prep.base.batch import Ints, TextBatch
+from bart_prep.base.batch import IdBatch, Ints
 from bart_prep.base.workers import Workers
-from bart_prep.bpe import training
 from bart_prep.bpe.counting import WordCounts
 from bart_prep.bpe.encoding import Encoder
+from bart_prep.bpe.training import Trainer
 from bart_prep.bpe.vocabulary import Vocabulary, bytes_of
 from bart_prep.corpus.sampling import Sample
 from bart_prep.settings.training import TrainSettings
@@ -31,24 +31,20 @@ def add_multiword_tokens(vocabulary: Vocabulary, sample: Sample, settings: Train
     more = min(
         settings.vocab_size - first, round(first * settings.multiword_share / (1 - settings.multiword_share)) + 1
     )
-    with report.progress("Learning merges across words", more) as advance:
-        training.extend(
-            vocabulary,
-            phrases,
-            more,
-            phrases=True,
-            pretokenizer=settings.pretokenizer,
-            across_words=True,
-            min_frequency=settings.min_frequency,
-            workers=workers,
-            advance=advance,
-        )
+    Trainer.continuing(
+        vocabulary,
+        phrases,
+        more,
+        pretokenizer=settings.pretokenizer,
+        phrases=True,
+        min_frequency=settings.min_frequency,
+        workers=workers,
+    ).learn("Learning merges across words")
     added = len(vocabulary.ids) - first
     if added:
         rows = np.flatnonzero(phrases.buckets < max(1, 256 * _PHRASES_TO_JUDGE // len(phrases)))
-        inside = _ending_inside_words(
-            vocabulary, first, phrases.words[rows], phrases.counts[rows], settings.pretokenizer
-        )
+        encoder = Encoder(vocabulary, phrases=True, pretokenizer=settings.pretokenizer, cache_bits=18)
+        inside = _ending_inside_words(vocabulary, first, encoder.encode(phrases.words[rows]), phrases.counts[rows])
         report.say(f"{added:,} tokens span words. In {inside:.1%} of their uses one ends inside a word.")
     if (share := added / len(vocabulary.ids)) < settings.multiword_share - 0.01:
         cause = "the bytes and special tokens leave no room for more. Raise --vocab-size"
@@ -69,10 +65,7 @@ def _of_several_words(phrases: WordCounts) -> WordCounts:
     return WordCounts(words[rows].compact(), phrases.counts[rows], phrases.buckets[rows])
 
 
-def _ending_inside_words(
-    vocabulary: Vocabulary, first: int, phrases: TextBatch, counts: Ints, pretokenizer: str
-) -> float:
-    encoded = Encoder(vocabulary, phrases=True, pretokenizer=pretokenizer, cache_bits=18).encode(phrases)
+def _ending_inside_words(vocabulary: Vocabulary, first: int, encoded: IdBatch, counts: Ints) -> float:
     firsts = (bytes_of(token).decode(errors="surrogateescape")[0] for token in vocabulary.ids)
     space_or_sign = np.array([unicodedata.category(character)[0] in "ZPS" for character in firsts])
     ends_word = np.append(space_or_sign[encoded.ids[1:]], True)

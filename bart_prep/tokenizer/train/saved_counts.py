@@ -24,6 +24,8 @@ from bart_prep.settings.reading import ReadSettings
 from bart_prep.settings.training import CountSettings, TrainSettings
 
 TABLE = "word-counts.bin"
+_MOST_TEXT = 2**52  # bytes that a table may stand for: 4 PB, so that no sum of counts overflows
+_LAST_UTF8_BYTE = 0xF4
 
 
 def counts_output(folder: Path) -> Output:
@@ -45,18 +47,33 @@ def read_checked(folder: Path, manifest: Manifest) -> Bytes:
     content = np.fromfile(path, np.uint8)
     checksum.update(content.data)
     if checksum.hexdigest() != manifest.outputs[0].xxh3:
-        raise DataError(f"{path} is damaged. Remove it, and run `bart-prep count-words` again.")
+        raise _damaged(path)
     return content
+
+
+def _damaged(path: Path) -> DataError:
+    return DataError(f"{path} is damaged. Remove it, and run `bart-prep count-words` again.")
+
+
+def _table_in(content: Bytes, path: Path) -> WordCounts:
+    """A checksum shows only that the file is what its writer wrote, so every number is checked too."""
+    size = int.from_bytes(content[:8].tobytes(), "little")
+    if 16 * (size + 1) > len(content):
+        raise _damaged(path)
+    numbers, text = content[8 : 16 * (size + 1)].view(np.int64), content[16 * (size + 1) :]
+    counts, offsets = numbers[:size], numbers[size:]
+    if offsets[0] != 0 or offsets[-1] != len(text) or (offsets[1:] <= offsets[:-1]).any() or (counts < 1).any():
+        raise _damaged(path)
+    if np.dot(np.diff(offsets), counts.astype(float)) > _MOST_TEXT or (size and text.max() > _LAST_UTF8_BYTE):
+        raise _damaged(path)
+    return WordCounts.of(TextBatch.packed(text, offsets), counts)
 
 
 def added_up(saved: Sequence[tuple[Path, Manifest]], workers: Workers) -> WordCounts:
     """Adds the tables in a few at a time, so that the memory is set by the sum and not by how many there are."""
     tables: list[WordCounts] = []
     for folder, manifest in saved:
-        content = read_checked(folder, manifest)
-        size = int(content[:8].view("<i8")[0])
-        numbers, text = content[8 : 16 * (size + 1)].view("<i8").astype(np.int64), content[16 * (size + 1) :]
-        tables.append(WordCounts.of(TextBatch.packed(text, numbers[size:]), numbers[:size]))
+        tables.append(_table_in(read_checked(folder, manifest), folder / manifest.outputs[0].path))
         if sum(map(len, tables[1:])) > len(tables[0]):
             tables = [add_up(tables, workers)]
     return add_up(tables, workers)
