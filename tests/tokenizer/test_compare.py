@@ -11,7 +11,8 @@ from html.parser import HTMLParser
 import pytest
 import sentencepiece
 import tokenizers
-from support import BART_PREP, CORPUS_LINES, cli, require, write_lines
+from support import BART_PREP, CORPUS_LINES, cli, write_lines
+from support.browser import as_the_browser_reads_it
 from tokenizers import models, pre_tokenizers
 
 from bart_prep.base.errors import UsageError
@@ -307,14 +308,9 @@ def test_the_page_is_self_contained_and_keeps_text_as_text(page):
 
 
 def test_a_browser_reads_the_page_the_same_way(page, tmp_path):
-    require(shutil.which("chromium"), "chromium")
-    quiet = ["gpu", "quic", "background-networking", "component-update", "sync"]
-    flags = ["--headless", "--no-first-run", f"--user-data-dir={tmp_path}", *(f"--disable-{one}" for one in quiet)]
-    flags += ["--no-sandbox"] if os.geteuid() == 0 else []
-    command = ["chromium", *flags, "--dump-dom", page[0].as_uri()]
-    done = subprocess.run(command, capture_output=True, check=True, timeout=300)
-    assert "<title>Tokenizers compared</title>" in done.stdout.decode()
-    assert_shows(done.stdout.decode(), page[1])
+    html = as_the_browser_reads_it(page[0], tmp_path)
+    assert "<title>Tokenizers compared</title>" in html
+    assert_shows(html, page[1])
 
 
 def test_the_terminal_gets_no_markup_or_control_character_from_the_text(bpe, held_out):

@@ -8,13 +8,14 @@ import numpy as np
 
 from bart_prep.base.batch import Bytes, Hashes, Ids
 
+FIRST_SCRIPT = 3
 _CODES = 1 << 21  # all that four bytes can spell, so that no text leads a kernel out of a table
 
 
 class Classes(NamedTuple):
     """Class 0 is digits, punctuation and symbols, 1 is spacing, and the rest are letters and marks.
 
-    Class 2 holds those that scripts share, such as accents. Each later one is a script, and 3 is Latin.
+    Class 2 holds those that scripts share, such as accents. Each later one is a script.
     """
 
     of_code: Bytes

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bart_prep.base import report
 from bart_prep.base.errors import UsageError
-from bart_prep.base.output import Output
+from bart_prep.base.pages.page import check_page_path, write_page
 from bart_prep.base.paths import PathLike, Paths, as_list
 from bart_prep.base.workers import Workers
 from bart_prep.corpus.read.files import opened
@@ -14,7 +14,7 @@ from bart_prep.settings.comparing import CompareSettings
 from bart_prep.settings.reading import ReadSettings
 from bart_prep.tokenizer.compare.counting import count_text
 from bart_prep.tokenizer.compare.metrics import TokenizerMetrics, metrics_of
-from bart_prep.tokenizer.compare.page import page_of
+from bart_prep.tokenizer.compare.page import parts_of
 from bart_prep.tokenizer.compare.shrinking import learned_tokens, shrunk, size_of
 from bart_prep.tokenizer.kinds.interface import Tokenizer
 from bart_prep.tokenizer.kinds.loading import load_tokenizer
@@ -47,7 +47,7 @@ def compare(
         sweeps = _smaller_sizes(names, loaded, settings.sizes)
         if page:
             inputs = [*(source.path for source in sources), *(tokenizer.path for tokenizer in loaded)]
-            Output.single(page).check_free([page.name], inputs)
+            check_page_path(page, inputs)
         passes = len(names) + sum(map(len, sweeps))
         with report.progress("Comparing", passes * sum(source.size for source in sources)) as advance:
             for name, whole, sizes, loss in zip(
@@ -62,10 +62,7 @@ def compare(
                     results.append(metrics_of(name, tokenizer, encode, counts, settings, None if size else loss))
     report.say(f"Read {report.plural(counts.tally.documents, 'document')}.{counts.tally.losses()}")
     if page:
-        with Output.single(page).writing() as draft:
-            draft.write(page.name, page_of(results, settings).encode(errors="backslashreplace"))
-            draft.commit({}, [], {})
-        report.say(f"Wrote {page}.")
+        write_page(page, "Tokenizers compared", parts_of(results, settings))
     return results
 
 

@@ -1,15 +1,11 @@
 """The results as a table, with a column for each tokenizer. The terminal and the page show the same rows."""
 
-import math
-import sys
 from collections.abc import Sequence
 
 from bart_prep.base import report
+from bart_prep.base.pages.terminal import print_columns, visible
 from bart_prep.settings.comparing import CompareSettings
 from bart_prep.tokenizer.compare.metrics import RARE_BELOW, RENYI_ORDER, TokenizerMetrics
-
-_WIDEST_HEADING = 24
-_GAP = 2
 
 
 def rows_of(results: Sequence[TokenizerMetrics], settings: CompareSettings) -> dict[str, list[str]]:
@@ -50,33 +46,10 @@ def label_of(result: TokenizerMetrics) -> str:
     return f"{visible(result.tokenizer)} ({result.vocab_size:,})"
 
 
-def visible(text: str) -> str:
-    """The text with escapes for what would not show, or would steer a terminal."""
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
-
-
 def print_table(results: Sequence[TokenizerMetrics], settings: CompareSettings) -> None:
-    """Columns that a terminal has no room for go into another table below."""
-    from rich.cells import cell_len
-    from rich.console import Console
-    from rich.table import Table
-
-    console = Console(width=None if sys.stdout.isatty() else 100_000, markup=False, emoji=False, highlight=False)
-    rows, names = rows_of(results, settings), [visible(result.tokenizer) for result in results]
-    headings = [min(cell_len(name), _WIDEST_HEADING) if console.is_terminal else cell_len(name) for name in names]
-    width = max(*headings, *(len(cell) for cells in rows.values() for cell in cells))
-    room = max(1, (console.width - max(map(len, rows))) // (width + _GAP))
-    columns = math.ceil(len(results) / math.ceil(len(results) / room))
-    console.print(summary_of(results[0], settings), soft_wrap=True)
-    for first in range(0, len(results), columns):
-        table = Table("", box=None, pad_edge=False)
-        for name in names[first : first + columns]:
-            table.add_column(name, justify="right", max_width=width, overflow="fold")
-        for label, cells in rows.items():
-            table.add_row(label, *cells[first : first + columns])
-        console.print()
-        console.print(table)
+    print(summary_of(results[0], settings))
+    print_columns([result.tokenizer for result in results], rows_of(results, settings))
     for sample in range(len(settings.sample) or 1):
-        console.print()
+        print()
         for result in results:
-            console.print(f"{label_of(result)}: {'|'.join(map(visible, result.samples[sample]))}", soft_wrap=True)
+            print(f"{label_of(result)}: {'|'.join(map(visible, result.samples[sample]))}")

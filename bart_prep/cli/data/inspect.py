@@ -1,0 +1,48 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from bart_prep.base.options import pick
+from bart_prep.cli.options import PATH, given, json_option, settings_flags, threads_option
+from bart_prep.settings.filtering import FilterSettings
+from bart_prep.settings.reading import ReadSettings
+
+
+@click.command("inspect")
+@click.argument("corpus", nargs=-1, required=True)
+@json_option
+@click.option("--html", type=PATH, metavar="FILE", help="Also write a page with charts.")
+@click.option(
+    "--dedup",
+    type=click.Choice(["none", "exact", "normalized"]),
+    default="none",
+    help="With normalized, count as duplicates also those that differ in case, spacing or Unicode form.",
+)
+@settings_flags(FilterSettings, ReadSettings)
+@threads_option
+def command(corpus: tuple[str, ...], as_json: bool, html: Path | None, threads: int | None, **flags: Any) -> None:
+    """Say what a corpus holds, and recommend how to clean it.
+
+    It shows lengths, scripts, duplicates and signs of junk, and what the given filters would drop.
+
+    \b
+    Examples:
+      bart-prep inspect 'crawl/*.jsonl.gz' --html crawl.html
+      bart-prep inspect corpus.txt --min-chars 40 --drop 'accept (all )?cookies'
+      bart-prep inspect --config sources.toml
+    """
+    import json
+    from dataclasses import asdict
+
+    from bart_prep.corpus.inspect.inspecting import inspect
+    from bart_prep.corpus.inspect.table import print_report
+
+    values = given(flags)
+    reading, filtering = pick(ReadSettings, values), pick(FilterSettings, values)
+    dedup = values.get("dedup", "none")
+    report = inspect(corpus, reading=reading, filtering=filtering, dedup=dedup, html=html, threads=threads)
+    if as_json:
+        click.echo(json.dumps(asdict(report), indent=2))
+    else:
+        print_report(report)

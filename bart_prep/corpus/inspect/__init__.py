@@ -1,0 +1,1 @@
+"""`inspect`: what a corpus holds, in one pass and in bounded memory."""

@@ -1,0 +1,3 @@
+from bart_prep.base.batch import Bytes, Ints, TextBatch
+
+def census(batch: TextBatch, classes: Bytes, marks: Bytes) -> tuple[Ints, Bytes]: ...

@@ -1,0 +1,61 @@
+"""What `inspect` returns. Its JSON has the same keys."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    """A short piece of a document, and where the document starts."""
+
+    file: str
+    line: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Repeated(Excerpt):
+    copies: int
+
+
+@dataclass(frozen=True)
+class Finding:
+    """The documents of a source that have something in common."""
+
+    documents: int
+    share: float
+    examples: list[Excerpt]
+
+
+@dataclass(frozen=True)
+class SourceReport:
+    name: str
+    files: int
+    documents: int
+    bytes: int
+    largest_bytes: int
+    skipped: dict[str, int]  # by the reader, and not among the documents
+    replaced: dict[str, int]
+    lengths: dict[str, int]  # percentiles, in characters
+    histograms: dict[str, list[float]]
+    scripts: dict[str, float]  # each one's share of the letters
+    duplicate_share: float  # the documents that repeat an earlier one, of this source or an earlier source
+    in_earlier_sources: int  # how many of those duplicates are the first in this source
+    most_repeated: list[Repeated]
+    signs: dict[str, Finding]  # of junk
+    dropped: dict[str, Finding]  # by the given filters
+    recommended: dict[str, Any]  # filter settings, by config key
+    notes: list[str]
+    estimates: list[str]  # the keys above whose figures come from a sample
+
+
+@dataclass(frozen=True)
+class CorpusReport:
+    """What a corpus holds. `recommended` has the settings that apply to all sources, by config key."""
+
+    documents: int
+    bytes: int
+    duplicate_share: float
+    estimates: list[str]
+    recommended: dict[str, Any]
+    sources: list[SourceReport]

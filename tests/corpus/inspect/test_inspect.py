@@ -1,0 +1,196 @@
+import gzip
+import json
+import math
+import random
+import shlex
+from collections import Counter
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import CORPUS_LINES, cli, write_lines
+from support import naive_cleaning as naive
+from support.browser import as_the_browser_reads_it
+
+from bart_prep.corpus.inspect import duplicates, most_repeated, survey
+from bart_prep.corpus.inspect.inspecting import inspect
+from bart_prep.corpus.read import reader
+
+PROSE = [f"This is sentence number {number} of a rather plain little corpus." for number in range(200)]
+JUNK = {
+    "short": ["Read more here"],
+    "few_letters": ["2024-01-01 12:00:00 | 404 | 1.5 ms"],
+    "repetitive": ["buy it now " * 9],
+    "mojibake": [
+        *(text.encode().decode("latin-1") for text in ("Un café pour vous deux", "Хорошо дома", "図書館に来ました")),
+        "It’s a fine day for a walk".encode().decode("cp1252"),
+    ],
+    "lost_characters": ["Un caf\ufffd, and nothing more"],
+    "control_characters": ["A line in \x1b[31mred, from a log"],
+    "markup": ["word " * 3 + "and then <a href='/x'>a link</a>", "Fish &amp; chips for everybody"],
+}
+HOSTILE = '<script>alert("x")</script><img src=x> \x1b[2J\u202e & more'
+
+
+def inspected(*arguments):
+    return json.loads(cli("inspect", *arguments, "--json").stdout)
+
+
+@pytest.fixture
+def messy(tmp_path):
+    junk = [text for texts in JUNK.values() for text in texts]
+    return write_lines(tmp_path / "messy.txt", [*PROSE, *junk, "", *[PROSE[5]] * 4, PROSE[7], PROSE[9].upper()])
+
+
+def test_small_sources_get_exact_figures(messy):
+    documents = [line for line in messy.read_text().split("\n") if line]
+    report = inspected(messy)
+    [source] = report["sources"]
+    sizes, lengths = [len(text.encode()) for text in documents], sorted(map(len, documents))
+    assert (report["documents"], report["bytes"], source["largest_bytes"]) == (len(sizes), sum(sizes), max(sizes))
+    assert report["duplicate_share"] == source["duplicate_share"] == 5 / len(documents)
+    assert source["lengths"] == {f"p{n}": lengths[math.ceil(n * len(lengths) / 100) - 1] for n in (1, 10, 50, 90, 99)}
+    assert [(one["copies"], one["line"], one["text"]) for one in source["most_repeated"]] == [
+        (5, 6, PROSE[5]),
+        (2, 8, PROSE[7]),
+    ]
+    assert source["skipped"] == {"blank": 1} and source["estimates"] == report["estimates"] == []
+    bars = Counter(min(int(20 * naive.letter_share(text)), 19) for text in documents)
+    assert source["histograms"]["letter_share"] == [bars[bar] / len(documents) for bar in range(20)]
+    assert inspected(messy, "--dedup", "normalized")["duplicate_share"] == 6 / len(documents)
+
+
+@pytest.mark.parametrize("sign", JUNK)
+def test_each_sign_is_found_with_its_line(sign, tmp_path):
+    found = inspect(write_lines(tmp_path / "a.txt", [*PROSE, *JUNK[sign]])).sources[0].signs[sign]
+    assert found.documents == len(JUNK[sign])
+    assert found.examples and all(one.text in JUNK[sign][one.line - 201] for one in found.examples)
+
+
+def test_sound_text_shows_no_mojibake_or_markup(tmp_path):
+    texts = ["Il a dit « café\xa0» à SÃO PAULO", "ÚŘÍŠ ještě", "NIÑO, Ø\xa020 mm", "a < b > c & d; vector<int> R&D;"]
+    signs = inspect(write_lines(tmp_path / "a.txt", [*texts, *CORPUS_LINES[-5:]])).sources[0].signs
+    assert (signs["mojibake"].documents, signs["markup"].documents) == (0, 0)
+
+
+def test_scripts_are_shares_of_the_letters(tmp_path):
+    source = inspect(write_lines(tmp_path / "a.txt", ["abcde\u0301 123 яя", "कि 中!"])).sources[0]
+    assert source.scripts == {"Latin": 0.5, "Cyrillic": 0.2, "Devanagari": 0.2, "Han": 0.1}
+
+
+def test_given_filters_are_counted_with_examples(corpus):
+    settings = {"min_chars": 30, "min_letter_share": 0.6, "max_repeat_share": 0.2, "drop": ["class"]}
+    flags = ["--min-chars=30", "--min-letter-share=0.6", "--max-repeat-share=0.2", "--drop=class"]
+    reasons = [naive.reason_to_drop(text, **settings) for text in CORPUS_LINES]
+    dropped = inspected(corpus, *flags)["sources"][0]["dropped"]
+    assert {reason: one["documents"] for reason, one in dropped.items()} == Counter(filter(None, reasons))
+    for reason, finding in dropped.items():
+        assert [reasons[one["line"] - 1] for one in finding["examples"]] == [reason] * 3
+
+
+def test_the_recommended_flags_drop_the_junk_and_nothing_else(messy):
+    flags = shlex.split(cli("inspect", messy).stdout.splitlines()[-1])
+    assert flags[:2] == ["--dedup", "exact"]
+    dropped = inspected(messy, *flags)["sources"][0]["dropped"]
+    assert sum(one["documents"] for one in dropped.values()) == sum(map(len, JUNK.values()))
+    assert cli("inspect", messy, *flags).stdout.endswith("No further flags are recommended.\n")
+
+
+def test_advice_suits_the_script_and_never_drops_most_of_a_source(tmp_path):
+    chinese = [f"这座城市有{number}座桥，每一座都很美。" for number in range(50)]
+    assert inspect(write_lines(tmp_path / "zh.txt", [*chinese, "首页"])).sources[0].recommended == {"min_chars": 10}
+    pages = write_lines(tmp_path / "pages.txt", [f"<p>{text}</p>" for text in PROSE])
+    output = cli("inspect", pages, "--drop", "sentence").stdout
+    assert "HTML markup: 100% of the documents, too many to drop. Extract" in output
+    assert 'The filter "pattern: sentence" drops 100%' in output and "--drop" not in output
+
+
+@given(st.lists(st.lists(st.integers(0, 2**64 - 1) | st.integers(0, 20), max_size=30), max_size=8))
+def test_the_hash_sample_keeps_the_smallest_with_their_copies(batches):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(duplicates, "CAPACITY", 12)
+        sample, counts = duplicates.HashSample(), Counter(one for batch in batches for one in batch)
+        for batch in batches:
+            sample.add(np.array(batch, np.uint64))
+        sample.settle()
+        assert list(zip(sample.hashes.tolist(), sample.copies.tolist(), strict=True)) == sorted(counts.items())[:12]
+        assert sample.complete == (len(counts) <= 12)
+        assert not sample.complete or sample.duplicates() == counts.total() - len(counts)
+
+
+@pytest.fixture
+def cramped(monkeypatch):
+    """Limits so low that a small corpus is a large one."""
+    monkeypatch.setattr(duplicates, "CAPACITY", 4000)
+    monkeypatch.setattr(most_repeated, "CAPACITY", 2000)
+    monkeypatch.setattr(survey, "PROFILE_BYTES", 100_000)
+
+
+@pytest.mark.parametrize(("twice", "of_one"), [(0, 0), (5000, 0), (0, 9000), (3000, 2000)])
+def test_large_sources_get_close_estimates_that_say_so(twice, of_one, cramped, tmp_path):
+    texts = [f"{'Document' if number % 5 else 'No'} number {number:06}" for number in range(20_000)]
+    texts += texts[:twice] + ["Accept all of our cookies"] * of_one
+    random.Random(0).shuffle(texts)
+    path = write_lines(tmp_path / "a.txt", texts)
+    [source] = inspect(path).sources
+    assert source.documents == len(texts)
+    assert source.duplicate_share == pytest.approx(1 - len(set(texts)) / len(texts), abs=0.03 if twice + of_one else 0)
+    assert source.signs["short"].share == pytest.approx(sum(len(text) < 20 for text in texts) / len(texts), abs=0.02)
+    if of_one:
+        top = source.most_repeated[0]
+        assert top.text == texts[top.line - 1] == "Accept all of our cookies"
+        assert top.copies == pytest.approx(of_one, rel=0.2)
+    assert {"duplicate_share", "signs", "lengths", "scripts", "most_repeated"} <= set(source.estimates)
+    assert "~" in next(line for line in cli("inspect", path).stdout.splitlines() if line.startswith("Duplicates"))
+
+
+def test_threads_and_block_sizes_change_nothing(cramped, monkeypatch, tmp_path):
+    generator = random.Random(0)
+    for number in range(5):
+        lines = [json.dumps({"text": f"Text number {generator.randrange(9000)} <br>"}) for _ in range(4000)]
+        write_lines(tmp_path / f"{number}.jsonl", lines)
+    (tmp_path / "more.txt.gz").write_bytes(gzip.compress("\n".join(CORPUS_LINES).encode()))
+    first = inspected(tmp_path, "--min-chars=21", "-t1")
+    monkeypatch.setattr(reader, "BLOCK_SIZE", 20_000)
+    assert inspected(tmp_path, "--min-chars=21", "-t4") == first
+
+
+def test_a_pipe_is_read_and_an_empty_or_broken_corpus_is_an_error(tmp_path):
+    assert json.loads(cli("inspect", "-", "--json", stdin="a\na\n").stdout)["duplicate_share"] == 0.5
+    assert "no documents" in cli("inspect", write_lines(tmp_path / "empty.txt", [""]), status=1).stderr
+    (tmp_path / "bad.txt").write_bytes(b"fine\ncaf\xe9\n")
+    assert "bad.txt:2: " in cli("inspect", tmp_path / "bad.txt", status=1).stderr
+    assert inspected(tmp_path / "bad.txt", "--on-error=skip")["sources"][0]["skipped"] == {"invalid UTF-8": 1}
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.texts, self.heights = set(), [], []
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.heights += [float(value) for name, value in attributes if name == "height"]
+
+    def handle_data(self, data):
+        self.texts.append(data)
+
+
+def test_text_stays_text_on_the_terminal_and_in_a_browser(tmp_path):
+    corpus, page = write_lines(tmp_path / "<img src=y>.txt", [*PROSE, HOSTILE, HOSTILE]), tmp_path / "page.html"
+    shown = HOSTILE.replace("\x1b", "\\x1b").replace("\u202e", "\\u202e")
+    output = cli("inspect", corpus, "--html", page, "--drop", "<script>\x1b?").stdout
+    assert f"2 times, {corpus}:201: {shown}\n" in output and output.replace("\n", "").isprintable()
+    read = Page(as_the_browser_reads_it(page, tmp_path / "browser"))
+    assert not {"script", "img"} & read.tags and {shown, f"2 times, {corpus}:201", "202"} <= set(read.texts)
+    lengths = inspect(corpus).sources[0].histograms["length"]
+    assert read.heights[:16] == pytest.approx([share * max(read.heights[:16]) / max(lengths) for share in lengths])
+
+
+def test_the_page_does_not_replace_the_corpus(messy):
+    before = messy.read_bytes()
+    cli("inspect", messy, "--html", messy, status=1)
+    assert messy.read_bytes() == before
