@@ -5,9 +5,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from bart_prep.base import report
 from bart_prep.base.errors import DataError
 from bart_prep.corpus.read import sniffing, streams
 from bart_prep.corpus.read.input_file import InputFile
+from bart_prep.corpus.read.tables.header import apparent_columns
 from bart_prep.settings.reading import ReadSettings
 
 FORMAT_NAMES = {
@@ -23,6 +25,7 @@ _BY_SUFFIX = {f".{format}": format for format in FORMAT_NAMES if format != "text
 _BY_SUFFIX |= {".ndjson": "jsonl", ".arrows": "arrow", ".feather": "arrow"}
 _COMPRESSIONS = {".gz": "gzip", ".tgz": "gzip", ".bz2": "bzip2", ".xz": "xz", ".zst": "zstd", ".zstd": "zstd"}
 _ARCHIVES = {".zip": (0, b"PK"), ".7z": (0, b"7z"), ".rar": (0, b"Rar!"), ".tar": (257, b"ustar")}  # where, and what
+_EXTRACTING = {"WikiExtractor's output": "Run WikiExtractor with --json", "JSON": "Make it JSON Lines with jq -c"}
 
 
 @dataclass(frozen=True)
@@ -73,12 +76,12 @@ def identify(file: InputFile, settings: ReadSettings, chunks: streams.Chunks, he
         return Content("binary", chunks, head, encoding, compressed)
     if returns := streams.ends_lines_with_returns(head):
         head, chunks = streams.peek(streams.returns_as_feeds(chunks), head_size)
-    format = _text_format(file, head, promised) if asked == "auto" else asked
+    format = _text_format(file, head, promised, settings.text_field) if asked == "auto" else asked
     cuttable = format in ("text", "jsonl") and not (compressed or returns) and streams.starts_anywhere(encoding)
     return Content(format, chunks, head, encoding, compressed, cuttable)
 
 
-def _text_format(file: InputFile, head: bytes, promised: str | None) -> str:
+def _text_format(file: InputFile, head: bytes, promised: str | None, field: str) -> str:
     if promised in ("csv", "tsv"):
         return promised
     if sniffing.is_json_array(head, named_json=promised is not None):
@@ -88,7 +91,28 @@ def _text_format(file: InputFile, head: bytes, promised: str | None) -> str:
             f"{file.name}:1: this JSON object goes on over several lines, but bart-prep reads JSON Lines or an array "
             "of objects. Convert it with jq -c . (or jq -c '.KEY[]' if the records are under KEY), or leave it out."
         )
-    return "jsonl" if promised or sniffing.is_json_lines(head) else "text"
+    if promised or sniffing.is_json_lines(head):
+        return "jsonl"
+    return "csv" if field in apparent_columns(head)[0] else "text"
+
+
+def question_text(file: InputFile, settings: ReadSettings, head: bytes) -> None:
+    """Any file can be read as lines, so this speaks up where the user is unlikely to want that."""
+    if settings.text_field != "text":
+        file.warn("is read as plain text, so --text-field does not apply. If it is a table, pass --input-format.")
+    if settings.input_format == "text":
+        return
+    names, rows = apparent_columns(head)
+    if markup := sniffing.markup_of(head) or ("JSON" if sniffing.is_spread_object(head) else None):
+        advice = _EXTRACTING.get(markup, "Extract the text first, with a tool such as datatrove or trafilatura")
+        file.warn(
+            f"looks like {markup}, and its markup is read as text. {advice}; to keep it, pass --input-format text."
+        )
+    elif rows >= 5:
+        file.warn(
+            f"looks like a table with the columns {report.some(names, 30)}, but is read as lines. "
+            "Choose a column with --text-field; to keep the lines, pass --input-format text."
+        )
 
 
 def _check_download(file: InputFile, stored: bytes, asked: str) -> None:

@@ -1,6 +1,6 @@
-"""Where text and JSON Lines can be cut without cutting a document."""
+"""Cuts a stream of text into blocks without cutting a document."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator
 from functools import partial
 
 from bart_prep.corpus.read.faults import too_large
@@ -10,9 +10,6 @@ from bart_prep.corpus.read.streams import HEAD, Chunks
 
 def line_blocks(chunks: Chunks, parser: Parser, size: int) -> Iterator[Block]:
     """Blocks of whole documents, each of about `size` bytes."""
-    # JSON may spell a byte as six, and a line's size is only known for sure once it is parsed.
-    limit = parser.settings.max_document_size
-    most_pending = (6 * limit if parser.format == "jsonl" and limit < 1 << 24 else limit) + 2 * HEAD
     pending: list[memoryview] = []
     pending_size = 0
     for chunk in chunks:
@@ -23,11 +20,41 @@ def line_blocks(chunks: Chunks, parser: Parser, size: int) -> Iterator[Block]:
                 pending, pending_size = [], 0
             pending.append(memoryview(chunk)[cut or start : end])
             pending_size += len(pending[-1])
-            if pending_size > most_pending and not parser.exact:
-                yield partial(stop, too_large(limit))
+            if pending_size > _most_pending(parser) and not parser.exact:
+                yield partial(stop, too_large(parser.settings.max_document_size))
                 return
     if pending_size:
         yield partial(parser.parse_lines, pending)
+
+
+def scanned_blocks(
+    chunks: Chunks, scan: Callable[[bytes, bool], Generator[Block, None, int]], parser: Parser, size: int
+) -> Iterator[Block]:
+    """For formats whose records are only found by reading from the start.
+
+    `scan(text, is it the last)` yields the blocks of whole records, and returns how many bytes those took.
+    """
+    parts: list[bytes | memoryview] = []
+    pending = unused = 0
+    for chunk in chunks:
+        for start in range(0, len(chunk), size):
+            parts.append(memoryview(chunk)[start : start + size])
+            pending += len(parts[-1])
+            if pending >= 2 * unused:  # so that a long record is not scanned again for each chunk
+                text = b"".join(parts)
+                parts = [text[(yield from scan(text, False)) :]]
+                pending = unused = len(parts[0])
+                if unused > _most_pending(parser):
+                    advice = "Look here for a quote that is never closed, or raise"
+                    yield partial(stop, too_large(parser.settings.max_document_size, 0, advice))
+                    return
+    yield from scan(b"".join(parts), True)
+
+
+def _most_pending(parser: Parser) -> int:
+    """JSON may spell a byte as six, and a record's size is only known for sure once it is parsed."""
+    limit = parser.settings.max_document_size
+    return (6 * limit if parser.format in ("json", "jsonl") and limit < 1 << 24 else limit) + 2 * HEAD
 
 
 def last_cut(chunk: bytes, start: int, end: int, at_blank_line: bool, encoding: str = "utf-8") -> int:

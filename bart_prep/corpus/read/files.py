@@ -18,6 +18,7 @@ from bart_prep.base.output import Output
 from bart_prep.base.paths import Paths, as_list, is_pipe
 from bart_prep.corpus.read.input_file import InputFile, Warnings
 from bart_prep.corpus.read.shard_folders import shards_in, shards_output
+from bart_prep.corpus.read.tables.side_files import without_side_files
 
 __all__ = ["InputFile", "find", "opened", "shards_in", "shards_output"]
 
@@ -68,7 +69,7 @@ class _Finder:
             problem += f". Check the path; the current folder is {Path.cwd()}."
         if not found:
             raise DataError(f"{argument} {problem}")
-        return found
+        return found if found[0].recorded else without_side_files(argument, found)
 
     def _in_folder(self, folder: Path) -> list[InputFile]:
         """A folder from `shard` stands for its shards, unless it also holds the corpus that they were made of."""

@@ -26,6 +26,7 @@ class Rows:
     faults: dict[int, Fault] = field(default_factory=dict)
     empty: Ints | None = None  # the rows that have nothing in any column, read or not
     left_out: Counter[str] = field(default_factory=Counter)  # lines that are part of the format, such as titles
+    items_before: int | None = None  # in a JSON array, which may be all on one line
 
 
 @dataclass
@@ -112,7 +113,9 @@ class Parser:
     def _finish(self, rows: Rows, columns: list[TextBatch], verdicts: Bytes, faults: dict[int, Fault]) -> Parsed:
         starts = np.arange(len(verdicts)) if rows.starts is None else rows.starts
         if faults and (self.settings.on_error == "fail" or self.exact):
-            raise Stop(faults[min(faults)].message, int(starts[min(faults)]))
+            row = min(faults)
+            item = "" if rows.items_before is None else f"item {rows.items_before + row + 1:,}: "
+            raise Stop(item + faults[row].message, int(starts[row]))
         dropped = sorted(row for row, fault in faults.items() if fault.mended is None)
         if self.keep_empty:
             verdicts[:] = GOOD

@@ -7,6 +7,7 @@ caller's work on them, and the results come back in order.
 import os
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO, TypeVar
@@ -17,14 +18,16 @@ from bart_prep.base import report
 from bart_prep.base.errors import DataError
 from bart_prep.base.manifest import FileRecord, new_checksum
 from bart_prep.base.workers import Workers
-from bart_prep.corpus.read import slicing, sniffing, streams
-from bart_prep.corpus.read.content import Content, identify
+from bart_prep.corpus.read import slicing, streams
+from bart_prep.corpus.read.content import Content, identify, question_text
 from bart_prep.corpus.read.cutting import line_blocks
 from bart_prep.corpus.read.documents import Documents
 from bart_prep.corpus.read.faults import Field, Stop
 from bart_prep.corpus.read.input_file import InputFile
 from bart_prep.corpus.read.parsing import Block, Parsed, Parser, Rows
 from bart_prep.corpus.read.tables import arrow, parquet
+from bart_prep.corpus.read.tables.delimited import delimited_blocks
+from bart_prep.corpus.read.tables.json_array import array_blocks
 from bart_prep.corpus.read.tally import BINARY_FILE, Tally
 from bart_prep.settings.reading import ReadSettings
 
@@ -67,6 +70,8 @@ class Reader:
         self._part = None if part is None or part.whole else part
         self._documents_before, self._lines_before = documents_before, lines_before
         self._fields = [Field(name, flag) for flag, name in (fields or {}).items()]
+        if self._fields:  # a table without a suffix is known by the text field in its header
+            self._settings = replace(self._settings, text_field=self._fields[0].name)
         self._checksum, self._size, self._mtime_ns, self._shown = new_checksum(), 0, 0, 0
 
     def record(self, folder: Path) -> FileRecord:
@@ -135,9 +140,14 @@ class Reader:
             self._skip_binary(content)
             return
         self.format = content.format
-        if self.format == "text" and not (self._part and self._part.number):
-            self._question_text(content)
         exact = self.source.recorded is not None
+        if self.format == "text" and self._fields:
+            raise DataError(
+                f"{self.source.name} is plain text, which has no fields. Give a table with a header, JSON Lines, "
+                "Parquet or Arrow; if it is one, name its format with --input-format."
+            )
+        if self.format == "text" and not exact and not (self._part and self._part.number):
+            question_text(self.source, self._settings, content.head)
         fields = self._fields or [Field("text" if exact else self._settings.text_field)]
         keep_lines = self._keep_lines and not exact
         parser = Parser(self._settings, self.format, fields, content.encoding, exact, keep_lines, bool(self._fields))
@@ -169,7 +179,9 @@ class Reader:
                 _, chunks = streams.as_utf8(chunks, content.encoding)
         if self.format == "arrow":
             return (partial(parser.parse, rows) for rows in arrow.stream_rows(chunks, name, parser.fields, size))
-        return line_blocks(chunks, parser, size)
+        if self.format in ("csv", "tsv"):
+            return delimited_blocks(chunks, name, parser, size)
+        return (array_blocks if self.format == "json" else line_blocks)(chunks, parser, size)
 
     def _skip_binary(self, content: Content) -> None:
         if self._settings.on_error == "fail":
@@ -181,30 +193,6 @@ class Reader:
         self.tally.skipped[BINARY_FILE] += 1
         for _ in content.chunks:  # for the checksum
             pass
-
-    def _question_text(self, content: Content) -> None:
-        """Any file can be read as lines, so this speaks up where the user is unlikely to want that."""
-        file, settings = self.source, self._settings
-        if self._fields:
-            raise DataError(
-                f"{file.name} is plain text, which has no fields. Give a table with a header, JSON Lines, Parquet or "
-                "Arrow; if it is one, name its format with --input-format."
-            )
-        if settings.text_field != "text" and not file.recorded:
-            file.warn("is read as plain text, so --text-field does not apply. If it is a table, pass --input-format.")
-        markup = sniffing.markup_of(content.head) or ("JSON" if sniffing.is_spread_object(content.head) else None)
-        if markup and settings.input_format == "auto":
-            file.warn(
-                f"looks like {markup}, and its markup is read as text. {_EXTRACTING.get(markup, _ANY_EXTRACTING)}; "
-                "to keep the markup, pass --input-format text."
-            )
-
-
-_ANY_EXTRACTING = "Extract the text first, with a tool such as datatrove or trafilatura"
-_EXTRACTING = {
-    "WikiExtractor's output": "Run WikiExtractor with --json",
-    "JSON": "Convert it to JSON Lines with jq -c",
-}
 
 
 def _chained(blocks: Iterator[Block], lines: int, documents: int) -> Iterator[tuple[Block, Place, Place]]:

@@ -80,6 +80,12 @@ def peek(chunks: Chunks, size: int) -> tuple[bytes, Chunks]:
     return head[:size], chain([head], chunks)
 
 
+def after(chunks: Chunks, size: int) -> Chunks:
+    for chunk in chunks:
+        yield chunk[size:]
+        size = max(0, size - len(chunk))
+
+
 def archive_kind(head: bytes) -> str | None:
     return next((kind for magic, kind, _ in _ARCHIVES if re.match(magic, head)), None)
 

@@ -16,13 +16,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import CORPUS_LINES, cli, mutated, read_lines, write_lines
+from support.reading import read
 
 from bart_prep import DataError, ReadSettings, TrainSettings
 from bart_prep.base.batch import TextBatch
 from bart_prep.base.workers import Workers
 from bart_prep.corpus.read import _json, _lines
-from bart_prep.corpus.read.files import InputFile, opened
-from bart_prep.corpus.read.reader import Reader
+from bart_prep.corpus.read.files import opened
 from bart_prep.corpus.sampling import Sample
 
 if sys.version_info >= (3, 14):
@@ -35,13 +35,6 @@ TEXT = "".join(f"{line}\n" for line in LINES)
 PACKERS = [gzip.compress, bz2.compress, lzma.compress, zstd.compress]
 
 
-def read(folder, content, name="a.txt", block_size=None, **settings):
-    (folder / name).write_bytes(content)
-    with Workers(2) as workers:
-        reader = Reader(InputFile(folder / name, name), ReadSettings(**settings), workers, block_size=block_size)
-        return [text for texts in reader.map(lambda batch: batch.texts.to_strings()) for text in texts], reader.tally
-
-
 def json_lines(texts, **options):
     return "".join(json.dumps({"id": 1, "text": text}, **options) + "\n" for text in texts).encode()
 
@@ -49,6 +42,13 @@ def json_lines(texts, **options):
 def parquet(columns):
     written = io.BytesIO()
     pyarrow.parquet.write_table(pyarrow.table(columns), written, row_group_size=3)
+    return written.getvalue()
+
+
+def arrow(columns, new_writer=pyarrow.ipc.new_stream):
+    written, table = io.BytesIO(), pyarrow.table(columns)
+    with new_writer(written, table.schema) as writer:
+        writer.write_table(table, max_chunksize=3)
     return written.getvalue()
 
 
@@ -67,6 +67,13 @@ SAME_TEXT = {
     "json-joined": json_lines(LINES[:2]) + b"\xef\xbb\xbf" + json_lines(LINES[2:]),
     "json-gzip": gzip.compress(json_lines(LINES)),
     "parquet": parquet({"id": [1, 2, 3, 4], "text": LINES}),
+    "array": json.dumps([{"id": [1], "text": line} for line in LINES], indent=1).encode(),
+    "array-gzip": gzip.compress(json.dumps([{"text": line} for line in LINES]).encode()),
+    "csv": "".join(f'{id},"{line}"\r\n' for id, line in zip(["id", *range(4)], ["text", *LINES], strict=True)).encode(),
+    "tsv": "".join(f"{line}\tid\n" for line in ["text", *LINES]).encode("utf-16"),
+    "arrow": arrow({"id": [1, 2, 3, 4], "text": LINES}),
+    "arrow-zstd": zstd.compress(arrow({"text": LINES}, pyarrow.ipc.new_file)),
+    "feather": arrow({"text": pyarrow.array(LINES).dictionary_encode()}, pyarrow.ipc.new_file),
     "xz-padded": lzma.compress(TEXT.encode()[:20]) + bytes(8) + lzma.compress(TEXT.encode()[20:]),
     **{pack.__module__: pack(TEXT.encode()[:17]) + pack(b"") + pack(TEXT.encode()[17:]) for pack in PACKERS},
 }

@@ -9,6 +9,7 @@ import pyarrow.parquet
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support.reading import written
 
 from bart_prep import DataError, ReadSettings
 from bart_prep.base.workers import Workers
@@ -40,11 +41,6 @@ def outcome(*arguments, **options):
         return read_in_slices(*arguments, **options)
     except DataError as error:
         return str(error)
-
-
-def written(folder, content, name="a.txt"):
-    (folder / name).write_bytes(content)
-    return InputFile(folder / name, name)
 
 
 LINES = [b"", b"", b" \t", b"\xc2\xa0", b"\xa0", b"\xffbad", b"\xef\xbb\xbfmark", b"a\rb", b"word", b"long " * 9]

@@ -1,0 +1,31 @@
+"""Reads bytes as a file of a corpus."""
+
+from bart_prep import ReadSettings
+from bart_prep.base.workers import Workers
+from bart_prep.corpus.read.input_file import InputFile
+from bart_prep.corpus.read.reader import Reader
+
+
+def written(folder, content, name="a.txt"):
+    (folder / name).parent.mkdir(parents=True, exist_ok=True)
+    (folder / name).write_bytes(content)
+    return InputFile(folder / name, name)
+
+
+def read(folder, content, name="a.txt", block_size=None, **settings):
+    """The documents and the tally."""
+    with Workers(2) as workers:
+        reader = Reader(written(folder, content, name), ReadSettings(**settings), workers, block_size=block_size)
+        return [text for texts in reader.map(lambda batch: batch.texts.to_strings()) for text in texts], reader.tally
+
+
+def read_records(folder, content, name, fields, block_size=None, **settings):
+    """(line, *values) of each record, and the tally."""
+
+    def records(documents):
+        return zip(documents.lines.tolist(), *(column.to_strings() for column in documents.columns), strict=True)
+
+    file, flags = written(folder, content, name), {f"--field-{at}": field for at, field in enumerate(fields)}
+    with Workers(2) as workers:
+        reader = Reader(file, ReadSettings(**settings), workers, block_size=block_size, fields=flags)
+        return [record for batch in reader.map(records) for record in batch], reader.tally
