@@ -110,11 +110,11 @@ class DataFolder:
         output = self.outputs[0]
         manifest = output.manifest()
         nearby = [level / "tokenizer" for level in output.folder.resolve().parents[: 2 + (output.folder != self.path)]]
-        candidates = [path for path in nearby if tokenizer_output(path).manifest()]
+        candidates = [self.path, *(path for path in nearby if tokenizer_output(path).manifest())]
         if manifest and isinstance(recorded := manifest.counts.get("tokenizer_path"), str):
             candidates.insert(0, output.folder / recorded)
         for path in filter(os.path.exists, candidates):
-            with suppress(DataError):
+            with suppress(DataError):  # it holds none, or a damaged one
                 tokenizer = load_tokenizer(path)
                 if manifest is None or manifest.settings.get("tokenizer", tokenizer.digest) == tokenizer.digest:
                     return tokenizer

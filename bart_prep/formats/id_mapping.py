@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from bart_prep.base.batch import Ids, Ints
-from bart_prep.formats.dictionary import BUILT_IN, DUMMY_COUNT, MASK, UNK, Dictionary, escape
+from bart_prep.formats.dictionary import ALL_SENTENCE_ENDS, BUILT_IN, DUMMY_COUNT, MASK, UNK, Dictionary, escape
 from bart_prep.formats.language_tags import (
     MBART_25,
     MBART_50,
@@ -42,6 +42,7 @@ class IdMapping:
         self.symbols = self.token_symbols = list(
             dict.fromkeys([*BUILT_IN, *listed, *map(tag_of, added), MASK, *map(tag_of, languages)])
         )
+        self._all_sentence_ends = token_list.all_sentence_ends
         self._link(by_id, {*languages, *added, *mbart_codes_in(token_list)})
 
     def _link(self, by_id: Sequence[str | None], languages: Collection[str]) -> None:
@@ -56,8 +57,12 @@ class IdMapping:
         self.to_tokenizer[found[used]] = used
         self.same_ids = bool((found[used] == used).all())
 
-    def dictionary(self, count: int = DUMMY_COUNT) -> Dictionary:
-        return Dictionary(self.symbols, [count] * len(self.symbols))
+    def dictionary(self, count: int | Sequence[int] = DUMMY_COUNT) -> Dictionary:
+        """With one count on every row, or a count for each."""
+        counts = [count] * len(self.symbols) if isinstance(count, int) else list(count)
+        if self._all_sentence_ends and "." in self.symbols:
+            counts[self.symbols.index(".")] = ALL_SENTENCE_ENDS
+        return Dictionary(self.symbols, counts)
 
 
 def symbols_by_id(token_list: TokenList) -> list[str | None]:

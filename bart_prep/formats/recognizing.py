@@ -64,7 +64,7 @@ class ListedMapping(IdMapping):
             self._foreign = _spellable(strangers, token_list, special)
         self._link(by_id, tags.values())
 
-    def dictionary(self, count: int = DUMMY_COUNT) -> Dictionary:
+    def dictionary(self, count: int | Sequence[int] = DUMMY_COUNT) -> Dictionary:
         """As it was given, with its own counts."""
         return self._dictionary
 

@@ -1,6 +1,15 @@
 from bart_prep.base.batch import IdBatch, Ids, TextBatch
 from bart_prep.formats.bin_idx import Sizes, Tokens
 
+class Cutter:
+    def __init__(self, surface_batch: TextBatch, all_ends: bool) -> None: ...
+
 def frame(
-    batch: IdBatch, to_fairseq: Ids, surface_batch: TextBatch, max_length: int, keep_empty: bool, out: Tokens
+    batch: IdBatch,
+    to_fairseq: Ids,
+    cutter: Cutter | None,
+    max_length: int,
+    keep_empty: bool,
+    truncate: bool,
+    out: Tokens,
 ) -> tuple[Sizes, int, int, int]: ...

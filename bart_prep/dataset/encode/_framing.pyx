@@ -1,11 +1,14 @@
 # Turns documents' ids into fairseq's sequences: maps the ids, cuts documents that are too long, and ends each with
 # </s>. Cuts are judged on the text, which the tokens' surfaces spell, since a character may be several tokens.
+#
+# The search for a cut goes backwards from the longest piece that fits. Spelling the text at each place is slow, so a
+# table has two bits for each token, which rule out nearly every place that cannot beat the best one so far.
 
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t
 from libc.string cimport memcpy
 from libcpp.vector cimport vector
 
-from bart_prep.base._kernel cimport Texts, i64, texts_of, u32
+from bart_prep.base._kernel cimport Texts, i64, texts_of, u8, u32
 
 import numpy as np
 
@@ -18,6 +21,11 @@ cdef enum:
     EOS = 2
     UNK = 3
     TAIL = 16
+    NEARBY = 64  # tokens that truncating gives up, at the least, to end at a word
+
+cdef enum:  # the bits of a token
+    MAY_END = 1  # its last character is a sentence's last sign, a closer or white space, or is not all in the token
+    STARTS_WHITE = 2
 
 cdef enum:  # places to cut, from worst to best
     INSIDE_CHARACTER
@@ -42,12 +50,24 @@ cdef inline uint32_t last_character(const uint8_t* text, int64_t* size) noexcept
     return 0
 
 
-cdef inline bint closes(uint32_t code) noexcept nogil:
-    """Quotes and brackets that may follow a sentence's last sign."""
-    return code in (0x22, 0x27, 0x29, 0x5D, 0xBB, 0x2019, 0x201D, 0x300D, 0x300F, 0xFF09)
+cdef inline bint closes(uint32_t code, bint all_ends) noexcept nogil:
+    """Quotes and brackets that may follow a sentence's last sign. Khmer puts a zero-width space there."""
+    return code in (0x22, 0x27, 0x29, 0x5D, 0xBB, 0x2019, 0x201D, 0x300D, 0x300F, 0xFF09) or all_ends and code == 0x200B
 
 
-cdef int quality(Texts* surfaces, const uint32_t* ids, int64_t start, int64_t cut) noexcept nogil:
+cdef inline bint ends_before_space(uint32_t code) noexcept nogil:
+    return code in (0x2E, 0x21, 0x3F)
+
+
+cdef inline bint ends_by_itself(uint32_t code, bint all_ends) noexcept nogil:
+    """The signs of Chinese and Japanese; with `all_ends`, those of Armenian, Arabic, Indic and other scripts too."""
+    return code in (0x3002, 0xFF01, 0xFF1F) or all_ends and code in (
+        0x589, 0x61F, 0x6D4, 0x964, 0x965, 0xF0D, 0x104B, 0x1362, 0x1367, 0x166E, 0x17D4, 0x17D5, 0x1803, 0x1C7E,
+        0x1C7F, 0xABEB, 0xFF61,
+    )
+
+
+cdef int quality(Texts* surfaces, bint all_ends, const uint32_t* ids, int64_t start, int64_t cut) noexcept nogil:
     """How good a place it is between `ids[cut - 1]` and `ids[cut]`."""
     cdef const uint8_t* following = surfaces.data + surfaces.starts[ids[cut]]
     cdef int64_t ahead = surfaces.ends[ids[cut]] - surfaces.starts[ids[cut]], size = 0, taken, at = cut
@@ -66,37 +86,93 @@ cdef int quality(Texts* surfaces, const uint32_t* ids, int64_t start, int64_t cu
         while size and is_white(tail[size - 1]):
             size -= 1
     cdef uint32_t code = last_character(tail, &size)
-    while closes(code):
+    while closes(code, all_ends):
         code = last_character(tail, &size)
-    if spaced and code in (0x2E, 0x21, 0x3F):
+    if spaced and ends_before_space(code):
         return SENTENCE
-    if code in (0x3002, 0xFF01, 0xFF1F):
+    if ends_by_itself(code, all_ends):
         size = 1 if ahead and following[0] < 0x80 else 2 if ahead and following[0] < 0xE0 else 3
-        if size > ahead or not closes(last_character(following, &size)):
+        code = last_character(following, &size) if size <= ahead else 0
+        if not closes(code, all_ends) and not (all_ends and ends_by_itself(code, all_ends)):
             return SENTENCE
     return WORD if spaced else CHARACTER
 
 
-cdef int64_t best_cut(Texts* surfaces, const uint32_t* ids, int64_t start, int64_t limit) noexcept nogil:
-    cdef int64_t cut, best = limit
-    cdef int found, best_quality = INSIDE_CHARACTER
-    for cut in range(limit, start, -1):
-        found = quality(surfaces, ids, start, cut)
-        if found == SENTENCE:
-            return cut
-        if found > best_quality:
-            best, best_quality = cut, found
-    return best
+cdef class Cutter:
+    """Finds places to cut in one tokenizer's ids."""
+
+    cdef Texts surfaces
+    cdef const uint8_t* bits
+    cdef bint all_ends
+    cdef object arrays  # what the pointers point into
+
+    def __init__(self, surface_batch, bint all_ends):
+        table = np.zeros(len(surface_batch), np.uint8)
+        cdef uint8_t* bits = u8(table)
+        cdef const uint8_t* text
+        cdef int64_t token, size
+        cdef uint32_t code
+        self.surfaces, self.bits, self.all_ends = texts_of(surface_batch), bits, all_ends
+        self.arrays = surface_batch, table
+        for token in range(self.surfaces.count):
+            text = self.surfaces.data + self.surfaces.starts[token]
+            size = self.surfaces.ends[token] - self.surfaces.starts[token]
+            if size and is_white(text[0]):
+                bits[token] = STARTS_WHITE
+            code = last_character(text, &size)
+            if code < 32 or closes(code, all_ends) or ends_before_space(code) or ends_by_itself(code, all_ends):
+                bits[token] |= MAY_END
+
+    cdef int64_t best_cut(self, const uint32_t* ids, int64_t start, int64_t limit, bint truncate) noexcept nogil:
+        """To split, the last of the best places. To truncate, the last end of a word, unless that is far back."""
+        cdef const uint8_t* bits = self.bits
+        cdef int64_t cut = limit + 1, best = limit
+        cdef int64_t stop = max(start, limit - max(<int64_t>NEARBY, (limit - start) // 2)) if truncate else start
+        cdef int found, best_quality = INSIDE_CHARACTER, enough = WORD if truncate else SENTENCE
+        while True:
+            cut -= 1
+            if best_quality == WORD:
+                while cut > stop and not bits[ids[cut - 1]] & MAY_END:
+                    cut -= 1
+            elif best_quality == CHARACTER:
+                while cut > stop and not (bits[ids[cut - 1]] & MAY_END or bits[ids[cut]] & STARTS_WHITE):
+                    cut -= 1
+            if cut <= stop:
+                return best
+            found = quality(&self.surfaces, self.all_ends, ids, start, cut)
+            if found >= enough:
+                return cut
+            if found > best_quality:
+                best, best_quality = cut, found
 
 
-def frame(batch, to_fairseq, surface_batch, int64_t max_length, bint keep_empty, id_t[::1] out):
-    """Fills `out`, and returns (lengths, documents split, documents left out for being empty, unknown tokens)."""
+cdef int64_t copy_ids(id_t* out, const uint32_t* ids, int64_t count, const uint32_t* mapped) noexcept nogil:
+    """Returns how many are <unk>. Without `mapped`, the ids stay, and the compiler uses vector instructions."""
+    cdef int64_t at
+    cdef uint32_t unknown = 0
+    if mapped:
+        for at in range(count):
+            out[at] = <id_t>mapped[ids[at]]
+            unknown += out[at] == UNK
+    else:
+        for at in range(count):
+            out[at] = <id_t>ids[at]
+            unknown += ids[at] == UNK
+    return unknown
+
+
+def frame(batch, to_fairseq, Cutter cutter, int64_t max_length, bint keep_empty, bint truncate, id_t[::1] out):
+    """Fills `out`, and returns (lengths, documents cut, documents left out for being empty, unknown tokens).
+
+    `to_fairseq` is empty if the ids are fairseq's. Without a cutter, nothing is cut.
+    """
     cdef const uint32_t* ids = u32(batch.ids)
     cdef const int64_t* offsets = i64(batch.offsets)
     cdef const uint32_t* mapped = u32(to_fairseq)
-    cdef Texts surfaces = texts_of(surface_batch)
-    cdef int64_t documents = len(batch), document, start, end, cut, at, size = 0, split = 0, empty = 0, unknown = 0
+    cdef int64_t documents = len(batch), document, start, end, cut, size = 0, split = 0, empty = 0, unknown = 0
     cdef vector[int32_t] sizes
+    if cutter is None:
+        max_length = 0
     with nogil:
         for document in range(documents):
             start, end = offsets[document], offsets[document + 1]
@@ -107,17 +183,14 @@ def frame(batch, to_fairseq, surface_batch, int64_t max_length, bint keep_empty,
             while True:
                 cut = end
                 if max_length and end - start > max_length:
-                    cut = best_cut(&surfaces, ids, start, start + max_length)
-                for at in range(cut - start):
-                    out[size + at] = <id_t>mapped[ids[start + at]]
+                    cut = cutter.best_cut(ids, start, start + max_length, truncate)
+                unknown += copy_ids(&out[size], ids + start, cut - start, mapped)
                 size += cut - start + 1
                 out[size - 1] = EOS
                 sizes.push_back(cut - start + 1)
                 start = cut
-                if start == end:
+                if start == end or truncate:
                     break
-        for at in range(size):
-            unknown += out[at] == UNK
     lengths = np.empty(sizes.size(), np.int32)
     cdef int32_t[::1] view = lengths
     if sizes.size():

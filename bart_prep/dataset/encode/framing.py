@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from bart_prep.base.batch import Bytes, IdBatch, TextBatch
-from bart_prep.dataset.encode._framing import frame
+from bart_prep.dataset.encode._framing import Cutter, frame
 from bart_prep.formats.bin_idx import Sizes, Tokens
 from bart_prep.formats.dictionary import UNK
 from bart_prep.formats.id_mapping import IdMapping
@@ -24,7 +24,10 @@ class Sequences:
 
 
 class Framer:
-    """A document over `max_length` is cut at the last sentence end that fits, else word start, else character."""
+    """A document over `max_length` is cut at the last sentence end that fits, else word start, else character.
+
+    With `truncate`, it is cut at the last word start that fits, and the rest is left out.
+    """
 
     def __init__(
         self,
@@ -32,16 +35,21 @@ class Framer:
         max_length: int,
         keep_empty: bool,
         languages: Iterable[str] = (),
+        *,
         mapping: IdMapping | None = None,
+        truncate: bool = False,
     ) -> None:
         self.mapping = mapping or IdMapping(tokenizer.token_list, languages)
         self.dictionary = self.mapping.dictionary()
         self._tokenizer, self._max_length, self._keep_empty = tokenizer, max_length, keep_empty
+        self._truncate = truncate
         # Text must not reach a tag's id. Here it gives <unk>, which the kernel counts anyway.
         tags = self.mapping.to_tokenizer[list(self.mapping.tags.values())]
         self._tag_tokens = [id for id in tags.tolist() if id >= 0]
         self._to_fairseq = self.mapping.to_fairseq.copy()
         self._to_fairseq[self._tag_tokens] = UNK
+        if np.array_equal(self._to_fairseq, np.arange(len(self._to_fairseq))):
+            self._to_fairseq = self._to_fairseq[:0]
 
     def frame(self, batch: IdBatch) -> Sequences:
         sequences = self._frame(batch)
@@ -51,8 +59,8 @@ class Framer:
         lengths = batch.lengths
         long = int(lengths[lengths > self._max_length].sum()) if self._max_length else 0
         out = np.empty(len(batch.ids) + len(batch) + long, self.dictionary.dtype)
-        surfaces = self._surfaces if long else TextBatch.of([])
-        sizes, *counts = frame(batch, self._to_fairseq, surfaces, self._max_length, self._keep_empty, out)
+        cutter = self._cutter if long else None
+        sizes, *counts = frame(batch, self._to_fairseq, cutter, self._max_length, self._keep_empty, self._truncate, out)
         return Sequences(out[: sizes.sum()], sizes, *counts)
 
     def without_tags(self, batch: IdBatch) -> IdBatch:
@@ -78,8 +86,8 @@ class Framer:
         return symbols.join()
 
     @cached_property
-    def _surfaces(self) -> TextBatch:
-        return TextBatch.of(self._tokenizer.surfaces())
+    def _cutter(self) -> Cutter:
+        return Cutter(TextBatch.of(self._tokenizer.surfaces()), self._tokenizer.token_list.all_sentence_ends)
 
     @cached_property
     def _symbols(self) -> TextBatch:
