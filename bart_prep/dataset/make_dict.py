@@ -3,15 +3,19 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+import msgspec
+
 from bart_prep.base import report
-from bart_prep.base.errors import UsageError
-from bart_prep.base.manifest import record_of
-from bart_prep.base.output import Output
+from bart_prep.base.errors import DataError, UsageError
+from bart_prep.base.manifest import FileRecord, record_of
+from bart_prep.base.output import Draft, Output
 from bart_prep.base.paths import PathLike, Paths, as_list
+from bart_prep.base.step import Finished, Step, Unfinished, Unit
+from bart_prep.base.workers import Workers
 from bart_prep.formats.dictionary import BUILT_IN, DUMMY_COUNT, Dictionary
 from bart_prep.formats.id_mapping import IdMapping
 from bart_prep.formats.language_tags import checked_languages, starts_with_mbart_pieces, tag_of
-from bart_prep.tokenizer.kinds.loading import load_token_list
+from bart_prep.tokenizer.kinds.loading import load_token_list, locate
 
 
 def make_dict(
@@ -38,10 +42,59 @@ def make_dict(
     if as_list(counts_from):
         from bart_prep.dataset.preprocess.frequencies import frequencies
 
-        dictionary = Dictionary(mapping.symbols, frequencies(counts_from, mapping.symbols, threads))
-    write_dictionary(dictionary, path, [source])
+        dictionary = mapping.dictionary(frequencies(counts_from, mapping.symbols, threads))
+    with Workers(1) as workers:
+        DictionaryStep(source, path, languages, content=dictionary).run(workers)
+    _announce(mapping, path, languages)
+    return path
+
+
+class DictionaryCounts(msgspec.Struct):
+    symbols: int
+
+
+class DictionaryStep(Step[Unit, DictionaryCounts]):
+    """Writes the tokenizer's dictionary; or `content`, which the caller has made of it with other counts."""
+
+    name = "dictionary"
+    result_type = DictionaryCounts
+
+    def __init__(
+        self, tokenizer: PathLike, path: Path, languages: Sequence[str] = (), *, content: Dictionary | None = None
+    ) -> None:
+        self._tokenizer, self._path, self._content = tokenizer, path, content
+        self._languages = list(checked_languages(languages))
+
+    def units(self) -> list[Unit]:
+        try:
+            if isinstance(self._tokenizer, Path) and not self._tokenizer.exists():  # it is no name on the Hub
+                raise DataError(f"The tokenizer {self._tokenizer} does not exist yet. Run the command that makes it.")
+            source = locate(self._tokenizer)
+        except DataError as error:
+            raise Unfinished(str(error)) from None
+        settings = {"languages": self._languages} if self._languages else {}
+        return [Unit(name=self._path.name, output=Output.single(self._path), settings=settings, inputs=[source])]
+
+    def finished(self, unit: Unit) -> Finished[DictionaryCounts] | None:
+        """The manifest does not say what the counts are, so given ones are compared with the file's."""
+        finished = super().finished(unit)
+        return None if finished and self._content and self._content.to_bytes() != self._path.read_bytes() else finished
+
+    def write(
+        self, unit: Unit, draft: Draft, workers: Workers, advance: report.Advance
+    ) -> tuple[DictionaryCounts, list[FileRecord]]:
+        dictionary, [source] = self._content, unit.paths
+        if dictionary is None:
+            mapping = IdMapping(load_token_list(source)[1], self._languages)
+            dictionary = mapping.dictionary()
+            _announce(mapping, self._path, self._languages)
+        draft.write(self._path.name, dictionary.to_bytes())
+        return DictionaryCounts(len(dictionary)), [record_of(source, self._path.parent)]
+
+
+def _announce(mapping: IdMapping, path: Path, languages: Sequence[str]) -> None:
     report.say(
-        f"Wrote {path}: {len(dictionary):,} symbols with fairseq's own four, and <mask> at id {mapping.mask_id}."
+        f"Wrote {path}: {len(mapping.symbols):,} symbols with fairseq's own four, and <mask> at id {mapping.mask_id}."
     )
     if languages:
         ids = (f"{tag_of(language)} {mapping.tags[language]}" for language in checked_languages(languages))
@@ -56,14 +109,3 @@ def make_dict(
             "fairseq's ids differ from the tokenizer's, since fairseq puts <s> <pad> </s> <unk> at 0 to 3 and leaves "
             "no gaps. bart-prep maps between the two, and export-hf makes them agree again."
         )
-    return path
-
-
-def write_dictionary(dictionary: Dictionary, path: Path, inputs: Sequence[Path]) -> None:
-    """Leaves the file alone if it has this content already."""
-    output, content = Output.single(path), dictionary.to_bytes()
-    if output.current({}, inputs) and path.read_bytes() == content:
-        return
-    with output.writing(inputs) as draft:
-        draft.write(path.name, content)
-        draft.commit({}, [record_of(one, path.parent) for one in inputs], {"symbols": len(dictionary)})

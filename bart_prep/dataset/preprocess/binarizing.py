@@ -13,7 +13,7 @@ from bart_prep.base.workers import PerThread
 from bart_prep.dataset.preprocess._symbols import Table
 from bart_prep.dataset.preprocess.encoded_text import BLOCK_SIZE, Block, EncodedText
 from bart_prep.formats.bin_idx import DatasetWriter, Sizes, Tokens
-from bart_prep.formats.dictionary import PAD, Dictionary
+from bart_prep.formats.dictionary import PAD, Dictionary, lists_ids
 
 _RATE_OF_RAW_TEXT = 0.1
 
@@ -68,7 +68,18 @@ class Binarizer:
 
     def _too_many_unknown(self, text: EncodedText, offset: int, counts: TextCounts, limit: float) -> DataError:
         rate = counts.unknown_tokens / counts.tokens
-        if self.source and rate > _RATE_OF_RAW_TEXT:
+        symbol = text.symbol_at(offset)
+        if lists_ids(self.symbols) and not symbol.isdecimal():
+            cause = (
+                f"{self.source or 'The dictionary'} lists a tokenizer's ids as numbers, as that of Meta's BART does, "
+                "so the text must be those numbers. bart-prep pairs --srcdict takes raw text and such a dictionary. To"
+            )
+        elif self.source and rate > _RATE_OF_RAW_TEXT and symbol.isdecimal() and not lists_ids(self.symbols):
+            cause = (
+                f"The text may be a tokenizer's ids as numbers, and {self.source} lists tokens. Give the dictionary "
+                "of numbers that goes with it, or encode the raw text with: bart-prep encode --format text. To"
+            )
+        elif self.source and rate > _RATE_OF_RAW_TEXT:
             cause = (
                 f"This is raw text, or not from the tokenizer of {self.source}. "
                 "Encode it with: bart-prep encode --format text. To"
@@ -76,6 +87,6 @@ class Binarizer:
         else:
             cause = f"They are not in {self.source or 'the dictionary built from the training text'}; to"
         return DataError(
-            f"{text.place(offset)}: {text.symbol_at(offset)!r} is unknown (<unk>), like {rate:.2%} of the "
+            f"{text.place(offset)}: {symbol!r} is unknown (<unk>), like {rate:.2%} of the "
             f"{report.plural(counts.tokens, 'token')} read. {cause} accept that, raise --max-unk-rate from {limit}."
         )

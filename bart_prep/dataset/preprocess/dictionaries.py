@@ -13,15 +13,18 @@ from bart_prep.base.workers import Workers
 from bart_prep.dataset.preprocess.binarizing import Binarizer
 from bart_prep.dataset.preprocess.frequencies import count_symbols, sorted_dictionary
 from bart_prep.dataset.preprocess.outputs import Language, PreprocessJob, languages_of
-from bart_prep.formats.dictionary import BUILT_IN, Dictionary
+from bart_prep.formats.dictionary import BUILT_IN, Dictionary, lists_ids
 from bart_prep.settings.preprocessing import PreprocessSettings
 
 # Byte-level BPE, SentencePiece, subword-nmt, WordPiece, Hugging Face's character BPE.
 _SUBWORD_MARK = re.compile(r"[Ġ▁]|@@$|^##.|</w>$")
-_NOT_THE_TOKENIZERS = (
-    "The dictionary is sorted by frequency, so its ids are not the tokenizer's. "
-    "To keep those, run bart-prep make-dict and pass its file as --srcdict."
-)
+
+
+def _warn_of_order(symbols: Sequence[str]) -> None:
+    advice = "To keep those, run bart-prep make-dict and pass its file as --srcdict."
+    if lists_ids(symbols):
+        advice = "It lists those as numbers. For a model that exists, such as Meta's BART, pass its own as --srcdict."
+    report.warn(f"The dictionary is sorted by frequency, so its ids are not the tokenizer's. {advice}")
 
 
 def prefix_dictionaries(
@@ -46,8 +49,8 @@ def prefix_dictionaries(
         chosen = {source: choose("--srcdict", settings.srcdict, [source], *limits)}
         for target in targets:
             chosen[target] = choose("--tgtdict", settings.tgtdict, [target], settings.thresholdtgt, settings.nwordstgt)
-    if not all(binarizer.source for binarizer in chosen.values()):
-        report.warn(_NOT_THE_TOKENIZERS)
+    if built := [binarizer for binarizer in chosen.values() if not binarizer.source]:
+        _warn_of_order(built[0].symbols)
     return chosen
 
 
@@ -67,14 +70,14 @@ def shard_dictionary(
             "The tasks need one dictionary. Give --srcdict, or first run this command once, alone, with --dict-only."
         )
     else:
-        if (earlier := output.manifest()) and not earlier.settings:
+        if (earlier := output.manifest()) and "padding" not in earlier.settings:
             raise UsageError(f"{path} is from make-dict. Pass it as --srcdict, or choose another --destdir.")
         output.check_free([path.name])
         dictionary, records = _build(shards, recipe["threshold"], recipe["size"], recipe["padding"], workers, folder)
         with output.writing() as draft:
             draft.write(path.name, dictionary.to_bytes())
             draft.commit(recipe, records, {"symbols": len(dictionary)})
-    report.warn(_NOT_THE_TOKENIZERS)
+    _warn_of_order(dictionary.symbols)
     return Binarizer(dictionary)
 
 
@@ -83,7 +86,7 @@ def remove_unused_dictionary(folder: Path, settings: PreprocessSettings) -> None
     path = folder / "dict.txt"
     if settings.srcdict and settings.srcdict.resolve() != path.resolve():
         output = Output.single(path)
-        if (manifest := output.manifest()) and manifest.settings and output.whole(manifest):
+        if (manifest := output.manifest()) and "padding" in manifest.settings and output.whole(manifest):
             output.remove()
 
 

@@ -4,14 +4,13 @@ import os
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from bart_prep.base.errors import DataError, UsageError
 from bart_prep.base.fairseq_programs import Fairseq
 from bart_prep.base.options import options_of
-from bart_prep.base.output import Draft
+from bart_prep.base.output import Draft, Output
 from bart_prep.dataset.check.sequences import inspect
 from bart_prep.dataset.preprocess.binarizing import Binarizer, TextCounts
 from bart_prep.dataset.preprocess.outputs import Language, PreprocessJob, dictionary_name, languages_of
@@ -41,15 +40,15 @@ class FairseqEngine:
         self._fairseq, self._settings, self._further, self._workers = fairseq, settings, further, workers
         self._mentioned = [Path(word) for word in words if os.path.exists(word)]
 
-    @contextmanager
-    def writing(
+    def write(
         self,
         job: PreprocessJob,
         binarizers: Mapping[Language, Binarizer],
         expected: Mapping[str, TextCounts],
+        output: Output,
         draft: Draft,
-    ) -> Iterator[None]:
-        """Adds fairseq's files to the draft, which must be committed inside the `with`."""
+    ) -> None:
+        """Adds fairseq's files to the output's draft."""
         with (
             tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=job.folder) as scratch,
             tempfile.TemporaryDirectory() as links,
@@ -71,9 +70,9 @@ class FairseqEngine:
                 theirs = their_splits[text.split] + text.name.removeprefix(text.split)
                 _check_written(made / theirs, expected[text.name], text.path)
                 names |= {f"{theirs}.{suffix}": f"{text.name}.{suffix}" for suffix in ("bin", "idx")}
+            output.check_free(names.values())
             for theirs, name in names.items():
-                draft.adopt(name, made / theirs)
-            yield
+                draft.adopt(name, (made / theirs).rename(output.temporary_path()))
 
     def _text_flags(self, job: PreprocessJob, links: Path) -> tuple[list[str], dict[str, str]]:
         """Also says what fairseq will call each split: it takes one training file, so further ones go in as tests."""

@@ -1,15 +1,15 @@
 """Writing to a data folder without touching some of what it holds."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
 from bart_prep.base.errors import DataError
 from bart_prep.base.manifest import FileRecord, Manifest
-from bart_prep.base.output import Draft, Output
+from bart_prep.base.output import Output
 from bart_prep.dataset.preprocess.binarizing import Binarizer
 from bart_prep.dataset.preprocess.outputs import PreprocessJob
 from bart_prep.formats.data_folders import Split, data_output, splits_in
@@ -21,6 +21,7 @@ class SparingOutput(Output):
     """A data folder whose `spared` files stay as they are, and stay in its manifest."""
 
     spared: frozenset[str]
+    kept: tuple[FileRecord, ...]  # those of them that the manifest lists
 
     @classmethod
     def of(cls, job: PreprocessJob, dictionaries: Mapping[str, Binarizer], keep_others: bool) -> "SparingOutput":
@@ -31,27 +32,46 @@ class SparingOutput(Output):
         whole = data_output(job.folder)
         sources = {binarizer.source.resolve() for binarizer in dictionaries.values() if binarizer.source}
         spared = {name for name, one in dictionaries.items() if _is_source(job.folder / name, one, sources)}
+        listed = manifest.outputs if (manifest := whole.manifest()) else []
         if keep_others and job.folder.is_dir():
-            owned = {name for name in whole.owned() if (job.folder / name).exists()}
-            replaced = {*job.file_names, *dictionaries, *(name for name in owned if _is_superseded(name, job))}
+            owned = {file.path for file in listed if (job.folder / file.path).exists()}
+            replaced = {*job.file_names, *(name for name in owned if _is_superseded(name, job))}
+            replaced |= {name for name, one in dictionaries.items() if not _holds(job.folder / name, one, listed)}
             spared |= owned - replaced
             for split in splits_in(job.folder):
                 if f"{split.name}.bin" not in replaced and split.dictionary_path.name in dictionaries:
                     _check_same_dictionary(split, dictionaries[split.dictionary_path.name])
-        return cls(whole.folder, whole.manifest_name, frozenset(spared))
+        return cls(
+            whole.folder, whole.manifest_name, frozenset(spared), tuple(one for one in listed if one.path in spared)
+        )
 
     def owned(self) -> set[str]:
         return super().owned() - self.spared
 
-    def commit(
-        self, draft: Draft, settings: Mapping[str, Any], inputs: list[FileRecord], counts: Mapping[str, Any]
-    ) -> Manifest:
-        earlier = self.manifest()
-        manifest = draft.commit(settings, inputs, counts)
-        if kept := [file for file in (earlier.outputs if earlier else ()) if file.path in self.spared]:
-            manifest = msgspec.structs.replace(manifest, outputs=[*manifest.outputs, *kept])
-            self.put(self.manifest_path, manifest.to_bytes())
-        return manifest
+    def begin_replacing(self, names: set[str]) -> None:
+        """The kept files stay in a manifest all along, so that an interruption does not disown them."""
+        if not self.kept:
+            super().begin_replacing(names)
+            return
+        self.put(self.pending_path, json.dumps(sorted(names)).encode())
+        self.put(self.manifest_path, Manifest(settings={}, inputs=[], outputs=[], counts={}).to_bytes())
+        for name in names:
+            (self.folder / name).unlink(missing_ok=True)
+
+    def put(self, path: Path, content: bytes) -> None:
+        if path == self.manifest_path and self.kept:
+            manifest = msgspec.convert(json.loads(content), Manifest)
+            listed = {file.path for file in manifest.outputs}
+            manifest.outputs.extend(file for file in self.kept if file.path not in listed)
+            content = manifest.to_bytes()
+        super().put(path, content)
+
+
+def _holds(path: Path, binarizer: Binarizer, listed: Sequence[FileRecord]) -> bool:
+    """Whether the folder has this very dictionary already."""
+    return any(
+        one.path == path.name and one.xxh3 == binarizer.digest and one.matches(path, path.parent) for one in listed
+    )
 
 
 def _is_source(path: Path, binarizer: Binarizer, sources: set[Path]) -> bool:

@@ -133,4 +133,4 @@ def _shards_written(encoded: Path) -> int:
     if not manifest or not manifest.inputs:
         return 0
     shards = shards_output((encoded.parent / manifest.inputs[0].path).parent).manifest()
-    return len(shards.counts["shards"]) if shards else 0
+    return sum(file.path.startswith("shard-") for file in shards.outputs) if shards else 0

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import asdict, replace
+from dataclasses import astuple, dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -10,9 +10,10 @@ from typing import Any
 from bart_prep.base import report
 from bart_prep.base.errors import DataError, UsageError
 from bart_prep.base.fairseq_programs import Fairseq
-from bart_prep.base.manifest import FileRecord, Manifest
+from bart_prep.base.manifest import FileRecord
 from bart_prep.base.output import Draft, taking_turns
 from bart_prep.base.paths import PathLike
+from bart_prep.base.step import Finished, Step, Unit
 from bart_prep.base.tasks import ALONE, Task
 from bart_prep.base.workers import Workers
 from bart_prep.dataset.preprocess.binarizing import Binarizer, TextCounts
@@ -74,88 +75,99 @@ def preprocess(
             if encoded_dir is not None:
                 return []
             jobs = [PreprocessJob(folder, [])]
-        mine = task.share(jobs)
-        if task != ALONE:
-            names = ", ".join(job.folder.name for job in mine) or "nothing to do"
-            report.say(f"Task {task.index} of {task.count}: {names}")
-        _Preprocessing(binarizers, settings, engine, fairseq_args, workers, keep_others=encoded_dir is None).run(mine)
+        keep_others = encoded_dir is None
+        _PreprocessStep(jobs, binarizers, settings, engine, fairseq_args, keep_others).run(workers, task)
         if encoded_dir is not None and task.index == 0:
             remove_unused_dictionary(folder, settings)
             for path in leftover_folders(jobs, folder):
                 sweep_scratch(path)
                 data_output(path).remove()
-    return [job.folder for job in mine if job.texts]
+    return [job.folder for job in task.part(jobs) if job.texts]
 
 
-class _Preprocessing:
+@dataclass(frozen=True, kw_only=True)
+class _Folder(Unit):
+    job: PreprocessJob
+    output: SparingOutput
+
+
+Counts = dict[str, TextCounts]  # by dataset
+
+
+class _PreprocessStep(Step[_Folder, Counts]):
+    name = "preprocess"
+    label = "Preprocessing"
+    result_type = Counts
+    shared = True
+
     def __init__(
         self,
+        jobs: Sequence[PreprocessJob],
         binarizers: Mapping[Language, Binarizer],
         settings: PreprocessSettings,
         engine: FairseqEngine | None,
         fairseq_args: Sequence[str],
-        workers: Workers,
         keep_others: bool,
     ) -> None:
-        self._binarizers, self._engine, self._workers, self._keep_others = binarizers, engine, workers, keep_others
+        self._jobs, self._binarizers, self._engine, self._keep_others = jobs, binarizers, engine, keep_others
         self._dictionaries = {dictionary_name(language): one for language, one in binarizers.items()}
-        self._max_unk_rate = settings.max_unk_rate
-        self._recipe: dict[str, Any] = {"dictionaries": {name: one.digest for name, one in self._dictionaries.items()}}
+        self._max_unk_rate, self._up_to_date = settings.max_unk_rate, 0
+        self._settings: dict[str, Any] = {
+            "dictionaries": {name: one.digest for name, one in self._dictionaries.items()}
+        }
         if engine:
-            self._recipe["fairseq_args"] = list(fairseq_args)
+            self._settings["fairseq_args"] = list(fairseq_args)
 
-    def run(self, jobs: Sequence[PreprocessJob]) -> None:
-        """Does the jobs that are not done."""
-        todo = [job for job in jobs if not self._is_done(job)]
-        if len(todo) < len(jobs):
-            report.say(f"{len(jobs) - len(todo):,} of {report.plural(len(jobs), 'data folder')}: up to date.")
-        if not todo:
-            return
-        planned = [(job, self._checked_output(job)) for job in todo]
-        sizes = (text.path.stat().st_size for job in todo for text in job.texts)
-        with report.progress("Preprocessing", sum(sizes)) as advance:
-            if self._engine:  # one at a time, since each starts all the workers
-                manifests = [self._write(*plan, advance) for plan in planned]
-            else:
-                manifests = self._workers.each(lambda plan: self._write(*plan, advance), planned)
-        self._announce(todo, manifests)
+    def units(self) -> list[_Folder]:
+        return [
+            _Folder(
+                name=job.folder.name,
+                job=job,
+                output=SparingOutput.of(job, self._dictionaries, self._keep_others),
+                settings=self._settings | {"datasets": [text.name for text in job.texts]},
+                inputs=[text.path for text in job.texts],
+                size=sum(text.path.stat().st_size for text in job.texts),
+            )
+            for job in self._jobs
+        ]
 
-    def _recipe_of(self, job: PreprocessJob) -> dict[str, Any]:
-        return self._recipe | {"datasets": [text.name for text in job.texts]}
+    def finished(self, unit: _Folder) -> Finished[Counts] | None:
+        """--max-unk-rate shapes no output, but a lower one must still be able to refuse it."""
+        finished = super().finished(unit)
+        if finished is None or not all((unit.job.folder / name).exists() for name in self._dictionaries):
+            return None
+        if not all(counts.within(self._max_unk_rate) for counts in finished.result.values()):
+            return None
+        self._up_to_date += 1
+        return finished
 
-    def _is_done(self, job: PreprocessJob) -> bool:
-        manifest = data_output(job.folder).current(self._recipe_of(job), [text.path for text in job.texts])
-        return (
-            manifest is not None
-            and all((job.folder / name).exists() for name in self._dictionaries)
-            and all(TextCounts(**counts).within(self._max_unk_rate) for counts in manifest.counts.values())
-        )
+    def streams(self) -> int | None:
+        return 1 if self._engine else None  # each fairseq-preprocess starts all the workers
 
-    def _checked_output(self, job: PreprocessJob) -> SparingOutput:
-        output = SparingOutput.of(job, self._dictionaries, self._keep_others)
+    def prepare(self, units: Sequence[_Folder], workers: Workers) -> None:
         sources = [one.source for one in self._binarizers.values() if one.source]
-        output.check_free(job.file_names, [*(text.path for text in job.texts), *sources])
-        return output
+        for unit in units:
+            unit.output.check_free(unit.job.file_names, [*unit.paths, *sources])
 
-    def _write(self, job: PreprocessJob, output: SparingOutput, advance: report.Advance) -> Manifest:
-        with output.writing() as draft:
-            sweep_scratch(job.folder)
-            for name, binarizer in self._dictionaries.items():
-                if name not in output.spared:
-                    draft.write(name, binarizer.content)
-            counts, inputs = self._read(job, None if self._engine else draft, advance)
-            with self._engine.writing(job, self._binarizers, counts, draft) if self._engine else nullcontext():
-                return output.commit(
-                    draft, self._recipe_of(job), inputs, {name: asdict(counts[name]) for name in counts}
-                )
+    def write(
+        self, unit: _Folder, draft: Draft, workers: Workers, advance: report.Advance
+    ) -> tuple[Counts, list[FileRecord]]:
+        sweep_scratch(unit.job.folder)
+        for name, binarizer in self._dictionaries.items():
+            if name not in unit.output.spared:
+                draft.write(name, binarizer.content)
+        counts, inputs = self._read(unit.job, None if self._engine else draft, workers, advance)
+        if self._engine:
+            self._engine.write(unit.job, self._binarizers, counts, unit.output, draft)
+        return counts, inputs
 
     def _read(
-        self, job: PreprocessJob, draft: Draft | None, advance: report.Advance
-    ) -> tuple[dict[str, TextCounts], list[FileRecord]]:
+        self, job: PreprocessJob, draft: Draft | None, workers: Workers, advance: report.Advance
+    ) -> tuple[Counts, list[FileRecord]]:
         """Checks and counts the job's text, and writes its datasets if there is a draft."""
         counts, inputs = {}, []
         for text in job.texts:
-            binarizer, reader = self._binarizers[text.language], EncodedText(text.path, self._workers, advance)
+            binarizer, reader = self._binarizers[text.language], EncodedText(text.path, workers, advance)
             with DatasetWriter(draft, text.name, binarizer.dtype) if draft else nullcontext() as writer:
                 counts[text.name] = binarizer.read(reader, self._max_unk_rate, writer)
             inputs.append(reader.record(job.folder))
@@ -164,18 +176,23 @@ class _Preprocessing:
             if source.split == target.split and lines[0] != lines[1]:
                 raise DataError(
                     f"{source.path} has {report.plural(lines[0], 'line')} and {target.path} has {lines[1]:,}, so the "
-                    "pairs are out of step. Align the raw files, and encode both with --keep-lines."
+                    "pairs are out of step. Align the raw files, and encode both with --keep-lines, or give them to "
+                    "bart-prep pairs."
                 )
         return counts, inputs
 
-    def _announce(self, jobs: Sequence[PreprocessJob], manifests: Sequence[Manifest]) -> None:
+    def conclude(self, units: Sequence[_Folder], results: Sequence[Counts]) -> None:
+        if self._up_to_date:
+            report.say(
+                f"{self._up_to_date:,} of {report.plural(self._up_to_date + len(units), 'data folder')}: up to date."
+            )
+        if not units:
+            return
+        jobs = [unit.job for unit in units]
         place = jobs[0].folder if len(jobs) == 1 else jobs[0].folder.parent
         for text in jobs[0].texts:
-            counted = manifests if text.split == "train" else manifests[:1]  # the others are the same in every folder
-            sequences, tokens, unknown = (
-                sum(manifest.counts[text.name][key] for manifest in counted)
-                for key in ("sequences", "tokens", "unknown_tokens")
-            )
+            counted = results if text.split == "train" else results[:1]  # the others are the same in every folder
+            sequences, tokens, unknown = map(sum, zip(*(astuple(one[text.name]) for one in counted), strict=True))
             report.say(
                 f"{text.name}: {report.plural(sequences, 'sequence')}, {report.plural(tokens, 'token')}, "
                 f"{unknown:,} unknown."

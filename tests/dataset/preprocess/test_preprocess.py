@@ -1,6 +1,9 @@
 """What `preprocess` refuses, skips, keeps and removes. None of it needs fairseq."""
 
+import contextlib
 import gzip
+import itertools
+import json
 import os
 import shutil
 import signal
@@ -288,3 +291,42 @@ def test_what_a_killed_fairseq_engine_left_is_swept_away():
     shutil.rmtree("data-bin")
     cli("preprocess", *SHARDS)
     assert after == contents(Path("data-bin"))
+
+
+def test_an_interruption_at_any_rename_leaves_the_other_splits_in_the_manifest(tmp_path, monkeypatch):
+    text, dictionary = write_lines(tmp_path / "a.bpe", ["a@@ b"]), write_lines(tmp_path / "dict.txt", ["a@@ 1", "b 1"])
+    replace = Path.replace
+
+    def interrupting(path, target):
+        nonlocal left
+        left -= 1
+        if left == -1:
+            raise KeyboardInterrupt
+        return replace(path, target)
+
+    monkeypatch.setattr(Path, "replace", interrupting)
+    for step in itertools.count():
+        out, left = tmp_path / f"out{step}", -1
+        command = ["preprocess", "--only-source", "--srcdict", dictionary, "-o", out]
+        cli(*command, "--trainpref", text, "--validpref", text)
+        left, settings = step, PreprocessSettings(only_source=True, srcdict=dictionary, testpref=str(text))
+        with contextlib.suppress(KeyboardInterrupt):
+            preprocess(None, out, settings=settings)
+            break
+        assert (out / "dict.txt").exists()
+        cli(*command, "--testpref", text)
+        listed = {file["path"] for file in json.loads((out / "manifest-data.json").read_text())["outputs"]}
+        assert listed == {path.name for path in out.iterdir()} - {"manifest-data.json"} and len(listed) == 7
+        cli("check", out)
+        cli(*command, "--trainpref", text)
+    assert step >= 4
+
+
+@pytest.mark.parametrize("counts", [{}, {"train": {}}, {"train": {"tokens": "many"}}, {"train": 5}])
+def test_a_manifest_with_damaged_counts_is_written_anew_or_left_alone(tmp_path, counts):
+    text, manifest = write_lines(tmp_path / "a.bpe", ["a@@ b"]), tmp_path / "out/manifest-data.json"
+    command = ["preprocess", "--only-source", "--trainpref", text, "-o", tmp_path / "out"]
+    cli(*command)
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"counts": counts}))
+    cli(*command)
+    assert read_sequences(tmp_path / "out/train") == [[4, 5]]
