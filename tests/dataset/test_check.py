@@ -2,14 +2,20 @@
 
 import json
 import random
+import shlex
 import shutil
+import subprocess
 
+import msgspec
 import numpy as np
 import pytest
-from support import cli, mutated, read_sequences, write_lines
+from support import BART_PREP, cli, mutated, read_sequences, write_lines
 
 import bart_prep
-from bart_prep import BartPrepError
+from bart_prep import BartPrepError, CheckSettings
+from bart_prep.base.workers import Workers
+from bart_prep.dataset.check.checking import judge
+from bart_prep.dataset.check.scanning import FolderScan, scan
 
 
 @pytest.fixture(scope="module")
@@ -181,3 +187,81 @@ def test_fuzzed_data_gives_only_clean_errors(tmp_path, name):
         except BartPrepError:
             pass
     assert failed > 100
+
+
+@pytest.fixture
+def languages(bpe, tmp_path):
+    """Two shards of two languages, laid out by hand as multilingual_denoising reads them."""
+    for shard in ("shard-00000", "shard-00001"):
+        cli("make-dict", bpe, "-o", tmp_path / shard / "dict.txt", "--languages", "sv,en")
+        for id, language in ((40, "en"), (41, "sv")):
+            (tmp_path / shard / language).mkdir()
+            write_dataset(tmp_path / shard / language / "train", [[id, 2], [id, id, 2]])
+            write_dataset(tmp_path / shard / language / "valid", [[id, id, id, 2]])
+    return tmp_path
+
+
+def test_many_languages_are_checked_and_decoded(languages, bpe):
+    report = json.loads(cli("check", languages, "--json", "--tokenizer", bpe).stdout)
+    assert (report["warnings"], len(report["folders"])) == ([], 2)
+    tokens = {name: split["tokens"] for name, split in report["splits"].items()}
+    assert tokens == {"en/train": 6, "en/valid": 3, "sv/train": 6, "sv/valid": 3}
+    valid = cli("decode", languages, "--tokenizer", bpe, "--split", "valid", "--json").stdout.splitlines()
+    assert list(map(json.loads, valid)) == [{"language": "en", "text": "DDD"}, {"language": "sv", "text": "EEE"}]
+    assert cli("decode", languages, "--tokenizer", bpe, "--split", "sv/train").stdout.split() == ["E", "EE"] * 2
+
+
+@pytest.mark.parametrize(
+    ("removed", "finding"),
+    [
+        ("shard-00001/sv/*", "shard-00001/sv/train.bin is missing, and fairseq needs every language in every folder"),
+        ("shard-00000/en/*", "shard-00000/en/train.bin is missing"),
+        ("shard-00000/sv/valid.*", "shard-00000/sv/valid.bin is missing"),
+        ("shard-00001/dict.txt", "shard-00001"),
+    ],
+)
+def test_every_language_must_be_everywhere(languages, removed, finding):
+    for path in languages.glob(removed):
+        path.unlink()
+    assert finding in errors(languages, "--quick")
+
+
+def test_a_languages_own_dictionary_must_be_the_shards(languages, bpe):
+    cli("make-dict", bpe, "-o", languages / "shard-00001/sv/dict.txt", "--languages", "en,sv")
+    assert "sv/dict.txt differs from" in errors(languages)
+
+
+def test_mbarts_dictionary_must_not_end_with_mask(hub, tmp_path):
+    model = hub("FacebookAI/xlm-roberta-base", "sentencepiece.bpe.model")
+    assert "For mBART, name a language" in cli("make-dict", model, "-o", tmp_path / "dict.txt").stderr
+    (tmp_path / "en_XX").mkdir()
+    for split in ("train", "valid"):
+        write_dataset(tmp_path / "en_XX" / split, [[7, 2]])
+    assert "would put every tag one id too high" in errors(tmp_path)
+
+
+def test_saved_scans_give_the_same_report(ours):
+    edit(ours / "shard-00001/train.bin", lambda content: b"\0\0" + content[2:])
+    folders = sorted(ours.iterdir())
+    with Workers(1) as workers:
+        saved = [msgspec.json.encode(scan(one, CheckSettings(), workers, lambda amount: None)) for one in folders]
+    report = judge(folders, [msgspec.json.decode(one, type=FolderScan) for one in saved])
+    assert report == bart_prep.check(ours) and len(report.errors) == 2
+
+
+@pytest.mark.parametrize("redirection", ["2>/dev/null | true", "2>&1 | true", ">&-"])
+def test_a_failed_check_fails_whoever_reads_it(data, redirection):
+    (data / "shard-00001/train.idx").unlink()
+    line = f"{shlex.join([*BART_PREP, 'check', str(data)])} {redirection}; exit ${{PIPESTATUS[0]}}"
+    done = subprocess.run(["bash", "-c", line], capture_output=True, text=True)
+    assert done.returncode in (1, 141) and "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    "counts", ["[" * 200_000, "{}", '{"tokenizer_path": 5, "train": []}', '{"tokenizer_path": "\\u0000"}'], ids=range(4)
+)
+def test_a_damaged_manifest_gives_no_traceback(ours, counts):
+    path = ours / "shard-00000/manifest-data.json"
+    path.write_text(path.read_text().partition('"counts"')[0] + f'"counts": {counts}}}')
+    cli("check", ours, status=counts.startswith("["))
+    assert cli("decode", ours, "--limit", 1).stdout

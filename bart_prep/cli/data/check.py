@@ -38,14 +38,14 @@ def command(
     for warning in result.warnings:
         report.warn(warning)
     for error in result.errors:
-        click.echo(f"Error: {error}", err=True)
+        click.echo(f"Error: {report.printable(error)}", err=True)
     if as_json:
         click.echo(json.dumps({"ok": result.ok, **asdict(result)}, indent=2, default=str))
     else:
         for name, split in result.splits.items():
             lengths = ", ".join(f"{label} {length:,}" for label, length in split.lengths.items())
             details = f", {split.unknown_tokens:,} unknown; lengths {lengths}" if lengths else ""
-            click.echo(f"{name}: {split.sequences:,} sequences, {split.tokens:,} tokens{details}")
+            click.echo(f"{report.printable(name)}: {split.sequences:,} sequences, {split.tokens:,} tokens{details}")
         verdict = "OK" if result.ok else f"FAILED with {report.plural(len(result.errors), 'error')}"
         click.echo(f"{verdict}: {report.plural(len(result.folders), 'data folder')} checked.")
     sys.exit(0 if result.ok else 1)

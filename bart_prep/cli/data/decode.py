@@ -1,3 +1,4 @@
+import os
 import sys
 
 import click
@@ -7,17 +8,42 @@ from bart_prep.cli.options import tokenizer_option
 
 @click.command("decode")
 @click.argument("folder", metavar="DIR")
-@click.option("--split", default="train", show_default=True, help="The split; for a pair, as in train.en-de.de.")
+@click.option(
+    "--split",
+    default="train",
+    show_default=True,
+    help="The split. One side of a pair is train.en-de.de, and one of many languages is sv/train.",
+)
 @click.option("--limit", type=click.IntRange(min=0), metavar="N", help="Stop after so many sequences.")
 @tokenizer_option("The tokenizer, if it is not the one that the data was encoded with")
-def command(folder: str, split: str, limit: int | None, tokenizer: str | None) -> None:
-    """Print fairseq data as text, a sequence on each line.
+@click.option("--json", "as_json", is_flag=True, help="Print JSON Lines: one line each, even with line breaks inside.")
+def command(folder: str, split: str, limit: int | None, tokenizer: str | None, as_json: bool) -> None:
+    """Print fairseq data as text, one sequence after another.
+
+    A pair is its source, a tab and its target.
 
     \b
     Example:
       bart-prep decode out --limit 5
     """
-    from bart_prep.dataset.decoding import decode
+    import json
 
-    sys.stdout.writelines(f"{text}\n" for text in decode(folder, tokenizer=tokenizer, split=split, limit=limit))
-    sys.stdout.flush()
+    from bart_prep.base.report import printable
+    from bart_prep.dataset.decoding import decode_records, texts_in
+
+    on_terminal = sys.stdout.isatty()
+
+    def line(record: dict[str, str]) -> str:
+        if as_json:
+            return json.dumps(record, ensure_ascii=False).translate(_JSON_ESCAPES)
+        return "\t".join(printable(text, keep="") if on_terminal else text for text in texts_in(record))
+
+    try:
+        sys.stdout.writelines(f"{line(record)}\n" for record in decode_records(folder, tokenizer, split, limit))
+        sys.stdout.flush()
+    except BrokenPipeError:  # as in `bart-prep decode out | head`, where the reader has all that it wants
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+# JSON allows these as they are, but terminals obey some, and some programs take others for line ends.
+_JSON_ESCAPES = {code: f"\\u{code:04x}" for code in (*range(0x7F, 0xA0), 0x2028, 0x2029)}

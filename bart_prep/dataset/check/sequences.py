@@ -1,5 +1,6 @@
 """Reading one dataset through, for what would go wrong in training."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -10,8 +11,7 @@ from bart_prep.base.manifest import new_checksum
 from bart_prep.base.report import Advance
 from bart_prep.formats.bin_idx import Dataset, Sizes, Tokens
 from bart_prep.formats.dictionary import BOS, EOS, PAD, UNK
-
-_LONGEST_COUNTED = 1 << 16  # longer sequences share the histogram's last bin
+from bart_prep.formats.lengths import count_lengths
 
 
 @dataclass
@@ -19,8 +19,7 @@ class Inspection:
     checksum: str = ""
     unknown: int = 0
     first_unknown: int = 0
-    longest: int = 0
-    lengths: Ints = field(default_factory=lambda: np.zeros(1, np.int64))  # a histogram, without the </s>
+    lengths: Counter[int] = field(default_factory=Counter)  # without the </s>
     faults: dict[str, tuple[int, int]] = field(default_factory=dict)  # advice: (first sequence, how many)
 
     def note(self, fault: str, first: int, rows: Ints) -> None:
@@ -28,23 +27,23 @@ class Inspection:
             sequence, count = self.faults.get(fault, (first + int(rows[0]), 0))
             self.faults[fault] = (sequence, count + len(rows))
 
-    def add_lengths(self, histogram: Ints) -> None:
-        self.lengths = np.pad(self.lengths, (0, max(0, len(histogram) - len(self.lengths))))
-        self.lengths[: len(histogram)] += histogram
 
-
-def inspect(dataset: Dataset, symbols: int | None, max_length: int, advance: Advance) -> Inspection:
+def inspect(
+    dataset: Dataset, symbols: int | None, max_length: int, advance: Advance, *, paired: bool = False
+) -> Inspection:
     """`symbols` is the size of the dictionary, if there is one."""
     found, checksum = Inspection(), new_checksum()
     for first, ids, sizes in dataset.batches():
         checksum.update(ids.data)
-        _inspect_batch(found, first, ids, sizes, symbols, max_length)
+        _inspect_batch(found, first, ids, sizes, symbols, max_length, paired)
         advance(ids.nbytes)
     found.checksum = checksum.hexdigest()
     return found
 
 
-def _inspect_batch(found: Inspection, first: int, ids: Tokens, sizes: Sizes, symbols: int | None, limit: int) -> None:
+def _inspect_batch(
+    found: Inspection, first: int, ids: Tokens, sizes: Sizes, symbols: int | None, limit: int, paired: bool
+) -> None:
     ends = np.cumsum(sizes, dtype=np.int64)
 
     def rows_where(test: Callable[[Tokens], Tokens]) -> Ints:
@@ -58,6 +57,8 @@ def _inspect_batch(found: Inspection, first: int, ids: Tokens, sizes: Sizes, sym
         found.note(fault, first, rows_where(lambda ids: (ids.astype(np.int64) >= symbols) | (ids < 0)))
     if lowest <= PAD:
         advice = "is inside the sequence, which breaks training. bart-prep encode keeps such text as text."
+        if paired:
+            advice = "is inside the sequence, where no tokenizer would put it. bart-prep pairs keeps such text as text."
         found.note(f"<s> (id {BOS}) {advice}", first, rows_where(lambda ids: ids == BOS))
         found.note(f"<pad> (id {PAD}) {advice}", first, rows_where(lambda ids: ids == PAD))
     unended = (sizes == 0) | (ids[np.maximum(ends - 1, 0)] != EOS) if len(ids) else sizes == 0
@@ -68,10 +69,14 @@ def _inspect_batch(found: Inspection, first: int, ids: Tokens, sizes: Sizes, sym
             f"it is longer than {limit:,} tokens, so training would skip it. bart-prep encode splits long documents; "
             "for a model with more positions, raise --max-length."
         )
+        if paired:
+            fault = (
+                f"it is longer than {limit:,} tokens, so fairseq would skip the pair, or stop at it in validation. "
+                "bart-prep pairs truncates or drops such pairs; for a model with more positions, raise --max-length."
+            )
         found.note(fault, first, np.flatnonzero(lengths > limit))
     unknown = int(np.count_nonzero(ids == UNK))
     if unknown and not found.unknown:
         found.first_unknown = first + int(rows_where(lambda ids: ids == UNK)[0])
     found.unknown += unknown
-    found.longest = max(found.longest, int(lengths.max()))
-    found.add_lengths(np.bincount(np.minimum(lengths, _LONGEST_COUNTED)))
+    found.lengths.update(count_lengths(sizes))

@@ -1,0 +1,145 @@
+"""What can be found out about one data folder alone. The result is small, so that a task can save it."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import msgspec
+
+from bart_prep.base import report
+from bart_prep.base.errors import DataError
+from bart_prep.base.manifest import checksum_of, digest_of
+from bart_prep.base.output import Output
+from bart_prep.base.workers import Workers
+from bart_prep.dataset.check.sequences import Inspection, inspect
+from bart_prep.formats.bin_idx import Dataset
+from bart_prep.formats.data_folders import DataFolder, Split
+from bart_prep.formats.dictionary import Dictionary
+from bart_prep.settings.encoding import CheckSettings
+
+_PARSED: dict[str, tuple[int, str]] = {}  # by a dictionary's checksum, its size and the digest of its symbols
+
+
+class DatasetScan(msgspec.Struct):
+    """Tokens and lengths leave out each sequence's `</s>`."""
+
+    sequences: int
+    tokens: int
+    unknown_tokens: int | None = None  # None unless it was read through
+    lengths: list[tuple[int, int]] = []  # a length, and how many sequences have it
+
+
+class FolderScan(msgspec.Struct):
+    errors: list[str] = []
+    warnings: list[str] = []
+    dictionaries: dict[str, str] = {}  # for each that can be read, by its path in the folder: a digest of its symbols
+    datasets: dict[str, DatasetScan] = {}  # for each that can be opened, by its split's name
+
+
+def scan(
+    path: Path, settings: CheckSettings, workers: Workers, advance: report.Advance, *, quick: bool = False
+) -> FolderScan:
+    """`advance` is told the bytes of each .bin that have been read."""
+    folder, found = DataFolder.of(path), FolderScan()
+    sizes = _read_dictionaries(folder, found)
+    datasets = _open_datasets(folder.splits, found)
+
+    def read(split: Split) -> Inspection | DataError:
+        symbols = sizes.get(split.dictionary_path)
+        try:
+            return inspect(datasets[split], symbols, settings.max_length, advance, paired=bool(split.side))
+        except DataError as error:
+            return error
+
+    checksums = {}
+    for split, outcome in zip(datasets, [] if quick else workers.each(read, list(datasets)), strict=False):
+        if isinstance(outcome, DataError):
+            found.errors.append(str(outcome))
+        else:
+            checksums[datasets[split].ids_path] = outcome.checksum
+            _note(split, outcome, settings, found)
+    for output in folder.outputs:
+        found.errors += _against_manifest(output, checksums, quick)
+    found.errors += _unmatched_sides(folder, datasets)
+    return found
+
+
+def _read_dictionaries(folder: DataFolder, found: FolderScan) -> dict[Path, int]:
+    """Returns the size of each one that can be read. Every folder has the same, so most need no parsing."""
+    paths = [split.dictionary_path for split in folder.splits]
+    if folder.kind == "multilingual":
+        paths += filter(Path.exists, (folder.path / language / "dict.txt" for language in folder.languages))
+    sizes = {}
+    for path in dict.fromkeys(paths):
+        try:
+            if (checksum := checksum_of(path) if path.is_file() else "") not in _PARSED:
+                symbols = Dictionary.read(path).symbols
+                _PARSED[checksum] = len(symbols), digest_of(symbols)
+            sizes[path], found.dictionaries[str(path.relative_to(folder.path))] = _PARSED[checksum]
+        except DataError as error:
+            found.errors.append(str(error))
+    return sizes
+
+
+def _open_datasets(splits: Sequence[Split], found: FolderScan) -> dict[Split, Dataset]:
+    datasets = {}
+    for split in splits:
+        try:
+            dataset = datasets[split] = Dataset.open(split.prefix)
+            found.datasets[split.name] = DatasetScan(dataset.sequences, dataset.tokens - dataset.sequences)
+            if not dataset.sequences:
+                raise DataError(f"{split.prefix}.bin is empty, which crashes fairseq's loader. Remove it, or add text.")
+        except DataError as error:
+            found.errors.append(str(error))
+    return datasets
+
+
+def _note(split: Split, inspection: Inspection, settings: CheckSettings, found: FolderScan) -> None:
+    dataset = found.datasets[split.name]
+    dataset.unknown_tokens, dataset.lengths = inspection.unknown, sorted(inspection.lengths.items())
+    for fault, (sequence, count) in inspection.faults.items():
+        more = f" (and {count - 1:,} more)" if count > 1 else ""
+        found.errors.append(f"{split.prefix}.bin: sequence {sequence}{more}: {fault}")
+    if (rate := inspection.unknown / max(dataset.tokens, 1)) > settings.max_unk_rate:
+        found.errors.append(
+            f"{split.prefix}.bin: {rate:.2%} of the tokens are unknown (<unk>), first in sequence "
+            f"{inspection.first_unknown}. The dictionary or tokenizer does not fit this text; to accept that, "
+            f"raise --max-unk-rate from {settings.max_unk_rate}."
+        )
+    if split.side and inspection.lengths[0]:
+        found.warnings.append(
+            f"{split.prefix}.bin: this side is empty in {report.plural(inspection.lengths[0], 'pair')}. "
+            "bart-prep pairs drops such pairs."
+        )
+
+
+def _against_manifest(output: Output, checksums: dict[Path, str], quick: bool) -> Iterator[str]:
+    manifest = output.manifest()
+    if output.pending_path.exists():
+        yield f"{output.folder} is unfinished: its writer was stopped. Run that command again."
+    elif manifest is None and output.manifest_path.exists():
+        yield f"{output.manifest_path} is damaged. Remove the folder, and write it again."
+    for file in manifest.outputs if manifest else ():
+        path = output.folder / file.path
+        if not path.is_file():
+            yield f"{path} is missing, though the manifest lists it. Write the data again."
+        elif path.stat().st_size != file.size or not (quick or (checksums.get(path) or checksum_of(path)) == file.xxh3):
+            yield f"{path}: its checksum differs from the manifest's. Delete it, and write the data again."
+
+
+def _unmatched_sides(folder: DataFolder, datasets: dict[Split, Dataset]) -> Iterator[str]:
+    """A test split may lack its target, and so may a whole folder that is only for generating."""
+    sides: dict[str, list[Split]] = defaultdict(list)
+    for split in folder.splits:
+        if split.side:
+            sides[split.name.removesuffix(split.side)].append(split)
+    for stem, (first, *others) in sides.items():
+        if not others and not first.kind.startswith("test") and len(folder.dictionary_paths) == 2:
+            for language in set(first.pair or ()) - {first.side}:
+                yield f"{folder.path / stem}{language}.bin is missing, so {first.name} has no other side. Write both."
+        for other in others:
+            if first in datasets and other in datasets and datasets[first].sequences != datasets[other].sequences:
+                yield (
+                    f"{first.prefix}.bin has {datasets[first].sequences:,} sequences and {other.prefix}.bin has "
+                    f"{datasets[other].sequences:,}, so the pairs are out of step. Write both with bart-prep pairs."
+                )
