@@ -1,0 +1,1 @@
+"""From pairs of texts to fairseq data for fine-tuning."""

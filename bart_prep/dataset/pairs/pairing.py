@@ -1,0 +1,207 @@
+"""The `pairs` step."""
+
+import json
+import os
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from bart_prep.base import report
+from bart_prep.base.batch import Hashes
+from bart_prep.base.errors import DataError, UsageError
+from bart_prep.base.manifest import FileRecord, digest_of
+from bart_prep.base.options import recorded
+from bart_prep.base.output import Draft, DraftFile, taking_turns
+from bart_prep.base.paths import PathLike, Paths
+from bart_prep.base.step import Step, Unit
+from bart_prep.base.workers import Workers
+from bart_prep.corpus.read.tally import Tally
+from bart_prep.dataset.check.checking import check
+from bart_prep.dataset.pairs.counts import PairCounts, SideCounts, SplitCounts
+from bart_prep.dataset.pairs.reading import PairFiles, PairReader, pair_files
+from bart_prep.dataset.pairs.sides import REASONS, EncodedPairs, PairEncoder
+from bart_prep.dataset.pairs.vocabulary import pair_dictionary
+from bart_prep.formats.bin_idx import DatasetWriter
+from bart_prep.formats.data_folders import data_output
+from bart_prep.formats.lengths import count_lengths, percentiles
+from bart_prep.settings.encoding import CheckSettings
+from bart_prep.settings.pairing import PairSettings
+from bart_prep.settings.reading import ReadSettings
+from bart_prep.tokenizer.kinds.interface import Tokenizer
+from bart_prep.tokenizer.kinds.loading import files_of, load_tokenizer
+
+_DROPPED = "dropped.jsonl"
+
+
+def pairs(
+    train: Paths,
+    output_dir: PathLike,
+    *,
+    tokenizer: PathLike,
+    valid: Paths | None = None,
+    test: Paths | None = None,
+    settings: PairSettings | None = None,
+    reading: ReadSettings | None = None,
+    threads: int | None = None,
+) -> Path:
+    """Writes and checks a fairseq folder of pairs, and returns it.
+
+    Each split is one or more tables, or the prefix of two files that are aligned by line.
+    """
+    folder, settings, reading = Path(output_dir), settings or PairSettings(), reading or ReadSettings()
+    if reading.documents != "lines" or reading.text_field != ReadSettings.text_field:
+        raise UsageError("pairs reads a pair from each row or line. Name columns with source_field and target_field.")
+    loaded = load_tokenizer(tokenizer)
+    with Workers(threads) as workers, taking_turns(folder), ExitStack() as stack:
+        # Train comes last, so that the others' sources can be looked for in it.
+        named = {split: paths for split, paths in (("valid", valid), ("test", test)) if paths} | {"train": train}
+        splits = {split: stack.enter_context(pair_files(named[split], settings, reading, folder)) for split in named}
+        step = PairsStep(splits, folder, loaded, settings, reading)
+        step.run(workers)
+        counts = step.results()[0].result.by_split()
+    for split, one in counts.items():
+        report.say(one.summary(split))
+    if any(one.dropped for one in counts.values()):
+        report.say(f"{folder / _DROPPED} has the file and the line of each dropped pair.")
+    limits = CheckSettings(max_length=settings.max_length, max_unk_rate=settings.max_unk_rate)
+    result = check(folder, settings=limits, threads=threads)
+    for warning in result.warnings:
+        report.warn(warning)
+    if not result.ok:
+        raise DataError("\n".join([*result.errors, f"The data in {folder} failed the check."]))
+    report.say(f"{folder} is checked, and ready for: bart-prep finetune")
+    return folder
+
+
+class PairsStep(Step[Unit, PairCounts]):
+    name = "pairs"
+    label = "Encoding pairs"
+    result_type = PairCounts
+
+    def __init__(
+        self,
+        splits: Mapping[str, PairFiles],
+        folder: Path,
+        tokenizer: Tokenizer,
+        settings: PairSettings,
+        reading: ReadSettings,
+    ) -> None:
+        self._splits, self._folder, self._tokenizer = splits, folder, tokenizer
+        self._settings, self._reading = settings, reading
+        self._languages = settings.source_lang, settings.target_lang
+        self._mapping, self._dictionary = pair_dictionary(tokenizer, settings)
+
+    def units(self) -> list[Unit]:
+        files = [file for split in self._splits.values() for file in split.files]
+        settings = recorded(self._settings, self._reading) | {
+            "tokenizer": self._tokenizer.digest,
+            "dictionary": digest_of(self._dictionary),
+            "splits": {name: "aligned" if one.aligned else len(one.files) for name, one in self._splits.items()},
+        }
+        inputs, size = [file.path for file in files], sum(file.size for file in files)
+        return [Unit(name="pairs", output=data_output(self._folder), settings=settings, inputs=inputs, size=size)]
+
+    def prepare(self, units: Sequence[Unit], workers: Workers) -> None:
+        names = [name for split in self._splits for name in self._names(split)]
+        units[0].output.check_free([_DROPPED, *(f"{name}.{suffix}" for name in names for suffix in ("bin", "idx"))])
+        if self._tokenizer.library:
+            os.environ.setdefault("RAYON_NUM_THREADS", str(workers.threads))
+            report.say(self._tokenizer.library)
+
+    def _names(self, split: str) -> list[str]:
+        return [f"{split}.{'-'.join(self._languages)}.{language}" for language in self._languages]
+
+    def write(
+        self, unit: Unit, draft: Draft, workers: Workers, advance: report.Advance
+    ) -> tuple[PairCounts, list[FileRecord]]:
+        tokenizer_path = self._write_vocabulary(draft, unit.output.owned())
+        encoder = PairEncoder(self._tokenizer, self._mapping, self._settings)
+        dropped_file = cache(lambda: draft.open(_DROPPED))
+        counts, records, overlap = {}, [], _Overlap()
+        for split, files in self._splits.items():
+            reader = PairReader(files, self._settings, self._reading, workers, advance)
+            counts[split] = self._write_split(split, reader, encoder, overlap, draft, dropped_file)
+            records += [one.record(self._folder) for one in reader.readers]
+        for split in counts.keys() - {"train"}:
+            counts[split].sources_in_train = overlap.in_train(split)
+        return PairCounts(tokenizer_path, **counts), records
+
+    def _write_vocabulary(self, draft: Draft, owned: set[str]) -> str:
+        """Writes the dictionaries and a copy of the tokenizer, and returns the name of its main file."""
+        copies = files_of(self._tokenizer.path)
+        files = {name: (path, path.read_bytes()) for name, path in copies.items()}
+        dictionaries = {f"dict.{one}.txt": (self._settings.srcdict, self._dictionary) for one in self._languages}
+        for name, (origin, content) in (files | dictionaries).items():
+            if name in owned or not origin or origin.resolve() != (self._folder / name).resolve():  # else the user's
+                draft.write(name, content)
+        return next(iter(copies))
+
+    def _write_split(
+        self,
+        split: str,
+        reader: PairReader,
+        encoder: PairEncoder,
+        overlap: "_Overlap",
+        draft: Draft,
+        dropped_file: Callable[[], DraftFile],
+    ) -> SplitCounts:
+        dtype, (source_name, target_name) = self._mapping.dictionary().dtype, self._names(split)
+        lengths: tuple[Counter[int], Counter[int]] = Counter(), Counter()
+        dropped: Counter[str] = Counter()
+        truncated = 0
+        with DatasetWriter(draft, source_name, dtype) as sources, DatasetWriter(draft, target_name, dtype) as targets:
+            for batch in reader.map(encoder.encode):
+                for writer, side, counted in zip((sources, targets), batch.sides, lengths, strict=True):
+                    writer.add(side.ids, side.sizes)
+                    counted.update(count_lengths(side.sizes))
+                truncated += batch.sides[0].split_documents
+                overlap.add(split, batch.source_hashes)
+                if len(batch.reasons):
+                    dropped.update(REASONS[reason] for reason in batch.reasons.tolist())
+                    dropped_file().write(_dropped_rows(split, batch))
+        tally = Tally.total(one.tally.to_counts() for one in reader.readers)
+        if not sources.sequences:
+            left_out = dropped + tally.skipped
+            cause = f"all were left out: {report.reasons_text(left_out)}" if left_out else "it is empty"
+            raise DataError(f"{reader.readers[0].source.name} gives no {split} pairs, since {cause}.")
+        source, target = (SideCounts(sum(size * n for size, n in one.items()), percentiles(one)) for one in lengths)
+        return SplitCounts(
+            sources.sequences, truncated, dropped, tally.skipped, tally.lost, tally.replaced, source, target
+        )
+
+    def conclude(self, units: Sequence[Unit], results: Sequence[PairCounts]) -> None:
+        if not units:
+            report.say(f"{self._folder}: up to date.")
+        if dropped := self._tokenizer.take_dropped():
+            report.warn(f"{self._tokenizer.path} has no token for {dropped:,} characters, and leaves them out.")
+
+
+def _dropped_rows(split: str, batch: EncodedPairs) -> bytes:
+    rows = zip(batch.dropped_lines.tolist(), batch.reasons.tolist(), strict=True)
+    records = ({"split": split, "file": batch.file, "line": line, "reason": REASONS[reason]} for line, reason in rows)
+    return "".join(f"{json.dumps(record)}\n" for record in records).encode()
+
+
+class _Overlap:
+    """Which valid and test sources occur in train, which comes last. It holds 8 bytes for each of theirs."""
+
+    def __init__(self) -> None:
+        self._held_out: dict[str, list[Hashes]] = {}
+        self._sorted: Hashes | None = None
+        self._found: set[int] = set()
+
+    def add(self, split: str, hashes: Hashes) -> None:
+        if split != "train":
+            self._held_out.setdefault(split, []).append(hashes)
+        elif self._held_out:
+            if self._sorted is None:
+                self._sorted = np.unique(np.concatenate([one for parts in self._held_out.values() for one in parts]))
+            nearest = self._sorted.take(np.searchsorted(self._sorted, hashes), mode="clip")
+            self._found.update(hashes[nearest == hashes].tolist())
+
+    def in_train(self, split: str) -> int:
+        return sum(one in self._found for hashes in self._held_out[split] for one in hashes.tolist())

@@ -1,0 +1,90 @@
+"""From a batch of pairs to the two sides' sequences. A pair is kept or dropped whole, so the sides stay in step."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bart_prep.base.batch import Hashes, IdBatch, Ints, TextBatch, offsets_of
+from bart_prep.base.errors import DataError
+from bart_prep.dataset.encode.framing import Framer, Sequences
+from bart_prep.dataset.pairs.reading import PairBatch
+from bart_prep.formats.id_mapping import IdMapping
+from bart_prep.settings.pairing import PairSettings
+from bart_prep.tokenizer.kinds.interface import Tokenizer
+
+REASONS = ("empty source", "empty target", "target too long", "source too long")  # the first that applies counts
+_WHITE = [character.encode() for character in map(chr, range(0x3001)) if character.isspace()]
+
+
+def _table(pairs: list[bytes]) -> NDArray[np.bool_]:
+    """Says of two bytes whether they are one of these pairs. A single byte stands for all pairs that start with it."""
+    table = np.zeros((256, 256), bool)
+    for pair in pairs:
+        table[tuple(pair)] = True
+    return table
+
+
+_MAY_START_WHITE = _table([white[:2] for white in _WHITE])
+_MAY_END_WHITE = _table([white[::-1][:2] for white in _WHITE])
+
+
+def stripped(texts: TextBatch) -> TextBatch:
+    """`str.strip` of each. Only the few that may need it become Python objects."""
+    data, starts, ends = texts.data, texts.starts.copy(), texts.ends.copy()
+    rows = np.flatnonzero(ends > starts)
+    first, last = starts[rows], ends[rows] - 1
+    suspect = _MAY_START_WHITE[data[first], data[np.minimum(first + 1, last)]]
+    suspect |= _MAY_END_WHITE[data[last], data[np.maximum(last - 1, first)]]
+    for row in rows[suspect].tolist():
+        rest = texts.one(row).decode().lstrip()
+        starts[row] = ends[row] - len(rest.encode())
+        ends[row] = starts[row] + len(rest.rstrip().encode())
+    return TextBatch(data, starts, ends)
+
+
+@dataclass(frozen=True)
+class EncodedPairs:
+    sides: tuple[Sequences, Sequences]
+    source_hashes: Hashes  # of the kept pairs' sources, before any cut
+    file: str
+    dropped_lines: Ints
+    reasons: Ints  # for each dropped line, a place in REASONS
+
+
+class PairEncoder:
+    def __init__(self, tokenizer: Tokenizer, mapping: IdMapping, settings: PairSettings) -> None:
+        self._encode, self._settings = tokenizer.encoder(), settings
+        self._framer = Framer(tokenizer, settings.max_length, True, mapping=mapping, truncate=True)
+
+    def encode(self, batch: PairBatch) -> EncodedPairs:
+        """Any number of threads may call it at once."""
+        texts = stripped(batch.sources), stripped(batch.targets)
+        sources, targets = (self._framer.without_tags(self._encode(side, None)) for side in texts)
+        limit, policy = self._settings.max_length or np.inf, self._settings.too_long
+        faults = np.stack(
+            [
+                (texts[0].lengths == 0) | (sources.lengths == 0),
+                (texts[1].lengths == 0) | (targets.lengths == 0),
+                targets.lengths > limit,
+                (sources.lengths > limit) & (policy != "truncate"),
+            ]
+        )
+        kept = faults.sum(axis=0) == 0
+        if policy == "fail" and (long := faults[2:].any(axis=0) & ~faults[:2].any(axis=0)).any():
+            row = int(long.argmax())
+            side = 0 if sources.lengths[row] > limit else 1
+            raise DataError(
+                f"{batch.files[side]}:{batch.lines[row]}: the {('source', 'target')[side]} has "
+                f"{(sources, targets)[side].lengths[row]:,} tokens, and --max-length is {limit:,}. "
+                "Raise that, or pass --too-long truncate or --too-long drop."
+            )
+        dropped, reasons = batch.lines[~kept], faults[:, ~kept].argmax(axis=0)
+        sides = self._framer.frame(_rows(sources, kept)), self._framer.frame(_rows(targets, kept))
+        return EncodedPairs(sides, texts[0][kept].hashes(0), batch.files[0], dropped, reasons)
+
+
+def _rows(batch: IdBatch, kept: NDArray[np.bool_]) -> IdBatch:
+    if kept.all():
+        return batch
+    return IdBatch(batch.ids[np.repeat(kept, batch.lengths)], offsets_of(batch.lengths[kept]))
