@@ -30,7 +30,7 @@ def _charts(source: SourceReport, colour: str) -> Iterator[tuple[str, str]]:
         return caption, bar_chart(caption, percents, labels, colour)
 
     names = [*(f"{2**bar:,} to {2 ** (bar + 1) - 1:,}" for bar in range(LENGTH_BARS - 1)), "more"]
-    labels: dict[float, str] = {bar: f"{2**bar:,}" for bar in range(0, LENGTH_BARS, 3)}
+    labels: dict[float, str] = {bar: f"{2**bar:,}" for bar in range(0, LENGTH_BARS, 4)}
     yield chart("Documents by characters", names, source.histograms["length"], labels)
     names = [f"{bar / SHARE_BARS:g} to {(bar + 1) / SHARE_BARS:g}" for bar in range(SHARE_BARS)]
     labels = {bar: f"{bar / SHARE_BARS:g}" for bar in range(0, SHARE_BARS + 1, 5)}
