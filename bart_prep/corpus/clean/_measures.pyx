@@ -13,7 +13,7 @@
 # - At least those characters are letters whose first byte starts nothing else.
 # - With each character cut to its last byte, look at the 14 bytes from each position that is 0, 1 or 3 modulo 7. Every
 #   distance modulo 7 is the difference of two of those, so any two equal stretches of 20 hold a pair of such equal
-#   pieces. Only characters near the later piece can be repeated.
+#   pieces. Only characters near the later piece can be repeated. The search stops once the rest cannot matter.
 #
 # `slots` is an open-addressed set of a section's stretches or pieces, each stored as `floor` plus its position. Raising
 # `floor` empties the set without touching it.
@@ -25,6 +25,23 @@ from bart_prep.base._kernel cimport HIGH_BITS, SPREAD_A, SPREAD_B, Texts, i64, l
 from bart_prep.corpus.clean._utf8 cimport take_code
 
 import numpy as np
+
+
+cdef extern from * nogil:
+    """
+    // The letters among 16 ASCII bytes, plus 2^32 for each space.
+    static inline uint64_t sure_counts_of_ascii(const uint8_t* text) {
+        typedef int8_t Bytes __attribute__((vector_size(16)));
+        typedef uint64_t Words __attribute__((vector_size(16)));
+        Bytes bytes;
+        memcpy(&bytes, text, 16);
+        Words letters = (Words)(((bytes | 32) >= 'a') & ((bytes | 32) <= 'z') & 1), spaces = (Words)((bytes == 32) & 1);
+        const uint64_t add_up = 0x0101010101010101;
+        return ((letters[0] + letters[1]) * add_up >> 56) | ((spaces[0] + spaces[1]) * add_up >> 56 << 32);
+    }
+    """
+    uint64_t sure_counts_of_ascii(const uint8_t* text)
+
 
 cdef enum:
     STRETCH = 20
@@ -79,7 +96,7 @@ cdef class Measurer:
                 start = 0
                 while 0 <= max_repeat_share < 1 and start + STRETCH < counts.characters:
                     size = min(counts.characters - start, <int64_t>SECTION)
-                    counts.repeated += self.bound_repeats(last_bytes + start, size)
+                    counts.repeated += self.bound_repeats(last_bytes + start, size, <int64_t>(max_repeat_share * size))
                     start += size
                 few_letters = counts.letters / <double>max(counts.characters - counts.spacing, 1) < min_letter_share
                 many_repeats = counts.repeated / <double>max(counts.characters, 1) > max_repeat_share
@@ -127,10 +144,12 @@ cdef class Measurer:
             seen.slots[slot] = seen.floor + start
         return repeated
 
-    cdef inline int64_t bound_repeats(self, const uint8_t* text, int64_t size) noexcept nogil:
+    cdef inline int64_t bound_repeats(self, const uint8_t* text, int64_t size, int64_t allowed) noexcept nogil:
         cdef Set seen = self.empty_set(size)
         cdef int64_t bound = 0, covered_to = 0, start = 0, last = size - PIECE
         while start + 3 <= last:
+            if bound + size - (start + PIECE - STRETCH) < allowed:  # even if all the rest is repeated
+                return allowed - 1
             add_piece(seen, text, start, &bound, &covered_to)
             add_piece(seen, text, start + 1, &bound, &covered_to)
             add_piece(seen, text, start + 3, &bound, &covered_to)
@@ -175,8 +194,7 @@ cdef inline Counts skim(const uint8_t* text, int64_t size, const uint64_t* sure_
             for offset in range(16):
                 skim_byte(text[at + offset], sure_counts, out, &characters, &sure)
         else:
-            for offset in range(16):
-                sure += sure_counts[text[at + offset]]
+            sure += sure_counts_of_ascii(text + at)
             memcpy(out + characters + 1, text + at, 16)
             characters += 16
         at += 16

@@ -95,6 +95,15 @@ def test_prose_passes_and_its_repetition_does_not_in_any_script(text):
     assert reasons([text, text * 3], **settings) == [None, "repetitive"]
 
 
+def test_the_quick_bounds_let_no_real_text_through_that_is_over_a_limit():
+    texts = TextBatch.of([*CORPUS_LINES, *(" ".join(CORPUS_LINES[at : at + 200]) for at in range(0, 2000, 200))])
+    exact = measure(texts)
+    for limit in (number / 40 for number in range(40)):
+        quick = measure(texts, limit, limit)
+        assert (quick.letter_share < limit).tolist() == (exact.letter_share < limit).tolist()
+        assert (quick.repeat_share > limit).tolist() == (exact.repeat_share > limit).tolist()
+
+
 def test_filters_are_off_by_default():
     assert not Filters(FilterSettings()).active
     assert reasons(["", "1", "a" * 99]) == [None] * 3
