@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from bart_prep.bpe.vocabulary import ALPHABET
 from bart_prep.denoising.noise import Noise
 from bart_prep.denoising.packing import Samples
 from bart_prep.denoising.spelling import Spelling
@@ -48,9 +49,35 @@ def test_what_each_token_starts(tokens, expected):
     assert "".join("-cWS"[start] for start in spelling.starts(ids)) == expected
 
 
-def test_a_dictionary_of_numbers_is_refused():
+WORDS = "the|river|runs|past|old|stone|bridge|and|small|village|saw|today"
+
+
+@pytest.mark.parametrize(
+    "tokens",
+    [
+        "13|262|11",
+        "|".join(map(str, range(200))) + "|▁",
+        *(f"riv@@|er|st@@|one|{stray}" for stray in ("plain", "Ġ@@", "▁", "##news")),
+        "riv|er</w>|st|one</w>|Ġ",
+        *(f"{WORDS}|{stray}" for stray in ("plain", "Ġgantija", "▁", "ħobż")),
+    ],
+)
+def test_a_dictionary_that_marks_no_word_starts_is_refused_whatever_stray_symbol_it_has(tokens):
     with pytest.raises(ValueError, match="where words start"):
-        encoded("13|262|11")
+        encoded(tokens)
+
+
+@pytest.mark.parametrize(
+    "symbols",
+    [
+        ["Ġa", "Ġb", "x@@"],
+        ["▁a", "▁", *WORDS.split("|"), *WORDS.upper().split("|")],
+        ["Ġa", *ALPHABET, *map(str, range(999))],
+    ],
+    ids=["a stray @@", "SentencePiece with few spaces", "bytes with few spaces"],
+)
+def test_a_vocabulary_with_few_word_starts_is_taken(symbols):
+    assert Spelling(symbols).surfaces[0] == b" a"
 
 
 def test_sentences_take_every_order_within_their_document():

@@ -65,8 +65,6 @@ class BartDenoisingConfig(FairseqDataclass):
     # fairseq 0.12.2 would keep its loader's workers, and they would never learn that a new epoch has begun.
     reuse_dataloader: bool = False
     seed: int = II("common.seed")
-    cpu: bool = II("common.cpu")
-    tpu: bool = II("common.tpu")
     max_tokens: Optional[int] = II("dataset.max_tokens")  # noqa: UP045 (evaluated, also on Python 3.8)
     disable_validation: bool = II("dataset.disable_validation")
     save_dir: str = II("checkpoint.save_dir")
@@ -169,12 +167,6 @@ class BartDenoisingTask(FairseqTask):
     def build_dataset_for_inference(self, src_tokens: Any, src_lengths: Any, **unused: Any) -> Any:
         return LanguagePairDataset(src_tokens, src_lengths, self.dictionary, left_pad_source=False, shuffle=False)
 
-    def build_criterion(self, *arguments: Any, **keywords: Any) -> Any:
-        """Training calls this before it needs a GPU, while merely loading a model does not call it."""
-        if not (self.cfg.cpu or self.cfg.tpu or torch.cuda.is_available()):
-            _stop("fairseq's PyTorch sees no GPU. Use a CUDA build on a machine with one, or pass: -- --cpu")
-        return super().build_criterion(*arguments, **keywords)
-
     def begin_epoch(self, epoch: int, model: Any) -> None:
         if not self._begun and get_global_rank() == 0:
             self._keep_dictionary(Path(self.cfg.save_dir, "dict.txt"))
@@ -192,19 +184,6 @@ class BartDenoisingTask(FairseqTask):
             temporary = kept.with_name(f".dict.txt.{os.getpid()}.tmp")
             temporary.write_bytes(self.dictionary_path.read_bytes())
             temporary.replace(kept)
-
-    def train_step(self, *arguments: Any, **keywords: Any) -> Any:
-        loss, sample_size, log = super().train_step(*arguments, **keywords)
-        if self.cfg.stop_file:  # fairseq sums the log over all processes, so they stop at the same update
-            log["stop"] = int(os.path.exists(self.cfg.stop_file))
-        return loss, sample_size, log
-
-    def reduce_metrics(self, logging_outputs: Any, criterion: Any) -> None:
-        super().reduce_metrics(logging_outputs, criterion)
-        if any(log.get("stop") for log in logging_outputs):
-            logger.info(f"stopping, since {self.cfg.stop_file} exists")
-            # A task has no other way to make the training loop save and stop.
-            self.cfg._get_root().optimization.stop_time_hours = 1e-12
 
 
 _CONFIG_NAMES = {one.name for one in fields(BartDenoisingConfig)}

@@ -12,7 +12,9 @@ from pathlib import Path
 
 import pytest
 from support import CORPUS_LINES, cli, read_sequences, write_lines
+from support.denoising import numbered_data, pairs_of, tagged_data
 
+from bart_prep.denoising.dataset import DenoisingDataset
 from bart_prep.formats.id_mapping import IdMapping
 from bart_prep.tokenizer.kinds.loading import load_tokenizer
 
@@ -52,8 +54,18 @@ def found(fairseq, tmp_path_factory):
         plugin = folder / next(iter(CASES)) / "plugin/bart_prep_fairseq"  # one process can import only one copy
         for mode, words in MODES.items():
             command = cli("pretrain", folder / case, "--dry-run", "--", "--user-dir", plugin, *words).stdout
-            jobs[f"{case}/{mode}"] = shlex.split(command)[1:]
-    jobs["again"] = jobs["byte-level English/recipe"]
+            jobs[f"{case}/{mode}"] = [*shlex.split(command)[1:], "--num-workers", "0"]
+    jobs["again"] = [*jobs["byte-level English/recipe"], "--num-workers", "1"]
+    tokenizer = folder / "byte-level English/tokenizer"
+    others = {
+        "tagged": [tagged_data(folder / "tagged", tokenizer)],
+        "tags appended": [tagged_data(folder / "tags appended", tokenizer, in_dictionary=False)],
+        "numbered": [numbered_data(folder / "numbered", folder / "byte-level English"), "--tokenizer", tokenizer],
+    }
+    for name, arguments in others.items():
+        words = ["--user-dir", plugin, "--num-workers", 0, "--seed", 7, "--mask-random", 0.2, "--insert", 0.1]
+        command = cli("pretrain", *arguments, "--config", "mbart", "--dry-run", "--", *words).stdout
+        jobs[name] = shlex.split(command)[1:]
     (folder / "jobs.json").write_text(json.dumps(jobs))
     fairseq("python", Path(__file__).with_name("fairseq_samples.py"), folder / "jobs.json", folder / "samples")
     return pickle.loads((folder / "samples").read_bytes()) | {"folder": folder}
@@ -159,7 +171,26 @@ def test_whole_sentences_are_permuted_within_their_document(found, case):
     assert sum(changed) > 0.9 * len(changed)
 
 
-def test_noise_is_repeatable_and_new_in_each_epoch(found):
-    first = found["byte-level English/recipe"]
-    assert found["again"] == first
-    assert first["next epoch"] != first["samples"][0][0]
+def test_noise_is_repeatable_and_new_in_each_epoch_of_a_loader_with_workers(found):
+    first, again = found["byte-level English/recipe"]["samples"], found["again"]
+    assert again["samples"] == first
+    assert all(one[0] != other[0] for one, other in zip(first, again["next epoch"], strict=True) if len(one[0]) > 99)
+    assert again["next epoch"] == pairs_of(DenoisingDataset(found["folder"] / "byte-level English", epoch=2))
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_public_dataset_has_the_same_samples(found, case):
+    assert pairs_of(DenoisingDataset(found["folder"] / case)) == found[f"{case}/recipe"]["samples"]
+
+
+@pytest.mark.parametrize("case", ["tagged", "tags appended", "numbered"])
+def test_the_public_dataset_has_the_same_samples_with_tags_or_numbers(found, case):
+    tokenizer = found["folder"] / "byte-level English/tokenizer"
+    dataset = DenoisingDataset(found["folder"] / case, seed=7, mask_random=0.2, insert=0.1, tokenizer=tokenizer)
+    assert pairs_of(dataset) == found[case]["samples"]
+
+
+def test_the_decoder_starts_from_the_tag(found):
+    samples, inputs = found["tagged"]["samples"], found["tagged"]["decoder"]
+    assert {target[-1] for _, target in samples} == {2000, 2001}
+    assert list(inputs) == [[target[-1], *target[:-1]] for _, target in samples]

@@ -1,0 +1,1 @@
+"""Training without fairseq: a recipe, data and checkpoints for transformers' own `Trainer`."""
