@@ -52,6 +52,10 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
         # The standard encoder, because a file name need not be valid Unicode.
         return (json.dumps(msgspec.to_builtins(self), indent=1) + "\n").encode()
 
+    def digest(self) -> str:
+        """Changes when anything does but the files' times and the inputs' places."""
+        return digest_of([self.settings, [file.xxh3 for file in self.inputs], self.content_digest(), self.counts])
+
     def content_digest(self) -> str:
         """Changes when the outputs' names or bytes do."""
         return digest_of([(file.path, file.xxh3) for file in self.outputs])

@@ -40,8 +40,8 @@ class Option(NamedTuple):
             return None
         if not self.repeated:
             return self._convert_one(value)
-        if isinstance(value, str):
-            value = value.split(",") if self.kind is int else [value]
+        if isinstance(value, str | os.PathLike):
+            value = str(value).split(",") if self.kind is int else [value]
         if not isinstance(value, list | tuple):
             raise self._refusal(value, "a list")
         return tuple(map(self._convert_one, value))

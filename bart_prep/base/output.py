@@ -58,6 +58,11 @@ class Output:
         return cls(path.parent, f".{path.name}.manifest.json")
 
     @property
+    def kind(self) -> str:
+        """What `in_folder` was given."""
+        return self.manifest_name.removeprefix("manifest-").removesuffix(".json")
+
+    @property
     def manifest_path(self) -> Path:
         return self.folder / self.manifest_name
 

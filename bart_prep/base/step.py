@@ -75,6 +75,9 @@ class Step(ABC, Generic[U, R]):
     def conclude(self, units: Sequence[U], results: Sequence[R]) -> None:
         """After these units have been written; there are none if all were done. It is the place to tell the user."""
 
+    def give_up(self) -> None:
+        """After bad input has stopped a process that works alone: clears away what is not worth resuming from."""
+
     def streams(self) -> int | None:
         """The most units to write at once, if the step has a limit of its own."""
         return None
@@ -82,6 +85,10 @@ class Step(ABC, Generic[U, R]):
     def expected_units(self) -> int:
         """A guess, while the steps before it are not done. It only sets the size of an array."""
         return 1
+
+    def command(self) -> list[str] | None:
+        """The arguments with which a user would run just this step, if there are such. A SLURM job then shows them."""
+        return None
 
     def deleted(self) -> set[str] | None:
         """The checksums of the files that the user has deleted to free space, if the step is done but for those."""
@@ -101,7 +108,7 @@ class Step(ABC, Generic[U, R]):
     def typed(self, manifest: Manifest | None) -> Finished[R] | None:
         """None too if the manifest's counts are damaged, so that the unit is written again."""
         try:
-            return manifest and Finished(msgspec.convert(manifest.counts, self.result_type), manifest)
+            return Finished(msgspec.convert(manifest.counts, self.result_type), manifest) if manifest else None
         except msgspec.ValidationError:
             return None
 
@@ -112,15 +119,26 @@ class Step(ABC, Generic[U, R]):
             return False
 
     def results(self) -> list[Finished[R]]:
-        results = []
+        return list(map(self.require, self.units()))
+
+    def require(self, unit: U) -> Finished[R]:
+        if finished := self.finished(unit):
+            return finished
+        raise Unfinished(
+            f"{unit.output.folder}: the {self.name} phase is unfinished, or an input changed meanwhile. "
+            + (f"Run --phase {self.name} again." if self.interim else "Run the command again.")
+        )
+
+    def confirm(self) -> None:
+        """In place of `run`, when there is no work left."""
+        self.refresh()
+        self.conclude([], [])
+
+    def refresh(self) -> None:
+        """Lets the manifests note which files have been touched, copied or moved without being changed."""
         for unit in self.units():
-            if (finished := self.finished(unit)) is None:
-                raise Unfinished(
-                    f"{unit.output.folder}: the {self.name} phase is unfinished, or an input changed meanwhile. "
-                    + (f"Run --phase {self.name} again." if self.interim else "Run the command again.")
-                )
-            results.append(finished)
-        return results
+            if manifest := unit.output.made_from(self.recorded(unit), unit.inputs):
+                unit.output.refresh(manifest, unit.inputs)
 
     def run(self, workers: Workers, task: Task = ALONE) -> None:
         """Writes those of the task's units that are not done."""

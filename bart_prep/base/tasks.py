@@ -24,8 +24,6 @@ class Task:
     def part(self, items: Sequence[T]) -> Sequence[T]:
         return items[self.index :: self.count]
 
-    share = part
-
 
 ALONE = Task()
 

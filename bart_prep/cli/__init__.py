@@ -58,7 +58,9 @@ class _Commands(click.Group):
 
 
 def _fail(message: str, status: int) -> NoReturn:
-    click.echo(f"Error: {message}", err=True)
+    from bart_prep.base.report import printable
+
+    click.echo(f"Error: {printable(message)}", err=True)
     sys.exit(status)
 
 

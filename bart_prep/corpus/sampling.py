@@ -1,11 +1,13 @@
 """A seeded sample of a corpus, spread over all of it.
 
-Each document draws a lot by its position. A first pass, the survey, adds up the text under each lot, and the sample
-is the lowest lots that fit the budget. So it depends on the text alone, not on how the files are encoded or packed.
+Each document gets a random number from the seed and its position, which puts it in one of many lots. A first pass, the
+survey, adds up the text in each lot, and the sample is the lowest lots that fit the budget. So it depends on the text
+alone, not on how the files are encoded or packed.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -14,10 +16,11 @@ import numpy as np
 from bart_prep.base import report
 from bart_prep.base.batch import Ints, TextBatch
 from bart_prep.base.manifest import FileRecord
-from bart_prep.base.tasks import ALONE, Task
 from bart_prep.base.workers import PerThread, Workers
+from bart_prep.corpus.accounts import total
+from bart_prep.corpus.parts import Index, Part
 from bart_prep.corpus.random_keys import position_keys
-from bart_prep.corpus.read import sniffing, streams
+from bart_prep.corpus.read.content import is_packed
 from bart_prep.corpus.read.documents import Documents
 from bart_prep.corpus.read.files import InputFile
 from bart_prep.corpus.read.reader import Reader, Tally
@@ -29,81 +32,66 @@ T = TypeVar("T")
 LOTS = 54 << 10  # a float's exponent and ten more bits: a sample is cut to 0.1% of its size, however small its share
 
 
-class Sample:
-    """With a `task`, only that task's share of the files is read."""
+@dataclass(frozen=True)
+class Within:
+    """One part of the corpus, as a unit of a step reads it."""
 
+    index: Index
+    part: Part
+    advance: report.Advance
+    cutoff: int = LOTS  # from the survey of the whole corpus
+
+
+class Sample:
     def __init__(
         self,
-        sources: Sequence[InputFile],
+        files: Sequence[InputFile],
         reading: ReadSettings,
         settings: SampleSettings,
         workers: Workers,
-        task: Task = ALONE,
+        within: Within | None = None,
     ) -> None:
-        self._sources, self._reading, self._settings, self._workers = sources, reading, settings, workers
-        self._mine = task.share(range(len(sources)))
-        self._budget = round(settings.max_data_gb * 1e9)
-        self._readers: dict[int, Reader] = {}
+        self._files, self._reading, self._settings, self._workers = files, reading, settings, workers
+        self._within, self._cutoff = within, within.cutoff if within else None
         self._taken: dict[int, int] = {}
-        self._cutoff: int | None = None if self.needs_survey() else LOTS
+        self.readers: list[Reader] = []
 
     def at_most(self, gigabytes: float) -> "Sample":
         """Another sample of the same corpus, no larger than this one."""
         smaller = replace(self._settings, max_data_gb=min(self._settings.max_data_gb or gigabytes, gigabytes))
-        return Sample(self._sources, self._reading, smaller, self._workers)
-
-    def needs_survey(self) -> bool:
-        """False where the files' sizes show that all the text fits."""
-        if not self._settings.max_data_gb:
-            return False
-        total = 0
-        for source in self._sources:
-            with source.path.open("rb") as file:
-                head = file.read(16)
-            if streams.archive_kind(head) or sniffing.is_parquet(head):
-                return True
-            grows = self._reading != ReadSettings() or head[:1] in b"\xff\xfe\0"
-            total += source.size * (3 if grows else 1)  # another encoding, or U+FFFD, may make three bytes of one
-            if total > self._budget:
-                return True
-        return False
+        return Sample(self._files, self._reading, smaller, self._workers)
 
     def survey(self) -> Ints:
-        """The bytes of text under each lot. The surveys of several tasks add up."""
+        """The bytes of text in each lot. The surveys of several parts add up."""
         totals = PerThread(lambda: np.zeros(LOTS, np.int64))
 
         def read(file: int) -> None:
             def weigh(batch: Documents) -> None:
                 np.add.at(totals.get(), self._lots(file, batch.positions), batch.texts.lengths)
 
-            for _ in Reader(self._sources[file], self._reading, self._workers, advance).map(weigh):
+            for _ in self.readers[file].map(weigh):
                 pass
 
-        with report.progress("Measuring the corpus", self._size()) as advance:
-            self._workers.each(read, self._mine)
+        with self._progress("Measuring the corpus") as advance:
+            self._workers.each(read, self._open(advance))
         return sum(totals.drain(), np.zeros(LOTS, np.int64))
-
-    def settle(self, survey: Ints) -> None:
-        """Fixes the sample, from the survey of the whole corpus. It holds at least one document."""
-        running = np.cumsum(survey)
-        self._cutoff = int(max(np.searchsorted(running, self._budget, "right"), np.searchsorted(running, 1) + 1))
 
     def feed(self, label: str, work: Callable[[TextBatch], object]) -> None:
         """Calls `work` on every batch of the sample, on all threads and in any order."""
 
         def read(file: int) -> None:
-            for _ in self._map(file, work, advance):
+            for _ in self._map(file, work):
                 pass
 
-        self._prepare()
-        with report.progress(label, self._size()) as advance:
-            self._workers.each(read, self._mine)
+        self._settle()
+        with self._progress(label) as advance:
+            self._workers.each(read, self._open(advance))
 
     def in_order(self, label: str, work: Callable[[TextBatch], T]) -> Iterator[T]:
-        self._prepare()
-        with report.progress(label, self._size()) as advance:
-            for file in self._mine:
-                yield from self._map(file, work, advance)
+        self._settle()
+        with self._progress(label) as advance:
+            for file in self._open(advance):
+                yield from self._map(file, work)
 
     @property
     def text_bytes(self) -> int:
@@ -111,34 +99,63 @@ class Sample:
         return sum(self._taken.values())
 
     def tally(self) -> Tally:
-        return Tally.total(reader.tally.to_counts() for reader in self._readers.values())
+        return total(reader.tally for reader in self.readers)
 
     def require_text(self) -> None:
-        self.tally().require_text(self._sources)
+        self.tally().require_text(self._files)
 
     def records(self, folder: Path) -> list[FileRecord]:
-        return [self._readers[file].record(folder) for file in self._mine]
+        return [reader.record(folder) for reader in self.readers]
 
-    def _prepare(self) -> None:
+    def _settle(self) -> None:
         if self._cutoff is None:
-            self.settle(self.survey())
+            surveyed = needs_survey(self._files, self._reading, self._settings)
+            self._cutoff = cutoff_for(self.survey(), self._settings) if surveyed else LOTS
 
-    def _size(self) -> int:
-        return sum(self._sources[file].size for file in self._mine)
+    def _progress(self, label: str) -> AbstractContextManager[report.Advance]:
+        if self._within:
+            return nullcontext(self._within.advance)
+        return report.progress(label, sum(file.size for file in self._files))
+
+    def _open(self, advance: report.Advance) -> range:
+        """Begins a pass. Returns the readers' numbers."""
+        if self._within:
+            self.readers = self._within.index.readers(self._within.part, self._workers, advance)
+        else:
+            self.readers = [Reader(file, self._reading, self._workers, advance) for file in self._files]
+        return range(len(self.readers))
 
     def _lots(self, file: int, positions: Ints) -> Ints:
-        keys = (position_keys(("sample", self._settings.seed, file), positions) >> np.uint64(11)) + np.uint64(1)
+        place = file + (self._within.part.first if self._within else 0)
+        keys = (position_keys(("sample", self._settings.seed, place), positions) >> np.uint64(11)) + np.uint64(1)
         return (keys.astype(np.float64).view(np.int64) >> 42) - (1023 << 10)
 
-    def _map(self, file: int, work: Callable[[TextBatch], T], advance: report.Advance) -> Iterator[T]:
+    def _map(self, file: int, work: Callable[[TextBatch], T]) -> Iterator[T]:
         def choose(documents: Documents) -> tuple[int, T]:
             batch = documents.texts
             if self._cutoff is not None and self._cutoff < LOTS:
                 batch = batch[self._lots(file, documents.positions) < self._cutoff]
             return int(batch.lengths.sum()), work(batch)
 
-        reader = self._readers[file] = Reader(self._sources[file], self._reading, self._workers, advance)
         self._taken[file] = 0
-        for size, result in reader.map(choose):
+        for size, result in self.readers[file].map(choose):
             self._taken[file] += size
             yield result
+
+
+def needs_survey(files: Sequence[InputFile], reading: ReadSettings, settings: SampleSettings) -> bool:
+    """False where the files' sizes show that all the text fits."""
+    size = 0
+    for file in files if settings.max_data_gb else ():
+        with file.path.open("rb") as stream:
+            grows = reading != ReadSettings() or stream.read(1) in b"\xff\xfe\0"
+        size += file.size * (3 if grows else 1)  # another encoding, or U+FFFD, may make three bytes of one
+        if size > round(settings.max_data_gb * 1e9) or is_packed(file):
+            return True
+    return False
+
+
+def cutoff_for(survey: Ints, settings: SampleSettings) -> int:
+    """The first lot that is not in the sample, from the survey of the whole corpus. At least one document is."""
+    running, budget = np.cumsum(survey), round(settings.max_data_gb * 1e9)
+    return int(max(np.searchsorted(running, budget, "right"), np.searchsorted(running, 1) + 1))

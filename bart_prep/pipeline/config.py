@@ -1,46 +1,121 @@
-"""Config files: TOML whose keys are the names of flags."""
+"""Config files: TOML whose keys are the names of flags, with a [[source]] table for each source."""
 
 import difflib
 import os
-from collections.abc import Collection, Iterable, Mapping
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from bart_prep.base.errors import DataError, UsageError
-from bart_prep.base.options import Option
+from bart_prep.base.options import Option, options_of, pick
+from bart_prep.settings.filtering import FilterSettings
+from bart_prep.settings.reading import ReadSettings
+from bart_prep.settings.sources import BadSource, Source, check_sources
+
+_SOURCE_KEYS = ("name", "paths", "weight", "language")
+_SOURCE_HEADER = re.compile(r"\s*\[\[\s*[\"']?source[\"']?\s*\]\]")
 
 
-def read_config(path: Path, options: Iterable[Option], tables: Collection[str] = ()) -> dict[str, Any]:
-    """The checked values by option name. Paths are taken from the current folder, as they are in flags.
+class Config:
+    """`values` are the checked settings by name. Paths are taken from the current folder, as they are in flags.
 
     Keys may stand in the named `tables`, which only group them. In table `slurm`, `time` also stands for `slurm_time`.
     """
-    try:
-        content = msgspec.toml.decode(path.read_bytes().removeprefix(b"\xef\xbb\xbf"))
-    except FileNotFoundError:
-        raise DataError(f"The config file {path} does not exist. Check the path.") from None
-    except (ValueError, msgspec.DecodeError) as error:
-        raise UsageError(f"{path} is not valid TOML: {error}.") from None
-    known = {option.name: option for option in options}
-    values: dict[str, Any] = {}
-    for table, key, value in _entries(content, tables):
-        name = key.replace("-", "_")
-        option = known.get(f"{table}_{name}") or known.get(name)
-        if option is None:
-            close = difflib.get_close_matches(name, [*known, *tables], 1)
-            advice = f"Did you mean {close[0]}?" if close else "The keys are the names of the flags; see --help."
-            raise UsageError(f"{path}{_line_of(key, path)}: unknown key {key}. {advice}")
-        if option.name in values:
-            raise UsageError(f"{path}: {key} is set twice. Remove one.")
+
+    def __init__(self, path: Path, options: Iterable[Option], tables: Collection[str] = ()) -> None:
         try:
-            values[option.name] = option.convert(
-                os.path.expanduser(value) if option.kind is Path and isinstance(value, str) else value
+            text = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
+            content = msgspec.toml.decode(text)
+        except FileNotFoundError:
+            raise DataError(f"The config file {path} does not exist. Check the path.") from None
+        except (ValueError, msgspec.DecodeError) as error:
+            raise UsageError(f"{path} is not valid TOML: {error}.") from None
+        self._path, self._lines = path, text.decode(errors="replace").split("\n")
+        self._sources = content.pop("source", [])
+        if not isinstance(self._sources, list) or not all(isinstance(one, dict) for one in self._sources):
+            raise UsageError(f"{self._place('source')}: begin each source with [[source]], in double brackets.")
+        self.values = self._checked(_entries(content, tables), options, [*tables, "source"], None)
+
+    def sources(self, values: Mapping[str, Any]) -> tuple[Source, ...]:
+        """A source takes from `values` the reading and filter settings that it does not set itself."""
+        if self._sources and values["corpus"]:
+            raise UsageError(f"{self._path} has [[source]] tables, so name no other corpus. Make it one more source.")
+        sources = [self._source(table, number, values) for number, table in enumerate(self._sources)]
+        return tuple(check_sources(sources)) if sources else ()
+
+    @contextmanager
+    def naming_lines(self) -> Iterator[None]:
+        try:
+            yield
+        except BadSource as error:
+            if self._sources and error.number is not None:
+                error.args = (f"{self._place(error.key, error.number)}: {error}",)
+            raise
+
+    def _source(self, table: Mapping[str, Any], number: int, values: Mapping[str, Any]) -> Source:
+        entries = (("", key, value) for key, value in table.items() if key not in _SOURCE_KEYS)
+        own = self._checked(entries, options_of(ReadSettings, FilterSettings), _SOURCE_KEYS, number)
+        for key in ("name", "paths"):
+            if key not in table:
+                raise BadSource(key, f'this source has no {key}. Each needs name = "..." and paths = ["..."].', number)
+        try:
+            return Source(
+                **{key: table[key] for key in _SOURCE_KEYS if key in table},
+                reading=pick(ReadSettings, {**values, **own}),
+                filtering=pick(FilterSettings, {**values, **own}),
             )
-        except UsageError as error:
-            raise UsageError(f"{path}{_line_of(key, path)}: {str(error).replace(option.flag, key, 1)}") from None
-    return values
+        except BadSource as error:
+            error.number = number
+            raise
+
+    def _checked(
+        self,
+        entries: Iterable[tuple[str, str, Any]],
+        options: Iterable[Option],
+        other_keys: Collection[str],
+        source: int | None,
+    ) -> dict[str, Any]:
+        known = {option.name: option for option in options}
+        values: dict[str, Any] = {}
+        for table, key, value in entries:
+            name = key.replace("-", "_")
+            option = known.get(f"{table}_{name}") or known.get(name)
+            if option is None:
+                close = difflib.get_close_matches(name, [*known, *other_keys], 1)
+                advice = "The keys are the names of the flags; see --help."
+                if source is not None:
+                    advice = "A source takes only reading and filter keys; put others above the first [[source]]."
+                advice = f"Did you mean {close[0]}?" if close else advice
+                raise UsageError(f"{self._place(key, source)}: unknown key {key}. {advice}")
+            if option.name in values:
+                raise UsageError(f"{self._path}: {key} is set twice. Remove one.")
+            try:
+                values[option.name] = option.convert(_with_home(value) if option.kind is Path else value)
+                for group in (ReadSettings, FilterSettings):  # their own checks, such as that of a pattern
+                    pick(group, {option.name: values[option.name]})
+            except UsageError as error:
+                raise UsageError(f"{self._place(key, source)}: {str(error).replace(option.flag, key, 1)}") from None
+        return values
+
+    def _place(self, key: str, source: int | None = None) -> str:
+        """The file and the key's line; for a key that a source lacks, the line where the source begins."""
+        starts = [number for number, line in enumerate(self._lines) if _SOURCE_HEADER.match(line)]
+        start, end, header = 0, len(self._lines), ""
+        if source is not None and source < len(starts):
+            start, end, header = starts[source], [*starts, end][source + 1], f":{starts[source] + 1}"
+        lines = enumerate(self._lines[start:end], start + 1)
+        found = (f":{number}" for number, line in lines if line.partition("=")[0].strip(" \t\r[]\"'") == key)
+        return f"{self._path}{next(found, header)}"
+
+
+def _with_home(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_with_home, value))
+    return os.path.expanduser(value) if isinstance(value, str) else value
 
 
 def _entries(content: Mapping[str, Any], tables: Collection[str]) -> Iterable[tuple[str, str, Any]]:
@@ -49,9 +124,3 @@ def _entries(content: Mapping[str, Any], tables: Collection[str]) -> Iterable[tu
             yield from ((key, inner, inner_value) for inner, inner_value in value.items())
         else:
             yield "", key, value
-
-
-def _line_of(key: str, path: Path) -> str:
-    lines = path.read_bytes().decode(errors="replace").split("\n")
-    found = (number for number, line in enumerate(lines, 1) if line.partition("=")[0].strip(" \t\r[]\"'") == key)
-    return next((f":{number}" for number in found), "")

@@ -10,15 +10,21 @@ from typing import Any
 from bart_prep.base.errors import DataError, UsageError
 from bart_prep.base.options import Settings, options_of, pick
 from bart_prep.base.output import Output
+from bart_prep.base.paths import as_list
+from bart_prep.corpus.corpus import Corpus
+from bart_prep.corpus.shuffle.sharding import corpus_for
 from bart_prep.settings.encoding import CheckSettings, EncodeSettings
+from bart_prep.settings.filtering import FilterSettings
 from bart_prep.settings.reading import ReadSettings
 from bart_prep.settings.sharding import ShardSettings
+from bart_prep.settings.slicing import SliceSettings
+from bart_prep.settings.sources import Source
 from bart_prep.settings.training import TrainSettings
 
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
-    corpus: tuple[str, ...]
+    corpus: tuple[str, ...] | tuple[Source, ...]
     folder: Path
     tokenizer: str | None  # one to use in place of training
     reading: ReadSettings
@@ -26,6 +32,8 @@ class Job:
     sharding: ShardSettings
     encoding: EncodeSettings
     checking: CheckSettings
+    filtering: FilterSettings
+    slicing: SliceSettings
 
     def __post_init__(self) -> None:
         stages = self.encoding.stages
@@ -57,7 +65,24 @@ class Job:
             sharding=pick(ShardSettings, values),
             encoding=encoding,
             checking=pick(CheckSettings, values),
+            filtering=pick(FilterSettings, values),
+            slicing=pick(SliceSettings, values),
         )
+
+    def opened(self, out_of_reach: bool = False) -> Corpus:
+        corpus = corpus_for(self.corpus, self.folder, self.reading, self.filtering, self.sharding)
+        corpus.out_of_reach = out_of_reach
+        return corpus
+
+    @property
+    def places(self) -> dict[str, Path]:
+        """Where each step writes."""
+        return {
+            "tokenizer": self.tokenizer_dir,
+            "dictionary": self.dictionary_path,
+            "shard": self.shards_dir,
+            "encode": self.data_dir,
+        }
 
     @property
     def tokenizer_dir(self) -> Path:
@@ -85,11 +110,19 @@ class Job:
 
     def save(self) -> None:
         saved: dict[str, Any] = {name: self._saved(getattr(self, name)) for name in _GROUPS}
-        saved |= {"corpus": [self._portable(one) for one in self.corpus], "tokenizer": self._portable(self.tokenizer)}
+        saved = {name: values for name, values in saved.items() if values or name not in _LEFT_OUT_IF_EMPTY}
+        saved["corpus"] = [self._portable(one) for one in self.corpus if isinstance(one, str)]
+        saved["tokenizer"] = self._portable(self.tokenizer)
+        if sources := [self._saved_source(one) for one in self.corpus if isinstance(one, Source)]:
+            saved["sources"] = sources
         output = _job_output(self.folder)
         if not output.current(saved):
             with output.writing() as draft:
                 draft.commit(saved, [], {})
+
+    @staticmethod
+    def is_saved_in(folder: Path) -> bool:
+        return _job_output(folder).manifest_path.exists()
 
     @classmethod
     def load(cls, folder: Path) -> "Job":
@@ -99,23 +132,45 @@ class Job:
         saved = manifest.settings
 
         def located(path: Any) -> Any:
+            if isinstance(path, list):
+                return list(map(located, path))
             return str(folder / path) if isinstance(path, str) and path.startswith("./") else path
 
-        groups: dict[str, Any] = {
-            name: pick(group, {key: located(value) if key in _PATHS else value for key, value in saved[name].items()})
-            for name, group in _GROUPS.items()
-        }
-        return cls(
-            corpus=tuple(map(located, saved["corpus"])), folder=folder, tokenizer=located(saved["tokenizer"]), **groups
-        )
+        def group(name: str, values: Mapping[str, Any]) -> Any:
+            return pick(
+                _GROUPS[name], {key: located(value) if key in _PATHS else value for key, value in values.items()}
+            )
+
+        def source(values: Mapping[str, Any]) -> Source:
+            own = {name: group(name, values[name]) for name in ("reading", "filtering") if name in values}
+            return Source(**{**values, **own, "paths": located(values["paths"])})
+
+        try:
+            return cls(
+                corpus=tuple(map(source, saved["sources"])) if "sources" in saved else tuple(located(saved["corpus"])),
+                folder=folder,
+                tokenizer=located(saved["tokenizer"]),
+                **{name: group(name, saved.get(name, {})) for name in _GROUPS},
+            )
+        except (KeyError, TypeError, AttributeError, UsageError):
+            path = _job_output(folder).manifest_path
+            raise DataError(
+                f"{path} is damaged. Give the `bart-prep run` command again, which writes it anew."
+            ) from None
 
     def _saved(self, group: Settings) -> dict[str, Any]:
-        values = {one.name: getattr(group, one.name) for one in options_of(type(group))}
-        changed = {one.name: values[one.name] for one in options_of(type(group)) if values[one.name] != one.default}
-        return {
-            name: self._portable(str(value)) if name in _PATHS else list(value) if isinstance(value, tuple) else value
-            for name, value in changed.items()
-        }
+        def plain(name: str, value: Any) -> Any:
+            if isinstance(value, tuple):
+                return [plain(name, one) for one in value]
+            return self._portable(str(value)) if name in _PATHS else value
+
+        values = ((option, getattr(group, option.name)) for option in options_of(type(group)))
+        return {option.name: plain(option.name, value) for option, value in values if value != option.default}
+
+    def _saved_source(self, source: Source) -> dict[str, Any]:
+        values = {name: value for name, value in vars(source).items() if value is not None}
+        own = {name: self._saved(value) for name, value in values.items() if isinstance(value, Settings)}
+        return values | own | {"paths": list(map(self._portable, as_list(source.paths)))}
 
     def _portable(self, path: str | None) -> str | None:
         """Absolute, so that it holds from any folder; but relative to OUT for what is inside, so that OUT can move."""
@@ -133,8 +188,11 @@ _GROUPS: dict[str, type[Settings]] = {
     "sharding": ShardSettings,
     "encoding": EncodeSettings,
     "checking": CheckSettings,
+    "filtering": FilterSettings,
+    "slicing": SliceSettings,
 }
-_PATHS = ("valid", "tmp_dir")
+_LEFT_OUT_IF_EMPTY = ("filtering", "slicing")  # format 1 began without them
+_PATHS = ("valid", "tmp_dir", "exclude")
 
 
 def _job_output(folder: Path) -> Output:

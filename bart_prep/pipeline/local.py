@@ -3,47 +3,35 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
 from pathlib import Path
 
-from bart_prep.base import report
-from bart_prep.base.errors import DataError
 from bart_prep.base.output import Output, taking_turns
-from bart_prep.base.paths import PathLike, Paths, as_list
+from bart_prep.base.paths import PathLike, as_list
+from bart_prep.base.step import Unfinished
+from bart_prep.base.tasks import Task
 from bart_prep.base.workers import Workers
-from bart_prep.corpus.read.reader import Tally
-from bart_prep.dataset.check.checking import check
-from bart_prep.dataset.encode.outputs import remove_leftovers
+from bart_prep.corpus.corpus import Sources, sources_in
+from bart_prep.pipeline.graph import graph_of
+from bart_prep.pipeline.guard import guard_checkpoints
 from bart_prep.pipeline.job import Job
 from bart_prep.pipeline.slurm.submission import Submission
-from bart_prep.pipeline.steps import Steps, StepsWithoutInputs, steps_of
+from bart_prep.pipeline.summary import RunSummary, summary_of
 from bart_prep.settings.encoding import CheckSettings, EncodeSettings
+from bart_prep.settings.filtering import FilterSettings
 from bart_prep.settings.reading import ReadSettings
 from bart_prep.settings.sharding import ShardSettings
+from bart_prep.settings.slicing import SliceSettings
+from bart_prep.settings.sources import is_plain
 from bart_prep.settings.training import TrainSettings
 
 
-@dataclass(frozen=True)
-class RunSummary:
-    """Documents are counted once. Sequences, tokens and characters are of training, over all epochs."""
-
-    outputs: list[Path]  # in training order
-    train_documents: int
-    valid_documents: int
-    sequences: int
-    tokens: int
-    characters: int
-    split_documents: int
-    skipped: dict[str, int]
-    replaced: dict[str, int]
-
-
 def run(
-    corpus: Paths,
+    corpus: Sources,
     output_dir: PathLike,
     *,
     tokenizer: PathLike | None = None,
     reading: ReadSettings | None = None,
+    filtering: FilterSettings | None = None,
     training: TrainSettings | None = None,
     sharding: ShardSettings | None = None,
     encoding: EncodeSettings | None = None,
@@ -51,8 +39,9 @@ def run(
     threads: int | None = None,
 ) -> RunSummary:
     """Takes a corpus to checked fairseq data, repeating only the steps that are stale."""
+    sources = sources_in(corpus)
     job = Job(
-        corpus=tuple(as_list(corpus)),
+        corpus=tuple(as_list(sources[0].paths)) if is_plain(sources) else tuple(sources),
         folder=Path(output_dir),
         tokenizer=None if tokenizer is None else os.fspath(tokenizer),
         reading=reading or ReadSettings(),
@@ -60,21 +49,23 @@ def run(
         sharding=sharding or ShardSettings(),
         encoding=encoding or EncodeSettings(),
         checking=checking or CheckSettings(),
+        filtering=filtering or FilterSettings(),
+        slicing=SliceSettings(),
     )
     return run_job(job, threads)
 
 
 def run_job(job: Job, threads: int | None) -> RunSummary:
-    with Workers(threads) as workers, taking_turns(job.folder), steps_of(job) as steps:
+    with Workers(threads) as workers, taking_turns(job.folder), graph_of(job) as graph:
         submission = Submission(job.logs_dir)
         submission.require_ended()
+        graph.corpus.paths()  # so that a mistyped path is refused before the job is saved
+        guard_checkpoints(graph)
         submission.forget()
         with saving(job):
-            steps.make_tokenizer(workers)
-        steps.make_dictionary()
-        steps.make_shards(workers)
-        steps.encode(workers)
-        return finish(steps, workers.threads)
+            graph.run(workers)
+        graph.clean_up()
+        return summary_of(graph)
 
 
 @contextmanager
@@ -90,50 +81,20 @@ def saving(job: Job) -> Iterator[None]:
         raise
 
 
+def run_step(job: Job, name: str, threads: int | None, task: Task) -> None:
+    """A task's part of one step, for a SLURM job."""
+    with Workers(threads) as workers, taking_turns(job.folder, shared=True), graph_of(job, shared=True) as graph:
+        graph[name].run(workers, task)
+
+
 def finish_job(job: Job, threads: int | None) -> RunSummary:
     """The end of a job whose steps other processes have done. It needs only OUT: a compute node may be offline."""
-    steps = StepsWithoutInputs(job)
-    if not (steps.dictionary_done() and steps.shards_done() and all(one.done() for one in steps.encode_jobs())):
-        raise _unfinished(job)
-    remove_leftovers(steps.encode_jobs(), job.data_dir)
-    return finish(steps, threads)
-
-
-def _unfinished(job: Job) -> DataError:
-    return DataError(f"{job.folder} is unfinished, or changed while it was being written. Run the command again.")
-
-
-def finish(steps: Steps, threads: int | None) -> RunSummary:
-    """Checks the encoded data, and adds up what the manifests say."""
-    job = steps.job
-    if job.encoding.format == "bin":
-        checking = replace(job.checking, max_length=job.encoding.max_length)
-        result = check(job.data_dir, tokenizer=job.tokenizer_dir, settings=checking, threads=threads)
-        for warning in result.warnings:
-            report.warn(warning)
-        if result.errors:
-            raise DataError("\n".join([*result.errors[:20], f"The data in {job.data_dir} failed the check."]))
-    return summary_of(steps)
-
-
-def summary_of(steps: Steps) -> RunSummary:
-    job = steps.job
-    sharded, jobs = steps.sharding.output.manifest(), [one for one in steps.encode_jobs() if "train" in one.splits]
-    encoded = [manifest.counts["train"] for one in jobs if (manifest := one.done())]
-    if sharded is None or len(encoded) != len(jobs):
-        raise _unfinished(job)
-    first_epoch = [counts for one, counts in zip(jobs, encoded, strict=True) if one.splits["train"].epoch == 0]
-    read, kept = Tally.total([sharded.counts]), Tally.total(first_epoch)
-    if kept.documents + kept.skipped.total() != sharded.counts["train_documents"]:
-        raise DataError(f"{job.data_dir} does not hold every document of {job.shards_dir}. Remove both, and run again.")
-    return RunSummary(
-        outputs=[one.target for one in jobs],
-        train_documents=kept.documents,
-        valid_documents=sharded.counts["valid_documents"],
-        sequences=sum(counts["sequences"] for counts in encoded),
-        tokens=sum(counts["tokens"] for counts in encoded),
-        characters=sum(counts["characters"] for counts in encoded),
-        split_documents=sum(counts["split_documents"] for counts in first_epoch),
-        skipped=dict(read.skipped + kept.skipped),
-        replaced=dict(read.replaced),
-    )
+    with Workers(threads) as workers, graph_of(job, out_of_reach=True) as graph:
+        if graph.needed() != [graph.last]:
+            raise Unfinished(
+                f"{job.folder} is unfinished, or changed while it was being written. Run the command again."
+            )
+        graph.encode.confirm()
+        graph.last.run(workers)
+        graph.clean_up()
+        return summary_of(graph)

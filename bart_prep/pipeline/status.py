@@ -5,14 +5,12 @@ from dataclasses import dataclass, replace
 
 from bart_prep.base import report
 from bart_prep.base.errors import DataError
-from bart_prep.base.paths import is_pipe
-from bart_prep.corpus.read import sniffing, streams
-from bart_prep.corpus.read.files import InputFile
+from bart_prep.base.steps.graph import lasting_before
+from bart_prep.corpus.read.shard_folders import sharded_in
+from bart_prep.pipeline.graph import JobGraph, graph_of
 from bart_prep.pipeline.job import Job
 from bart_prep.pipeline.slurm.submission import Submission, TaskState
-from bart_prep.pipeline.steps import Steps, StepsWithoutInputs, steps_of
 
-_PACKED_RATIO = 3.5  # text is usually three to four times its compressed size
 _BYTES_A_TOKEN = 3.0  # on the low side, so that the estimate is on the high side
 _RUN_OVERHEAD = 1.2  # 24 bytes for each document, taken here as a short one
 
@@ -26,29 +24,39 @@ class StepState:
     log: str | None = None
 
 
-def states_of(job: Job) -> list[StepState]:
+def states_of(graph: JobGraph) -> list[StepState]:
     """A step is stale if it has not run, or if anything that it depends on has changed or is stale."""
-    if _reads_a_pipe(job):
+    if graph.corpus.pipes and not graph.corpus.out_of_reach:
         raise DataError("The corpus is a pipe, so there is no telling what is up to date without running the job.")
-    with steps_of(job) as steps:
-        return _states(steps)
+    needed, states = graph.needed(), []
+    for step in graph.lasting[:-1]:
+        if step.shared and not any(earlier in needed for earlier in lasting_before(step)):
+            states += [
+                StepState(step.name, "done" if step.finished(one) else "stale", one.name) for one in step.units()
+            ]
+        else:
+            states.append(StepState(step.name, "stale" if step in needed else "done"))
+    return states
 
 
 def status_of(job: Job) -> list[StepState]:
     """The states of a job that has been started: with its SLURM tasks, and even if its inputs are gone."""
     tasks = Submission(job.logs_dir).tasks()  # first, so that a task that ends meanwhile does not look stale
+    sharded_in(job.shards_dir)  # refuses a damaged manifest
     try:
-        states = states_of(job)
+        with graph_of(job) as graph:
+            states = states_of(graph)
+            stale = {state.step for state in states if state.state != "done"}
+            for step in () if any(task.alive for task in tasks) else graph.lasting:
+                if step.name not in stale:
+                    step.refresh()
     except DataError as error:
-        cause = "The corpus was a pipe." if _reads_a_pipe(job) else str(error)
-        states = _states(StepsWithoutInputs(job))
-        report.warn(f"{cause} So this goes by the outputs alone.")
+        with graph_of(job, out_of_reach=True) as graph:
+            states = states_of(graph)
+            report.warn(
+                f"{'The corpus was a pipe.' if graph.corpus.pipes else error} So this goes by the outputs alone."
+            )
     return list(_on_slurm(states, tasks)) if tasks else states
-
-
-def _reads_a_pipe(job: Job) -> bool:
-    inputs = [*job.corpus, *([str(job.sharding.valid)] if job.sharding.valid else [])]
-    return any(is_pipe(path) or path.startswith("/dev/fd/") for path in inputs)
 
 
 def _on_slurm(states: Sequence[StepState], tasks: Sequence[TaskState]) -> Iterator[StepState]:
@@ -74,34 +82,9 @@ def _on_slurm(states: Sequence[StepState], tasks: Sequence[TaskState]) -> Iterat
             yield state
 
 
-def _states(steps: Steps) -> list[StepState]:
-    def state(done: object) -> str:
-        return "done" if done else "stale"
-
-    tokenizer, shards = steps.tokenizer_done(), steps.shards_done()
-    states = [
-        StepState("tokenizer", state(tokenizer)),
-        StepState("dictionary", state(steps.dictionary_done())),
-        StepState("shard", state(shards)),
-    ]
-    if not (tokenizer and shards):
-        return [*states, StepState("encode", "stale")]
-    return states + [StepState("encode", state(job.done()), job.target.name) for job in steps.encode_jobs()]
-
-
-def disk_estimate(job: Job) -> tuple[int, int, int]:
+def disk_estimate(graph: JobGraph) -> tuple[int, int, int]:
     """The bytes of the shards, of the encoded data, and of the shuffle's files, which are gone before encoding."""
-    with steps_of(job) as steps:
-        text = text_estimate(steps.sources) * job.sharding.epochs
+    job = graph.job
+    text = graph.corpus.text_estimate() * job.sharding.epochs
     width = 6 if job.encoding.format == "text" else 2 if job.training.vocab_size < 65500 and not job.tokenizer else 4
     return round(text), round(text / _BYTES_A_TOKEN * width * 1.1), round(text * _RUN_OVERHEAD)
-
-
-def text_estimate(sources: Sequence[InputFile]) -> float:
-    return sum(map(_text_size, sources))
-
-
-def _text_size(source: InputFile) -> float:
-    with source.path.open("rb") as file:
-        head = file.read(16)
-    return source.size * (_PACKED_RATIO if streams.archive_kind(head) or sniffing.is_parquet(head) else 1)

@@ -1,128 +1,115 @@
-"""The steps of a job. Each knows whether it is done, and does nothing if it is."""
+"""The steps that only `run` has, or that it sets up in its own way."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 
-from bart_prep.base.manifest import Manifest, digest_of, record_of
-from bart_prep.base.options import recorded
-from bart_prep.base.output import Output, made_folder
+import msgspec
+
+from bart_prep.base import report
+from bart_prep.base.errors import DataError
+from bart_prep.base.manifest import FileRecord, digest_of, record_of
+from bart_prep.base.options import as_flags
+from bart_prep.base.output import Draft, Input
+from bart_prep.base.step import Step, Unfinished, Unit
+from bart_prep.base.tasks import ALONE, Task
 from bart_prep.base.workers import Workers
-from bart_prep.corpus.read.files import InputFile, opened
-from bart_prep.corpus.shuffle.sharding import Sharding, sharding_of
-from bart_prep.dataset.encode.encoding import Encoding
-from bart_prep.dataset.encode.outputs import EncodeJob, encode_jobs, inputs_in_shard_folder, remove_leftovers
-from bart_prep.dataset.make_dict import make_dict
+from bart_prep.corpus.read.shard_folders import shards_in
+from bart_prep.corpus.shuffle.publish import Shard
+from bart_prep.dataset.check.checking import check
+from bart_prep.dataset.encode.encoding import Encode
+from bart_prep.dataset.encode.outputs import EncodeInputs, check_format
 from bart_prep.pipeline.job import Job
 from bart_prep.tokenizer.kinds.loading import files_of, load_tokenizer, locate, tokenizer_output
-from bart_prep.tokenizer.train import training
 
 
-@dataclass(frozen=True)
-class Steps:
-    job: Job
-    sharding: Sharding
-
-    @property
-    def sources(self) -> Sequence[InputFile]:
-        return self.sharding.sources
-
-    def tokenizer_done(self) -> bool:
-        job = self.job
-        if job.tokenizer is None:
-            return bool(training.trained(self.sources, job.tokenizer_dir, job.reading, job.training))
-        main, output = locate(job.tokenizer), tokenizer_output(job.tokenizer_dir)
-        in_place = main.parent.resolve() == job.tokenizer_dir.resolve()
-        return in_place or bool(output.current({"copied": True}, list(files_of(main).values())))
-
-    def make_tokenizer(self, workers: Workers) -> None:
-        job = self.job
-        if job.tokenizer is None:
-            with made_folder(job.tokenizer_dir):
-                training.train(self.sources, job.tokenizer_dir, job.reading, job.training, workers)
-        elif not self.tokenizer_done():
-            files = files_of(load_tokenizer(job.tokenizer).path)
-            with tokenizer_output(job.tokenizer_dir).writing(files.values()) as draft:
-                for name, path in files.items():
-                    draft.write(name, path.read_bytes())
-                draft.commit({"copied": True}, [record_of(one, job.tokenizer_dir) for one in files.values()], {})
-
-    def dictionary_done(self) -> bool:
-        output = Output.single(self.job.dictionary_path)
-        return self.tokenizer_done() and bool(output.current({}, [locate(self.job.tokenizer_dir)]))
-
-    def make_dictionary(self) -> None:
-        if not self.dictionary_done():
-            make_dict(self.job.tokenizer_dir, self.job.dictionary_path)
-
-    def shards_done(self) -> bool:
-        """Shards that were deleted count as done for as long as what was encoded from them is up to date."""
-        output = self.sharding.output
-        manifest = self._shards_manifest()
-        if manifest is None or output.pending_path.exists():
-            return False
-        lost = {file.path for file in manifest.outputs if not file.matches(output.folder / file.path, output.folder)}
-        if not lost:
-            return True
-        if not self.tokenizer_done() or any((output.folder / name).exists() for name in lost):
-            return False
-        jobs = self.encode_jobs()
-        return all(job.done() for job in jobs if any(source.path.name in lost for source in job.splits.values()))
-
-    def _shards_manifest(self) -> Manifest | None:
-        return self.sharding.output.made_from(self.sharding.recipe, self.sharding.inputs)
-
-    def make_shards(self, workers: Workers) -> None:
-        if self.shards_done():
-            self.sharding.clean_up()
-        else:
-            with made_folder(self.job.shards_dir):
-                self.sharding.run(workers)
-
-    def encode_jobs(self) -> list[EncodeJob]:
-        """For the shards and the tokenizer that are there now; none if there are no shards."""
-        job, inputs = self.job, inputs_in_shard_folder(self.job.shards_dir)
-        if inputs is None:
-            return []
-        digest = digest_of(locate(job.tokenizer_dir).read_bytes())
-        return encode_jobs(inputs, job.data_dir, digest, job.reading, job.encoding)
-
-    def encode(self, workers: Workers) -> None:
-        job, jobs = self.job, self.encode_jobs()
-        with made_folder(job.data_dir):
-            Encoding(load_tokenizer(job.tokenizer_dir), job.reading, job.encoding, workers).run(
-                jobs, self.sharding.inputs
-            )
-            remove_leftovers(jobs, job.data_dir)  # last, or an earlier layout less its end could pass for whole
+class Nothing(msgspec.Struct):
+    pass
 
 
-class StepsWithoutInputs(Steps):
-    """For telling what is done when the inputs are out of reach. The manifests stand in for them."""
+class CopyTokenizer(Step[Unit, Nothing]):
+    """`--tokenizer`: OUT gets a copy, so that it stands alone and compute nodes may be offline."""
+
+    name, result_type = "tokenizer", Nothing
+
+    def __init__(self, job: Job, out_of_reach: bool) -> None:
+        self._given, self._folder, self._out_of_reach = str(job.tokenizer), job.tokenizer_dir, out_of_reach
+
+    def units(self) -> list[Unit]:
+        output, inputs = tokenizer_output(self._folder), list[Input]()
+        if not self._out_of_reach or Path(self._given).resolve().is_relative_to(self._folder.parent.resolve()):
+            main = locate(self._given)
+            if main.parent.resolve() == self._folder.resolve():  # it is used in place
+                return []
+            inputs += files_of(main).values()
+        elif manifest := output.manifest():
+            inputs += manifest.inputs
+        return [Unit(name=self.name, output=output, settings={"copied": True}, inputs=inputs)]
+
+    def write(
+        self, unit: Unit, draft: Draft, workers: Workers, advance: report.Advance
+    ) -> tuple[Nothing, list[FileRecord]]:
+        files = files_of(load_tokenizer(self._given).path)
+        for name, path in files.items():
+            draft.write(name, path.read_bytes())
+        return Nothing(), [record_of(path, self._folder) for path in files.values()]
+
+
+class EncodeShards(Encode):
+    def __init__(self, job: Job, shard: Shard) -> None:
+        check_format(job.encoding, shard.space.corpus.languages)
+        self._job, self._shard = job, shard
+        super().__init__(
+            self._found, lambda: load_tokenizer(job.tokenizer_dir), job.data_dir, job.reading, job.encoding
+        )
+
+    def expected_units(self) -> int:
+        return self._shard.space.expected_shards()
+
+    def command(self) -> list[str]:
+        job = self._job
+        folders = [f"--tokenizer={job.tokenizer_dir}", f"--output-dir={job.data_dir}"]
+        return ["encode", *folders, *as_flags(job.encoding, job.reading), "--", str(job.shards_dir)]
+
+    def digest(self) -> str:
+        try:
+            return digest_of(locate(self._job.tokenizer_dir).read_bytes())
+        except DataError as error:
+            raise Unfinished(error) from None
+
+    def _found(self) -> tuple[EncodeInputs, str]:
+        if not (shards := shards_in(self._job.shards_dir)):
+            raise Unfinished(f"{self._job.shards_dir} holds no shards yet. Run the command again.")
+        return EncodeInputs.of_shards(shards), self.digest()
+
+
+class Check(Step[Unit, Nothing]):
+    """It writes nothing, so it has no units, and is never taken for done."""
+
+    name, result_type = "check", Nothing
 
     def __init__(self, job: Job) -> None:
-        super().__init__(job, Sharding([], [], job.shards_dir, job.reading, job.sharding))
+        self._job = job
 
-    def tokenizer_done(self) -> bool:
-        job, output = self.job, tokenizer_output(self.job.tokenizer_dir)
-        manifest = output.manifest()
-        if job.tokenizer and Path(job.tokenizer).resolve().is_relative_to(job.tokenizer_dir.resolve()):
-            return Path(job.tokenizer).exists()  # it is used in place
-        if manifest is None or not output.whole(manifest):
-            return False
-        settings = training.as_recorded(job.training, manifest)
-        return job.tokenizer is not None or manifest.settings == recorded(job.reading, settings)
+    def units(self) -> list[Unit]:
+        return []
 
-    def _shards_manifest(self) -> Manifest | None:
-        manifest = self.sharding.output.manifest()
-        settings = manifest and {name: value for name, value in manifest.settings.items() if name != "valid_files"}
-        return manifest if settings == self.sharding.recipe else None
+    def done(self) -> bool:
+        return False
 
+    def command(self) -> list[str]:
+        return ["run", "--finish", f"--output-dir={self._job.folder}"]
 
-@contextmanager
-def steps_of(job: Job) -> Iterator[Steps]:
-    with (
-        opened(job.corpus, job.folder) as sources,
-        sharding_of(sources, job.shards_dir, job.reading, job.sharding) as sharding,
-    ):
-        yield Steps(job, sharding)
+    def write(
+        self, unit: Unit, draft: Draft, workers: Workers, advance: report.Advance
+    ) -> tuple[Nothing, list[FileRecord]]:
+        raise AssertionError("there are no units")
+
+    def run(self, workers: Workers, task: Task = ALONE) -> None:
+        job = self._job
+        if job.encoding.format == "bin":
+            checking = replace(job.checking, max_length=job.encoding.max_length)
+            result = check(job.data_dir, tokenizer=job.tokenizer_dir, settings=checking, threads=workers.threads)
+            for warning in result.warnings:
+                report.warn(warning)
+            if result.errors:
+                raise DataError("\n".join([*result.errors[:20], f"The data in {job.data_dir} failed the check."]))

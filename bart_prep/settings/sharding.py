@@ -2,10 +2,13 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from bart_prep.base.errors import UsageError
 from bart_prep.base.options import setting
 from bart_prep.settings.seed import Seeded
+
+MOST_VALID_BY_DEFAULT = 5000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +23,15 @@ class ShardSettings(Seeded):
     valid: Path | None = setting(None, "Your own validation text.", metavar="FILE", affects_output=False)
     valid_docs: int | None = setting(
         None, "Hold out this many documents; 0 for none.  [default: 1%, from 1 to 5000]", minimum=0
+    )
+    dedup: Literal["none", "exact", "normalized"] = setting(
+        "none", "Keep only the first of equal documents; normalized ignores case, white space and Unicode form."
+    )
+    exclude: tuple[Path, ...] = setting(
+        (), "Drop the documents that are in this test set. Repeatable.", metavar="FILE", affects_output=False
+    )
+    language_alpha: float = setting(
+        1.0, "Below 1, small languages are used more often; 0 gives each the same share.", minimum=0, maximum=1
     )
     memory: int = setting(10**9, "The memory for shuffling.", metavar="SIZE", minimum=1000, affects_output=False)
     tmp_dir: Path | None = setting(

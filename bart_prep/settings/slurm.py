@@ -33,12 +33,13 @@ class SlurmSettings(Settings):
     def resources(self, threads: int | None) -> list[str]:
         """Options for sbatch."""
         own_memory = any(option.startswith(("--mem=", "--mem-per-")) for option in self.slurm_option)
+        own_cpus = any(option.startswith("--cpus-per-gpu") for option in self.slurm_option)
         values = {
             "partition": self.slurm_partition,
             "account": self.slurm_account,
             "time": self.slurm_time,
             "nodes": 1,
-            "cpus-per-task": self.slurm_cpus or threads or 4,
+            "cpus-per-task": None if own_cpus else self.slurm_cpus or threads or 4,
             "mem": None if own_memory else self.slurm_memory,
         }
         return [*(f"--{name}={value}" for name, value in values.items() if value), *self.slurm_option]

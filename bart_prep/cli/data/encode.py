@@ -8,7 +8,7 @@ from bart_prep.base.options import pick
 from bart_prep.base.tasks import Task
 from bart_prep.cli.options import given, output_dir_option, settings_flags, threads_option, tokenizer_option
 from bart_prep.cli.task_options import task_options
-from bart_prep.settings.encoding import EncodeSettings
+from bart_prep.settings.encoding import MAX_LENGTH, EncodeSettings
 from bart_prep.settings.reading import ReadSettings
 
 
@@ -29,11 +29,14 @@ def command(
       bart-prep encode shards --tokenizer tokenizer -o data-bin
       bart-prep encode train.en train.de --keep-lines --tokenizer tokenizer -o encoded
     """
-    from bart_prep.dataset.encode.encoding import encode
+    from bart_prep.base.report import warn
+    from bart_prep.dataset.encode.encoding import IGNORED_LENGTH, encode
 
     values = given(flags)
     if values.get("keep_lines") and values.get("format") == "bin":
         raise UsageError("--keep-lines writes text. Turn that into .bin files with `bart-prep preprocess`.")
+    if values.get("keep_lines") and values.get("max_length") == str(MAX_LENGTH):  # `encode` sees only other values
+        warn(IGNORED_LENGTH)
     encode(
         inputs,
         output_dir,

@@ -9,9 +9,10 @@ from bart_prep.cli.options import PATH, json_option
 @click.argument("folder", metavar="OUT", type=PATH)
 @json_option
 def command(folder: Path, as_json: bool) -> None:
-    """Show which steps and shards of a run are done.
+    """Show which steps and shards of a run are done, and how far training has come.
 
-    The others are stale, or, after `run --slurm`, queued, running or failed, with the task and its log.
+    The others are stale, or, after `run --slurm`, queued, running or failed, with the task and its log. OUT may
+    also be a folder of checkpoints.
 
     \b
     Example:
@@ -20,14 +21,31 @@ def command(folder: Path, as_json: bool) -> None:
     import json
     from dataclasses import asdict
 
+    from bart_prep.base.report import printable
+    from bart_prep.cli.summary import print_sources
+    from bart_prep.corpus.read.shard_folders import sharded_in
+    from bart_prep.model.plugin.training_log import progress_of
+    from bart_prep.model.train.save_dirs import checkpoints_of
     from bart_prep.pipeline.job import Job
-    from bart_prep.pipeline.status import status_of
+    from bart_prep.pipeline.status import StepState, status_of
 
-    states = status_of(Job.load(folder))
+    if progress := progress_of(folder):  # it is a folder of checkpoints
+        click.echo(json.dumps(progress._asdict(), indent=2) if as_json else printable(f"{folder}: {progress}"))
+        return
+    trainings = {str(path): progress for path in checkpoints_of(folder) if (progress := progress_of(path))}
+    job = None if trainings and not Job.is_saved_in(folder) else Job.load(folder)
+    states = status_of(job) if job else []
+    sharded = sharded_in(job.shards_dir) if job and StepState("shard", "done") in states else None
+    sources = sharded.sources_as_json() if sharded else {}
     if as_json:
         done = all(state.state == "done" for state in states)
-        click.echo(json.dumps({"done": done, "steps": [asdict(state) for state in states]}, indent=2))
+        more = {"sources": sources, "training": {path: one._asdict() for path, one in trainings.items()}}
+        shown = {"done": done, "steps": list(map(asdict, states))} | {key: one for key, one in more.items() if one}
+        click.echo(json.dumps(shown, indent=2))
         return
     for state in states:
         details = [state.shard, state.task and f"(task {state.task})", state.log]
-        click.echo(" ".join([f"{state.state:<8}", state.step, *filter(None, details)]))
+        click.echo(printable(" ".join([f"{state.state:<8}", state.step, *filter(None, details)])))
+    print_sources(sources)
+    for path, progress in trainings.items():
+        click.echo(printable(f"{path}: {progress}"))

@@ -4,10 +4,11 @@ from typing import Any
 import click
 
 from bart_prep.base.options import pick
-from bart_prep.base.tasks import ALONE, Task
+from bart_prep.base.tasks import Task
 from bart_prep.cli.options import data_path_option, given, output_dir_option, settings_flags, threads_option
 from bart_prep.cli.task_options import task_options
 from bart_prep.settings.reading import ReadSettings
+from bart_prep.settings.slicing import SliceSettings
 from bart_prep.settings.training import CountSettings
 
 
@@ -15,7 +16,7 @@ from bart_prep.settings.training import CountSettings
 @click.argument("corpus", nargs=-1)
 @data_path_option
 @output_dir_option
-@settings_flags(CountSettings, ReadSettings)
+@settings_flags(CountSettings, ReadSettings, SliceSettings)
 @task_options
 @click.option(
     "--phase",
@@ -39,10 +40,12 @@ def command(
       bart-prep count-words 'crawl/*.jsonl.gz' -o counts -m 0
       bart-prep train-tokenizer --word-counts counts -o tokenizer -v 32000
     """
-    from bart_prep.tokenizer.train.counting import count_as_task, count_words
+    from bart_prep.corpus.corpus import Corpus
+    from bart_prep.tokenizer.train.counting import count_as_task
 
-    settings, reading = pick(CountSettings, given(flags)), pick(ReadSettings, given(flags))
-    if task == ALONE and phase is None:
-        count_words(corpus + data_path, output_dir, settings=settings, reading=reading, threads=threads)
-    else:
-        count_as_task(corpus + data_path, output_dir, reading, settings, threads, task, phase)
+    values = given(flags)
+    text, size = (
+        Corpus(corpus + data_path, pick(ReadSettings, values), output_dir),
+        pick(SliceSettings, values).slice_size,
+    )
+    count_as_task(text, output_dir, pick(CountSettings, values), threads, task, phase, size)

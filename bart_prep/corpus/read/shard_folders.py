@@ -1,32 +1,34 @@
 """The folder that `shard` writes, as the input of another step."""
 
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from bart_prep.base.errors import DataError
 from bart_prep.base.manifest import Manifest, read_manifest
 from bart_prep.base.output import Output
+from bart_prep.corpus.accounts import ReadCounts, SourceAccount
 from bart_prep.corpus.read.input_file import InputFile
 
 
-class _Shard(msgspec.Struct):
+class ShardCounts(msgspec.Struct, omit_defaults=True):
     documents: int
     epoch: int
     language: str | None = None
 
 
-class _Counts(msgspec.Struct):
-    """What later steps take from the manifest's counts."""
+class Sharded(ReadCounts, kw_only=True):
+    """The counts in the manifest."""
 
-    documents: int
-    text_bytes: int
-    skipped: dict[str, int]
-    replaced: dict[str, int]
-    train_documents: int
+    train_documents: int  # in the first epoch
     valid_documents: int
-    shards: dict[str, _Shard]
-    valid_languages: dict[str, str] = {}
+    shards: dict[str, ShardCounts]
+    valid_languages: dict[str, str] = msgspec.field(default_factory=dict)
+    sources: dict[str, SourceAccount] = msgspec.field(default_factory=dict)  # none for a corpus that is left as it is
+
+    def sources_as_json(self) -> dict[str, dict[str, Any]]:
+        return dict(msgspec.to_builtins(self.sources))
 
 
 class _ShardsOutput(Output):
@@ -62,12 +64,28 @@ def shards_in(folder: Path) -> list[InputFile]:
     manifest = output.manifest()
     if manifest is None:
         return []
-    try:
-        counts = msgspec.convert(manifest.counts, _Counts)
-    except msgspec.ValidationError as error:
-        raise DataError(f"{output.manifest_path} is damaged ({error}). Delete {folder}, and shard again.") from None
+    counts = _counts_of(manifest, output)
     files = []
-    for file in sorted(manifest.outputs, key=lambda file: (file.path not in counts.shards, len(file.path), file.path)):
-        shard = counts.shards.get(file.path) or _Shard(0, 0, counts.valid_languages.get(file.path))
+    for file in sorted(
+        manifest.outputs, key=lambda file: (file.path not in counts.shards, file.path.find("."), file.path)
+    ):
+        shard = counts.shards.get(file.path) or ShardCounts(0, 0, counts.valid_languages.get(file.path))
         files.append(InputFile(folder / file.path, str(folder / file.path), file, shard.epoch, language=shard.language))
     return files
+
+
+def sharded_in(folder: Path) -> Sharded | None:
+    output = shards_output(folder)
+    manifest = output.manifest()
+    return _counts_of(manifest, output) if manifest else None
+
+
+def is_valid(shard: InputFile) -> bool:
+    return shard.path.name.startswith("valid.")
+
+
+def _counts_of(manifest: Manifest, output: Output) -> Sharded:
+    try:
+        return msgspec.convert(manifest.counts, Sharded)
+    except msgspec.ValidationError as error:
+        raise DataError(f"{output.manifest_path} is damaged ({error}). Shard again, with the same command.") from None

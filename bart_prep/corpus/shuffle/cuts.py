@@ -1,4 +1,4 @@
-"""The shuffle's second phase: choosing the valid documents, and the keys at which shards are cut.
+"""Choosing the valid documents, and the keys at which shards are cut.
 
 It reads the runs' keys and hashes, and of their text only what is held out.
 """
@@ -9,7 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from bart_prep.base.batch import Hashes, Ints, TextBatch, offsets_of
-from bart_prep.corpus.shuffle.sorted_runs import KEY_BITS, Run
+from bart_prep.corpus.accounts import Amount
+from bart_prep.corpus.shuffle.sorted_runs import KEY_BITS, Run, held_rows
 
 _BRANCH_BITS = 4
 
@@ -24,18 +25,25 @@ def smallest_hashes(runs: Sequence[Run], wanted: int) -> Hashes:
     return best
 
 
-def held_out_texts(runs: Sequence[Run], held_out: int) -> TextBatch:
-    """One copy of each text whose hash is `held_out` or less, ordered by hash."""
-    texts: dict[int, bytes] = {}
+def held_out_texts(runs: Sequence[Run], held_out: Hashes) -> tuple[TextBatch, list[int]]:
+    """One copy of each text whose hash is in `held_out`, ordered by hash, and the source that has it first."""
+    texts: dict[int, tuple[bytes, int]] = {}
     for run in runs:
         _, hashes, offsets = run.columns()
-        rows = np.flatnonzero(hashes <= np.uint64(held_out))
+        rows = held_rows(hashes, held_out)
         distinct, firsts = np.unique(hashes[rows], return_index=True)
         new = {int(hash): row for hash, row in zip(distinct, rows[firsts], strict=True) if int(hash) not in texts}
         buffers = {hash: np.empty(offsets[row + 1] - offsets[row], np.uint8) for hash, row in new.items()}
         run.read(*((run.text_place(offsets[row]), buffers[hash]) for hash, row in new.items()))
-        texts.update((hash, buffer.tobytes()) for hash, buffer in buffers.items())
-    return TextBatch.of(texts[hash] for hash in sorted(texts))
+        texts.update((hash, (buffer.tobytes(), run.source)) for hash, buffer in buffers.items())
+    ordered = [texts[hash] for hash in sorted(texts)]
+    return TextBatch.of(text for text, _ in ordered), [source for _, source in ordered]
+
+
+def held_amount(run: Run, held_out: Hashes) -> Amount:
+    _, hashes, offsets = run.columns()
+    rows = held_rows(hashes, held_out)
+    return Amount(len(rows), int((offsets[rows + 1] - offsets[rows]).sum()))
 
 
 @dataclass(frozen=True)
@@ -50,13 +58,23 @@ class _Kept:
 class Epoch:
     """The training documents of one epoch, in the order of their keys."""
 
-    def __init__(self, runs: Sequence[Run], held_out: int | None) -> None:
+    def __init__(self, runs: Sequence[Run], held_out: Hashes) -> None:
         self._runs = []
         for run in runs:
             _, hashes, offsets = run.columns()
-            rows = np.empty(0, np.int64) if held_out is None else np.flatnonzero(hashes <= np.uint64(held_out))
+            rows = held_rows(hashes, held_out)
             self._runs.append(_Kept(run, rows, offsets_of(offsets[rows + 1] - offsets[rows])))
         self.documents, self.size = self._below(np.array([1 << KEY_BITS]))[:, 0].tolist()
+
+    def amounts(self) -> list[tuple[int, Amount]]:
+        """Each run's source, and what it gives to the epoch."""
+        return [
+            (
+                one.run.source,
+                Amount(one.run.count - len(one.dropped_rows), one.run.text_bytes - int(one.dropped_bytes[-1])),
+            )
+            for one in self._runs
+        ]
 
     def cuts(self, shards: int) -> list[int]:
         """The keys that bound so many shards, which are as even in size as whole documents allow and never empty."""

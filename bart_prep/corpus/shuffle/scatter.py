@@ -1,138 +1,176 @@
-"""The shuffle's first phase: reading the inputs, and writing them out again as sorted runs."""
+"""The shuffle's first phase: reading the corpus, and writing the documents that are kept as sorted runs."""
 
+import json
+import math
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
-from bart_prep.base.batch import Hashes, Ints, TextBatch
-from bart_prep.base.manifest import Manifest
+from bart_prep.base import report
+from bart_prep.base.manifest import FileRecord, digest_of
 from bart_prep.base.options import recorded
-from bart_prep.base.output import DraftFile, Output
-from bart_prep.base.report import Advance
+from bart_prep.base.output import Draft
+from bart_prep.base.step import Step
 from bart_prep.base.workers import Workers
-from bart_prep.corpus.random_keys import position_keys
+from bart_prep.corpus.accounts import Amount, ReadCounts, by_reason, total
+from bart_prep.corpus.clean.dropped import DroppedSample, Example
+from bart_prep.corpus.clean.filters import Filters
+from bart_prep.corpus.parts import Part, records_of
+from bart_prep.corpus.read.content import may_hold_newlines
 from bart_prep.corpus.read.documents import Documents
-from bart_prep.corpus.read.files import InputFile
-from bart_prep.corpus.read.reader import Reader, Tally
-from bart_prep.corpus.shuffle.sorted_runs import DOCUMENT_OVERHEAD, KEY_BITS, Run, write_run
-from bart_prep.settings.reading import ReadSettings
+from bart_prep.corpus.shuffle.duplicates import REASONS, Dedup, Verdicts
+from bart_prep.corpus.shuffle.run_buffer import Drawing, Kept, RunBuffer
+from bart_prep.corpus.shuffle.signing import EXCLUDED, Sign, compares
+from bart_prep.corpus.shuffle.sorted_runs import Run, RunPlace
+from bart_prep.corpus.shuffle.weights import with_alpha
+from bart_prep.corpus.shuffle.workspace import Workspace
 from bart_prep.settings.sharding import ShardSettings
 
-_GROUP_SIZE = 32 << 20  # small files are read in groups, since each run costs every shard a seek
-_POSITION_BITS = 37
+
+class Scattered(ReadCounts):
+    runs: list[RunPlace]
+    newlines: bool  # whether a document may hold one
+    dropped: dict[str, Amount]
 
 
-@dataclass(frozen=True)
-class InputGroup:
-    """Neighbouring input files that become one file of runs. It is the unit of resuming, and of a task's share."""
+@dataclass(frozen=True, kw_only=True)
+class ScatterPart(Part):
+    source: int
+    drawing: Drawing
+    first_number: int  # of its first document, among all that have signatures
 
-    first_file: int
-    sources: Sequence[InputFile]
-    folder: Path
-    reading: ReadSettings
-    settings: ShardSettings
 
-    @property
-    def size(self) -> int:
-        return sum(source.size for source in self.sources)
+class Scatter(Step[ScatterPart, Scattered]):
+    name, label, result_type = "scatter", "Reading the corpus", Scattered
+    shared = interim = True
 
-    @property
-    def _name(self) -> str:
-        return f"input-{self.first_file:06d}"
+    def __init__(self, space: Workspace) -> None:
+        self._space = space
+        self._sign = Sign(space) if compares(space) or space.settings.language_alpha != 1 else None
+        self._dedup = Dedup(space, self._sign) if self._sign and compares(space) else None
+        self.follows = [self._dedup or self._sign or space.index]
 
-    @property
-    def _output(self) -> Output:
-        return Output.in_folder(self.folder, self._name)
+    def expected_units(self) -> int:
+        return len(list(self._space.parts(self.name)))
 
-    def _recipe(self) -> dict[str, Any]:
-        settings = self.settings
-        return recorded(
-            self.reading, ShardSettings(seed=settings.seed, shuffle=settings.shuffle, epochs=settings.epochs)
-        )
+    def units(self) -> list[ScatterPart]:
+        space, given = self._space, self._space.settings
+        own = recorded(ShardSettings(seed=given.seed, shuffle=given.shuffle, epochs=given.epochs))
+        parts, drawings = list(space.parts(self.name)), self._drawings()
+        numbers = self._dedup.first_numbers() if self._dedup else [0] * len(parts)
+        if self._dedup:
+            own["verdicts"] = digest_of([one.manifest.content_digest() for one in self._dedup.results()])
+        units = []
+        for (part, filters), number in zip(parts, numbers, strict=False):
+            source = space.corpus.number_of(part.files[0])
+            drawing = drawings[source]
+            settings = part.settings | filters | own | {"weight": drawing.weight, "first_number": number}
+            settings |= {"valid": [given.valid_docs, bool(given.valid)]} if drawing.weight < 1 else {}
+            settings |= {} if given.shuffle else {"slots": [drawing.first_slot, drawing.files]}
+            fields: dict[str, Any] = vars(part) | {"settings": settings}
+            units.append(ScatterPart(**fields, source=source, drawing=drawing, first_number=number))
+        return units
 
-    def done(self) -> Manifest | None:
-        return self._output.current(self._recipe(), [source.path for source in self.sources])
+    def streams(self) -> int:
+        return self._space.streams
 
-    def runs(self, manifest: Manifest) -> list[Run]:
-        return [Run(self.folder / f"{self._name}.runs", *fields) for fields in manifest.counts["runs"]]
+    def give_up(self) -> None:
+        self._space.give_up()
 
-    def scatter(self, memory: int, workers: Workers, advance: Advance) -> None:
-        with self._output.writing() as draft:
-            buffer = _Buffer(draft.open(f"{self._name}.runs"), memory, self.settings, workers)
-            readers = [
-                Reader(source, self.reading, workers, advance, block_size=memory // 4 + 1) for source in self.sources
-            ]
-            for file, reader in enumerate(readers, self.first_file):
-                for texts, hashes, positions in reader.map(partial(self._describe, file)):
-                    buffer.add(texts, hashes, positions)
-            buffer.flush()
-            counts = Tally.total(reader.tally.to_counts() for reader in readers).to_counts()
-            counts |= {"runs": buffer.runs, "newlines": any(reader.format != "text" for reader in readers)}
-            draft.commit(self._recipe(), [reader.record(self.folder) for reader in readers], counts)
+    def runs(self) -> list[Run]:
+        return [
+            Run(unit.output.folder / f"{unit.output.kind}.runs", unit.source, *place)
+            for unit, scattered in zip(self.units(), self.results(), strict=True)
+            for place in scattered.result.runs
+        ]
 
-    def _describe(self, file: int, documents: Documents) -> tuple[TextBatch, Hashes, tuple[int, Ints]]:
+    def dropped_examples(self) -> list[Example]:
+        examples: list[Example] = []
+        for unit in self.units():
+            content = (unit.output.folder / f"{unit.output.kind}.dropped").read_bytes()
+            examples = DroppedSample(examples + msgspec.convert(json.loads(content), list[Example])).examples()
+        return examples
+
+    def excluded_records(self, folder: Path) -> list[FileRecord]:
+        if self._sign is None:
+            return []
+        signed = (self._sign.require(part) for part in self._sign.units() if part.first == EXCLUDED)
+        return [file.moved(self._space.scratch, folder) for one in signed for file in one.manifest.inputs]
+
+    def prepare(self, units: Sequence[ScatterPart], workers: Workers) -> None:
+        self._space.begin()
+        self._space.index.complete(units, workers)
+        self._memory = self._space.memory(len(units), workers)
+        self._verdicts = Verdicts(self._dedup) if self._dedup else None
+
+    def write(
+        self, unit: ScatterPart, draft: Draft, workers: Workers, advance: report.Advance
+    ) -> tuple[Scattered, list[FileRecord]]:
+        space, name = self._space, unit.output.kind
+        buffer = RunBuffer(draft.open(f"{name}.runs"), self._memory, space.settings, unit.drawing, workers)
+        filters, sample = Filters(space.corpus.filtering_of(space.corpus.sources[unit.source])), DroppedSample()
+        readers = space.index.readers(unit, workers, advance, block_size=self._memory // 4 + 1)
+        dropped: dict[str, Amount] = {}
+        first = unit.first_number - space.index.before(unit).documents
+        for reader in readers:
+            for kept, lost in reader.map(partial(self._sift, filters, first, sample)):
+                buffer.add(kept)
+                dropped = by_reason([dropped, lost])
+            first += reader.tally.documents
+        buffer.flush()
+        if space.mixed:
+            examples = [msgspec.structs.replace(one, file=_usual_name(one.file)) for one in sample.examples()]
+            draft.write(f"{name}.dropped", json.dumps(msgspec.to_builtins(examples)).encode())
+        newlines = any(may_hold_newlines(reader.format) for reader in readers)
+        counts = total(reader.tally for reader in readers).to_counts()
+        return Scattered(**counts, runs=buffer.runs, newlines=newlines, dropped=dropped), records_of(unit, readers)
+
+    def _sift(
+        self, filters: Filters, first: int, sample: DroppedSample, documents: Documents
+    ) -> tuple[Kept, dict[str, Amount]]:
+        """`first` is the number of the document at position 0 of the file."""
+        file, dropped = documents.file, {}
+        reasons = filters.judge(documents.texts).astype(int) if filters.active else np.zeros(len(documents), int)
+        if self._verdicts and len(documents):
+            verdicts = self._verdicts.reasons(first + int(documents.positions[0]), len(documents))
+            reasons[verdicts > 0] = verdicts[verdicts > 0].astype(int) + len(filters.reasons)
+        if reasons.any():
+            for code in np.flatnonzero(np.bincount(reasons))[int(not reasons.all()) :].tolist():
+                reason, lost = [*filters.reasons, *REASONS][code - 1], documents[np.flatnonzero(reasons == code)]
+                dropped[reason] = Amount(len(lost), int(lost.texts.lengths.sum()))
+                sample.add(lost, reason, file.source, file.number)
+            documents = documents[np.flatnonzero(reasons == 0)]
         texts = documents.texts
         if len(texts.data) > 2 * texts.lengths.sum():
             texts = texts.compact()
-        return texts, texts.hashes(self.settings.seed), (file, documents.positions)
+        return Kept(texts, texts.hashes(self._space.settings.seed), file.number, documents.positions), dropped
+
+    def _drawings(self) -> list[Drawing]:
+        corpus, alpha = self._space.corpus, self._space.settings.language_alpha
+        weights = [float(source.weight) for source in corpus.sources]
+        if self._sign and alpha != 1:
+            sizes = np.zeros(len(weights), np.int64)
+            for part, signed in zip(self._sign.units(), self._sign.results(), strict=True):
+                if part.first >= 0:
+                    sizes[corpus.number_of(part.files[0])] += signed.result.kept_bytes
+            for judged in self._dedup.results() if self._dedup else ():
+                sizes -= judged.result.dropped_bytes
+            weights = with_alpha(corpus.sources, sizes.tolist(), alpha)
+        drawings, slot = [], 0
+        for source, weight in zip(corpus.sources, weights, strict=True):
+            files = sum(file.source == source.name for file in corpus.files)
+            drawings.append(Drawing(source.name, weight, files, slot))
+            slot += files * math.ceil(weight)
+        return drawings
 
 
-def input_groups(
-    sources: Sequence[InputFile], folder: Path, reading: ReadSettings, settings: ShardSettings
-) -> list[InputGroup]:
-    sizes = [source.size for source in sources]
-    enough = min(_GROUP_SIZE, sum(sizes) // 64)
-    groups, first, size = [], 0, 0
-    for file in range(len(sources)):
-        size += sizes[file]
-        if size >= enough or file == len(sources) - 1:
-            groups.append(InputGroup(first, sources[first : file + 1], folder, reading, settings))
-            first, size = file + 1, 0
-    return groups
-
-
-class _Buffer:
-    """Collects documents until the memory is used up, then writes one run of them for each epoch."""
-
-    def __init__(self, file: DraftFile, memory: int, settings: ShardSettings, workers: Workers) -> None:
-        self.runs: list[list[int]] = []
-        self._file, self._memory, self._settings, self._workers = file, memory, settings, workers
-        self._data = np.empty(0, np.uint8)
-        self._batches: list[tuple[TextBatch, Hashes, tuple[int, Ints]]] = []
-        self._used = self._documents = 0
-
-    def add(self, texts: TextBatch, hashes: Hashes, positions: tuple[int, Ints]) -> None:
-        if not len(texts):
-            return
-        size = len(texts.data)
-        if self._used + size + DOCUMENT_OVERHEAD * (self._documents + len(texts)) > self._memory:
-            self.flush()
-        if self._used + size > len(self._data):  # only when it is empty; untouched memory costs nothing
-            self._data = np.empty(max(size, self._memory), np.uint8)
-        self._data[self._used : self._used + size] = texts.data
-        moved = TextBatch(self._data, texts.starts + self._used, texts.ends + self._used)
-        self._batches.append((moved, hashes, positions))
-        self._used += size
-        self._documents += len(texts)
-
-    def flush(self) -> None:
-        if not self._batches:
-            return
-        batches, hashes, positions = zip(*self._batches, strict=True)
-        starts, ends = np.concatenate([one.starts for one in batches]), np.concatenate([one.ends for one in batches])
-        texts, all_hashes = TextBatch(self._data, starts, ends), np.concatenate(hashes)
-        self._batches, self._used, self._documents = [], 0, 0
-        del batches, hashes
-        for epoch in range(self._settings.epochs):
-            keys = np.concatenate([self._keys(epoch, *position) for position in positions])
-            self.runs.append([epoch, *write_run(self._file, texts, keys, all_hashes, self._workers)])
-
-    def _keys(self, epoch: int, file: int, positions: Ints) -> Ints:
-        if not self._settings.shuffle:
-            return positions + (file << _POSITION_BITS)
-        keys = position_keys(("shuffle", self._settings.seed, epoch, file), positions)
-        return (keys >> np.uint64(64 - KEY_BITS)).view(np.int64)
+def _usual_name(name: str) -> str:
+    """The same however the path was typed: from the current folder if it lies below that, else absolute."""
+    path = Path(os.path.abspath(name))
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

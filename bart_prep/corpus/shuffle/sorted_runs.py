@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,12 +21,27 @@ from bart_prep.base.workers import Workers
 KEY_BITS = 60
 DOCUMENT_OVERHEAD = 80  # the bytes of keys, offsets and sort order that a document costs in memory
 PIECE = 1 << 20
+CANDIDATES = -1  # the epoch of a run that is only there to choose the valid documents from
+
+
+class RunPlace(NamedTuple):
+    """A run, as a manifest holds it."""
+
+    epoch: int
+    once: bool  # the runs with this mark hold every document that could be held out, each one once
+    start: int
+    rows: int
+    text_bytes: int
+    first_key: int
+    last_key: int
 
 
 @dataclass(frozen=True)
 class Run:
     path: Path
+    source: int
     epoch: int
+    once: bool
     start: int
     count: int
     text_bytes: int
@@ -59,13 +74,23 @@ class Run:
         return 24 * self.count + 8 + offset
 
 
+def held_rows(hashes: Hashes, held_out: Hashes) -> Ints:
+    """Where the hashes are among `held_out`, which is sorted. Those are small ones, so few need a second look."""
+    if not len(held_out):
+        return np.empty(0, np.int64)
+    rows = np.flatnonzero(hashes <= held_out[-1])
+    return np.compress(held_out[np.searchsorted(held_out, hashes[rows])] == hashes[rows], rows)
+
+
 def stable_order(keys: Ints) -> Ints:
     order = np.argsort(keys)  # several times faster than a stable sort, and equal keys are very rare
     ordered = keys[order]
     return np.argsort(keys, kind="stable") if (ordered[1:] == ordered[:-1]).any() else order
 
 
-def write_run(file: DraftFile, texts: TextBatch, keys: Ints, hashes: Hashes, workers: Workers) -> list[int]:
+def write_run(
+    file: DraftFile, texts: TextBatch, keys: Ints, hashes: Hashes, workers: Workers
+) -> tuple[int, int, int, int, int]:
     """Appends a run, and returns the fields of `Run` from `start` on."""
     start, order = file.size, stable_order(keys)
     texts, keys = texts[order], keys[order]
@@ -75,13 +100,13 @@ def write_run(file: DraftFile, texts: TextBatch, keys: Ints, hashes: Hashes, wor
     for piece in workers.map(TextBatch.join, texts.pieces(PIECE)):
         file.write(piece)
     file.write(bytes(-file.size % 8))
-    return [start, len(keys), int(offsets[-1]), int(keys[0]), int(keys[-1])]
+    return start, len(keys), int(offsets[-1]), int(keys[0]), int(keys[-1])
 
 
 def documents_between(
-    runs: Sequence[Run], low: int, high: int, held_out: int | None, memory: int, workers: Workers
+    runs: Sequence[Run], low: int, high: int, held_out: Hashes, memory: int, workers: Workers
 ) -> Iterator[TextBatch]:
-    """The documents with keys from `low` to before `high`, in order, but none whose hash is `held_out` or less."""
+    """The documents with keys from `low` to before `high`, in order, but none whose hash is in `held_out`."""
     runs = [run for run in runs if run.first_key < high and run.last_key >= low]
     steps = 64
     bounds = np.array(sorted({low + (high - low) * step // steps for step in range(steps + 1)}))
@@ -101,7 +126,7 @@ def documents_between(
         first = last
 
 
-def _load(runs: Sequence[Run], rows: Ints, offsets: Ints, held_out: int | None, workers: Workers) -> TextBatch:
+def _load(runs: Sequence[Run], rows: Ints, offsets: Ints, held_out: Hashes, workers: Workers) -> TextBatch:
     row_at, byte_at = offsets_of(rows[:, 1] - rows[:, 0]), offsets_of(offsets[:, 1] - offsets[:, 0])
     data: Bytes = np.empty(byte_at[-1], np.uint8)
     keys, hashes, bounds = (
@@ -125,4 +150,4 @@ def _load(runs: Sequence[Run], rows: Ints, offsets: Ints, held_out: int | None, 
     for _ in workers.map(read_text, pieces):
         pass
     order = stable_order(keys)
-    return TextBatch.packed(data, bounds)[order if held_out is None else order[hashes[order] > np.uint64(held_out)]]
+    return TextBatch.packed(data, bounds)[np.delete(order, held_rows(hashes[order], held_out))]

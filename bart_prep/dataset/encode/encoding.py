@@ -2,30 +2,43 @@
 
 import os
 import threading
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from bart_prep.base import report
 from bart_prep.base.batch import Bytes
 from bart_prep.base.errors import DataError
-from bart_prep.base.manifest import Manifest
+from bart_prep.base.manifest import FileRecord
 from bart_prep.base.output import Draft, taking_turns
 from bart_prep.base.paths import PathLike, Paths
+from bart_prep.base.step import Finished, Step
 from bart_prep.base.tasks import ALONE, Task
 from bart_prep.base.workers import Workers
+from bart_prep.corpus.accounts import ReadCounts, total
 from bart_prep.corpus.random_keys import position_keys
 from bart_prep.corpus.read.documents import Documents
-from bart_prep.corpus.read.reader import Reader, Tally
+from bart_prep.corpus.read.files import InputFile
+from bart_prep.corpus.read.reader import Reader
 from bart_prep.dataset.encode.framing import Framer, Sequences
-from bart_prep.dataset.encode.outputs import EncodeJob, encode_inputs, encode_jobs, remove_leftovers
+from bart_prep.dataset.encode.outputs import (
+    EncodeInputs,
+    EncodeUnit,
+    clear_other_layout,
+    encode_inputs,
+    encode_units,
+    remove_leftovers,
+)
 from bart_prep.formats.bin_idx import DatasetWriter
-from bart_prep.settings.encoding import EncodeSettings
+from bart_prep.settings.encoding import MAX_LENGTH, EncodeSettings
 from bart_prep.settings.reading import ReadSettings
-from bart_prep.tokenizer.kinds.interface import Encode, Tokenizer
+from bart_prep.tokenizer.kinds import interface
 from bart_prep.tokenizer.kinds.loading import load_tokenizer
+
+IGNORED_LENGTH = "--keep-lines cuts no line, so --max-length is ignored. `bart-prep pairs` cuts or drops long pairs."
 
 
 def encode(
@@ -39,61 +52,136 @@ def encode(
     task_index: int = 0,
     task_count: int = 1,
 ) -> list[Path]:
-    """Encodes each input, or a task's share of them. Returns the data folders, or the files of encoded text."""
-    folder, task = Path(output_dir), Task(task_index, task_count)
-    settings, reading = settings or EncodeSettings(), reading or ReadSettings()
+    """Encodes each input, or a task's part of them. Returns the data folders, or the files of encoded text."""
+    folder, task, settings = Path(output_dir), Task(task_index, task_count), settings or EncodeSettings()
+    if settings.keep_lines and settings.max_length not in (0, MAX_LENGTH):
+        report.warn(IGNORED_LENGTH)
     loaded = load_tokenizer(tokenizer)
     with (
         Workers(threads) as workers,
         taking_turns(folder, shared=task != ALONE),
         encode_inputs(inputs, folder, settings.keep_lines) as found,
     ):
-        jobs = encode_jobs(found, folder, loaded.digest, reading, settings)
-        mine = task.share(jobs)
-        if task != ALONE:
-            names = ", ".join(job.target.name for job in mine) or "nothing to do"
-            report.say(f"Task {task.index} of {task.count}: {names}")
-        Encoding(loaded, reading, settings, workers).run(mine, [source.path for source in found.train])
-        if found.whole_layout and all(job.done() for job in jobs):  # so, by whichever task finishes last
-            remove_leftovers(jobs, folder)
-    return [job.target for job in mine]
+        step = Encode(lambda: (found, loaded.digest), lambda: loaded, folder, reading or ReadSettings(), settings)
+        step.run(workers, task)
+        return outputs_of(task.part(step.units()))
 
 
-class Encoding:
-    def __init__(self, tokenizer: Tokenizer, reading: ReadSettings, settings: EncodeSettings, workers: Workers) -> None:
-        self._tokenizer, self._reading, self._settings, self._workers = tokenizer, reading, settings, workers
-        self._framer = Framer(tokenizer, 0 if settings.keep_lines else settings.max_length, settings.keep_lines)
-        self._encoders: dict[tuple[float, int | None], Encode] = {}
+def outputs_of(units: Sequence[EncodeUnit]) -> list[Path]:
+    return list(dict.fromkeys(unit.target.parent if unit.language else unit.target for unit in units))
+
+
+class EncodedSplit(ReadCounts):
+    characters: int
+    sequences: int
+    tokens: int
+    unknown_tokens: int
+    split_documents: int
+
+
+class Encoded(msgspec.Struct, omit_defaults=True):
+    tokenizer_path: str
+    train: EncodedSplit | None = None
+    valid: EncodedSplit | None = None
+
+
+class Encode(Step[EncodeUnit, Encoded]):
+    name, label, result_type, shared = "encode", "Encoding", Encoded, True
+
+    def __init__(
+        self,
+        inputs: Callable[[], tuple[EncodeInputs, str]],
+        tokenizer: Callable[[], interface.Tokenizer],
+        folder: Path,
+        reading: ReadSettings,
+        settings: EncodeSettings,
+    ) -> None:
+        """`inputs` gives the files and the tokenizer's digest. They are functions, as earlier steps may make them."""
+        self._inputs, self._load, self._folder = inputs, tokenizer, folder
+        self._reading, self._settings = reading, settings
         self._lock = threading.Lock()
 
-    def run(self, jobs: Sequence[EncodeJob], inputs: Sequence[Path]) -> None:
-        """Does the jobs that are not done. None may replace one of `inputs`."""
-        todo = [job for job in jobs if not job.done()]
-        if len(todo) < len(jobs):
-            report.say(f"{len(jobs) - len(todo):,} of {report.plural(len(jobs), 'encoded output')}: up to date.")
-        if not todo:
-            return
+    def units(self) -> list[EncodeUnit]:
+        inputs, digest = self._inputs()
+        return encode_units(inputs, self._folder, digest, self._reading, self._settings)
+
+    def finished(self, unit: EncodeUnit) -> Finished[Encoded] | None:
+        shared = unit.shared_dictionary
+        return None if shared and not shared.current(unit.settings) else super().finished(unit)
+
+    def prepare(self, units: Sequence[EncodeUnit], workers: Workers) -> None:
+        for file in (file for unit in units for file in unit.splits.values()):
+            if not file.path.exists():
+                raise DataError(f"{file.name} has been deleted, and {self._folder} is not up to date. Shard again.")
+        self.load(units, workers)
+
+    def load(self, units: Sequence[EncodeUnit], workers: Workers) -> None:
+        """Makes the encoders, and refuses to write over what is not ours."""
+        settings, self._tokenizer = self._settings, self._load()
+        length, languages = 0 if settings.keep_lines else settings.max_length, units[0].settings.get("languages", ())
+        self._framer = Framer(self._tokenizer, length, settings.keep_lines, languages)
+        self._encoders: dict[tuple[float, int | None], interface.Encode] = {}
         if self._tokenizer.library:
-            os.environ.setdefault("RAYON_NUM_THREADS", str(self._workers.threads))
+            os.environ.setdefault("RAYON_NUM_THREADS", str(workers.threads))
             report.say(self._tokenizer.library)
-        replaceable = {path.resolve() for path in inputs}
-        for job in todo:
-            self._check(job, replaceable)
-        with report.progress("Encoding", sum(one.size for job in todo for one in job.splits.values())) as advance:
-            manifests = self._workers.each(lambda job: self._write(job, advance), todo)
-        self._announce(todo, manifests)
+        inputs = {file.path.resolve() for file in self._inputs()[0].train}
+        for unit in units:
+            if unit.target.resolve() in inputs:
+                raise DataError(f"{unit.target} is an input, and encoding would replace it. Choose another folder.")
+            names = [f"{split}.{suffix}" for split in unit.splits for suffix in ("bin", "idx")]
+            unit.output.check_free([unit.target.name] if unit.is_text else names)
+            self._encoder(settings.dropout, unit.stage)
+        for unit in units:
+            clear_other_layout(unit)
 
-    def _check(self, job: EncodeJob, inputs: set[Path]) -> None:
-        for source in job.splits.values():
-            if not source.path.exists():
-                raise DataError(f"{source.name} has been deleted, and {job.target} is not up to date. Shard again.")
-        if job.target.resolve() in inputs:
-            raise DataError(f"{job.target} is an input, and encoding would replace it. Choose another output folder.")
-        names = [f"{split}.{suffix}" for split in job.splits for suffix in ("bin", "idx")]
-        job.output.check_free([job.target.name] if job.is_text else names)
-        self._encoder(self._settings.dropout, job.stage)
+    def write(
+        self, unit: EncodeUnit, draft: Draft, workers: Workers, advance: report.Advance
+    ) -> tuple[Encoded, list[FileRecord]]:
+        splits, records = {}, []
+        for split, file in unit.splits.items():
+            reader = self.reader(file, workers, advance)
+            splits[split] = self._write_split(unit, split, reader, draft)
+            records.append(reader.record(unit.output.folder))
+            if file.recorded and file.recorded.xxh3 not in ("", records[-1].xxh3):
+                raise DataError(f"{file.name} has changed since it was sharded. Run `bart-prep shard` again.")
+        if not unit.is_text:
+            draft.write("dict.txt", self._framer.dictionary.to_bytes())
+        if unit.shared_dictionary:
+            with unit.shared_dictionary.writing() as shared:
+                shared.write("dict.txt", self._framer.dictionary.to_bytes())
+                shared.commit(unit.settings, [], {})
+        return Encoded(os.path.relpath(self._tokenizer.path, unit.output.folder), **splits), records
 
-    def _encoder(self, dropout: float, stage: int | None) -> Encode:
+    def reader(self, file: InputFile, workers: Workers, advance: report.Advance) -> Reader:
+        return Reader(file, self._reading, workers, advance, keep_lines=self._settings.keep_lines)
+
+    def conclude(self, units: Sequence[EncodeUnit], results: Sequence[Encoded]) -> None:
+        every = self.units()
+        done = sum(1 for unit in every if self.finished(unit))
+        if done > len(units):
+            report.say(f"{done - len(units):,} of {report.plural(len(every), 'encoded output')}: up to date.")
+        if units:
+            self.announce(units, results)
+        # Last, and by whichever task finishes last, or an earlier layout less its end could pass for whole.
+        if done == len(every) and self._inputs()[0].whole_layout:
+            remove_leftovers(every, self._folder)
+
+    def announce(self, units: Sequence[EncodeUnit], results: Sequence[Encoded]) -> None:
+        splits = [split for one in results if (split := one.train or one.valid)]
+        tally, tokens = total(splits), sum(one.tokens for one in splits)
+        unknown, cut = sum(one.unknown_tokens for one in splits), sum(one.split_documents for one in splits)
+        report.say(
+            f"Encoded {report.plural(tally.documents, 'document')} as {report.plural(tokens, 'token')} in "
+            f"{units[0].target if len(units) == 1 else self._folder}."
+            + (f" {cut:,} had more than {self._settings.max_length:,} tokens and were split." if cut else "")
+            + tally.losses()
+        )
+        if unknown:
+            report.warn(f"{unknown:,} tokens ({unknown / tokens:.2%}) are <unk>: the tokenizer cannot spell that text.")
+        if dropped := self._tokenizer.take_dropped():
+            report.warn(f"{self._tokenizer.path} has no token for {dropped:,} characters, and leaves them out.")
+
+    def _encoder(self, dropout: float, stage: int | None) -> interface.Encode:
         with self._lock:
             if (dropout, stage) not in self._encoders:
                 allowed = self._settings.allow_special
@@ -102,64 +190,34 @@ class Encoding:
                 )
             return self._encoders[dropout, stage]
 
-    def _write(self, job: EncodeJob, advance: report.Advance) -> Manifest:
-        counts: dict[str, Any] = {"tokenizer_path": os.path.relpath(self._tokenizer.path, job.output.folder)}
-        records = []
-        with job.output.writing() as draft:
-            for split, source in job.splits.items():
-                reader = Reader(source, self._reading, self._workers, advance, keep_lines=self._settings.keep_lines)
-                counts[split] = self._write_split(job, split, reader, draft)
-                records.append(reader.record(job.output.folder))
-                if source.recorded and source.recorded.xxh3 != records[-1].xxh3:
-                    raise DataError(f"{source.name} has changed since it was sharded. Run `bart-prep shard` again.")
-            if not job.is_text:
-                draft.write("dict.txt", self._framer.dictionary.to_bytes())
-            return draft.commit(job.recipe, records, counts)
-
-    def _write_split(self, job: EncodeJob, split: str, reader: Reader, draft: Draft) -> dict[str, Any]:
+    def _write_split(self, unit: EncodeUnit, split: str, reader: Reader, draft: Draft) -> EncodedSplit:
         dropout = self._settings.dropout if split == "train" else 0
-        encoder = self._encoder(dropout, job.stage if split == "train" else None)
+        encoder = self._encoder(dropout, unit.stage if split == "train" else None)
         stream = ("dropout", self._settings.seed, reader.source.plain_name.stem)
 
         def work(documents: Documents) -> tuple[Sequences, Bytes | None, int]:
             batch = documents.texts
             seeds = position_keys(stream, documents.positions) ^ batch.hashes(0) if dropout else None
             sequences = self._framer.frame(encoder(batch, seeds))
-            return sequences, self._framer.as_text(sequences) if job.is_text else None, batch.characters()
+            return sequences, self._framer.as_text(sequences) if unit.is_text else None, batch.characters()
 
-        counts: Counter[str] = Counter()
-        text_file = draft.open(job.target.name) if job.is_text else None
+        counts: dict[str, Any] = dict.fromkeys(
+            ("characters", "sequences", "tokens", "unknown_tokens", "split_documents"), 0
+        )
+        text_file = draft.open(unit.target.name) if unit.is_text else None
         with nullcontext() if text_file else DatasetWriter(draft, split, self._framer.dictionary.dtype) as dataset:
             for sequences, text, characters in reader.map(work):
                 if dataset:
                     dataset.add(sequences.ids, sequences.sizes)
                 elif text_file:
                     text_file.write(text)
-                reader.tally.documents -= sequences.empty_documents
-                reader.tally.skipped += Counter({"no tokens": sequences.empty_documents})
-                counts.update(
-                    characters=characters,
-                    sequences=len(sequences.sizes),
-                    tokens=len(sequences.ids) - len(sequences.sizes),
-                    unknown_tokens=sequences.unknown_tokens,
-                    split_documents=sequences.split_documents,
-                )
+                if sequences.empty_documents:
+                    reader.tally.documents -= sequences.empty_documents
+                    reader.tally.skipped["no tokens"] += sequences.empty_documents
+                counts["characters"] += characters
+                counts["sequences"] += len(sequences.sizes)
+                counts["tokens"] += len(sequences.ids) - len(sequences.sizes)
+                counts["unknown_tokens"] += sequences.unknown_tokens
+                counts["split_documents"] += sequences.split_documents
         reader.tally.require_text([reader.source])
-        return reader.tally.to_counts() | counts
-
-    def _announce(self, jobs: Sequence[EncodeJob], manifests: Sequence[Manifest]) -> None:
-        splits = [manifest.counts[next(iter(job.splits))] for job, manifest in zip(jobs, manifests, strict=True)]
-        tally = Tally.total(splits)
-        tokens, unknown, cut = (
-            sum(one[key] for one in splits) for key in ("tokens", "unknown_tokens", "split_documents")
-        )
-        report.say(
-            f"Encoded {report.plural(tally.documents, 'document')} as {report.plural(tokens, 'token')} in "
-            f"{jobs[0].target if len(jobs) == 1 else jobs[0].target.parent}."
-            + (f" {cut:,} had more than {self._settings.max_length:,} tokens and were split." if cut else "")
-            + tally.losses()
-        )
-        if unknown:
-            report.warn(f"{unknown:,} tokens ({unknown / tokens:.2%}) are <unk>: the tokenizer cannot spell that text.")
-        if dropped := self._tokenizer.take_dropped():
-            report.warn(f"{self._tokenizer.path} has no token for {dropped:,} characters, and leaves them out.")
+        return EncodedSplit(**reader.tally.to_counts() | counts)

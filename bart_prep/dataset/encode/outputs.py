@@ -1,18 +1,19 @@
-"""Which outputs `encode` makes of its inputs, and which of them are done."""
+"""Which outputs `encode` makes of its inputs."""
 
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from bart_prep.base.errors import UsageError
-from bart_prep.base.manifest import FileRecord, Manifest
 from bart_prep.base.options import recorded
 from bart_prep.base.output import Output
 from bart_prep.base.paths import Paths, as_list
-from bart_prep.corpus.read.files import InputFile, find, opened, shards_in
+from bart_prep.base.step import Unit
+from bart_prep.corpus.corpus import as_input, reading_method
+from bart_prep.corpus.read.files import InputFile, find, opened
+from bart_prep.corpus.read.shard_folders import is_valid, shards_in
 from bart_prep.formats.data_folders import data_output
 from bart_prep.settings.encoding import EncodeSettings
 from bart_prep.settings.reading import ReadSettings
@@ -20,122 +21,152 @@ from bart_prep.settings.reading import ReadSettings
 _SHARD_NAME = re.compile(r"shard-\d{5,}")
 
 
-@dataclass(frozen=True)
-class EncodeJob:
-    """One output: a data folder, or a file of encoded text."""
+@dataclass(frozen=True, kw_only=True)
+class EncodeUnit(Unit):
+    """A data folder, one language's part of one, or a file of encoded text."""
 
     target: Path
     splits: dict[str, InputFile]  # train, valid or both
     stage: int | None
-    recipe: dict[str, Any]
 
     @property
     def is_text(self) -> bool:
-        return self.recipe.get("format") == "text"
+        return self.settings.get("format") == "text"
 
     @property
-    def output(self) -> Output:
-        return Output.single(self.target) if self.is_text else data_output(self.target)
+    def language(self) -> str | None:
+        return next(iter(self.splits.values())).language if "languages" in self.settings else None
 
-    def done(self) -> Manifest | None:
-        """Like `Output.current`, but a shard that has been deleted counts as what its manifest says it was."""
-        output = self.output
-        manifest = output.manifest()
-        if manifest is None or manifest.settings != self.recipe or len(manifest.inputs) != len(self.splits):
-            return None
-        same = all(map(self._is_same, manifest.inputs, self.splits.values()))
-        return manifest if same and output.whole(manifest) else None
-
-    def _is_same(self, used: FileRecord, source: InputFile) -> bool:
-        if source.recorded and not source.path.exists():
-            return source.recorded.xxh3 == used.xxh3
-        return used.matches(source.path, self.output.folder)
+    @property
+    def shared_dictionary(self) -> Output | None:
+        """fairseq wants a dictionary above the languages' folders. The first language's unit writes it."""
+        first = self.language and self.language == self.settings["languages"][0]
+        return Output.single(self.target.parent / "dict.txt") if first else None
 
 
 @dataclass(frozen=True)
 class EncodeInputs:
     train: Sequence[InputFile]
-    valid: InputFile | None
+    valid: Sequence[InputFile]  # none, one, or one for each language
     whole_layout: bool  # they are all that one `shard` wrote
 
+    @classmethod
+    def of_shards(cls, shards: Sequence[InputFile]) -> "EncodeInputs":
+        return cls([one for one in shards if not is_valid(one)], list(filter(is_valid, shards)), whole_layout=True)
 
-def inputs_in_shard_folder(folder: Path) -> EncodeInputs | None:
-    shards = shards_in(folder)
-    return _with_valid(shards, folder, whole_layout=True) if shards else None
+    @property
+    def languages(self) -> list[str]:
+        return sorted({file.language for file in self.train if file.language})
 
 
 @contextmanager
 def encode_inputs(inputs: Paths, output_dir: Path, keep_lines: bool) -> Iterator[EncodeInputs]:
     arguments = as_list(inputs)
     folder = Path(arguments[0]) if len(arguments) == 1 and Path(arguments[0]).is_dir() and not keep_lines else None
-    if folder and (layout := inputs_in_shard_folder(folder)):
-        yield layout
+    if folder and (shards := shards_in(folder)):
+        yield EncodeInputs.of_shards(shards)
         return
-    with nullcontext(find(arguments[0], output_dir)) if folder else opened(arguments, output_dir) as sources:
-        yield _with_valid(sources, folder, whole_layout=False)
+    with nullcontext(find(arguments[0], output_dir)) if folder else opened(arguments, output_dir) as files:
+        for file in files:
+            if file.language:
+                raise UsageError(f"{file.name} is one language of a shard. Name its folder, {file.path.parent}, alone.")
+        valid = [one for one in files if one.path.parent == folder and one.plain_name.stem == "valid"]
+        valid = valid if len(valid) == 1 < len(files) else []
+        yield EncodeInputs([file for file in files if file not in valid], valid, whole_layout=False)
 
 
-def _with_valid(sources: Sequence[InputFile], folder: Path | None, whole_layout: bool) -> EncodeInputs:
-    valid = [one for one in sources if one.path.parent == folder and one.plain_name.stem == "valid"]
-    if len(valid) != 1 or len(sources) == 1:
-        return EncodeInputs(sources, None, whole_layout)
-    return EncodeInputs([source for source in sources if source is not valid[0]], valid[0], whole_layout)
-
-
-def encode_jobs(
+def encode_units(
     inputs: EncodeInputs, folder: Path, tokenizer_digest: str, reading: ReadSettings, settings: EncodeSettings
-) -> list[EncodeJob]:
-    """The jobs, in training order; valid text comes last."""
+) -> list[EncodeUnit]:
+    """In training order; valid text comes last."""
     if settings.keep_lines:
         if reading.documents != "lines":
             raise UsageError("--keep-lines keeps each line, so it cannot go with --documents blank-line.")
         settings = replace(settings, format="text", max_length=0)
-    epochs = 1 + max(source.epoch for source in inputs.train)
+    epochs, languages = 1 + max(file.epoch for file in inputs.train), inputs.languages
     if len(settings.stages) not in (0, 1, epochs):
         raise UsageError(
             f"--stages names {len(settings.stages)} sizes, one for each epoch, but the input has {epochs}. "
             f"Give a folder from: bart-prep shard --epochs {len(settings.stages)}"
         )
+    check_format(settings, languages)
 
-    def job(splits: dict[str, InputFile]) -> EncodeJob:
-        source = next(iter(splits.values()))
+    def unit(splits: dict[str, InputFile]) -> EncodeUnit:
+        file = next(iter(splits.values()))
         own = replace(settings, stages=(), dropout=settings.dropout if "train" in splits else 0)
-        recipe = recorded(replace(own, seed=own.seed if own.dropout else 0)) | {"tokenizer": tokenizer_digest}
-        recipe |= {} if source.recorded else recorded(reading)
+        kept = recorded(replace(own, seed=own.seed if own.dropout else 0)) | {"tokenizer": tokenizer_digest}
+        kept |= {} if file.recorded else recorded(reading) | reading_method(list(splits.values()), reading)
+        kept |= {"languages": languages} if languages else {}
         stage = None
         if settings.stages and "train" in splits:
-            stage = recipe["stage"] = settings.stages[source.epoch % len(settings.stages)]
-        return EncodeJob(folder / _output_name(source, settings), splits, stage, recipe)
+            stage = kept["stage"] = settings.stages[file.epoch % len(settings.stages)]
+        name = _output_name(file, settings)
+        return EncodeUnit(
+            name=name,
+            output=Output.single(folder / name) if settings.format == "text" else data_output(folder / name),
+            settings=kept,
+            inputs=list(map(as_input, splits.values())),
+            size=sum(one.recorded.size if one.recorded else one.size for one in splits.values()),
+            target=folder / name,
+            splits=splits,
+            stage=stage,
+        )
 
-    valid = {"valid": inputs.valid} if inputs.valid else {}
+    valid = {file.language: {"valid": file} for file in inputs.valid}
     if settings.format == "bin":
-        jobs = [job({"train": source, **valid}) for source in inputs.train]
+        units = [unit({"train": file, **valid.get(file.language, {})}) for file in inputs.train]
     else:
-        jobs = [*(job({"train": source}) for source in inputs.train), *([job(valid)] if valid else [])]
-    taken: dict[Path, EncodeJob] = {}
-    for one in jobs:
+        units = [*(unit({"train": file}) for file in inputs.train), *map(unit, valid.values())]
+    taken: dict[Path, EncodeUnit] = {}
+    for one in units:
         if taken.setdefault(one.target, one) is not one:
             first, second = (next(iter(rival.splits.values())).name for rival in (taken[one.target], one))
             hint = "Rename one, or shard them together; for a language pair, pass --keep-lines."
             raise UsageError(f"{first} and {second} would both become {one.target}. {hint}")
-    return jobs
+    return units
 
 
-def _output_name(source: InputFile, settings: EncodeSettings) -> str:
-    name = source.plain_name
+def check_format(settings: EncodeSettings, languages: Sequence[str]) -> None:
+    if languages and settings.format == "text":
+        raise UsageError("Sources with a language become fairseq's multilingual folders, so leave out --format text.")
+
+
+def _output_name(file: InputFile, settings: EncodeSettings) -> str:
+    name = file.plain_name
+    if file.language:
+        return f"{name.name.partition('.')[0]}/{file.language}"
     if settings.keep_lines:
         return f"{name.stem}.bpe{name.suffix}"
     return f"{name.stem}.bpe" if settings.format == "text" else name.stem
 
 
-def remove_leftovers(jobs: Sequence[EncodeJob], folder: Path) -> None:
+def clear_other_layout(unit: EncodeUnit) -> None:
+    """Where a shard's folder had other languages, or none, removes what would be in the way or pass for data."""
+    if unit.shared_dictionary:
+        if data_output(unit.target.parent).owned():
+            data_output(unit.target.parent).remove()
+        _remove_languages(unit.target.parent, unit.settings["languages"])
+    elif not unit.language and not unit.is_text and Output.single(unit.target / "dict.txt").manifest():
+        _remove_languages(unit.target, ())
+
+
+def remove_leftovers(units: Sequence[EncodeUnit], folder: Path) -> None:
     """Removes what `encode` made of shards that an earlier layout had, and this one has not."""
-    wanted = {job.target.name for job in jobs}
+    wanted, is_text = {unit.name.partition("/")[0] for unit in units}, units[0].is_text
     for path in sorted(folder.iterdir()):
         if path.name in wanted:
             continue
         with suppress(FileNotFoundError):  # another task is removing it too
-            if jobs[0].is_text and path.suffix == ".bpe" and (_SHARD_NAME.fullmatch(path.stem) or path.stem == "valid"):
+            if is_text and path.suffix == ".bpe" and (_SHARD_NAME.fullmatch(path.stem) or path.stem == "valid"):
                 Output.single(path).remove()
-            elif not jobs[0].is_text and _SHARD_NAME.fullmatch(path.name):
+            elif not is_text and _SHARD_NAME.fullmatch(path.name) and path.is_dir():
+                _remove_languages(path, ())
                 data_output(path).remove()
+
+
+def _remove_languages(folder: Path, kept: Sequence[str]) -> None:
+    for path in sorted(folder.iterdir()) if folder.is_dir() else ():
+        if path.name not in kept and path.is_dir() and data_output(path).owned():
+            data_output(path).remove()
+    if not kept and Output.single(folder / "dict.txt").owned():
+        Output.single(folder / "dict.txt").remove()

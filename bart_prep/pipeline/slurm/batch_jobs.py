@@ -1,16 +1,13 @@
-"""The SLURM jobs that a run still needs, and their scripts. A job runs the commands that a user would type."""
+"""The SLURM jobs that a run still needs, and their scripts."""
 
 import shlex
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from bart_prep.base.options import as_flags, pick
+from bart_prep.base.steps.graph import AnyStep, Graph
+from bart_prep.pipeline.graph import JobGraph
 from bart_prep.pipeline.slurm.submission import FINISHED
-from bart_prep.pipeline.status import text_estimate
-from bart_prep.pipeline.steps import Steps
-from bart_prep.settings.training import CountSettings
-from bart_prep.tokenizer.train.counting import Counting
 
 # bart-prep runs in the background so that the shell can pass a signal on, and still write the log's last line.
 _SCRIPT = """#!/bin/bash
@@ -31,7 +28,7 @@ class BatchJob:
     name: str
     step: str  # as `status` calls it
     commands: Sequence[Sequence[str]]
-    after: Sequence[str] = ()  # the jobs that it waits for, if they are needed at all
+    after: Sequence[str] = ()  # the jobs that it waits for
     tasks: list[int] | None = None  # an array's indices: those, of `task_count`, that have work left
     task_count: int = 1
 
@@ -49,74 +46,43 @@ class BatchJob:
         )
 
 
-def missing_jobs(steps: Steps, most_tasks: int) -> list[BatchJob]:
+def missing_jobs(graph: JobGraph, most_tasks: int) -> list[BatchJob]:
     """In an order in which they can be submitted. The check is always among them."""
-    job = steps.job
-    tokenizer, shards = steps.tokenizer_done(), steps.shards_done()
-    jobs = [] if tokenizer or job.tokenizer else _tokenizer_jobs(steps, most_tasks)
-    jobs += [] if shards else _shard_jobs(steps, most_tasks)
-    if tokenizer and shards:
-        encoded = [bool(one.done()) for one in steps.encode_jobs()]
-    else:
-        encoded = [False] * (len(_layout(steps)) if shards else _shard_estimate(steps))
-    flags = [f"--tokenizer={job.tokenizer_dir}", f"--output-dir={job.data_dir}", *as_flags(job.encoding, job.reading)]
-    encode = ["encode", *flags, "--", str(job.shards_dir)]
-    jobs.append(BatchJob("encode", "encode", [encode], ["tokenizer", "shard"], *_array(encoded, most_tasks)))
-    jobs.append(BatchJob("check", "check", [["run", "--finish", f"--output-dir={job.folder}"]], ["encode"]))
-    return [one for one in jobs if one.tasks is None or one.tasks]
+    needed, jobs = graph.needed(), dict[str, BatchJob]()
+    for step in needed:
+        waiting = [one for one in needed if one is not step and one in Graph(step).steps]
+        if step in before_submitting(graph, needed) or (step.shared and not step.expected_units() and waiting):
+            continue
+        name = _job_name(step)
+        command = step.command() or ["run", f"--step={step.name}", f"--output-dir={graph.job.folder}"]
+        if name in jobs:
+            jobs[name] = replace(jobs[name], commands=[*jobs[name].commands, command])
+            continue
+        row = next(one for one in graph.lasting if step in Graph(one).steps)
+        tasks, count = None, 1
+        if step.shared:
+            done = [False] * step.expected_units() if waiting else [bool(step.finished(one)) for one in step.units()]
+            count = min(len(done), most_tasks)
+            tasks = [index for index in range(count) if not all(done[index::count])]
+        jobs[name] = BatchJob(name, _job_name(row), [command], _after(step, jobs), tasks, count)
+    return list(jobs.values())
 
 
-def _tokenizer_jobs(steps: Steps, most_tasks: int) -> list[BatchJob]:
-    job, folder = steps.job, steps.job.word_counts_dir
-    train = ["train-tokenizer", f"--output-dir={job.tokenizer_dir}", *as_flags(job.training, job.reading)]
-    corpus = ["--", *(job.corpus if job.sharding.valid is None else (str(one.path) for one in steps.sources))]
-    make_dict = ["make-dict", f"--output={job.dictionary_path}", "--", str(job.tokenizer_dir)]
-    tasks = min(len(steps.sources), most_tasks)
-    if job.training.backend != "builtin" or tasks == 1:
-        return [BatchJob("tokenizer", "tokenizer", [[*train, *corpus], make_dict])]
-    counting = Counting(steps.sources, folder, job.reading, pick(CountSettings, vars(job.training)))
-    count = ["count-words", f"--output-dir={folder}", *as_flags(counting.settings, job.reading)]
-    surveys, counts = ([], []) if counting.done() else (counting.unsurveyed(tasks), counting.uncounted(tasks))
-    last = [[*count, *corpus], [*train, f"--word-counts={folder}", *corpus], make_dict]
-    return [
-        BatchJob("survey", "tokenizer", [[*count, "--phase=survey", *corpus]], [], surveys, tasks),
-        BatchJob("count", "tokenizer", [[*count, "--phase=count", *corpus]], ["survey"], counts, tasks),
-        BatchJob("tokenizer", "tokenizer", last, ["survey", "count"]),
-    ]
+def before_submitting(graph: JobGraph, needed: Sequence[AnyStep]) -> list[AnyStep]:
+    """The steps that take no time. A given tokenizer is fetched here, since compute nodes are often offline."""
+    if graph.job.tokenizer is None and graph.tokenizer in needed:
+        return []
+    return [step for step in (graph.tokenizer, graph.dictionary) if step in needed]
 
 
-def _shard_jobs(steps: Steps, most_tasks: int) -> list[BatchJob]:
-    job = steps.job
-
-    def shard(*phase: str) -> list[list[str]]:
-        flags = [f"--output-dir={job.shards_dir}", *as_flags(job.sharding, job.reading), *phase]
-        return [["shard", *flags, "--", *job.corpus]]
-
-    jobs, gathered = [], steps.sharding.gathered()
-    if gathered is None:
-        scattered = [bool(group.done()) for group in steps.sharding.groups()]
-        jobs.append(BatchJob("scatter", "shard", shard("--phase=scatter"), [], *_array(scattered, most_tasks)))
-        jobs.append(BatchJob("plan", "shard", shard("--phase=plan"), ["scatter"]))
-        gathered = [False] * _shard_estimate(steps)
-    jobs.append(BatchJob("gather", "shard", shard("--phase=gather"), ["plan"], *_array(gathered, most_tasks)))
-    return [*jobs, BatchJob("shard", "shard", shard(), ["gather"])]
+def _job_name(step: AnyStep) -> str:
+    return "tokenizer" if step.name in ("word-counts", "dictionary") else step.name
 
 
-def _layout(steps: Steps) -> Sequence[str]:
-    manifest = steps.sharding.output.manifest()
-    return list(manifest.counts["shards"]) if manifest else []
-
-
-def _shard_estimate(steps: Steps) -> int:
-    """It only sets the size of an array, whose tasks share out however many shards there turn out to be."""
-    settings = steps.job.sharding
-    return (settings.num_shards or int(text_estimate(steps.sources)) // settings.shard_size + 1) * settings.epochs
-
-
-def _array(done: Sequence[bool], most_tasks: int) -> tuple[list[int], int]:
-    """The tasks that have work left, and how many share the work."""
-    count = min(len(done), most_tasks)
-    return [index for index in range(count) if not all(done[index::count])], count
+def _after(step: AnyStep, jobs: Mapping[str, BatchJob]) -> list[str]:
+    """The nearest jobs that it follows."""
+    found = ([_job_name(one)] if _job_name(one) in jobs else _after(one, jobs) for one in step.follows)
+    return list(dict.fromkeys(name for names in found for name in names))
 
 
 def as_ranges(indices: Iterable[int]) -> str:

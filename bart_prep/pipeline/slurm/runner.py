@@ -16,13 +16,14 @@ from bart_prep.base.errors import DataError, UsageError
 from bart_prep.base.options import as_flags
 from bart_prep.base.output import taking_turns
 from bart_prep.base.workers import Workers
-from bart_prep.corpus.shuffle.sharing import require_files
+from bart_prep.pipeline.graph import JobGraph, graph_of
+from bart_prep.pipeline.guard import guard_checkpoints
 from bart_prep.pipeline.job import Job
-from bart_prep.pipeline.local import RunSummary, saving, summary_of
+from bart_prep.pipeline.local import saving
 from bart_prep.pipeline.slurm import scheduler
-from bart_prep.pipeline.slurm.batch_jobs import BatchJob, as_ranges, missing_jobs
+from bart_prep.pipeline.slurm.batch_jobs import BatchJob, as_ranges, before_submitting, missing_jobs
 from bart_prep.pipeline.slurm.submission import Submission, Submitted, TaskState, log_tail, slurm_name
-from bart_prep.pipeline.steps import Steps, StepsWithoutInputs, steps_of
+from bart_prep.pipeline.summary import RunSummary, summary_of
 from bart_prep.settings.slurm import SlurmSettings
 from bart_prep.tokenizer.train.learning import check_size
 
@@ -38,7 +39,7 @@ class SlurmRun:
     threads: int | None
 
     def __post_init__(self) -> None:
-        require_files([*self.job.corpus, *([str(self.job.sharding.valid)] if self.job.sharding.valid else [])])
+        self.job.opened().require_files()
         if self.job.tokenizer is None:
             check_size(self.job.training)
         if "\\" in str(self.job.logs_dir.absolute()):
@@ -46,8 +47,8 @@ class SlurmRun:
 
     def scripts(self) -> list[str]:
         """What `submit` would hand to sbatch."""
-        with steps_of(self.job) as steps:
-            jobs, program = self._missing(steps), self._program(steps)
+        with graph_of(self.job, shared=True) as graph:
+            jobs, program = self._missing(graph), self._program(graph)
         ids = {one.name: one.name.upper() for one in jobs}
         return [
             f"==> {one.name}: {shlex.join(['sbatch', *self._options(one, ids)])}\n{one.script(program, self.threads)}"
@@ -59,26 +60,33 @@ class SlurmRun:
         job, submission = self.job, Submission(self.job.logs_dir)
         if not scheduler.available():
             raise DataError("There is no sbatch on PATH. Submit from a login node, outside any container.")
-        with taking_turns(job.folder), steps_of(job) as steps:
+        with taking_turns(job.folder), graph_of(job, shared=True) as graph:
             submission.require_ended()
-            steps.sharding.check_free()
-            program = self._program(steps)
+            guard_checkpoints(graph)
+            graph.shard.space.check_free()
+            program, needed = self._program(graph), graph.needed()
             with saving(job), Workers(1) as workers:
-                if job.tokenizer:  # here, because compute nodes are often offline
-                    steps.make_tokenizer(workers)
-            if steps.tokenizer_done():
-                steps.make_dictionary()
+                for step in before_submitting(graph, needed):
+                    step.run(workers)
+                for step in graph.lasting:
+                    if step not in needed:
+                        step.refresh()  # or every task would read a file that has been copied
+            jobs = self._missing(graph)
+            if graph.shard in needed:
+                graph.index.advise()
             job.logs_dir.mkdir(exist_ok=True)
             submitted: list[Submitted] = []
             try:
-                for one in self._missing(steps):
+                for one in jobs:
                     options = self._options(one, {earlier.name: earlier.id for earlier in submitted})
                     id = scheduler.submit(options, one.script(program, self.threads))
                     submitted.append(Submitted(id, one.name, one.step, one.tasks, one.task_count))
                     submission.save(submitted, as_flags(job.checking))
-            except BaseException:
+            except BaseException as error:
                 if submitted:  # half a pipeline would only hold up the next try
                     scheduler.cancel([one.id for one in submitted])
+                if isinstance(error, scheduler.TooManyJobs):
+                    raise DataError(f"{error}\n{_fewer_jobs(jobs)}") from None
                 raise
         return submitted
 
@@ -99,11 +107,12 @@ class SlurmRun:
             report.warn(line.removeprefix("Warning: "))
         if not _checked(tasks):
             raise DataError(_failure_text(tasks))
-        return summary_of(StepsWithoutInputs(self.job))
+        with graph_of(self.job, out_of_reach=True) as graph:
+            return summary_of(graph)
 
-    def _missing(self, steps: Steps) -> list[BatchJob]:
+    def _missing(self, graph: JobGraph) -> list[BatchJob]:
         most = self.settings.slurm_tasks
-        jobs, last = missing_jobs(steps, min(most, scheduler.array_limit() or most)), Submission(self.job.logs_dir)
+        jobs, last = missing_jobs(graph, min(most, scheduler.array_limit() or most)), Submission(self.job.logs_dir)
         if len(jobs) > 1 or last.checks() != as_flags(self.job.checking):
             return jobs
         return [] if _checked(last.tasks()) else jobs
@@ -123,15 +132,25 @@ class SlurmRun:
             options += [f"--dependency=afterok:{':'.join(after)}", "--kill-on-invalid-dep=yes"]
         return options
 
-    def _program(self, steps: Steps) -> list[str]:
+    def _program(self, graph: JobGraph) -> list[str]:
         """The words that start bart-prep on a compute node: the image's, or else this very one."""
         job = self.job
         if image := self.settings.container or os.environ.get("BART_PREP_CONTAINER"):
             paths = [job.folder, job.shards_dir, job.data_dir, job.sharding.tmp_dir or job.folder]
-            return [*in_container(Path(image), [*paths, *steps.sharding.inputs]), "bart-prep"]
+            return [*in_container(Path(image), [*paths, *graph.corpus.paths()]), "bart-prep"]
         # -m is the second choice, since it would import from the job's current folder first.
         script = shutil.which("bart-prep", path=sysconfig.get_path("scripts"))
         return [script] if script else [sys.executable, "-m", "bart_prep"]
+
+
+def _fewer_jobs(jobs: Sequence[BatchJob]) -> str:
+    arrays = [len(job.tasks) for job in jobs if job.tasks]
+    single, fewer = len(jobs) - len(arrays), max(max(arrays, default=1) // 4, 1)
+    return (
+        f"The cluster limits how many jobs you may have queued, and each task of an array counts: this run has "
+        f"{sum(arrays) + single}. None is left in the queue. With --slurm-tasks {fewer} it has "
+        f"{sum(min(tasks, fewer) for tasks in arrays) + single}, and does the same work."
+    )
 
 
 def _checked(tasks: Sequence[TaskState]) -> bool:

@@ -10,6 +10,11 @@ from bart_prep.base.errors import DataError
 
 # These would change what the programs print, or turn every job into an array.
 _INTERFERING = ("SQUEUE_", "SCANCEL_", "SBATCH_ARRAY_INX", "SBATCH_WAIT", "SBATCH_ERROR", "SLURM_ARRAY_")
+_SUBMIT_LIMIT = re.compile(r"MaxSubmitJob|GrpSubmitJob|temporarily unable to accept job", re.IGNORECASE)
+
+
+class TooManyJobs(DataError):
+    """The site allows no more jobs in the queue."""
 
 
 def available() -> bool:
@@ -53,5 +58,6 @@ def _call(command: Sequence[str], text: str = "") -> str:
     env = {name: value for name, value in os.environ.items() if not name.startswith(_INTERFERING)}
     done = subprocess.run(command, input=os.fsencode(text), capture_output=True, env=env)
     if done.returncode:
-        raise DataError(f"{command[0]} failed: {os.fsdecode(done.stderr).strip()}")
+        reason = os.fsdecode(done.stderr).strip()
+        raise (TooManyJobs if _SUBMIT_LIMIT.search(reason) else DataError)(f"{command[0]} failed: {reason}")
     return os.fsdecode(done.stdout)

@@ -1,34 +1,41 @@
-"""The `count-words` step: survey the corpus if it is larger than the sample, count the words, and add the counts up.
+"""The `count-words` command: survey the corpus if it is larger than the sample, count the words, and add them up.
 
-Tasks share out the files. Each keeps its results, with manifests, in a hidden folder until they are added up.
+Tasks share out the parts of the corpus. Each keeps its results, with manifests, in a hidden folder until the end.
 """
 
+import math
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+import msgspec
 import numpy as np
 
 from bart_prep.base import report
-from bart_prep.base.batch import Ints
-from bart_prep.base.errors import DataError
-from bart_prep.base.manifest import Manifest, digest_of
+from bart_prep.base.manifest import FileRecord, digest_of
 from bart_prep.base.options import pick, recorded
-from bart_prep.base.output import Output, taking_turns
+from bart_prep.base.output import Draft, taking_turns
 from bart_prep.base.paths import PathLike, Paths
+from bart_prep.base.step import Step, Unit
+from bart_prep.base.steps.finishing import run_as_task
+from bart_prep.base.steps.graph import Graph
 from bart_prep.base.tasks import ALONE, Task
 from bart_prep.base.workers import Workers
-from bart_prep.corpus.read.files import InputFile, opened
-from bart_prep.corpus.read.reader import Tally
-from bart_prep.corpus.sampling import Sample
-from bart_prep.corpus.shuffle.sharing import announce_share, require_files, share_then_finish
+from bart_prep.corpus.accounts import ReadCounts, total
+from bart_prep.corpus.corpus import Corpus
+from bart_prep.corpus.parts import Index, Part, records_of, refuse_lost_files
+from bart_prep.corpus.sampling import LOTS, Sample, Within, cutoff_for, needs_survey
 from bart_prep.settings.reading import ReadSettings
 from bart_prep.settings.training import CountSettings
 from bart_prep.tokenizer.train.learning import count_sample
 from bart_prep.tokenizer.train.saved_counts import TABLE, added_up, counts_output, read_checked, write_table
+
+R = TypeVar("R")
+
+WORK = ".bart-prep-counting"
+_PARTS = 256  # about; each has a table of its own, and one process adds them up
 
 
 def count_words(
@@ -41,170 +48,151 @@ def count_words(
 ) -> Path:
     """Counts the words of a corpus, or of a sample of it, for `train_tokenizer`. Returns the folder of the counts."""
     folder = Path(output_dir)
-    with Workers(threads) as workers, taking_turns(folder), opened(corpus, folder) as sources:
-        Counting(sources, folder, reading or ReadSettings(), settings or CountSettings()).run(workers)
+    count_as_task(Corpus(corpus, reading or ReadSettings(), folder), folder, settings or CountSettings(), threads)
     return folder
 
 
 def count_as_task(
-    corpus: Sequence[str],
+    corpus: Corpus,
     folder: Path,
-    reading: ReadSettings,
     settings: CountSettings,
     threads: int | None,
-    task: Task,
-    phase: str | None,
+    task: Task = ALONE,
+    phase: str | None = None,
+    slice_size: int | None = None,
 ) -> None:
-    """A share of one phase; with no phase, of the whole step."""
-    require_files(corpus)
-    with Workers(threads) as workers, taking_turns(folder, shared=task != ALONE), opened(corpus, folder) as sources:
-        counting = Counting(sources, folder, reading, settings)
-        if phase is None:
-            share_then_finish(counting, workers, task)
-        elif counting.done():
-            report.say(f"The word counts in {folder} are up to date.")
-        elif phase == "survey":
-            counting.survey(workers, task)
+    """A task's part of one phase; with no phase, of all the work."""
+    alone = task == ALONE and phase is None
+    if not alone:
+        corpus.require_files()
+    index = Index(corpus, folder / WORK, None if alone else slice_size)
+    graph = Graph(AddUp(index, folder, settings))
+    with Workers(threads) as workers, taking_turns(folder, shared=task != ALONE), corpus:
+        if alone:
+            graph.run(workers)
         else:
-            counting.count(workers, task)
+            run_as_task(graph, index.folder, workers, task, phase)
 
 
-@dataclass(frozen=True)
-class Counting:
-    """The words of one sample of one corpus. Its phases are `survey` and `count`; `run` also adds up."""
+class Sampled(ReadCounts):
+    sampled_bytes: int
 
-    sources: Sequence[InputFile]
-    folder: Path
-    reading: ReadSettings
-    settings: CountSettings
 
-    @property
-    def work(self) -> Path:
-        return self.folder / ".bart-prep-counting"
+class Words(Sampled):
+    words: int
 
-    @cached_property
-    def needs_survey(self) -> bool:
-        with Workers(1) as workers:
-            return Sample(self.sources, self.reading, self.settings, workers).needs_survey()
 
-    def done(self) -> Manifest | None:
-        return counts_output(self.folder).current(self._recipe, self._inputs)
+class _Pass(Step[Part, R]):
+    """Over the parts of the corpus. A process that works alone takes it all as one."""
 
-    def run(self, workers: Workers) -> None:
-        """All that is missing, in the shares that the latest array left."""
-        if self.done():
+    shared = interim = True
+
+    def __init__(self, index: Index, folder: Path, settings: CountSettings) -> None:
+        self.index, self.corpus, self.folder, self.settings = index, index.corpus, folder, settings
+
+    def parts(self, **own: Any) -> list[Part]:
+        enough = sum(file.size for file in self.corpus.files) / _PARTS if self.index.slice_size else math.inf
+        parts = self.index.parts(self.name, self.folder / WORK, enough)
+        return [replace(part, settings=part.settings | recorded(self.settings) | own) for part in parts]
+
+    def expected_units(self) -> int:
+        return self.corpus.expected_files() or len(self.parts())
+
+    def streams(self) -> int:
+        return 4  # each has a table for every thread
+
+    def prepare(self, units: Sequence[Part], workers: Workers) -> None:
+        counts_output(self.folder).check_free([TABLE], self.corpus.paths())
+        (self.folder / WORK).mkdir(parents=True, exist_ok=True)
+        self.index.complete(units, workers)
+
+    def give_up(self) -> None:
+        if not self.index.slice_size:
+            shutil.rmtree(self.folder / WORK, ignore_errors=True)
+
+    def sample(self, part: Part, workers: Workers, advance: report.Advance, cutoff: int = LOTS) -> Sample:
+        within = Within(self.index, part, advance, cutoff)
+        return Sample(part.files, self.corpus.reading, self.settings, workers, within)
+
+
+class Surveyed(msgspec.Struct):
+    pass
+
+
+class Survey(_Pass[Surveyed]):
+    name, label, result_type = "survey", "Measuring the corpus", Surveyed
+
+    def units(self) -> list[Part]:
+        return self.parts() if needs_survey(self.corpus.files, self.corpus.reading, self.settings) else []
+
+    def write(
+        self, unit: Part, draft: Draft, workers: Workers, advance: report.Advance
+    ) -> tuple[Surveyed, list[FileRecord]]:
+        sample = self.sample(unit, workers, advance)
+        draft.open(unit.output.kind).write(sample.survey())
+        return Surveyed(), records_of(unit, sample.readers)
+
+
+class Count(_Pass[Sampled]):
+    name, label, result_type = "count", "Counting words", Sampled
+
+    def __init__(self, index: Index, folder: Path, settings: CountSettings) -> None:
+        super().__init__(index, folder, settings)
+        self.survey = Survey(index, folder, settings).after(index)
+        self.follows = [self.survey, index]
+
+    def units(self) -> list[Part]:
+        """Every file bears on every part, through the cut of the sample."""
+        return self.parts(survey=digest_of([one.manifest.content_digest() for one in self.survey.results()]))
+
+    def prepare(self, units: Sequence[Part], workers: Workers) -> None:
+        super().prepare(units, workers)
+        surveys = self.survey.results()
+        lots = (read_checked(self.folder / WORK, one.manifest).view(np.int64) for one in surveys)
+        self._cutoff = cutoff_for(sum(lots, np.zeros(1, np.int64)), self.settings) if surveys else LOTS
+
+    def write(
+        self, unit: Part, draft: Draft, workers: Workers, advance: report.Advance
+    ) -> tuple[Sampled, list[FileRecord]]:
+        sample = self.sample(unit, workers, advance, self._cutoff)
+        write_table(draft.open(unit.output.kind), count_sample(sample, self.settings, workers))
+        return Sampled(**sample.tally().to_counts(), sampled_bytes=sample.text_bytes), records_of(unit, sample.readers)
+
+
+class AddUp(Step[Unit, Words]):
+    name, result_type = "word-counts", Words
+
+    def __init__(self, index: Index, folder: Path, settings: CountSettings) -> None:
+        self.folder, self.count = folder, Count(index, folder, pick(CountSettings, vars(settings)))
+        self.follows = [self.count, index]
+
+    def units(self) -> list[Unit]:
+        output = counts_output(self.folder)
+        inputs, settings = self.count.corpus.fingerprint(output)
+        return [Unit(name=self.name, output=output, settings=settings | recorded(self.count.settings), inputs=inputs)]
+
+    def give_up(self) -> None:
+        self.count.give_up()
+
+    def write(
+        self, unit: Unit, draft: Draft, workers: Workers, advance: report.Advance
+    ) -> tuple[Words, list[FileRecord]]:
+        parts, counted = self.count.units(), self.count.results()
+        refuse_lost_files(parts, [one.result for one in counted])
+        tally, sampled = total(one.result for one in counted), sum(one.result.sampled_bytes for one in counted)
+        tally.require_text(self.count.corpus.files)
+        table = added_up([(self.folder / WORK, one.manifest) for one in counted], workers)
+        write_table(draft.open(TABLE), table, ordered=True)
+        records = self.count.index.records(parts, counted, self.folder)
+        return Words(**tally.to_counts(), sampled_bytes=sampled, words=len(table)), records
+
+    def conclude(self, units: Sequence[Unit], results: Sequence[Words]) -> None:
+        shutil.rmtree(self.folder / WORK, ignore_errors=True)
+        if not results:
             report.say(f"The word counts in {self.folder} are up to date.")
-        else:
-            tasks = self._tasks(self._latest_task_count())
-            try:
-                for phase in (self.survey, self.count):
-                    for task in tasks:
-                        phase(workers, task)
-                self._add_up(tasks, workers)
-            except DataError:
-                if len(tasks) == 1:
-                    shutil.rmtree(self.work, ignore_errors=True)
-                raise
-        shutil.rmtree(self.work, ignore_errors=True)
-
-    def begin(self, workers: Workers, task: Task) -> None:
-        (self.survey if self.needs_survey else self.count)(workers, task)
-
-    def begun(self, task: Task) -> bool:
-        return not (self.unsurveyed if self.needs_survey else self.uncounted)(task.count)
-
-    def unsurveyed(self, task_count: int) -> list[int]:
-        """The indices of the tasks, of so many, that have their survey left to do."""
-        return [task.index for task in self._tasks(task_count) if not self._surveyed(task)]
-
-    def uncounted(self, task_count: int) -> list[int]:
-        return [task.index for task in self._tasks(task_count) if not self._kept("count", task)]
-
-    def survey(self, workers: Workers, task: Task) -> None:
-        if not self._surveyed(task) and self._start(task):
-            lots = Sample(self.sources, self.reading, self.settings, workers, task).survey()
-            with self._share("survey", task).writing() as draft:
-                draft.open(self._name("survey", task)).write(lots)
-                draft.commit(self._share_recipe, [], {})
-
-    def count(self, workers: Workers, task: Task) -> None:
-        if self._kept("count", task) or not self._start(task):
-            return
-        sample = Sample(self.sources, self.reading, self.settings, workers, task)
-        if self.needs_survey:
-            sample.settle(self._whole_survey(task.count))
-        table = count_sample(sample, self.settings, workers)
-        with self._share("count", task).writing() as draft:
-            write_table(draft.open(self._name("count", task)), table)
-            counts = sample.tally().to_counts() | {"sampled_bytes": sample.text_bytes}
-            draft.commit(self._share_recipe, sample.records(self.work), counts)
-
-    @property
-    def _inputs(self) -> list[Path]:
-        return [source.path for source in self.sources]
-
-    @property
-    def _recipe(self) -> dict[str, Any]:
-        return recorded(self.reading, pick(CountSettings, vars(self.settings)))
-
-    @cached_property
-    def _share_recipe(self) -> dict[str, Any]:
-        """Every file bears on every share, through the cut of the sample. Times spare a task reading them all."""
-        files = [(path.name, (status := path.stat()).st_size, status.st_mtime_ns) for path in self._inputs]
-        return self._recipe | {"corpus": digest_of(files)}
-
-    def _tasks(self, count: int) -> list[Task]:
-        """Those that have files to read."""
-        return [Task(index, count) for index in range(min(count, len(self.sources)))]
-
-    def _latest_task_count(self) -> int:
-        shares = list(self.work.glob("manifest-*-of-*.json"))
-        return int(max(shares, key=lambda path: path.stat().st_mtime_ns).stem.rpartition("-")[2]) if shares else 1
-
-    def _start(self, task: Task) -> bool:
-        counts_output(self.folder).check_free([TABLE], self._inputs)
-        self.work.mkdir(parents=True, exist_ok=True)
-        announce_share(task, [source.name for source in task.share(self.sources)])
-        return task.index < len(self.sources)
-
-    def _name(self, phase: str, task: Task) -> str:
-        return f"{phase}-{task.index}-of-{task.count}"
-
-    def _share(self, phase: str, task: Task) -> Output:
-        return Output.in_folder(self.work, self._name(phase, task))
-
-    def _kept(self, phase: str, task: Task) -> Manifest | None:
-        return self._share(phase, task).current(
-            self._share_recipe, task.share(self._inputs) if phase == "count" else ()
-        )
-
-    def _surveyed(self, task: Task) -> bool:
-        return not self.needs_survey or bool(self._kept("survey", task))
-
-    def _require(self, phase: str, task: Task) -> Manifest:
-        if manifest := self._kept(phase, task):
-            return manifest
-        raise DataError(
-            f"{self.folder}: task {task.index} of {task.count} has not done its {phase}, or an input changed "
-            f"meanwhile. Run --phase {phase} again, with as many tasks."
-        )
-
-    def _whole_survey(self, task_count: int) -> Ints:
-        surveys = (read_checked(self.work, self._require("survey", task)) for task in self._tasks(task_count))
-        return sum((survey.view(np.int64) for survey in surveys), np.zeros(1, np.int64))
-
-    def _add_up(self, tasks: Sequence[Task], workers: Workers) -> None:
-        shares = [self._require("count", task) for task in tasks]
-        tally = Tally.total(share.counts for share in shares)
-        tally.require_text(self.sources)
-        table = added_up([(self.work, share) for share in shares], workers)
-        places = (divmod(file, tasks[0].count) for file in range(len(self.sources)))
-        inputs = [shares[index].inputs[turn].moved(self.work, self.folder) for turn, index in places]
-        sampled = sum(share.counts["sampled_bytes"] for share in shares)
-        with counts_output(self.folder).writing(self._inputs) as draft:
-            write_table(draft.open(TABLE), table, ordered=True)
-            draft.commit(self._recipe, inputs, tally.to_counts() | {"sampled_bytes": sampled, "words": len(table)})
-        report.say(
-            f"Wrote the counts of {report.plural(len(table), 'distinct word')} to {self.folder}, from "
-            f"{report.size_text(sampled)} of the {report.size_text(tally.text_bytes)} of text.{tally.losses()}"
-        )
+        for words in results:
+            report.say(
+                f"Wrote the counts of {report.plural(words.words, 'distinct word')} to {self.folder}, from "
+                f"{report.size_text(words.sampled_bytes)} of the {report.size_text(words.text_bytes)} of text."
+                f"{total([words]).losses()}"
+            )

@@ -4,21 +4,24 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from bart_prep.base import report
-from bart_prep.base.manifest import Manifest
+from bart_prep.base.manifest import FileRecord
 from bart_prep.base.options import pick, recorded
-from bart_prep.base.output import taking_turns
+from bart_prep.base.output import Draft, taking_turns
 from bart_prep.base.paths import PathLike, Paths, as_list
+from bart_prep.base.step import Step, Unit
 from bart_prep.base.workers import Workers
+from bart_prep.corpus.accounts import total
+from bart_prep.corpus.corpus import Corpus
 from bart_prep.corpus.read.files import InputFile, opened
-from bart_prep.corpus.read.reader import Tally
 from bart_prep.corpus.sampling import Sample
 from bart_prep.settings.reading import ReadSettings
 from bart_prep.settings.training import TrainSettings
 from bart_prep.tokenizer.kinds.loading import tokenizer_output
-from bart_prep.tokenizer.train.learning import check_size, file_names, learn, learn_from_counts
+from bart_prep.tokenizer.train import multiword
+from bart_prep.tokenizer.train.counting import AddUp, Sampled
+from bart_prep.tokenizer.train.learning import Learned, check_size, file_names, learn, learn_from_counts
 from bart_prep.tokenizer.train.saved_counts import SavedCounts, added_up
 
 
@@ -41,85 +44,114 @@ def train_tokenizer(
         reading = reading or pick(ReadSettings, saved.settings)
         settings = settings or pick(TrainSettings, saved.settings)
         corpus_files = opened(corpus, folder) if as_list(corpus) else nullcontext(list[InputFile]())
-        with Workers(threads) as workers, taking_turns(folder), corpus_files as sources:
-            _train_from_counts(saved, sources, folder, reading, settings, workers)
+        with Workers(threads) as workers, taking_turns(folder), corpus_files as files:
+            TrainFromCounts(saved, files, reading, folder, settings).run(workers)
         return folder
-    with Workers(threads) as workers, taking_turns(folder), opened(corpus, folder) as sources:
-        train(sources, folder, reading or ReadSettings(), settings or TrainSettings(), workers)
+    with Workers(threads) as workers, taking_turns(folder), Corpus(corpus, reading or ReadSettings(), folder) as text:
+        Train(text, folder, settings or TrainSettings()).run(workers)
     return folder
 
 
-def trained(
-    sources: Sequence[InputFile], folder: Path, reading: ReadSettings, settings: TrainSettings
-) -> Manifest | None:
-    """The manifest, if the folder holds this tokenizer already."""
-    output = tokenizer_output(folder)
-    settings = as_recorded(settings, output.manifest())
-    return output.current(recorded(reading, settings), [source.path for source in sources])
+class Trained(Sampled):
+    vocab_size: int
 
 
-def as_recorded(settings: TrainSettings, manifest: Manifest | None) -> TrainSettings:
-    """With the manifest's seed if all the text was read, since the seed then played no part."""
-    if manifest and manifest.counts.get("sampled_bytes") == manifest.counts.get("text_bytes", -1):
-        return replace(settings, seed=manifest.settings.get("seed", 0))
-    return settings
+class _Training(Step[Unit, Trained]):
+    name, result_type = "tokenizer", Trained
+
+    def __init__(self, folder: Path, settings: TrainSettings) -> None:
+        check_size(settings)
+        self.folder, self.settings, self.output = folder, settings, tokenizer_output(folder)
+
+    def prepare(self, units: Sequence[Unit], workers: Workers) -> None:
+        self.output.check_free(file_names(self.settings), units[0].paths)
+
+    def conclude(self, units: Sequence[Unit], results: Sequence[Trained]) -> None:
+        if not results:
+            report.say(f"The tokenizer in {self.folder} is up to date.")
+        for one in results:
+            used, text = one.sampled_bytes, report.size_text(one.text_bytes)
+            part = f"a sample of {report.size_text(used)} ({used / max(one.text_bytes, 1):.1%}) of the"
+            report.say(
+                f"Wrote {one.vocab_size:,} tokens to {self.folder}, learned from "
+                f"{part if used < one.text_bytes else 'all'} {text} of text.{total([one]).losses()}"
+            )
+
+    def _from_counts(
+        self, saved: SavedCounts, sample: Sample, draft: Draft, workers: Workers
+    ) -> tuple[Trained, list[FileRecord]]:
+        """The manifest names the corpus that was counted, so it is the one that training on the text would write."""
+        learned = learn_from_counts(added_up(saved.folders, workers), sample, self.settings, workers)
+        return Trained(**saved.tally(), vocab_size=_written(learned, draft)), saved.records(self.folder)
 
 
-def train(
-    sources: Sequence[InputFile], folder: Path, reading: ReadSettings, settings: TrainSettings, workers: Workers
-) -> None:
-    check_size(settings)
-    if trained(sources, folder, reading, settings):
-        report.say(f"The tokenizer in {folder} is up to date.")
-        return
-    output, inputs = tokenizer_output(folder), [source.path for source in sources]
-    output.check_free(file_names(settings), inputs)
-    sample = Sample(sources, reading, settings, workers)
-    learned = learn(sample, settings, workers)
-    counts: dict[str, Any] = sample.tally().to_counts() | {
-        "sampled_bytes": sample.text_bytes,
-        "vocab_size": learned.vocab_size,
-    }
-    with output.writing(inputs) as draft:
-        for name, content in learned.files.items():
-            draft.write(name, content)
-        draft.commit(recorded(reading, settings), sample.records(folder), counts)
-    announce(folder, counts, settings)
+class Train(_Training):
+    """On a corpus. `counts` is the step that has counted its words, if tasks have shared that work."""
+
+    def __init__(self, corpus: Corpus, folder: Path, settings: TrainSettings, counts: AddUp | None = None) -> None:
+        super().__init__(folder, settings)
+        self._corpus, self._counts = corpus, counts
+        self.follows = [counts] if counts else []
+
+    def units(self) -> list[Unit]:
+        inputs, settings = self._corpus.fingerprint(self.output)
+        unit = Unit(name=self.name, output=self.output, settings=settings | recorded(self.settings), inputs=inputs)
+        if (earlier := self.typed(self.output.manifest())) and self._read_all(earlier.result):
+            seeded = replace(self.settings, seed=earlier.manifest.settings.get("seed", 0))
+            same = replace(unit, settings=settings | recorded(seeded))
+            if seeded != self.settings and self.output.made_from(self.recorded(same), inputs):
+                return [same]
+        return [unit]
+
+    def write(
+        self, unit: Unit, draft: Draft, workers: Workers, advance: report.Advance
+    ) -> tuple[Trained, list[FileRecord]]:
+        sample = Sample(self._corpus.files, self._corpus.reading, self.settings, workers)
+        if self._counts:
+            saved = SavedCounts([(self._counts.folder, self._counts.results()[0].manifest)])
+            return self._from_counts(saved, sample, draft, workers)
+        size = _written(learn(sample, self.settings, workers), draft)
+        result = Trained(**sample.tally().to_counts(), sampled_bytes=sample.text_bytes, vocab_size=size)
+        return result, sample.records(self.folder)
+
+    def _read_all(self, trained: Trained) -> bool:
+        """Whether every stage of the training read all the text, so that the seed played no part."""
+        phrases_fit = not self.settings.multiword_share or trained.text_bytes <= multiword.PHRASE_SAMPLE_GB * 1e9
+        return trained.sampled_bytes == trained.text_bytes and phrases_fit
 
 
-def _train_from_counts(
-    saved: SavedCounts,
-    sources: Sequence[InputFile],
-    folder: Path,
-    reading: ReadSettings,
-    settings: TrainSettings,
-    workers: Workers,
-) -> None:
-    """The manifest names the corpus that was counted, so it is the one that `train` would write."""
-    check_size(settings)
-    saved.require_fit(sources, reading, settings)
-    output, inputs, recipe = tokenizer_output(folder), saved.records(folder), recorded(reading, settings)
-    if len(saved.folders) > 1:  # each drew its own sample
-        recipe["samples"] = [len(manifest.inputs) for _, manifest in saved.folders]
-    known = output.manifest()
-    same_corpus = known and [file.xxh3 for file in known.inputs] == [file.xxh3 for file in inputs]
-    if known and same_corpus and known.settings == recipe and output.whole(known):
-        report.say(f"The tokenizer in {folder} is up to date.")
-        return
-    output.check_free(file_names(settings), [source.path for source in sources])
-    sample = Sample(sources, reading, settings, workers)
-    learned = learn_from_counts(added_up(saved.folders, workers), sample, settings, workers)
-    counts = saved.tally() | {"vocab_size": learned.vocab_size}
-    with output.writing() as draft:
-        for name, content in learned.files.items():
-            draft.write(name, content)
-        draft.commit(recipe, inputs, counts)
-    announce(folder, counts, settings)
+class TrainFromCounts(_Training):
+    """On what the user has saved with `count-words`. There need be no files."""
+
+    def __init__(
+        self,
+        saved: SavedCounts,
+        files: Sequence[InputFile],
+        reading: ReadSettings,
+        folder: Path,
+        settings: TrainSettings,
+    ) -> None:
+        super().__init__(folder, settings)
+        saved.require_fit(files, reading, settings)
+        self._saved, self._files, self._reading = saved, files, reading
+
+    def units(self) -> list[Unit]:
+        manifests, settings = [manifest for _, manifest in self._saved.folders], recorded(self._reading, self.settings)
+        if (method := max(manifest.settings.get("reading_method", 1) for manifest in manifests)) > 1:
+            settings["reading_method"] = method
+        if len(manifests) > 1:  # each drew its own sample
+            settings["samples"] = [len(manifest.inputs) for manifest in manifests]
+        inputs = [file.path for file in self._files] or self._saved.records(self.folder)
+        return [Unit(name=self.name, output=self.output, settings=settings, inputs=inputs)]
+
+    def write(
+        self, unit: Unit, draft: Draft, workers: Workers, advance: report.Advance
+    ) -> tuple[Trained, list[FileRecord]]:
+        sample = Sample(self._files, self._reading, self.settings, workers)
+        return self._from_counts(self._saved, sample, draft, workers)
 
 
-def announce(folder: Path, counts: dict[str, Any], settings: TrainSettings) -> None:
-    size, used, total = counts["vocab_size"], counts["sampled_bytes"], counts["text_bytes"]
-    text = f"all {report.size_text(total)}"
-    if used < total:
-        text = f"a sample of {report.size_text(used)} ({used / total:.1%}) of the {report.size_text(total)}"
-    report.say(f"Wrote {size:,} tokens to {folder}, learned from {text} of text.{Tally.total([counts]).losses()}")
+def _written(learned: Learned, draft: Draft) -> int:
+    for name, content in learned.files.items():
+        draft.write(name, content)
+    return learned.vocab_size

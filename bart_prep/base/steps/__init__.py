@@ -1,0 +1,1 @@
+"""Running steps: in order, or shared among tasks."""

@@ -1,0 +1,200 @@
+"""How a corpus is divided among units of work: small files go together, and tasks share a large one in slices.
+
+A document's random numbers come from its position in its file. So before a slice is read, the `Index` step counts
+the documents of the slices before it.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from bart_prep.base import report
+from bart_prep.base.manifest import FileRecord, Manifest, record_of
+from bart_prep.base.options import recorded
+from bart_prep.base.output import Draft, Output
+from bart_prep.base.step import Finished, Step, Unit
+from bart_prep.base.workers import Workers
+from bart_prep.corpus.accounts import ReadCounts, total
+from bart_prep.corpus.corpus import Corpus, as_input, reading_method
+from bart_prep.corpus.read.files import InputFile
+from bart_prep.corpus.read.reader import Reader
+from bart_prep.corpus.read.slicing import Slice, slices_of
+
+
+@dataclass(frozen=True, kw_only=True)
+class Part(Unit):
+    """A unit that reads neighbouring files of one source, or one slice of a file."""
+
+    first: int  # the place of its first file in the corpus
+    files: Sequence[InputFile]
+    slice: Slice | None = None
+
+
+class Counted(msgspec.Struct):
+    lines: int = 0
+    documents: int = 0
+
+
+class Index(Step[Part, Counted]):
+    """Counts each slice that has another after it, and takes the checksum of each file that has slices."""
+
+    name, label, result_type = "index", "Counting the documents of large files", Counted
+    shared = interim = True
+
+    def __init__(self, corpus: Corpus, folder: Path, slice_size: int | None) -> None:
+        """`slice_size` is None in a process that works alone. That still takes up what tasks have left."""
+        self.corpus, self.folder, self._asked = corpus, folder, slice_size
+        self._before: dict[tuple[int, int], Counted] = {}
+
+    @cached_property
+    def slice_size(self) -> int | None:
+        with suppress(OSError, ValueError):
+            return self._asked or int((self.folder / "slice-size").read_text())
+        return None
+
+    def begin(self) -> None:
+        """Notes the size of the slices, for the process that finishes the job."""
+        if self._asked:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            Output.in_folder(self.folder, "slice-size").put(self.folder / "slice-size", str(self._asked).encode())
+
+    def advise(self) -> None:
+        for file, slices in zip(self.corpus.files, self._slices, strict=True):
+            if self.slice_size and not slices and file.size > 4 * self.slice_size:
+                report.warn(
+                    f"One task has to read all {report.size_text(file.size)} of {file.name}, which cannot be cut into "
+                    "slices. To share it out, unpack it to text or JSON Lines, or split it into several files."
+                )
+
+    def parts(self, name: str, folder: Path, enough: float) -> Iterator[Part]:
+        """The units of another step, less its own settings. Files go together until they hold `enough` bytes."""
+        files, first, size = self.corpus.files, 0, 0
+        for place, file in enumerate(files):
+            size += file.size
+            ends = place + 1 == len(files) or files[place + 1].source != file.source or self._slices[place + 1]
+            if self._slices[place]:
+                yield from (self._part(name, folder, place, [file], one) for one in self._slices[place])
+            elif size >= enough or ends:
+                yield self._part(name, folder, first, files[first : place + 1])
+            else:
+                continue
+            first, size = place + 1, 0
+
+    def readers(self, part: Part, workers: Workers, advance: report.Advance, **options: Any) -> list[Reader]:
+        """One for each of the part's files. `complete` must have been called."""
+        if part.slice:
+            before = self.before(part)
+            options |= {"part": part.slice, "documents_before": before.documents, "lines_before": before.lines}
+        return [Reader(file, self.corpus.reading, workers, advance, **options) for file in part.files]
+
+    def before(self, part: Part) -> Counted:
+        """What lies before the part in its file."""
+        return self._before[part.first, part.slice.number] if part.slice else Counted()
+
+    def complete(self, parts: Sequence[Part], workers: Workers) -> None:
+        """Counts what lies before the parts, where no task has done so yet."""
+        self.begin()
+        last = {part.first: part.slice.number for part in parts if part.slice}
+        counts = [unit for unit in self.units() if unit.slice and unit.slice.number < last.get(unit.first, 0)]
+        if todo := [unit for unit in reversed(counts) if not self.finished(unit)]:
+            self.make(todo, workers)
+        self._before |= {(first, 0): Counted() for first in last}
+        for unit in counts:
+            assert unit.slice
+            before, own = self.before(unit), self.require(unit).result
+            self._before[unit.first, unit.slice.number + 1] = Counted(
+                before.lines + own.lines, before.documents + own.documents
+            )
+
+    def records(self, parts: Sequence[Part], results: Sequence[Finished[Any]], folder: Path) -> list[FileRecord]:
+        """Of all the files that the parts have read, for a manifest in `folder`."""
+        whole = {unit.first: unit for unit in self.units() if not unit.slice}
+        records = []
+        for part, finished in zip(parts, results, strict=True):
+            if part.slice and part.slice.number == 0:
+                records += [one.moved(self.folder, folder) for one in self.require(whole[part.first]).manifest.inputs]
+            records += [one.moved(part.output.folder, folder) for one in finished.manifest.inputs]
+        return records
+
+    def expected_units(self) -> int:
+        return 0 if self.follows else len(self.units())
+
+    def units(self) -> list[Part]:
+        units = []
+        for place, slices in enumerate(self._slices):
+            for one in [*slices[:-1], None] if slices else ():
+                units.append(self._part(self.name, self.folder, place, [self.corpus.files[place]], one))
+        return units
+
+    def make(self, units: Sequence[Part], workers: Workers) -> list[Counted]:
+        """Two tasks may count one slice at once. A manifest without files can simply be written twice."""
+
+        def count(unit: Part) -> Counted:
+            if finished := self.finished(unit):
+                return finished.result
+            result, records = self.write(unit, Draft(unit.output), workers, advance)
+            counts = msgspec.to_builtins(result)
+            manifest = Manifest(settings=self.recorded(unit), inputs=list(records), outputs=[], counts=counts)
+            unit.output.put(unit.output.manifest_path, manifest.to_bytes())
+            return result
+
+        self.begin()
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with report.progress(self.label, sum(unit.size for unit in units)) as advance:
+            return workers.each(count, units)
+
+    def write(
+        self, unit: Part, draft: Draft, workers: Workers, advance: report.Advance
+    ) -> tuple[Counted, list[FileRecord]]:
+        [file] = unit.files
+        if unit.slice is None:
+            record = record_of(file.path, self.folder)
+            advance(unit.size)
+            return Counted(), [record]
+        reader = Reader(file, self.corpus.reading, workers, advance, part=unit.slice, lines_before=None)
+        documents = sum(reader.map(len))
+        return Counted(reader.lines, documents), []
+
+    @cached_property
+    def _slices(self) -> list[list[Slice]]:
+        """For each file; none where it is read whole."""
+        size = self.slice_size
+        found = (slices_of(file, self.corpus.reading, size) if size else [] for file in self.corpus.files)
+        return [slices if len(slices) > 1 else [] for slices in found]
+
+    def _part(self, name: str, folder: Path, first: int, files: Sequence[InputFile], one: Slice | None = None) -> Part:
+        file = files[0]
+        settings = recorded(file.reading or self.corpus.reading) | reading_method(files, self.corpus.reading)
+        settings |= {"source": file.source, "number": file.number}
+        if one:  # a task cannot read all of the file to see that it is unchanged, so it goes by the time
+            status = file.path.stat()
+            settings["slice"] = [file.path.name, status.st_size, status.st_mtime_ns, one.start, one.end]
+        return Part(
+            name=f"{file.name} (slice {one.number + 1} of {one.count})" if one else ", ".join(f.name for f in files),
+            output=Output.in_folder(folder, f"{name}-{first:06d}" + (f"-{one.number:05d}" if one else "")),
+            settings=settings,
+            inputs=[] if one else list(map(as_input, files)),
+            size=one.size if one else sum(each.size for each in files),
+            first=first,
+            files=files,
+            slice=one,
+        )
+
+
+def records_of(part: Part, readers: Sequence[Reader]) -> list[FileRecord]:
+    """The inputs for the part's own manifest."""
+    return [] if part.slice else [reader.record(part.output.folder) for reader in readers]
+
+
+def refuse_lost_files(parts: Sequence[Part], counts: Sequence[ReadCounts]) -> None:
+    """The reader of a slice cannot tell whether errors have left anything of the whole file."""
+    sliced = [(part, one) for part, one in zip(parts, counts, strict=True) if part.slice]
+    for _, group in groupby(sliced, lambda pair: pair[0].first):
+        own = list(group)
+        total(one for _, one in own).refuse_lost_file(own[0][0].files[0])
