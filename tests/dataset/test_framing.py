@@ -12,6 +12,9 @@ from bart_prep.dataset.encode.framing import Framer
 from bart_prep.tokenizer.kinds.interface import TokenList
 
 WORDS = [
+    'a"',
+    '.")',
+    '")',
     "a",
     " a",
     "a.",

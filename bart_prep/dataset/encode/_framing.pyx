@@ -2,7 +2,7 @@
 # </s>. Cuts are judged on the text, which the tokens' surfaces spell, since a character may be several tokens.
 #
 # The search for a cut goes backwards from the longest piece that fits. Spelling the text at each place is slow, so a
-# table has two bits for each token, which rule out nearly every place that cannot beat the best one so far.
+# table has three bits for each token, which rule out nearly every place that cannot beat the best one so far.
 
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t
 from libc.string cimport memcpy
@@ -24,8 +24,10 @@ cdef enum:
     NEARBY = 64  # tokens that truncating gives up, at the least, to end at a word
 
 cdef enum:  # the bits of a token
-    MAY_END = 1  # its last character is a sentence's last sign, a closer or white space, or is not all in the token
-    STARTS_WHITE = 2
+    MAY_END = 1  # less any closers, it ends with a sentence's last sign, white space or part of a character
+    ONLY_CLOSERS = 2  # so the token before it decides
+    ENDING = MAY_END | ONLY_CLOSERS
+    STARTS_WHITE = 4
 
 cdef enum:  # places to cut, from worst to best
     INSIDE_CHARACTER
@@ -120,7 +122,11 @@ cdef class Cutter:
             if size and is_white(text[0]):
                 bits[token] = STARTS_WHITE
             code = last_character(text, &size)
-            if code < 32 or closes(code, all_ends) or ends_before_space(code) or ends_by_itself(code, all_ends):
+            while closes(code, all_ends) and size:
+                code = last_character(text, &size)
+            if closes(code, all_ends):
+                bits[token] |= ONLY_CLOSERS
+            elif code < 32 or ends_before_space(code) or ends_by_itself(code, all_ends):
                 bits[token] |= MAY_END
 
     cdef int64_t best_cut(self, const uint32_t* ids, int64_t start, int64_t limit, bint truncate) noexcept nogil:
@@ -132,13 +138,16 @@ cdef class Cutter:
         while True:
             cut -= 1
             if best_quality == WORD:
-                while cut > stop and not bits[ids[cut - 1]] & MAY_END:
+                while cut > stop and not bits[ids[cut - 1]] & ENDING:
                     cut -= 1
             elif best_quality == CHARACTER:
-                while cut > stop and not (bits[ids[cut - 1]] & MAY_END or bits[ids[cut]] & STARTS_WHITE):
+                while cut > stop and not (bits[ids[cut - 1]] & ENDING or bits[ids[cut]] & STARTS_WHITE):
                     cut -= 1
             if cut <= stop:
                 return best
+            if best_quality == WORD and bits[ids[cut - 1]] & ONLY_CLOSERS:
+                if cut - 1 == start or not bits[ids[cut - 2]] & ENDING:
+                    continue
             found = quality(&self.surfaces, self.all_ends, ids, start, cut)
             if found >= enough:
                 return cut
