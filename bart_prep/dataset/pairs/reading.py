@@ -62,7 +62,7 @@ def pair_files(named: Paths, settings: PairSettings, reading: ReadSettings, outp
         raise UsageError("--source-field and --target-field name the same column. Name two different ones.")
     with opened(arguments, output_dir) as files:
         for file in files:
-            if format_of(file, reading) == "text":
+            if format_of(file, replace(reading, text_field=settings.source_field)) == "text":
                 raise DataError(
                     f"{file.name} is plain text, not a table. For two files such as train.de and train.en, give "
                     "their prefix: train --source-lang de --target-lang en. For a table, name its --input-format."
