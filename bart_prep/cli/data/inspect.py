@@ -4,13 +4,15 @@ from typing import Any
 import click
 
 from bart_prep.base.options import pick
-from bart_prep.cli.options import PATH, given, json_option, settings_flags, threads_option
+from bart_prep.cli.corpus_options import config_option, configured
+from bart_prep.cli.options import PATH, json_option, settings_flags, threads_option
 from bart_prep.settings.filtering import FilterSettings
 from bart_prep.settings.reading import ReadSettings
 
 
 @click.command("inspect")
-@click.argument("corpus", nargs=-1, required=True)
+@click.argument("corpus", nargs=-1)
+@config_option
 @json_option
 @click.option("--html", type=PATH, metavar="FILE", help="Also write a page with charts.")
 @click.option(
@@ -21,7 +23,7 @@ from bart_prep.settings.reading import ReadSettings
 )
 @settings_flags(FilterSettings, ReadSettings)
 @threads_option
-def command(corpus: tuple[str, ...], as_json: bool, html: Path | None, threads: int | None, **flags: Any) -> None:
+def command(config: Path | None, as_json: bool, html: Path | None, **flags: Any) -> None:
     """Say what a corpus holds, and recommend how to clean it.
 
     It shows lengths, scripts, duplicates and signs of junk, and what the given filters would drop.
@@ -38,10 +40,12 @@ def command(corpus: tuple[str, ...], as_json: bool, html: Path | None, threads: 
     from bart_prep.corpus.inspect.inspecting import inspect
     from bart_prep.corpus.inspect.table import print_report
 
-    values = given(flags)
-    reading, filtering = pick(ReadSettings, values), pick(FilterSettings, values)
-    dedup = values.get("dedup", "none")
-    report = inspect(corpus, reading=reading, filtering=filtering, dedup=dedup, html=html, threads=threads)
+    with configured(flags, config) as values:
+        reading, filtering = pick(ReadSettings, values), pick(FilterSettings, values)
+        dedup, threads = values.get("dedup", "none"), values.get("threads")
+        report = inspect(
+            values["corpus"], reading=reading, filtering=filtering, dedup=dedup, html=html, threads=threads
+        )
     if as_json:
         click.echo(json.dumps(asdict(report), indent=2))
     else:

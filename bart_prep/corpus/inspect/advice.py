@@ -14,7 +14,7 @@ _DENSE_SCRIPTS = ("Han", "Hiragana", "Katakana", "Hangul", "Yi")  # 20 of their 
 def advice_for(
     signs: Mapping[str, Finding], scripts: Mapping[str, float], dropped: Mapping[str, Finding], given: FilterSettings
 ) -> tuple[dict[str, Any], list[str]]:
-    """The settings to add to the given ones, and notes on what filters cannot mend."""
+    """The settings to change, and notes on what filters cannot mend."""
     recommended: dict[str, Any] = {}
     notes = [
         f'The filter "{reason}" drops {finding.share:.0%} of the documents. Check that it should.'
@@ -30,7 +30,7 @@ def advice_for(
         if share > _MOST_SHARE:
             notes.append(f"{sign.label}: {share:.0%} of the documents, too many to drop. {sign.remedy}".strip())
         elif sign.key == "drop":
-            recommended.setdefault("drop", []).append(sign.value)
+            recommended.setdefault("drop", list(given.drop)).append(sign.value)
         else:
             recommended[sign.key] = sign.value
     return recommended, notes

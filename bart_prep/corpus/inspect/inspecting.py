@@ -1,25 +1,26 @@
 """The `inspect` step."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 from bart_prep.base import report
-from bart_prep.base.errors import UsageError
+from bart_prep.base.errors import DataError
+from bart_prep.base.options import pick
 from bart_prep.base.pages.page import check_page_path, write_page
-from bart_prep.base.paths import PathLike, Paths
+from bart_prep.base.paths import PathLike
 from bart_prep.base.workers import Workers
+from bart_prep.corpus.corpus import Corpus, EmptySource, Sources
 from bart_prep.corpus.inspect.duplicates import HashSample
 from bart_prep.corpus.inspect.page import parts_of
-from bart_prep.corpus.inspect.results import CorpusReport
+from bart_prep.corpus.inspect.results import CorpusReport, SourceReport
 from bart_prep.corpus.inspect.survey import Survey
-from bart_prep.corpus.read.files import opened
 from bart_prep.settings.filtering import FilterSettings
 from bart_prep.settings.reading import ReadSettings
-
-DEDUP_CHOICES = ("none", "exact", "normalized")
+from bart_prep.settings.sharding import ShardSettings
 
 
 def inspect(
-    corpus: Paths,
+    corpus: Sources,
     *,
     reading: ReadSettings | None = None,
     filtering: FilterSettings | None = None,
@@ -31,16 +32,11 @@ def inspect(
 
     Exact copies count as duplicates; with `dedup="normalized"`, so do those that differ in case, spacing or form.
     """
-    if dedup not in DEDUP_CHOICES:
-        raise UsageError(f"--dedup must be one of {', '.join(DEDUP_CHOICES)}, not {dedup!r}.")
-    earlier, sources = HashSample(), []
-    with Workers(threads) as workers, opened(corpus) as files:
+    normalized = pick(ShardSettings, {"dedup": dedup}).dedup == "normalized"
+    with Workers(threads) as workers, Corpus(corpus, reading or ReadSettings(), filtering=filtering) as opened:
         if html is not None:
-            check_page_path(Path(html), [file.path for file in files])
-        with report.progress("Inspecting", sum(file.size for file in files)) as advance:
-            survey = Survey("corpus", files, filtering or FilterSettings(), dedup == "normalized")
-            survey.read(reading or ReadSettings(), workers, advance)
-            sources.append(survey.report(earlier))
+            check_page_path(Path(html), opened.paths())
+        sources = list(_surveyed(opened, normalized, workers))
     documents = sum(source.documents for source in sources)
     duplicates = sum(round(source.duplicate_share * source.documents) for source in sources)
     result = CorpusReport(
@@ -54,3 +50,21 @@ def inspect(
     if html is not None:
         write_page(Path(html), "Corpus inspected", parts_of(result))
     return result
+
+
+def _surveyed(corpus: Corpus, normalized: bool, workers: Workers) -> Iterator[SourceReport]:
+    earlier = HashSample()
+    with report.progress("Inspecting", sum(file.size for file in corpus.files)) as advance:
+        for number, source in enumerate(corpus.sources):
+            files = [file for file in corpus.files if file.source == source.name]
+            survey = Survey(source.name, files, corpus.filtering_of(source), normalized)
+            survey.read(corpus.reading, workers, advance)
+            try:
+                survey.tally.require_text(files)
+            except DataError as error:
+                if corpus.plain:
+                    raise
+                raise EmptySource("paths", f"Source {source.name}: {error}", number) from None
+            yield survey.report(earlier)
+            if source is not corpus.sources[-1]:
+                earlier.absorb(survey.hashes)

@@ -18,8 +18,9 @@ from bart_prep.corpus.inspect.results import SourceReport
 from bart_prep.corpus.inspect.signs import SIGNS
 from bart_prep.corpus.random_keys import position_keys
 from bart_prep.corpus.read.documents import Documents
-from bart_prep.corpus.read.files import InputFile
-from bart_prep.corpus.read.reader import Reader, Tally
+from bart_prep.corpus.read.input_file import InputFile
+from bart_prep.corpus.read.reader import Reader
+from bart_prep.corpus.read.tally import Tally
 from bart_prep.settings.filtering import FilterSettings
 from bart_prep.settings.reading import ReadSettings
 
@@ -45,7 +46,6 @@ class Survey:
 
         largest, tallies = zip(*workers.each(read_file, range(len(self._files))), strict=True)
         self._largest, self.tally = max(largest), Tally.total(tally.to_counts() for tally in tallies)
-        self.tally.require_text(self._files)
         self.hashes.settle()
 
     def _add(self, file_number: int, documents: Documents) -> int:

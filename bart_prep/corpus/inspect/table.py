@@ -1,14 +1,18 @@
 """The report as text. The terminal and the page show the same rows, examples and advice."""
 
+import json
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from bart_prep.base.pages.terminal import print_columns, visible
 from bart_prep.base.report import plural, size_text
+from bart_prep.corpus.clean.filters import FEW_LETTERS, REPETITIVE, TOO_SHORT
 from bart_prep.corpus.inspect.results import CorpusReport, Excerpt, Repeated, SourceReport
 from bart_prep.corpus.inspect.signs import SIGNS
+from bart_prep.settings.sources import PLAIN
 
+_SAME_KIND = {"short": TOO_SHORT, "few_letters": FEW_LETTERS, "repetitive": REPETITIVE}
 _LEAST_SCRIPT_SHARE = 0.005
 _TERMINAL_EXAMPLES, _TERMINAL_CHARACTERS = 5, 90
 
@@ -67,7 +71,8 @@ def examples_of(source: SourceReport) -> dict[str, list[tuple[str, str]]]:
         copies = f"{about(source, 'most_repeated')}{one.copies:,} times, " if isinstance(one, Repeated) else ""
         return f"{copies}{one.file}:{one.line}"
 
-    signs = {SIGNS[name].label: finding for name, finding in source.signs.items() if name != "very_short"}
+    shown_anyway = {"very_short", *(name for name, reason in _SAME_KIND.items() if reason in source.dropped)}
+    signs = {SIGNS[name].label: finding for name, finding in source.signs.items() if name not in shown_anyway}
     findings = signs | {f"Dropped: {reason}": one for reason, one in source.dropped.items()}
     groups: dict[str, Sequence[Excerpt]] = {"Most repeated": source.most_repeated}
     groups |= {label: finding.examples for label, finding in findings.items()}
@@ -75,21 +80,41 @@ def examples_of(source: SourceReport) -> dict[str, list[tuple[str, str]]]:
 
 
 def advice_of(report: CorpusReport) -> list[str]:
-    """The lines that end the report."""
-    several = len(report.sources) > 1
-    lines = [f"{f'{one.name}: ' * several}{note}" for one in report.sources for note in one.notes]
+    """The lines that end the report. A source's own settings have no flags, so they are given as a config's keys."""
+    plain = [source.name for source in report.sources] == [PLAIN]
+    lines = [note if plain else f"{source.name}: {note}" for source in report.sources for note in source.notes]
     if not report.recommended and not any(source.recommended for source in report.sources):
         return [*lines, "No further flags are recommended."]
-    lines.append("Recommended flags, if the examples above are junk to you:")
-    if not several:
-        return [*lines, "  " + _flags(report.recommended | report.sources[0].recommended)]
-    groups = [("all sources", report.recommended), *((source.name, source.recommended) for source in report.sources)]
-    return [*lines, *(f"  {name}: {_flags(settings)}" for name, settings in groups if settings)]
+    if plain:
+        flags = _flags(report.recommended | report.sources[0].recommended)
+        return [*lines, "Recommended flags, if the examples above are junk to you:", f"  {flags}"]
+    lines.append("Recommended config keys, if the examples above are junk to you:")
+    # A source's own patterns would replace those above it, so patterns are always given for each source.
+    common = report.recommended | {
+        key: value
+        for key, value in report.sources[0].recommended.items()
+        if key != "drop" and all(source.recommended.get(key) == value for source in report.sources)
+    }
+    places = {f"Above the first [[source]], or as {_flags(common)}": common}
+    for one in report.sources:
+        own = {key: value for key, value in one.recommended.items() if key not in common}
+        places[f"In the source {one.name}"] = own
+    for place, settings in places.items():
+        if settings:
+            lines += [f"  # {place}", *(f"  {key} = {_toml(value)}" for key, value in settings.items())]
+    return lines
 
 
 def _flags(settings: Mapping[str, Any]) -> str:
     pairs = ((key, one) for key, value in settings.items() for one in (value if isinstance(value, list) else [value]))
     return " ".join(f"--{key.replace('_', '-')} {shlex.quote(str(value))}" for key, value in pairs)
+
+
+def _toml(value: Any) -> str:
+    if isinstance(value, list):  # of patterns, which are easier to read without doubled backslashes
+        patterns = (f"'{one}'" if "'" not in one and one.isprintable() else _toml(one) for one in value)
+        return f"[{', '.join(patterns)}]"
+    return json.dumps(value, ensure_ascii=False)
 
 
 def _shortened(text: str, characters: int) -> str:

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from bart_prep.base.batch import TextBatch
 from bart_prep.corpus.clean.dropped import SAMPLE_SIZE, DroppedSample, Example, dropped_files
 from bart_prep.corpus.read.documents import Documents
-from bart_prep.corpus.read.files import InputFile
+from bart_prep.corpus.read.input_file import InputFile
 
 
 def documents(texts, name="a.txt"):

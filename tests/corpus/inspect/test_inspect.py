@@ -6,6 +6,7 @@ import shlex
 from collections import Counter
 from html.parser import HTMLParser
 
+import msgspec
 import numpy as np
 import pytest
 from hypothesis import given
@@ -14,8 +15,8 @@ from support import CORPUS_LINES, cli, write_lines
 from support import naive_cleaning as naive
 from support.browser import as_the_browser_reads_it
 
+from bart_prep import Source, inspect
 from bart_prep.corpus.inspect import duplicates, most_repeated, survey
-from bart_prep.corpus.inspect.inspecting import inspect
 from bart_prep.corpus.read import reader
 
 PROSE = [f"This is sentence number {number} of a rather plain little corpus." for number in range(200)]
@@ -105,6 +106,33 @@ def test_advice_suits_the_script_and_never_drops_most_of_a_source(tmp_path):
     output = cli("inspect", pages, "--drop", "sentence").stdout
     assert "HTML markup: 100% of the documents, too many to drop. Extract" in output
     assert 'The filter "pattern: sentence" drops 100%' in output and "--drop" not in output
+
+
+def test_each_source_has_its_own_settings_and_counts_what_earlier_ones_hold(messy, tmp_path):
+    records = [*PROSE[:30], PROSE[0], "Something that only the books have", "Short"]
+    books = write_lines(tmp_path / "books.jsonl", [json.dumps({"body": text}) for text in records])
+    lines = ["min_chars = 6", "[[source]]", 'name = "web"', f'paths = ["{messy}"]', 'drop = ["it\'s"]']
+    lines += ["[[source]]", 'name = "<books>"', f'paths = ["{books}"]', 'text_field = "body"', "weight = 3"]
+    config = write_lines(tmp_path / "job.toml", lines)
+    report = inspected("--config", config)
+    web, second = report["sources"]
+    assert (second["name"], second["documents"], second["in_earlier_sources"]) == ("<books>", 33, 30)
+    assert second["duplicate_share"] == 31 / 33 and report["duplicate_share"] == 36 / (web["documents"] + 33)
+    assert list(web["dropped"]) == ["too short", "pattern: it's"] and second["dropped"]["too short"]["documents"] == 1
+    advice = msgspec.toml.decode(cli("inspect", "--config", config).stdout.split("junk to you:")[1])
+    assert advice == {"dedup": "exact", **web["recommended"]} and advice["drop"][0] == "it's"
+    output = cli("inspect", "--config", config, "--min-chars=0").stdout
+    assert "or as --dedup exact --min-chars 20\n" in output and output.count("min_chars = 20") == 1
+    books.write_text("")
+    assert "job.toml:8: Source <books>: " in cli("inspect", "--config", config, status=1).stderr
+
+
+def test_what_large_sources_have_in_common_is_estimated(cramped, tmp_path):
+    spans = {"a": range(20_000), "b": range(10_000, 40_000), "c": range(30_000, 50_000)}
+    files = {name: write_lines(tmp_path / name, map("Text {}".format, span)) for name, span in spans.items()}
+    report = inspect([Source(name=name, paths=path) for name, path in files.items()])
+    assert [one.duplicate_share for one in report.sources] == pytest.approx([0, 1 / 3, 1 / 2], abs=0.03)
+    assert report.estimates == ["duplicate_share"]
 
 
 @given(st.lists(st.lists(st.integers(0, 2**64 - 1) | st.integers(0, 20), max_size=30), max_size=8))
