@@ -31,7 +31,9 @@ def text_of(language: str, folder: Path) -> Path:
         everything = folder / f"{language.lower()}-packages.txt"
         make_corpus.build(packages, re.compile("/share/doc/"), everything)
         lines = everything.read_bytes().decode().split("\n")
-        path.write_bytes("".join(f"{one}\n" for one in lines if 2 * len(re.findall(f"[{block}]", one)) > len(one)).encode())
+        path.write_bytes(
+            "".join(f"{one}\n" for one in lines if 2 * len(re.findall(f"[{block}]", one)) > len(one)).encode()
+        )
     return path
 
 

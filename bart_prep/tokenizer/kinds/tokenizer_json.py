@@ -79,6 +79,11 @@ def merges_of(model: Spec) -> list[tuple[str, str]]:
     return msgspec.convert(merges, list[tuple[str, str]])
 
 
+def merges_with_results(model: Spec) -> list[tuple[tuple[str, str], str]]:
+    prefix = model.get("continuing_subword_prefix") or ""
+    return [((left, right), left + right[len(prefix) :]) for left, right in merges_of(model)]
+
+
 def tokens_by_id(ids: Any) -> list[str | None]:
     ids = msgspec.convert(ids, dict[str, int])
     if not ids or not 0 <= min(ids.values()) <= max(ids.values()) <= _LARGEST_ID:

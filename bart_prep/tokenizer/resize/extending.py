@@ -7,10 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from bart_prep.base import report
-from bart_prep.base.batch import TextBatch
 from bart_prep.base.errors import DataError, UsageError
 from bart_prep.base.manifest import record_of
 from bart_prep.base.options import recorded
@@ -28,9 +25,9 @@ from bart_prep.settings.training import MAX_VOCAB_SIZE, CountSettings
 from bart_prep.tokenizer.kinds import tokenizer_json
 from bart_prep.tokenizer.kinds.byte_level import ByteLevelTokenizer, obstacle
 from bart_prep.tokenizer.kinds.loading import files_of, load_tokenizer, tokenizer_output
+from bart_prep.tokenizer.resize.rewriting import MASK, json_files
+from bart_prep.tokenizer.resize.usage import usage_of
 from bart_prep.tokenizer.train.builtin_bpe import count_sample
-
-_MASK = "<mask>"
 
 
 def extend_tokenizer(
@@ -82,7 +79,7 @@ def _extend(
         return manifest.counts
     vocabulary = whole_vocabulary(old)
     # dict.txt ends with <mask> where the tokenizer has none, and that row has to stay where it is.
-    vocabulary.ids.setdefault(_MASK, len(old.token_list.tokens))
+    vocabulary.ids.setdefault(MASK, len(old.token_list.tokens))
     output.check_free(files_with(old, vocabulary), inputs)
 
     first, sample = len(vocabulary.ids), Sample(sources, reading, settings, workers)
@@ -105,7 +102,9 @@ def _extend(
 
     files = files_with(old, vocabulary)
     new = ByteLevelTokenizer(tokenizer_json.parse_json(files["tokenizer.json"], folder), folder, "")
-    counts = _measure(sample, old, new) | sample.tally().to_counts()
+    before, after = usage_of(sample, old, new)
+    counts: dict[str, Any] = {"characters": before.characters, "tokens_before": before.tokens}
+    counts |= {"tokens_after": after.tokens} | sample.tally().to_counts()
     counts |= {"sampled_bytes": sample.text_bytes, "vocab_size": len(vocabulary.ids)}
     counts["added"] = len(vocabulary.ids) - first
     with output.writing(inputs) as draft:
@@ -123,37 +122,7 @@ def whole_vocabulary(tokenizer: ByteLevelTokenizer) -> Vocabulary:
 
 def files_with(old: ByteLevelTokenizer, vocabulary: Vocabulary) -> dict[str, bytes]:
     """The files of a tokenizer that is `old` in all but its vocabulary."""
-    added = [msgspec.structs.replace(token, id=vocabulary.ids[token.content]) for token in old.added]
-    gains_mask = _MASK in vocabulary.ids and _MASK not in old.token_list.tokens
-    if gains_mask:
-        added.append(tokenizer_json.AddedToken(vocabulary.ids[_MASK], _MASK, special=True))
-    model = old.spec["model"] | {"vocab": vocabulary.ids, "merges": vocabulary.merges}
-    content = old.spec | {"added_tokens": msgspec.to_builtins(added), "model": model}
-
-    companions = files_of(old.path)
-    path = companions.get("tokenizer_config.json")
-    config = tokenizer_json.parse_json(path.read_bytes(), path) if path else {}
-    if "tokenizer_class" not in config:  # a model's folder leaves that to its config.json
-        presets = (preset.items() for preset in reversed(tokenizer_json.PRESETS.values()))
-        roles = {role: token for preset in presets for role, token in preset if token in vocabulary.ids}
-        config = tokenizer_json.new_config(roles, [token.content for token in added], old.prefix_space) | config
-    if gains_mask and not config.get("mask_token"):
-        config["mask_token"] = _MASK
-    files = tokenizer_json.byte_level_files(content, config)
-    if path := companions.get("special_tokens_map.json"):
-        files[path.name] = path.read_bytes()
-    return files
-
-
-def _measure(sample: Sample, old: ByteLevelTokenizer, new: ByteLevelTokenizer) -> dict[str, Any]:
-    encoders = old.encoder(), new.encoder()
-    rows: list[list[int]] = []
-
-    def measure(batch: TextBatch) -> None:
-        rows.append([batch.characters(), *(len(encode(batch, None).ids) for encode in encoders)])
-
-    sample.feed("Counting tokens", measure)
-    return dict(zip(["characters", "tokens_before", "tokens_after"], map(sum, zip(*rows, strict=True)), strict=True))
+    return json_files(old.spec, old.path, vocabulary.ids, {"vocab": vocabulary.ids, "merges": vocabulary.merges})
 
 
 def _announce(folder: Path, counts: dict[str, Any], add: int) -> None:

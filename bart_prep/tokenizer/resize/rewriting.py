@@ -1,0 +1,103 @@
+"""The files of a tokenizer that is an old one in all but its vocabulary."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from bart_prep.tokenizer.kinds import tokenizer_json
+from bart_prep.tokenizer.kinds.byte_level import obstacle
+from bart_prep.tokenizer.kinds.loading import files_of
+from bart_prep.tokenizer.kinds.tokenizer_json import AddedToken, Spec
+
+MASK = "<mask>"
+
+
+def json_files(old: Spec, path: Path, ids: dict[str, int], model: Spec) -> dict[str, bytes]:
+    """`old` is the tokenizer at `path`, and `model` has what changes in its model. `ids` includes the added tokens."""
+    added = [msgspec.structs.replace(token, id=ids[token.content]) for token in tokenizer_json.added_tokens(old)]
+    gains_mask = MASK in ids and MASK not in tokenizer_json.token_list_of(old).tokens
+    if gains_mask:
+        added.append(AddedToken(ids[MASK], MASK, special=True))
+    spec = old | {"added_tokens": msgspec.to_builtins(added), "model": old["model"] | model}
+    spec |= {key: _renumbered(old[key], ids) for key in ("post_processor", "padding") if key in old}
+
+    companions = files_of(path)
+    config_path = companions.get("tokenizer_config.json")
+    config = tokenizer_json.parse_json(config_path.read_bytes(), config_path) if config_path else {}
+    if "tokenizer_class" not in config:  # a model's folder leaves that to its config.json
+        presets = (preset.items() for preset in reversed(tokenizer_json.PRESETS.values()))
+        roles = {role: token for preset in presets for role, token in preset if token in ids}
+        prefix_space = b'"add_prefix_space":true' in msgspec.json.encode(old.get("pre_tokenizer"))
+        prefix_space |= (tokenizer_json.splitting_of(old) or tokenizer_json.Splitting()).prefix_space
+        config = tokenizer_json.new_config(roles, [one.content for one in added if one.special], prefix_space) | config
+    if gains_mask and not config.get("mask_token"):
+        config["mask_token"] = MASK
+    if declared := config.get("added_tokens_decoder"):
+        config["added_tokens_decoder"] = {
+            str(ids[one["content"]]): one for one in declared.values() if one["content"] in ids
+        }
+    if obstacle(old):
+        content = {"tokenizer.json": spec, "tokenizer_config.json": config}
+        files = {name: f"{json.dumps(one, indent=2, ensure_ascii=False)}\n".encode() for name, one in content.items()}
+    else:
+        files = tokenizer_json.byte_level_files(spec, config)
+    if roles_path := companions.get("special_tokens_map.json"):
+        files[roles_path.name] = roles_path.read_bytes()
+    return files
+
+
+def named_tokens(spec: Spec, path: Path) -> set[str]:
+    """The tokens that a tokenizer.json's framing, padding and configuration name."""
+    beside = (
+        one for name, one in files_of(path).items() if name in ("tokenizer_config.json", "special_tokens_map.json")
+    )
+    configs = [tokenizer_json.parse_json(one.read_bytes(), one) for one in beside]
+    return set(_tokens_in([configs, spec.get("post_processor"), spec.get("padding")], ""))
+
+
+def _tokens_in(value: Any, key: str) -> Iterator[str]:
+    if isinstance(value, dict):
+        for name, item in value.items():
+            yield from _tokens_in(item, name)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _tokens_in(item, key)
+    elif isinstance(value, str) and key.endswith(("token", "tokens", "content", "sep", "cls")):
+        yield value
+
+
+def _renumbered(step: Spec | None, ids: Mapping[str, int]) -> Spec | None:
+    """A post-processor or the padding. Both give tokens by their text and by their id."""
+    if not step:
+        return step
+    step = dict(step)
+    if "processors" in step:
+        step["processors"] = [_renumbered(one, ids) for one in step["processors"]]
+    for key in step.keys() & {"sep", "cls"}:
+        step[key] = [step[key][0], ids.get(*step[key])]
+    if "special_tokens" in step:
+        step["special_tokens"] = {
+            name: one | {"ids": list(map(ids.get, one["tokens"], one["ids"]))}
+            for name, one in step["special_tokens"].items()
+        }
+    if "pad_token" in step:
+        step["pad_id"] = ids.get(step["pad_token"], step["pad_id"])
+    return step
+
+
+def piece_files(model: Any, stem: str, kept: Sequence[int]) -> dict[str, bytes]:
+    """A SentencePiece model with only the pieces that had these ids."""
+    smaller = type(model)()
+    for name in ("trainer_spec", "normalizer_spec", "denormalizer_spec"):  # and no self-test, which would fail
+        if model.HasField(name):
+            getattr(smaller, name).CopyFrom(getattr(model, name))
+    smaller.pieces.extend(model.pieces[id] for id in kept)
+    smaller.trainer_spec.vocab_size = len(kept)
+    for name in ("unk_id", "bos_id", "eos_id", "pad_id"):
+        if (id := getattr(model.trainer_spec, name)) in kept:
+            setattr(smaller.trainer_spec, name, kept.index(id))
+    vocab = "".join(f"{piece.piece}\t{piece.score:g}\n" for piece in smaller.pieces)
+    return {f"{stem}.model": smaller.SerializeToString(), f"{stem}.vocab": vocab.encode()}
