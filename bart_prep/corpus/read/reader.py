@@ -148,6 +148,8 @@ class Reader:
             )
         if self.format == "text" and not exact and not (self._part and self._part.number):
             question_text(self.source, self._settings, content.head)
+        if self.format == "jsonl" and not exact and not content.head:
+            self.source.warn("is empty. If its download failed, fetch it again.")
         fields = self._fields or [Field("text" if exact else self._settings.text_field)]
         keep_lines = self._keep_lines and not exact
         parser = Parser(self._settings, self.format, fields, content.encoding, exact, keep_lines, bool(self._fields))

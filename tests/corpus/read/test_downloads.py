@@ -108,6 +108,8 @@ def test_skipping_cannot_hide_a_lost_file(tmp_path, on_error):
     written(tmp_path, RECORDS, "d/news.jsonl")
     written(tmp_path, b"\n", "d/empty.jsonl")
     assert "d/crawl.jsonl: no documents" in shard("d", "--on-error", on_error, status=1)
+    written(tmp_path, b"", "e.jsonl")
+    assert "Warning: e.jsonl is empty" in shard("e.jsonl", "d/news.jsonl")
     with pytest.raises(DataError, match="no documents"):
         read(tmp_path, b"id,text\n1,2,3\n", "a.csv", on_error=on_error)
 

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from bart_prep.base.batch import Bytes, Ints, TextBatch
+from bart_prep.base.errors import DataError
 from bart_prep.corpus.read import streams
 from bart_prep.corpus.read._lines import is_sound
 from bart_prep.corpus.read.cutting import scanned_blocks
@@ -20,8 +21,8 @@ _BOM = "\ufeff".encode()
 
 def delimited_blocks(chunks: streams.Chunks, name: str, parser: Parser, size: int) -> Iterator[Block]:
     head, chunks = streams.peek(chunks, streams.HEAD)
-    if not head.strip() and len(head) < streams.HEAD:
-        return
+    if not head.strip():
+        raise DataError(f"{name} is empty, without even a header. Download or export it again, or leave it out.")
     layout = layout_of(head, name, parser.format, parser.fields, parser.settings.quoting)
     wanted = list(dict.fromkeys(field.name for field in parser.fields))
     slots = np.array([wanted.index(column) if column in wanted else -1 for column in layout.names], np.int64)

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 from bart_prep.base.errors import DataError
@@ -14,6 +14,7 @@ from bart_prep.corpus.read.sniffing import SAMPLE
 
 _DELIMITERS = "\t,;"
 _FIRST_ROWS = 30
+_ADD_HEADER = "If the file has no header, add one"
 _NAME = r'(?:"[^"\r\n]{0,64}"|[\w.:/#()\[\] -]{0,64})'
 _NAMES = re.compile(rf"{_NAME}([\t,;]){_NAME}(?:\1{_NAME})*[\r\n]")
 _NO_NAME = re.compile(r"^\d+$|\w \d|\.$|( .*){3}")  # a number, or the likes of a sentence
@@ -45,13 +46,15 @@ def layout_of(head: bytes, name: str, format: str, fields: Sequence[Field], quot
     """The header is the first row that names all the fields, if nothing but a title lies above it."""
     terminator, lines = _lines(head)
     tables = {one: _rows(lines, one, _is_quoted(head, one, quoting)) for one in _DELIMITERS}
+    tables = {one: [_respelled(row, fields) for row in rows] for one, rows in tables.items()}
     found = [(one, rows[: at + 1]) for one, rows in tables.items() for at in _headers(rows, fields)]
     if not found:
         names = _likely_names(list(tables.values()))
         missing = next((field for field in fields if field.name not in names), fields[0])
+        later = [row.first_line + 1 for rows in tables.values() for row in rows if missing.name in row.cells]
+        advice = f"If line {later[0]} is the header, delete the lines above it" if later else _ADD_HEADER
         raise DataError(
-            f"{name}: {missing.missing(names, 'column')}. If the file has no header, add one; "
-            "to read it as lines, pass --input-format text."
+            f"{name}: {missing.missing(names, 'column')}. {advice}; to read it as lines, pass --input-format text."
         )
     delimiter, (*above, header) = min(found, key=lambda one: (one[1][-1].first_line, -len(one[1][-1].cells)))
     for field in fields:
@@ -113,6 +116,13 @@ def _rows(lines: list[bytes], delimiter: str, quoted: bool) -> list[Row]:
             spaced = lines[first].count(f"{delimiter} ".encode()) == lines[first].count(delimiter.encode()) > 0
             rows.append(Row([cell.strip() for cell in cells], first, reader.line_num, spaced))
     return rows
+
+
+def _respelled(row: Row, fields: Sequence[Field]) -> Row:
+    """TEXT does for text, unless the row has that too."""
+    spellings = {field.name.casefold(): field.name for field in fields if field.name not in row.cells}
+    exact = {field.name for field in fields}
+    return replace(row, cells=[cell if cell in exact else spellings.get(cell.casefold(), cell) for cell in row.cells])
 
 
 def _headers(rows: list[Row], fields: Sequence[Field]) -> Iterator[int]:
