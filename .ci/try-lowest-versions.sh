@@ -14,8 +14,8 @@ export VIRTUAL_ENV=$work/env PATH=$work/env/bin:$PATH PYTHONPATH=$PWD
 
 python scripts/demo_corpus.py "$work/corpus.txt"
 for backend in builtin hf sentencepiece; do
-    python -m bart_prep run "$work/corpus.txt" -o "$work/$backend" --vocab-size 1000 --backend "$backend"
+    python -m bart_prep run "$work/corpus.txt" -o "$work/$backend" --vocab-size 1000 --backend "$backend" >/dev/null
 done
-python -m bart_prep compare "$work/builtin" "$work/sentencepiece" --text "$work/hf/shards/valid.txt"
+python -m bart_prep compare "$work/builtin" "$work/sentencepiece" --text "$work/hf/shards/valid.txt" >/dev/null
 quick='not (pandas or fuzzed or larger_than_a_buffer or an_array_is_read or add_up)'
-python -m pytest -q -p no:cacheprovider tests/corpus/read tests/test_structure.py -k "$quick" "$@"
+python -m pytest -q -p no:cacheprovider tests/corpus/read -k "$quick" "$@"

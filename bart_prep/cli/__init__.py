@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 from contextlib import suppress
+from copy import copy
 from importlib import import_module
 from typing import Any, NoReturn
 
@@ -38,11 +39,22 @@ class _Commands(click.Group):
         command: click.Command = import_module(_MODULES[cmd_name]).command
         return command
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, rest = super().resolve_command(ctx, args)
+        if command and not ctx.resilient_parsing:
+            _warn_of_repeated_options(command, rest)
+        return name, command, rest
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
         except BartPrepError as error:
             _fail(str(error), error.exit_status)
+        except click.ClickException as error:
+            error.message = _printable(error.message)  # type: ignore[misc]
+            raise
         except BrokenPipeError:  # the command was cut short, so it must not pass for a success
             for stream in (sys.stdout, sys.stderr):
                 os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
@@ -57,10 +69,30 @@ class _Commands(click.Group):
             _fail("Interrupted. The same command finishes the job.", 128 + signal.SIGINT)
 
 
-def _fail(message: str, status: int) -> NoReturn:
+def _warn_of_repeated_options(command: click.Command, args: list[str]) -> None:
+    """click keeps an option's last value without a word. So the line is parsed once more, keeping them all."""
+    twin = copy(command)
+    twin.params = [copy(parameter) for parameter in command.params]
+    single = [one for one in twin.params if isinstance(one, click.Option) and not (one.is_flag or one.multiple)]
+    for option in single:
+        option.multiple = True
+    context = click.Context(twin, resilient_parsing=True, **twin.context_settings)
+    given = twin.make_parser(context).parse_args(list(args))[0]
+    for option in single:
+        if len(values := list(dict.fromkeys(given.get(option.name or "", ())))) > 1:
+            flag, last = max(option.opts, key=len), given[option.name or ""][-1]
+            message = f"{flag} takes one value, and is given {', '.join(map(str, values))}. Only {last} counts."
+            click.echo(f"Warning: {_printable(message)}", err=True)
+
+
+def _printable(message: str) -> str:
     from bart_prep.base.report import printable
 
-    click.echo(f"Error: {printable(message)}", err=True)
+    return printable(message)
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    click.echo(f"Error: {_printable(message)}", err=True)
     sys.exit(status)
 
 

@@ -3,9 +3,9 @@
 from bart_prep.base.errors import DataError
 from bart_prep.corpus.read import sniffing
 from bart_prep.corpus.read.content import glance
-from bart_prep.corpus.read.faults import Field, Stop
 from bart_prep.corpus.read.input_file import InputFile
-from bart_prep.corpus.read.parsing import Parser
+from bart_prep.corpus.read.parse.faults import Field, Stop
+from bart_prep.corpus.read.parse.parsing import Parser
 from bart_prep.settings.reading import ReadSettings
 
 

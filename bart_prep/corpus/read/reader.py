@@ -20,11 +20,11 @@ from bart_prep.base.manifest import FileRecord, new_checksum
 from bart_prep.base.workers import Workers
 from bart_prep.corpus.read import slicing, streams
 from bart_prep.corpus.read.content import Content, identify, question_text
-from bart_prep.corpus.read.cutting import line_blocks
 from bart_prep.corpus.read.documents import Documents
-from bart_prep.corpus.read.faults import Field, Stop
 from bart_prep.corpus.read.input_file import InputFile
-from bart_prep.corpus.read.parsing import Block, Parsed, Parser, Rows
+from bart_prep.corpus.read.parse.cutting import line_blocks
+from bart_prep.corpus.read.parse.faults import Field, Stop
+from bart_prep.corpus.read.parse.parsing import Block, Parsed, Parser, Rows
 from bart_prep.corpus.read.tables import arrow, parquet
 from bart_prep.corpus.read.tables.delimited import delimited_blocks
 from bart_prep.corpus.read.tables.json_array import array_blocks

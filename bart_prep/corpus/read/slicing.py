@@ -7,8 +7,8 @@ from typing import BinaryIO
 from bart_prep.base.errors import DataError
 from bart_prep.corpus.read import streams
 from bart_prep.corpus.read.content import identify
-from bart_prep.corpus.read.cutting import last_cut
 from bart_prep.corpus.read.input_file import InputFile
+from bart_prep.corpus.read.parse.cutting import last_cut
 from bart_prep.corpus.read.tables import parquet
 from bart_prep.settings.reading import ReadSettings
 

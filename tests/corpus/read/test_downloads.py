@@ -120,6 +120,14 @@ def test_the_files_that_lost_most_are_named(tmp_path):
     assert "Errors cost most in: d/b (30), d/e (7), d/d (2) and 1 more." in shard("d", "--on-error", "skip")
 
 
+def test_an_option_given_two_different_values_gets_a_warning(tmp_path):
+    written(tmp_path, RECORDS, "a.jsonl")
+    said = shard("a.jsonl", "--text-field", "body", "-o", "other", "--text-field=text")
+    assert "Warning: --text-field takes one value, and is given body, text. Only text counts." in said
+    assert "Warning: --output-dir takes one value, and is given other, out. Only out counts." in said
+    assert "Warning" not in shard("a.jsonl", "--seed", 3, "--seed", 3, "--shuffle", "--drop", "x", "--drop", "y")
+
+
 def binary_files():
     texts = [f"{line}\n{line}".encode() for line in CORPUS_LINES[:200]]
     database = sqlite3.connect(":memory:")
@@ -196,6 +204,7 @@ def test_control_characters_in_messages_are_spelled_out(tmp_path):
     assert "d/a\\x1b[31m.txt looks like HTML" in shard("d")
     written(tmp_path, b"id,b\x07\n", "e\x07.csv")
     assert 'e\\x07.csv: there is no column "text". The columns are: id, b\\x07.' in shard("e\x07.csv", status=1)
+    assert "\x07" not in cli("status", "out", "e\x07.csv", status=2).stderr
 
 
 @pytest.mark.parametrize(

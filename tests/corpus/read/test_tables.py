@@ -314,7 +314,7 @@ def test_a_parquet_file_that_repeats_a_long_value_is_read_in_little_memory(tmp_p
     (tmp_path / "a.parquet").write_bytes(content)
     script = """if True:
         import sys, pyarrow
-        from bart_prep.corpus.read.faults import Field
+        from bart_prep.corpus.read.parse.faults import Field
         from bart_prep.corpus.read.tables.parquet import parquet_rows
         blocks = parquet_rows(open(sys.argv[1], "rb"), "", [Field("text")], 1 << 20)
         print(sum(rows.columns[0].lengths.sum() for rows, _ in blocks), pyarrow.default_memory_pool().max_memory())

@@ -9,8 +9,8 @@ import numpy as np
 
 from bart_prep.base.batch import Ints, TextBatch
 from bart_prep.base.errors import DataError
-from bart_prep.corpus.read.faults import Field
-from bart_prep.corpus.read.parsing import Rows
+from bart_prep.corpus.read.parse.faults import Field
+from bart_prep.corpus.read.parse.parsing import Rows
 from bart_prep.corpus.read.streams import Chunks
 
 FILE_MARK = b"ARROW1\0\0"

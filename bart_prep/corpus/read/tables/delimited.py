@@ -10,9 +10,9 @@ from bart_prep.base.batch import Bytes, Ints, TextBatch
 from bart_prep.base.errors import DataError
 from bart_prep.corpus.read import streams
 from bart_prep.corpus.read._lines import is_sound
-from bart_prep.corpus.read.cutting import scanned_blocks
-from bart_prep.corpus.read.faults import Fault
-from bart_prep.corpus.read.parsing import Block, Parsed, Parser, Rows
+from bart_prep.corpus.read.parse.cutting import scanned_blocks
+from bart_prep.corpus.read.parse.faults import Fault
+from bart_prep.corpus.read.parse.parsing import Block, Parsed, Parser, Rows
 from bart_prep.corpus.read.tables._csv import EMPTY, OPEN_QUOTE, WRONG_WIDTH, split_rows
 from bart_prep.corpus.read.tables.header import Layout, layout_of
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from itertools import islice
 
 from bart_prep.base.errors import DataError
-from bart_prep.corpus.read.faults import Field
+from bart_prep.corpus.read.parse.faults import Field
 from bart_prep.corpus.read.sniffing import SAMPLE
 
 _DELIMITERS = "\t,;"

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO
 
-from bart_prep.corpus.read.faults import Field
-from bart_prep.corpus.read.parsing import Rows
+from bart_prep.corpus.read.parse.faults import Field
+from bart_prep.corpus.read.parse.parsing import Rows
 from bart_prep.corpus.read.tables.arrow import column_at, path_of, rows_of, texts_of, using_pyarrow
 
 _MOST_ROWS = 8192

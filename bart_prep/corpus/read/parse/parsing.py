@@ -9,8 +9,8 @@ import numpy as np
 from bart_prep.base.batch import Bytes, Ints, TextBatch, offsets_of
 from bart_prep.corpus.read import _json
 from bart_prep.corpus.read._lines import BLANK, GOOD, SUSPECT, is_sound, judge, split_lines
-from bart_prep.corpus.read.faults import Fault, Field, Stop, fault_in_text, too_large
-from bart_prep.corpus.read.tables.json_records import field_of
+from bart_prep.corpus.read.parse.faults import Fault, Field, Stop, fault_in_text, too_large
+from bart_prep.corpus.read.parse.json_records import field_of
 from bart_prep.settings.reading import ReadSettings
 
 _DROPPED = 3

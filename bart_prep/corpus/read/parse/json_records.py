@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from bart_prep.corpus.read.faults import SKIP_ADVICE, Fault, Field
+from bart_prep.corpus.read.parse.faults import SKIP_ADVICE, Fault, Field
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _TYPES = {type(None): "null", bool: "a boolean", list: "a list", dict: "an object", str: "a string"}

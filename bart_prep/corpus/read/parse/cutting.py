@@ -3,8 +3,8 @@
 from collections.abc import Callable, Generator, Iterator
 from functools import partial
 
-from bart_prep.corpus.read.faults import too_large
-from bart_prep.corpus.read.parsing import Block, Parser, stop
+from bart_prep.corpus.read.parse.faults import too_large
+from bart_prep.corpus.read.parse.parsing import Block, Parser, stop
 from bart_prep.corpus.read.streams import HEAD, Chunks
 
 
