@@ -33,14 +33,7 @@ class PieceEncoder(CachingEncoder):
     `unknown` is the id that a run of unknown characters gets, or the 256 ids that spell them byte by byte.
     """
 
-    def __init__(
-        self,
-        pieces: Mapping[str, int],
-        size: int,
-        unknown: int | Sequence[int],
-        *,
-        prefix_space: bool,
-    ) -> None:
+    def __init__(self, pieces: Mapping[str, int], size: int, unknown: int | Sequence[int]) -> None:
         characters = {piece.encode(): id for piece, id in pieces.items() if len(piece) == 1} | {b" ": pieces[_SPACE]}
         leads = dict.fromkeys(bytes([byte]) for byte in range(256))
         leads |= dict.fromkeys(one[:end] for one in characters for end in range(2, len(one)))
@@ -56,7 +49,7 @@ class PieceEncoder(CachingEncoder):
         byte_ids = np.array([ids[bytes([byte])] for byte in range(256)], np.uint32)
         ranks = Ranks(byte_ids, lefts, rights, results)
         cuts = _cuts(pieces)
-        super().__init__(lambda: Worker(ranks, JoinScanner(prefix_space, cuts), False, 0), CACHE_BITS)
+        super().__init__(lambda: Worker(ranks, JoinScanner(False, cuts), False, 0), CACHE_BITS)
         self._size, self._unknown, self._leads = size, unknown, TextBatch.of(leads)
 
     def encode(self, batch: TextBatch, seeds: Hashes | None = None) -> IdBatch:

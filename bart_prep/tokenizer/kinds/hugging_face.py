@@ -18,14 +18,22 @@ _HIDDEN = f"\U0010fffd{os.urandom(16).hex()}"  # before a token's name, this mak
 _NO_TOKEN = 0xFFFFFFFF
 
 
+def library_notice(obstacle: str) -> str:
+    return f"Encoding with the tokenizers library, not the compiled encoder, because {obstacle}."
+
+
 class HuggingFaceTokenizer(Tokenizer):
-    def __init__(self, spec: Spec, path: Path, digest: str, obstacle: str) -> None:
+    def __init__(self, spec: Spec, path: Path, digest: str, obstacle: str | None) -> None:
         self.spec, self.path, self.digest = spec, path, digest
         self.token_list = token_list_of(spec)
         self.special = special_among(self.token_list, (one.content for one in added_tokens(spec) if one.special))
-        self.library = f"Encoding with the tokenizers library, not the compiled encoder, because {obstacle}."
-        self._decoder = self._load(spec).decoder
+        self.library = obstacle and library_notice(obstacle)
+        self._decoder = self._first_load().decoder
         self._dropped: list[int] = []
+
+    def _first_load(self) -> Any:
+        """It shows whether the library takes the file."""
+        return self._load(self.spec)
 
     def _load(self, spec: Spec) -> Any:
         try:

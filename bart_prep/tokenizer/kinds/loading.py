@@ -8,16 +8,17 @@ from pathlib import Path
 
 import msgspec
 
+from bart_prep.base import report
 from bart_prep.base.errors import DataError
 from bart_prep.base.manifest import digest_of
 from bart_prep.base.output import Output
 from bart_prep.base.paths import PathLike
+from bart_prep.tokenizer.kinds import vocab_files
 from bart_prep.tokenizer.kinds.byte_level import ByteLevelTokenizer, obstacle
 from bart_prep.tokenizer.kinds.interface import Tokenizer, TokenList
-from bart_prep.tokenizer.kinds.tokenizer_json import broken, parse_json, token_list_of, tokens_by_id
+from bart_prep.tokenizer.kinds.tokenizer_json import Spec, broken, parse_json, token_list_of, tokens_by_id
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
-_HUB_FILES = ("tokenizer.json", "spiece.model", "sentencepiece.bpe.model", "tokenizer.model")
 _COMPANIONS = ("tokenizer_config.json", "special_tokens_map.json", "vocab.json", "merges.txt")
 _VOCAB_LINE = re.compile(r"(.+?)\t[-+.\deinfa]+\r?(?:\n|\Z)", re.DOTALL)  # a piece may be a tab or a line feed
 
@@ -27,45 +28,42 @@ def tokenizer_output(folder: Path) -> Output:
 
 
 def locate(name: PathLike) -> Path:
-    """The tokenizer's main file. A folder with both kinds gives its tokenizer.json."""
+    """The tokenizer's main file. Where there is a tokenizer.json, that is it, unless we made it of a `.model`."""
     path = Path(name)
     if path.is_file():
-        return path
+        path = vocab_files.main_file(path)
+        whole = path.with_name("tokenizer.json")
+        return whole if path.name in ("vocab.json", "vocab.txt") and whole.is_file() else path
     if not path.is_dir():
-        looks_local = path.suffix in (".json", ".model", ".vocab") or (len(path.parts) > 1 and path.parent.exists())
-        if looks_local or not _HUB_NAME.fullmatch(os.fspath(name)):
+        is_file_name = path.suffix in (".json", ".model", ".vocab", ".txt")
+        if is_file_name or (len(path.parts) > 1 and path.parent.exists()) or not _HUB_NAME.fullmatch(os.fspath(name)):
             raise DataError(f"The tokenizer {path} does not exist. Check the path, or make one with train-tokenizer.")
-        return _download(os.fspath(name))
+        from bart_prep.tokenizer.kinds.hub import download
+
+        return download(os.fspath(name))
     if tokenizer_output(path).pending_path.exists():
         raise DataError(f"The tokenizer in {path} is unfinished. Run the command that makes it again.")
-    found = list(path.glob("tokenizer.json")) or sorted(path.glob("*.model"))
-    if len(found) > 1:
-        raise DataError(f"{path} holds several models: {', '.join(file.name for file in found)}. Name one of them.")
+    found = _trained_models(path) or list(path.glob("tokenizer.json")) or sorted(path.glob("*.model"))
     if not found and (path / "tokenizer").is_dir():
         return locate(path / "tokenizer")
+    found = found or sorted(file for pattern in vocab_files.MAIN_FILES for file in path.glob(pattern))
+    if len(found) > 1:
+        raise DataError(f"{path} holds several models: {', '.join(file.name for file in found)}. Name one of them.")
     if not found:
-        raise DataError(f"{path} holds no tokenizer.json and no SentencePiece .model. Name a folder that does.")
+        raise DataError(
+            f"{path} holds no tokenizer.json and no SentencePiece .model, nor vocab.json, encoder.json or vocab.txt. "
+            "Name a folder that does."
+        )
     return found[0]
 
 
-def _download(name: str) -> Path:
-    from huggingface_hub import errors, hf_hub_download
-
-    cause = "it has no tokenizer.json and no SentencePiece model"
-    for file in _HUB_FILES:
-        try:
-            return Path(hf_hub_download(name, file))
-        except errors.LocalEntryNotFoundError:  # offline, where the cache may still hold one of the others
-            cause = "the Hub cannot be reached, and it is not in the cache"
-        except errors.EntryNotFoundError:
-            continue
-        except Exception as error:  # what the Hub's client raises depends on its HTTP library
-            cause = str(error).strip().partition("\n")[0].rstrip(".")
-            break
-    raise DataError(
-        f"The tokenizer {name} does not exist here, and could not be had from the Hugging Face Hub ({cause}). "
-        "Check the path or the name."
-    )
+def _trained_models(folder: Path) -> list[Path]:
+    """A `.model` that train-tokenizer wrote, unless the tokenizer.json that it wrote beside it has been changed."""
+    manifest = tokenizer_output(folder).manifest() if any(folder.glob("spm.*.model")) else None
+    written = {file.path: file for file in manifest.outputs} if manifest else {}
+    if "tokenizer.json" in written and written["tokenizer.json"].matches(folder / "tokenizer.json", folder):
+        return [path for path in folder.glob("*.model") if path.name in written]
+    return []
 
 
 @contextmanager
@@ -82,24 +80,55 @@ def _blaming(path: Path) -> Iterator[None]:
 def load_tokenizer(name: PathLike) -> Tokenizer:
     path = locate(name)
     content = path.read_bytes()
-    digest = digest_of(content)
-    if path.suffix != ".json" and not content.startswith((b"{", b"\xef\xbb\xbf")):
+    if vocab_files.is_main(path):
+        with _blaming(path):
+            return _of_spec(vocab_files.whole_spec(path), path, tokenizer_digest(path))
+    if not _is_json(path, content):
         from bart_prep.tokenizer.kinds.sentence_piece import SentencePieceTokenizer
 
-        return SentencePieceTokenizer(content, path, digest)
+        tokenizer = SentencePieceTokenizer(content, path, digest_of(content))
+        if left_out := vocab_files.added_beside(path).keys() - tokenizer.token_list.tokens:
+            report.warn(
+                f"{path.name} lacks {report.plural(len(left_out), 'token')} of the added_tokens.json beside it, such "
+                f"as {min(left_out)!r}. To use those too, {vocab_files.how_to_convert(path.parent)}."
+            )
+        return tokenizer
     spec = parse_json(content, path)
+    if vocab_files.is_bare(spec):
+        raise broken(path, "it only lists tokens, which would do if it were named vocab.json and had its merges.txt")
     with _blaming(path):
-        if reason := obstacle(spec):
-            from bart_prep.tokenizer.kinds.hugging_face import HuggingFaceTokenizer
+        return _of_spec(spec, path, digest_of(content))
 
-            return HuggingFaceTokenizer(spec, path, digest, reason)
+
+def _of_spec(spec: Spec, path: Path, digest: str) -> Tokenizer:
+    if isinstance(spec["model"].get("vocab"), list):
+        from bart_prep.tokenizer.kinds import unigram_json
+
+        if not (reason := unigram_json.obstacle(spec)):
+            return unigram_json.UnigramJsonTokenizer(spec, path, digest)
+    elif not (reason := obstacle(spec)):
         return ByteLevelTokenizer(spec, path, digest)
+    from bart_prep.tokenizer.kinds.hugging_face import HuggingFaceTokenizer
+
+    return HuggingFaceTokenizer(spec, path, digest, reason)
+
+
+def _is_json(path: Path, content: bytes) -> bool:
+    return path.suffix == ".json" or content.startswith((b"{", b"\xef\xbb\xbf"))
+
+
+def tokenizer_digest(main: Path) -> str:
+    """The `digest` of the tokenizer whose main file this is, without loading it."""
+    if vocab_files.is_main(main):
+        return digest_of([digest_of(path.read_bytes()) for path in vocab_files.files_with(main)])
+    return digest_of(main.read_bytes())
 
 
 def load_token_list(name: PathLike) -> tuple[Path, TokenList]:
     """The file and the tokens of a tokenizer, or of a bare vocab.json or SentencePiece .vocab."""
-    bare = Path(name, "vocab.json")
-    path = bare if bare.is_file() and not Path(name, "tokenizer.json").exists() else locate(name)
+    path = Path(name, "vocab.json")
+    if not path.is_file() or Path(name, "tokenizer.json").exists():
+        path = Path(name) if Path(name).suffix == ".json" and Path(name).is_file() else locate(name)
     with _blaming(path):
         if path.suffix == ".vocab":
             text = path.read_bytes().decode("utf-8-sig")
@@ -107,16 +136,18 @@ def load_token_list(name: PathLike) -> tuple[Path, TokenList]:
                 raise ValueError("each line of a .vocab must be a piece, a tab and a score")
             pieces = _VOCAB_LINE.findall(text)
             return path, TokenList(tokens_by_id({piece: id for id, piece in enumerate(pieces)}))
-        if path.suffix == ".json":
-            spec = parse_json(path.read_bytes(), path)
-            if spec and not isinstance(spec.get("model"), dict) and all(isinstance(id, int) for id in spec.values()):
-                return path, token_list_of({"model": {"vocab": spec}})
+        if vocab_files.is_main(path):
+            return path, token_list_of(vocab_files.tokens_spec(path))
+        if path.suffix == ".json" and vocab_files.is_bare(ids := parse_json(path.read_bytes(), path)):
+            return path, TokenList(tokens_by_id(ids))
     return path, load_tokenizer(path).token_list
 
 
 def files_of(main: Path) -> dict[str, Path]:
     """The files to copy for a tokenizer, by the names that they get in a folder of their own."""
-    if main.suffix != ".json" and not main.read_bytes().startswith((b"{", b"\xef\xbb\xbf")):
+    if vocab_files.is_main(main):
+        return {path.name: path for path in vocab_files.files_with(main)}
+    if not _is_json(main, main.read_bytes()):
         pair = {f"{main.stem}.model": main, f"{main.stem}.vocab": main.with_suffix(".vocab")}
         return {name: path for name, path in pair.items() if path.is_file()}
     companions = _COMPANIONS if main.name == "tokenizer.json" else ()

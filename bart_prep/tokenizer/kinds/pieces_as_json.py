@@ -13,6 +13,7 @@ from bart_prep.base.errors import DataError
 from bart_prep.tokenizer.kinds.interface import CONTROL_TOKENS
 from bart_prep.tokenizer.kinds.sentence_piece import SentencePieceTokenizer
 from bart_prep.tokenizer.kinds.tokenizer_json import AddedToken, Spec
+from bart_prep.unigram.encoding import user_defined_score
 
 _Piece: Any = sentencepiece_model_pb2.ModelProto.SentencePiece
 _Trainer: Any = sentencepiece_model_pb2.TrainerSpec
@@ -76,8 +77,8 @@ def _unigram(model: Any) -> Spec:
 
 
 def _score(piece: Any) -> float:
-    if piece.type == _Piece.USER_DEFINED:  # it competes with the other pieces, from a head start
-        return 0.1 * (len(piece.piece.encode()) - 1)
+    if piece.type == _Piece.USER_DEFINED:
+        return user_defined_score(piece.piece)
     return piece.score if piece.type == _Piece.NORMAL else NEVER_CHOSEN
 
 

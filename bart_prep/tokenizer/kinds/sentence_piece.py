@@ -1,7 +1,7 @@
-"""A SentencePiece model. The compiled encoder takes a BPE where it is sure to be exact, and the library all else."""
+"""A SentencePiece model. The compiled encoders take it where they are sure to be exact, and the library otherwise."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -17,26 +17,26 @@ from bart_prep.bpe.piece_encoding import PieceEncoder, can_encode
 from bart_prep.tokenizer.kinds.interface import Encode, Tokenizer, TokenList, piece_surface, special_among
 from bart_prep.tokenizer.kinds.special_in_text import with_literals
 from bart_prep.tokenizer.kinds.tokenizer_json import AddedToken, broken
+from bart_prep.unigram.encoding import LARGEST_SCORE, UnigramEncoder, user_defined_score
+from bart_prep.unigram.normalizing import normalizer
+from bart_prep.unigram.pieces import SPACE
 
 _Piece: Any = sentencepiece_model_pb2.ModelProto.SentencePiece
+_Trainer: Any = sentencepiece_model_pb2.TrainerSpec
+_NORMAL = _Piece.NORMAL
 _LIBRARY = "Encoding with the sentencepiece library, not the compiled encoder, because"
 
 
-def _obstacle(model: Any) -> str | None:
-    """What keeps the compiled encoder from this model, if anything does."""
-    if model.trainer_spec.model_type != model.trainer_spec.BPE:
-        return "its model is not BPE"
-    pieces = [(one.piece, one.type, one.score) for one in model.pieces]
-    if any(kind in (_Piece.USER_DEFINED, _Piece.UNUSED) for _, kind, _ in pieces):
-        return "of its user-defined or unused pieces"
-    normal = {piece: score for piece, kind, score in pieces if kind == _Piece.NORMAL}
-    others = [piece for piece, kind, _ in pieces if kind != _Piece.NORMAL]
-    scores = [score for piece, score in normal.items() if len(piece) > 1]
-    if len(set(scores)) < len(scores) or any(map(math.isnan, scores)):
-        return "its scores do not put the merges in one order"
-    if not model.normalizer_spec.escape_whitespaces or any(len(piece) < 2 or piece in normal for piece in others):
-        return "of how it spells spaces or special tokens"
-    return None if can_encode(normal, len(pieces)) else "of its alphabet or its size"
+def normalizer_of(model: Any, protected: Collection[str] = ()) -> Callable[[TextBatch], TextBatch]:
+    """The model's normalization, compiled. `protected` are its user-defined pieces."""
+    rules, last = model.normalizer_spec, model.trainer_spec.treat_whitespace_as_suffix
+    return normalizer(
+        rules.precompiled_charsmap,
+        prefix=rules.add_dummy_prefix and not last,
+        suffix=rules.add_dummy_prefix and last,
+        squeeze=rules.remove_extra_whitespaces,
+        protected=protected,
+    )
 
 
 class SentencePieceTokenizer(Tokenizer):
@@ -44,60 +44,104 @@ class SentencePieceTokenizer(Tokenizer):
         self.path, self.digest = path, digest
         try:
             self.model = model = sentencepiece_model_pb2.ModelProto.FromString(content)
-            unknown = [piece.piece for piece in model.pieces if piece.type == _Piece.UNKNOWN]
-            tokens = [piece.piece for piece in model.pieces]
-            if not unknown or bytes in map(type, tokens):  # protobuf gives bytes for what is not UTF-8
+            pieces = list(model.pieces)
+            self._tokens: list[str] = [piece.piece for piece in pieces]
+            self._scores: list[float] = [piece.score for piece in pieces]
+            # The few pieces that are not ordinary ones, by id.
+            self._kinds: dict[int, int] = {id: one.type for id, one in enumerate(pieces) if one.type != _NORMAL}
+            unknown = self._of_kind(_Piece.UNKNOWN)
+            if not unknown or bytes in set(map(type, self._tokens)):  # protobuf gives bytes for what is not UTF-8
                 raise DecodeError
-            self.token_list = TokenList(tokens, unknown[0])
-            controls = (piece.piece for piece in model.pieces if piece.type == _Piece.CONTROL)
-            self.special = special_among(self.token_list, controls)
-            for piece in model.pieces:  # a user-defined <mask> would match in the text
-                if piece.piece in self.special and piece.type != _Piece.UNKNOWN:
-                    piece.type = _Piece.CONTROL
+            self._unknown = min(unknown)
+            self.token_list = TokenList(self._tokens, unknown[self._unknown])
+            self.special = special_among(self.token_list, self._of_kind(_Piece.CONTROL).values())
+            for id, token in enumerate(self._tokens):  # a user-defined <mask> would match in the text
+                if token in self.special and id not in unknown:
+                    self._kinds[id] = pieces[id].type = _Piece.CONTROL
             self._processor = sentencepiece.SentencePieceProcessor(model_proto=model.SerializeToString())
         except (DecodeError, RuntimeError, ValueError):
             raise broken(path, "it is neither JSON nor a whole SentencePiece model") from None
 
+    def _of_kind(self, kind: int) -> dict[int, str]:
+        return {id: self._tokens[id] for id, found in self._kinds.items() if found == kind}
+
+    @cached_property
+    def _normal(self) -> list[int]:
+        return [id for id in range(len(self._tokens)) if id not in self._kinds]
+
     @cached_property
     def library(self) -> str | None:  # type: ignore[override]
-        obstacle = _obstacle(self.model)
+        obstacle = self._obstacle()
         return obstacle and f"{_LIBRARY} {obstacle}."
 
+    def _obstacle(self) -> str | None:
+        """What keeps the compiled encoders from this model, if anything does."""
+        model_type, space = self.model.trainer_spec.model_type, self._processor.piece_to_id(SPACE)
+        if model_type not in (_Trainer.BPE, _Trainer.UNIGRAM):
+            return "its model is neither BPE nor Unigram"
+        if not self.model.normalizer_spec.escape_whitespaces or space in self._kinds:
+            return "of how it spells spaces"
+        if model_type == _Trainer.UNIGRAM:
+            return None if max(map(abs, self._scores)) < LARGEST_SCORE else "of its scores"
+        if {_Piece.USER_DEFINED, _Piece.UNUSED}.intersection(self._kinds.values()):
+            return "of its user-defined or unused pieces"
+        normal = {self._tokens[id]: self._scores[id] for id in self._normal}
+        scores = [score for piece, score in normal.items() if len(piece) > 1]
+        if len(set(scores)) < len(scores) or any(map(math.isnan, scores)):
+            return "its scores do not put the merges in one order"
+        if any(len(self._tokens[id]) < 2 or self._tokens[id] in normal for id in self._kinds):
+            return "of how it spells special tokens"
+        return None if can_encode(normal, len(self._tokens)) else "of its alphabet or its size"
+
     def _encoder(self, allowed: frozenset[str], dropout: float, stage: int | None) -> Encode:
-        if not self.library:
-            if not allowed:
-                return self._compiled_encoder()
-            report.say(f"{_LIBRARY} of --allow-special.")
-        return self._library_encoder(allowed)
-
-    def _compiled_encoder(self) -> Encode:
-        model, rules = self.model, self.model.normalizer_spec
-        scored = [(-one.score, one.piece, id) for id, one in enumerate(model.pieces) if one.type == _Piece.NORMAL]
-        byte_ids = None
-        if model.trainer_spec.byte_fallback:
-            byte_ids = [self._processor.piece_to_id(f"<0x{byte:02X}>") for byte in range(256)]
-        changes_text = (
-            rules.precompiled_charsmap
-            or rules.remove_extra_whitespaces
-            or model.trainer_spec.treat_whitespace_as_suffix
-        )
-        encoder = PieceEncoder(
-            {piece: id for _, piece, id in sorted(scored)},
-            len(model.pieces),
-            byte_ids or self._processor.unk_id(),
-            prefix_space=rules.add_dummy_prefix and not changes_text,
-        )
-        if changes_text:
-            return lambda batch, seeds: encoder.encode(TextBatch.of(map(self._processor.normalize, batch.to_bytes())))
-        return encoder.encode
-
-    def _library_encoder(self, allowed: frozenset[str]) -> Encode:
         # The library matches a user-defined piece itself, and so puts no word marker after it.
+        matched = {id: token for id, token in self._of_kind(_Piece.CONTROL).items() if token in allowed}
+        if self.library:
+            encode = self._library_encoder(matched)
+        elif self.model.trainer_spec.model_type == _Trainer.UNIGRAM:
+            encode = self._unigram_encoder(matched | self._of_kind(_Piece.USER_DEFINED))
+        elif allowed:
+            report.say(f"{_LIBRARY} of --allow-special.")
+            encode = self._library_encoder(matched)
+        else:
+            encode = self._bpe_encoder()
+        unknown = [token for token in allowed if token == self.token_list.unknown]
+        return with_literals(encode, [AddedToken(self._unknown, token) for token in unknown])
+
+    def _byte_ids(self) -> list[int]:
+        """Empty without byte fallback."""
+        spelled = self._of_kind(_Piece.BYTE)
+        return sorted(spelled, key=spelled.__getitem__)
+
+    def _unigram_encoder(self, user_defined: dict[int, str]) -> Encode:
+        pieces, scores = self._tokens.copy(), self._scores.copy()
+        for id in self._kinds:
+            pieces[id] = user_defined.get(id, "")
+            scores[id] = user_defined_score(pieces[id])
+        encoder = UnigramEncoder(
+            pieces,
+            scores,
+            unknown=self._unknown,
+            lowest_score=min(map(scores.__getitem__, self._normal)),
+            byte_ids=self._byte_ids(),
+            whole_line=True,
+        )
+        normalize = normalizer_of(self.model, user_defined.values())
+        return lambda batch, seeds: encoder.encode(normalize(batch))
+
+    def _bpe_encoder(self) -> Encode:
+        scored = [(-self._scores[id], self._tokens[id], id) for id in self._normal]
+        encoder = PieceEncoder(
+            {piece: id for _, piece, id in sorted(scored)}, len(self._tokens), self._byte_ids() or self._unknown
+        )
+        normalize = normalizer_of(self.model)
+        return lambda batch, seeds: encoder.encode(normalize(batch))
+
+    def _library_encoder(self, user_defined: Collection[int]) -> Encode:
         model = sentencepiece_model_pb2.ModelProto()
         model.CopyFrom(self.model)
-        for piece in model.pieces:
-            if piece.piece in allowed and piece.type == _Piece.CONTROL:
-                piece.type = _Piece.USER_DEFINED
+        for id in user_defined:
+            model.pieces[id].type = _Piece.USER_DEFINED
         processor = sentencepiece.SentencePieceProcessor(model_proto=model.SerializeToString())
 
         def encode(batch: TextBatch, seeds: Hashes | None) -> IdBatch:
@@ -107,8 +151,7 @@ class SentencePieceTokenizer(Tokenizer):
             ids = np.concatenate(sequences).astype(np.uint32)
             return IdBatch(ids, offsets_of([len(sequence) for sequence in sequences]))
 
-        unknown = [token for token in allowed if token == self.token_list.unknown]
-        return with_literals(encode, [AddedToken(processor.unk_id(), token) for token in unknown])
+        return encode
 
     def decode(self, ids: Sequence[int]) -> str:
         tokens = self.token_list.tokens

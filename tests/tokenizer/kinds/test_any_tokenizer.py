@@ -53,7 +53,7 @@ def test_compiled_ids_are_hugging_faces_for_every_code_point(hub, bpe, name):
 
 @pytest.mark.parametrize(
     ("name", "unknown", "compiled"),
-    [(BART, None, True), (GPT2, None, True), (XLMR, None, False), (BERT, "[UNK]", False)],
+    [(BART, None, True), (GPT2, None, True), (XLMR, None, True), (BERT, "[UNK]", False)],
 )
 def test_pretrained_tokenizers(hub, tmp_path, name, unknown, compiled):
     path = hub(name)
@@ -67,7 +67,7 @@ def test_a_pretrained_sentencepiece_model(hub, tmp_path):
     model = sentencepiece.SentencePieceProcessor(str(hub(T5, "spiece.model")))
     found, messages = encoded(tmp_path, hub(T5, "spiece.model"), [*LINES, LITERAL])
     assert found == [[model.id_to_piece(id) for id in ids] for ids in model.encode([*LINES, LITERAL])]
-    assert "sentencepiece library" in messages
+    assert "sentencepiece library" not in messages
     assert "are <unk>" in messages
 
 
