@@ -58,7 +58,7 @@ class TrainSettings(CountSettings):
     def __post_init__(self) -> None:
         super().__post_init__()
         for flag, used, backends in (
-            ("--model-type unigram", self.model_type == "unigram", ["sentencepiece"]),
+            ("--model-type unigram", self.model_type == "unigram", ["builtin", "sentencepiece"]),
             (f"--pretokenizer {self.pretokenizer}", self.pretokenizer != "gpt2", ["builtin", "hf"]),
             ("--preset chatml", self.preset == "chatml", ["builtin", "hf"]),
             ("--min-frequency", self.min_frequency > 0, ["builtin", "hf"]),

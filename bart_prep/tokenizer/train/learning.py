@@ -25,6 +25,10 @@ class Learned:
 
 def count_sample(sample: Sample, settings: CountSettings, workers: Workers) -> WordCounts:
     """What `learn_from_counts` needs. The counts of several parts of a sample add up."""
+    if settings.model_type == "unigram":
+        from bart_prep.tokenizer.train import builtin_unigram
+
+        return builtin_unigram.count_sample(sample, settings, workers)
     return builtin_bpe.count_sample(sample, settings, workers)
 
 
@@ -47,6 +51,10 @@ def learn(sample: Sample, settings: TrainSettings, workers: Workers) -> Learned:
 
 def learn_from_counts(counts: WordCounts, sample: Sample, settings: TrainSettings, workers: Workers) -> Learned:
     """The sample is read only for tokens that span words."""
+    if settings.model_type == "unigram":
+        from bart_prep.tokenizer.train.builtin_unigram import learn_pieces
+
+        return _announced(Learned(*learn_pieces(counts, settings, workers)), settings)
     many_marks = warn_of_marks(counts, settings)
     trainer = builtin_bpe.trainer_for(counts, settings, workers)
     del counts
@@ -68,8 +76,10 @@ def check_size(settings: TrainSettings) -> None:
 
 
 def file_names(settings: TrainSettings) -> Sequence[str]:
-    if settings.backend == "sentencepiece":
-        return [f"spm.{settings.model_type}.{suffix}" for suffix in ("model", "vocab")]
+    if settings.backend == "sentencepiece" or settings.model_type == "unigram":
+        from bart_prep.tokenizer.train import piece_models
+
+        return piece_models.file_names(settings)
     return _BYTE_LEVEL_FILES
 
 

@@ -1,15 +1,20 @@
 """Training a SentencePiece model whose ids are fairseq's."""
 
-import io
+import json
+import math
+import os
 import re
+import select
+import signal
+import subprocess
 import sys
 import tempfile
-import unicodedata
+from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import sentencepiece
 from sentencepiece import sentencepiece_model_pb2
 
 from bart_prep.base import report
@@ -18,44 +23,95 @@ from bart_prep.base.errors import DataError
 from bart_prep.corpus.sampling import Sample
 from bart_prep.settings.training import TrainSettings
 from bart_prep.tokenizer.kinds.interface import CONTROL_TOKENS
+from bart_prep.tokenizer.train.piece_models import alphabet_refusal, files_of_model, nfc_rules
+from bart_prep.tokenizer.train.sentencepiece_memory import Budget
 
 _THREADS = 8  # fixed, since the model depends on it
 _LONGEST_LINE = 4000  # the trainer leaves out lines over 4,192 bytes
 _LEFT_OUT = re.compile("\n|▅".encode())  # and lines that hold U+2585
+# How far the training has come, in percent, at these lines of the library's log. Merging or pruning takes the rest.
+_STAGES = {"Normalizing sentences": 2, "Done! preprocessed": 10, "Initialized": 20, "Tokenizing input": 20}
+_PREPARED = max(_STAGES.values())
 
 
 def train_with_sentencepiece(sample: Sample, settings: TrainSettings) -> tuple[dict[str, bytes], int]:
     """The model's files, and its size."""
-    batches = list(sample.in_order("Reading the sample", _lines))  # the trainer holds it all anyway
+    budget = Budget(settings.model_type)
+    batches = budget.held(sample.in_order("Reading the sample", _lines))
     sample.require_text()
-    written = io.BytesIO()
-    with tempfile.TemporaryDirectory() as scratch, report.progress("Training SentencePiece", 1):
-        try:
-            sentencepiece.SentencePieceTrainer.train(
-                sentence_iterator=(line for batch in batches for line in batch.to_bytes()),
-                model_writer=written,
-                model_type=settings.model_type,
-                vocab_size=settings.vocab_size,
-                hard_vocab_limit=False,
-                **dict(zip(["bos_id", "pad_id", "eos_id", "unk_id"], range(4), strict=True)),
-                control_symbols=["<mask>", *(one for one in settings.special_token if one not in CONTROL_TOKENS)],
-                byte_fallback=True,
-                remove_extra_whitespaces=False,
-                allow_whitespace_only_pieces=True,
-                **_normalization(settings.normalize, Path(scratch)),
-                train_extremely_large_corpus=sample.text_bytes > 10**9,
-                num_threads=_THREADS,
-                minloglevel=2,
-            )
-        except (RuntimeError, ValueError, OSError) as error:
-            raise _refusal(str(error), settings) from None
-    model = sentencepiece_model_pb2.ModelProto.FromString(written.getvalue())
+    with tempfile.TemporaryDirectory() as scratch:
+        options = {
+            "model_type": settings.model_type,
+            "vocab_size": settings.vocab_size,
+            "hard_vocab_limit": False,
+            **dict(zip(["bos_id", "pad_id", "eos_id", "unk_id"], range(4), strict=True)),
+            "control_symbols": ["<mask>", *(one for one in settings.special_token if one not in CONTROL_TOKENS)],
+            "byte_fallback": True,
+            "remove_extra_whitespaces": False,
+            "allow_whitespace_only_pieces": True,
+            **_normalization(settings.normalize, Path(scratch)),
+            "train_extremely_large_corpus": sample.text_bytes > 10**9,
+            "num_threads": _THREADS,
+        }
+        written = Path(scratch, "model")
+        program = Path(__file__).with_name("sentencepiece_process.py")
+        status, last_line = _run([sys.executable, str(program), str(written), json.dumps(options)], batches, settings)
+        if status:
+            raise _refusal(status, last_line, budget, settings)
+        model = sentencepiece_model_pb2.ModelProto.FromString(written.read_bytes())
     model.normalizer_spec.ClearField("normalization_rule_tsv")  # a path, which would make each run's bytes differ
-    for piece in model.pieces:  # sums of such scores are exact, so an exported tokenizer breaks ties as this one does
-        piece.score = round(piece.score * 256) / 256
-    vocab = "".join(f"{piece.piece}\t{piece.score:g}\n" for piece in model.pieces).encode()
-    stem = f"spm.{settings.model_type}"
-    return {f"{stem}.model": model.SerializeToString(), f"{stem}.vocab": vocab}, len(model.pieces)
+    return files_of_model(model, settings), len(model.pieces)
+
+
+def _run(command: list[str], batches: deque[TextBatch], settings: TrainSettings) -> tuple[int, str]:
+    """The exit status, and the log's last line. Each batch is freed once the trainer has its own copy."""
+    with (
+        report.progress("Training SentencePiece", 100) as advance,
+        subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as process,
+    ):
+        assert process.stdin and process.stderr
+        try:
+            with suppress(BrokenPipeError), process.stdin:
+                while batches:
+                    process.stdin.write(batches.popleft().join(b"\n").data)
+            progress, shown, last_line = _Progress(settings.vocab_size), 0, ""
+            for line in _log_lines(process.stderr.fileno()):
+                percent = max(shown, progress.at(line))
+                advance(percent - shown)
+                shown, last_line = percent, line or last_line
+        except BaseException:
+            process.kill()
+            raise
+    return process.returncode, last_line
+
+
+def _log_lines(log: int) -> Iterator[str]:
+    """With an empty one for each second of silence."""
+    unfinished = b""
+    while True:
+        if not select.select([log], [], [], 1)[0]:
+            yield ""
+        elif more := os.read(log, 1 << 16):
+            *lines, unfinished = (unfinished + more).split(b"\n")
+            yield from (line.decode(errors="replace").strip() for line in lines)
+        else:
+            return
+
+
+class _Progress:
+    def __init__(self, vocab_size: int) -> None:
+        self._wanted, self._seeds = vocab_size, 0
+
+    def at(self, line: str) -> int:
+        """The percentage that a line of the log shows, or 0."""
+        if merged := re.search(r"Merged: freq=\d+ merges=(\d+)", line):
+            done = int(merged[1]) / self._wanted
+        elif left := re.search(r"EM sub_iter=0 size=(\d+)", line):  # each round drops the same share of the pieces
+            self._seeds = self._seeds or int(left[1])
+            done = math.log(self._seeds / int(left[1])) / math.log(max(self._seeds / self._wanted, 2))
+        else:
+            return next((percent for stage, percent in _STAGES.items() if stage in line), 0)
+        return min(_PREPARED + int((100 - _PREPARED) * done), 99)
 
 
 def _lines(batch: TextBatch) -> TextBatch:
@@ -80,30 +136,15 @@ def _parts(line: bytes) -> Iterator[bytes]:
 def _normalization(normalize: str, scratch: Path) -> dict[str, Any]:
     if normalize != "nfc":
         return {"normalization_rule_name": "identity" if normalize == "none" else "nfkc"}
-    # The library comes with no rules for NFC. These map each way of spelling a composed character to it.
-    rules = {}
-    for code in range(0x80, sys.maxunicode + 1):
-        decomposed = unicodedata.normalize("NFD", chr(code))
-        if decomposed != chr(code):
-            for spelling in (chr(code), *_spellings(decomposed)):
-                if (composed := unicodedata.normalize("NFC", spelling)) != spelling:
-                    rules[spelling] = composed
-    lines = ("\t".join(" ".join(f"{ord(one):X}" for one in side) for side in rule) for rule in sorted(rules.items()))
+    lines = ("\t".join(" ".join(f"{ord(one):X}" for one in side) for side in rule) for rule in nfc_rules())
     (scratch / "nfc.tsv").write_text("\n".join(lines) + "\n")
     return {"normalization_rule_tsv": str(scratch / "nfc.tsv")}
 
 
-def _spellings(decomposed: str) -> Iterator[str]:
-    """The marks in either order, and any number of them composed already."""
-    for order in (decomposed, decomposed[0] + decomposed[:0:-1]):
-        for done in range(1, len(order) + 1):
-            yield unicodedata.normalize("NFC", order[:done]) + order[done:]
-
-
-def _refusal(message: str, settings: TrainSettings) -> DataError:
-    if needed := re.search(r"smaller than required_chars\. \d+ vs (\d+)", message):
-        return DataError(
-            f"--vocab-size {settings.vocab_size} is smaller than SentencePiece's alphabet for this corpus: its "
-            f"characters, the 256 bytes and the special tokens. Ask for at least {needed[1]}."
-        )
-    return DataError(f"SentencePiece could not train on this corpus: {' '.join(message.split())}")
+def _refusal(status: int, last_line: str, budget: Budget, settings: TrainSettings) -> DataError:
+    if needed := re.search(r"smaller than required_chars\. \d+ vs (\d+)", last_line):
+        return alphabet_refusal(settings, int(needed[1]))
+    if status == -signal.SIGKILL or re.search("MemoryError|bad_alloc|allocate|thread", last_line):
+        return budget.refusal("was killed or ran out of memory")
+    cause = f"it was ended by signal {-status}" if status < 0 else last_line
+    return DataError(f"SentencePiece could not train on this corpus: {cause}")

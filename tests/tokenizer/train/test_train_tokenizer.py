@@ -1,13 +1,21 @@
 import json
+import os
+import re
+import subprocess
+import sys
 import unicodedata
 
+import numpy as np
 import pytest
 import sentencepiece
-from support import CORPUS_LINES, cli, contents, naive, read_sequences, write_lines
+from support import BART_PREP, CORPUS_LINES, cli, contents, naive, read_sequences, write_lines
 from tokenizers import Tokenizer
 from transformers import AutoTokenizer
 
+from bart_prep.base import report
+
 BACKENDS = ["builtin", "hf", "sentencepiece"]
+PIECE_TRAINERS = ["--backend sentencepiece", "--backend sentencepiece --model-type unigram", "--model-type unigram"]
 AWKWARD = ["  two  spaces\tand a tab ", "ﬁne ① ｗｉｄｅ e\u0301", "unseen: ᚠ𝔘\x00\x7f\u0085", "no . clean ' s up ?"]
 
 
@@ -48,15 +56,63 @@ def test_transformers_loads_the_chatml_preset_with_an_extra_token(corpus, tmp_pa
     assert tokenizer.decode(tokenizer("a<tool>")["input_ids"], skip_special_tokens=True) == "a"
 
 
-@pytest.mark.parametrize("model_type", ["bpe", "unigram"])
-def test_sentencepiece_has_fairseqs_ids_and_changes_no_text(corpus, tmp_path, model_type):
-    cli("train-tokenizer", corpus, "-o", tmp_path, "-v", 900, "--backend", "sentencepiece", "--model-type", model_type)
+@pytest.mark.parametrize("flags", PIECE_TRAINERS)
+def test_sentencepiece_has_fairseqs_ids_changes_no_text_and_loads_in_transformers(corpus, tmp_path, flags):
+    cli("train-tokenizer", corpus, "-o", tmp_path, "-v", 900, "--special-token", "[sv]", *flags.split())
+    model_type = "unigram" if "unigram" in flags else "bpe"
     model = sentencepiece.SentencePieceProcessor(str(tmp_path / f"spm.{model_type}.model"))
     assert [model.id_to_piece(id) for id in range(5)] == naive.BART_TOKENS
     assert len(model) == (tmp_path / f"spm.{model_type}.vocab").read_bytes().count(b"\n") == 900
     for line in [*AWKWARD, "<mask> <s>"]:
         assert min(model.encode(line)) > 4
         assert model.decode(model.encode(line)) == line
+    tokenizer, lines = AutoTokenizer.from_pretrained(tmp_path), [*AWKWARD, *CORPUS_LINES[::3]]
+    assert [getattr(tokenizer, f"{role}_token_id") for role in ("bos", "pad", "eos", "unk", "mask")] == [0, 1, 2, 3, 4]
+    assert len(tokenizer) == 900
+    assert tokenizer(lines).input_ids == [[0, *ids, 2] for ids in model.encode(lines)]
+    assert tokenizer.batch_decode(model.encode(lines)) == lines
+    assert tokenizer("a <mask>[sv]").input_ids == [0, *model.encode("a"), 4, 5, 2]
+
+
+@pytest.mark.parametrize("flags", PIECE_TRAINERS[:2])
+def test_sentencepiece_reports_its_progress(corpus, tmp_path, monkeypatch, flags):
+    monkeypatch.setattr(report, "_SECONDS_BETWEEN_LINES", -1)
+    messages = cli("train-tokenizer", corpus, "-o", tmp_path, "-v", 1500, *flags.split()).stderr
+    shown = list(map(int, re.findall(r"Training SentencePiece: (\d+)%", messages)))
+    assert shown == sorted(shown)
+    assert len({percent for percent in shown if 20 < percent < 100}) >= 3
+
+
+@pytest.mark.parametrize("flags", PIECE_TRAINERS[::2])
+def test_a_vocabulary_smaller_than_the_corpus_alphabet_names_the_size_that_works(corpus, tmp_path, flags):
+    command = ["train-tokenizer", corpus, "-o", tmp_path, *flags.split(), "-v"]
+    needed = int(re.search(r"Ask for at least (\d+)", cli(*command, 270, status=1).stderr)[1])
+    cli(*command, needed - 1, status=1)
+    cli(*command, needed)
+
+
+@pytest.mark.parametrize(("flags", "limit"), list(zip(PIECE_TRAINERS, [280, 250, 200], strict=True)))
+def test_a_sample_that_cannot_fit_is_refused_with_one_that_does(tmp_path, flags, limit):
+    """SLURM's grant is the limit here, so nothing is killed, and the peak can be compared with it."""
+    generator = np.random.default_rng(0)
+    text = (0x4E00 + generator.zipf(1.2, 10_000_000) % 3000).astype("<u2")
+    text[12::13], text[299::300] = 0xFF0C, 10
+    (tmp_path / "zh.txt").write_bytes(text.tobytes().decode("utf-16-le").encode())
+    command = [*BART_PREP, "train-tokenizer", tmp_path / "zh.txt", "-o", tmp_path / "t", "-v", "3500", "-t", "1"]
+
+    def train(*more):
+        measure = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:]); print(r.getrusage(-1).ru_maxrss)"
+        arguments = [sys.executable, "-c", measure, *command, *flags.split(), *more]
+        return subprocess.run(
+            arguments, env=os.environ | {"SLURM_MEM_PER_NODE": str(limit)}, capture_output=True, text=True
+        )
+
+    refusal = train().stderr
+    assert not (tmp_path / "t").exists()
+    assert "Training SentencePiece" not in refusal
+    fitting = train(*re.search(r"pass (-m [\d.]+)", refusal)[1].split())
+    assert "Wrote" in fitting.stderr
+    assert int(fitting.stdout) < limit * 1024
 
 
 def test_sentencepiece_is_the_same_from_any_folder_and_thread_count(corpus, tmp_path):
@@ -75,16 +131,15 @@ def test_sentencepiece_learns_from_long_lines_and_from_its_reserved_character(tm
 
 
 @pytest.mark.parametrize("form", ["none", "nfc", "nfkc"])
-@pytest.mark.parametrize("backend", BACKENDS)
-def test_normalize(tmp_path, backend, form):
+@pytest.mark.parametrize("trainer", [*(f"--backend={backend}" for backend in BACKENDS), "--model-type=unigram"])
+def test_normalize(tmp_path, trainer, form):
     lines = [*AWKWARD, "Å A\u030a \u1112\u1161\u11ab o\u0323\u0302 ½", *CORPUS_LINES[:200]]
     corpus = write_lines(tmp_path / "corpus.txt", lines)
-    cli("train-tokenizer", corpus, "-o", tmp_path / "t", "-v", 600, "--backend", backend, "--normalize", form)
+    cli("train-tokenizer", corpus, "-o", tmp_path / "t", "-v", 600, trainer, "--normalize", form)
     cli("encode", corpus, "--tokenizer", tmp_path / "t", "-o", tmp_path / "data", "--max-length", 0)
     expected = lines if form == "none" else [unicodedata.normalize(form.upper(), line) for line in lines]
     assert cli("decode", tmp_path / "data").stdout.split("\n")[:-1] == expected
-    if backend != "sentencepiece":
-        assert read_sequences(tmp_path / "data/corpus/train") == naive.hf_ids(tmp_path / "t/tokenizer.json", lines)
+    assert read_sequences(tmp_path / "data/corpus/train") == naive.hf_ids(tmp_path / "t/tokenizer.json", lines)
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
