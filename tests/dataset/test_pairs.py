@@ -130,6 +130,13 @@ def test_lengths_and_overlap_are_reported(by_byte, tmp_path):
     assert "test: 2 pairs. Sources that also occur in train: 1." in said and "Warning" not in said
 
 
+def test_a_folder_with_held_out_files_in_it_gets_a_warning(bpe, tmp_path):
+    for name in ("train-00000", "test-00000"):
+        table(tmp_path / f"set/{name}.jsonl", PAIRS[:2])
+    said = cli("pairs", tmp_path / "set", "--tokenizer", bpe, "-o", tmp_path / "o").stderr
+    assert "test-00000.jsonl will be trained on" in said and "train-00000" not in said
+
+
 def test_bad_input_is_named_and_nothing_is_written(bpe, tmp_path):
     def error(*arguments, status=1):
         said = cli("pairs", *arguments, "--tokenizer", bpe, "-o", tmp_path / "o", status=status).stderr

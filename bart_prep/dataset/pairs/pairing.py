@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
@@ -35,6 +36,7 @@ from bart_prep.tokenizer.kinds.interface import Tokenizer
 from bart_prep.tokenizer.kinds.loading import files_of, load_tokenizer
 
 _DROPPED = "dropped.jsonl"
+_HELD_OUT = re.compile(r"(dev|val|valid|validation|test)([-_.]|$)")
 
 
 def pairs(
@@ -60,6 +62,7 @@ def pairs(
         # Train comes last, so that the others' sources can be looked for in it.
         named = {split: paths for split, paths in (("valid", valid), ("test", test)) if paths} | {"train": train}
         splits = {split: stack.enter_context(pair_files(named[split], settings, reading, folder)) for split in named}
+        _question_training_files(splits["train"])
         step = PairsStep(splits, folder, loaded, settings, reading)
         step.run(workers)
         counts = step.results()[0].result.by_split()
@@ -75,6 +78,16 @@ def pairs(
         raise DataError("\n".join([*result.errors, f"The data in {folder} failed the check."]))
     report.say(f"{folder} is checked, and ready for: bart-prep finetune")
     return folder
+
+
+def _question_training_files(train: PairFiles) -> None:
+    """A downloaded dataset has all its splits in one folder, and naming that folder would train on them all."""
+    held_out = [file.name for file in train.files if any(map(_HELD_OUT.match, file.path.parts[-2:]))]
+    if held_out and len(held_out) < len(train.files):
+        report.warn(
+            f"{report.some(held_out, 3)} will be trained on. If that is held-out data, name only the training "
+            "files as TRAIN, and the others with --valid and --test."
+        )
 
 
 class PairsStep(Step[Unit, PairCounts]):
