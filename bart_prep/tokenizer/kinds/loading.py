@@ -117,18 +117,28 @@ def _is_json(path: Path, content: bytes) -> bool:
     return path.suffix == ".json" or content.startswith((b"{", b"\xef\xbb\xbf"))
 
 
+def made_of(main: Path) -> list[Path]:
+    """The main file, and any others that bear on the tokens or the ids."""
+    return vocab_files.files_with(main) if vocab_files.is_main(main) else [main]
+
+
 def tokenizer_digest(main: Path) -> str:
     """The `digest` of the tokenizer whose main file this is, without loading it."""
-    if vocab_files.is_main(main):
-        return digest_of([digest_of(path.read_bytes()) for path in vocab_files.files_with(main)])
-    return digest_of(main.read_bytes())
+    digests = [digest_of(path.read_bytes()) for path in made_of(main)]
+    return digest_of(digests) if len(digests) > 1 else digests[0]
+
+
+def locate_token_list(name: PathLike) -> Path:
+    """As `locate`, but a vocab.json that is named is the list, and so is one in a folder without a tokenizer.json."""
+    path = Path(name)
+    if (path / "vocab.json").is_file() and not (path / "tokenizer.json").exists():
+        return path / "vocab.json"
+    return path if path.suffix == ".json" and path.is_file() else locate(name)
 
 
 def load_token_list(name: PathLike) -> tuple[Path, TokenList]:
     """The file and the tokens of a tokenizer, or of a bare vocab.json or SentencePiece .vocab."""
-    path = Path(name, "vocab.json")
-    if not path.is_file() or Path(name, "tokenizer.json").exists():
-        path = Path(name) if Path(name).suffix == ".json" and Path(name).is_file() else locate(name)
+    path = locate_token_list(name)
     with _blaming(path):
         if path.suffix == ".vocab":
             text = path.read_bytes().decode("utf-8-sig")
