@@ -72,8 +72,9 @@ exec '$train
 # srun would inherit sbatch's --export, and the tasks would not learn where to meet.
 options=(--ntasks="$WORLD_SIZE" --export=ALL --kill-on-bad-exit=1)
 [[ -z ${SLURM_CPUS_PER_TASK:-} ]] || options+=(--cpus-per-task="$SLURM_CPUS_PER_TASK") # which it does not inherit
-# --gpus-per-task would hide a node's other GPUs from NCCL.
-[[ -z ${SLURM_GPUS_ON_NODE:-} ]] || options+=(--gpu-bind=none)
+# With --gpus-per-task, srun would hide a node's other GPUs from NCCL, so it must not learn of that. --gpu-bind=none
+# is no cure: SLURM 22.05 then sets no CUDA_VISIBLE_DEVICES, and the tasks could take another job's GPUs.
+unset SLURM_GPUS_PER_TASK SLURM_NTASKS_PER_GPU SLURM_TRES_PER_TASK SLURM_GPU_BIND SLURM_TRES_BIND
 srun "${options[@]}" ${container[@]+"${container[@]}"} sh -c "$task" &
 step=$!
 

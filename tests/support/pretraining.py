@@ -13,6 +13,11 @@ TINY = shlex.split(
     "--encoder-attention-heads 2 --decoder-attention-heads 2 --max-tokens 1024 --tokens-per-sample 128 "
     "--lr 0.01 --warmup-updates 5 --num-workers 0 --log-format json"
 )
+# For a model that exists, and so has its sizes.
+TINY_TUNING = shlex.split(
+    "--cpu --max-tokens 512 --lr 0.005 --warmup-updates 5 --dropout 0 --attention-dropout 0 --num-workers 0 "
+    "--log-format json"
+)
 
 
 def environment(base=os.environ):

@@ -6,14 +6,19 @@ fairseq-train has no hooks for these, so `install` puts this Trainer in the plac
 
 from __future__ import annotations
 
+import atexit
 import logging
 import os
+import queue
+import threading
+import time
 from contextlib import suppress
 from functools import wraps
 from typing import Any
 
 import torch
 from fairseq import checkpoint_utils, trainer
+from fairseq.data.iterators import BackgroundConsumer
 from fairseq.distributed import utils as distributed
 
 from . import position, training_log
@@ -33,6 +38,13 @@ class Trainer(trainer.Trainer):
         super().__init__(cfg, task, model, *others)
         self._stop_file = getattr(cfg.task, "stop_file", None) or os.environ.get("BART_PREP_STOP_FILE")
         self._unlogged: list[tuple[float, float]] = []  # the loss and the size of each update since the last line
+
+    def load_checkpoint(self, *arguments: Any, **keywords: Any) -> Any:
+        state, limits = super().load_checkpoint(*arguments, **keywords), self.cfg.optimization
+        if 0 < limits.max_update <= self.get_num_updates():  # fairseq would make one more update each time
+            logger.info(f"the training has had its {self.get_num_updates():,} updates; to go on, raise --max-update")
+            limits.max_epoch = -1
+        return state
 
     def get_train_iterator(self, *arguments: Any, **keywords: Any) -> Any:
         iterator = super().get_train_iterator(*arguments, **keywords)
@@ -69,6 +81,17 @@ class Trainer(trainer.Trainer):
         return bool(distributed.all_reduce(votes, self.data_parallel_process_group).item())
 
 
+def _end_readers() -> None:
+    """fairseq reads ahead in threads. One that is still inside torch when Python ends aborts a finished training."""
+    deadline = time.monotonic() + 10
+    for thread in threading.enumerate():
+        if isinstance(thread, BackgroundConsumer):
+            thread._max_len = 0
+            while thread.is_alive() and time.monotonic() < deadline:
+                with suppress(queue.Empty):
+                    thread._queue.get(timeout=0.01)
+
+
 def install(program: Any) -> None:
     """`program` is the module fairseq_cli.train."""
     get_valid_stats, load_checkpoint_to_cpu = program.get_valid_stats, checkpoint_utils.load_checkpoint_to_cpu
@@ -89,3 +112,4 @@ def install(program: Any) -> None:
 
     program.Trainer, program.get_valid_stats = Trainer, logging_valid_loss
     checkpoint_utils.load_checkpoint_to_cpu = adding_position
+    atexit.register(_end_readers)

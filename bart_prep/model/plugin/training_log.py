@@ -38,8 +38,10 @@ def append(save_dir: Path, engine: str, update: int, **losses: float) -> None:
     time = datetime.now().astimezone().isoformat(timespec="seconds")
     row: dict[str, Any] = {"version": 1, "time": time, "engine": engine, "update": update}
     row.update((name, round(loss, 4) if math.isfinite(loss) else str(loss)) for name, loss in losses.items())
-    with Path(save_dir, NAME).open("a") as file:
-        file.write(json.dumps(row) + "\n")
+    with Path(save_dir, NAME).open("a+b") as file:
+        file.seek(max(0, file.seek(0, 2) - 1))
+        start = "" if file.read() in (b"", b"\n") else "\n"  # a kill can leave half a line
+        file.write(f"{start}{json.dumps(row)}\n".encode())
 
 
 def progress_of(save_dir: Path) -> Progress | None:
@@ -52,7 +54,7 @@ def progress_of(save_dir: Path) -> Progress | None:
         return None
     latest = None
     for line in lines:
-        with suppress(ValueError, KeyError, TypeError):  # a kill can leave half a line
+        with suppress(ValueError, KeyError, TypeError):
             row = json.loads(line)
             losses = [
                 float(row[name]) if name in row else getattr(latest, name, None)

@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 from bart_prep.base import report
 from bart_prep.base.errors import DataError
@@ -12,6 +13,7 @@ from bart_prep.denoising.text_folders import last_stage
 from bart_prep.formats.data_folders import DataFolder
 from bart_prep.formats.dictionary import Dictionary, lists_ids
 from bart_prep.formats.recognizing import mapping_of
+from bart_prep.model.train.recipe import FINETUNING, PRETRAINING
 from bart_prep.tokenizer.kinds.interface import Tokenizer
 
 _ERRORS_SHOWN = 10
@@ -19,6 +21,9 @@ _ERRORS_SHOWN = 10
 
 @dataclass(frozen=True)
 class TextData:
+    command: ClassVar = "pretrain"
+    recipes: ClassVar = PRETRAINING
+
     out: Path  # absolute, as are the folders
     folders: list[Path]  # in training order
     repeat_from: int  # the folder that follows the last
@@ -62,6 +67,9 @@ class TextData:
 
 @dataclass(frozen=True)
 class PairData:
+    command: ClassVar = "finetune"
+    recipes: ClassVar = FINETUNING
+
     out: Path  # the folder, absolute
     source: str  # the sides' names in the files' names
     target: str

@@ -1,6 +1,5 @@
 """The engines behind one interface, so that `pretrain` and `finetune` need not know which one trains."""
 
-from importlib import import_module
 from pathlib import Path
 from typing import Protocol
 
@@ -11,6 +10,7 @@ from bart_prep.model.train.fairseq_engine.engine import FairseqTraining
 from bart_prep.model.train.fairseq_engine.preview import preview
 from bart_prep.model.train.launching import run_to_end
 from bart_prep.model.train.training import Training
+from bart_prep.model.train.transformers_engine import engine as transformers_engine
 
 
 class Engine(Protocol):
@@ -52,5 +52,4 @@ def engine_named(name: str, fairseq_env: Path | None, container: Path | None, *,
         return FairseqEngine(fairseq)
     if fairseq_env or container:
         raise UsageError("--fairseq-env and --container say where fairseq is, and --engine transformers uses none.")
-    engine: Engine = import_module("bart_prep.model.train.transformers_engine.engine")
-    return engine
+    return transformers_engine

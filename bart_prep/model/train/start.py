@@ -14,6 +14,7 @@ from bart_prep.base.manifest import record_of
 from bart_prep.base.output import Output, taking_turns
 from bart_prep.formats.dictionary import Dictionary
 from bart_prep.formats.language_tags import tag_of
+from bart_prep.model.convert.architecture import export_obstacle
 from bart_prep.model.convert.opening import open_model
 from bart_prep.model.train.data import PairData, TextData
 from bart_prep.model.train.recipe import Flags
@@ -47,10 +48,15 @@ class Start:
         return cls(name, model.flags, languages, model)
 
     @classmethod
-    def resumed(cls, save_dir: Path, name: str | None) -> "Start | None":
+    def resumed(cls, save_dir: Path, name: str | None, data: TextData | PairData) -> "Start | None":
         """What the training in the save dir began with. Refuses another `--from`, which the engine would ignore."""
         manifest = _output(save_dir).manifest()
         record = manifest.settings if manifest else {}
+        if record.get("command", data.command) != data.command:
+            raise DataError(
+                f"{save_dir} holds what `bart-prep {record['command']}` trained, and {data.command} cannot resume that. "
+                f"To start from it, pass --from {save_dir} and another --save-dir."
+            )
         if name is not None and name != record.get("name") and os.path.realpath(name) != record.get("path"):
             raise DataError(
                 f"{save_dir} holds a training that began with {record.get('name', 'other weights')}, and resuming it "
@@ -58,19 +64,24 @@ class Start:
             )
         return cls(record["name"], record["flags"], tuple(record["languages"]), None) if record else None
 
-    def refuse_contradictions(self, given: Flags) -> None:
-        """With another number of heads, say, the weights would load and compute something else."""
+    def refuse_contradictions(self, given: Flags, flags: Flags) -> None:
+        """With another number of heads, say, the weights would load and compute something else.
+
+        `given` are the flags after --, and `flags` has the recipe's too.
+        """
         for flag, value in self.flags.items():
             if given.get(flag, value) != value:
                 own = f"has --{flag} {value}" if isinstance(value, str) else f"has no --{flag}"
                 raise UsageError(f"The architecture comes from {self.name}, which {own}. Leave that flag out.")
+        if obstacle := export_obstacle(flags | self.flags):
+            raise UsageError(f"These flags give another architecture than {self.name} has: {obstacle}.")
 
-    def keep(self, save_dir: Path, dictionary: Path, *, for_fairseq: bool) -> None:
+    def keep(self, save_dir: Path, data: TextData | PairData, *, for_fairseq: bool) -> None:
         if self.model is None:
             return
-        output, inputs = _output(save_dir), [*self.model.files, dictionary]
-        record = {"name": self.name, "path": os.path.realpath(self.name), "for_fairseq": for_fairseq}
-        settings = record | {"flags": self.flags, "languages": list(self.languages)}
+        output, inputs = _output(save_dir), [*self.model.files, data.dictionary]
+        record = {"name": self.name, "path": os.path.realpath(self.name), "command": data.command}
+        settings = record | {"for_fairseq": for_fairseq, "flags": self.flags, "languages": list(self.languages)}
         with taking_turns(output.folder):
             if not output.current(settings, inputs):
                 with output.writing(inputs) as draft:

@@ -16,7 +16,7 @@ from bart_prep.model.convert.architecture import export_obstacle
 from bart_prep.model.convert.framing import Framing
 from bart_prep.model.train import save_dirs
 from bart_prep.model.train.data import PairData, TextData
-from bart_prep.model.train.recipe import FINETUNING, PRETRAINING, Recipe, flags_among, words_of
+from bart_prep.model.train.recipe import Flags, Recipe, flags_among, words_of
 from bart_prep.model.train.start import Start, forget_start
 from bart_prep.tokenizer.kinds.interface import Tokenizer
 from bart_prep.tokenizer.kinds.loading import load_tokenizer
@@ -49,36 +49,28 @@ class Training:
         words: Sequence[str],
     ) -> "Training":
         """Checks that the data, the model to start from and the save dir fit together. It writes nothing."""
-        command, recipes = ("pretrain", PRETRAINING) if isinstance(data, TextData) else ("finetune", FINETUNING)
-        recipe, given = Recipe.load(config, recipes), flags_among(words)
-        named = [*(given.get(name) for name in ("save-dir", "output-dir", "output_dir")), save_dir]
-        named += [recipe.flags.get("save-dir"), data.out / "checkpoints"]
-        folder = Path(os.path.abspath(next(one for one in named if isinstance(one, str | Path))))
+        recipe, given = Recipe.load(config, data.recipes), flags_among(words)
+        folder = _save_dir(given, save_dir, recipe, data)
         flags = recipe.flags | given if engine == "fairseq" else recipe.flags
         resuming = save_dirs.check(folder, engine, data.dictionary, flags)
-        if isinstance(data, TextData) and not data.languages and isinstance(named_tags := flags.get("langs"), str):
-            data = replace(data, languages=checked_languages(named_tags))  # one language's text, to be given its tag
+        if isinstance(data, TextData) and isinstance(named := flags.get("langs"), str):
+            data = replace(data, languages=checked_languages(named))  # as for one language's text, to give it a tag
+
         loaded = _tokenizer_of(data, tokenizer, folder if resuming else None)
-        start = Start.resumed(folder, model) if resuming else Start.open(model, data, loaded) if model else None
+        start = Start.resumed(folder, model, data) if resuming else Start.open(model, data, loaded) if model else None
         if start:
-            start.refuse_contradictions(given)
+            start.refuse_contradictions(given, flags)
             recipe, loaded = recipe.under(start.flags), loaded or (start.model.tokenizer if start.model else None)
         elif isinstance(data, PairData):
-            raise UsageError(
-                f"{folder} holds no fine-tuning to resume. Name a model with --from, and a new --save-dir."
-            )
+            raise UsageError(f"{folder} has no fine-tuning to resume. Give --from MODEL and an empty --save-dir.")
         elif not resuming and engine == "fairseq" and (obstacle := export_obstacle(flags)):
             report.warn(f"export-hf, generate and --from will not take this model: {obstacle}.")
+
         languages = data.languages if isinstance(data, TextData) else start.languages if start else ()
         spelled = data.spelled(loaded) if isinstance(data, TextData) else None
         options = {"engine": engine, "save-dir": folder, "config": config, "from": model, "tokenizer": tokenizer}
-        line = (
-            command,
-            str(data.out),
-            *words_of({name: str(one) for name, one in options.items() if one}),
-            "--",
-            *words,
-        )
+        option_words = words_of({name: str(value) for name, value in options.items() if value})
+        line = (data.command, str(data.out), *option_words, "--", *words)
         return cls(engine, data, recipe, folder, resuming, start, tuple(words), line, loaded, languages, spelled)
 
     @property
@@ -91,13 +83,19 @@ class Training:
     def settle(self) -> None:
         """Puts into the save dir what the engine starts from, and what the checkpoints need to stand alone."""
         if self.start:
-            self.start.keep(self.save_dir, self.data.dictionary, for_fairseq=self.engine == "fairseq")
+            self.start.keep(self.save_dir, self.data, for_fairseq=self.engine == "fairseq")
         elif not self.resuming:
             forget_start(self.save_dir)
         if self.tokenizer is None:
             report.warn("The data's tokenizer is not known, so the save dir cannot keep it. Pass --tokenizer.")
         save_dirs.furnish(self.save_dir, self.data.dictionary, self.tokenizer, resuming=self.resuming)
         save_dirs.register(self.save_dir, self.data.out)
+
+
+def _save_dir(given: Flags, option: Path | None, recipe: Recipe, data: TextData | PairData) -> Path:
+    """What follows -- wins here too, in either engine's spelling."""
+    named = [*map(given.get, ("save-dir", "output-dir", "output_dir")), option, recipe.flags.get("save-dir")]
+    return Path(os.path.abspath(next((one for one in named if isinstance(one, str | Path)), data.out / "checkpoints")))
 
 
 def _tokenizer_of(data: TextData | PairData, name: str | None, save_dir: Path | None) -> Tokenizer | None:

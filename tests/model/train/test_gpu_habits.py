@@ -32,6 +32,8 @@ def _on_cpus(self, *arguments, device_ids=None, output_device=None, **keywords):
     _ddp(self, *arguments, **keywords)
 
 task.BartDenoisingTask.train_step, torch.nn.parallel.DistributedDataParallel.__init__ = _noting, _on_cpus
+if "pytorch_ddp" in sys.argv:  # this run saves its position as earlier releases did, with fairseq's count alone
+    trainer.position.Position = lambda *arguments: None
 """
 
 
@@ -51,7 +53,8 @@ def legs(out):
     seen, logs = out.parent / "seen.jsonl", []
     for processes, words in [
         (2, ["--max-update", 3, "--max-tokens", 512, "--ddp-backend", "pytorch_ddp"]),
-        (1, ["--max-update", 6, "--max-tokens", 300]),
+        (1, ["--max-update", 5, "--max-tokens", 400, "--seed", 2]),
+        (1, ["--max-update", 7, "--max-tokens", 300]),
         (1, ["--max-epoch", 3, "--max-tokens", 300]),
     ]:
         words += ["--user-dir", spy, "--distributed-world-size", processes, "--num-workers", 1, "--log-interval", 1]
@@ -75,8 +78,8 @@ def test_two_processes_get_past_the_second_update_with_pytorch_ddp(legs):
 
 def test_each_sample_comes_once_an_epoch_though_the_processes_and_the_batches_change(legs):
     logs, seen = legs
-    assert "epoch 1 goes on with its" in logs[1]
-    assert "(epoch 1 @ 6 updates)" in logs[2]
+    assert ["epoch 1 goes on with its" in log for log in logs] == [False, True, True, False]
+    assert "(epoch 1 @ 7 updates)" in logs[3]
     count = int(logs[0].partition(" samples from")[2].partition(" samples from")[0].split()[-1])  # valid's is first
     assert count > 40
     assert Counter((epoch, id) for epoch, id, _ in seen) == {

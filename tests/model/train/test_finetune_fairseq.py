@@ -1,0 +1,78 @@
+"""`finetune` and `--from` with real fairseq, on a task that a tiny model learns."""
+
+import shutil
+
+import pytest
+from support import cli, write_lines
+from support.pretraining import TINY, TINY_TUNING, finetune, pretrain, records
+from support.toy_text import hypotheses, sentences, summary, write_table
+
+from bart_prep.model.plugin.training_log import progress_of
+
+transformers = pytest.importorskip("transformers")
+pytestmark = pytest.mark.usefixtures("fairseq")
+
+SOURCES = sentences("en", 20, seed=1)
+
+
+@pytest.fixture(scope="module")
+def work(tmp_path_factory):
+    """A folder with `out`, its checkpoints and `pairs`; and the log of the pretraining."""
+    folder, text = tmp_path_factory.mktemp("finetune"), sentences("en", 1500)
+    cli("run", write_lines(folder / "corpus.txt", text), "-o", folder / "out", "-v", 320, "--valid-docs", 20)
+    train = write_table(folder / "train.jsonl", text, map(summary, text))
+    valid = write_table(folder / "valid.jsonl", SOURCES, map(summary, SOURCES))
+    cli("pairs", train, "--valid", valid, "--tokenizer", folder / "out", "-o", folder / "pairs")
+    return folder, pretrain(folder / "out", "--", *TINY, "--tokens-per-sample", 32, "--max-update", 40).stdout
+
+
+@pytest.fixture(scope="module")
+def tuned(work):
+    """A save dir that was trained in two runs and then moved away from everything else, and the two logs."""
+    folder, _ = work
+    arguments = [folder / "pairs", "--from", folder / "out/checkpoints", "--save-dir", folder / "first", "--"]
+    logs = [finetune(*arguments, *TINY_TUNING, "--max-update", last, "--log-interval", 1).stdout for last in (5, 300)]
+    return (folder / "first").rename(folder / "tuned"), logs
+
+
+def test_it_starts_from_the_model_and_then_resumes_at_the_next_update(tuned):
+    first, second = tuned[1]
+    assert "loading pretrained model from" in first
+    assert "loading pretrained model from" not in second
+    assert [int(one["num_updates"]) for one in records(first + second, "train_inner")] == list(range(1, 301))
+    assert progress_of(tuned[0]).update == 300
+
+
+def test_fairseq_generate_and_generate_and_the_exported_model_give_the_same_text(work, tuned, fairseq, tmp_path):
+    search = ["--gen-subset", "valid", "--beam", 1, "--cpu", "--num-workers", 0]
+    theirs = hypotheses(
+        fairseq("fairseq-generate", work[0] / "pairs", "--path", tuned[0] / "checkpoint_last.pt", *search)
+    )
+    assert theirs == list(map(summary, SOURCES))
+    alone = shutil.copytree(tuned[0], tmp_path / "alone")
+    assert cli("generate", alone, stdin="\n".join(SOURCES)).stdout.splitlines() == theirs
+    cli("export-hf", alone, "-o", tmp_path / "hf")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "hf")
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(tmp_path / "hf")
+    outputs = model.generate(**tokenizer(SOURCES, return_tensors="pt", padding=True))
+    assert tokenizer.batch_decode(outputs, skip_special_tokens=True) == theirs
+
+
+def test_a_finished_training_is_left_as_it_is(work):
+    last = work[0] / "out/checkpoints/checkpoint_last.pt"
+    saved = last.read_bytes()
+    assert (
+        "has had its 40 updates"
+        in pretrain(work[0] / "out", "--", *TINY, "--tokens-per-sample", 32, "--max-update", 40).stdout
+    )
+    assert last.read_bytes() == saved
+
+
+def test_pretraining_goes_on_from_a_hugging_face_folder_with_its_loss(work, tmp_path):
+    folder, log = work
+    cli("export-hf", folder / "out/checkpoints", "-o", tmp_path / "hf")
+    words = [*TINY_TUNING, "--max-tokens", 1024, "--tokens-per-sample", 32, "--lr", 1e-9, "--max-update", 1]
+    again = pretrain(folder / "out", "--from", tmp_path / "hf", "--save-dir", tmp_path / "more", "--", *words).stdout
+    before, after = (float(records(one, "valid")[-1]["valid_loss"]) for one in (log, again))
+    assert after == pytest.approx(before, abs=0.002)
+    assert before < 5  # random weights have 8.3
