@@ -1,9 +1,11 @@
 """What the tests of exported and extended models share."""
 
+import json
 from argparse import Namespace
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -59,3 +61,32 @@ def logits_of(model, ids):
     """With `labels`, the model makes the decoder's input itself, from its config."""
     ids = needing("torch").tensor([ids])
     return model(input_ids=ids, labels=ids).logits[0].detach().numpy()
+
+
+def fairseq_jobs(fairseq, *jobs):
+    """See export_fairseq_jobs.py."""
+    words = [list(map(str, job)) for job in jobs]
+    fairseq("python", Path(__file__).with_name("export_fairseq_jobs.py"), json.dumps(words))
+
+
+def read_batches(path):
+    arrays, names = np.load(path), ("source", "previous", "target", "logits")
+    return [SimpleNamespace(**{name: arrays[f"{name}{at}"] for name in names}) for at in range(len(arrays) // 4)]
+
+
+def logits_for(model, source, previous):
+    torch = needing("torch")
+    source, previous = (torch.tensor(np.array([ids])) for ids in (source, previous))
+    return model(input_ids=source, decoder_input_ids=previous).logits[0].detach().numpy()
+
+
+def lively_model(kind, rows, **changes):
+    """A tiny transformers model whose random weights are large enough for each of them to count."""
+    torch, kind = needing("torch"), getattr(needing("transformers"), kind)
+    sizes = {"d_model": 16, "encoder_layers": 2, "decoder_layers": 1, "encoder_ffn_dim": 24, "decoder_ffn_dim": 8}
+    sizes |= {"encoder_attention_heads": 2, "decoder_attention_heads": 4, "max_position_embeddings": 96}
+    torch.manual_seed(0)
+    model = kind(kind.config_class(vocab_size=rows, **sizes | changes))
+    for name, weight in model.named_parameters():
+        weight.data = torch.randn_like(weight) * 0.3 + ("norm" in name and name.endswith("weight"))
+    return model.eval()

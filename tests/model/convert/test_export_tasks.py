@@ -1,0 +1,146 @@
+"""export-hf frames text as the checkpoint's task did, and takes pre-norm models and language rows."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from support import cli, contents, write_lines
+from support.exporting import load_exported, logits_for, needing, read_checkpoint
+
+from bart_prep.model.convert.architecture import export_obstacle
+
+PRE_NORM = ["tagged translation", "tagged translation with <s>", "multilingual", "ours"]
+ALL = ["translation", "multilingual post-norm", *PRE_NORM]
+
+
+def _altered(model, folder, change):
+    state = read_checkpoint(model.folder / "checkpoint_last.pt")
+    change(state)
+    shutil.copytree(model.folder / "tokenizer", folder / "altered/tokenizer")
+    needing("torch").save(state, folder / "altered/checkpoint_last.pt")
+    return folder / "altered"
+
+
+def _set_task(**flags):
+    def change(state):
+        task = state["cfg"]["task"]
+        (task if isinstance(task, dict) else vars(task)).update(flags)
+
+    return change
+
+
+@pytest.mark.parametrize("name", ALL)
+def test_logits_on_the_tasks_own_batches_are_fairseqs(toy, name):
+    model, tokenizer = load_exported(toy.models[name].exported)
+    assert type(model).__name__ == f"{'M' * (name in PRE_NORM)}BartForConditionalGeneration"
+    assert "Warning" not in toy.models[name].said and len(tokenizer) == model.config.vocab_size
+    for batch in toy.models[name].batches:
+        assert np.abs(logits_for(model, batch.source, batch.previous) - batch.logits).max() < 1e-4
+
+
+@pytest.mark.parametrize("name", PRE_NORM)
+def test_an_mbart_makes_the_decoders_input_from_the_labels_as_fairseq_does(toy, name):
+    model, _ = load_exported(toy.models[name].exported)
+    for batch in toy.models[name].batches:
+        labels = needing("torch").tensor(np.array([batch.target, batch.target]))
+        assert model.prepare_decoder_input_ids_from_labels(labels)[0].tolist() == batch.previous.tolist()
+
+
+@pytest.mark.parametrize("name", ALL)
+def test_the_tokenizer_and_the_decoders_start_are_the_tasks(toy, name):
+    model, tokenizer = load_exported(toy.models[name].exported)
+    batches = toy.models[name].batches
+    if "translation" in name:
+        batch, framed = batches[0], batches[0].source
+    else:  # the source has noise, and the export's tag is the first language's
+        batch = next(one for one in batches if one.target[-1] == tokenizer("").input_ids[-1])
+        framed = batch.target
+    assert tokenizer(tokenizer.decode(framed, skip_special_tokens=True)).input_ids == framed.tolist()
+    settings = model.generation_config
+    assert settings.decoder_start_token_id == batch.previous[0]
+    assert settings.forced_bos_token_id == (0 if batch.previous[1] == 0 else None)
+
+
+@pytest.mark.parametrize(
+    ("name", "tags"),
+    [("tagged translation", "[fr] [de] [en]"), ("multilingual", "[en] [de]"), ("multilingual post-norm", "[de] [en]")],
+)
+def test_language_rows_have_their_names(toy, name, tags):
+    _, tokenizer = load_exported(toy.models[name].exported)
+    assert tokenizer.convert_ids_to_tokens(range(300, len(tokenizer))) == tags.split()
+
+
+@pytest.mark.parametrize("beam", [1, 3])
+@pytest.mark.parametrize("name", ["translation", "tagged translation"])
+def test_fairseq_generate_and_stock_transformers_give_the_same_text(toy, name, beam):
+    model, tokenizer = load_exported(toy.models[name].exported)
+    generated = model.generate(**tokenizer(toy.sources, padding=True, return_tensors="pt"), num_beams=beam)
+    assert tokenizer.batch_decode(generated, skip_special_tokens=True) == toy.models[name].texts[beam] == toy.targets
+
+
+def test_a_pair_folders_dictionary_shows_that_a_tokenizer_is_the_wrong_one(toy, tmp_path):
+    text = (toy.root / "all.txt").read_text().replace("cat", "cow").replace("dog", "pig")
+    cli("train-tokenizer", write_lines(tmp_path / "other.txt", [text]), "-o", tmp_path / "other", "-v", 300)
+    flags = ["--tokenizer", tmp_path / "other", "-o", tmp_path / "out"]
+    assert "pairs-bin/dict.en.txt" in cli("export-hf", toy.models["translation"].folder, *flags, status=1).stderr
+
+
+def test_a_checkpoint_without_a_tokenizer_asks_for_one(toy, tmp_path):
+    alone = shutil.copyfile(toy.models["ours"].folder / "checkpoint_last.pt", tmp_path / "alone.pt")
+    assert "with --tokenizer" in cli("export-hf", alone, "-o", tmp_path / "out", status=1).stderr
+    cli("export-hf", alone, "--tokenizer", toy.root / "tokenizer", "-o", tmp_path / "out")
+    assert contents(tmp_path / "out") == contents(toy.models["ours"].exported)
+
+
+def test_an_unknown_task_gets_a_warning(toy, tmp_path):
+    altered = _altered(toy.models["translation"], tmp_path, _set_task(_name="translation_lev"))
+    assert "--task translation_lev" in cli("export-hf", altered, "-o", tmp_path / "out").stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "said"),
+    [
+        ("multilingual post-norm", {"data": "gone"}, "has a row for each language"),
+        ("tagged translation", {"target_lang": "sv"}, "sv, which is not among its --langs"),
+    ],
+)
+def test_tags_that_cannot_be_known_are_refused(toy, tmp_path, name, flags, said):
+    altered = _altered(toy.models[name], tmp_path, _set_task(**flags))
+    assert said in cli("export-hf", altered, "-o", tmp_path / "out", status=1).stderr
+
+
+def test_the_unused_parameters_of_fairseq_0_12_2_are_left_out(toy, tmp_path):
+    def add(state):
+        for name in ("in_proj", "out_proj", "fc1", "fc2"):
+            for kind in ("weight", "bias"):
+                state["model"][f"encoder.layers.0.{name}_{kind}"] = state["model"]["encoder.version"] / 0
+
+    cli("export-hf", _altered(toy.models["translation"], tmp_path, add), "-o", tmp_path / "out")
+    assert contents(tmp_path / "out") == contents(toy.models["translation"].exported)
+
+
+def test_an_export_of_the_first_release_is_made_again(toy, tmp_path):
+    out = shutil.copytree(toy.models["translation"].exported, tmp_path / "out")
+    manifest = json.loads((out / "manifest-model.json").read_bytes())
+    assert "up to date" in cli("export-hf", toy.models["translation"].folder, "-o", out).stderr
+    (out / "manifest-model.json").write_text(json.dumps(manifest | {"settings": {}}))
+    assert "Wrote a BART" in cli("export-hf", toy.models["translation"].folder, "-o", out).stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ({"arch": "bart_base"}, None),
+        ({"arch": "mbart_large", "encoder-normalize-before": True, "decoder-normalize-before": True}, None),
+        ({"arch": "bart_large", "encoder-embed-dim": "64", "cross-self-attention": False}, None),
+        ({"arch": "bart_base", "decoder-normalize-before": True}, "but without --encoder-normalize-before"),
+        ({"arch": "mbart_base_wmt20"}, "without --layernorm-embedding"),
+        ({"arch": "transformer"}, "without --encoder-learned-pos"),
+        ({"arch": "bart_base", "scale-fc": True}, "with --scale-fc"),
+        ({"arch": "bart_base", "decoder-output-dim": "96"}, "--decoder-output-dim is 96"),
+        ({"arch": "bart_base", "encoder-embed-dim": "32"}, "12 heads do not divide"),
+    ],
+)
+def test_an_obstacle_to_exporting_shows_in_the_flags(flags, cause):
+    assert cause in export_obstacle(flags) if cause else export_obstacle(flags) is None
