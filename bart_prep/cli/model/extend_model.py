@@ -6,7 +6,7 @@ from bart_prep.cli.options import PATH, tokenizer_option
 
 
 @click.command("extend-model")
-@click.argument("model", type=PATH)
+@click.argument("model")
 @tokenizer_option("What extend-tokenizer made of the model's tokenizer", required=True)
 @click.option(
     "-o",
@@ -16,10 +16,10 @@ from bart_prep.cli.options import PATH, tokenizer_option
     required=True,
     help="The folder to write. For a fairseq checkpoint it may also be a .pt file.",
 )
-def command(model: Path, tokenizer: str, output: Path) -> None:
+def command(model: str, tokenizer: str, output: Path) -> None:
     """Grow a model to fit an extended tokenizer.
 
-    MODEL is a fairseq checkpoint, a folder that holds checkpoint_last.pt, or a Hugging Face model's folder.
+    MODEL is a fairseq checkpoint, a folder of them, a Hugging Face folder or a name on the Hub.
 
     \b
     Examples:

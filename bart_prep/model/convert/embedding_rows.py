@@ -9,11 +9,25 @@ from bart_prep.formats.dictionary import BUILT_IN, MASK, Dictionary, is_filler, 
 from bart_prep.formats.id_mapping import IdMapping, symbols_by_id
 from bart_prep.formats.language_tags import language_of
 from bart_prep.formats.recognizing import ListedMapping, mapping_of
+from bart_prep.model.checkpoints.files import tokenizer_beside
 from bart_prep.model.checkpoints.reading import Checkpoint
 from bart_prep.tokenizer.kinds.interface import Tokenizer
+from bart_prep.tokenizer.kinds.loading import load_tokenizer
 
 
-def row_symbols(checkpoint: Checkpoint, tokenizer: Tokenizer | None, dictionary: Path | None) -> list[str] | None:
+def vocabulary_of(
+    checkpoint: Checkpoint, tokenizer: Tokenizer | None, dictionary: Path | None
+) -> tuple[Tokenizer | None, Path | None, list[str] | None]:
+    """The tokenizer and the dictionary, which are the folder's own unless they are given, and the rows' symbols."""
+    if tokenizer is None:
+        if dictionary is None and (likely := checkpoint.likely_dictionary()):
+            dictionary = likely[0]
+        if own := tokenizer_beside(checkpoint.path):
+            tokenizer = load_tokenizer(own)
+    return tokenizer, dictionary, _row_symbols(checkpoint, tokenizer, dictionary)
+
+
+def _row_symbols(checkpoint: Checkpoint, tokenizer: Tokenizer | None, dictionary: Path | None) -> list[str] | None:
     """The symbol of each row. Where a dictionary has numbers, it takes the tokenizer to make tokens of them."""
     if dictionary:
         return _listed_symbols(checkpoint, tokenizer, dictionary)

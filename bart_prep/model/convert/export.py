@@ -10,7 +10,7 @@ from bart_prep.formats.dictionary import Dictionary, escape
 from bart_prep.model.checkpoints.files import check_untouched, locate_checkpoint, require_packages, tokenizer_beside
 from bart_prep.model.convert.architecture import is_pre_norm
 from bart_prep.model.convert.opening import open_model
-from bart_prep.tokenizer.kinds.loading import locate
+from bart_prep.tokenizer.kinds.loading import locate, made_of
 
 _WEIGHTS = "model.safetensors"
 _ROWLESS = "tokens-without-row.txt"
@@ -29,7 +29,7 @@ def export_hf(
     path, folder = locate_checkpoint(checkpoint), Path(output_dir)
     inputs, beside = [path], path.with_name("dict.txt")
     if found := tokenizer or tokenizer_beside(path):
-        inputs.append(locate(found))
+        inputs += made_of(locate(found))
     if dictionary:
         Dictionary.read(Path(dictionary))  # before the long work
     if dictionary or beside.is_file():

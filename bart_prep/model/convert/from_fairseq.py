@@ -7,14 +7,12 @@ import torch
 
 from bart_prep.base import report
 from bart_prep.base.errors import DataError
-from bart_prep.model.checkpoints.files import tokenizer_beside
 from bart_prep.model.checkpoints.reading import EMBEDDINGS, Checkpoint
 from bart_prep.model.convert.architecture import POSITIONS, SIDES, obstacle, with_defaults
-from bart_prep.model.convert.embedding_rows import row_symbols
+from bart_prep.model.convert.embedding_rows import vocabulary_of
 from bart_prep.model.convert.framing import Framing
 from bart_prep.model.convert.model import POSITION_OFFSET, Model, refusal
 from bart_prep.tokenizer.kinds.interface import Tokenizer
-from bart_prep.tokenizer.kinds.loading import load_tokenizer
 
 _DENOISING_TASKS = ("bart_denoising", "denoising", "multilingual_denoising", "sentence_prediction")
 _PAIR_TASKS = ("translation", "translation_from_pretrained_bart")
@@ -37,18 +35,6 @@ def read_checkpoint(path: Path, tokenizer: Tokenizer | None, dictionary: Path | 
     tokenizer, dictionary, symbols = vocabulary_of(checkpoint, tokenizer, dictionary)
     files = [path, *([tokenizer.path] if tokenizer else []), *([dictionary] if dictionary else [])]
     return Model(path, files, options, weights, _framing(checkpoint), symbols, tokenizer)
-
-
-def vocabulary_of(
-    checkpoint: Checkpoint, tokenizer: Tokenizer | None, dictionary: Path | None
-) -> tuple[Tokenizer | None, Path | None, list[str] | None]:
-    """The tokenizer and the dictionary, which are the folder's own unless they are given, and the rows' symbols."""
-    if tokenizer is None:
-        if dictionary is None and (likely := checkpoint.likely_dictionary()):
-            dictionary = likely[0]
-        if own := tokenizer_beside(checkpoint.path):
-            tokenizer = load_tokenizer(own)
-    return tokenizer, dictionary, row_symbols(checkpoint, tokenizer, dictionary)
 
 
 def _weights(checkpoint: Checkpoint) -> dict[str, torch.Tensor]:

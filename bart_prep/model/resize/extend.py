@@ -9,8 +9,15 @@ from bart_prep.base.manifest import record_of
 from bart_prep.base.output import Output, taking_turns
 from bart_prep.base.paths import PathLike
 from bart_prep.formats.id_mapping import IdMapping
-from bart_prep.model.checkpoints.files import LAST_CHECKPOINT, check_untouched, locate_model, require_packages
-from bart_prep.model.resize.writing import files_of_model, pretrained_in
+from bart_prep.model.checkpoints.files import (
+    LAST_CHECKPOINT,
+    check_untouched,
+    files_of_folder,
+    locate_model,
+    require_packages,
+)
+from bart_prep.model.resize.writing import keep_tokenizer, pretrained_in
+from bart_prep.tokenizer.kinds.loading import files_of
 from bart_prep.tokenizer.resize.extending import load_extensible
 
 
@@ -27,7 +34,7 @@ def extend_model(model: PathLike, output: PathLike, *, tokenizer: PathLike) -> P
     if hugging_face and single:
         raise UsageError(f"{source} is a Hugging Face model, so the output is a folder, not {target}.")
     new = load_extensible(tokenizer)
-    inputs = [*files_of_model(source), new.path]
+    inputs = [*(files_of_folder(source) if hugging_face else [source]), new.path]
     written = Output.single(target) if single else Output.in_folder(target, "model")
     result = target if single or hugging_face else target / LAST_CHECKPOINT
     with taking_turns(written.folder):
@@ -52,6 +59,9 @@ def extend_model(model: PathLike, output: PathLike, *, tokenizer: PathLike) -> P
                 write_resized(checkpoint, plan, draft.open(result.name))
                 if not single:
                     draft.write("dict.txt", IdMapping(new.token_list, checkpoint.languages).dictionary().to_bytes())
+                    keep_tokenizer(
+                        target, {name: one.read_bytes() for name, one in files_of(new.path).items()}, [source]
+                    )
             draft.commit({}, records, {"old_rows": plan.old_size, "rows": plan.size})
     report.say(
         f"Wrote {result}: {plan.old_size:,} embeddings as they were, and {plan.size - plan.old_size:,} new ones."

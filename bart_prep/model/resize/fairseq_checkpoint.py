@@ -76,6 +76,10 @@ def _resize_weights(weights: dict[str, torch.Tensor], plan: RowPlan) -> None:
         weights[name] = resized[address]
 
 
+def count_parameters(checkpoint: Checkpoint) -> int:
+    return sum(weight.numel() for weight in _parameters(checkpoint).values())
+
+
 def _parameters(checkpoint: Checkpoint) -> dict[str, torch.Tensor]:
     """The weights in the optimizer's order. Saving from a GPU copies shared ones, so the flags must tell."""
     repeats: tuple[str, ...] = ()

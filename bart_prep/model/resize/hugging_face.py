@@ -1,16 +1,17 @@
 """Resizing a Hugging Face model. `transformers` knows which of its tensors have an entry for each token."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from bart_prep.base import report
 from bart_prep.base.errors import DataError
-from bart_prep.model.checkpoints.pretrained import load_model, quietly
+from bart_prep.model.checkpoints.pretrained import load_model, load_model_tokenizer, quietly
 from bart_prep.model.checkpoints.rows import RowPlan
 from bart_prep.model.resize.new_rows import ADVICE, growth
 from bart_prep.tokenizer.kinds.byte_level import ByteLevelTokenizer
-from bart_prep.tokenizer.kinds.loading import load_token_list
+from bart_prep.tokenizer.kinds.interface import Tokenizer
+from bart_prep.tokenizer.kinds.loading import load_token_list, load_tokenizer
 from bart_prep.tokenizer.kinds.tokenizer_json import tokens_by_id
 from bart_prep.tokenizer.resize.extending import files_with, load_extensible, whole_vocabulary
 
@@ -24,6 +25,47 @@ def resize(model: Any, plan: RowPlan) -> None:
         for dimension, (old, new) in enumerate(zip(before[name].shape, weight.shape, strict=True)):
             if old != new:
                 weight.copy_(plan.apply(before[name], dimension))
+
+
+def keep_rows(model: Any, old_ids: Sequence[int]) -> None:
+    """Cuts the model down to these rising ids, and renumbers those that its settings name.
+
+    A token that had no row, such as <mask> in facebook/bart-large-cnn, still has none.
+    """
+    rows, new_ids = len(model.get_input_embeddings().weight), {old: new for new, old in enumerate(old_ids)}
+    resize(model, RowPlan(rows, [[id] for id in old_ids if id < rows]))
+    for settings, name, value in list(_settings_with_ids(model)):
+        if isinstance(value, int):
+            value = new_ids.get(value, value)
+        elif name == "bad_words_ids":
+            value = [[new_ids[id] for id in word] for word in value if new_ids.keys() >= set(word)] or None
+        else:
+            value = [new_ids[id] for id in value if id in new_ids] or None
+        setattr(settings, name, value)
+
+
+def ids_in_settings(model: Any) -> set[int]:
+    """The tokens that generating starts, ends and pads with."""
+    named = (value for _, name, value in _settings_with_ids(model) if name.endswith("_token_id"))
+    return {id for value in named for id in ([value] if isinstance(value, int) else value)}
+
+
+def _settings_with_ids(model: Any) -> Iterator[tuple[Any, str, Any]]:
+    for settings in (model.config, getattr(model, "generation_config", None)):
+        for name, value in settings.to_dict().items() if settings is not None else ():
+            if value is not None and name.endswith(("_token_id", "suppress_tokens", "bad_words_ids")):
+                yield settings, name, value
+
+
+def tokenizer_with_row_ids(folder: Path, scratch: Path) -> Tokenizer:
+    """The model's tokenizer as a tokenizer.json. mBART's .model file has other ids, which its class corrects."""
+    config = folder / "tokenizer_config.json"
+    if (folder / "tokenizer.json").is_file() and config.is_file() and b'"tokenizer_class"' in config.read_bytes():
+        return load_tokenizer(folder / "tokenizer.json")
+    load_model_tokenizer(folder).save_pretrained(scratch)
+    if not (scratch / "tokenizer.json").is_file():
+        raise DataError(f"transformers cannot write the tokenizer of {folder} as a tokenizer.json, which trim needs.")
+    return load_tokenizer(scratch / "tokenizer.json")
 
 
 def extended(folder: Path, tokenizer: ByteLevelTokenizer) -> tuple[Any, RowPlan, dict[str, bytes]]:

@@ -1,17 +1,21 @@
 """Where a resized model goes. Extending and trimming both write through this."""
 
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from bart_prep.base.output import Draft
-from bart_prep.model.checkpoints.files import files_of_folder
+from bart_prep.tokenizer.kinds.loading import tokenizer_output
 
 
-def files_of_model(source: Path) -> list[Path]:
-    return files_of_folder(source) if source.is_dir() else [source]
+def keep_tokenizer(save_dir: Path, files: Mapping[str, bytes], inputs: Sequence[Path]) -> None:
+    """Puts the tokenizer where a folder of checkpoints keeps its own."""
+    with tokenizer_output(save_dir / "tokenizer").writing(inputs) as draft:
+        for name, content in files.items():
+            draft.write(name, content)
+        draft.commit({}, [], {})
 
 
 @contextmanager
