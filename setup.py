@@ -10,6 +10,11 @@ from setuptools import Extension, setup
 CHECKED = os.environ.get("BART_PREP_SANITIZE") == "1"
 # No -march=native: the nodes of a cluster differ from the machine that builds.
 FLAGS = ["-O1", "-g", "-fsanitize=address", "-D_GLIBCXX_ASSERTIONS"] if CHECKED else ["-O3", "-g0"]
+sources = sorted(Path("bart_prep").rglob("*.pyx"))
+# .ci/try-portable.sh sets this, to build the code that other processors than x86 get, in the kernels that have any.
+if os.environ.get("BART_PREP_PORTABLE") == "1":
+    sources = [source for source in sources if b"__SSE2__" in source.read_bytes()]
+    FLAGS.append("-U__SSE2__")
 
 kernels = [
     Extension(
@@ -19,7 +24,7 @@ kernels = [
         extra_compile_args=["-std=c++17", "-fvisibility=hidden", *FLAGS],
         extra_link_args=FLAGS,
     )
-    for source in sorted(Path("bart_prep").rglob("*.pyx"))
+    for source in sources
 ]
 directives = {"language_level": 3, "boundscheck": CHECKED, "wraparound": False, "cdivision": True}
 

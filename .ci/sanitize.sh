@@ -5,6 +5,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 copy=$PWD/.cache/sanitized
 mkdir -p "$copy"
+find "$copy" -type f ! -name '*.so' ! -path "$copy/build/*" -delete # a file that has moved would be there twice
 git ls-files -z --cached --others --exclude-standard | xargs -0 cp --parents --preserve=timestamps -t "$copy"
 cd "$copy"
 BART_PREP_SANITIZE=1 python setup.py --quiet build_ext --inplace
@@ -14,6 +15,8 @@ LD_PRELOAD="$(g++ -print-file-name=libasan.so) $(g++ -print-file-name=libstdc++.
 export LD_PRELOAD ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 PYTHONMALLOC=malloc PYTHONPATH=$copy
 python -c 'import os, bart_prep.bpe._merger as kernel; assert kernel.__file__.startswith(os.getcwd())'
 
-# Left out: the tests of other programs, which would run under the preloaded runtime too.
-others='slurm or container or browser or docs or pretrain or export or plugin or extend_model or preprocess_fairseq'
-python -m pytest -n 2 --dist loadfile --capture=sys -W error::pytest.PytestUnraisableExceptionWarning -k "not ($others)" "$@"
+# Left out: the tests of other programs, which would run under the preloaded runtime too, and those that limit or
+# measure memory, of which the runtime takes a great deal.
+others=(model denoising pipeline/slurm pipeline/test_container.py test_docs.py dataset/preprocess/test_preprocess_fairseq.py)
+python -m pytest -n 2 --dist loadfile --capture=sys -W error::pytest.PytestUnraisableExceptionWarning \
+    "${others[@]/#/--ignore=tests/}" -k 'not (slurm or browser or real_limit)' "$@"

@@ -52,7 +52,7 @@ cdef extern from * nogil:
     static inline void idle(uint64_t spins) {
         if (spins > 2048) usleep(100);
         else if (spins % 1024 == 0) sched_yield();
-    #ifdef __x86_64__
+    #ifdef __SSE2__
         __builtin_ia32_pause();
     #endif
     }
@@ -316,7 +316,9 @@ cdef class Merger:
             unmap(self.parts[index].places, 4 * self.parts[index].room)
 
     cdef Part* part(self, size_t index) except NULL:
-        return &self.parts.at(index)
+        if index >= self.parts.size():
+            raise ValueError(f"there is no part {index}")
+        return &self.parts[index]
 
     def lay_out(self, int index, const symbol_t[::1] symbols, id_of, starts, ends, counts, chosen):
         """Gives a part the `chosen` words, which are sorted by count. Word i is `id_of[symbols[starts[i]:ends[i]]]`."""
