@@ -88,7 +88,6 @@ cdef class Measurer:
         cdef const uint8_t* end
         cdef Counts counts
         cdef int64_t row, start, size
-        cdef bint few_letters, many_repeats
         with nogil:
             for row in range(texts.count):
                 text, end = texts.data + texts.starts[row], texts.data + texts.ends[row]
@@ -98,33 +97,26 @@ cdef class Measurer:
                     size = min(counts.characters - start, <int64_t>SECTION)
                     counts.repeated += self.bound_repeats(last_bytes + start, size, <int64_t>(max_repeat_share * size))
                     start += size
-                few_letters = counts.letters / <double>max(counts.characters - counts.spacing, 1) < min_letter_share
-                many_repeats = counts.repeated / <double>max(counts.characters, 1) > max_repeat_share
-                if few_letters or many_repeats:
-                    self.count_exactly(text, end, many_repeats, &counts)
+                if counts.repeated / <double>max(counts.characters, 1) > max_repeat_share:
+                    counts.repeated = self.count_repeats(text, end)
+                size = max(counts.characters - counts.spacing, 1)
+                if counts.letters / <double>size < min_letter_share:
+                    count_letters(text, end, self.classes, <int64_t>(min_letter_share * size) + 1, &counts)
                 out[row] = counts
         return results.reshape(-1, 4).T
 
-    cdef void count_exactly(
-        self, const uint8_t* at, const uint8_t* end, bint with_repeats, Counts* counts
-    ) noexcept nogil:
-        cdef int64_t letters = 0, spacing = 0, repeated = 0, size
-        cdef uint32_t code
+    cdef int64_t count_repeats(self, const uint8_t* at, const uint8_t* end) noexcept nogil:
+        cdef int64_t repeated = 0, size
         while at < end:
             size = 0
             while at < end and size < SECTION:
-                code = take_code(&at, end)
-                letters += self.classes[code] > 1
-                spacing += self.classes[code] == 1
-                self.codes[size] = code
+                self.codes[size] = take_code(&at, end)
                 size += 1
-            if with_repeats and size > STRETCH:
-                repeated += self.count_repeats(size)
-        counts.letters, counts.spacing = letters, spacing
-        if with_repeats:
-            counts.repeated = repeated
+            if size > STRETCH:
+                repeated += self.repeats_in_section(size)
+        return repeated
 
-    cdef int64_t count_repeats(self, int64_t size) noexcept nogil:
+    cdef int64_t repeats_in_section(self, int64_t size) noexcept nogil:
         cdef const uint32_t* codes = self.codes
         cdef Set seen = self.empty_set(size)
         cdef int64_t repeated = 0, covered_to = 0, start
@@ -183,6 +175,19 @@ cdef inline void add_piece(
             break
         slot = (slot + 1) & ((1 << seen.bits) - 1)
     seen.slots[slot] = seen.floor + start
+
+
+cdef inline void count_letters(
+    const uint8_t* at, const uint8_t* end, const uint8_t* classes, int64_t enough, Counts* counts
+) noexcept nogil:
+    """Exactly, with the spacing, unless there are `enough`."""
+    cdef int64_t letters = 0, spacing = 0
+    cdef uint8_t kind
+    while at < end and letters < enough:
+        kind = classes[take_code(&at, end)]
+        letters += kind > 1
+        spacing += kind == 1
+    counts.letters, counts.spacing = letters, max(spacing, counts.spacing)
 
 
 cdef inline Counts skim(const uint8_t* text, int64_t size, const uint64_t* sure_counts, uint8_t* out) noexcept nogil:

@@ -26,7 +26,7 @@ class Measures(NamedTuple):
 
 
 def measure(texts: TextBatch, min_letter_share: float = 2, max_repeat_share: float = -1) -> Measures:
-    """Exact by default. It is faster with limits: a share that keeps to its limit may then be any other that does."""
+    """Exact by default. It is faster with limits: a share that keeps to its limit is then only a bound."""
     if not hasattr(_THREAD, "measurer"):
         _THREAD.measurer = Measurer(classes())
     characters, letters, spacing, repeated = _THREAD.measurer.measure(texts, min_letter_share, max_repeat_share)

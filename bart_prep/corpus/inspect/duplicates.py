@@ -12,6 +12,7 @@ import numpy as np
 from bart_prep.base.batch import Hashes, Ints
 
 CAPACITY = 1_000_000
+_MOST_BATCHES = 10_000  # late in a huge corpus, each is nearly empty
 _ALL = np.uint64(2**64 - 1)
 
 
@@ -39,7 +40,7 @@ class HashSample:
             self.added += len(hashes)
             self._waiting.append(wanted)
             self._waiting_count += len(wanted)
-            if self._waiting_count > CAPACITY:
+            if self._waiting_count > CAPACITY or len(self._waiting) > _MOST_BATCHES:
                 self.settle()
 
     def settle(self) -> None:

@@ -13,6 +13,7 @@ from bart_prep.corpus.inspect.results import Repeated
 from bart_prep.corpus.read.documents import Documents
 
 CAPACITY = 60_000
+_MOST_BATCHES = 2000  # late in a huge corpus, each is nearly empty
 _SHOWN = 10
 _HEAD_BYTES = 120
 _FEWEST_SEEN = 3  # fewer copies in the sample say too little of how many there are
@@ -45,8 +46,9 @@ class MostRepeated:
         with self._lock:
             self._batches += [batch] if len(batch.keys) else []
             self._count += len(batch.keys)
-            if self._count > 2 * CAPACITY:
-                self._batches, self._count = [self._smallest()], CAPACITY
+            if self._count > 2 * CAPACITY or len(self._batches) > _MOST_BATCHES:
+                self._batches = [self._smallest()]
+                self._count = len(self._batches[0].keys)
 
     def _smallest(self) -> _Rows:
         if self._count > CAPACITY:
