@@ -40,7 +40,7 @@ class SourceReport:
     histograms: dict[str, list[float]]
     scripts: dict[str, float]  # each one's share of the letters
     duplicate_share: float  # the documents that repeat an earlier one, of this source or an earlier source
-    in_earlier_sources: int  # how many of those duplicates are the first in this source
+    in_earlier_sources: int  # the source's distinct documents that an earlier source has too
     most_repeated: list[Repeated]
     signs: dict[str, Finding]  # of junk
     dropped: dict[str, Finding]  # by the given filters

@@ -56,11 +56,11 @@ def _column(source: SourceReport, report: CorpusReport) -> dict[str, str]:
         cells[f"Letters in {script}"] = about(source, "scripts") + percent(source.scripts.get(script, 0))
     cells["Duplicates"] = about(source, "duplicate_share") + amount(round(source.duplicate_share * source.documents))
     if len(report.sources) > 1:
-        cells["  only of earlier sources"] = about(source, "in_earlier_sources") + amount(source.in_earlier_sources)
+        cells["Duplicates across sources"] = about(source, "in_earlier_sources") + amount(source.in_earlier_sources)
     cells |= {SIGNS[name].label: about(source, "signs") + amount(one.documents) for name, one in source.signs.items()}
     for reason in of_any(lambda one: one.dropped):
-        finding = source.dropped.get(reason)
-        cells[f"Dropped: {_shortened(reason, 30)}"] = amount(finding.documents) if finding else "-"
+        finding, label = source.dropped.get(reason), f"Dropped: {_shortened(reason, 30)}"
+        cells[f"Dropped: {reason}" if label in cells else label] = amount(finding.documents) if finding else "-"
     return cells
 
 

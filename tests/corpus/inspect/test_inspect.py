@@ -8,10 +8,12 @@ from html.parser import HTMLParser
 
 import msgspec
 import numpy as np
+import pyarrow
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import CORPUS_LINES, cli, write_lines
+from pyarrow import parquet
+from support import CORPUS_LINES, ROOT, cli, read_lines, write_lines
 from support import naive_cleaning as naive
 from support.browser import as_the_browser_reads_it
 
@@ -89,6 +91,27 @@ def test_given_filters_are_counted_with_examples(corpus):
     assert {reason: one["documents"] for reason, one in dropped.items()} == Counter(filter(None, reasons))
     for reason, finding in dropped.items():
         assert [reasons[one["line"] - 1] for one in finding["examples"]] == [reason] * 3
+
+
+def test_long_patterns_that_begin_alike_each_have_a_row(messy):
+    output = cli("inspect", messy, *(f"--drop=This is sentence number {end}" for end in ("1 ", "2. "))).stdout
+    rows = [line for line in output.split("\n\n")[1].splitlines() if line.startswith("Dropped")]
+    assert [row.split()[-2] for row in rows] == ["1", "10"]
+
+
+def test_the_example_config_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_lines(tmp_path / "encyclopedia.txt", [f"{text}\n" for text in PROSE[:50]])
+    for folder in ("books", "crawl"):
+        (tmp_path / folder).mkdir()
+    parquet.write_table(pyarrow.table({"body": PROSE[50:100]}), "books/a.parquet")
+    records = "\n".join(json.dumps({"text": text}) for text in [*PROSE[90:], *JUNK["lost_characters"]])
+    (tmp_path / "crawl/a.jsonl.gz").write_bytes(gzip.compress(records.encode()))
+    config = ROOT / "configs/several-sources.toml"
+    crawl = inspected("--config", config)["sources"][-1]
+    assert (crawl["in_earlier_sources"], crawl["dropped"]["pattern: \\ufffd"]["documents"]) == (10, 1)
+    cli("shard", "--config", config, "-o", "out")
+    assert len(read_lines(tmp_path / "out/dropped/duplicate.jsonl")) == 10
 
 
 def test_the_recommended_flags_drop_the_junk_and_nothing_else(messy):
