@@ -89,7 +89,7 @@ def advice_of(report: CorpusReport) -> list[str]:
         flags = _flags(report.recommended | report.sources[0].recommended)
         return [*lines, "Recommended flags, if the examples above are junk to you:", f"  {flags}"]
     lines.append("Recommended config keys, if the examples above are junk to you:")
-    # A source's own patterns would replace those above it, so patterns are always given for each source.
+    # A source's patterns are always given in its own table, together with those that it already has.
     common = report.recommended | {
         key: value
         for key, value in report.sources[0].recommended.items()
