@@ -1,7 +1,7 @@
 """Cuts a large file into slices that tasks read apart. Together they give exactly the documents of the whole file."""
 
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import BinaryIO
 
 from bart_prep.base.errors import DataError
@@ -57,7 +57,7 @@ def _ranges(file: InputFile, reading: ReadSettings, size: int, total: int) -> li
     with file.path.open("rb") as stream:
         content = identify(file, reading, streams.chunks_of(stream, streams.HEAD))
         if content.format == "parquet":
-            return _by_row_group([stored for _, stored in parquet.row_groups(stream, file.name)], size, total)
+            return _by_row_group([weight for _, weight in parquet.row_groups(stream, file.name)], size, total)
         if not content.cuttable:
             return []
         at_blank_line = reading.documents == "blank-line" and content.format == "text" and not file.recorded
@@ -79,11 +79,11 @@ def _cut_before(stream: BinaryIO, low: int, high: int, at_blank_line: bool, enco
     return 0
 
 
-def _by_row_group(sizes: list[int], size: int, total: int) -> list[tuple[int, int, int]]:
-    ranges, start, taken = [], 0, 0
-    for group, stored in enumerate(sizes):
-        if taken and taken + stored > size:
-            ranges.append((start, group, taken))
-            start, taken = group, 0
-        taken += stored
-    return [*ranges, (start, len(sizes), max(0, total - sum(sizes) + taken))]
+def _by_row_group(weights: list[int], size: int, total: int) -> list[tuple[int, int, int]]:
+    """The file's bytes are dealt to the groups by their weights."""
+    whole = max(sum(weights), 1)
+    offsets = [total * weight // whole for weight in accumulate(weights, initial=0)]
+    cuts = [0]
+    for group in range(1, len(weights)):
+        cuts += [group] if offsets[group + 1] - offsets[cuts[-1]] > size else []
+    return [(start, end, offsets[end] - offsets[start]) for start, end in pairwise([*cuts, len(weights)])]

@@ -46,6 +46,9 @@ def test_side_files_are_left_out_beside_tables_and_named(tmp_path):
     assert texts == ["books/README.md", *["one", "two"] * 3]
     assert [file.name for file in find("d/README.md")] == ["d/README.md"]
     assert len(find("d/data/*")) == 3
+    for name in ("spark/part-00000", "spark/_SUCCESS"):
+        written(tmp_path, RECORDS, name)
+    assert [file.name for file in find("spark")] == ["spark/part-00000"]
 
 
 def test_a_folder_of_text_keeps_all_its_files_and_gets_no_warning(tmp_path):

@@ -7,6 +7,7 @@ import json
 import random
 import subprocess
 import sys
+from contextlib import suppress
 
 import numpy as np
 import pyarrow
@@ -133,6 +134,7 @@ LAYOUTS = {
         "Made;today;\n;;\nid;url;text\n1;x;one, two\n;;\n2;y;three",
         {"title above the header": 1, "blank": 1},
     ),
+    "wide title": ('Articles, 2024\n\nid,text\n1,"one, two"\n2,three\n', {"title above the header": 1}),
     "sep line": ("sep=;\nid;text\n1;one, two\n2;three\n", {"title above the header": 1}),
     "one column": ('text\none, two\n\n"three"\n', {"blank": 1}),
     "capitals": ('ID,Text\n1,"one, two"\n2,three\n', {}),
@@ -171,6 +173,7 @@ def test_a_tsv_file_that_quotes_nothing_keeps_its_quotes(tmp_path):
         (b"one\ntwo\n", "The columns are: one.*no header.*--input-format text"),
         (b"a,b\nid,text\n1,c\n", "The columns are: a, b.*If line 2 is the header"),
         (b"one\ntext\ntwo\n", "If line 2 is the header"),
+        (b"kind,body\n\ntext,a\n\nimage,b\n", "The columns are: kind, body"),
         (b"\n", "a.csv is empty"),
         (b"text,id,text\na,1,b\n", 'a.csv:1: 2 columns are named "text"'),
     ],
@@ -295,6 +298,15 @@ def test_an_arrow_stream_that_is_cut_anywhere_is_refused(tmp_path):
     for size in range(0, len(content), 4):
         with pytest.raises(DataError, match=r"truncated|is not Arrow"):
             read(tmp_path, content[:size], "a.arrow", on_error="skip")
+
+
+def test_damage_anywhere_in_parquets_footer_is_no_crash(tmp_path):
+    content = as_parquet(pyarrow.table({"text": ["one", None]}), store_schema=False)
+    for at in range(len(content) - 8 - int.from_bytes(content[-8:-4], "little"), len(content)):
+        for change in (0x10, 0x02):
+            with suppress(DataError):
+                damaged = content[:at] + bytes([content[at] ^ change]) + content[at + 1 :]
+                assert len(read(tmp_path, damaged, "a.parquet", on_error="skip")[0]) <= 2
 
 
 def test_a_flipped_byte_fails_parquets_checksum(tmp_path):

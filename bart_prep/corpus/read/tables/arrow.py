@@ -65,6 +65,8 @@ def stream_rows(chunks: Chunks, name: str, fields: Sequence[Field], size: int) -
         if is_file := stream.ahead(8) == FILE_MARK:
             while stream.ahead(8) in (FILE_MARK, bytes(8)):
                 stream.read(8)
+            if stream.ahead(4) not in _END_MARK[:4]:  # Polars leaves out how the stream begins
+                raise DataError(f"{name}: this Arrow file cannot be read while it is compressed. Unpack it first.")
         while stream.ahead(1):
             reader = pyarrow.ipc.open_stream(stream, options=pyarrow.ipc.IpcReadOptions(use_threads=False))
             paths = [path_of(reader.schema, field, name) for field in fields]

@@ -129,11 +129,11 @@ def _headers(rows: list[Row], fields: Sequence[Field]) -> Iterator[int]:
     for at, row in enumerate(rows):
         if all(field.name in row.cells for field in fields):
             above = [one.cells for one in rows[:at] if any(one.cells)]
-            if len(row.cells) == 1:  # a title is then as wide as a row, and only a gap tells them apart
-                titles = not above or not any(rows[at - 1].cells)
-            else:
-                titles = all(len(cells) != len(row.cells) or not cells[-1] for cells in above)
-            yield from [at] if titles else []
+            # A title is narrower or wider than the table, or set off by a gap that the rows do not have.
+            filled = [any(one.cells) for one in rows[at - 1 : at + 2]]
+            gap = filled == [False, True, True] and len(above) <= 3
+            unlike = len(row.cells) > 1 and all(len(cells) != len(row.cells) or not cells[-1] for cells in above)
+            yield from [at] if not above or gap or unlike else []
             return
 
 

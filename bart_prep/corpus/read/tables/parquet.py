@@ -9,15 +9,15 @@ from bart_prep.corpus.read.tables.arrow import column_at, path_of, rows_of, text
 
 _MOST_ROWS = 8192
 _MOST_BYTES = 32 << 20  # of a batch in which every row repeats the longest value
-_LONGEST_ASSUMED = 512 << 10
+_LONGEST_ASSUMED = 512 << 10  # where a value may repeat the one before it, and there is no dictionary to tell
 
 
 def row_groups(file: BinaryIO, name: str) -> list[tuple[int, int]]:
-    """The rows and the stored bytes of each."""
+    """The rows of each, and its bytes before compression."""
     with using_pyarrow(name, "Parquet"):
         metadata = _open(file).metadata
         groups = map(metadata.row_group, range(metadata.num_row_groups))
-        return [(group.num_rows, sum(chunk.total_compressed_size for chunk in _chunks(group))) for group in groups]
+        return [(group.num_rows, max(group.total_byte_size, 1)) for group in groups]
 
 
 def parquet_rows(
@@ -27,13 +27,13 @@ def parquet_rows(
     with using_pyarrow(name, "Parquet"):
         table = _open(file)
         paths = [path_of(table.schema_arrow, field, name) for field in fields]
-        columns = {field.name: path for field, path in zip(fields, paths, strict=True)}
-        dictionaries = _open(file, metadata=table.metadata, read_dictionary=list(columns))
+        columns = list(dict.fromkeys(field.name for field in fields))
+        dictionaries = _open(file, metadata=table.metadata, read_dictionary=columns)
         groups = range(table.num_row_groups) if groups is None else groups
         done, total = 0, sum(table.metadata.row_group(group).num_rows for group in groups)
         for group in groups:
-            batch_size = _batch_size(dictionaries, group, columns, size)
-            for batch in table.iter_batches(batch_size, [group], list(columns), use_threads=False):
+            batch_size = _batch_size(table, dictionaries, group, paths, size)
+            for batch in table.iter_batches(batch_size, [group], columns, use_threads=False):
                 for rows in rows_of(batch, paths, fields, size):
                     done += rows.lines
                     yield rows, done / max(total, done)
@@ -47,23 +47,16 @@ def _open(file: BinaryIO, **options: Any) -> Any:
     return ParquetFile(file, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True, **options)
 
 
-def _chunks(group: Any) -> Iterator[Any]:
-    return map(group.column, range(group.num_columns))
-
-
-def _batch_size(dictionaries: Any, group: int, columns: dict[str, list[str]], size: int) -> int:
+def _batch_size(table: Any, dictionaries: Any, group: int, paths: Sequence[list[str]], size: int) -> int:
     """A repeated value is stored once, so a few bytes may stand for gigabytes. The longest one limits the batch."""
-    metadata = dictionaries.metadata.row_group(group)
-    chunks = [chunk for chunk in _chunks(metadata) if chunk.path_in_schema in columns]
-    rows = min(size * metadata.num_rows // max(sum(chunk.total_uncompressed_size for chunk in chunks), 1), _MOST_ROWS)
-    for chunk in chunks:
-        longest = chunk.total_uncompressed_size
-        if rows * longest <= _MOST_BYTES:
-            continue
-        if any(encoding.startswith("DELTA") for encoding in chunk.encodings):  # a value may repeat the one before it
-            rows = min(rows, _MOST_BYTES // min(longest, _LONGEST_ASSUMED))
-        elif any("DICTIONARY" in encoding for encoding in chunk.encodings):
-            rows = min(rows, _MOST_BYTES // _longest_entry(dictionaries, group, columns[chunk.path_in_schema]))
+    metadata = table.metadata.row_group(group)
+    rows = min(size * metadata.num_rows // max(metadata.total_byte_size, 1), _MOST_ROWS)
+    for keys in paths if rows * metadata.total_byte_size > _MOST_BYTES else ():
+        try:
+            longest = _longest_entry(dictionaries, group, keys)
+        except (NotImplementedError, OSError):  # pyarrow gives no dictionary of the delta encodings
+            longest = _LONGEST_ASSUMED if "DELTA_BYTE_ARRAY" in _encodings(table, group, ".".join(keys)) else 1
+        rows = min(rows, _MOST_BYTES // longest)
     return int(max(rows, 1))
 
 
@@ -74,3 +67,10 @@ def _longest_entry(dictionaries: Any, group: int, keys: list[str]) -> int:
         if column.null_count < len(column):
             return int(texts_of(getattr(column, "dictionary", column))[0].lengths.max(initial=1))
     return 1
+
+
+def _encodings(table: Any, group: int, path: str) -> Sequence[str]:
+    # Asking for a column's metadata aborts the process if that is damaged. Reading a row first raises an error.
+    next(table.iter_batches(1, [group], [path], use_threads=False))
+    paths = [table.schema.column(number).path for number in range(len(table.schema))]
+    return list(table.metadata.row_group(group).column(paths.index(path)).encodings)

@@ -29,7 +29,8 @@ _SIDE_FILE = re.compile(
 def without_side_files(argument: str, files: list[InputFile]) -> list[InputFile]:
     """What a folder or a glob stands for. A side file counts as one only with tables in its folder or below."""
     aside = {file.path for file in files if _SIDE_FILE.fullmatch(file.path.name)} | _unlisted_arrow_files(files)
-    tables = (file.path for file in files if file.path not in aside and promised_format(file))
+    by_format = _by_format([file for file in files if file.path not in aside])
+    tables = (file.path for format, alike in by_format.items() if format != "text" for file in alike)
     folders = {above for folder in {path.parent for path in tables} for above in (folder, *folder.parents)}
     aside = {path for path in aside if path.parent in folders}
     if aside:
@@ -42,7 +43,10 @@ def without_side_files(argument: str, files: list[InputFile]) -> list[InputFile]
                 f"To read one, name its folder, such as {path.parent / str(splits[0])}."
             )
     files = [file for file in files if file.path not in aside]
-    _warn_of_mixture(argument, files)
+    if len(by_format := _by_format(files)) > 1:
+        named = {FORMAT_NAMES[format]: [file.name for file in alike] for format, alike in by_format.items()}
+        kinds = (f"{format} ({report.some(alike, 1)})" for format, alike in named.items())
+        report.warn(f"{argument} mixes formats: {'; '.join(kinds)}. All are read; a glob such as '*.csv' picks one.")
     return files
 
 
@@ -65,15 +69,17 @@ def _listed(path: Path, key: str) -> list[object]:
     return []
 
 
-def _warn_of_mixture(argument: str, files: list[InputFile]) -> None:
-    """The first file with each suffix stands for the rest."""
+def _by_format(files: list[InputFile]) -> dict[str, list[InputFile]]:
+    """The first file with each suffix stands for the rest. A binary file has no format."""
     by_suffix = defaultdict(list)
     for file in files:
-        by_suffix[re.sub(r"\d", "", file.plain_name.suffix.lower())].append(file)
+        suffix = file.plain_name.suffix.lower()
+        by_suffix[suffix if suffix[1:].isalpha() and len(suffix) <= 8 else ""].append(file)
     by_format: dict[str, list[InputFile]] = defaultdict(list)
-    for alike in by_suffix.values() if len(by_suffix) > 1 else ():
-        with suppress(DataError, KeyError), glance(alike[0], ReadSettings()) as content:  # the reader reports those
-            by_format[FORMAT_NAMES[content.format]] += alike
-    if len(by_format) > 1:
-        kinds = (f"{format} ({report.some([one.name for one in alike], 1)})" for format, alike in by_format.items())
-        report.warn(f"{argument} mixes formats: {'; '.join(kinds)}. All are read; a glob such as '*.csv' picks one.")
+    for alike in by_suffix.values():
+        format = promised_format(alike[0])
+        with suppress(DataError), glance(alike[0], ReadSettings()) as content:  # the reader will report an error
+            format = content.format
+        if format and format != "binary":
+            by_format[format] += alike
+    return by_format
