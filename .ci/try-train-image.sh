@@ -1,9 +1,10 @@
 #!/usr/bin/env bash
 # try-train-image.sh [IMAGE]: builds bart-train for the CPU, unless it is given one, and takes a small corpus through
-# fairseq-preprocess, a few training updates and the export in it. See build-image.sh for what it needs.
+# fairseq-preprocess, a few updates with each engine and the export in it. See build-image.sh for what it needs.
 set -euo pipefail
 image=$(realpath -e -- "${1:-$("$(dirname "$0")/build-image.sh" bart-train)}")
 work=$(mktemp -d)
+cp "$(dirname "$0")/../configs/pretrain-tiny.toml" "$work"
 trap 'rm -rf "$work"' EXIT
 cd "$work"
 
@@ -31,5 +32,7 @@ inside bart-prep pretrain out -- "${tiny[@]}" --max-update 5 --log-interval 1 2>
 grep -q 'Saved checkpoint .* @ 5 updates' train.log
 
 inside bart-prep export-hf out/checkpoints --tokenizer out/tokenizer -o exported
-inside python -c 'from transformers import AutoModelForSeq2SeqLM as Model; Model.from_pretrained("exported")'
+inside bart-prep pretrain out --engine transformers --config pretrain-tiny.toml --save-dir trained -- --max_steps 5
+inside python -c 'from transformers import AutoModelForSeq2SeqLM as Model
+for folder in "exported", "trained": Model.from_pretrained(folder)'
 echo "$image preprocesses, trains and exports."

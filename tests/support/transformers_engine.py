@@ -74,7 +74,8 @@ def history(save_dir, name):
 def watching(folder):
     """Variables under which each process notes the samples that it makes, and a function that gives a rank's.
 
-    A note is the epoch, the sample's index, and the number of samples in that epoch.
+    A note is the epoch, the sample's index, and the number of samples in that epoch. At the third epoch a process
+    makes the file `waiting` in the folder, and waits for the file `go`.
     """
     folder.mkdir()
     (folder / "sitecustomize.py").write_text(_WATCH.format(folder=str(folder)))
@@ -86,12 +87,15 @@ def watching(folder):
 
 
 _WATCH = """
-import os
+import os, time
 from bart_prep.denoising.samples import NoisedSamples
 
 def sample(self, index, epoch, plain=NoisedSamples.sample):
-    with open(os.path.join({folder!r}, "seen-" + os.environ["RANK"]), "a") as file:
+    with open(os.path.join({folder!r}, "seen-" + os.environ.get("RANK", "0")), "a") as file:
         print(epoch, index, len(self.sizes), file=file)
+    while epoch == 3 and not os.path.exists(os.path.join({folder!r}, "go")):
+        open(os.path.join({folder!r}, "waiting"), "w").close()
+        time.sleep(0.1)
     return plain(self, index, epoch)
 
 NoisedSamples.sample = sample

@@ -1,11 +1,13 @@
-"""Runs in fairseq's Python. For each CHECKPOINT, prints its valid loss in nats per token, as training would find it."""
+"""Runs in fairseq's Python. Usage: PLUGIN CHECKPOINT... Prints each one's valid loss in nats per token."""
 
 import sys
+from argparse import Namespace
 
 import torch
-from fairseq import checkpoint_utils
+from fairseq import checkpoint_utils, utils
 
-for path in sys.argv[1:]:
+utils.import_user_module(Namespace(user_dir=sys.argv[1]))
+for path in sys.argv[2:]:
     [model], cfg, task = checkpoint_utils.load_model_ensemble_and_task([path])
     criterion = task.build_criterion(cfg.criterion)
     task.load_dataset("valid")

@@ -14,7 +14,7 @@ from support import BART_PREP, CORPUS_LINES, cli, write_lines
 from support.denoising import pairs_of, tagged_data
 from support.pretraining import environment
 from support.slurm_cluster import until
-from support.transformers_engine import arguments, history, out, recipe, train  # noqa: F401
+from support.transformers_engine import arguments, history, out, recipe, train, watching  # noqa: F401
 
 from bart_prep.denoising.dataset import DenoisingDataset
 from bart_prep.model.plugin.training_log import progress_of
@@ -78,11 +78,12 @@ def test_it_trains_on_the_public_datasets_samples_folder_after_folder(out, seen,
 
 
 def test_a_run_that_is_killed_and_resumed_ends_with_the_weights_of_an_undisturbed_one(out, tmp_path):
-    config = recipe(tmp_path, num_workers=1, update_freq=2, max_update=40, save_interval_updates=7)
+    config = recipe(tmp_path, num_workers=1, update_freq=2, max_update=25, save_interval_updates=7)
 
     command = [*BART_PREP, *arguments(out, tmp_path / "killed", config)]
-    with subprocess.Popen(command, env=environment(), start_new_session=True) as process:
-        until(lambda: (tmp_path / "killed/checkpoint-14").exists() or process.poll() is not None)
+    variables, _ = watching(tmp_path / "watch")
+    with subprocess.Popen(command, env=environment() | variables, start_new_session=True) as process:
+        until(lambda: (tmp_path / "watch/waiting").exists() or process.poll() is not None)
         os.killpg(process.pid, signal.SIGKILL)
     assert not (tmp_path / "killed/model.safetensors").exists()
     assert "Resuming from" in train(out, tmp_path / "killed", config)
@@ -166,15 +167,16 @@ def test_a_tagged_model_is_pretrained_and_then_tuned_to_translate(out, bpe, seen
     assert {target[-1] for _, target in seen} == {2000, 2001}
 
     table = {"one": "ett", "two": "två", "three": "tre"}
-    rows = write_lines(tmp_path / "pairs.jsonl", [json.dumps({"source": a, "target": b}) for a, b in table.items()] * 8)
+    rows = write_lines(tmp_path / "pairs.jsonl", [json.dumps({"source": a, "target": b}) for a, b in table.items()])
     languages = ["--source-lang", "en", "--target-lang", "sv"]
     cli("pairs", rows, "--valid", rows, "--tokenizer", tmp_path / "mbart", *languages, "-o", tmp_path / "pairs")
     seen.clear()
-    config = recipe(tmp_path, {}, lr=0.01, warmup_updates=5, dropout=0, max_update=60)
+    config = recipe(tmp_path, {}, lr=0.003, warmup_updates=5, dropout=0, max_update=120)
     train(tmp_path / "pairs", tmp_path / "tuned", config, start=tmp_path / "mbart", command="finetune")
     assert {(*source[-2:], *target[-2:]) for source, target in seen} == {(2, 2000, 2, 2001)}
     model, tokenizer = (kind.from_pretrained(tmp_path / "tuned") for kind in (AutoModelForSeq2SeqLM, AutoTokenizer))
     assert type(model).__name__ == "MBartForConditionalGeneration"
+    assert {tuple(ids) for ids in tokenizer(list(table)).input_ids} == {tuple(source) for source, _ in seen}
     answers = model.generate(**tokenizer(list(table), return_tensors="pt", padding=True), max_length=9)
     assert tokenizer.batch_decode(answers, skip_special_tokens=True) == list(table.values())
 

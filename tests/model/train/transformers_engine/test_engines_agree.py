@@ -58,7 +58,10 @@ def test_the_same_weights_and_samples_give_the_same_loss(fairseq, both, out, bpe
     cases = [(out, start, recipe(tmp_path)), (tagged, tmp_path / "mbart", pre_norm)]
     cases += [(tmp_path / "pairs", tmp_path / "tuned", tuning)]
     printed = fairseq(
-        "python", Path(__file__).with_name("fairseq_loss.py"), *(one / "checkpoint_last.pt" for _, one, _ in cases)
+        "python",
+        Path(__file__).with_name("fairseq_loss.py"),
+        out / "plugin/bart_prep_fairseq",
+        *(one / "checkpoint_last.pt" for _, one, _ in cases),
     )
     ours = []
     for number, (data, model, config) in enumerate(cases):
