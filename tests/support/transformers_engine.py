@@ -27,7 +27,7 @@ TINY = {
 
 @pytest.fixture(scope="module")
 def out(bpe, tmp_path_factory):
-    """Two shards of about twelve batches each."""
+    """Two shards of a few batches each."""
     require(all(map(find_spec, ("torch", "transformers", "accelerate"))), "bart-prep[train]")
     folder = tmp_path_factory.mktemp("engine")
     text = write_lines(folder / "text.txt", CORPUS_LINES[:150])

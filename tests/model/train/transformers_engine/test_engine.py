@@ -78,7 +78,9 @@ def test_it_trains_on_the_public_datasets_samples_folder_after_folder(out, seen,
 
 
 def test_a_run_that_is_killed_and_resumed_ends_with_the_weights_of_an_undisturbed_one(out, tmp_path):
-    config = recipe(tmp_path, num_workers=1, update_freq=2, max_update=25, save_interval_updates=7)
+    config = recipe(
+        tmp_path, num_workers=1, update_freq=2, max_update=14, save_interval_updates=2, validate_interval_updates=9
+    )
 
     command = [*BART_PREP, *arguments(out, tmp_path / "killed", config)]
     variables, _ = watching(tmp_path / "watch")
@@ -171,7 +173,7 @@ def test_a_tagged_model_is_pretrained_and_then_tuned_to_translate(out, bpe, seen
     languages = ["--source-lang", "en", "--target-lang", "sv"]
     cli("pairs", rows, "--valid", rows, "--tokenizer", tmp_path / "mbart", *languages, "-o", tmp_path / "pairs")
     seen.clear()
-    config = recipe(tmp_path, {}, lr=0.003, warmup_updates=5, dropout=0, max_update=120)
+    config = recipe(tmp_path, {}, lr=0.003, warmup_updates=5, dropout=0, attention_dropout=0, max_update=250)
     train(tmp_path / "pairs", tmp_path / "tuned", config, start=tmp_path / "mbart", command="finetune")
     assert {(*source[-2:], *target[-2:]) for source, target in seen} == {(2, 2000, 2, 2001)}
     model, tokenizer = (kind.from_pretrained(tmp_path / "tuned") for kind in (AutoModelForSeq2SeqLM, AutoTokenizer))
