@@ -197,6 +197,26 @@ def test_tags_are_carried(bpe, hub, tmp_path):
     assert (4 + symbols.index("[en_XX]"), 4 + symbols.index("<mask>")) == (250004, 250026)
 
 
+def test_the_stock_mbart_task_frames_our_pairs_with_our_tags(fairseq, corpus, tmp_path):
+    tokenizer, out = tmp_path / "tokenizer", tmp_path / "o"
+    cli("train-tokenizer", corpus, "-o", tokenizer, "-v", 300, "--special-token", "[en]", "--special-token", "[sv]")
+    train = aligned(tmp_path / "t", [("Hej [en]", "Hello")], ("sv", "en"))
+    cli("pairs", train, "--source-lang", "sv", "--target-lang", "en", "--tokenizer", tokenizer, "-o", out)
+    loading = """
+import sys
+from fairseq import options, tasks
+flags = [sys.argv[1], "--task", "translation_from_pretrained_bart", "--langs", "sv,en", "-s", "sv", "-t", "en"]
+args = options.parse_args_and_arch(options.get_generation_parser(), flags)
+task = tasks.setup_task(args)
+task.args = args  # fairseq 0.12.3 forgets to
+task.load_dataset("train")
+print([len(task.src_dict), *(task.dataset("train")[0][side].tolist() for side in ("source", "target"))])
+"""
+    source, target = naive.hf_ids(tokenizer / "tokenizer.json", ["Hej [en]", "Hello"])
+    assert json.loads(fairseq("python", "-c", loading, out).splitlines()[-1]) == [300, [*source, 2, 6], [*target, 2, 5]]
+    assert 5 not in source
+
+
 def test_metas_dictionary_gives_the_bytes_of_fairseqs_own_recipe(fairseq, hub, tmp_path):
     dictionary = meta_dictionary(hub, tmp_path / "dict.txt")
     rows = [*PAIRS, ('  Padded,\u00a0 with <s> and <|endoftext|> ! "#$', "\t<mask> madeupword0000 ")]
