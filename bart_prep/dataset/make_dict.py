@@ -15,7 +15,7 @@ from bart_prep.base.workers import Workers
 from bart_prep.formats.dictionary import BUILT_IN, DUMMY_COUNT, Dictionary
 from bart_prep.formats.id_mapping import IdMapping
 from bart_prep.formats.language_tags import checked_languages, starts_with_mbart_pieces, tag_of
-from bart_prep.tokenizer.kinds.loading import load_token_list, locate
+from bart_prep.tokenizer.kinds.loading import load_token_list, locate_token_list, made_of
 
 
 def make_dict(
@@ -69,11 +69,11 @@ class DictionaryStep(Step[Unit, DictionaryCounts]):
         try:
             if isinstance(self._tokenizer, Path) and not self._tokenizer.exists():  # it is no name on the Hub
                 raise DataError(f"The tokenizer {self._tokenizer} does not exist yet. Run the command that makes it.")
-            source = locate(self._tokenizer)
+            source = locate_token_list(self._tokenizer)
         except DataError as error:
             raise Unfinished(str(error)) from None
         settings = {"languages": self._languages} if self._languages else {}
-        return [Unit(name=self._path.name, output=Output.single(self._path), settings=settings, inputs=[source])]
+        return [Unit(name=self._path.name, output=Output.single(self._path), settings=settings, inputs=made_of(source))]
 
     def finished(self, unit: Unit) -> Finished[DictionaryCounts] | None:
         """The manifest does not say what the counts are, so given ones are compared with the file's."""
@@ -83,13 +83,13 @@ class DictionaryStep(Step[Unit, DictionaryCounts]):
     def write(
         self, unit: Unit, draft: Draft, workers: Workers, advance: report.Advance
     ) -> tuple[DictionaryCounts, list[FileRecord]]:
-        dictionary, [source] = self._content, unit.paths
+        dictionary = self._content
         if dictionary is None:
-            mapping = IdMapping(load_token_list(source)[1], self._languages)
+            mapping = IdMapping(load_token_list(unit.paths[0])[1], self._languages)
             dictionary = mapping.dictionary()
             _announce(mapping, self._path, self._languages)
         draft.write(self._path.name, dictionary.to_bytes())
-        return DictionaryCounts(len(dictionary)), [record_of(source, self._path.parent)]
+        return DictionaryCounts(len(dictionary)), [record_of(path, self._path.parent) for path in unit.paths]
 
 
 def _announce(mapping: IdMapping, path: Path, languages: Sequence[str]) -> None:

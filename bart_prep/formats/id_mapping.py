@@ -1,5 +1,6 @@
 """The one place that knows which fairseq id a tokenizer's id gets."""
 
+import itertools
 from collections.abc import Collection, Iterable, Sequence
 from typing import Literal
 
@@ -47,10 +48,10 @@ class IdMapping:
 
     def _link(self, by_id: Sequence[str | None], languages: Collection[str]) -> None:
         """Fills in all that follows from `token_symbols`. A token that has no row becomes `<unk>`."""
-        rows: dict[str | None, int] = {symbol: row for row, symbol in enumerate(self.token_symbols)}
+        rows: dict[str | None, int] = dict(zip(self.token_symbols, itertools.count()))
         self.mask_id = rows[MASK]
         self.tags = dict(sorted(((one, rows[tag_of(one)]) for one in languages), key=lambda item: item[1]))
-        found = np.array([rows.get(symbol, -1) for symbol in by_id], np.int64)
+        found = np.fromiter(map(rows.get, by_id, itertools.repeat(-1)), np.int64, len(by_id))
         used = np.flatnonzero(found >= 0)
         self.to_fairseq = np.where(found >= 0, found, UNK).astype(np.uint32)
         self.to_tokenizer = np.full(len(self.symbols), -1)
@@ -67,10 +68,13 @@ class IdMapping:
 
 def symbols_by_id(token_list: TokenList) -> list[str | None]:
     """How dict.txt spells each of the tokenizer's tokens; None where an id is not used."""
-    symbols = list(token_list.tokens)
-    joined = "".join(filter(None, symbols))
-    if joined.split() != [joined] or "<U+" in joined or "" in symbols:  # seldom, and escaping each name is slow
-        symbols = [None if token is None else escape(token) for token in symbols]
+    # Escaping is slow and seldom needed. Of white space, only the space is printable.
+    symbols = [
+        token
+        if token is None or (token and token.isprintable() and " " not in token and "<" not in token)
+        else escape(token)
+        for token in token_list.tokens
+    ]
     if token_list.unknown is not None and token_list.unknown not in BUILT_IN:
         symbols[token_list.tokens.index(token_list.unknown)] = BUILT_IN[UNK]
     if codes := mbart_codes_in(token_list):

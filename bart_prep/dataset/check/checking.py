@@ -16,7 +16,7 @@ from bart_prep.dataset.check.shard_series import faults_of_series
 from bart_prep.formats.data_folders import DataFolder, Split, find_data_folders
 from bart_prep.formats.lengths import percentiles
 from bart_prep.settings.encoding import CheckSettings
-from bart_prep.tokenizer.kinds.loading import load_token_list, locate
+from bart_prep.tokenizer.kinds.loading import load_token_list, locate_token_list
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ def check(
     """Checks the fairseq data folders at or below the paths. Findings are in the report, and raise nothing."""
     paths, limits = find_data_folders(data), settings or CheckSettings()
     if tokenizer and not Path(tokenizer).exists():
-        tokenizer = locate(tokenizer)  # a wrong name must not come to light only after all the reading
+        tokenizer = locate_token_list(tokenizer)  # so that a wrong name fails before all the reading
     files = (Path(f"{split.prefix}.bin") for path in paths for split in DataFolder.of(path).splits)
     total = 0 if quick else sum(file.stat().st_size for file in files if file.is_file())
     with (

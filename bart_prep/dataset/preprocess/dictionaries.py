@@ -62,8 +62,8 @@ def shard_dictionary(
         return Binarizer(Dictionary.read(settings.srcdict), settings.srcdict)
     path, shards = folder / "dict.txt", [job.texts[0].path for job in jobs]
     output = Output.single(path)
-    recipe = {"threshold": settings.thresholdsrc, "size": settings.nwordssrc, "padding": settings.padding_factor}
-    if output.current(recipe, shards):
+    limits = {"threshold": settings.thresholdsrc, "size": settings.nwordssrc, "padding": settings.padding_factor}
+    if output.current(limits, shards):
         dictionary = Dictionary.read(path)
     elif task != ALONE:
         raise UsageError(
@@ -73,10 +73,10 @@ def shard_dictionary(
         if (earlier := output.manifest()) and "padding" not in earlier.settings:
             raise UsageError(f"{path} is from make-dict. Pass it as --srcdict, or choose another --destdir.")
         output.check_free([path.name])
-        dictionary, records = _build(shards, recipe["threshold"], recipe["size"], recipe["padding"], workers, folder)
+        dictionary, records = _build(shards, limits["threshold"], limits["size"], limits["padding"], workers, folder)
         with output.writing() as draft:
             draft.write(path.name, dictionary.to_bytes())
-            draft.commit(recipe, records, {"symbols": len(dictionary)})
+            draft.commit(limits, records, {"symbols": len(dictionary)})
     _warn_of_order(dictionary.symbols)
     return Binarizer(dictionary)
 

@@ -46,7 +46,7 @@ def preprocess(
     task_index: int = 0,
     task_count: int = 1,
 ) -> list[Path]:
-    """Makes a data folder of each .bpe shard in `encoded_dir`, or of a task's share of them. Returns the folders.
+    """Makes a data folder of each .bpe shard in `encoded_dir`, or of a task's part of them. Returns the folders.
 
     With None for `encoded_dir`, the settings' prefixes name the text, and `output_dir` is the one data folder.
     """
@@ -54,7 +54,9 @@ def preprocess(
     if settings.engine == "builtin" and (fairseq_args or fairseq_env or container):
         raise UsageError("--fairseq-env, --container and flags after -- are for fairseq. Add --engine fairseq.")
     if task != ALONE and (encoded_dir is None or settings.dict_only):
-        raise UsageError("Tasks share the shards in a folder. With --trainpref or --dict-only, run one task alone.")
+        raise UsageError(
+            "Tasks divide the shards in a folder among them. With --trainpref or --dict-only, run one task alone."
+        )
     if encoded_dir is not None and settings.dict_only and settings.srcdict:
         raise UsageError("--dict-only builds the shards' dictionary, and --srcdict gives one. Leave one of them out.")
     if encoded_dir is None:
