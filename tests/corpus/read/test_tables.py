@@ -174,6 +174,8 @@ def test_a_tsv_file_that_quotes_nothing_keeps_its_quotes(tmp_path):
         (b"a,b\nid,text\n1,c\n", "The columns are: a, b.*If line 2 is the header"),
         (b"one\ntext\ntwo\n", "If line 2 is the header"),
         (b"kind,body\n\ntext,a\n\nimage,b\n", "The columns are: kind, body"),
+        (b"kind,body,\ntext,a,\nimage,b,\n", "The columns are: kind, body"),
+        (b"kind,body\ntext,a,\nimage,b,\n", "If line 2 is the header"),
         (b"\n", "a.csv is empty"),
         (b"text,id,text\na,1,b\n", 'a.csv:1: 2 columns are named "text"'),
     ],

@@ -60,10 +60,9 @@ def layout_of(head: bytes, name: str, format: str, fields: Sequence[Field], quot
     for field in fields:
         if (count := header.cells.count(field.name)) > 1:
             raise DataError(f'{name}:{header.first_line + 1}: {count} columns are named "{field.name}". Rename one.')
-    width = max(column for column, cell in enumerate(header.cells, 1) if cell)
     one_column = len(header.cells) == 1
     return Layout(
-        header.cells[:width],
+        header.cells[: _width(header.cells)],
         terminator.decode() if one_column else delimiter,  # one column takes the whole line
         terminator,
         _is_quoted(head, ("\t" if format == "tsv" else ",") if one_column else delimiter, quoting),
@@ -132,9 +131,13 @@ def _headers(rows: list[Row], fields: Sequence[Field]) -> Iterator[int]:
             # A title is narrower or wider than the table, or set off by a gap that the rows do not have.
             filled = [any(one.cells) for one in rows[at - 1 : at + 2]]
             gap = filled == [False, True, True] and len(above) <= 3
-            unlike = len(row.cells) > 1 and all(len(cells) != len(row.cells) or not cells[-1] for cells in above)
-            yield from [at] if not above or gap or unlike else []
+            unlike = all(_width(cells) < _width(row.cells) or len(cells) > len(row.cells) > 1 for cells in above)
+            yield from [at] if gap or unlike else []
             return
+
+
+def _width(cells: list[str]) -> int:
+    return max((column for column, cell in enumerate(cells, 1) if cell), default=0)
 
 
 def _likely_names(tables: list[list[Row]]) -> list[str]:
