@@ -9,7 +9,6 @@ from pathlib import Path
 from bart_prep.base.errors import DataError, UsageError
 from bart_prep.base.output import Output
 from bart_prep.base.paths import PathLike
-from bart_prep.tokenizer.kinds.hub import explained
 
 LAST_CHECKPOINT = "checkpoint_last.pt"
 _RELEASED_CHECKPOINT = "model.pt"  # in the folders of Meta's models
@@ -91,6 +90,8 @@ def _is_hub_name(name: PathLike) -> bool:
 
 def _download(name: str) -> Path:
     from huggingface_hub import snapshot_download
+
+    from bart_prep.tokenizer.kinds.hub import explained
 
     for weights in _WEIGHT_FILES:
         try:

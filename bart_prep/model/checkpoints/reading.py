@@ -40,6 +40,7 @@ class Checkpoint:
             raise DataError(f"{path} does not record its architecture. Give a checkpoint that fairseq-train saved.")
         if EMBEDDINGS[0] not in weights or EMBEDDINGS[1] not in weights or weights[EMBEDDINGS[0]].ndim != 2:
             raise DataError(f"{path} is not an encoder-decoder Transformer. Give a checkpoint of a BART.")
+        _as_dict(state.get("extra_state")).pop("train_meters", None)  # fairseq no longer reads them
         return cls(path, state, weights, options)
 
     @property
@@ -113,8 +114,13 @@ def with_task_symbols(symbols: Sequence[str], languages: Sequence[str], rows: in
     return whole[:-1] if whole[-1] == MASK and len(whole) - 1 == rows else whole
 
 
+class _Meter:
+    """Stands in for the counters of the training log that early checkpoints hold as objects."""
+
+
 def _unpickle(path: Path) -> Any:
-    with path.open("rb") as file, torch.serialization.safe_globals([Namespace]), warnings.catch_warnings():
+    meters = [(_Meter, f"fairseq.meters.{kind}Meter") for kind in ("Average", "Time", "Stopwatch")]
+    with path.open("rb") as file, torch.serialization.safe_globals([Namespace, *meters]), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
             return torch.load(file, map_location="cpu", weights_only=True)

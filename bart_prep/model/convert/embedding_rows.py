@@ -34,9 +34,9 @@ def _row_symbols(checkpoint: Checkpoint, tokenizer: Tokenizer | None, dictionary
     if tokenizer is None:
         return None
     likely = checkpoint.likely_dictionary()
-    if likely and lists_ids(likely[1]):
-        return _listed_symbols(checkpoint, tokenizer, likely[0])
     own = IdMapping(tokenizer.token_list, checkpoint.languages).symbols
+    if likely and (lists_ids(likely[1]) or _ordinary(likely[1]) == _ordinary(own)):  # it may have more tags
+        return _listed_symbols(checkpoint, tokenizer, likely[0])
     symbols = checkpoint.symbols_by_row(own)
     if symbols is None:
         raise DataError(

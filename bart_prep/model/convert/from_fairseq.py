@@ -13,6 +13,7 @@ from bart_prep.model.convert.embedding_rows import vocabulary_of
 from bart_prep.model.convert.framing import Framing
 from bart_prep.model.convert.model import POSITION_OFFSET, Model, refusal
 from bart_prep.tokenizer.kinds.interface import Tokenizer
+from bart_prep.tokenizer.kinds.loading import made_of
 
 _DENOISING_TASKS = ("bart_denoising", "denoising", "multilingual_denoising", "sentence_prediction")
 _PAIR_TASKS = ("translation", "translation_from_pretrained_bart")
@@ -33,7 +34,7 @@ def read_checkpoint(path: Path, tokenizer: Tokenizer | None, dictionary: Path | 
             raise refusal(path, "it has no learned positions")
         options[name] = len(table) - POSITION_OFFSET
     tokenizer, dictionary, symbols = vocabulary_of(checkpoint, tokenizer, dictionary)
-    files = [path, *([tokenizer.path] if tokenizer else []), *([dictionary] if dictionary else [])]
+    files = [path, *(made_of(tokenizer.path) if tokenizer else []), *([dictionary] if dictionary else [])]
     return Model(path, files, options, weights, _framing(checkpoint), symbols, tokenizer)
 
 
@@ -45,7 +46,7 @@ def _weights(checkpoint: Checkpoint) -> dict[str, torch.Tensor]:
         raise refusal(checkpoint.path, "its input and output embeddings differ")
     if heads := [name for name in weights if name.startswith("classification_heads.")]:
         report.warn(f"Left out the classification head {heads[0].split('.')[1]}, and took the model below it.")
-    for name in [name for name in weights if "_attn.in_proj_" in name]:  # before 0.9, fairseq kept the three as one
+    for name in [name for name in weights if "_attn.in_proj_" in name]:  # early fairseq kept the three as one
         for part, weight in zip("qkv", weights.pop(name).chunk(3), strict=True):
             weights[name.replace("in_proj_", f"{part}_proj.")] = weight.clone()
     return {name: weight.float() for name, weight in weights.items() if name not in heads}

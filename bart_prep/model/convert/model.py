@@ -108,7 +108,8 @@ def _task_options(framing: Framing) -> Options:
         direction = {"source_lang": framing.source_language, "target_lang": framing.target_language}
         return {"task": "translation_from_pretrained_bart", "prepend_bos": framing.bos, **languages, **direction}
     if framing.languages:
-        return {"task": "multilingual_denoising", "add_lang_token": True, **languages}
+        subsets = {"train_subset": "train", "valid_subset": "valid"}  # fairseq 0.12.3 cannot load the task without
+        return {"task": "multilingual_denoising", "add_lang_token": True, **languages, **subsets}
     return {"task": "denoising" if framing.bos else "translation"}
 
 

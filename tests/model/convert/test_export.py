@@ -15,6 +15,7 @@ from support import CORPUS_LINES, cli, contents, read_lines, write_lines
 from support.exporting import (
     PROBES,
     TINY_MODEL,
+    fairseq_jobs,
     in_fairseq,
     load_exported,
     logits_of,
@@ -55,7 +56,7 @@ def _generated(fairseq, corpus, folder):
     ]
     model = ["--arch", "mbart_base", "--activation-fn", "gelu_accurate", "--max-target-positions", 200, *TINY_MODEL]
     training = ["--optimizer", "adam", "--max-update", 30, "--disable-validation", "--save-dir", folder / "saved"]
-    fairseq("fairseq-train", data, *task, *model, *training)
+    fairseq_jobs(fairseq, ["train", data, *task, *model, *training])
     checkpoint = folder / "saved/checkpoint_last.pt"
     return SimpleNamespace(checkpoint=checkpoint, tokenizer=tokenizer, flags=["--dict", data / "dict.txt"])
 
@@ -294,10 +295,12 @@ def test_the_tokenizers_own_folder_is_not_overwritten(plain, tmp_path):
     assert contents(folder) == contents(plain.tokenizer)
 
 
-@pytest.mark.parametrize("command", ["export-hf", "extend-model"])
+@pytest.mark.parametrize("command", ["export-hf", "extend-model", "generate", "trim"])
 def test_without_torch_the_error_names_the_extra(command, tmp_path):
     program = "import sys; sys.modules['torch'] = None; from bart_prep.cli import main; main()"
-    arguments = [command, "model.pt", "--tokenizer", "tokenizer", "-o", "out"]
+    arguments = [command, "model.pt", "--tokenizer", "tokenizer"]
+    arguments += {"generate": [], "trim": ["corpus.txt", "-o", "out"]}.get(command, ["-o", "out"])
+    (tmp_path / "model.pt").touch()
     done = subprocess.run([sys.executable, "-c", program, *arguments], capture_output=True, text=True, cwd=tmp_path)
     assert done.returncode == 2
     assert "needs torch" in done.stderr and "bart-prep[export]" in done.stderr

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import sys
+from types import ModuleType
 
 import numpy as np
 import pytest
@@ -118,6 +120,33 @@ def test_the_unused_parameters_of_fairseq_0_12_2_are_left_out(toy, tmp_path):
 
     cli("export-hf", _altered(toy.models["translation"], tmp_path, add), "-o", tmp_path / "out")
     assert contents(tmp_path / "out") == contents(toy.models["translation"].exported)
+
+
+def test_the_joined_projections_and_the_meters_of_early_fairseq_are_read(toy, tmp_path, monkeypatch):
+    meters = ModuleType("fairseq.meters")
+    meters.AverageMeter = type("AverageMeter", (), {"__module__": meters.__name__})
+
+    def make_early(state):
+        state["extra_state"]["train_meters"] = {"loss": meters.AverageMeter()}
+        state["extra_state"]["train_meters"]["loss"].count = 1
+        for kind in ("weight", "bias"):
+            parts = [state["model"].pop(f"encoder.layers.0.self_attn.{part}_proj.{kind}") for part in "qkv"]
+            state["model"][f"encoder.layers.0.self_attn.in_proj_{kind}"] = needing("torch").cat(parts)
+
+    with monkeypatch.context() as patch:
+        for name in ("fairseq", "fairseq.meters"):
+            patch.setitem(sys.modules, name, meters)
+        early = _altered(toy.models["translation"], tmp_path, make_early)
+    cli("export-hf", early, "-o", tmp_path / "out")
+    assert contents(tmp_path / "out") == contents(toy.models["translation"].exported)
+
+
+def test_tags_that_only_the_dictionary_has_keep_their_rows(toy, tmp_path):
+    """As after tuning a multilingual model with a task that uses no tags."""
+    altered = _altered(toy.models["ours"], tmp_path, _set_task(langs="", data="gone"))
+    cli("make-dict", toy.root / "tokenizer", "--languages", "en,de", "-o", altered / "dict.txt")
+    cli("export-hf", altered, "--tokenizer", toy.root / "tokenizer", "-o", tmp_path / "out")
+    assert load_exported(tmp_path / "out")[1].convert_ids_to_tokens([300, 301]) == ["[en]", "[de]"]
 
 
 def test_an_export_of_the_first_release_is_made_again(toy, tmp_path):

@@ -9,6 +9,7 @@ from support import cli, read_lines, write_lines
 from support.exporting import fairseq_jobs, lively_model, load_exported, logits_for, needing, read_batches
 
 from bart_prep import DataError, UsageError
+from bart_prep.model.checkpoints.files import locate_model, names_a_model
 from bart_prep.model.convert.framing import Framing
 from bart_prep.model.convert.opening import open_model
 from bart_prep.model.convert.to_hugging_face import new_model
@@ -18,7 +19,12 @@ KINDS = {
     "BartForConditionalGeneration": {},
     "MBartForConditionalGeneration": {"scale_embedding": True, "activation_function": "relu"},
 }
+TAGGED = ["ours", "tagged translation"]
 SOURCE, PREVIOUS = [0, 280, 20, 290, 2], [2, 0, 281, 40]
+
+
+def _words(flags):
+    return [word for name, value in flags.items() if value for word in (f"--{name}", value) if word is not True]
 
 
 def _saved(model, tokenizer, folder):
@@ -36,14 +42,21 @@ def imported(toy, fairseq, tmp_path_factory):
         opened = open_model(_saved(original, toy.root / "tokenizer", root / kind)).fitted(toy.root / "dict.txt")
         (root / f"{kind}.pt").write_bytes(opened.checkpoint())
         models[kind] = SimpleNamespace(original=original, folder=root / kind, checkpoint=root / f"{kind}.pt")
-        flags = [word for name, value in opened.flags.items() if value for word in (f"--{name}", value)]
-        models[kind].flags = [word for word in flags if word is not True]
-    still = ["--task", "translation", "--optimizer", "sgd", "--lr", 0, "--max-update", 1, "--batch-size", 8, "--cpu"]
+        models[kind].flags = _words(opened.flags)
+    still = ["--optimizer", "sgd", "--lr", 0, "--max-update", 1, "--batch-size", 8, "--cpu", "--num-workers", 0]
+    still += ["--disable-validation"]
     jobs, data = [], toy.root / "pairs-bin"
     for model in models.values():
-        start = ["--finetune-from-model", model.checkpoint, "--save-dir", model.folder / "saved", "--num-workers", 0]
-        jobs += [["train", data, *still, *model.flags, *start, "--disable-validation"]]
+        start = ["--finetune-from-model", model.checkpoint, "--save-dir", model.folder / "saved"]
+        jobs += [["train", data, "--task", "translation", *still, *model.flags, *start]]
         jobs += [["batches", model.folder / "saved/checkpoint_last.pt", data, model.folder / "batches.npz"]]
+    for name in TAGGED:  # each framing is recorded as another task, and fairseq has to read that record
+        opened, saved = open_model(toy.models[name].exported), root / name
+        (root / f"{name}.pt").write_bytes(opened.checkpoint())
+        task = ["--task", "translation_from_pretrained_bart", "--langs", ",".join(opened.framing.languages)]
+        start = ["--finetune-from-model", root / f"{name}.pt", "--save-dir", saved, "-s", "en", "-t", "de"]
+        jobs += [["train", data, *task, *still, *_words(opened.flags), *start]]
+        models[name] = SimpleNamespace(saved=saved)
     fairseq_jobs(fairseq, *jobs)
     return models
 
@@ -52,6 +65,13 @@ def imported(toy, fairseq, tmp_path_factory):
 def test_fairseq_builds_the_model_from_its_flags_and_gives_the_same_logits(imported, kind):
     for batch in read_batches(imported[kind].folder / "batches.npz"):
         assert np.abs(logits_for(imported[kind].original, batch.source, batch.previous) - batch.logits).max() < 1e-4
+
+
+@pytest.mark.parametrize("name", TAGGED)
+def test_a_tagged_model_goes_through_fairseq_unchanged(toy, imported, name):
+    through = open_model(imported[name].saved, tokenizer=toy.root / "tokenizer").to_transformers()[0]
+    models = through, load_exported(toy.models[name].exported)[0]
+    assert np.array_equal(*(logits_for(model, [*SOURCE, 301], PREVIOUS) for model in models))
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -155,6 +175,18 @@ def test_a_bias_that_fairseq_lacks_is_kept_for_transformers_only(toy, tmp_path):
 def test_what_fairseq_cannot_represent_is_refused(toy, tmp_path, kind, changes, said):
     with pytest.raises(DataError, match=said):
         open_model(_saved(lively_model(kind, 300, **changes), toy.root / "tokenizer", tmp_path))
+
+
+def test_a_running_transformers_training_gives_its_newest_finished_checkpoint(tmp_path):
+    for name in ("checkpoint-9/trainer_state.json", "checkpoint-10/trainer_state.json", "checkpoint-11/config.json"):
+        write_lines(tmp_path / name, ["{}"])
+    assert locate_model(tmp_path) == tmp_path / "checkpoint-10"
+
+
+def test_on_the_hub_only_a_bart_is_trimmed_as_a_model(hub):
+    for name, is_model in (("facebook/bart-large-cnn", True), ("FacebookAI/xlm-roberta-base", False)):
+        hub(name, "config.json")
+        assert names_a_model(name) == is_model
 
 
 def test_a_folder_without_a_tokenizer_is_refused(tmp_path):

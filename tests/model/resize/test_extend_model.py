@@ -138,18 +138,22 @@ def test_an_unknown_optimizer_state_is_dropped_with_a_warning(grown, tmp_path):
     assert "last_optimizer_state" not in read_checkpoint(tmp_path / "new.pt")
 
 
-def test_extending_twice_equals_extending_once(grown, corpus, tmp_path):
-    cli("extend-tokenizer", grown.new, corpus, "--add", 20, "-o", tmp_path / "newer")
-    twice = extend_model(grown.after, tmp_path / "twice.pt", tokenizer=tmp_path / "newer")
-    rows = read_checkpoint(grown.after)["model"][EMBEDDING]
-    twice = read_checkpoint(twice)["model"][EMBEDDING]
-    _close(twice, _expected(rows, grown.new, tmp_path / "newer"))
-    once = extend_model(grown.before, tmp_path / "once.pt", tokenizer=tmp_path / "newer")
-    once = read_checkpoint(once)["model"][EMBEDDING]
-    assert len(once) == OLD + ADDED + 20
+def test_extending_twice_equals_extending_once_except_where_new_tokens_build_on_new_ones(grown, corpus, tmp_path):
+    """There the second step takes a mean of means."""
+    cli("extend-tokenizer", grown.new, corpus, grown.root / "domain.txt", "--add", 200, "-o", tmp_path / "newer")
+    twice, once = (
+        read_checkpoint(extend_model(start, tmp_path / name, tokenizer=tmp_path / "newer"))["model"][EMBEDDING]
+        for start, name in ((grown.after, "twice.pt"), (grown.before, "once.pt"))
+    )
+    _close(twice, _expected(read_checkpoint(grown.after)["model"][EMBEDDING], grown.new, tmp_path / "newer"))
     _close(once, _expected(read_checkpoint(grown.before)["model"][EMBEDDING], grown.old, tmp_path / "newer"))
-    _close(once[: OLD + ADDED], rows)
-    _close(once, twice)
+    first, newer = (
+        tokenizers.Tokenizer.from_file(str(one / "tokenizer.json")) for one in (grown.new, tmp_path / "newer")
+    )
+    newest = range(OLD + ADDED, len(once))
+    direct = [id for id in newest if all(piece.id < OLD for piece in first.model.tokenize(newer.id_to_token(id)))]
+    assert 0 < len(direct) < len(newest) == 200
+    _close(once[[*range(OLD + ADDED), *direct]], twice[[*range(OLD + ADDED), *direct]])
 
 
 def test_extending_an_export_equals_exporting_the_extension(grown, tmp_path):
