@@ -20,7 +20,7 @@ from bart_prep.corpus.read.input_file import InputFile, Warnings
 from bart_prep.corpus.read.shard_folders import shards_in, shards_output
 from bart_prep.corpus.read.tables.side_files import without_side_files
 
-__all__ = ["InputFile", "find", "opened", "shards_in", "shards_output"]
+__all__ = ["InputFile", "find", "opened"]
 
 
 @contextmanager

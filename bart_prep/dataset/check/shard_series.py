@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from bart_prep.base.errors import DataError
-from bart_prep.corpus.read.files import shards_in
+from bart_prep.corpus.read.shard_folders import shards_in
 from bart_prep.formats.data_folders import DataFolder
 
 _NUMBERED = re.compile(r"(.*?)([0-9]+)")

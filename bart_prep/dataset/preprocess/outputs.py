@@ -9,7 +9,7 @@ from pathlib import Path
 from bart_prep.base import report
 from bart_prep.base.errors import DataError, UsageError
 from bart_prep.base.output import Output
-from bart_prep.corpus.read.files import shards_output
+from bart_prep.corpus.read.shard_folders import shards_output
 from bart_prep.settings.preprocessing import PreprocessSettings
 
 _SHARD_NAME = re.compile(r"shard-(\d{5,})")
