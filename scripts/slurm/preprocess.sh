@@ -1,13 +1,13 @@
 #!/usr/bin/env bash
 # Runs `bart-prep preprocess` with this script's arguments. An array's tasks share out the shards.
-#   sbatch --array=0-7 preprocess.sh encoded --srcdict dict.txt --destdir data-bin
+#   sbatch -c 4 --mem=8G --array=0-7 preprocess.sh encoded --srcdict dict.txt --destdir data-bin
 # With BART_PREP_CONTAINER=image.sif it runs in that image. Options to sbatch override the ones below.
+# CPUs and memory are left to sbatch's options: a default here would forbid --mem-per-cpu and --cpus-per-gpu.
 #SBATCH --job-name=bart-prep-preprocess
 #SBATCH --nodes=1
-#SBATCH --cpus-per-task=4
-#SBATCH --mem=8G
 #SBATCH --open-mode=append
 set -euo pipefail
+[[ ${SLURM_CPUS_ON_NODE:-} != 1 ]] || echo "This job has 1 CPU. For more, give sbatch an option such as -c 4." >&2
 
 # SLURM runs a copy of this file from another folder, so the scripts cannot share what follows.
 container=()

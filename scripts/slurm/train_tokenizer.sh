@@ -1,13 +1,13 @@
 #!/usr/bin/env bash
 # Runs `bart-prep train-tokenizer` with this script's arguments. For an array, see count_words.sh.
-#   sbatch train_tokenizer.sh 'crawl/*.jsonl.gz' -o tokenizer -v 32000
+#   sbatch -c 4 --mem=16G train_tokenizer.sh 'crawl/*.jsonl.gz' -o tokenizer -v 32000
 # With BART_PREP_CONTAINER=image.sif it runs in that image. Options to sbatch override the ones below.
+# CPUs and memory are left to sbatch's options: a default here would forbid --mem-per-cpu and --cpus-per-gpu.
 #SBATCH --job-name=bart-prep-train-tokenizer
 #SBATCH --nodes=1
-#SBATCH --cpus-per-task=4
-#SBATCH --mem=16G
 #SBATCH --open-mode=append
 set -euo pipefail
+[[ ${SLURM_CPUS_ON_NODE:-} != 1 ]] || echo "This job has 1 CPU. For more, give sbatch an option such as -c 4." >&2
 
 if [[ ${SLURM_ARRAY_TASK_ID:-} != "${SLURM_ARRAY_TASK_MIN:-}" ]]; then
     echo "Training is one process, so the array's first task does it." >&2

@@ -54,6 +54,15 @@ def test_any_even_array_encodes_each_shard_once_as_a_local_run_does(submit, here
         assert {node for _, node in tasks_of(submit.env, job).values()} == {"n1", "n2"}
 
 
+@pytest.mark.parametrize("script", ["count_words", "encode", "preprocess", "shard", "train_tokenizer"])
+@pytest.mark.parametrize("option", ["--mem-per-cpu=100M", "--mem=1G", "--cpus-per-gpu=1"])
+def test_the_scripts_take_any_way_of_asking_for_memory_and_cpus(slurm, script, option):  # noqa: F811
+    command = ["sbatch", "--test-only", option, *(["--gpus=1"] if "gpu" in option else []), SCRIPTS / f"{script}.sh"]
+    done = subprocess.run(command, env=slurm, capture_output=True, text=True)
+    # This cluster has no GPUs, so with those it is the controller that refuses, and not sbatch.
+    assert "allocation failure" in done.stderr if "gpu" in option else done.returncode == 0, done.stderr
+
+
 def test_an_uneven_array_is_refused_unless_it_has_a_task_count(submit, here, bpe):
     arguments = [SHARDS, "--tokenizer", bpe, "-o", "made"]
     job = submit("encode.sh", "0,1,4", *arguments)
