@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from bart_prep.denoising.dataset import collate as collate
     from bart_prep.model.convert.export import export_hf as export_hf
     from bart_prep.model.resize.extend import extend_model as extend_model
+    from bart_prep.model.resize.trimming import trim as trim
     from bart_prep.pipeline.local import run as run
     from bart_prep.pipeline.summary import RunSummary as RunSummary
     from bart_prep.settings.comparing import CompareSettings as CompareSettings
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
     from bart_prep.settings.sources import Source as Source
     from bart_prep.settings.training import CountSettings as CountSettings
     from bart_prep.settings.training import TrainSettings as TrainSettings
+    from bart_prep.settings.trimming import TrimSettings as TrimSettings
     from bart_prep.tokenizer.compare.comparing import compare as compare
     from bart_prep.tokenizer.compare.metrics import TokenizerMetrics as TokenizerMetrics
     from bart_prep.tokenizer.resize.extending import extend_tokenizer as extend_tokenizer
@@ -58,6 +60,7 @@ _HOMES = {
     "denoising.dataset": ["DenoisingDataset", "collate"],
     "model.convert.export": ["export_hf"],
     "model.resize.extend": ["extend_model"],
+    "model.resize.trimming": ["trim"],
     "pipeline.local": ["run"],
     "pipeline.summary": ["RunSummary"],
     "settings.comparing": ["CompareSettings"],
@@ -70,6 +73,7 @@ _HOMES = {
     "settings.sharding": ["ShardSettings"],
     "settings.sources": ["Source"],
     "settings.training": ["CountSettings", "TrainSettings"],
+    "settings.trimming": ["TrimSettings"],
     "tokenizer.compare.comparing": ["compare"],
     "tokenizer.compare.metrics": ["TokenizerMetrics"],
     "tokenizer.resize.extending": ["extend_tokenizer"],

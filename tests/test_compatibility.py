@@ -77,7 +77,14 @@ def test_what_a_release_stored_is_made_again_with_the_same_bytes(commands, tmp_p
         shutil.rmtree(output_of(command))
     for command in commands:
         cli(*command)
-    assert (contents(tmp_path), records()) == stored
+    made = contents(tmp_path), records()
+    for model in tmp_path.glob("*/tokenizer/spm.*.model"):  # it has gained the two files that AutoTokenizer needs
+        gained = {"tokenizer.json", "tokenizer_config.json"}
+        for name in gained:
+            del made[0][str(model.with_name(name).relative_to(tmp_path))]
+        manifest = made[1][model.with_name("manifest-tokenizer.json")]
+        manifest["outputs"] = [file for file in manifest["outputs"] if file["path"] not in gained]
+    assert made == stored
 
 
 def test_stored_data_decodes_and_stored_counts_train(tmp_path):

@@ -212,6 +212,7 @@ class Draft:
         self._output, self._owned = output, output.owned()
         self._opened: dict[str, DraftFile] = {}
         self._adopted: dict[str, tuple[Path, str]] = {}
+        self.absent: list[FileRecord] = []  # for the manifest to list, as if they had been written and then deleted
 
     def open(self, name: str) -> DraftFile:
         self._check_free(name)
@@ -237,11 +238,12 @@ class Draft:
         for name, file in self._opened.items():
             file.close()
             files[name] = (file.path, file.checksum.hexdigest())
-        records = []
+        records = list(self.absent)
         for name, (path, checksum) in sorted(files.items()):
             _flush(path)
             status = path.stat()
             records.append(FileRecord(name, status.st_size, status.st_mtime_ns, checksum))
+        records.sort(key=lambda record: record.path)
         manifest = Manifest(settings=dict(settings), inputs=list(inputs), outputs=records, counts=dict(counts))
         # The old files go first: fairseq would load a new .bin beside an old .idx without complaint.
         output.begin_replacing(output.owned() | set(files))

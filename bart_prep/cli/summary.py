@@ -3,6 +3,7 @@
 import shlex
 import shutil
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -25,7 +26,7 @@ def print_plan(job: "Job") -> None:
     for step in dict.fromkeys(state.step for state in states):
         stale = any(state.step == step and state.state != "done" for state in states)
         _print(f"{step:<11}{'would run' if stale else 'up to date':<12}{job.places.get(step, '')}")
-    peak = shards + (data if job.sharding.tmp_dir else max(data, temporary))
+    peak = shards + (data if job.sharding.tmp_dir else max(data, temporary) if shards else data + temporary)
     free = shutil.disk_usage(next(level for level in (job.folder, *job.folder.parents) if level.exists())).free
     _print(
         f"Disk space, about: {size_text(shards)} of shards, {size_text(data)} of encoded data, and "
@@ -43,22 +44,22 @@ def print_summary(summary: "RunSummary", job: "Job") -> None:
         "tokens": f"{summary.tokens:,} in {plural(summary.sequences, 'sequence')}",
         "characters per token": f"{summary.characters / summary.tokens:.2f}",
         "split for length": plural(summary.split_documents, "document"),
-        "skipped": reasons_text(summary.skipped),
+        "skipped": plural(sum(summary.skipped.values()), "document")
+        if summary.sources
+        else reasons_text(summary.skipped),
         **({"mended with U+FFFD": reasons_text(summary.replaced)} if summary.replaced else {}),
     }
     checked = ", checked" if job.encoding.format == "bin" else ""
     _print(f"{job.data_dir}: {plural(len(summary.outputs), 'shard')}{checked}")
     for label, value in rows.items():
         _print(f"  {label:<22}{value}")
-    print_sources(summary.sources)
+    print_sources(summary.sources, job.folder / "dropped")
     if summary.languages:
         shares = [
             [name, f"{one['share_before']:.1%}", f"{one['share']:.1%}", f"{one['characters_per_token']:.2f}"]
             for name, one in summary.languages.items()
         ]
         _print_table([["language", "share before weights", "share in training", "characters per token"], *shares])
-    if (job.folder / "dropped").is_dir():
-        _print(f"Examples of what was dropped are in {job.folder / 'dropped'}.")
     if job.encoding.format == "bin":
         config = " --config mbart" if summary.languages else ""
         _print(f"Next:\n  bart-prep decode {out} --limit 3\n  bart-prep pretrain {out}{config}")
@@ -66,7 +67,7 @@ def print_summary(summary: "RunSummary", job: "Job") -> None:
         _print(f"Next:\n  bart-prep preprocess {data} --srcdict {out}/dict.txt --destdir {out}/data-bin")
 
 
-def print_sources(sources: Mapping[str, Mapping[str, Any]]) -> None:
+def print_sources(sources: Mapping[str, Mapping[str, Any]], examples: Path) -> None:
     """For each source, what became of its documents. `sources` is as in the shards' manifest."""
     rows = [["source", "documents", "text"]]
     for name, source in sources.items():
@@ -78,14 +79,17 @@ def print_sources(sources: Mapping[str, Mapping[str, Any]]) -> None:
             f"  written{weighted}": source["written"],
         }
         rows += [[label, f"{one['documents']:,}", size_text(one["bytes"])] for label, one in amounts.items()]
+        rows += [[f"  not read: {reason}", f"{count:,}", ""] for reason, count in source["skipped"].items()]
     if sources:
         _print_table(rows)
+    if sources and examples.is_dir():
+        _print(f"Examples of what was dropped are in {examples}.")
 
 
 def _print_table(rows: Sequence[Sequence[str]]) -> None:
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     for label, *cells in rows:
-        _print("  ".join([label.ljust(first), *map(str.rjust, cells, widths)]))
+        _print("  ".join([label.ljust(first), *map(str.rjust, cells, widths)]).rstrip())
 
 
 def _print(text: str) -> None:

@@ -1,7 +1,7 @@
 """A corpus: its sources, and their files."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -123,6 +123,16 @@ class Corpus(ExitStack):
         """The bytes of text in an epoch, about."""
         sizes = ((file.size * (_PACKED_RATIO if is_packed(file) else 1), file) for file in self.files)
         return sum(size * self.sources[self.number_of(file)].weight for size, file in sizes)
+
+    @contextmanager
+    def naming_source(self, file: InputFile) -> Iterator[None]:
+        """The reader's errors advise flags, which would apply to every source."""
+        try:
+            yield
+        except DataError as error:
+            if file.source and not self.plain and " --" in str(error):
+                error.args = (f"{error} For the source {file.source} alone, write the option in its [[source]] table.",)
+            raise
 
     def fingerprint(self, output: Output, *, whole: bool = False) -> tuple[list[Input], dict[str, Any]]:
         """The inputs and settings of an output that is made of the corpus. `whole` adds what is not trained on."""

@@ -41,7 +41,7 @@ class Config:
         self.values = self._checked(_entries(content, tables), options, [*tables, "source"], None)
 
     def sources(self, values: Mapping[str, Any]) -> tuple[Source, ...]:
-        """A source takes from `values` the reading and filter settings that it does not set itself."""
+        """A source takes from `values` the reading and filter settings that it does not set, and adds to `drop`."""
         if self._sources and values["corpus"]:
             raise UsageError(f"{self._path} has [[source]] tables, so name no other corpus. Make it one more source.")
         sources = [self._source(table, number, values) for number, table in enumerate(self._sources)]
@@ -59,6 +59,7 @@ class Config:
     def _source(self, table: Mapping[str, Any], number: int, values: Mapping[str, Any]) -> Source:
         entries = (("", key, value) for key, value in table.items() if key not in _SOURCE_KEYS)
         own = self._checked(entries, options_of(ReadSettings, FilterSettings), _SOURCE_KEYS, number)
+        own["drop"] = tuple(dict.fromkeys([*values.get("drop", ()), *own.get("drop", ())]))
         for key in ("name", "paths"):
             if key not in table:
                 raise BadSource(key, f'this source has no {key}. Each needs name = "..." and paths = ["..."].', number)
@@ -88,7 +89,9 @@ class Config:
                 close = difflib.get_close_matches(name, [*known, *other_keys], 1)
                 advice = "The keys are the names of the flags; see --help."
                 if source is not None:
-                    advice = "A source takes only reading and filter keys; put others above the first [[source]]."
+                    advice = (
+                        "A source takes only reading and filter keys. Move general ones above the first [[source]]."
+                    )
                 advice = f"Did you mean {close[0]}?" if close else advice
                 raise UsageError(f"{self._place(key, source)}: unknown key {key}. {advice}")
             if option.name in values:

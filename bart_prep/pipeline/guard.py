@@ -5,7 +5,7 @@ from bart_prep.base.step import Unfinished
 from bart_prep.base.steps.graph import AnyStep, lasting_before
 from bart_prep.model.train.save_dirs import checkpoints_of
 from bart_prep.pipeline.graph import JobGraph
-from bart_prep.tokenizer.kinds.loading import locate
+from bart_prep.tokenizer.kinds.loading import locate, tokenizer_digest
 
 
 class WouldRetrain(DataError):
@@ -24,7 +24,7 @@ def guard_checkpoints(graph: JobGraph) -> None:
             f"{afresh} To keep the tokenizer and go on training, use --tokenizer {job.tokenizer_dir}."
         )
     if job.tokenizer and job.tokenizer_dir.is_dir():
-        old, new = (locate(one).read_bytes() for one in (job.tokenizer_dir, job.tokenizer))
+        old, new = (tokenizer_digest(locate(one)) for one in (job.tokenizer_dir, job.tokenizer))
         if old != new:
             raise DataError(f"{job.tokenizer} is not the tokenizer in {job.tokenizer_dir}. {harm}. {afresh}")
     known = graph.dictionary.units()[0].output.manifest() if job.tokenizer_dir.is_dir() else None

@@ -16,6 +16,7 @@ from bart_prep.corpus.shuffle.sharding import corpus_for
 from bart_prep.settings.encoding import CheckSettings, EncodeSettings
 from bart_prep.settings.filtering import FilterSettings
 from bart_prep.settings.reading import ReadSettings
+from bart_prep.settings.running import RunSettings
 from bart_prep.settings.sharding import ShardSettings
 from bart_prep.settings.slicing import SliceSettings
 from bart_prep.settings.sources import Source
@@ -34,6 +35,7 @@ class Job:
     checking: CheckSettings
     filtering: FilterSettings
     slicing: SliceSettings
+    running: RunSettings
 
     def __post_init__(self) -> None:
         stages = self.encoding.stages
@@ -47,6 +49,8 @@ class Job:
             raise UsageError(f"--stages goes up to {stages[-1]}, beyond --vocab-size {self.training.vocab_size}.")
         if (stages or self.encoding.dropout) and self.training.backend == "sentencepiece":
             raise UsageError("--dropout and --stages need a byte-level BPE, so not --backend sentencepiece.")
+        if self.encoding.format == "text" and not self.running.keep_shards:
+            raise UsageError("--no-keep-shards writes fairseq's .bin files, so leave out --format text.")
         if stages:
             object.__setattr__(self, "sharding", replace(self.sharding, epochs=len(stages)))
 
@@ -67,6 +71,7 @@ class Job:
             checking=pick(CheckSettings, values),
             filtering=pick(FilterSettings, values),
             slicing=pick(SliceSettings, values),
+            running=pick(RunSettings, values),
         )
 
     def opened(self, out_of_reach: bool = False) -> Corpus:
@@ -190,8 +195,9 @@ _GROUPS: dict[str, type[Settings]] = {
     "checking": CheckSettings,
     "filtering": FilterSettings,
     "slicing": SliceSettings,
+    "running": RunSettings,
 }
-_LEFT_OUT_IF_EMPTY = ("filtering", "slicing")  # format 1 began without them
+_LEFT_OUT_IF_EMPTY = ("filtering", "slicing", "running")  # format 1 began without them
 _PATHS = ("valid", "tmp_dir", "exclude")
 
 

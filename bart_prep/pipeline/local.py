@@ -8,6 +8,7 @@ from pathlib import Path
 from bart_prep.base.output import Output, taking_turns
 from bart_prep.base.paths import PathLike, as_list
 from bart_prep.base.step import Unfinished
+from bart_prep.base.steps.graph import Graph
 from bart_prep.base.tasks import Task
 from bart_prep.base.workers import Workers
 from bart_prep.corpus.corpus import Sources, sources_in
@@ -19,6 +20,7 @@ from bart_prep.pipeline.summary import RunSummary, summary_of
 from bart_prep.settings.encoding import CheckSettings, EncodeSettings
 from bart_prep.settings.filtering import FilterSettings
 from bart_prep.settings.reading import ReadSettings
+from bart_prep.settings.running import RunSettings
 from bart_prep.settings.sharding import ShardSettings
 from bart_prep.settings.slicing import SliceSettings
 from bart_prep.settings.sources import is_plain
@@ -36,6 +38,7 @@ def run(
     sharding: ShardSettings | None = None,
     encoding: EncodeSettings | None = None,
     checking: CheckSettings | None = None,
+    keep_shards: bool = True,
     threads: int | None = None,
 ) -> RunSummary:
     """Takes a corpus to checked fairseq data, repeating only the steps that are stale."""
@@ -51,6 +54,7 @@ def run(
         checking=checking or CheckSettings(),
         filtering=filtering or FilterSettings(),
         slicing=SliceSettings(),
+        running=RunSettings(keep_shards=keep_shards),
     )
     return run_job(job, threads)
 
@@ -83,8 +87,16 @@ def saving(job: Job) -> Iterator[None]:
 
 def run_step(job: Job, name: str, threads: int | None, task: Task) -> None:
     """A task's part of one step, for a SLURM job."""
-    with Workers(threads) as workers, taking_turns(job.folder, shared=True), graph_of(job, shared=True) as graph:
-        graph[name].run(workers, task)
+    with (
+        Workers(threads) as workers,
+        taking_turns(job.folder, shared=True),
+        graph_of(job, shared=True, offline=True) as graph,
+    ):
+        step = graph[name]
+        if step.interim or step.shared:
+            step.run(workers, task)
+        else:  # if it was requeued while it moved its inputs into place, some have to be made again
+            Graph(step).run(workers)
 
 
 def finish_job(job: Job, threads: int | None) -> RunSummary:

@@ -87,4 +87,8 @@ def disk_estimate(graph: JobGraph) -> tuple[int, int, int]:
     job = graph.job
     text = graph.corpus.text_estimate() * job.sharding.epochs
     width = 6 if job.encoding.format == "text" else 2 if job.training.vocab_size < 65500 and not job.tokenizer else 4
-    return round(text), round(text / _BYTES_A_TOKEN * width * 1.1), round(text * _RUN_OVERHEAD)
+    return (
+        round(text) * job.running.keep_shards,
+        round(text / _BYTES_A_TOKEN * width * 1.1),
+        round(text * _RUN_OVERHEAD),
+    )

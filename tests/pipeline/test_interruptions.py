@@ -9,6 +9,7 @@ import sys
 
 import pytest
 from support import BART_PREP, CORPUS_LINES, cli, contents, write_lines
+from support.slurm_cluster import pausing
 
 import bart_prep
 
@@ -17,11 +18,15 @@ FLAGS = ["-v", "400", "--num-shards", "2", "-t", "1"]
 # Runs the command in a child for each step number, and has the child signal itself at that change to the file system.
 # Forking spares the start of a new Python for each.
 AT_EACH_CHANGE = """
-import itertools, os, shutil, signal, sys
+import errno, fcntl, itertools, os, shutil, signal, sys
 import bart_prep.cli, bart_prep.pipeline.local
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # as on a terminal; a shell's background job ignores it
 number, stride, start, *arguments = sys.argv[1:]
+if os.environ.get("NO_LOCKS"):  # as on some cluster file systems
+    def refuse(*_):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+    fcntl.flock = refuse
 for step in itertools.count(0, int(stride)):
     out = f"stopped-{step}"
     shutil.copytree(start, out)
@@ -83,6 +88,87 @@ def test_stopped_at_any_moment_the_same_command_finishes_the_job(tmp_path, expec
         cli("run", "corpus.txt", "-o", folder, *FLAGS)
         assert contents(folder) == expected, folder
         shutil.rmtree(folder)
+
+
+SOURCES = """
+dedup = "exact"
+exclude = ["test.txt"]
+language_alpha = 0.5
+valid_docs = 2
+[[source]]
+name = "a"
+paths = "corpus.txt"
+language = "en"
+min_chars = 20
+[[source]]
+name = "b"
+paths = "more.txt"
+language = "sv"
+"""
+TASK = ["--task-count=1", "--task-index=0", "--slice-size=15kB"]
+
+
+@pytest.mark.parametrize(
+    ("stride", "stopped", "finishing"),
+    [
+        (3, ["run", "--config", "job.toml", *FLAGS], None),
+        (5, ["run", "--config", "job.toml", "--no-keep-shards", *FLAGS], None),
+        (1, ["shard", "corpus.txt", "--phase=scatter", *TASK], ["shard", "corpus.txt"]),
+        (
+            1,
+            ["count-words", "corpus.txt", "-m", "1e-5", "--phase=survey", *TASK],
+            ["count-words", "corpus.txt", "-m", "1e-5"],
+        ),
+        (1, ["count-words", "corpus.txt", "more.txt", "-m", "1e-5"], None),
+    ],
+    ids=["sources", "unstored", "slices", "survey", "counts"],
+)
+def test_every_step_survives_a_kill_even_without_locks(tmp_path, monkeypatch, stride, stopped, finishing):
+    monkeypatch.chdir(tmp_path)
+    for name, lines in {"corpus": CORPUS_LINES[:200], "more": CORPUS_LINES[180:240], "test": CORPUS_LINES[:5]}.items():
+        write_lines(tmp_path / f"{name}.txt", lines)
+    (tmp_path / "job.toml").write_text(SOURCES)
+    os.mkdir("start")
+    cli(*finishing or stopped, "-o", "undisturbed")
+    command = [sys.executable, "-c", AT_EACH_CHANGE, "9", str(stride), "start", *stopped]
+    stopping = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"NO_LOCKS": "1"})
+    assert stopping.returncode == 0 and "Traceback" not in stopping.stderr, stopping.stderr[-2000:]
+    folders = list(tmp_path.glob("stopped-*"))
+    assert len(folders) > 15
+    for folder in folders:
+        cli(*finishing or stopped, "-o", folder)
+        assert contents(folder) == contents(tmp_path / "undisturbed"), folder
+        shutil.rmtree(folder)
+
+
+def test_a_dead_finishers_claim_is_taken_over_and_a_living_ones_is_not(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for number in range(2):
+        write_lines(tmp_path / f"text/{number}.txt", CORPUS_LINES[number::20])
+    command = ["shard", "text", "-o", "made", "--task-count=2"]
+    cli(*command, "--task-index=0")
+    env, paused = pausing(os.environ, tmp_path, "work/shard-00000.txt")
+    with subprocess.Popen([*BART_PREP, *command, "--task-index=1"], env=env) as finisher:
+        try:
+            paused()
+            assert "another is finishing" in cli(*command, "--task-index=0").stderr
+        finally:
+            finisher.kill()
+    monkeypatch.setattr("bart_prep.base.steps.finishing._PATIENCE", 0.5)
+    assert "Wrote 1 shard" in cli(*command, "--task-index=0").stderr
+    cli("shard", "text", "-o", "alone")
+    assert contents(tmp_path / "made") == contents(tmp_path / "alone")
+
+
+@pytest.mark.parametrize("in_job", [False, True])
+def test_in_a_slurm_job_files_reach_the_disk_before_their_manifest(tmp_path, monkeypatch, in_job):
+    events, fsync, replace = [], os.fsync, os.replace
+    monkeypatch.setattr(os, "fsync", lambda descriptor: (events.append(os.fstat(descriptor).st_ino), fsync(descriptor)))
+    monkeypatch.setattr(os, "replace", lambda old, new: (events.append(os.path.basename(new)), replace(old, new)))
+    monkeypatch.setenv("SLURM_JOB_ID", "1") if in_job else monkeypatch.delenv("SLURM_JOB_ID", raising=False)
+    cli("shard", write_lines(tmp_path / "a.txt", "abc"), "-o", tmp_path / "out")
+    inodes = {path.stat().st_ino for path in (tmp_path / "out", *(tmp_path / "out").iterdir())}
+    assert inodes & set(events[: events.index("manifest-shards.json")]) == (inodes if in_job else set())
 
 
 @pytest.mark.parametrize("limit", [100, 5000, 30000])

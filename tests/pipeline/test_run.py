@@ -2,12 +2,21 @@
 
 import json
 import os
+import shlex
 import shutil
+import sys
+from importlib import import_module
 
+import msgspec
 import pytest
 from support import CORPUS_LINES, ROOT, cli, contents, write_lines
 
 import bart_prep
+from bart_prep.base import manifest
+from bart_prep.base.steps.graph import Graph
+from bart_prep.base.workers import Workers
+from bart_prep.pipeline.graph import graph_of
+from bart_prep.pipeline.job import Job
 
 SMALL = ["-v", 600, "--num-shards", 2]
 MARKERS = {
@@ -199,3 +208,106 @@ def test_a_later_format_is_refused_and_not_overwritten(work):
 def test_the_last_stage_is_the_size_of_the_vocabulary(work):
     cli("run", "corpus.txt", "-o", "staged", "--stages", "300,600")
     assert contents(work / "staged/tokenizer") == contents(work / "out/tokenizer")
+
+
+def test_a_touched_or_copied_corpus_is_read_once_and_never_again(work, monkeypatch):
+    write_lines(work / "corpus.txt", CORPUS_LINES * 3)  # small files are not worth remembering
+    cli("run", "corpus.txt", "-o", "out", *SMALL)
+    read, checksum_of = [], manifest.checksum_of
+    monkeypatch.setattr(manifest, "checksum_of", lambda path: (read.append(path.name), checksum_of(path))[1])
+    for command in (["status", "out"], ["run", "corpus.txt", "-o", "out", *SMALL]):
+        os.utime("corpus.txt", (len(command), len(command)))
+        for expected in (1, 0):
+            read.clear()
+            manifest._checksum_at.cache_clear()  # as in a new process
+            cli(*command)
+            assert read.count("corpus.txt") == expected
+    shutil.copytree("out", "copy/out", copy_function=shutil.copy)
+    assert redone(out="copy/out") == {"tokenizer", "shard"}  # their manifests, which note the new places
+    read.clear()
+    manifest._checksum_at.cache_clear()
+    assert redone(out="copy/out") == set() and not {"corpus.txt", "shard-00000.txt"}.intersection(read)
+
+
+def test_a_corrected_method_makes_just_that_step_stale(work, monkeypatch):
+    monkeypatch.setattr("bart_prep.dataset.encode.encoding.Encode.method", 2)
+    assert stale() == redone() == {"encode"}
+    assert stale() == set()
+
+
+def test_the_seed_retrains_where_it_chose_the_phrases(work, monkeypatch):
+    redone("--multiword-share", 0.3)
+    assert "tokenizer" not in redone("--multiword-share", 0.3, "--seed", 1)
+    monkeypatch.setattr("bart_prep.tokenizer.train.multiword.PHRASE_SAMPLE_GB", 2e-5)
+    assert "tokenizer" in redone("--multiword-share", 0.3, "--seed", 2)
+    cli("run", "corpus.txt", "-o", "fresh", *SMALL, "--multiword-share", 0.3, "--seed", 2)
+    assert contents(work / "out") == contents(work / "fresh")
+
+
+@pytest.mark.parametrize("flags", [[], ["--dedup", "exact"]])
+def test_the_tokenizer_is_not_replaced_under_checkpoints(work, bpe, flags):
+    redone(*flags)
+    write_lines(work / "out/checkpoints/checkpoint_last.pt", ["weights"])
+    shutil.rmtree("out/shards")
+    assert redone(*flags, "--max-length", 50) == {"shard", "encode"}
+    write_lines(work / "more's.txt", CORPUS_LINES[-50:])
+    before = contents(work / "out")
+    error = cli("run", "corpus.txt", "more's.txt", "-o", "out", *SMALL, *flags, "--no-shuffle", status=1).stderr
+    assert "out/checkpoints" in error
+    assert "is not the tokenizer in" in cli("run", "corpus.txt", "-o", "out", "--tokenizer", bpe, status=1).stderr
+    assert contents(work / "out") == before
+    cli(*shlex.split(error.splitlines()[-1])[1:])
+    assert all(content == before[name] for name, content in contents(work / "out").items() if "tokenizer/" in name)
+    assert CORPUS_LINES[-1] in [*bart_prep.decode("out"), *bart_prep.decode("out", split="valid")]
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [("shards/manifest-shards.json", '"shards"', '"shreds"'), ("manifest-run.json", '"corpus"', '"corpse"')],
+)
+def test_a_damaged_manifest_is_named_and_the_same_command_mends_it(work, name, old, new):
+    path, before = work / "out" / name, contents(work / "out")
+    path.write_text(path.read_text().replace(old, new))
+    assert f"{name} is damaged" in cli("status", "out", status=1).stderr
+    redone()
+    assert (stale(), contents(work / "out")) == (set(), before)
+
+
+@pytest.mark.parametrize("flags", [["--stages", "300,600", "--dropout", 0.1], ["--dedup", "exact", "-m", 2e-5]])
+def test_without_stored_shards_the_data_and_its_manifests_are_the_same(work, flags):
+    def written(out):
+        paths = (path for path in (work / out).rglob("manifest-*.json") if "run" not in path.name)
+        records = {path.relative_to(work / out): json.loads(path.read_text()) for path in paths}
+        kept = {
+            path: [one["settings"], one["counts"], [file["xxh3"] for file in one["inputs"] + one["outputs"]]]
+            for path, one in records.items()
+        }
+        return kept, {name: one for name, one in contents(work / out).items() if not name.startswith("shards/shard-")}
+
+    write_lines(work / "corpus.txt", (json.dumps({"text": f"{line}\n{line}"}) for line in CORPUS_LINES[:400]))
+    opened = []
+    sys.addaudithook(lambda event, details: event == "os.rename" and opened is not None and opened.append(details[1]))
+    assert redone(*flags, "--no-keep-shards", out="lean") == set(MARKERS)
+    stored, opened = {os.path.basename(path) for path in opened if str(path).endswith("jsonl")}, None
+    assert stored == {"valid.jsonl", *(["shard-00000.jsonl"] if "--dedup" in flags else [])}  # the tokenizer's sample
+    redone(*flags)
+    assert written("lean") == written("out") and not list(work.glob("lean/shards/shard-*"))
+    assert stale("lean") == redone(*flags, "--no-keep-shards", out="lean") == set()
+    (work / "lean/data-bin/shard-00001/train.bin").unlink()
+    assert redone(*flags, "--no-keep-shards", out="lean") == {"shard"}  # the first folder was left alone
+    assert written("lean") == written("out")
+
+
+def test_the_step_in_the_development_guide_runs_and_resumes(work):
+    names = {"Job": Job, "msgspec": msgspec}
+    for module in ("base.step", "base.manifest", "corpus.corpus", "corpus.read.shard_folders"):
+        names |= vars(import_module(f"bart_prep.{module}"))
+    exec((ROOT / "docs/development.md").read_text().split("```py\n")[1].split("```")[0], names)
+    job = Job.load(work / "out")
+    with graph_of(job) as graph, Workers(1) as workers:
+        step = names["Weigh"](job).after(graph.shard)
+        extended = Graph(graph.last.after(step))
+        assert extended.needed() == [step, graph.last]
+        extended.run(workers)
+        assert extended.needed() == [graph.last]
+        assert sum(one.result.bytes for one in step.results()) == (work / "corpus.txt").stat().st_size

@@ -41,4 +41,4 @@ def command(output_dir: Path, config: Path | None, task: Task, phase: str | None
         reading, filtering = pick(ReadSettings, values), pick(FilterSettings, values)
         corpus = corpus_for(values["corpus"], output_dir, reading, filtering, settings)
         if sharded := shard_as_task(corpus, output_dir, settings, values.get("threads"), task, phase, size):
-            print_sources(sharded.sources_as_json())
+            print_sources(sharded.sources_as_json(), output_dir / "dropped")

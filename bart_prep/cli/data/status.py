@@ -46,6 +46,6 @@ def command(folder: Path, as_json: bool) -> None:
     for state in states:
         details = [state.shard, state.task and f"(task {state.task})", state.log]
         click.echo(printable(" ".join([f"{state.state:<8}", state.step, *filter(None, details)])))
-    print_sources(sources)
+    print_sources(sources, folder / "dropped")
     for path, progress in trainings.items():
         click.echo(printable(f"{path}: {progress}"))

@@ -26,11 +26,12 @@ class ShardUnit(Unit):
 
 class Gathered(msgspec.Struct):
     documents: int
+    unstored: FileRecord | None = None  # the file as it would have been, if it was not written
 
 
 class Gather(Step[ShardUnit, Gathered]):
     name, label, result_type = "gather", "Writing the shards", Gathered
-    shared = interim = True
+    shared = interim = stores = True
 
     def __init__(self, space: Workspace, scatter: Scatter, plan: Plan) -> None:
         self._space, self._scatter, self._plan, self.follows = space, scatter, plan, [plan]

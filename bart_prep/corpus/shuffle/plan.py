@@ -110,9 +110,12 @@ class Plan(Step[Unit, Planned]):
                 lost = tally.skipped | {reason: amount.documents for reason, amount in dropped.items()}
                 cause = f"all was dropped: {report.reasons_text(lost)}" if lost else "it is empty"
                 name = corpus.files[0].name if corpus.plain else f"the source {source.name}"
-                raise EmptySource(
-                    "name", f"Nothing is left of {name}, since {cause}. Check its paths and filters.", number
+                advice = (
+                    "Earlier sources hold all its text."
+                    if set(lost) == {"duplicate"}
+                    else "Check its paths and filters."
                 )
+                raise EmptySource("name", f"Nothing is left of {name}, since {cause}. {advice}", number)
             accounts.append(
                 SourceAccount(
                     language=source.language,

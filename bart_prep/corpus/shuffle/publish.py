@@ -30,8 +30,10 @@ class Shard(Step[Unit, Sharded]):
             raise UsageError("Each language needs its own valid documents, so use --valid-docs in place of --valid.")
         self.space, self.scatter = space, Scatter(space)
         self.plan = Plan(space, self.scatter)
-        self.gather = Gather(space, self.scatter, self.plan)
-        self.follows = [self.gather, space.index]
+        self.gather_with(Gather(space, self.scatter, self.plan))
+
+    def gather_with(self, gather: Gather) -> None:
+        self.gather, self.follows = gather, [gather, self.space.index]
 
     def units(self) -> list[Unit]:
         output = self.space.output
@@ -64,6 +66,7 @@ class Shard(Step[Unit, Sharded]):
         self._write_dropped()
         for file in (*planned.manifest.outputs, *(file for done in gathered for file in done.manifest.outputs)):
             draft.adopt(file.path, space.work / file.path, file.xxh3)
+        draft.absent += [done.result.unstored for done in gathered if done.result.unstored]
         result = Sharded(
             **total([plan]).to_counts(),
             train_documents=plan.epochs[0].documents,
@@ -82,11 +85,12 @@ class Shard(Step[Unit, Sharded]):
         [result] = results
         count = len(result.shards) // max(len(self.space.corpus.languages), 1)
         report.say(
-            f"Wrote {report.plural(count, 'shard')} to {self.space.folder}: "
+            f"{'Wrote' if self.gather.stores else 'Listed'} {report.plural(count, 'shard')} "
+            f"{'to' if self.gather.stores else 'in'} {self.space.folder}: "
             f"{report.plural(result.train_documents, 'document')} an epoch, and {result.valid_documents:,} "
-            f"for validation.{total([result]).losses()}"
+            f"for validation.{'' if result.sources else total([result]).losses()}"
         )
-        self._warn_of_greedy_filters(result)
+        self._warn_of_small_sources(result)
 
     def _write_dropped(self) -> None:
         output = Output.in_folder(self.space.dropped_dir, "dropped")
@@ -99,10 +103,12 @@ class Shard(Step[Unit, Sharded]):
                 draft.write(name, content)
             draft.commit({}, [], {})
 
-    def _warn_of_greedy_filters(self, result: Sharded) -> None:
+    def _warn_of_small_sources(self, result: Sharded) -> None:
         corpus = self.space.corpus
         for source in corpus.sources if result.sources else ():
             account = result.sources[source.name]
+            if not account.written.documents:
+                report.warn(f"The first epoch has no document of {source.name}. Raise its weight, or give more text.")
             for reason in Filters(corpus.filtering_of(source)).reasons:
                 if reason in account.dropped and 2 * account.dropped[reason].documents > account.read.documents:
                     report.warn(

@@ -118,11 +118,12 @@ class Scatter(Step[ScatterPart, Scattered]):
         readers = space.index.readers(unit, workers, advance, block_size=self._memory // 4 + 1)
         dropped: dict[str, Amount] = {}
         first = unit.first_number - space.index.before(unit).documents
-        for reader in readers:
-            for kept, lost in reader.map(partial(self._sift, filters, first, sample)):
-                buffer.add(kept)
-                dropped = by_reason([dropped, lost])
-            first += reader.tally.documents
+        with space.corpus.naming_source(unit.files[0]):
+            for reader in readers:
+                for kept, lost in reader.map(partial(self._sift, filters, first, sample)):
+                    buffer.add(kept)
+                    dropped = by_reason([dropped, lost])
+                first += reader.tally.documents
         buffer.flush()
         if space.mixed:
             examples = [msgspec.structs.replace(one, file=_usual_name(one.file)) for one in sample.examples()]

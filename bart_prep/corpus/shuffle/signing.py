@@ -88,17 +88,18 @@ class Sign(Step[Part, Signed]):
         readers = self._space.index.readers(unit, workers, advance, block_size=self._most_rows * 4)
         waiting: list[Ints] = []
         count = 0
-        for reader in readers:
-            for rows, documents in reader.map(partial(self._rows, filters)):
-                rows[:, NUMBER] += result.documents
-                result.documents += documents
-                result.kept_bytes += int(rows[:, SIZE].sum())
-                if compares(self._space):
-                    waiting.append(rows)
-                    count += len(rows)
-                if count >= self._most_rows:
-                    result.runs.append(_write_run(file, waiting))
-                    count = 0
+        with corpus.naming_source(unit.files[0]):
+            for reader in readers:
+                for rows, documents in reader.map(partial(self._rows, filters)):
+                    rows[:, NUMBER] += result.documents
+                    result.documents += documents
+                    result.kept_bytes += int(rows[:, SIZE].sum())
+                    if compares(self._space):
+                        waiting.append(rows)
+                        count += len(rows)
+                    if count >= self._most_rows:
+                        result.runs.append(_write_run(file, waiting))
+                        count = 0
         if count:
             result.runs.append(_write_run(file, waiting))
         if source is None:

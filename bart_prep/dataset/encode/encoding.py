@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -113,9 +113,9 @@ class Encode(Step[EncodeUnit, Encoded]):
         for file in (file for unit in units for file in unit.splits.values()):
             if not file.path.exists():
                 raise DataError(f"{file.name} has been deleted, and {self._folder} is not up to date. Shard again.")
-        self.load(units, workers)
+        self.load(units, self._inputs()[0].train, workers)
 
-    def load(self, units: Sequence[EncodeUnit], workers: Workers) -> None:
+    def load(self, units: Sequence[EncodeUnit], files: Sequence[InputFile], workers: Workers) -> None:
         """Makes the encoders, and refuses to write over what is not ours."""
         settings, self._tokenizer = self._settings, self._load()
         length, languages = 0 if settings.keep_lines else settings.max_length, units[0].settings.get("languages", ())
@@ -124,7 +124,7 @@ class Encode(Step[EncodeUnit, Encoded]):
         if self._tokenizer.library:
             os.environ.setdefault("RAYON_NUM_THREADS", str(workers.threads))
             report.say(self._tokenizer.library)
-        inputs = {file.path.resolve() for file in self._inputs()[0].train}
+        inputs = {file.path.resolve() for file in files}
         for unit in units:
             if unit.target.resolve() in inputs:
                 raise DataError(f"{unit.target} is an input, and encoding would replace it. Choose another folder.")
@@ -137,9 +137,19 @@ class Encode(Step[EncodeUnit, Encoded]):
     def write(
         self, unit: EncodeUnit, draft: Draft, workers: Workers, advance: report.Advance
     ) -> tuple[Encoded, list[FileRecord]]:
+        keep_lines = self._settings.keep_lines
+        readers = {
+            split: Reader(file, self._reading, workers, advance, keep_lines=keep_lines)
+            for split, file in unit.splits.items()
+        }
+        return self.write_from(unit, readers, draft)
+
+    def write_from(
+        self, unit: EncodeUnit, readers: Mapping[str, Reader], draft: Draft
+    ) -> tuple[Encoded, list[FileRecord]]:
         splits, records = {}, []
         for split, file in unit.splits.items():
-            reader = self.reader(file, workers, advance)
+            reader = readers[split]
             splits[split] = self._write_split(unit, split, reader, draft)
             records.append(reader.record(unit.output.folder))
             if file.recorded and file.recorded.xxh3 not in ("", records[-1].xxh3):
@@ -152,27 +162,23 @@ class Encode(Step[EncodeUnit, Encoded]):
                 shared.commit(unit.settings, [], {})
         return Encoded(os.path.relpath(self._tokenizer.path, unit.output.folder), **splits), records
 
-    def reader(self, file: InputFile, workers: Workers, advance: report.Advance) -> Reader:
-        return Reader(file, self._reading, workers, advance, keep_lines=self._settings.keep_lines)
-
     def conclude(self, units: Sequence[EncodeUnit], results: Sequence[Encoded]) -> None:
         every = self.units()
         done = sum(1 for unit in every if self.finished(unit))
         if done > len(units):
             report.say(f"{done - len(units):,} of {report.plural(len(every), 'encoded output')}: up to date.")
         if units:
-            self.announce(units, results)
+            self.announce(units[0].target if len(units) == 1 else self._folder, results)
         # Last, and by whichever task finishes last, or an earlier layout less its end could pass for whole.
         if done == len(every) and self._inputs()[0].whole_layout:
             remove_leftovers(every, self._folder)
 
-    def announce(self, units: Sequence[EncodeUnit], results: Sequence[Encoded]) -> None:
+    def announce(self, place: Path, results: Sequence[Encoded]) -> None:
         splits = [split for one in results if (split := one.train or one.valid)]
         tally, tokens = total(splits), sum(one.tokens for one in splits)
         unknown, cut = sum(one.unknown_tokens for one in splits), sum(one.split_documents for one in splits)
         report.say(
-            f"Encoded {report.plural(tally.documents, 'document')} as {report.plural(tokens, 'token')} in "
-            f"{units[0].target if len(units) == 1 else self._folder}."
+            f"Encoded {report.plural(tally.documents, 'document')} as {report.plural(tokens, 'token')} in {place}."
             + (f" {cut:,} had more than {self._settings.max_length:,} tokens and were split." if cut else "")
             + tally.losses()
         )

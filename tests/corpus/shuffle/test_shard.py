@@ -1,3 +1,4 @@
+import gzip
 import json
 import resource
 import subprocess
@@ -5,6 +6,7 @@ from collections import Counter
 from itertools import chain
 
 import numpy as np
+import pyarrow.parquet
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -12,7 +14,6 @@ from support import BART_PREP, CORPUS_LINES, cli, contents, read_lines, write_li
 
 import bart_prep
 from bart_prep import ShardSettings
-from bart_prep.base.batch import TextBatch
 from bart_prep.corpus.random_keys import position_keys
 
 
@@ -46,8 +47,11 @@ def test_every_document_is_in_a_shard_or_counted(tmp_path_factory, files, shards
     found, valid = shard(
         paths, folder / "out", num_shards=shards, epochs=epochs, valid_docs=valid_docs, shuffle=shuffle, memory=memory
     )
-    distinct = sorted(set(lines))
-    assert valid == [distinct[row] for row in np.argsort(TextBatch.of(distinct).hashes(0))[:valid_docs]]
+    assert len(valid) == len(set(valid).intersection(lines)) == valid_docs
+    # It depends on the texts alone: not on their order, their files or their copies. And a larger one holds a smaller.
+    distinct = write_lines(folder / "distinct.txt", [*sorted(set(lines), reverse=True), *["one more"] * 2])
+    larger = shard(distinct, folder / "other", valid_docs=min(valid_docs + 1, len(set(lines))))[1]
+    assert [text for text in larger if text != "one more"][:valid_docs] == valid[: len(larger) - ("one more" in larger)]
     kept = [line for line in lines if line not in valid]
     each = min(shards, len(kept))
     assert len(found) == each * epochs
@@ -68,6 +72,12 @@ def test_the_order_depends_on_seed_epoch_and_position_alone(corpus, tmp_path):
     shards = [read_lines(path) for path in sorted((tmp_path / "a").glob("shard-*"))]
     assert shards[0][:20] != shards[3][:20]
     assert shard(corpus, tmp_path / "c", num_shards=3, seed=1)[0][0][:20] != shards[0][:20]
+
+
+def test_each_document_is_as_likely_to_be_held_out(tmp_path):
+    _, valid = shard(write_lines(tmp_path / "a.txt", range(20000)), tmp_path / "out", valid_docs=2000)
+    for groups in (Counter(int(text) // 2000 for text in valid), Counter(text[-1] for text in valid)):
+        assert sum((count - 200) ** 2 / 200 for count in groups.values()) < 28  # 9 degrees of freedom, p = 0.001
 
 
 def test_the_order_is_the_same_in_every_release(tmp_path):
@@ -137,3 +147,52 @@ def test_nothing_to_shard_leaves_nothing(tmp_path, content, cause):
     (tmp_path / "a.txt").write_bytes(content)
     assert cause in cli("shard", tmp_path / "a.txt", "-o", tmp_path / "out", status=1).stderr
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    "command", [["shard", "--num-shards", 3], ["count-words", "-m", 0.0001]], ids=lambda one: one[0]
+)
+@pytest.mark.parametrize("name", ["a.txt", "a.jsonl", "a.parquet"])
+def test_tasks_share_one_file_in_slices_and_give_the_bytes_of_one(tmp_path, command, name):
+    lines, path = [line if number % 7 else "" for number, line in enumerate(CORPUS_LINES)], tmp_path / name
+    if name == "a.parquet":
+        pyarrow.parquet.write_table(pyarrow.table({"text": lines}), path, row_group_size=100)
+    else:
+        write_lines(path, lines if name == "a.txt" else (json.dumps({"text": line}) for line in lines))
+    cli(*command, path, "-o", tmp_path / "alone")
+    for index in (1, 2, 0):
+        task = ["--task-index", index, "--task-count", 3, "--slice-size", "40kB"]
+        assert "(slice " in cli(*command, path, "-o", tmp_path / "tasks", *task).stderr
+    assert contents(tmp_path / "tasks") == contents(tmp_path / "alone")
+    tasks, alone = (json.loads(next(tmp_path.glob(f"{one}/manifest-*")).read_text()) for one in ("tasks", "alone"))
+    assert all(tasks[key] == alone[key] for key in ("settings", "inputs", "counts"))
+
+
+def test_a_slice_names_the_true_line_and_a_large_archive_gets_advice(tmp_path):
+    (tmp_path / "a.txt").write_bytes(b"line\n" * 5000 + b"\xff\n")
+    (tmp_path / "b.gz").write_bytes(gzip.compress("\n".join(CORPUS_LINES).encode()))
+    flags = ["-o", tmp_path / "out", "--phase=scatter", "--slice-size=4kB"]
+    assert "a.txt:5001:" in cli("shard", tmp_path / "a.txt", *flags, status=1).stderr
+    assert "b.gz, which cannot be cut into slices" in cli("shard", tmp_path / "b.gz", *flags).stderr
+
+
+def test_more_threads_make_no_more_runs(tmp_path):
+    for number in range(16):
+        write_lines(tmp_path / f"text/{number}.txt", CORPUS_LINES[:400])
+
+    def runs(threads):
+        cli(
+            "shard",
+            tmp_path / "text",
+            "-o",
+            tmp_path / str(threads),
+            "--phase=scatter",
+            "--memory=200kB",
+            "-t",
+            threads,
+        )
+        return sum(
+            len(json.loads(one.read_text())["counts"]["runs"]) for one in tmp_path.glob(f"{threads}/.*/manifest-*")
+        )
+
+    assert 16 < runs(2) == runs(16)

@@ -20,12 +20,12 @@ class Run:
     def __init__(self, env, parent):
         self.env, self.cwd = env, parent / AWKWARD
         self.out, self.corpus = self.cwd / "out, $x", self.cwd / "a $b, c"
-        self.options = ["-v", 500, "--num-shards", 3]
+        self.arguments, self.options = [f"{self.corpus.name}/*.txt"], ["-v", 500, "--num-shards", 3]
         for number in range(4):
             write_lines(self.corpus / f"{number}.txt", CORPUS_LINES[number::8])
 
     def __call__(self, *options, status=0):
-        command = ["run", f"{self.corpus.name}/*.txt", *self.options, *options]
+        command = ["run", *self.arguments, *self.options, *options]
         return call(self.env, *BART_PREP, *command, cwd=self.cwd, status=status)
 
     def submit(self, *options, status=0):
@@ -89,6 +89,41 @@ def test_settings_reach_the_jobs(run, options):
     run.submit("--wait")
     run.assert_as_local()
     assert run.status()["done"]
+
+
+def test_one_file_is_shared_in_slices_and_many_shards_are_checked_by_an_array(run):
+    for number in range(1, 4):
+        (run.corpus / f"{number}.txt").unlink()
+    run.options = ["-v", 500, "--num-shards", 17, "-m", 0.00002, "--slice-size", "15kB", "--no-keep-shards"]
+    run.submit("--wait")
+    arrays = {name for name, job in run.jobs().items() if job["tasks"] == [0, 1]}
+    assert arrays == {"index", "survey", "count", "scatter", "gather", "scan"}
+    assert "Checking" not in (run.out / f"logs/check-{run.jobs()['check']['id']}.log").read_text()
+    run.assert_as_local()
+    assert run.status()["done"]
+
+
+def test_sources_with_duplicates_and_languages_give_the_bytes_of_a_local_run(run):
+    write_lines(run.corpus / "3.txt", CORPUS_LINES[::16] + CORPUS_LINES[-99:])
+    lines = ['dedup = "exact"', "language_alpha = 0.5", "max_data_gb = 0", "min_chars = 9"]
+    for name, pattern in {"en": "[0-2].txt", "sv": "3.txt"}.items():
+        lines += ["[[source]]", f'name = "{name}"', f'language = "{name}"', f'paths = "{run.corpus.name}/{pattern}"']
+    run.arguments = ["--config", write_lines(run.cwd / "job.toml", lines)]
+    printed = run.submit("--wait").stdout
+    assert all(run.jobs()[name]["tasks"] == [0, 1] for name in ("sign", "dedup", "scatter", "count", "encode"))
+    assert run.assert_as_local() in printed
+    assert run.status()["done"] and run.status()["sources"]["sv"]["dropped"]["duplicate"]["documents"] > 50
+
+
+def test_a_sites_submit_limit_gets_advice_and_leaves_no_job(run, tmp_path):
+    # Such limits need the accounting daemon. So a wrapper refuses the third job, in the words of the real sbatch.
+    script = f"""#!/bin/sh
+        [ "$(squeue -h -o %F | sort -u | wc -l)" -lt 2 ] && exec {shutil.which("sbatch")} --hold "$@"
+        echo "sbatch: error: QOSMaxSubmitJobPerUserLimit" >&2; exit 1"""
+    write_lines(tmp_path / "bin/sbatch", [script]).chmod(0o755)
+    run.env = run.env | {"PATH": f"{tmp_path / 'bin'}:{run.env['PATH']}"}
+    assert "this run has 12. None is left in the queue. With --slurm-tasks 1 it has 8" in run.submit(status=1).stderr
+    run.settle()
 
 
 def test_a_failure_cancels_what_depends_on_it_and_only_what_is_missing_is_resubmitted(run, bpe):
