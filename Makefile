@@ -3,11 +3,15 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 KERNELS := $(shell find bart_prep -name '*.pyx' -o -name '*.pxd')
 
-.PHONY: demo test lint bench sanitize test-train-image test-fairseq-0.12.2
+.PHONY: demo demo-train test lint bench sanitize test-portable test-train-image test-fairseq-0.12.2
 
 demo: $(VENV)/.installed $(if $(CORPUS),,demo/corpus.txt)
 	"$(BIN)/bart-prep" run "$${CORPUS:-demo/corpus.txt}" -o demo/out $(if $(CORPUS),,--vocab-size 4000)
 	"$(BIN)/bart-prep" decode demo/out --limit 3
+
+demo-train: demo $(VENV)/.extra-train
+	"$(BIN)/bart-prep" pretrain demo/out --engine transformers --config configs/pretrain-tiny.toml -- --use_cpu
+	echo "The value of the <mask> is returned." | "$(BIN)/bart-prep" generate demo/out/checkpoints --max-length 32
 
 test: $(VENV)/.extra-test
 	PATH="$(BIN):$$PATH" pytest -n 2 --dist loadfile $(ARGS)
@@ -21,6 +25,9 @@ lint: $(VENV)/.extra-lint
 
 sanitize: $(VENV)/.extra-test $(VENV)/.extra-lint
 	PATH="$(BIN):$$PATH" .ci/sanitize.sh $(ARGS)
+
+test-portable: $(VENV)/.extra-test $(VENV)/.extra-lint
+	PATH="$(BIN):$$PATH" .ci/try-portable.sh
 
 test-train-image:
 	.ci/try-train-image.sh
