@@ -1,4 +1,4 @@
-"""The pre-tokenizers on real Hindi, Tamil, Khmer and English.
+"""The pre-tokenizers on real Hindi, Tamil, Khmer and English, and the memory that training on Chinese takes.
 
 As a group of run.py it times them. Run by itself, `group_scripts.py FOLDER` prints the table of docs/vocabulary.md:
 characters per token on held-out lines, which are the same on any machine.
@@ -37,9 +37,24 @@ def text_of(language: str, folder: Path) -> Path:
     return path
 
 
+def chinese(folder: Path, megabytes: int) -> Path:
+    """5,000 characters drawn by Zipf's law, with a comma every 12 or so, so that hardly a word comes twice."""
+    import numpy as np
+
+    path, generator = folder / f"chinese-{megabytes}.txt", np.random.default_rng(0)
+    weights = 1 / np.arange(10, 5010)
+    with path.open("wb") as file:
+        for _ in range(megabytes):
+            codes = (0x4E00 + generator.choice(5000, 333_300, p=weights / weights.sum())).astype("<u2")
+            codes[generator.random(len(codes)) < 1 / 12] = ord("，")
+            codes[299::300] = ord("\n")
+            file.write(codes.tobytes().decode("utf-16-le").encode())
+    return path
+
+
 def run(bench: Bench) -> None:
     khmer = bench.folder / "khmer-repeated.txt"
-    khmer.write_bytes(text_of("Khmer", bench.folder).read_bytes() * 10)
+    khmer.write_bytes(text_of("Khmer", bench.folder).read_bytes() * 5)
     for text in (bench.text("english.txt"), khmer):
         commands = {}
         for name in PRETOKENIZERS:
@@ -47,8 +62,18 @@ def run(bench: Bench) -> None:
             tokenizer = bench.made(f"{text.stem}-{name}", "train-tokenizer", text, flag) / "tokenizer.json"
             commands[f"train-tokenizer, {name}"] = bench.ours("train-tokenizer", text, flag, "-o", out / "tokenizer")
             commands[f"encode, {name}"] = bench.ours("encode", text, "--tokenizer", tokenizer, "-o", out / "data")
-        commands["Hugging Face, encode, punctuation"] = bench.peer("hf_encode", text, tokenizer, bench.out / "text.bpe")
+        commands["gigabpe"] = bench.peer("gigabpe_train", text)
+        if text == khmer:  # on the larger text it would take minutes
+            commands["Hugging Face, encode, punctuation"] = bench.peer("hf_encode", text, tokenizer, bench.out / "ids")
         bench.race(f"Pre-tokenizers: {text.name} ({text.stat().st_size / 1e6:.0f} MB)", commands)
+    once, small, large = Bench(bench.folder, bench.threads, 1), chinese(bench.folder, 100), chinese(bench.folder, 990)
+    commands = {
+        "train-tokenizer, 100 MB": bench.ours("train-tokenizer", small, "-o", bench.out / "small"),
+        "gigabpe, 100 MB": bench.peer("gigabpe_train", small),
+        "train-tokenizer, 990 MB": bench.ours("train-tokenizer", large, "-o", bench.out / "large"),
+    }
+    once.race("Chinese", commands)
+    large.unlink()
 
 
 def print_lengths(folder: Path) -> None:

@@ -18,6 +18,9 @@
 # A pair's count only falls once the pair exists. So pairs below `floor` are not kept at all, and should the best
 # count ever sink below the floor, the caller indexes again with a lower one. Of the rest, only those near the
 # best count are in the queue, which stays small enough for the processor's cache. The others wait in no order.
+#
+# With many tokens, most pairs are rare, and a table of them all would be several times the cells' size. So indexing
+# may first add the counts up by hash alone, in `sketch`. A pair whose bucket stays below the floor is then passed over.
 
 cimport cython
 from libc.stdint cimport INT64_MAX, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
@@ -61,6 +64,7 @@ cdef extern from * nogil:
     void announce(int* state, int value)
     bint claim(int* state, int seen, int value)
     void idle(uint64_t spins)
+    int add_atomically "__sync_fetch_and_add"(int* at, int amount)
     const uint32_t NO_PAIR "0xFFFFFFFFU"
 
     ctypedef struct Candidate:
@@ -115,6 +119,10 @@ cdef inline uint64_t pair_key(uint32_t left, uint32_t right) noexcept nogil:
     return ~(<uint64_t>left << 32 | right)
 
 
+cdef inline uint64_t bucket_of(uint64_t key, int shift) noexcept nogil:
+    return (key ^ key >> 29) * SPREAD_A >> shift
+
+
 cdef cppclass PairTable:
     vector[Entry] entries
     int64_t used
@@ -129,7 +137,7 @@ cdef cppclass PairTable:
         return 0
 
     Entry* home(uint64_t key) noexcept nogil:
-        return this.entries.data() + ((key ^ key >> 29) * SPREAD_A >> this.shift)
+        return this.entries.data() + bucket_of(key, this.shift)
 
     Entry* find(uint64_t key) noexcept nogil:
         """The key's entry, or the empty one where it belongs."""
@@ -287,6 +295,8 @@ cdef class Merger:
     cdef bint narrow
     cdef int64_t cell_size
     cdef int64_t floor, bar, least_listed
+    cdef vector[int] sketch
+    cdef int sketch_shift, sketch_floor
     cdef PairTable counts
     cdef priority_queue[Candidate] queue  # at or above the bar
     cdef vector[Candidate] waiting
@@ -409,8 +419,35 @@ cdef class Merger:
     cdef inline bint allows(self, uint32_t left, uint32_t right) noexcept nogil:
         return self.opens.empty() or (self.opens[left] and (left >= self.first_new or self.opens[right]))
 
+    def set_floor(self, int64_t floor, int sketch_bits):
+        """Indexing with a new floor, first step. With 0 bits there is no sketch."""
+        if floor < 1 or not 0 <= sketch_bits <= 32:
+            raise ValueError("the floor must be positive, and the sketch have at most 32 bits")
+        self.floor, self.sketch_floor, self.sketch_shift = floor, min(floor, 1 << 20), 64 - sketch_bits
+        self.sketch.assign(<size_t>1 << sketch_bits if sketch_bits else 0, 0)
+
+    def sketch_pairs(self, int index):
+        """Indexing with a new floor, second step."""
+        cdef Part* part = self.part(index)
+        cdef const void* cells = part.cells
+        cdef uint32_t left, right, gap = self.gap
+        cdef bint narrow = self.narrow
+        cdef int64_t at
+        cdef int* bucket
+        with nogil:
+            for at in range(1, 0 if self.sketch.empty() else part.size):
+                prefetch(self.sketched(pair_at(cells, narrow, min(at + LOOK_AHEAD, part.size - 1))))
+                left, right = cell_at(cells, narrow, at - 1), cell_at(cells, narrow, at)
+                bucket = self.sketched(pair_key(left, right))
+                if observe(bucket) < self.sketch_floor and left != gap and right != gap and self.allows(left, right):
+                    add_atomically(bucket, min(part.weights[at >> BLOCK_BITS], <int64_t>self.sketch_floor))
+
+    cdef inline int* sketched(self, uint64_t key) noexcept nogil:
+        # Not the hash of a PairTable, where the pairs that share a bucket here would collide again.
+        return self.sketch.data() + bucket_of(~key, self.sketch_shift)
+
     def count_pairs(self, int index):
-        """Indexing with a new floor, first step."""
+        """Indexing with a new floor, third step."""
         cdef Part* part = self.part(index)
         cdef const void* cells = part.cells
         cdef uint32_t left, right, gap = self.gap
@@ -427,21 +464,23 @@ cdef class Merger:
                     continue
                 entry = part.seen.find(pair_key(left, right))
                 if not entry.key:
+                    if not self.sketch.empty() and self.sketched(pair_key(left, right))[0] < self.sketch_floor:
+                        continue
                     entry = part.seen.insert(pair_key(left, right), part.found.size())
                     part.found.push_back(Tally(0, 0, 0, NO_PAIR, 0))
                 tally = &part.found[entry.value]
                 tally.weight += part.weights[at >> BLOCK_BITS]
                 tally.places += 1
 
-    def keep_pairs(self, int64_t floor):
-        """Indexing with a new floor, second step: keeps the pairs that occur at least `floor` times."""
+    def keep_pairs(self):
+        """Indexing with a new floor, fourth step: keeps the pairs that occur at least `floor` times."""
         cdef Candidate candidate
         cdef Entry entry
         cdef Part* part
         cdef int64_t row
         cdef size_t index, other
         with nogil:
-            self.floor = floor
+            vector[int]().swap(self.sketch)
             self.counts.clear(0)
             self.queue = priority_queue[Candidate]()
             self.waiting.clear()
@@ -456,7 +495,7 @@ cdef class Merger:
                         candidate.count += part.found[row].weight
                         candidate.places += part.found[row].places
                         part.found[row].weight = 0
-                    if candidate.count >= floor:
+                    if candidate.count >= self.floor:
                         self.counts.insert(entry.key, candidate.count)
                         self.waiting.push_back(candidate)
 

@@ -24,6 +24,7 @@ from bart_prep.bpe.vocabulary import SPACE, Vocabulary
 
 _MOST_PARTS = 8  # the main thread adds up every part's tallies, so more parts stop paying
 _MOST_CELLS_A_PART = 2_000_000_000  # half of what its 32-bit places can address, since parts differ in size
+_MOST_SKETCH_BITS = 25
 _ENOUGH_ROOM = 80_000_000  # places that the lists may always have, at four bytes each
 
 
@@ -75,9 +76,16 @@ class Trainer:
         With `phrases`, the counts are of phrases, and each new token starts a word and reaches into another.
         """
         tokens = max(vocabulary.ids.values()) + 1
-        # At worst each byte is a token, whose id is held twice while the pieces are joined.
-        counts.require_memory(lambda words, text: 8 * text + 32 * words + _pair_memory(text, tokens + more))
         encoder = Encoder(vocabulary, phrases=phrases, pretokenizer=pretokenizer)
+        some = counts.words[:: 1 + len(counts) // 10_000]
+        ids_a_byte = len(encoder.encode(some).ids) / max(some.lengths.sum(), 1)
+
+        def need(words: float, text: float) -> float:
+            cells = text * ids_a_byte + words
+            # The ids are held twice while the pieces are joined. The cells and the lists then take less.
+            return 8 * cells + 32 * words + _pair_memory(cells, more)
+
+        counts.require_memory(need)
 
         def encode(piece: TextBatch) -> IdBatch:
             encoded = encoder.encode(piece)
@@ -97,7 +105,8 @@ class Trainer:
             tokens[id] = token
         self._wanted, self._continuing = len(tokens) + self._more, bool(vocabulary.merges)
         self._lowest = max(min_frequency, 1)
-        self._floor = max(_floor_for(words, max(more, 1)), self._lowest)
+        self._symbols = int(np.dot(words.ends - words.starts, words.counts))  # in the whole text
+        self._floor = max(_floor_for(words, self._symbols, max(more, 1)), self._lowest)
         cells = len(words.symbols) + len(words.counts)
         self._parts = parts = max(min(workers.threads, _MOST_PARTS), 1 + cells // _MOST_CELLS_A_PART)
         opens = [token.startswith(SPACE) and token != SPACE for token in tokens] if across_words else None
@@ -124,8 +133,7 @@ class Trainer:
         room = min(room, int(max((memory_left() - _pair_memory(cells, self._more)) / 4, _least_room(cells))))
         while len(self._tokens) < self._wanted:
             if not merger.has_pairs():
-                self._for_each_part(merger.count_pairs)
-                merger.keep_pairs(floor)
+                self._count_pairs(floor)
             self._make_lists(room + (cells - merger.cells()) * cell_size(self._wanted) // 4)  # with what packing freed
             with self._assisted():
                 self._merge(advance)
@@ -134,6 +142,14 @@ class Trainer:
             if not merger.has_pairs():
                 floor = max(floor // 8, self._lowest)
             self._for_each_part(merger.pack)
+
+    def _count_pairs(self, floor: int) -> None:
+        # Bytes form few pairs, so only a vocabulary with merges needs a sketch. Its buckets average half the floor.
+        buckets = min(2 * self._symbols // floor, self._merger.cells()) if self._vocabulary.merges and floor > 1 else 0
+        self._merger.set_floor(floor, min(buckets.bit_length(), _MOST_SKETCH_BITS))
+        self._for_each_part(self._merger.sketch_pairs)
+        self._for_each_part(self._merger.count_pairs)
+        self._merger.keep_pairs()
 
     def _make_lists(self, room: int) -> None:
         self._merger.choose_lists(room // 2)  # the other half is for the pairs that merging makes
@@ -180,13 +196,13 @@ def _pair_memory(cells: float, merges: int) -> float:
     return min(20 * cells, 8000 * max(merges, 0))
 
 
-def _floor_for(words: _Words, merges: int) -> int:
+def _floor_for(words: _Words, symbols: int, merges: int) -> int:
     """A count that the last merge is likely to reach. Too low a one costs time and memory, too high a second index.
 
     A merge makes at most one word whole, so it reaches the count of the word of that rank. In text without spaces few
     words recur, and a guess from the text's size is nearer.
     """
-    lengths = words.ends - words.starts
-    guess = int(np.dot(lengths, words.counts)) // (128 * merges)
-    above = words.counts[(words.counts > guess) & (lengths > 1)]
+    guess = symbols // (128 * merges)
+    rows = np.flatnonzero(words.counts > guess)
+    above = words.counts[rows][words.ends[rows] - words.starts[rows] > 1]
     return int(np.partition(above, -merges)[-merges]) if len(above) >= merges else guess
