@@ -84,19 +84,19 @@ class Generator:
         for language in filter(None, (source, target)):
             if language not in tags:
                 raise UsageError(f"This model has no tag for {language}. Its languages are: {', '.join(tags)}.")
-        if not source and not known.get("src_lang") and len(tags) > 1:
+        # mBART-50 has the tag before the text, and its decoder starts with </s> and then the tag.
+        setting = "forced_bos_token_id" if tags[own] in self._before else "decoder_start_token_id"
+        start = getattr(self._model.generation_config, setting)
+        tuned = next((one for one in tags if tags[one] == start and one != own), known.get("tgt_lang"))
+        if not (source or tuned or known.get("src_lang")) and len(tags) > 1:
             raise UsageError(
                 f"Say which language the text is in, with --source-lang. The model has: {', '.join(tags)}."
             )
-        tag_first, source = tags[own] in self._before, source or own
+        source = source or own
         self._before, self._after = (
             [tags[source] if id == tags[own] else id for id in ids] for ids in (self._before, self._after)
         )
-        setting = "forced_bos_token_id" if tag_first else "decoder_start_token_id"  # mBART-50 has the tag first
-        if not target and known.get("tgt_lang") in tags:
-            target = known["tgt_lang"]
-        if target or not known.get("src_lang") or getattr(self._model.generation_config, setting) not in tags.values():
-            self._settings[setting] = tags[target or source]
+        self._settings[setting] = tags[target or (tuned if tuned in tags else source)]
 
     def _set_length(self, max_length: int | None) -> None:
         """transformers counts the decoder's first token, a forced second one, and </s>."""

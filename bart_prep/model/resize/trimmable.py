@@ -15,7 +15,7 @@ from bart_prep.formats.dictionary import UNK
 from bart_prep.formats.id_mapping import IdMapping, symbols_by_id
 from bart_prep.formats.language_tags import language_of
 from bart_prep.model.checkpoints.files import LAST_CHECKPOINT, files_of_folder, tokenizer_beside
-from bart_prep.model.resize.writing import keep_tokenizer, pretrained_in
+from bart_prep.model.resize.writing import keep_tokenizer, kept_tokenizer, pretrained_in
 from bart_prep.tokenizer.kinds.interface import Tokenizer
 from bart_prep.tokenizer.kinds.loading import files_of, load_tokenizer, locate, tokenizer_output
 from bart_prep.tokenizer.resize.trimming import Trimmed, trimmed_file_names
@@ -71,7 +71,7 @@ class TrimmableCheckpoint(Trimmable):
         self.inputs = [path, *files_of(locate(found)).values(), *([beside] if beside.is_file() else [])]
 
     def is_whole(self) -> bool:
-        return bool(tokenizer_output(self.output.folder / "tokenizer").current({}))
+        return bool(kept_tokenizer(self.output.folder).current({}))
 
     def names(self) -> list[str]:
         return [LAST_CHECKPOINT]

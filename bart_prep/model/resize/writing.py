@@ -6,13 +6,17 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from bart_prep.base.output import Draft
-from bart_prep.tokenizer.kinds.loading import tokenizer_output
+from bart_prep.base.output import Draft, Output
+
+
+def kept_tokenizer(save_dir: Path) -> Output:
+    """Under a manifest of its own, so that it never replaces a tokenizer that another command wrote there."""
+    return Output.in_folder(save_dir / "tokenizer", "resized-tokenizer")
 
 
 def keep_tokenizer(save_dir: Path, files: Mapping[str, bytes], inputs: Sequence[Path]) -> None:
     """Puts the tokenizer where a folder of checkpoints keeps its own."""
-    with tokenizer_output(save_dir / "tokenizer").writing(inputs) as draft:
+    with kept_tokenizer(save_dir).writing(inputs) as draft:
         for name, content in files.items():
             draft.write(name, content)
         draft.commit({}, [], {})

@@ -6,7 +6,7 @@ import pytest
 from support import cli, write_lines
 from support.exporting import lively_model, load_exported, needing
 
-from bart_prep.model.generating import Generator
+from bart_prep.formats.language_tags import MBART_50
 
 
 def _generated(model, lines, *flags, status=0):
@@ -62,6 +62,13 @@ def test_bad_input_is_named(toy, tmp_path):
     assert "holds no checkpoint_last.pt and no config.json" in _generated(tmp_path, [], status=1).stderr
 
 
+def _generator(*arguments, **options):
+    needing("torch")
+    from bart_prep.model.generating import Generator
+
+    return Generator(*arguments, **options)
+
+
 def _passed_on(model, tokenizer, line, **options):
     """The encoder's input and the decoder's first tokens."""
     seen = []
@@ -70,8 +77,13 @@ def _passed_on(model, tokenizer, line, **options):
     )
     generate = model.generate
     model.generate = lambda **given: seen.append(generate(**given)) or seen[-1]
-    list(Generator(model, tokenizer, max_length=1, **options).answers([line], "-", 1))
+    list(_generator(model, tokenizer, max_length=1, **options).answers([line], "-", 1))
     return [tokenizer.convert_ids_to_tokens(ids[0].tolist()) for ids in seen]
+
+
+def _mbart_tokenizer(kind):
+    pieces = ["<s>", "<pad>", "</s>", "<unk>", "▁", "▁a", *MBART_50[: 52 if "50" in kind else 25], "<mask>"]
+    return getattr(needing("transformers"), kind)(vocab=[(piece, 0.0) for piece in pieces])
 
 
 def test_only_the_mask_can_be_spelled_in_the_text(toy):
@@ -89,17 +101,22 @@ def test_only_the_mask_can_be_spelled_in_the_text(toy):
     ],
 )
 def test_the_released_mbart_models_get_their_tags_where_they_expect_them(kind, source, start):
-    from bart_prep.formats.language_tags import MBART_50
-
-    pieces = ["<s>", "<pad>", "</s>", "<unk>", "▁", "▁a", *MBART_50[: 52 if "50" in kind else 25], "<mask>"]
-    tokenizer = getattr(needing("transformers"), kind)(vocab=[(piece, 0.0) for piece in pieces])
+    tokenizer = _mbart_tokenizer(kind)
     model = lively_model("MBartForConditionalGeneration", len(tokenizer), decoder_start_token_id=2)
     seen = _passed_on(model, tokenizer, "a", source_language="de_DE", target_language="ro_RO")
     assert (seen[0], seen[1][: len(start)]) == (source, start)
+
+
+def test_a_released_translator_keeps_its_direction():
+    """facebook/mbart-large-en-ro has its target language only in decoder_start_token_id."""
+    tokenizer = _mbart_tokenizer("MBartTokenizer")
+    model = lively_model("MBartForConditionalGeneration", 32, decoder_start_token_id=tokenizer.vocab["ro_RO"])
+    source, output = _passed_on(model, tokenizer, "a")
+    assert (source[-1], output[0]) == ("en_XX", "ro_RO")
 
 
 def test_an_output_stays_one_line_of_text(toy):
     model, tokenizer = load_exported(toy.models["translation"].exported)
     ids = tokenizer("a\nb\x1b[2Jc\u2028d").input_ids
     model.generate = lambda **given: needing("torch").tensor([[2, *ids]])
-    assert list(Generator(model, tokenizer).answers(["x"], "-", 1)) == [["a b [2Jc d"]]
+    assert list(_generator(model, tokenizer).answers(["x"], "-", 1)) == [["a b [2Jc d"]]

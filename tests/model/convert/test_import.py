@@ -6,13 +6,12 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from support import cli, read_lines, write_lines
-from support.exporting import fairseq_jobs, lively_model, load_exported, logits_for, needing, read_batches
+from support.exporting import fairseq_jobs, lively_model, load_exported, logits_for, read_batches
 
 from bart_prep import DataError, UsageError
 from bart_prep.model.checkpoints.files import locate_model, names_a_model
 from bart_prep.model.convert.framing import Framing
 from bart_prep.model.convert.opening import open_model
-from bart_prep.model.convert.to_hugging_face import new_model
 from bart_prep.tokenizer.kinds.loading import load_tokenizer
 
 KINDS = {
@@ -196,7 +195,8 @@ def test_a_folder_without_a_tokenizer_is_refused(tmp_path):
 
 
 def test_a_new_model_is_the_one_that_fairseq_builds_from_the_flags(toy):
-    needing("torch")
+    from bart_prep.model.convert.to_hugging_face import new_model
+
     flags = {"arch": "mbart_base", "encoder-normalize-before": True, "decoder-normalize-before": True, "dropout": "0"}
     flags |= {"encoder-layers": "1", "decoder-layers": "1", "encoder-embed-dim": "32", "encoder-ffn-embed-dim": "64"}
     flags |= {"encoder-attention-heads": "2", "decoder-attention-heads": "4"}

@@ -164,7 +164,9 @@ def test_bad_requests_are_refused_and_nothing_is_replaced(tagged, bpe, spm, doma
         return cli("trim", source, domain, *flags, "-o", output, status=status).stderr
 
     saved, tokenizer = (shutil.copytree(one, tmp_path / one.name) for one in (tagged / "trimmed", bpe))
+    shutil.copytree(spm, tmp_path / "taken/tokenizer")
     before = contents(tmp_path)
+    assert "did not write it" in refusal(saved, output=tmp_path / "taken")
     assert "with --tokenizer" in refusal(tagged / "spm")
     assert "is no token of" in refusal(tagged / "spm", "--tokenizer", bpe)
     assert "Leave it out" in refusal(bpe, "--tokenizer", spm, status=2)
