@@ -1,5 +1,6 @@
 import os
 import re
+import shlex
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -16,16 +17,19 @@ def blocks(page):
 
 
 @pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
-def test_the_examples_run(page, tmp_path):
-    for line in re.findall(r"<!-- needs: (.*) -->", page.read_text()):
-        for need in line.split():
+def test_the_examples_run(page, tmp_path, hub):
+    for need in " ".join(re.findall(r"<!-- needs: (.*) -->", page.read_text())).split():
+        if "/" in need:  # a model on the Hugging Face Hub
+            hub(need, "tokenizer.json")
+        else:
             require(os.environ.get("BART_PREP_FAIRSEQ_ENV") if need == "fairseq" else find_spec(need), need)
     write_lines(tmp_path / "corpus.txt", CORPUS_LINES)
     env = os.environ | {"PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])}
-    for language, code in blocks(page):
-        shell = ["bash", "-euo", "pipefail"] if language == "bash" else [sys.executable]
-        done = subprocess.run([*shell, "-c", code], cwd=tmp_path, env=env, capture_output=True, text=True)
-        assert done.returncode == 0, f"{code}\n{done.stderr}"
+    # One shell for the page, as a reader has, so that a variable lasts from block to block.
+    script = [code if kind == "bash" else shlex.join([sys.executable, "-c", code]) for kind, code in blocks(page)]
+    shell = ["bash", "-euxo", "pipefail", "-c", "\n".join(script)]
+    done = subprocess.run(shell, cwd=tmp_path, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-4000:]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

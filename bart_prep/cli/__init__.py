@@ -24,9 +24,15 @@ _MODULES = {
     for file in sorted(os.listdir(os.path.join(os.path.dirname(__file__), folder)))
     if file.endswith(".py") and not file.startswith(("_", "."))
 }
-# The help page starts with the steps of the usual job, in their order.
-_FIRST = ("run", "status", "train-tokenizer", "count-words", "shard", "encode", "make-dict", "preprocess", "check")
-COMMANDS = tuple(dict.fromkeys([*_FIRST, "decode", "pretrain", "export-hf", *_MODULES]))
+# The sections of the help page, each in the order of use. A command that is in none comes last.
+_SECTIONS = {
+    "Prepare data": ("inspect", "run", "pairs", "status", "check", "decode"),
+    "Train and use a model": ("pretrain", "finetune", "generate", "export-hf"),
+    "Choose or change a vocabulary": ("compare", "extend-tokenizer", "extend-model", "trim"),
+    "Prepare data one step at a time": ("count-words", "train-tokenizer", "shard", "encode", "make-dict", "preprocess"),
+}
+_LISTED = [name for names in _SECTIONS.values() for name in names]
+COMMANDS = tuple(dict.fromkeys([*_LISTED, *_MODULES]))
 
 
 class _Commands(click.Group):
@@ -38,6 +44,14 @@ class _Commands(click.Group):
             return None
         command: click.Command = import_module(_MODULES[cmd_name]).command
         return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, COMMANDS))
+        for title, names in (_SECTIONS | {"Other commands": COMMANDS[len(_LISTED) :]}).items():
+            commands = {name.ljust(width): command for name in names if (command := self.get_command(ctx, name))}
+            if commands:
+                with formatter.section(title):
+                    formatter.write_dl([(name, one.get_short_help_str(200)) for name, one in commands.items()])
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]
@@ -104,11 +118,15 @@ def _terminate(number: int, frame: object) -> NoReturn:
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(__version__, prog_name="bart-prep")
 def cli() -> None:
-    """From raw text to fairseq-ready data for BART.
+    """From raw text to fairseq-ready data for BART, and on to a trained model.
 
     \b
     Example:
       bart-prep run corpus.txt -o out
+      bart-prep pretrain out
+      bart-prep export-hf out/checkpoints -o my-bart
+
+    Each command's --help has its options and an example.
     """
     import logging
 

@@ -1,7 +1,7 @@
 """The options that commands share, and flags made from settings."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,6 +13,30 @@ from bart_prep.base.options import Option, Settings, options_of
 F = TypeVar("F", bound=Callable[..., Any])
 
 PATH = click.Path(path_type=Path, readable=False)
+
+
+class SectionedCommand(click.Command):
+    """A command whose help page has its options under headings.
+
+    A section lists options by their names or their groups of settings. An option is in the first section that has it,
+    and those in none come first.
+    """
+
+    def __init__(self, *, sections: Mapping[str, Sequence[str | type[Settings]]], **details: Any) -> None:
+        super().__init__(**details)
+        self._sections = sections
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        rows = {one.name: row for one in self.get_params(ctx) if (row := one.get_help_record(ctx))}
+        sections = {}
+        for title, members in self._sections.items():
+            names = []
+            for member in members:
+                names += [member] if isinstance(member, str) else [option.name for option in options_of(member)]
+            sections[title] = [rows.pop(name) for name in names if name in rows]
+        for title, section in {"Options": list(rows.values()), **sections}.items():
+            with formatter.section(title):
+                formatter.write_dl(section)
 
 
 def settings_flags(*groups: type[Settings]) -> Callable[[F], F]:
@@ -74,12 +98,12 @@ data_path_option = click.option(
 
 
 def tokenizer_option(purpose: str, *, required: bool = False) -> Callable[[F], F]:
-    described = f"{purpose}: a folder, a tokenizer.json, a SentencePiece .model, or a name on the Hugging Face Hub."
-    return click.option("--tokenizer", metavar="T", required=required, help=described)
+    kinds = "a folder, a tokenizer.json, vocab.json, vocab.txt or SentencePiece .model, or a Hugging Face Hub name"
+    return click.option("--tokenizer", metavar="T", required=required, help=f"{purpose}: {kinds}.")
 
 
 def fairseq_options(command: F) -> F:
-    """`fairseq_env` and `container`, for `dataset.fairseq_programs.Fairseq`."""
+    """`fairseq_env` and `container`, for `base.fairseq_programs.Fairseq`."""
     command = click.option("--container", type=PATH, metavar="IMAGE.sif", help="Run fairseq in this image.")(command)
     return click.option(
         "--fairseq-env",
