@@ -1,8 +1,6 @@
 """What deduplication, the filters and `inspect` cost beside plain `shard`, and beside datatrove."""
 
 import json
-import subprocess
-import sys
 from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -48,15 +46,6 @@ def json_lines(bench: Bench) -> Path:
     return folder
 
 
-def datatrove_python(bench: Bench) -> Path:
-    venv = bench.folder / "datatrove-venv"
-    if not (venv / "installed").exists():
-        subprocess.run([sys.executable, "-m", "venv", venv], check=True)
-        subprocess.run([venv / "bin/pip", "install", "--quiet", *DATATROVE], check=True)
-        (venv / "installed").touch()
-    return venv / "bin/python"
-
-
 def count_lines(folder: Path, pattern: str) -> int:
     total = 0
     for path in folder.glob(pattern):
@@ -83,7 +72,8 @@ def run(bench: Bench) -> None:
         assert count_lines(bench.out / "ours", "shard-*") == count_lines(bench.out / "datatrove/kept", "*.jsonl") > 0
 
     records = json_lines(bench)
-    peer: Command = [datatrove_python(bench), HERE / "datatrove_dedup.py", str(bench.threads), records]
+    python = bench.python_with("datatrove", *DATATROVE)
+    peer: Command = [python, HERE / "datatrove_dedup.py", str(bench.threads), records]
     commands = {
         "shard --dedup exact": shard(records, "ours", "--dedup=exact", "--valid-docs=0"),
         "datatrove": bench.confined(*peer, bench.out / "datatrove"),

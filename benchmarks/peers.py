@@ -26,7 +26,7 @@ def gigatoken_encode(corpus: str, tokenizer_json: str) -> None:
 
     tokenizer = gigatoken.Tokenizer(tokenizer_json)
     with open(corpus, "rb") as file:
-        while chunk := file.read(1 << 26) + file.readline():
+        while chunk := file.read(1 << 23) + file.readline():
             tokenizer.encode_batch(gigatoken.BytesSource(chunk, b"\n"))
 
 
@@ -49,6 +49,14 @@ def hf_train(corpus: str, tokenizer_json: str) -> None:
     )
     tokenizer.train_from_iterator(line_batches(corpus), trainer)
     tokenizer.save(tokenizer_json)
+
+
+def hf_encode_to_memory(corpus: str, tokenizer_json: str) -> None:
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_file(tokenizer_json)
+    for lines in line_batches(corpus):
+        tokenizer.encode_batch_fast(lines)
 
 
 def hf_encode(corpus: str, tokenizer_json: str, encoded: str) -> None:

@@ -26,7 +26,10 @@ def against_the_fastest(bench: Bench, name: str, **more: Command) -> None:
 
 def core(bench: Bench) -> None:
     text, multiword = bench.text(), bench.out / "multiword"
+    tokenizer = bench.made("corpus-bpe", "train-tokenizer", text) / "tokenizer.json"
+    tokenizers_1 = bench.python_with("tokenizers", "tokenizers==1.0.0")
     more = {
+        "tokenizers 1.0": bench.peer("hf_encode_to_memory", text, tokenizer, python=tokenizers_1),
         "train-tokenizer, multi-word": bench.ours("train-tokenizer", text, "-o", multiword, "--multiword-share=0.2"),
         "encode, multi-word": bench.ours("encode", text, "--tokenizer", multiword, "-o", bench.out / "phrases"),
     }
@@ -44,6 +47,7 @@ def threads(bench: Bench) -> None:
         "shard": ["shard", text],
         "shard, 8 files to 8": ["shard", *files, "--num-shards=8"],
         "encode": ["encode", text, "--tokenizer", tokenizer],
+        "run": ["run", text],
         "preprocess": ["preprocess", encoded, "--srcdict", bench.made("dict.txt", "make-dict", tokenizer)],
     }
     for step, arguments in steps.items():
@@ -51,7 +55,18 @@ def threads(bench: Bench) -> None:
             f"--threads={count}": bench.ours(*arguments, "-o", bench.out / str(count), threads=count)
             for count in (1, bench.threads)
         }
-        bench.longer(7 if step == "encode" else 3).race(f"Threads: {step}", commands)
+        rows = bench.longer(3).race(f"Threads: {step}", commands)
+        if bench.threads > 1:
+            print_serial_parts(*rows.values(), bench.threads)
+
+
+def print_serial_parts(alone: dict[str, float], together: dict[str, float], threads: int) -> None:
+    """The serial seconds are those that a run would need on one core, if the rest kept every core busy."""
+    serial = (threads * together["seconds"] - together["cpu"]) / (threads - 1)
+    print(
+        f"  speed-up {alone['seconds'] / together['seconds']:.2f}; serial {serial:.2f} s; "
+        f"main thread {together['main_thread']:.2f} CPU s; extra work {together['cpu'] - alone['cpu']:.2f} CPU s"
+    )
 
 
 def texts(bench: Bench) -> None:
@@ -145,14 +160,15 @@ _MORE = {path.stem.removeprefix("group_"): import_module(path.stem).run for path
 # A child's peak memory starts from its parent's, so the groups that make this process larger come last.
 GROUPS = {group.__name__: group for group in (start, core, threads, formats, scale, sentencepiece)} | _MORE
 GROUPS |= {"texts": texts, "recipe": recipe}
+BY_NAME_ONLY = ["huge"]  # it needs about 60 GB of disk
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"some of: {' '.join(GROUPS)} (all)")
+    parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"some of: {' '.join(GROUPS)} (all but huge)")
     parser.add_argument("--folder", type=Path, default=Path(".cache/bench"), help="for the texts and the results")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
-    for chosen in options.groups or GROUPS:
+    for chosen in options.groups or [name for name in GROUPS if name not in BY_NAME_ONLY]:
         GROUPS[chosen](Bench(options.folder.resolve(), options.threads, options.rounds))

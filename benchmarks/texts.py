@@ -5,6 +5,7 @@ import json
 import re
 import sys
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 import make_corpus
@@ -13,6 +14,14 @@ _ENGLISH = re.compile(r"\b(the|of|and|to|is|that|with)\b")
 _CJK = re.compile("[\u3040-\u30ff\u4e00-\u9fff\uac00-\ud7af]")
 _OTHER_PACKAGES = ["linux-doc-6.1", "postgresql-doc-15", "python3.11-doc"]
 _OTHER_SIZE = 30_000_000
+_LINES_IN_A_DOCUMENT = 25
+# These are another text, so many times over.
+_REPEATS = {
+    "tenfold.txt": ("corpus.txt", 10),
+    "short.txt": ("english.txt", 10),
+    "long.txt": ("documents.txt", 20),
+    "huge.txt": ("documents.txt", 267),
+}
 
 
 def lines_of(name: str, folder: Path) -> Iterator[str]:
@@ -21,16 +30,20 @@ def lines_of(name: str, folder: Path) -> Iterator[str]:
         with (folder / "manuals.txt").open("rb") as manuals:
             yield from map(bytes.decode, manuals.readlines(_OTHER_SIZE))
         return
-    for _ in range(10 if name == "tenfold.txt" else 1):
-        with (folder / "corpus.txt").open(encoding="utf-8", newline="\n") as lines:
-            if name == "english.txt":
-                yield from (line for line in lines if line.isascii() and _ENGLISH.search(line))
-            elif name == "cjk.txt":
-                yield from (line for line in lines if len(_CJK.findall(line)) > len(line) / 3)
-            elif name.startswith("corpus.jsonl"):
-                yield from (json.dumps({"id": id, "text": line[:-1]}) + "\n" for id, line in enumerate(lines))
-            else:
-                yield from lines
+    if name == "documents.txt":  # of about 5 kB each
+        english = lines_of("english.txt", folder)
+        while joined := " ".join(line[:-1] for line in islice(english, _LINES_IN_A_DOCUMENT)):
+            yield f"{joined}\n"
+        return
+    with (folder / "corpus.txt").open(encoding="utf-8", newline="\n") as lines:
+        if name == "english.txt":
+            yield from (line for line in lines if line.isascii() and _ENGLISH.search(line))
+        elif name == "cjk.txt":
+            yield from (line for line in lines if len(_CJK.findall(line)) > len(line) / 3)
+        elif name.startswith("corpus.jsonl"):
+            yield from (json.dumps({"id": id, "text": line[:-1]}) + "\n" for id, line in enumerate(lines))
+        else:
+            yield from lines
 
 
 def main(folder: Path, name: str) -> None:
@@ -38,6 +51,10 @@ def main(folder: Path, name: str) -> None:
     if name == "corpus.txt":
         make_corpus.build(make_corpus.PACKAGES, make_corpus.SKIP, unfinished)
         unfinished.with_suffix(".json").replace(folder / "corpus.json")
+    elif name in _REPEATS:
+        once, times = _REPEATS[name]
+        with unfinished.open("wb") as file:
+            file.writelines(["".join(lines_of(once, folder)).encode()] * times)
     else:
         with (gzip.open if name.endswith(".gz") else open)(unfinished, "wt", encoding="utf-8", newline="\n") as file:
             file.writelines(lines_of(name, folder))
