@@ -11,6 +11,8 @@ from .spelling import BOS, EOS
 if TYPE_CHECKING:
     from .spelling import Array, Spelling
 
+_END = np.array([EOS])
+
 
 class Samples:
     """`sequences` has `sizes`, and gives ids that end with `</s>`. A sample has `limit` tokens at most.
@@ -50,7 +52,7 @@ class Samples:
         parts: list[Any] = [[BOS]]
         for piece in range(self._firsts[index], self._firsts[index + 1]):
             ids = np.asarray(self._sequences[int(self._rows[piece])])
-            parts += [ids[self._starts[piece] : self._ends[piece]], [EOS]]
+            parts += [ids[self._starts[piece] : self._ends[piece]], _END]
         return np.concatenate(parts).astype(np.int64)
 
 

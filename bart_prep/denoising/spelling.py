@@ -117,12 +117,15 @@ class Spelling:
         tokens = [_ESCAPED.sub(lambda match: chr(int(match[1], 16)) if match[1] else "", one) for one in symbols]
         self.surfaces = list(map(_speller_of(tokens), tokens))
         self._lengths = np.array([len(surface) for surface in self.surfaces])
+        self._bytes, self._ends = np.frombuffer(b"".join(self.surfaces), np.uint8), np.cumsum(self._lengths)
         self._any_script = ALL_SENTENCE_ENDS in counts and symbols[counts.index(ALL_SENTENCE_ENDS)] == "."
         signs = (_ENDS + _MORE_ENDS, _CLOSERS + _MORE_CLOSERS) if self._any_script else (_ENDS, _CLOSERS)
         self._sentence_end = _sentence_end(*signs)
 
     def bytes_of(self, ids: Array) -> bytes:
-        return b"".join(map(self.surfaces.__getitem__, ids.tolist()))
+        lengths = self._lengths[ids]
+        shifts = np.repeat(self._ends[ids] - np.cumsum(lengths), lengths)  # from each byte of the text to its source
+        return self._bytes[shifts + np.arange(len(shifts))].tobytes()
 
     def starts(self, ids: Array) -> Array:
         """What each token starts. `<s>` and `</s>` are sentences of their own."""

@@ -17,7 +17,7 @@ TINY = {
     "encoder-ffn-embed-dim": 64,
     "tokens-per-sample": 64,
     "max-tokens": 512,
-    "lr": 0.01,
+    "lr": 0.003,
     "warmup-updates": 5,
     "total-num-update": 1000,
     "num-workers": 0,

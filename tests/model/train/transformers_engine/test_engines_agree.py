@@ -20,7 +20,7 @@ LOGGED = ["--", "--log-format", "json", "--log-interval", 1]
 @pytest.fixture(scope="module")
 def both(fairseq, out, tmp_path_factory):
     folder = tmp_path_factory.mktemp("both")
-    config = recipe(folder, max_update=UPDATES, total_num_update=UPDATES, lr=0.003, validate_interval=999)
+    config = recipe(folder, max_update=UPDATES, total_num_update=UPDATES, validate_interval=999)
     log = pretrain(out, "--config", config, "--save-dir", folder / "fairseq", *LOGGED).stdout
     train(out, folder / "transformers", config, "--logging_steps", 1)
     return folder, log
