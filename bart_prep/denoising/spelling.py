@@ -125,7 +125,7 @@ class Spelling:
     def bytes_of(self, ids: Array) -> bytes:
         lengths = self._lengths[ids]
         shifts = np.repeat(self._ends[ids] - np.cumsum(lengths), lengths)  # from each byte of the text to its source
-        return self._bytes[shifts + np.arange(len(shifts))].tobytes()
+        return bytes(self._bytes[shifts + np.arange(len(shifts))].data)
 
     def starts(self, ids: Array) -> Array:
         """What each token starts. `<s>` and `</s>` are sentences of their own."""
