@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bart_prep.base.batch import Bytes, Ints, TextBatch
+from bart_prep.base.machine import memory_limit
 from bart_prep.base.report import size_text
 from bart_prep.base.workers import PerThread, Workers
 from bart_prep.bpe._counter import Counter
@@ -65,9 +66,9 @@ class WordCounts:
             return bool(table + max(need(words, text), 2 * table) <= _MARGIN * (left + self.memory))
 
         share = next(filter(fits, (0.95**step for step in range(1, 200))), 0) if len(self) else 0
-        needed = size_text(need(len(self), size) + self.memory)
+        needed = size_text(memory_limit() - left + need(len(self), size))
         raise too_large(
-            f"Training on {len(self):,} distinct words needs about {needed} of memory for itself",
+            f"Training on {len(self):,} distinct words needs about {needed} of memory",
             share * sum(int(np.dot(self.words[rows].lengths, self.counts[rows])) for rows in _slices(len(self))),
             ", or leave out rare words with --min-word-count 2",
         )
@@ -108,7 +109,7 @@ class WordCounter:
             # Adding up needs room for a copy. A third of the memory is left to the hash tables.
             if held > min(max(2 * first, _ALL_TABLES), self._memory / 3):
                 if first > self._memory / 3.5:
-                    problem = f"The sample's distinct words take over {size_text(first)} and as much again to count"
+                    problem = f"The distinct words so far take {size_text(first)}, counting needs over three times that"
                     raise too_large(problem, self._memory / _WORST_BYTES_A_BYTE)
                 with Workers(1) as alone:
                     self._set_aside = [add_up(self._set_aside, alone)]

@@ -29,4 +29,4 @@ def too_large(problem: str, fitting_text: float, also: str = "") -> DataError:
         step = 10 ** (int(math.log10(fitting_text)) - 1)  # two digits, rounded down
         gigabytes = f"{fitting_text // step * step / 1e9:.7f}".rstrip("0").rstrip(".")
         advice = f"A smaller sample fits: pass -m {gigabytes} (--max-data-gb). Or give the job more memory"
-    return DataError(f"{problem}, and this job has {size_text(memory_limit())} in all. {advice}{also}.")
+    return DataError(f"{problem}, and this job has {size_text(memory_limit())}. {advice}{also}.")
