@@ -8,19 +8,19 @@
 #
 # `tokenizers` searches each word by itself, in float64, so there a cached result always holds.
 #
-# Each thread has its own cache. A word has one possible slot, and takes it from the word that was there.
+# Each thread has its own cache. A word has one possible slot, and takes it unless the word there is in use.
 
 cimport cython
 from libc.math cimport INFINITY, fabs
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
-from libc.string cimport memcmp, memcpy
+from libc.string cimport memcpy
 from libcpp.vector cimport vector
 
 from bart_prep.base._kernel cimport (
     SPREAD_A, SPREAD_B, Texts, allocate, fold_product, i64, load8, prefetch, put_utf8, texts_of, u8, u32, unmap
 )
 from bart_prep.bpe._words cimport KEPT_BYTES
-from bart_prep.unigram._trie cimport NO_PIECE, Node, Trie, Walk, new_walk, read_code, step
+from bart_prep.unigram._trie cimport NO_PIECE, Node, Trie, Walk, fetch_ahead, new_walk, read_code, step
 
 import numpy as np
 
@@ -29,6 +29,9 @@ cdef enum:
     CHUNK = 256  # words that are looked up together
     KEY_BYTES = 24  # a cached word is shorter, and its length is in the last byte
     SLOT_IDS = 8
+    SLOT_SCORES = SLOT_IDS // 2
+    AHEAD = 8  # characters between asking for the first nodes of a walk, and the walk
+    FETCHED = 5
     UNKNOWN = 1 << 30  # with a code point, it stands for a character that has no piece
 
 cdef double RESTART = 100000  # SentencePiece sets a sum that is further from 0 back to 0
@@ -40,14 +43,19 @@ cdef struct Key:
 cdef struct Slot:  # one cache line
     Key key
     float limit
-    uint32_t count
-    uint32_t[SLOT_IDS] ids
+    uint8_t count
+    uint8_t used  # since another word last asked for the slot
+    uint32_t[SLOT_IDS] ids  # if they fill no more than half, the other half has their scores, and then zeros
 
 cdef struct Best:  # the best cut of the word up to some character
     double score  # a float32 in SentencePiece's search
     double runner_up
     uint32_t piece
     uint32_t length  # of its last piece; 0 while there is no cut
+
+
+cdef inline bint same(const Key* one, const Key* other) noexcept nogil:
+    return not (one.words[0] ^ other.words[0]) | (one.words[1] ^ other.words[1]) | (one.words[2] ^ other.words[2])
 
 
 cdef inline void offer(Best* best, double score, uint32_t piece, uint32_t length) noexcept nogil:
@@ -146,17 +154,27 @@ cdef class Worker:
     ) except -1 nogil:
         if slot == NULL:
             return self.search(word, size, out)
-        if memcmp(&slot.key, key, sizeof(Key)):
+        if not same(&slot.key, key):
+            if slot.used:
+                slot.used = False
+                return self.search(word, size, out)
             self.remember(word, size, key, slot, out)
+        else:
+            slot.used = True
         cdef float total = self.total
         if not fabs(total) < slot.limit:
             return self.search(word, size, out)
         memcpy(out, slot.ids, sizeof(slot.ids))
         cdef int64_t i
-        if self.whole_line:
+        cdef float[SLOT_SCORES] scores
+        if slot.count <= SLOT_SCORES:
+            memcpy(scores, slot.ids + SLOT_SCORES, sizeof(scores))
+            for i in range(SLOT_SCORES):
+                total += scores[i]
+        else:
             for i in range(slot.count):
                 total += <float>self.scores[slot.ids[i]]
-            self.total = total
+        self.total = total if self.whole_line else 0
         return slot.count
 
     cdef int remember(
@@ -166,10 +184,15 @@ cdef class Worker:
         cdef float total = self.total
         cdef bint met_unknown = self.met_unknown
         self.total, self.met_unknown = 0, False
-        cdef int64_t count = self.search(word, size, out)
+        cdef int64_t count = self.search(word, size, out), i
+        cdef float[SLOT_SCORES] scores
         slot.key, slot.count, slot.limit = key[0], count, 0
         if count <= SLOT_IDS and not self.met_unknown:
             memcpy(slot.ids, out, sizeof(slot.ids))
+            if count <= SLOT_SCORES:
+                for i in range(SLOT_SCORES):
+                    scores[i] = self.scores[out[i]] if i < count else 0
+                memcpy(slot.ids + SLOT_SCORES, scores, sizeof(scores))
             # Either cut is a sum of at most `size` scores, each rounded once. This allows for twice that error.
             slot.limit = min(self.lead / (4 * size * ROUNDING), RESTART) - 2 * size * self.largest_score - 1
             if not self.whole_line:
@@ -183,14 +206,14 @@ cdef class Worker:
     cdef int64_t search(self, const uint8_t* word, int64_t size, uint32_t* out) except -1 nogil:
         """The Viterbi search. It goes on from `total`, and sets `lead`."""
         if <int64_t>self.table.size() <= size:
-            self.codes.resize(size + 1)
+            self.codes.resize(max(<size_t>size + FETCHED, self.codes.size()))
             self.table.resize(size + 1)
         cdef uint32_t* codes = self.codes.data()
         cdef Best* table = self.table.data()
         cdef const Node* nodes = self.trie.nodes
         cdef uint64_t capacity = self.trie.capacity
         cdef int64_t at = 0, length = 0, start, end, reached = 0, count = 0
-        cdef double before
+        cdef double before, score
         cdef Walk walk
         cdef bint known
         while at < size:
@@ -198,7 +221,11 @@ cdef class Worker:
             length += 1
             table[length] = Best(-INFINITY, -INFINITY, 0, 0)
         table[0].score = self.total
+        for start in range(min(length, <int64_t>AHEAD)):
+            fetch_ahead(nodes, capacity, codes + start, FETCHED)
         for start in range(length):
+            if start + AHEAD < length:
+                fetch_ahead(nodes, capacity, codes + start + AHEAD, FETCHED)
             before = table[start].score
             if self.whole_line and fabs(before) > RESTART:
                 for end in range(start, max(start, reached) + 1):
@@ -208,7 +235,8 @@ cdef class Worker:
             while end < length and step(nodes, capacity, &walk, codes[end]):
                 end += 1
                 if walk.piece != NO_PIECE:
-                    offer(table + end, self.add(before, self.scores[walk.piece]), walk.piece, end - start)
+                    score = walk.score if self.whole_line else self.scores[walk.piece]  # the nearer copy is a float32
+                    offer(table + end, self.add(before, score), walk.piece, end - start)
                     known |= end == start + 1
             reached = max(reached, end)
             if not known:

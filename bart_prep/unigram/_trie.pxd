@@ -6,7 +6,7 @@
 
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 
-from bart_prep.base._kernel cimport SPREAD_A
+from bart_prep.base._kernel cimport SPREAD_A, prefetch
 
 
 cdef enum:
@@ -18,12 +18,14 @@ cdef struct Node:
     uint32_t parent  # one more than its place, or ROOT; 0 in an empty slot
     uint32_t code  # and above CODE_BITS the children
     uint32_t piece
+    float score
 
 cdef struct Walk:
     uint64_t hash
     uint32_t node
     uint32_t children
     uint32_t piece  # that the steps so far spell, or NO_PIECE
+    float score
 
 
 cdef class Trie:
@@ -32,17 +34,29 @@ cdef class Trie:
 
 
 cdef inline Walk new_walk() noexcept nogil:
-    return Walk(0, ROOT, 0xFFFFFFFFU, NO_PIECE)
+    return Walk(0, ROOT, 0xFFFFFFFFU, NO_PIECE, 0)
 
 
 cdef inline uint32_t child_bit(uint32_t code) noexcept nogil:
     return <uint32_t>1 << (CODE_BITS + code % 11)
 
 
+cdef inline uint64_t first_place(uint64_t capacity, uint64_t* hash, uint32_t code) noexcept nogil:
+    hash[0] = ((hash[0] >> 29) + hash[0] + code + 1) * SPREAD_A
+    return (hash[0] >> 32) * capacity >> 32
+
+
+cdef inline void fetch_ahead(const Node* nodes, uint64_t capacity, const uint32_t* codes, int64_t size) noexcept nogil:
+    """Asks memory for the nodes of a walk that is soon to come."""
+    cdef uint64_t hash = 0
+    cdef int64_t at
+    for at in range(size):
+        prefetch(nodes + first_place(capacity, &hash, codes[at]))
+
+
 cdef inline uint64_t place_of(const Node* nodes, uint64_t capacity, Walk* walk, uint32_t code) noexcept nogil:
     """The slot of the child, or else the empty one where it belongs."""
-    walk.hash = ((walk.hash >> 29) + walk.hash + code + 1) * SPREAD_A
-    cdef uint64_t at = (walk.hash >> 32) * capacity >> 32
+    cdef uint64_t at = first_place(capacity, &walk.hash, code)
     while nodes[at].parent and (nodes[at].parent != walk.node or nodes[at].code & ((1 << CODE_BITS) - 1) != code):
         at = at + 1 if at + 1 < capacity else 0
     return at
@@ -53,7 +67,7 @@ cdef inline bint step(const Node* nodes, uint64_t capacity, Walk* walk, uint32_t
     if not walk.children & child_bit(code):
         return False
     cdef uint64_t at = place_of(nodes, capacity, walk, code)
-    walk.node, walk.children, walk.piece = at + 1, nodes[at].code, nodes[at].piece
+    walk.node, walk.children, walk.piece, walk.score = at + 1, nodes[at].code, nodes[at].piece, nodes[at].score
     return nodes[at].parent != 0
 
 

@@ -6,10 +6,10 @@ from bart_prep.base._kernel cimport allocate, u32, unmap
 
 
 cdef class Trie:
-    def __init__(self, codes):
+    def __init__(self, codes, const float[::1] scores=None):
         """Each piece's code points are followed by a 0, and pieces are numbered from 0. An empty one never matches."""
         cdef const uint32_t* text = u32(codes)
-        cdef int64_t size = len(codes), at
+        cdef int64_t size = len(codes), scored = 0 if scores is None else len(scores), at
         cdef uint32_t piece = 0
         cdef uint64_t place
         cdef Walk walk = new_walk()
@@ -21,13 +21,14 @@ cdef class Trie:
                 if text[at]:
                     place = place_of(nodes, self.capacity, &walk, text[at])
                     if not nodes[place].parent:
-                        nodes[place] = Node(walk.node, text[at], NO_PIECE)
+                        nodes[place] = Node(walk.node, text[at], NO_PIECE, 0)
                     if walk.node != ROOT:
                         nodes[walk.node - 1].code |= child_bit(text[at])
                     walk.node = place + 1
                 else:
                     if walk.node != ROOT:
                         nodes[walk.node - 1].piece = piece
+                        nodes[walk.node - 1].score = scores[piece] if piece < scored else 0
                     walk, piece = new_walk(), piece + 1
 
     def __dealloc__(self):

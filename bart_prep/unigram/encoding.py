@@ -37,10 +37,10 @@ class UnigramEncoder:
         if " " in text:  # the libraries have replaced every space before they look for pieces
             text = joined("" if " " in piece else piece for piece in pieces)
         text = text.replace(SPACE, " ")
-        trie, cuts = Trie(codes_of(text)), _cuts(text)
+        by_id, spelling = np.array(scores, np.float64), np.array(byte_ids, np.uint32)
+        trie, cuts = Trie(codes_of(text), by_id.astype(np.float32)), _cuts(text)
         if not whole_line:  # sums start from 0 at each space, and nowhere else
             cuts[:] = np.tile(np.arange(256) == ord(" "), 256)
-        by_id, spelling = np.array(scores, np.float64), np.array(byte_ids, np.uint32)
         unknown_score = lowest_score - _UNKNOWN_PENALTY
         self._workers = PerThread(
             lambda: Worker(trie, by_id, cuts, unknown, unknown_score, spelling, whole_line, cache_bits)

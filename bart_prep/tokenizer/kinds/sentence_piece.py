@@ -39,16 +39,25 @@ def normalizer_of(model: Any, protected: Collection[str] = ()) -> Callable[[Text
     )
 
 
+def _check(model: Any) -> None:
+    """Has the library load the model, but as one of words, which spares it the building of a large trie."""
+    as_words = sentencepiece_model_pb2.ModelProto(trainer_spec={"model_type": "WORD"})
+    sentencepiece.SentencePieceProcessor(model_proto=model.SerializeToString() + as_words.SerializeToString())
+
+
 class SentencePieceTokenizer(Tokenizer):
     def __init__(self, content: bytes, path: Path, digest: str) -> None:
         self.path, self.digest = path, digest
         try:
             self.model = model = sentencepiece_model_pb2.ModelProto.FromString(content)
-            pieces = list(model.pieces)
-            self._tokens: list[str] = [piece.piece for piece in pieces]
-            self._scores: list[float] = [piece.score for piece in pieces]
-            # The few pieces that are not ordinary ones, by id.
-            self._kinds: dict[int, int] = {id: one.type for id, one in enumerate(pieces) if one.type != _NORMAL}
+            self._tokens: list[str] = []
+            self._scores: list[float] = []
+            self._kinds: dict[int, int] = {}  # of the few pieces that are not ordinary ones, by id
+            for id, piece in enumerate(model.pieces):
+                self._tokens.append(piece.piece)
+                self._scores.append(piece.score)
+                if piece.type != _NORMAL:
+                    self._kinds[id] = piece.type
             unknown = self._of_kind(_Piece.UNKNOWN)
             if not unknown or bytes in set(map(type, self._tokens)):  # protobuf gives bytes for what is not UTF-8
                 raise DecodeError
@@ -57,10 +66,16 @@ class SentencePieceTokenizer(Tokenizer):
             self.special = special_among(self.token_list, self._of_kind(_Piece.CONTROL).values())
             for id, token in enumerate(self._tokens):  # a user-defined <mask> would match in the text
                 if token in self.special and id not in unknown:
-                    self._kinds[id] = pieces[id].type = _Piece.CONTROL
-            self._processor = sentencepiece.SentencePieceProcessor(model_proto=model.SerializeToString())
+                    self._kinds[id] = model.pieces[id].type = _Piece.CONTROL
+            _check(model)
+            if not math.isfinite(sum(self._scores)) and model.trainer_spec.model_type == _Trainer.UNIGRAM:
+                raise DecodeError
         except (DecodeError, RuntimeError, ValueError):
             raise broken(path, "it is neither JSON nor a whole SentencePiece model") from None
+
+    @cached_property
+    def _processor(self) -> Any:
+        return sentencepiece.SentencePieceProcessor(model_proto=self.model.SerializeToString())
 
     def _of_kind(self, kind: int) -> dict[int, str]:
         return {id: self._tokens[id] for id, found in self._kinds.items() if found == kind}
@@ -76,10 +91,11 @@ class SentencePieceTokenizer(Tokenizer):
 
     def _obstacle(self) -> str | None:
         """What keeps the compiled encoders from this model, if anything does."""
-        model_type, space = self.model.trainer_spec.model_type, self._processor.piece_to_id(SPACE)
+        model_type = self.model.trainer_spec.model_type
+        has_space = SPACE in self._tokens and SPACE not in map(self._tokens.__getitem__, self._kinds)
         if model_type not in (_Trainer.BPE, _Trainer.UNIGRAM):
             return "its model is neither BPE nor Unigram"
-        if not self.model.normalizer_spec.escape_whitespaces or space in self._kinds:
+        if not self.model.normalizer_spec.escape_whitespaces or not has_space:
             return "of how it spells spaces"
         if model_type == _Trainer.UNIGRAM:
             return None if max(map(abs, self._scores)) < LARGEST_SCORE else "of its scores"
