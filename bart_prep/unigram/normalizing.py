@@ -11,10 +11,9 @@ from bart_prep.unigram import _normalizer
 from bart_prep.unigram._trie import Trie
 from bart_prep.unigram.pieces import SPACE, codes_of, joined
 
-# What the pre-tokenizers of `tokenizers` cut at, besides a space.
-OTHER_SPLITS = f"\t\n\v\f\r\x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000{SPACE}" + "".join(
-    map(chr, range(0x2000, 0x200B))
-)
+# Unicode's white space, which is that of `tokenizers`.
+WHITE_SPACE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
+OTHER_SPLITS = WHITE_SPACE.replace(" ", SPACE)  # what its pre-tokenizers cut at, besides a space
 
 
 def normalizer(

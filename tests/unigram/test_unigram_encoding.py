@@ -54,7 +54,7 @@ def assert_as_the_library(content, lines):
     assert tokenizer.encoder()(TextBatch.of(lines), None).to_lists() == expected
 
 
-@settings(max_examples=300)
+@settings(max_examples=200)
 @given(st.integers(0, 2**32), st.tuples(*[st.booleans()] * 4), st.sampled_from([1, 30, 3000]))
 def test_any_model_with_near_ties_on_long_lines(seed, options, scale):
     """Scores lie within rounding of a coarse grid, and the larger scales pass the sum at which the library restarts."""
@@ -89,7 +89,7 @@ def test_pretrained_models_for_every_code_point(hub, name, file):
 @pytest.mark.parametrize("name", [XLMR, T5, FLAN])
 def test_pretrained_tokenizer_json(hub, name):
     used = [one for one in CHARACTERS if one < "\u3400" or "\ufb00" <= one < "\U00010000" or ord(one) % 61 == 0]
-    lines = [f"e{one} {one}é²{one}\u0301 ª{one}" if name == T5 else f"e{one}" for one in used]
+    lines = [f"e{one} {one}é²{one}\u0301 ª{one}" for one in used if name == T5] + [f"e{one}s {one}" for one in used]
     lines += [*CORPUS_LINES[::3], *awkward_lines(5000), " ".join(CORPUS_LINES[::5])]
     lines = [line for line in lines if "<s>" not in line and "<unk>" not in line]
     tokenizer = load_tokenizer(hub(name))

@@ -18,6 +18,7 @@ from bart_prep.tokenizer.kinds.byte_level import ByteLevelTokenizer, obstacle
 from bart_prep.tokenizer.kinds.interface import Tokenizer, TokenList
 from bart_prep.tokenizer.kinds.tokenizer_json import Spec, broken, parse_json, token_list_of, tokens_by_id
 
+SAME_TOKENIZER = "bart_prep_digests"  # in tokenizer_config.json: of a .model, and of the tokenizer.json made of it
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _COMPANIONS = ("tokenizer_config.json", "special_tokens_map.json", "vocab.json", "merges.txt")
 _VOCAB_LINE = re.compile(r"(.+?)\t[-+.\deinfa]+\r?(?:\n|\Z)", re.DOTALL)  # a piece may be a tab or a line feed
@@ -58,12 +59,14 @@ def locate(name: PathLike) -> Path:
 
 
 def _trained_models(folder: Path) -> list[Path]:
-    """A `.model` that train-tokenizer wrote, unless the tokenizer.json that it wrote beside it has been changed."""
-    manifest = tokenizer_output(folder).manifest() if any(folder.glob("spm.*.model")) else None
-    written = {file.path: file for file in manifest.outputs} if manifest else {}
-    if "tokenizer.json" in written and written["tokenizer.json"].matches(folder / "tokenizer.json", folder):
-        return [path for path in folder.glob("*.model") if path.name in written]
-    return []
+    """A `.model` that train-tokenizer wrote, if it and the tokenizer.json that was made of it are both unchanged."""
+    models = list(folder.glob("spm.*.model"))
+    try:
+        noted = msgspec.json.decode((folder / "tokenizer_config.json").read_bytes())[SAME_TOKENIZER] if models else None
+        twin = (folder / "tokenizer.json").read_bytes() if noted else b""
+    except (OSError, msgspec.DecodeError, KeyError, TypeError):
+        return []
+    return [model for model in models if noted == [digest_of(model.read_bytes()), digest_of(twin)]]
 
 
 @contextmanager
@@ -158,8 +161,10 @@ def files_of(main: Path) -> dict[str, Path]:
     if vocab_files.is_main(main):
         return {path.name: path for path in vocab_files.files_with(main)}
     if not _is_json(main, main.read_bytes()):
-        pair = {f"{main.stem}.model": main, f"{main.stem}.vocab": main.with_suffix(".vocab")}
-        return {name: path for name, path in pair.items() if path.is_file()}
+        files = {f"{main.stem}.model": main, f"{main.stem}.vocab": main.with_suffix(".vocab")}
+        if main in _trained_models(main.parent):
+            files |= {name: main.with_name(name) for name in ("tokenizer.json", "tokenizer_config.json")}
+        return {name: path for name, path in files.items() if path.is_file()}
     companions = _COMPANIONS if main.name == "tokenizer.json" else ()
     return {"tokenizer.json": main} | {
         name: main.with_name(name) for name in companions if main.with_name(name).is_file()

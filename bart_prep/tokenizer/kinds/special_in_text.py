@@ -8,8 +8,7 @@ import numpy as np
 from bart_prep.base.batch import Hashes, IdBatch, TextBatch, offsets_of
 from bart_prep.tokenizer.kinds.interface import Encode
 from bart_prep.tokenizer.kinds.tokenizer_json import AddedToken
-
-_WHITE_SPACE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
+from bart_prep.unigram.normalizing import WHITE_SPACE
 
 
 def with_literals(encode: Encode, tokens: Sequence[AddedToken]) -> Encode:
@@ -46,7 +45,7 @@ def with_literals(encode: Encode, tokens: Sequence[AddedToken]) -> Encode:
 
 def _trimmed(segment: bytes, before: AddedToken | None, after: AddedToken | None) -> bytes:
     if before and before.rstrip:
-        segment = segment.decode().lstrip(_WHITE_SPACE).encode()
+        segment = segment.decode().lstrip(WHITE_SPACE).encode()
     if after and after.lstrip:
-        segment = segment.decode().rstrip(_WHITE_SPACE).encode()
+        segment = segment.decode().rstrip(WHITE_SPACE).encode()
     return segment

@@ -9,10 +9,12 @@ from typing import Any
 import msgspec
 
 from bart_prep.base.errors import DataError
+from bart_prep.base.manifest import digest_of
 from bart_prep.settings.training import TrainSettings
+from bart_prep.tokenizer.kinds.loading import SAME_TOKENIZER
 from bart_prep.tokenizer.kinds.pieces_as_json import spec_of
 from bart_prep.tokenizer.kinds.sentence_piece import SentencePieceTokenizer
-from bart_prep.tokenizer.kinds.tokenizer_json import PRESETS, new_config, special_tokens_of
+from bart_prep.tokenizer.kinds.tokenizer_json import PRESETS, Spec, new_config, special_tokens_of
 
 
 def file_names(settings: TrainSettings) -> list[str]:
@@ -34,9 +36,14 @@ def files_of_model(model: Any, settings: TrainSettings) -> dict[str, bytes]:
     spec["added_tokens"].sort(key=lambda token: token["id"])
     ends = {"sep": ["</s>", 2], "cls": ["<s>", 0]}
     spec["post_processor"] = {"type": "RobertaProcessing", **ends, "trim_offsets": False, "add_prefix_space": False}
+    as_json = _json(spec)
     config = new_config(PRESETS["bart"], special_tokens_of("bart", settings.special_token), False)
-    as_json = (msgspec.json.format(msgspec.json.encode(one), indent=2) + b"\n" for one in (spec, config))
-    return dict(zip(names, [content, vocab, *as_json], strict=True))
+    config[SAME_TOKENIZER] = [digest_of(content), digest_of(as_json)]
+    return dict(zip(names, [content, vocab, as_json, _json(config)], strict=True))
+
+
+def _json(content: Spec) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(content), indent=2) + b"\n"
 
 
 def alphabet_refusal(settings: TrainSettings, needed: int) -> DataError:

@@ -4,6 +4,7 @@ import json
 import math
 import os
 import re
+import resource
 import select
 import signal
 import subprocess
@@ -31,6 +32,9 @@ _LONGEST_LINE = 4000  # the trainer leaves out lines over 4,192 bytes
 _LEFT_OUT = re.compile("\n|▅".encode())  # and lines that hold U+2585
 # How far the training has come, in percent, at these lines of the library's log. Merging or pruning takes the rest.
 _STAGES = {"Normalizing sentences": 2, "Done! preprocessed": 10, "Initialized": 20, "Tokenizing input": 20}
+_OUT_OF_MEMORY = re.compile(
+    "MemoryError|bad_alloc|[Cc]annot allocate|temporarily unavailable|terminate called recursively"
+)
 _PREPARED = max(_STAGES.values())
 
 
@@ -53,36 +57,35 @@ def train_with_sentencepiece(sample: Sample, settings: TrainSettings) -> tuple[d
             "train_extremely_large_corpus": sample.text_bytes > 10**9,
             "num_threads": _THREADS,
         }
-        written = Path(scratch, "model")
-        program = Path(__file__).with_name("sentencepiece_process.py")
-        status, last_line = _run([sys.executable, str(program), str(written), json.dumps(options)], batches, settings)
-        if status:
-            raise _refusal(status, last_line, budget, settings)
-        model = sentencepiece_model_pb2.ModelProto.FromString(written.read_bytes())
+        Path(scratch, "options.json").write_text(json.dumps(options))
+        with report.progress("Training SentencePiece", 100) as advance:
+            status, log_end = _run(scratch, batches, _Progress(settings.vocab_size, advance))
+            if status:
+                raise _refusal(status, log_end, budget, settings)
+        model = sentencepiece_model_pb2.ModelProto.FromString(Path(scratch, "model").read_bytes())
     model.normalizer_spec.ClearField("normalization_rule_tsv")  # a path, which would make each run's bytes differ
     return files_of_model(model, settings), len(model.pieces)
 
 
-def _run(command: list[str], batches: deque[TextBatch], settings: TrainSettings) -> tuple[int, str]:
-    """The exit status, and the log's last line. Each batch is freed once the trainer has its own copy."""
-    with (
-        report.progress("Training SentencePiece", 100) as advance,
-        subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as process,
-    ):
+def _run(folder: str, batches: deque[TextBatch], progress: "_Progress") -> tuple[int, list[str]]:
+    """The exit status, and the log's last lines. Each batch is freed once the trainer has its own copy."""
+    command, env = [sys.executable, str(Path(__file__).with_name("sentencepiece_process.py")), folder], dict(os.environ)
+    if resource.getrlimit(resource.RLIMIT_AS)[0] > 0:  # malloc would reserve 64 MB of that limit for each thread
+        env.setdefault("MALLOC_ARENA_MAX", "1")
+    log_end: deque[str] = deque(maxlen=_THREADS)  # each may have its say
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE, env=env) as process:
         assert process.stdin and process.stderr
         try:
             with suppress(BrokenPipeError), process.stdin:
                 while batches:
                     process.stdin.write(batches.popleft().join(b"\n").data)
-            progress, shown, last_line = _Progress(settings.vocab_size), 0, ""
             for line in _log_lines(process.stderr.fileno()):
-                percent = max(shown, progress.at(line))
-                advance(percent - shown)
-                shown, last_line = percent, line or last_line
+                progress.show(line)
+                log_end.extend(filter(None, [line]))
         except BaseException:
             process.kill()
             raise
-    return process.returncode, last_line
+    return process.returncode, list(log_end)
 
 
 def _log_lines(log: int) -> Iterator[str]:
@@ -99,10 +102,15 @@ def _log_lines(log: int) -> Iterator[str]:
 
 
 class _Progress:
-    def __init__(self, vocab_size: int) -> None:
-        self._wanted, self._seeds = vocab_size, 0
+    def __init__(self, vocab_size: int, advance: report.Advance) -> None:
+        self._wanted, self._advance, self._seeds, self._shown = vocab_size, advance, 0, 0
 
-    def at(self, line: str) -> int:
+    def show(self, line: str) -> None:
+        more = max(self._percent(line) - self._shown, 0)
+        self._shown += more
+        self._advance(more)
+
+    def _percent(self, line: str) -> int:
         """The percentage that a line of the log shows, or 0."""
         if merged := re.search(r"Merged: freq=\d+ merges=(\d+)", line):
             done = int(merged[1]) / self._wanted
@@ -141,10 +149,11 @@ def _normalization(normalize: str, scratch: Path) -> dict[str, Any]:
     return {"normalization_rule_tsv": str(scratch / "nfc.tsv")}
 
 
-def _refusal(status: int, last_line: str, budget: Budget, settings: TrainSettings) -> DataError:
+def _refusal(status: int, log_end: list[str], budget: Budget, settings: TrainSettings) -> DataError:
+    last_line = log_end[-1] if log_end else ""
     if needed := re.search(r"smaller than required_chars\. \d+ vs (\d+)", last_line):
         return alphabet_refusal(settings, int(needed[1]))
-    if status == -signal.SIGKILL or re.search("MemoryError|bad_alloc|allocate|thread", last_line):
+    if status == -signal.SIGKILL or any(map(_OUT_OF_MEMORY.search, log_end)):
         return budget.refusal("was killed or ran out of memory")
-    cause = f"it was ended by signal {-status}" if status < 0 else last_line
+    cause = f"it was ended by signal {-status}, after: {last_line}" if status < 0 else last_line
     return DataError(f"SentencePiece could not train on this corpus: {cause}")

@@ -143,7 +143,8 @@ def test_a_change_in_any_of_the_files_makes_encoded_data_stale(corpus, pair, tmp
 
 
 def test_a_trained_folder_stands_for_its_model_until_its_tokenizer_json_is_changed(spm, tmp_path):
-    folder = shutil.copytree(spm, tmp_path / "copy", copy_function=shutil.copy)
+    folder = shutil.copytree(spm, tmp_path / "copy", ignore=shutil.ignore_patterns("manifest*"))
+    assert set(files_of(locate(folder))) == set(contents(folder))
     assert locate(folder) == folder / "spm.bpe.model"
     changed = AutoTokenizer.from_pretrained(folder)
     changed.add_tokens(["<sep>"])

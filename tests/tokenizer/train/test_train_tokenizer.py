@@ -92,7 +92,7 @@ def test_a_vocabulary_smaller_than_the_corpus_alphabet_names_the_size_that_works
 
 
 @pytest.mark.parametrize(("flags", "limit"), list(zip(PIECE_TRAINERS, [280, 250, 200], strict=True)))
-def test_a_sample_that_cannot_fit_is_refused_with_one_that_does(tmp_path, flags, limit):
+def test_a_sample_beyond_a_real_limit_is_refused_with_one_that_fits(tmp_path, flags, limit):
     """SLURM's grant is the limit here, so nothing is killed, and the peak can be compared with it."""
     generator = np.random.default_rng(0)
     text = (0x4E00 + generator.zipf(1.2, 10_000_000) % 3000).astype("<u2")
@@ -113,6 +113,18 @@ def test_a_sample_that_cannot_fit_is_refused_with_one_that_does(tmp_path, flags,
     fitting = train(*re.search(r"pass (-m [\d.]+)", refusal)[1].split())
     assert "Wrote" in fitting.stderr
     assert int(fitting.stdout) < limit * 1024
+
+
+def test_a_killed_sentencepiece_trainer_is_reported_and_leaves_nothing(corpus, tmp_path, monkeypatch):
+    def killed(*arguments, popen=subprocess.Popen, **options):
+        process = popen(*arguments, **options)
+        process.kill()
+        return process
+
+    monkeypatch.setattr(subprocess, "Popen", killed)
+    result = cli("train-tokenizer", corpus, "-o", tmp_path / "t", "--backend", "sentencepiece", status=1)
+    assert re.search("was killed or ran out of memory.* pass -m 0.000", result.stderr)
+    assert not (tmp_path / "t").exists()
 
 
 def test_sentencepiece_is_the_same_from_any_folder_and_thread_count(corpus, tmp_path):
