@@ -106,7 +106,7 @@ class Output:
         old = [*manifest.inputs, *manifest.outputs]
         new = list(map(renewed, old, [*inputs, *(self.folder / file.path for file in manifest.outputs)]))
         changed = sum(now.size for now, known in zip(new, old, strict=True) if now != known)
-        if changed >= WORTH_REMEMBERING and read_manifest(self.manifest_path) == manifest:
+        if changed >= WORTH_REMEMBERING and self.manifest() == manifest:
             fresh = msgspec.structs.replace(manifest, inputs=new[: len(inputs)], outputs=new[len(inputs) :])
             with suppress(OSError):  # the folder may be someone else's
                 self.put(self.manifest_path, fresh.to_bytes())

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, cast
 
@@ -171,8 +171,20 @@ class EmptySource(BadSource, DataError):
 
 def reading_method(files: Sequence[InputFile], reading: ReadSettings) -> dict[str, int]:
     """For a fingerprint: the version of the reader, if its first version read any of the files otherwise."""
-    method = max((method_of(file, reading) for file in files if not file.recorded), default=1)
+    own = (file for file in files if not file.recorded)
+    method = max((_method_at(file.path, file.name, file.reading or reading, _state(file)) for file in own), default=1)
     return {"reading_method": method} if method > 1 else {}
+
+
+def _state(file: InputFile) -> tuple[int, ...]:
+    status = file.path.stat()
+    return status.st_ino, status.st_size, status.st_ctime_ns
+
+
+@lru_cache(maxsize=1 << 17)
+def _method_at(path: Path, name: str, reading: ReadSettings, state: tuple[int, ...]) -> int:
+    """It reads the start of the file, and several steps ask."""
+    return method_of(InputFile(path, name), reading)
 
 
 def as_input(file: InputFile) -> Input:

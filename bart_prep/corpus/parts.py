@@ -21,7 +21,7 @@ from bart_prep.base.output import Draft, Output
 from bart_prep.base.step import Finished, Step, Unit
 from bart_prep.base.workers import Workers
 from bart_prep.corpus.accounts import ReadCounts, total
-from bart_prep.corpus.corpus import Corpus, as_input, reading_method
+from bart_prep.corpus.corpus import Corpus, as_input
 from bart_prep.corpus.read.files import InputFile
 from bart_prep.corpus.read.reader import Reader
 from bart_prep.corpus.read.slicing import Slice, slices_of
@@ -170,7 +170,7 @@ class Index(Step[Part, Counted]):
 
     def _part(self, name: str, folder: Path, first: int, files: Sequence[InputFile], one: Slice | None = None) -> Part:
         file = files[0]
-        settings = recorded(file.reading or self.corpus.reading) | reading_method(files, self.corpus.reading)
+        settings = recorded(file.reading or self.corpus.reading)
         settings |= {"source": file.source, "number": file.number}
         if one:  # a task cannot read all of the file to see that it is unchanged, so it goes by the time
             status = file.path.stat()

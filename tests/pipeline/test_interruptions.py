@@ -111,7 +111,8 @@ TASK = ["--task-count=1", "--task-index=0", "--slice-size=15kB"]
 @pytest.mark.parametrize(
     ("stride", "stopped", "finishing"),
     [
-        (3, ["run", "--config", "job.toml", *FLAGS], None),
+        (1, ["shard", "--config", "job.toml", "-t", "1"], None),
+        (11, ["run", "--config", "job.toml", *FLAGS], None),
         (5, ["run", "--config", "job.toml", "--no-keep-shards", *FLAGS], None),
         (1, ["shard", "corpus.txt", "--phase=scatter", *TASK], ["shard", "corpus.txt"]),
         (
@@ -121,7 +122,7 @@ TASK = ["--task-count=1", "--task-index=0", "--slice-size=15kB"]
         ),
         (1, ["count-words", "corpus.txt", "more.txt", "-m", "1e-5"], None),
     ],
-    ids=["sources", "unstored", "slices", "survey", "counts"],
+    ids=["duplicates", "sources", "unstored", "slices", "survey", "counts"],
 )
 def test_every_step_survives_a_kill_even_without_locks(tmp_path, monkeypatch, stride, stopped, finishing):
     monkeypatch.chdir(tmp_path)

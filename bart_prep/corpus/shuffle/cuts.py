@@ -20,8 +20,10 @@ def smallest_hashes(runs: Sequence[Run], wanted: int) -> Hashes:
     best = np.empty(0, np.uint64)
     for run in runs if wanted else ():
         hashes = run.columns()[1]
-        merged = np.sort(np.concatenate([best, hashes[hashes < best[-1]] if len(best) == wanted else hashes]))
-        best = merged[np.append(True, merged[1:] != merged[:-1])][:wanted]
+        for start in range(0, len(hashes), step := max(4 * wanted, 1 << 16)):  # the first few set a limit for the rest
+            some = hashes[start : start + step]
+            merged = np.sort(np.concatenate([best, some[some < best[-1]] if len(best) == wanted else some]))
+            best = merged[np.append(True, merged[1:] != merged[:-1])][:wanted]
     return best
 
 

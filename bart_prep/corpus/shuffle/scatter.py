@@ -62,6 +62,7 @@ class Scatter(Step[ScatterPart, Scattered]):
     def units(self) -> list[ScatterPart]:
         space, given = self._space, self._space.settings
         own = recorded(ShardSettings(seed=given.seed, shuffle=given.shuffle, epochs=given.epochs))
+        own["mixed"] = space.mixed
         parts, drawings = list(space.parts(self.name)), self._drawings()
         numbers = self._dedup.first_numbers() if self._dedup else [0] * len(parts)
         if self._dedup:

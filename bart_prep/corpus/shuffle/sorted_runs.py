@@ -149,5 +149,7 @@ def _load(runs: Sequence[Run], rows: Ints, offsets: Ints, held_out: Hashes, work
     pieces = [(number, start) for number, span in enumerate(pairwise(byte_at)) for start in range(*span, 16 * PIECE)]
     for _ in workers.map(read_text, pieces):
         pass
-    order = stable_order(keys)
-    return TextBatch.packed(data, bounds)[np.delete(order, held_rows(hashes[order], held_out))]
+    order = stable_order(keys) if np.count_nonzero(np.diff(row_at)) > 1 else np.arange(len(keys))
+    kept = np.ones(len(keys), bool)
+    kept[held_rows(hashes, held_out)] = False
+    return TextBatch.packed(data, bounds)[order[kept[order]]]

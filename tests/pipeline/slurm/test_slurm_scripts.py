@@ -59,8 +59,8 @@ def test_any_even_array_encodes_each_shard_once_as_a_local_run_does(submit, here
 def test_the_scripts_take_any_way_of_asking_for_memory_and_cpus(slurm, script, option):  # noqa: F811
     command = ["sbatch", "--test-only", option, *(["--gpus=1"] if "gpu" in option else []), SCRIPTS / f"{script}.sh"]
     done = subprocess.run(command, env=slurm, capture_output=True, text=True)
-    # This cluster has no GPUs, so with those it is the controller that refuses, and not sbatch.
-    assert "allocation failure" in done.stderr if "gpu" in option else done.returncode == 0, done.stderr
+    assert "mutually exclusive" not in done.stderr
+    assert "Invalid generic resource" in done.stderr if "gpu" in option else done.returncode == 0  # it has no GPUs
 
 
 def test_an_uneven_array_is_refused_unless_it_has_a_task_count(submit, here, bpe):
