@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 KERNELS := $(shell find bart_prep -name '*.pyx' -o -name '*.pxd')
 
-.PHONY: demo demo-train test lint bench sanitize test-portable test-train-image test-fairseq-0.12.2
+.PHONY: demo demo-train wheel test lint bench sanitize test-portable test-train-image test-fairseq-0.12.2
 
 demo: $(VENV)/.installed $(if $(CORPUS),,demo/corpus.txt)
 	"$(BIN)/bart-prep" run "$${CORPUS:-demo/corpus.txt}" -o demo/out $(if $(CORPUS),,--vocab-size 4000)
@@ -13,6 +13,9 @@ demo-train: demo $(VENV)/.extra-train
 	"$(BIN)/bart-prep" pretrain demo/out --engine transformers --config configs/pretrain-tiny.toml -- --use_cpu
 	echo "The value of the <mask> is returned." | "$(BIN)/bart-prep" generate demo/out/checkpoints --max-length 32
 
+wheel:
+	PYTHON="$(PYTHON)" scripts/build-wheel.sh $(PYTHON_VERSION)
+
 test: $(VENV)/.extra-test
 	PATH="$(BIN):$$PATH" pytest -n 2 --dist loadfile $(ARGS)
 
@@ -21,7 +24,7 @@ lint: $(VENV)/.extra-lint
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
 	PATH="$(BIN):$$PATH" cython-lint $(KERNELS)
-	if command -v shellcheck >/dev/null; then shellcheck .ci/run .ci/*.sh scripts/slurm/*.sh; fi
+	if command -v shellcheck >/dev/null; then shellcheck .ci/run .ci/*.sh scripts/*.sh scripts/slurm/*.sh; fi
 
 sanitize: $(VENV)/.extra-test $(VENV)/.extra-lint
 	PATH="$(BIN):$$PATH" .ci/sanitize.sh $(ARGS)
