@@ -19,7 +19,7 @@ class SectionedCommand(click.Command):
     """A command whose help page has its options under headings.
 
     A section lists options by their names or their groups of settings. An option is in the first section that has it,
-    and those in none come first.
+    and one that none has is added to the first.
     """
 
     def __init__(self, *, sections: Mapping[str, Sequence[str | type[Settings]]], **details: Any) -> None:
@@ -34,7 +34,8 @@ class SectionedCommand(click.Command):
             for member in members:
                 names += [member] if isinstance(member, str) else [option.name for option in options_of(member)]
             sections[title] = [rows.pop(name) for name in names if name in rows]
-        for title, section in {"Options": list(rows.values()), **sections}.items():
+        next(iter(sections.values())).extend(rows.values())
+        for title, section in sections.items():
             with formatter.section(title):
                 formatter.write_dl(section)
 
