@@ -4,7 +4,7 @@ from bart_prep.tokenizer.kinds.byte_level import ByteLevelTokenizer
 from bart_prep.tokenizer.kinds.hugging_face import HuggingFaceTokenizer
 from bart_prep.tokenizer.kinds.interface import Tokenizer
 from bart_prep.tokenizer.kinds.sentence_piece import SentencePieceTokenizer
-from bart_prep.tokenizer.kinds.tokenizer_json import Spec, added_tokens, merges_of
+from bart_prep.tokenizer.kinds.tokenizer_json import added_tokens, merges_with_results
 
 
 def size_of(tokenizer: Tokenizer) -> int:
@@ -21,7 +21,8 @@ def learned_tokens(tokenizer: Tokenizer) -> list[str]:
         return [piece.piece for piece in sorted(merged, key=lambda piece: -piece.score)]
     if isinstance(tokenizer, ByteLevelTokenizer | HuggingFaceTokenizer) and "merges" in tokenizer.spec["model"]:
         added = {token.content for token in added_tokens(tokenizer.spec)}
-        return [token for token in dict.fromkeys(_results(tokenizer.spec["model"])) if token not in added]
+        made = dict.fromkeys(token for _, token in merges_with_results(tokenizer.spec["model"]))
+        return [token for token in made if token not in added]
     return []
 
 
@@ -37,14 +38,8 @@ def shrunk(tokenizer: Tokenizer, size: int) -> Tokenizer:
     assert isinstance(tokenizer, ByteLevelTokenizer | HuggingFaceTokenizer)
     model = tokenizer.spec["model"]
     vocab = {token: id for token, id in model["vocab"].items() if token not in dropped}
-    made = zip(merges_of(model), _results(model), strict=True)
-    merges = [merge for merge, result in made if dropped.isdisjoint((*merge, result))]
+    merges = [merge for merge, result in merges_with_results(model) if dropped.isdisjoint((*merge, result))]
     spec = tokenizer.spec | {"model": model | {"vocab": vocab, "merges": merges}}
     if isinstance(tokenizer, ByteLevelTokenizer):
         return ByteLevelTokenizer(spec, tokenizer.path, tokenizer.digest)
     return HuggingFaceTokenizer(spec, tokenizer.path, tokenizer.digest, "its full size needs that")
-
-
-def _results(model: Spec) -> list[str]:
-    prefix = model.get("continuing_subword_prefix") or ""
-    return [left + right[len(prefix) :] for left, right in merges_of(model)]
