@@ -40,9 +40,11 @@ def normalizer_of(model: Any, protected: Collection[str] = ()) -> Callable[[Text
 
 
 def _check(model: Any) -> None:
-    """Has the library load the model, but as one of words, which spares it the building of a large trie."""
-    as_words = sentencepiece_model_pb2.ModelProto(trainer_spec={"model_type": "WORD"})
-    sentencepiece.SentencePieceProcessor(model_proto=model.SerializeToString() + as_words.SerializeToString())
+    """Has the library load the model. A Unigram poses as a model of words, which spares it building a large trie."""
+    content = model.SerializeToString()
+    if model.trainer_spec.model_type == _Trainer.UNIGRAM:
+        content += sentencepiece_model_pb2.ModelProto(trainer_spec={"model_type": "WORD"}).SerializeToString()
+    sentencepiece.SentencePieceProcessor(model_proto=content)
 
 
 class SentencePieceTokenizer(Tokenizer):
