@@ -16,7 +16,7 @@ TINY = shlex.split(
 # For a model that exists, and so has its sizes.
 TINY_TUNING = shlex.split(
     "--cpu --max-tokens 512 --lr 0.005 --warmup-updates 5 --dropout 0 --attention-dropout 0 --num-workers 0 "
-    "--log-format json"
+    "--validate-interval 100 --save-interval 100 --log-format json"
 )
 
 

@@ -5,29 +5,26 @@ import random
 
 from support import write_lines
 
-_WORDS = {
+# A sentence's form, and the words for each of its gaps.
+_LANGUAGES = {
     "en": (
-        ["green", "small", "old", "quiet"],
-        ["river", "bridge", "village", "stone", "house", "road"],
         "The {} {} is near the {}.",
+        "green small old quiet",
+        "river bridge village stone house",
+        "road lake hill wood",
     ),
-    "sv": (
-        ["grön", "liten", "gammal", "tyst"],
-        ["flod", "bro", "by", "sten", "hydda", "väg"],
-        "En {} {} ligger vid en {}.",
-    ),
+    "sv": ("En {} {} ligger vid en {}.", "grön liten gammal tyst", "flod bro by sten hydda", "väg sjö kulle skog"),
 }
 
 
 def sentences(language, count, seed=0):
     """With the same seed, the two languages say the same things."""
-    (kinds, nouns, form), choice = _WORDS[language], random.Random(seed).choice
-    return [form.format(choice(kinds), choice(nouns), choice(nouns)) for _ in range(count)]
+    (form, *gaps), choice = _LANGUAGES[language], random.Random(seed).choice
+    return [form.format(*(choice(words.split()) for words in gaps)) for _ in range(count)]
 
 
 def words_of(language):
-    kinds, nouns, form = _WORDS[language]
-    return {*kinds, *nouns, *form.replace("{}", "").replace(".", "").split()}
+    return set(" ".join(_LANGUAGES[language]).replace(".", "").split()) - {"{}"}
 
 
 def summary(sentence):

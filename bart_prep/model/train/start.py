@@ -54,7 +54,7 @@ class Start:
         record = manifest.settings if manifest else {}
         if record.get("command", data.command) != data.command:
             raise DataError(
-                f"{save_dir} holds what `bart-prep {record['command']}` trained, and {data.command} cannot resume that. "
+                f"{save_dir} holds what `bart-prep {record['command']}` trained, and {data.command} cannot resume it. "
                 f"To start from it, pass --from {save_dir} and another --save-dir."
             )
         if name is not None and name != record.get("name") and os.path.realpath(name) != record.get("path"):

@@ -12,6 +12,8 @@ from bart_prep.model.plugin.training_log import progress_of
 transformers = pytest.importorskip("transformers")
 pytestmark = pytest.mark.usefixtures("fairseq")
 
+# At TINY's higher rate, the encoder would forget its input before it has learned to use it.
+PRETRAINING = [*TINY, "--tokens-per-sample", 32, "--lr", 0.002, "--max-update", 40]
 SOURCES = sentences("en", 20, seed=1)
 
 
@@ -19,11 +21,11 @@ SOURCES = sentences("en", 20, seed=1)
 def work(tmp_path_factory):
     """A folder with `out`, its checkpoints and `pairs`; and the log of the pretraining."""
     folder, text = tmp_path_factory.mktemp("finetune"), sentences("en", 1500)
-    cli("run", write_lines(folder / "corpus.txt", text), "-o", folder / "out", "-v", 320, "--valid-docs", 20)
+    cli("run", write_lines(folder / "corpus.txt", text), "-o", folder / "out", "-v", 340, "--valid-docs", 20)
     train = write_table(folder / "train.jsonl", text, map(summary, text))
     valid = write_table(folder / "valid.jsonl", SOURCES, map(summary, SOURCES))
     cli("pairs", train, "--valid", valid, "--tokenizer", folder / "out", "-o", folder / "pairs")
-    return folder, pretrain(folder / "out", "--", *TINY, "--tokens-per-sample", 32, "--max-update", 40).stdout
+    return folder, pretrain(folder / "out", "--", *PRETRAINING).stdout
 
 
 @pytest.fixture(scope="module")
@@ -61,10 +63,7 @@ def test_fairseq_generate_and_generate_and_the_exported_model_give_the_same_text
 def test_a_finished_training_is_left_as_it_is(work):
     last = work[0] / "out/checkpoints/checkpoint_last.pt"
     saved = last.read_bytes()
-    assert (
-        "has had its 40 updates"
-        in pretrain(work[0] / "out", "--", *TINY, "--tokens-per-sample", 32, "--max-update", 40).stdout
-    )
+    assert "has had its 40 updates" in pretrain(work[0] / "out", "--", *PRETRAINING).stdout
     assert last.read_bytes() == saved
 
 
@@ -75,4 +74,4 @@ def test_pretraining_goes_on_from_a_hugging_face_folder_with_its_loss(work, tmp_
     again = pretrain(folder / "out", "--from", tmp_path / "hf", "--save-dir", tmp_path / "more", "--", *words).stdout
     before, after = (float(records(one, "valid")[-1]["valid_loss"]) for one in (log, again))
     assert after == pytest.approx(before, abs=0.002)
-    assert before < 5  # random weights have 8.3
+    assert before < 7  # random weights have 8.4

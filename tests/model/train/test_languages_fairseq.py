@@ -26,6 +26,7 @@ def out(tmp_path_factory):
 @pytest.fixture(scope="module")
 def model(out):
     words = [*TINY, "--sample-break-mode", "eos", "--mask", 0.7, "--max-tokens", 512, "--max-update", 300]
+    words += ["--validate-interval", 100, "--save-interval", 100]
     assert "will not take" not in pretrain(out, "--config", "mbart", "--", *words).stderr
     return out / "checkpoints"
 
@@ -55,7 +56,7 @@ def test_tuned_to_translate_it_gives_what_fairseq_generate_gives(out, model, fai
     ]
     data, tuned, languages = tmp_path / "pairs", tmp_path / "tuned", ["--source-lang", "en", "--target-lang", "sv"]
     cli("pairs", tables[0], "--valid", tables[1], *languages, "--tokenizer", model, "-o", data)
-    finetune(data, "--from", model, "--save-dir", tuned, "--", *TINY_TUNING, "--max-update", 400)
+    finetune(data, "--from", model, "--save-dir", tuned, "--", *TINY_TUNING, "--max-update", 300)
     task = ["--user-dir", tuned / "plugin/bart_prep_fairseq", "--task", "translation_from_pretrained_bart"]
     search = ["--langs", "en,sv", *languages, "--gen-subset", "valid", "--beam", 1, "--cpu", "--num-workers", 0]
     theirs = hypotheses(fairseq("fairseq-generate", data, "--path", tuned / "checkpoint_last.pt", *task, *search))

@@ -99,7 +99,8 @@ def test_pairs_that_fairseq_would_leave_out_are_refused(here):
     cli("pairs", table, "--tokenizer", "out", "-o", "long")
     assert "1 source of more than the 64 tokens" in refusal("finetune", "long", *TUNE[2:])
     assert "--max-tokens allows" in refusal(*TUNE, "--", "--max-tokens", 8)
-    assert flags_of("finetune", "long", *TUNE[2:], "--", "--truncate-source")
+    unvalidated = flags_of("finetune", "long", *TUNE[2:], "--", "--truncate-source")
+    assert (unvalidated["disable-validation"], unvalidated["valid-subset"]) == (True, "train")
 
 
 def test_resuming_needs_neither_the_model_nor_from_and_refuses_another(here):
@@ -109,7 +110,7 @@ def test_resuming_needs_neither_the_model_nor_from_and_refuses_another(here):
     del first["finetune-from-model"]
     assert flags_of(*TUNE) == flags_of("finetune", "pairs", "--save-dir", "tuned") == first
     assert "would ignore --from gone" in refusal("finetune", "pairs", "--from", "gone", "--save-dir", "tuned")
-    assert "pretrain cannot resume that" in refusal("pretrain", "out", "--save-dir", "tuned")
+    assert "pretrain cannot resume it" in refusal("pretrain", "out", "--save-dir", "tuned")
 
 
 def test_a_start_that_saved_nothing_is_forgotten(here):

@@ -49,6 +49,7 @@ def _translation(training: Training, data: PairData) -> tuple[Path, str, Flags]:
         "task": "translation_from_pretrained_bart" if training.languages else "translation",
         "source-lang": data.source,
         "target-lang": data.target,
+        "valid-subset": False if data.has_valid else "train",  # fairseq loads it even with --disable-validation
         "langs": ",".join(training.languages) or False,
     }
     return plugin, str(data.out), flags
