@@ -12,9 +12,8 @@ from bart_prep.cli.options import PATH, given
 from bart_prep.settings.encoding import CheckSettings, EncodeSettings
 from bart_prep.settings.filtering import FilterSettings
 from bart_prep.settings.reading import ReadSettings
-from bart_prep.settings.running import RunSettings
+from bart_prep.settings.running import RunSettings, SliceSettings
 from bart_prep.settings.sharding import ShardSettings
-from bart_prep.settings.slicing import SliceSettings
 from bart_prep.settings.slurm import SlurmSettings
 from bart_prep.settings.training import TrainSettings
 

@@ -16,9 +16,8 @@ from bart_prep.corpus.shuffle.sharding import corpus_for
 from bart_prep.settings.encoding import CheckSettings, EncodeSettings
 from bart_prep.settings.filtering import FilterSettings
 from bart_prep.settings.reading import ReadSettings
-from bart_prep.settings.running import RunSettings
+from bart_prep.settings.running import RunSettings, SliceSettings
 from bart_prep.settings.sharding import ShardSettings
-from bart_prep.settings.slicing import SliceSettings
 from bart_prep.settings.sources import Source
 from bart_prep.settings.training import TrainSettings
 
@@ -49,6 +48,8 @@ class Job:
             raise UsageError(f"--stages goes up to {stages[-1]}, beyond --vocab-size {self.training.vocab_size}.")
         if (stages or self.encoding.dropout) and self.training.backend == "sentencepiece":
             raise UsageError("--dropout and --stages need a byte-level BPE, so not --backend sentencepiece.")
+        if (stages or self.encoding.dropout) and self.training.model_type == "unigram":
+            raise UsageError("--dropout and --stages need a byte-level BPE, so not --model-type unigram.")
         if self.encoding.format == "text" and not self.running.keep_shards:
             raise UsageError("--no-keep-shards writes fairseq's .bin files, so leave out --format text.")
         if stages:

@@ -1,4 +1,4 @@
-"""The settings that only `run` has."""
+"""How the work is carried out. None of it changes the data."""
 
 from dataclasses import dataclass
 
@@ -9,4 +9,11 @@ from bart_prep.base.options import Settings, setting
 class RunSettings(Settings):
     keep_shards: bool = setting(
         True, "Store the shuffled text. Without it, the same data takes less disk and time.", affects_output=False
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class SliceSettings(Settings):
+    slice_size: int = setting(
+        10**9, "Tasks share out a larger file in slices of this size.", metavar="SIZE", minimum=1, affects_output=False
     )

@@ -10,8 +10,8 @@ from bart_prep.cli.options import output_dir_option, settings_flags, threads_opt
 from bart_prep.cli.task_options import task_options
 from bart_prep.settings.filtering import FilterSettings
 from bart_prep.settings.reading import ReadSettings
+from bart_prep.settings.running import SliceSettings
 from bart_prep.settings.sharding import ShardSettings
-from bart_prep.settings.slicing import SliceSettings
 
 
 @click.command("shard")

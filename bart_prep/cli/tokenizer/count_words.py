@@ -8,7 +8,7 @@ from bart_prep.base.tasks import Task
 from bart_prep.cli.options import data_path_option, given, output_dir_option, settings_flags, threads_option
 from bart_prep.cli.task_options import task_options
 from bart_prep.settings.reading import ReadSettings
-from bart_prep.settings.slicing import SliceSettings
+from bart_prep.settings.running import SliceSettings
 from bart_prep.settings.training import CountSettings
 
 

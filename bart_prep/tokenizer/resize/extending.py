@@ -9,15 +9,16 @@ from typing import Any
 
 from bart_prep.base import report
 from bart_prep.base.errors import DataError, UsageError
-from bart_prep.base.manifest import record_of
+from bart_prep.base.manifest import FileRecord, record_of
 from bart_prep.base.options import recorded
-from bart_prep.base.output import taking_turns
+from bart_prep.base.output import Draft, taking_turns
 from bart_prep.base.paths import PathLike, Paths
+from bart_prep.base.step import Step, Unit
 from bart_prep.base.workers import Workers
 from bart_prep.bpe.training import Trainer
 from bart_prep.bpe.vocabulary import Vocabulary
-from bart_prep.corpus.read.files import InputFile, opened
-from bart_prep.corpus.read.reader import Tally
+from bart_prep.corpus.accounts import total
+from bart_prep.corpus.corpus import Corpus
 from bart_prep.corpus.sampling import Sample
 from bart_prep.settings.extending import ExtendSettings
 from bart_prep.settings.reading import ReadSettings
@@ -28,6 +29,7 @@ from bart_prep.tokenizer.kinds.loading import files_of, load_tokenizer, tokenize
 from bart_prep.tokenizer.resize.rewriting import MASK, json_files
 from bart_prep.tokenizer.resize.usage import usage_of
 from bart_prep.tokenizer.train.builtin_bpe import count_sample
+from bart_prep.tokenizer.train.training import Trained
 
 
 def extend_tokenizer(
@@ -45,9 +47,8 @@ def extend_tokenizer(
     room = MAX_VOCAB_SIZE - len(old.token_list.tokens)
     if not isinstance(add, int) or not 1 <= add <= room:
         raise UsageError(f"--add must be from 1 to {room}, not {add!r}.")
-    with Workers(threads) as workers, taking_turns(folder), opened(corpus, folder) as sources:
-        counts = _extend(old, sources, folder, add, reading or ReadSettings(), settings or ExtendSettings(), workers)
-    _announce(folder, counts, add)
+    with Workers(threads) as workers, taking_turns(folder), Corpus(corpus, reading or ReadSettings(), folder) as text:
+        Extend(old, text, folder, add, settings or ExtendSettings()).run(workers)
     return folder
 
 
@@ -62,56 +63,86 @@ def load_extensible(name: PathLike) -> ByteLevelTokenizer:
     )
 
 
-def _extend(
-    old: ByteLevelTokenizer,
-    sources: Sequence[InputFile],
-    folder: Path,
-    add: int,
-    reading: ReadSettings,
-    settings: ExtendSettings,
-    workers: Workers,
-) -> dict[str, Any]:
-    output, record = tokenizer_output(folder), recorded(reading, settings) | {"add": add}
-    old_files = list(files_of(old.path).values())
-    inputs = [*old_files, *(source.path for source in sources)]
-    if manifest := output.current(record, inputs):
-        report.say(f"The tokenizer in {folder} is up to date.")
-        return manifest.counts
-    vocabulary = whole_vocabulary(old)
-    # dict.txt ends with <mask> where the tokenizer has none, and that row has to stay where it is.
-    vocabulary.ids.setdefault(MASK, len(old.token_list.tokens))
-    output.check_free(files_with(old, vocabulary), inputs)
+class Extended(Trained):
+    added: int
+    characters: int
+    tokens_before: int
+    tokens_after: int
 
-    first, sample = len(vocabulary.ids), Sample(sources, reading, settings, workers)
-    splitting: dict[str, Any] = {"normalize": old.normalize, "pretokenizer": old.pretokenizer}
-    splitting["add_prefix_space"] = old.prefix_space
-    # Words, even where old tokens span words: a merge learned from phrases could start in the middle of one.
-    words = count_sample(sample, CountSettings(**splitting), workers).at_least(settings.min_word_count)
-    sample.require_text()
-    trainer = Trainer.continuing(
-        vocabulary,
-        words,
-        add,
-        pretokenizer=old.pretokenizer,
-        phrases=False,
-        min_frequency=settings.min_frequency,
-        workers=workers,
-    )
-    del words
-    trainer.learn()
 
-    files = files_with(old, vocabulary)
-    new = ByteLevelTokenizer(tokenizer_json.parse_json(files["tokenizer.json"], folder), folder, "")
-    before, after = usage_of(sample, old, new)
-    counts: dict[str, Any] = {"characters": before.characters, "tokens_before": before.tokens}
-    counts |= {"tokens_after": after.tokens} | sample.tally().to_counts()
-    counts |= {"sampled_bytes": sample.text_bytes, "vocab_size": len(vocabulary.ids)}
-    counts["added"] = len(vocabulary.ids) - first
-    with output.writing(inputs) as draft:
+class Extend(Step[Unit, Extended]):
+    name, result_type = "extend-tokenizer", Extended
+
+    def __init__(
+        self, old: ByteLevelTokenizer, corpus: Corpus, folder: Path, add: int, settings: ExtendSettings
+    ) -> None:
+        self._old, self._corpus, self._folder, self._add, self._settings = old, corpus, folder, add, settings
+        self._old_files = list(files_of(old.path).values())
+
+    def units(self) -> list[Unit]:
+        output = tokenizer_output(self._folder)
+        inputs, settings = self._corpus.fingerprint(output)
+        settings |= recorded(self._settings) | {"add": self._add}
+        return [Unit(name=self.name, output=output, settings=settings, inputs=[*self._old_files, *inputs])]
+
+    def write(
+        self, unit: Unit, draft: Draft, workers: Workers, advance: report.Advance
+    ) -> tuple[Extended, list[FileRecord]]:
+        old, corpus, folder, settings = self._old, self._corpus, self._folder, self._settings
+        vocabulary = whole_vocabulary(old)
+        # dict.txt ends with <mask> where the tokenizer has none, and that row has to stay where it is.
+        vocabulary.ids.setdefault(MASK, len(old.token_list.tokens))
+        unit.output.check_free(files_with(old, vocabulary))
+
+        first, sample = len(vocabulary.ids), Sample(corpus.files, corpus.reading, settings, workers)
+        splitting: dict[str, Any] = {"normalize": old.normalize, "pretokenizer": old.pretokenizer}
+        splitting["add_prefix_space"] = old.prefix_space
+        # Words, even where old tokens span words: a merge learned from phrases could start in the middle of one.
+        words = count_sample(sample, CountSettings(**splitting), workers).at_least(settings.min_word_count)
+        sample.require_text()
+        trainer = Trainer.continuing(
+            vocabulary,
+            words,
+            self._add,
+            pretokenizer=old.pretokenizer,
+            phrases=False,
+            min_frequency=settings.min_frequency,
+            workers=workers,
+        )
+        del words
+        trainer.learn()
+
+        files = files_with(old, vocabulary)
+        new = ByteLevelTokenizer(tokenizer_json.parse_json(files["tokenizer.json"], folder), folder, "")
+        before, after = usage_of(sample, old, new)
         for name, content in files.items():
             draft.write(name, content)
-        records = [record_of(path, folder) for path in old_files] + sample.records(folder)
-        return draft.commit(record, records, counts).counts
+        result = Extended(
+            **sample.tally().to_counts(),
+            sampled_bytes=sample.text_bytes,
+            vocab_size=len(vocabulary.ids),
+            added=len(vocabulary.ids) - first,
+            characters=before.characters,
+            tokens_before=before.tokens,
+            tokens_after=after.tokens,
+        )
+        return result, [record_of(path, folder) for path in self._old_files] + sample.records(folder)
+
+    def conclude(self, units: Sequence[Unit], results: Sequence[Extended]) -> None:
+        if not results:
+            report.say(f"The tokenizer in {self._folder} is up to date.")
+        [result] = results or [finished.result for finished in self.results()]
+        if result.added < self._add:
+            report.warn(
+                f"The corpus is too small for {self._add} more tokens: it gave {result.added}. "
+                "Give more text, or ask for fewer."
+            )
+        before, after = (result.characters / max(tokens, 1) for tokens in (result.tokens_before, result.tokens_after))
+        report.say(
+            f"{self._folder} has {result.vocab_size:,} tokens, {result.added:,} of them newly learned. "
+            f"Characters per token on the {report.size_text(result.sampled_bytes)} that it learned from: "
+            f"{before:.3f} before, {after:.3f} after.{total([result]).losses()}"
+        )
 
 
 def whole_vocabulary(tokenizer: ByteLevelTokenizer) -> Vocabulary:
@@ -123,17 +154,3 @@ def whole_vocabulary(tokenizer: ByteLevelTokenizer) -> Vocabulary:
 def files_with(old: ByteLevelTokenizer, vocabulary: Vocabulary) -> dict[str, bytes]:
     """The files of a tokenizer that is `old` in all but its vocabulary."""
     return json_files(old.spec, old.path, vocabulary.ids, {"vocab": vocabulary.ids, "merges": vocabulary.merges})
-
-
-def _announce(folder: Path, counts: dict[str, Any], add: int) -> None:
-    if counts["added"] < add:
-        report.warn(
-            f"The corpus is too small for {add} more tokens: it gave {counts['added']}. "
-            "Give more text, or ask for fewer."
-        )
-    before, after = (counts["characters"] / max(counts[name], 1) for name in ("tokens_before", "tokens_after"))
-    report.say(
-        f"{folder} has {counts['vocab_size']:,} tokens, {counts['added']:,} of them newly learned. "
-        f"Characters per token on the {report.size_text(counts['sampled_bytes'])} that it learned from: "
-        f"{before:.3f} before, {after:.3f} after.{Tally.total([counts]).losses()}"
-    )
