@@ -7,6 +7,7 @@ from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcmp, memcpy
 
 from bart_prep.base._kernel cimport Texts, allocate, i64, prefetch, texts_of, u8, unmap
+from bart_prep.bpe._flags cimport SPARE, list_flags
 from bart_prep.bpe._scanner cimport END_OF_TEXT, Scanner
 from bart_prep.bpe._words cimport LONG, LOOK_AHEAD, Key, hash_key, make_key
 
@@ -95,12 +96,13 @@ cdef class Counter:
     cdef int count_chunk(self, const uint8_t* text, const uint32_t* starts, int64_t words) except -1 nogil:
         """Most words are short and in their first slot. Those are counted without a branch, and the rest after."""
         self.reserve(words)
-        cdef uint32_t[CHUNK + 1] unsure
+        cdef uint32_t[CHUNK + SPARE] unsure
+        cdef uint8_t[CHUNK + SPARE] flags
         cdef Key* keys = self.keys
         cdef Slot* slots = self.slots
         cdef Slot* slot
         cdef uint64_t mask = self.capacity - 1
-        cdef int64_t i, row, left = 0, sure
+        cdef int64_t i, row, left, sure
         for i in range(words):
             make_key(keys + i, text + starts[i], starts[i + 1] - starts[i])
             prefetch(slots + (keys[i].hash & mask))
@@ -108,8 +110,8 @@ cdef class Counter:
             slot = slots + (keys[i].hash & mask)
             sure = ((slot.low ^ keys[i].low) | (slot.high ^ keys[i].high) | (slot.high >> 56 & LONG)) == 0
             slot.count += sure
-            unsure[left] = i
-            left += 1 - sure
+            flags[i] = 1 - sure
+        left = list_flags(flags, words, 1, unsure)
         for row in range(left):
             slot = slots + (keys[unsure[row]].hash & mask)
             prefetch(self.spelled + slot.offset)

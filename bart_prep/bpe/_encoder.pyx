@@ -3,16 +3,20 @@
 # The cache is an open-addressing table with the keys of _words.pxd. Entries are added and never changed, so readers
 # take no lock. A slot holds up to three ids; more, and the bytes of a long word, are in `overflow`.
 #
+# That table is too large for the processor's caches. So each thread first tries a small table of its own, `known`,
+# which has one place for each hash and holds short words that are a single token: most words of most texts.
+#
 # A word that is not in the cache leaves a hole in the output, one place for each byte. Holes are merged many at a
 # time, and a last pass squeezes out the fillers that this leaves, and the marks between texts and phrases.
 
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
-from libc.string cimport memcmp, memcpy
+from libc.string cimport memcmp, memcpy, memmove
 
-from bart_prep.base._kernel cimport Texts, allocate, i64, prefetch, texts_of, u32, u64, unmap
+from bart_prep.base._kernel cimport SPREAD_A, Texts, allocate, i64, load8, prefetch, texts_of, u32, u64, unmap
+from bart_prep.bpe._flags cimport SPARE, list_flags
 from bart_prep.bpe._ranks cimport FILLER, PHRASE_START, TEXT_END, Piece, Ranks
 from bart_prep.bpe._scanner cimport END_OF_TEXT, PHRASE_GOES_ON, Scanner
-from bart_prep.bpe._words cimport LONG, Key, make_key
+from bart_prep.bpe._words cimport KEPT_BYTES, LONG, Key, make_key
 
 import numpy as np
 
@@ -29,7 +33,7 @@ cdef extern from * nogil:
 
 
 cdef enum:
-    CHUNK = 512  # words that are looked up together
+    CHUNK = 1024  # words that are looked up together
     MOST_HOLES = 2 * CHUNK
     ENOUGH_HOLES = 256
     INLINE_IDS = 3
@@ -39,6 +43,16 @@ cdef enum:
     GRANT = 256  # slots that a thread reserves at a time
     GRANTED_OVERFLOW = 16 * GRANT
     COPIED = 8  # ids that are copied whatever the word's count, which saves a branch; a slot is that large
+    RUN = 16  # ids that are copied together where nothing needs a closer look
+    KNOWN_BITS = 16
+    KNOWN_BYTES = 12
+
+# A word's first KNOWN_BYTES bytes, padded with 0xFF, and its id. Only shorter words are stored, so none that is cut
+# off can match. No text has the byte 0xFF, so a key of nothing else is the word END_OF_TEXT.
+cdef struct Known:
+    uint64_t low
+    uint32_t high
+    uint32_t id
 
 cdef struct Slot:
     uint32_t[INLINE_IDS] ids  # or the offset in `overflow` and the count
@@ -91,6 +105,13 @@ cdef inline Slot* find(Slot* slots, uint64_t mask, const Key* key, bint* found) 
         at = (at + 1) & mask
 
 
+cdef inline uint32_t place_of(Known* key, const uint8_t* word, uint32_t size) noexcept nogil:
+    """Sets the key, and returns the one place where it can be."""
+    cdef int64_t kept = min(size, <uint32_t>KNOWN_BYTES)
+    key.low, key.high = load8(word) | ~KEPT_BYTES[kept + 8], <uint32_t>(load8(word + 8) | ~KEPT_BYTES[kept])
+    return (key.low + key.high) * SPREAD_A >> (64 - KNOWN_BITS)
+
+
 cdef int64_t drop_fillers(uint32_t* ids, int64_t size) noexcept nogil:
     cdef int64_t at, kept = 0
     cdef uint32_t id
@@ -102,13 +123,23 @@ cdef int64_t drop_fillers(uint32_t* ids, int64_t size) noexcept nogil:
 
 cdef int64_t drop_marks(uint32_t* ids, int64_t size, int64_t* ends) noexcept nogil:
     """Leaves only tokens, and notes where each text ends. `ends` needs one place to spare."""
-    cdef int64_t at, kept = 0
-    cdef uint32_t id
-    for at in range(size):
-        id = ids[kept] = ids[at]
-        ends[0] = kept
-        ends += id == TEXT_END
-        kept += id < TEXT_END
+    cdef int64_t run, first, at, kept = 0
+    cdef uint32_t id, marks
+    for run in range((size + RUN - 1) // RUN):
+        first = run * RUN
+        if first + RUN <= size:
+            marks = 0
+            for at in range(RUN):
+                marks |= ids[first + at] + (FILLER + 1 - TEXT_END)  # the marks are the highest ids, and so carry
+            if marks <= FILLER:
+                memmove(ids + kept, ids + first, 4 * RUN)
+                kept += RUN
+                continue
+        for at in range(first, min(first + RUN, size)):
+            id = ids[kept] = ids[at]
+            ends[0] = kept
+            ends += id == TEXT_END
+            kept += id < TEXT_END
     return kept
 
 
@@ -121,10 +152,14 @@ cdef class Worker:
     cdef uint64_t dropout
     cdef Cache cache
     cdef int64_t slots_left, overflow_at, overflow_end, turned_away
+    cdef Known[1 << KNOWN_BITS] known
+    cdef uint32_t[CHUNK + RUN] known_ids  # by word of the chunk
+    cdef uint32_t[CHUNK + SPARE] others  # the words that are not in `known`; the arrays below have their rows
     cdef Key[CHUNK] keys
     cdef const uint32_t* sources[CHUNK]  # where each word's ids are copied from; NULL for a hole
     cdef uint32_t[CHUNK + 1] counts  # a hole's is its size plus COPIED
-    cdef uint32_t[CHUNK + 1] unsure
+    cdef uint32_t[CHUNK + SPARE] unsure
+    cdef uint8_t[CHUNK + SPARE] flags
     cdef Hole[MOST_HOLES] holes
     cdef Piece[MOST_HOLES] pieces
     cdef int64_t open_holes
@@ -133,19 +168,22 @@ cdef class Worker:
         """With `rejoin`, the words of a phrase are encoded one by one, and then merged further together."""
         self.ranks, self.scanner, self.rejoin = ranks, scanner, rejoin
         self.dropout = <uint64_t>(dropout * 2.0 ** 32)
+        cdef int64_t at
+        for at in range(1 << KNOWN_BITS):
+            self.known[at] = Known(<uint64_t>-1, <uint32_t>-1, TEXT_END)
 
     def encode(self, Cache cache not None, batch, seeds):
         """(ids, offsets) of the texts. Dropout needs a seed for each."""
         cdef Texts texts = texts_of(batch)
         if self.dropout and (seeds is None or len(seeds) != texts.count):
             raise ValueError("dropout needs a seed for each text")
-        ids = np.empty((int(batch.lengths.sum()) + 2 * texts.count) * (1 + self.rejoin) + COPIED, np.uint32)
+        ids = np.empty((int(batch.lengths.sum()) + 2 * texts.count) * (1 + self.rejoin) + RUN, np.uint32)
         offsets = np.zeros(texts.count + 2, np.int64)
         cdef uint32_t* start = u32(ids)
         cdef uint32_t* out = start
         cdef int64_t* ends = i64(offsets) + 1
         cdef const uint64_t* text_seeds = u64(seeds) if self.dropout else NULL
-        cdef int64_t row = 0, first, size
+        cdef int64_t row = 0, first, size, others
         if cache is not self.cache:
             self.cache, self.slots_left = cache, 0
         self.open_holes = 0
@@ -160,8 +198,9 @@ cdef class Worker:
                 first = 0
                 while first < self.scanner.words:
                     size = min(<int64_t>CHUNK, self.scanner.words - first)
-                    self.look_up(self.scanner.starts + first, size)
-                    out = self.write_out(self.scanner.starts + first, size, out)
+                    others = self.look_up_known(self.scanner.starts + first, size)
+                    self.look_up(self.scanner.starts + first, others)
+                    out = self.write_out(self.scanner.starts + first, size, others, out)
                     first += size
                     if self.open_holes >= ENOUGH_HOLES:
                         self.fill_holes()
@@ -175,28 +214,48 @@ cdef class Worker:
             self.turned_away = 0
         return ids[:size], offsets[:texts.count + 1]
 
-    cdef void look_up(self, const uint32_t* starts, int64_t words) noexcept nogil:
-        """Sets `sources` and `counts`. The first pass has no branch, and leaves what it cannot settle to the next."""
+    cdef int64_t look_up_known(self, const uint32_t* starts, int64_t words) noexcept nogil:
+        """Sets `known_ids` and `others`, with no branch. Returns how many others there are."""
         cdef const uint8_t* text = self.scanner.text
+        cdef Known* known = self.known
+        cdef Known[CHUNK] sought  # each key, with its place where the id would be
+        cdef Known key, found
+        cdef int64_t word
+        for word in range(words):
+            key.id = place_of(&key, text + starts[word], starts[word + 1] - starts[word])
+            prefetch(known + key.id)
+            sought[word] = key
+        for word in range(words):
+            key = sought[word]
+            found = known[key.id]
+            self.known_ids[word] = found.id
+            self.flags[word] = ((found.low ^ key.low) | (found.high ^ key.high)) != 0
+        return list_flags(self.flags, words, 1, self.others)
+
+    cdef void look_up(self, const uint32_t* starts, int64_t words) noexcept nogil:
+        """Sets the other words' `sources` and `counts`. A pass with no branch settles most, and later ones the rest."""
+        cdef const uint8_t* text = self.scanner.text
+        cdef const uint32_t* others = self.others
         cdef Slot* slots = self.cache.slots
         cdef Slot* slot
         cdef Key* keys = self.keys
         cdef uint64_t mask = self.cache.capacity - 1, high
-        cdef int64_t i, row, size, unsure = 0, long_words = 0
+        cdef int64_t i, row, size, unsure, long_words = 0
         cdef bint found
         for i in range(words):
-            make_key(keys + i, text + starts[i], starts[i + 1] - starts[i])
+            make_key(keys + i, text + starts[others[i]], starts[others[i] + 1] - starts[others[i]])
             prefetch(slots + (keys[i].hash & mask))
         for i in range(words):
             slot = slots + (keys[i].hash & mask)
             high = observe(&slot.high)
-            self.sources[i], self.counts[i], self.unsure[unsure] = slot.ids, slot.count, i
-            unsure += ((high ^ keys[i].high) | (slot.low ^ keys[i].low) | (slot.count > INLINE_IDS)) != 0
+            self.sources[i], self.counts[i] = slot.ids, slot.count
+            self.flags[i] = ((high ^ keys[i].high) | (slot.low ^ keys[i].low) | (slot.count > INLINE_IDS)) != 0
+        unsure = list_flags(self.flags, words, 1, self.unsure)
         for row in range(unsure):
             prefetch(slots + (keys[self.unsure[row]].hash & mask) + 2)
         for row in range(unsure):
             i = self.unsure[row]
-            slot, size = find(slots, mask, keys + i, &found), starts[i + 1] - starts[i]
+            slot, size = find(slots, mask, keys + i, &found), starts[others[i] + 1] - starts[others[i]]
             if not found:
                 self.sources[i], self.counts[i] = <uint32_t*>NULL, size + COPIED
             elif slot.count <= INLINE_IDS:
@@ -208,28 +267,52 @@ cdef class Worker:
                 long_words += size >= LONG
         for row in range(long_words):
             i = self.unsure[row]
-            size = starts[i + 1] - starts[i]
-            if memcmp(self.sources[i] + self.counts[i], text + starts[i], size):
+            size = starts[others[i] + 1] - starts[others[i]]
+            if memcmp(self.sources[i] + self.counts[i], text + starts[others[i]], size):
                 self.sources[i], self.counts[i] = <uint32_t*>NULL, size + COPIED
 
-    cdef uint32_t* write_out(self, const uint32_t* starts, int64_t words, uint32_t* out) except NULL nogil:
-        cdef const uint8_t* marks = self.scanner.marks
-        cdef bint rejoin = self.rejoin
-        cdef int64_t i, count
-        for i in range(words):
-            if rejoin:
-                out[0] = PHRASE_START
-                out += marks[starts[i]] != PHRASE_GOES_ON
-            count = self.counts[i]
+    cdef uint32_t* write_out(
+        self, const uint32_t* starts, int64_t words, int64_t others, uint32_t* out
+    ) except NULL nogil:
+        """Writes each of the other words, and the known words around it."""
+        cdef const uint8_t* text = self.scanner.text
+        cdef int64_t i, word, count, written = 0, learned, place
+        cdef Known key
+        for i in range(others):
+            word, count = self.others[i], self.counts[i]
+            out = Worker.write_known(self, starts, written, word + 1, out) - 1  # with this word's PHRASE_START
             if count <= COPIED:
                 memcpy(out, self.sources[i], 4 * COPIED)
             elif self.sources[i] != NULL:
                 memcpy(out, self.sources[i], 4 * count)
             else:
-                count -= COPIED
-                self.open_hole(self.keys + i, self.scanner.text + starts[i], count, out)
-            out += count
-        return out
+                self.open_hole(self.keys + i, text + starts[word], count - COPIED, out)
+                out -= COPIED
+            out, written = out + count, word + 1
+            self.flags[i] = (count == 1) & (starts[word + 1] - starts[word] < KNOWN_BYTES)
+        learned = list_flags(self.flags, others, 1, self.unsure)
+        for i in self.unsure[:learned]:
+            word, key.id = self.others[i], self.sources[i][0]
+            place = place_of(&key, text + starts[word], starts[word + 1] - starts[word])
+            self.known[place] = key
+        return Worker.write_known(self, starts, written, words, out)
+
+    cdef inline uint32_t* write_known(
+        self, const uint32_t* starts, int64_t first, int64_t end, uint32_t* out
+    ) noexcept nogil:
+        cdef int64_t word
+        if self.rejoin:
+            for word in range(first, end):
+                out[0] = PHRASE_START
+                out += self.scanner.marks[starts[word]] != PHRASE_GOES_ON
+                out[0] = self.known_ids[word]
+                out += 1
+            return out
+        word = first
+        while word < end:
+            memcpy(out + word - first, self.known_ids + word, 4 * RUN)
+            word += RUN
+        return out + end - first
 
     cdef int open_hole(self, const Key* key, const uint8_t* word, int64_t size, uint32_t* out) except -1 nogil:
         cdef Hole* hole = self.holes + self.open_holes

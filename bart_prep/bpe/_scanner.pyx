@@ -14,6 +14,7 @@ from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memchr, memcpy, memset
 
 from bart_prep.base._kernel cimport HIGH_BITS, Texts, load8, texts_of, trailing_zeros, u8
+from bart_prep.bpe._flags cimport SPARE, list_flags
 
 from functools import cache
 from pathlib import Path
@@ -21,6 +22,19 @@ from pathlib import Path
 import numpy as np
 
 from bart_prep.bpe.patterns import PRETOKENIZERS
+
+
+cdef extern from * nogil:
+    """
+    #ifdef __SSE2__
+    template <auto loop, typename... Arguments>
+    __attribute__((target("avx2"), flatten)) static void with_avx2(Arguments... arguments) { loop(arguments...); }
+    #define run_widely(loop, ...) (__builtin_cpu_supports("avx2") ? with_avx2<loop>(__VA_ARGS__) : loop(__VA_ARGS__))
+    #else
+    #define run_widely(loop, ...) loop(__VA_ARGS__)
+    #endif
+    """
+    void run_widely(...)  # calls a function, in a copy compiled for AVX2 if this processor has that
 
 
 cdef enum:
@@ -31,7 +45,7 @@ cdef enum:
     END = 16
     VISIBLE = LETTER | NUMBER | OTHER
     WINDOW = 16384
-    MARGIN = 32
+    MARGIN = SPARE
     CODE_POINTS = 0x110000
 
 
@@ -46,15 +60,17 @@ def class_table(marks_are_letters):
     return table
 
 
-cdef void classify_ascii(const uint8_t* text, uint8_t* classes, int64_t size) noexcept nogil:
+cdef void classify_ascii(const uint8_t* text, uint8_t* classes, int64_t size, bint* is_all) noexcept nogil:
     cdef int64_t at
-    cdef uint8_t byte, letter, number, white
+    cdef uint8_t byte, letter, number, white, bits = 0
     for at in range(size):
         byte = text[at]
+        bits |= byte
         letter = <uint8_t>((byte | 32) - 97) < 26
         number = <uint8_t>(byte - 48) < 10
         white = (<uint8_t>(byte - 9) < 5) | (byte == 32)
         classes[at] = OTHER + letter * (LETTER - OTHER) + number * (NUMBER - OTHER) + white * (WHITE - OTHER)
+    is_all[0] = bits < 0x80
 
 
 cdef void mark_by_class(const uint8_t* text, const uint8_t* classes, uint8_t* marks, int64_t size) noexcept nogil:
@@ -118,16 +134,8 @@ cdef class Scanner:
         """Loads a window with whole texts from `row` on, and returns the first row that did not fit."""
         row = self.fill(texts, row)
         self.mark()
-        cdef const uint8_t* marks = self.marks
-        cdef uint32_t* starts = self.starts
-        cdef uint8_t cut_at = self.cut_at
-        cdef int64_t words = 0, block, at
-        for block in range(0, self.size, 8):
-            for at in range(8):
-                starts[words] = block + at
-                words += (marks[block + at] & cut_at) != 0
-        starts[words] = self.size
-        self.words = words
+        self.words = list_flags(self.marks, self.size, self.cut_at, self.starts)
+        self.starts[self.words] = self.size
         return row
 
     cdef int64_t fill(self, Texts* texts, int64_t row) except -1 nogil:
@@ -173,9 +181,10 @@ cdef class Scanner:
         cdef uint64_t wide
         cdef uint32_t code, end
         cdef uint8_t kind
-        classify_ascii(text, classes, size)
+        cdef bint is_ascii
+        run_widely(classify_ascii, text, classes, size, &is_ascii)
         self.wide_spaces.clear()
-        while at < size:
+        while at < size and not is_ascii:
             wide = load8(text + at) & HIGH_BITS
             if not wide:
                 at += 8
@@ -208,10 +217,9 @@ cdef class Scanner:
         cdef int64_t at, last, length
         self.classify()
         if self.takes_signs:
-            mark_with_signs(text, self.classes, marks, self.size)
+            run_widely(mark_with_signs, text, self.classes, marks, self.size)
         else:
-            mark_by_class(text, self.classes, marks, self.size)
-        memset(marks + self.size, 0, 8)
+            run_widely(mark_by_class, text, self.classes, marks, self.size)
         for at in self.wide_spaces:
             last = at + (1 if text[at] < 0xE0 else 2)
             marks[at] |= marks[last]
@@ -269,5 +277,4 @@ cdef class JoinScanner(Scanner):
         marks[0] = WORD_START
         for at in range(1, size):
             marks[at] = cuts[text[at - 1] << 8 | text[at]]
-        memset(marks + size, 0, 8)
         return 0

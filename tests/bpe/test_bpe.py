@@ -144,6 +144,15 @@ def test_encoder_is_exact_when_threads_share_a_cache_that_fills(cache_bits):
     assert ours.to_lists() == [one.ids for one in naive.hf_tokenizer(vocabulary).encode_batch(lines)]
 
 
+def test_encoder_tells_apart_words_that_start_alike_once_it_knows_them():
+    lines = [letter * size + end for letter in "a\0é" for size in range(20) for end in ("", "b")]
+    vocabulary = naive.hf_train(lines, 1000)  # so each word is one token
+    expected = [one.ids for one in naive.hf_tokenizer(vocabulary).encode_batch(lines)]
+    encoder = Encoder(vocabulary, cache_bits=12)
+    for _ in range(3):  # merged, then from the shared cache, then from the thread's own table
+        assert encoder.encode(TextBatch.of(lines)).to_lists() == expected
+
+
 def test_a_megabyte_of_one_character():
     lines = ["a" * 2**20, " " * 2**20]
     vocabulary = train(count(lines), 1000)
