@@ -8,7 +8,7 @@ version=${1:-$("${PYTHON:-python3}" -c 'import sys; print("%d.%d" % sys.version_
 dist=${2:-$repo/dist}
 machine=$(uname -m)
 platform=linux-${machine/x86_64/64}
-tools=$repo/.cache/wheel-$version
+tools=$(realpath -m "$repo/.cache/wheel-$version")
 
 if [[ ! -e $tools/.installed ]]; then
     command -v micromamba >/dev/null || { echo "$0 needs micromamba on PATH, to install a compiler." >&2 && exit 1; }
