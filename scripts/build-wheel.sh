@@ -14,7 +14,7 @@ if [[ ! -e $tools/.installed ]]; then
     command -v micromamba >/dev/null || { echo "$0 needs micromamba on PATH, to install a compiler." >&2 && exit 1; }
     micromamba create -q -y -p "$tools" -c conda-forge \
         "python=$version" pip patchelf "gxx_impl_$platform=13" "sysroot_$platform=2.17" >/dev/null
-    "$tools/bin/python" -m pip install --quiet auditwheel build 'setuptools>=77' 'Cython>=3.1'
+    "$tools/bin/python" -m pip install --quiet auditwheel build wheel 'setuptools>=77' 'Cython>=3.1'
     touch "$tools/.installed"
 fi
 
@@ -30,6 +30,10 @@ export CXX CC=$CXX LDSHARED=$linker LDCXXSHARED=$linker
 
 # This makes an sdist and builds the wheel from that, so nothing compiled earlier gets in.
 quietly python -m build --no-isolation --outdir "$work/built" "$repo"
+# The compiler writes its own folder into each kernel, as a place to look for libraries.
+quietly python -m wheel unpack --dest "$work/unpacked" "$work"/built/*.whl
+find "$work/unpacked" -name '*.so' -exec patchelf --remove-rpath {} +
+quietly python -m wheel pack --dest-dir "$work/built" "$work"/unpacked/*
 # auditwheel fails if a kernel needs anything that glibc 2.17 lacks.
 quietly auditwheel repair --only-plat --plat "manylinux_2_17_$machine" --wheel-dir "$work/repaired" "$work"/built/*.whl
 mkdir -p "$dist"
