@@ -15,7 +15,7 @@ TINY = shlex.split(
 )
 # For a model that exists, and so has its sizes.
 TINY_TUNING = shlex.split(
-    "--cpu --max-tokens 512 --lr 0.005 --warmup-updates 5 --dropout 0 --attention-dropout 0 --num-workers 0 "
+    "--cpu --max-tokens 512 --lr 0.004 --warmup-updates 100 --dropout 0 --attention-dropout 0 --num-workers 0 "
     "--validate-interval 100 --save-interval 100 --log-format json"
 )
 

@@ -12,7 +12,6 @@ from bart_prep.model.plugin.training_log import progress_of
 transformers = pytest.importorskip("transformers")
 pytestmark = pytest.mark.usefixtures("fairseq")
 
-# At TINY's higher rate, the encoder would forget its input before it has learned to use it.
 PRETRAINING = [*TINY, "--tokens-per-sample", 32, "--lr", 0.002, "--max-update", 40]
 SOURCES = sentences("en", 20, seed=1)
 
@@ -33,7 +32,7 @@ def tuned(work):
     """A save dir that was trained in two runs and then moved away from everything else, and the two logs."""
     folder, _ = work
     arguments = [folder / "pairs", "--from", folder / "out/checkpoints", "--save-dir", folder / "first", "--"]
-    logs = [finetune(*arguments, *TINY_TUNING, "--max-update", last, "--log-interval", 1).stdout for last in (5, 300)]
+    logs = [finetune(*arguments, *TINY_TUNING, "--max-update", last, "--log-interval", 1).stdout for last in (5, 500)]
     return (folder / "first").rename(folder / "tuned"), logs
 
 
@@ -41,8 +40,8 @@ def test_it_starts_from_the_model_and_then_resumes_at_the_next_update(tuned):
     first, second = tuned[1]
     assert "loading pretrained model from" in first
     assert "loading pretrained model from" not in second
-    assert [int(one["num_updates"]) for one in records(first + second, "train_inner")] == list(range(1, 301))
-    assert progress_of(tuned[0]).update == 300
+    assert [int(one["num_updates"]) for one in records(first + second, "train_inner")] == list(range(1, 501))
+    assert progress_of(tuned[0]).update == 500
 
 
 def test_fairseq_generate_and_generate_and_the_exported_model_give_the_same_text(work, tuned, fairseq, tmp_path):

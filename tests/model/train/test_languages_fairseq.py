@@ -56,7 +56,7 @@ def test_tuned_to_translate_it_gives_what_fairseq_generate_gives(out, model, fai
     ]
     data, tuned, languages = tmp_path / "pairs", tmp_path / "tuned", ["--source-lang", "en", "--target-lang", "sv"]
     cli("pairs", tables[0], "--valid", tables[1], *languages, "--tokenizer", model, "-o", data)
-    finetune(data, "--from", model, "--save-dir", tuned, "--", *TINY_TUNING, "--max-update", 300)
+    finetune(data, "--from", model, "--save-dir", tuned, "--", *TINY_TUNING, "--max-update", 500)
     task = ["--user-dir", tuned / "plugin/bart_prep_fairseq", "--task", "translation_from_pretrained_bart"]
     search = ["--langs", "en,sv", *languages, "--gen-subset", "valid", "--beam", 1, "--cpu", "--num-workers", 0]
     theirs = hypotheses(fairseq("fairseq-generate", data, "--path", tuned / "checkpoint_last.pt", *task, *search))
