@@ -304,7 +304,7 @@ cdef class Merger:
     cdef vector[uint64_t] listed  # while indexing: the pairs that get a list
     cdef vector[Tally] totals
     cdef vector[uint32_t] total_of
-    cdef uint32_t left, right, merged, chosen
+    cdef uint32_t left, right, merged, chosen, places  # of the merge in hand
 
     def __init__(self, int parts, uint32_t tokens, uint32_t most_tokens, opens):
         if parts < 1 or not tokens <= most_tokens < 1 << 30:
@@ -612,7 +612,8 @@ cdef class Merger:
                 break
             self.queue.pop()
             if count == best.count:
-                self.left, self.right, self.chosen = ~best.key >> 32, <uint32_t>~best.key, best.pair
+                self.left, self.right = ~best.key >> 32, <uint32_t>~best.key
+                self.chosen, self.places = best.pair, best.places
                 if not self.queue.empty():
                     prefetch(self.counts.home(self.queue.top().key))
                 return self.left, self.right
@@ -629,8 +630,7 @@ cdef class Merger:
         with nogil:
             self.merged = merged
             self.widths[merged] = self.widths[self.left] + self.widths[self.right]
-            file_sightings(&self.parts[0])
-            if self.parts[0].spans[self.chosen].size * parts < WORTH_SHARING:
+            if self.places < WORTH_SHARING:
                 for index in range(parts):
                     self.merge_part(&self.parts[index])
             else:

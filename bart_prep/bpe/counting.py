@@ -1,7 +1,9 @@
 """Counting words on all threads."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -88,6 +90,7 @@ class WordCounter:
     def __init__(self, *, prefix_space: bool = False, phrases: bool = False, pretokenizer: str = "gpt2") -> None:
         self._scanners = PerThread(lambda: Scanner(prefix_space, phrases, pretokenizer))
         self._counters: dict[int, Counter] = {}  # by thread
+        self._text_bytes: dict[int, int] = defaultdict(int)  # that each thread has been given
         self._set_aside: list[WordCounts] = []
         self._lock = threading.Lock()
         self._memory = memory_left()
@@ -95,12 +98,23 @@ class WordCounter:
     def add(self, batch: TextBatch) -> None:
         thread = threading.get_ident()
         counter = self._counters.setdefault(thread, Counter())
-        counter.count(self._scanners.get(), batch)
-        threads = len(self._counters)
-        if counter.memory() > min(max(_ALL_TABLES / threads, _SMALLEST_TABLE), self._memory / 6 / threads):
-            table, self._counters[thread] = _exported(counter), Counter()
-            del counter
-            self._put_aside(table)
+        self._text_bytes[thread] += int(batch.lengths.sum())
+        with self._advising():
+            counter.count(self._scanners.get(), batch)
+            threads = len(self._counters)
+            if counter.memory() > min(max(_ALL_TABLES / threads, _SMALLEST_TABLE), self._memory / 6 / threads):
+                table, self._counters[thread] = _exported(counter), Counter()
+                del counter
+                self._put_aside(table)
+
+    @contextmanager
+    def _advising(self) -> Iterator[None]:
+        """Should an allocation fail in spite of the budget, the error still names a smaller sample."""
+        try:
+            yield
+        except MemoryError:
+            fitting = min(self._memory / _WORST_BYTES_A_BYTE, sum(self._text_bytes.values()) / 2)
+            raise too_large("Counting the sample's words ran out of memory", fitting) from None
 
     def _put_aside(self, table: WordCounts) -> None:
         with self._lock:
@@ -111,13 +125,15 @@ class WordCounter:
                 if first > self._memory / 3.5:
                     problem = f"The distinct words so far take {size_text(first)}, counting needs over three times that"
                     raise too_large(problem, self._memory / _WORST_BYTES_A_BYTE)
-                with Workers(1) as alone:
-                    self._set_aside = [add_up(self._set_aside, alone)]
+                # The other threads soon wait for the lock. Each helper needs memory, so only large machines get any.
+                with Workers(min(max(len(self._counters) // 4, 1), _MOST_THREADS)) as helpers:
+                    self._set_aside = [add_up(self._set_aside, helpers)]
 
     def finish(self, workers: Workers) -> WordCounts:
         counters = (self._counters.pop(thread) for thread in list(self._counters))
-        tables, self._set_aside = [*self._set_aside, *workers.map(_exported, counters)], []
-        return add_up(tables, workers)
+        with self._advising():
+            tables, self._set_aside = [*self._set_aside, *workers.map(_exported, counters)], []
+            return add_up(tables, workers)
 
 
 def add_up(tables: Sequence[WordCounts], workers: Workers) -> WordCounts:

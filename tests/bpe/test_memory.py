@@ -69,7 +69,7 @@ def test_ids_at_the_edge_of_sixteen_bits(tokens):
         assert ours.learn() == naive.train({b"hug": 1, b" hugs": 1, b" hugging": 1}, tokens + 5, special)
 
 
-@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("threads", [1, 3, 12])
 def test_counts_are_the_same_when_tables_are_set_aside_and_added_up(threads, monkeypatch):
     for name, value in {"_ALL_TABLES": 50_000, "_SMALLEST_TABLE": 0, "_WORDS_AT_A_TIME": 700}.items():
         monkeypatch.setattr(counting, name, value)
@@ -86,6 +86,15 @@ def test_counting_stops_before_the_memory_is_full(monkeypatch):
         with pytest.raises(DataError, match=r"pass -m 0\.0001 "):
             count(chinese(300_000), workers)
         assert len(count(chinese(100_000 // 3), workers)) > 2000
+
+
+def test_a_failed_allocation_while_adding_up_names_a_smaller_sample(monkeypatch):
+    def fail(*arguments):
+        raise MemoryError
+
+    monkeypatch.setattr(counting, "add_up", fail)
+    with Workers(1) as workers, pytest.raises(DataError, match=r"ran out of memory.*pass -m 0\.00005 "):
+        count(["x" * 1000] * 100, workers)
 
 
 def test_under_a_real_limit_the_named_sample_fits_and_gives_what_it_gives_without_one(tmp_path):
