@@ -1,9 +1,10 @@
 #!/usr/bin/env bash
-# try-portable.sh: tests the code that ARM and other processors get in place of x86's SSE2 and AVX2, on a copy of the package.
+# try-portable.sh: tests the code that ARM and other processors get in place of x86's vector instructions, on a copy of the package.
 # The kernels must be built already, and the Python that has the test extra and Cython must be on PATH.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 declare -A tests_of=(
+    [bart_prep/bpe/_known.pyx]="tests/bpe/test_bpe.py::test_encoder_is_exact_when_threads_share_a_cache_that_fills"
     [bart_prep/bpe/_merger.pyx]="tests/bpe/test_bpe.py::test_trainer_equals_tokenizers_on_real_text"
     [bart_prep/bpe/_scanner.pyx]="tests/bpe/test_patterns.py::test_scanner_on_every_short_string_of_awkward_pieces"
     [bart_prep/dataset/preprocess/_symbols.pyx]="tests/dataset/preprocess/test_preprocess_kernel.py"

@@ -160,7 +160,7 @@ _MORE = {path.stem.removeprefix("group_"): import_module(path.stem).run for path
 # A child's peak memory starts from its parent's, so the groups that make this process larger come last.
 GROUPS = {group.__name__: group for group in (start, core, threads, formats, scale, sentencepiece)} | _MORE
 GROUPS |= {"texts": texts, "recipe": recipe}
-BY_NAME_ONLY = ["huge"]  # it needs about 60 GB of disk
+BY_NAME_ONLY = ["huge"]  # it needs disk for 20 GB of text, its shards and its data
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -3,8 +3,7 @@
 # The cache is an open-addressing table with the keys of _words.pxd. Entries are added and never changed, so readers
 # take no lock. A slot holds up to three ids; more, and the bytes of a long word, are in `overflow`.
 #
-# That table is too large for the processor's caches. So each thread first tries a small table of its own, `known`,
-# which has one place for each hash and holds short words that are a single token: most words of most texts.
+# That table is too large for the processor's caches. So each thread first tries its own small one, of _known.pyx.
 #
 # A word that is not in the cache leaves a hole in the output, one place for each byte. Holes are merged many at a
 # time, and a last pass squeezes out the fillers that this leaves, and the marks between texts and phrases.
@@ -12,11 +11,12 @@
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcmp, memcpy, memmove
 
-from bart_prep.base._kernel cimport SPREAD_A, Texts, allocate, i64, load8, prefetch, texts_of, u32, u64, unmap
+from bart_prep.base._kernel cimport Texts, allocate, i64, prefetch, texts_of, u32, u64, unmap
 from bart_prep.bpe._flags cimport SPARE, list_flags
+from bart_prep.bpe._known cimport CHUNK, KNOWN_BYTES, KnownWords
 from bart_prep.bpe._ranks cimport FILLER, PHRASE_START, TEXT_END, Piece, Ranks
 from bart_prep.bpe._scanner cimport END_OF_TEXT, PHRASE_GOES_ON, Scanner
-from bart_prep.bpe._words cimport KEPT_BYTES, LONG, Key, make_key
+from bart_prep.bpe._words cimport LONG, Key, make_key
 
 import numpy as np
 
@@ -33,7 +33,6 @@ cdef extern from * nogil:
 
 
 cdef enum:
-    CHUNK = 1024  # words that are looked up together
     MOST_HOLES = 2 * CHUNK
     ENOUGH_HOLES = 256
     INLINE_IDS = 3
@@ -44,15 +43,6 @@ cdef enum:
     GRANTED_OVERFLOW = 16 * GRANT
     COPIED = 8  # ids that are copied whatever the word's count, which saves a branch; a slot is that large
     RUN = 16  # ids that are copied together where nothing needs a closer look
-    KNOWN_BITS = 16
-    KNOWN_BYTES = 12
-
-# A word's first KNOWN_BYTES bytes, padded with 0xFF, and its id. Only shorter words are stored, so none that is cut
-# off can match. No text has the byte 0xFF, so a key of nothing else is the word END_OF_TEXT.
-cdef struct Known:
-    uint64_t low
-    uint32_t high
-    uint32_t id
 
 cdef struct Slot:
     uint32_t[INLINE_IDS] ids  # or the offset in `overflow` and the count
@@ -105,13 +95,6 @@ cdef inline Slot* find(Slot* slots, uint64_t mask, const Key* key, bint* found) 
         at = (at + 1) & mask
 
 
-cdef inline uint32_t place_of(Known* key, const uint8_t* word, uint32_t size) noexcept nogil:
-    """Sets the key, and returns the one place where it can be."""
-    cdef int64_t kept = min(size, <uint32_t>KNOWN_BYTES)
-    key.low, key.high = load8(word) | ~KEPT_BYTES[kept + 8], <uint32_t>(load8(word + 8) | ~KEPT_BYTES[kept])
-    return (key.low + key.high) * SPREAD_A >> (64 - KNOWN_BITS)
-
-
 cdef int64_t drop_fillers(uint32_t* ids, int64_t size) noexcept nogil:
     cdef int64_t at, kept = 0
     cdef uint32_t id
@@ -152,8 +135,8 @@ cdef class Worker:
     cdef uint64_t dropout
     cdef Cache cache
     cdef int64_t slots_left, overflow_at, overflow_end, turned_away
-    cdef Known[1 << KNOWN_BITS] known
-    cdef uint32_t[CHUNK + RUN] known_ids  # by word of the chunk
+    cdef KnownWords known
+    cdef uint32_t[CHUNK + SPARE] known_ids  # by word of the chunk
     cdef uint32_t[CHUNK + SPARE] others  # the words that are not in `known`; the arrays below have their rows
     cdef Key[CHUNK] keys
     cdef const uint32_t* sources[CHUNK]  # where each word's ids are copied from; NULL for a hole
@@ -168,9 +151,7 @@ cdef class Worker:
         """With `rejoin`, the words of a phrase are encoded one by one, and then merged further together."""
         self.ranks, self.scanner, self.rejoin = ranks, scanner, rejoin
         self.dropout = <uint64_t>(dropout * 2.0 ** 32)
-        cdef int64_t at
-        for at in range(1 << KNOWN_BITS):
-            self.known[at] = Known(<uint64_t>-1, <uint32_t>-1, TEXT_END)
+        self.known = KnownWords()
 
     def encode(self, Cache cache not None, batch, seeds):
         """(ids, offsets) of the texts. Dropout needs a seed for each."""
@@ -184,6 +165,7 @@ cdef class Worker:
         cdef int64_t* ends = i64(offsets) + 1
         cdef const uint64_t* text_seeds = u64(seeds) if self.dropout else NULL
         cdef int64_t row = 0, first, size, others
+        cdef const uint32_t* starts
         if cache is not self.cache:
             self.cache, self.slots_left = cache, 0
         self.open_holes = 0
@@ -198,9 +180,10 @@ cdef class Worker:
                 first = 0
                 while first < self.scanner.words:
                     size = min(<int64_t>CHUNK, self.scanner.words - first)
-                    others = self.look_up_known(self.scanner.starts + first, size)
-                    self.look_up(self.scanner.starts + first, others)
-                    out = self.write_out(self.scanner.starts + first, size, others, out)
+                    starts = self.scanner.starts + first
+                    others = self.known.look_up(self.scanner.text, starts, size, self.known_ids, self.others)
+                    self.look_up(starts, others)
+                    out = self.write_out(starts, size, others, out)
                     first += size
                     if self.open_holes >= ENOUGH_HOLES:
                         self.fill_holes()
@@ -213,24 +196,6 @@ cdef class Worker:
             fetch_and_add(&cache.turned_away, self.turned_away)
             self.turned_away = 0
         return ids[:size], offsets[:texts.count + 1]
-
-    cdef int64_t look_up_known(self, const uint32_t* starts, int64_t words) noexcept nogil:
-        """Sets `known_ids` and `others`, with no branch. Returns how many others there are."""
-        cdef const uint8_t* text = self.scanner.text
-        cdef Known* known = self.known
-        cdef Known[CHUNK] sought  # each key, with its place where the id would be
-        cdef Known key, found
-        cdef int64_t word
-        for word in range(words):
-            key.id = place_of(&key, text + starts[word], starts[word + 1] - starts[word])
-            prefetch(known + key.id)
-            sought[word] = key
-        for word in range(words):
-            key = sought[word]
-            found = known[key.id]
-            self.known_ids[word] = found.id
-            self.flags[word] = ((found.low ^ key.low) | (found.high ^ key.high)) != 0
-        return list_flags(self.flags, words, 1, self.others)
 
     cdef void look_up(self, const uint32_t* starts, int64_t words) noexcept nogil:
         """Sets the other words' `sources` and `counts`. A pass with no branch settles most, and later ones the rest."""
@@ -276,8 +241,7 @@ cdef class Worker:
     ) except NULL nogil:
         """Writes each of the other words, and the known words around it."""
         cdef const uint8_t* text = self.scanner.text
-        cdef int64_t i, word, count, written = 0, learned, place
-        cdef Known key
+        cdef int64_t i, word, count, written = 0, learned
         for i in range(others):
             word, count = self.others[i], self.counts[i]
             out = Worker.write_known(self, starts, written, word + 1, out) - 1  # with this word's PHRASE_START
@@ -292,9 +256,8 @@ cdef class Worker:
             self.flags[i] = (count == 1) & (starts[word + 1] - starts[word] < KNOWN_BYTES)
         learned = list_flags(self.flags, others, 1, self.unsure)
         for i in self.unsure[:learned]:
-            word, key.id = self.others[i], self.sources[i][0]
-            place = place_of(&key, text + starts[word], starts[word + 1] - starts[word])
-            self.known[place] = key
+            word = self.others[i]
+            self.known.learn(text + starts[word], starts[word + 1] - starts[word], self.sources[i][0])
         return Worker.write_known(self, starts, written, words, out)
 
     cdef inline uint32_t* write_known(

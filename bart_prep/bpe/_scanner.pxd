@@ -11,7 +11,7 @@ cdef enum:
 
 
 cdef class Scanner:
-    # The window: word i is text[starts[i]:starts[i + 1]]. Sixteen bytes may be read from any word's start.
+    # The window: word i is text[starts[i]:starts[i + 1]]. 128 bytes may be read from any word's start.
     cdef uint8_t* text
     cdef uint8_t* marks
     cdef uint32_t* starts

@@ -14,7 +14,7 @@ from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memchr, memcpy, memset
 
 from bart_prep.base._kernel cimport HIGH_BITS, Texts, load8, texts_of, trailing_zeros, u8
-from bart_prep.bpe._flags cimport SPARE, list_flags
+from bart_prep.bpe._flags cimport SPARE
 
 from functools import cache
 from pathlib import Path
@@ -30,11 +30,40 @@ cdef extern from * nogil:
     template <auto loop, typename... Arguments>
     __attribute__((target("avx2"), flatten)) static void with_avx2(Arguments... arguments) { loop(arguments...); }
     #define run_widely(loop, ...) (__builtin_cpu_supports("avx2") ? with_avx2<loop>(__VA_ARGS__) : loop(__VA_ARGS__))
+
+    #pragma GCC diagnostic ignored "-Wuninitialized"  // GCC 12 warns of its own intrinsics
+    #ifndef __clang__
+    #pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+    #endif
+    #include <immintrin.h>
+    #define has_avx512() (__builtin_cpu_supports("avx512vbmi2") && __builtin_cpu_supports("avx512bw"))
+    __attribute__((target("avx512vbmi2,avx512bw,popcnt")))
+    static int64_t list_flags_with_avx512(uint8_t* flags, int64_t size, uint8_t wanted, uint32_t* places) {
+        __m512i numbers;
+        for (int at = 0; at < 64; at++) ((uint8_t*)&numbers)[at] = at;
+        uint32_t* out = places;
+        memset(flags + size, 0, 64);
+        for (int64_t first = 0; first < size; first += 64) {
+            __mmask64 set = _mm512_test_epi8_mask(_mm512_loadu_si512(flags + first), _mm512_set1_epi8(wanted));
+            __m512i found = _mm512_maskz_compress_epi8(set, numbers), base = _mm512_set1_epi32(first);
+            int count = __builtin_popcountll(set);
+            for (int done = 0; done < 32 || done < count; done += 16) {  // 32 nearly always do: no branch to miss
+                __m512i sixteen = _mm512_cvtepu8_epi32(_mm512_castsi512_si128(found));
+                _mm512_storeu_si512(out + done, _mm512_add_epi32(sixteen, base));
+                found = _mm512_alignr_epi32(found, found, 4);
+            }
+            out += count;
+        }
+        return out - places;
+    }
+    #define list_flags_widely(...) (has_avx512() ? list_flags_with_avx512(__VA_ARGS__) : list_flags(__VA_ARGS__))
     #else
+    #define list_flags_widely list_flags
     #define run_widely(loop, ...) loop(__VA_ARGS__)
     #endif
     """
     void run_widely(...)  # calls a function, in a copy compiled for AVX2 if this processor has that
+    int64_t list_flags_widely(uint8_t* flags, int64_t size, uint8_t wanted, uint32_t* places)  # as in _flags.pxd
 
 
 cdef enum:
@@ -134,7 +163,7 @@ cdef class Scanner:
         """Loads a window with whole texts from `row` on, and returns the first row that did not fit."""
         row = self.fill(texts, row)
         self.mark()
-        self.words = list_flags(self.marks, self.size, self.cut_at, self.starts)
+        self.words = list_flags_widely(self.marks, self.size, self.cut_at, self.starts)
         self.starts[self.words] = self.size
         return row
 

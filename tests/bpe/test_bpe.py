@@ -146,6 +146,7 @@ def test_encoder_is_exact_when_threads_share_a_cache_that_fills(cache_bits):
 
 def test_encoder_tells_apart_words_that_start_alike_once_it_knows_them():
     lines = [letter * size + end for letter in "a\0é" for size in range(20) for end in ("", "b")]
+    lines += [" ".join(lines), " a" * 100]  # words that lie far apart, and close together
     vocabulary = naive.hf_train(lines, 1000)  # so each word is one token
     expected = [one.ids for one in naive.hf_tokenizer(vocabulary).encode_batch(lines)]
     encoder = Encoder(vocabulary, cache_bits=12)
