@@ -11,7 +11,6 @@ them: it marks the output as unfinished, and tells the next run that the files a
 """
 
 import errno
-import fcntl
 import json
 import os
 import re
@@ -23,8 +22,8 @@ from typing import Any
 
 import msgspec
 
-from bart_prep.base import report
 from bart_prep.base.errors import DataError
+from bart_prep.base.folders import made_folder
 from bart_prep.base.manifest import (
     WORTH_REMEMBERING,
     FileRecord,
@@ -288,46 +287,3 @@ def _flush(path: Path) -> None:
             raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
         os.close(descriptor)
-
-
-@contextmanager
-def made_folder(folder: Path) -> Iterator[None]:
-    """Makes the folder, and takes it away again if the work fails and leaves it empty."""
-    missing = [level for level in (folder, *folder.parents) if not level.exists()]
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except (FileExistsError, NotADirectoryError):
-        raise DataError(f"{folder} cannot be a folder, because a file is in the way. Choose another output.") from None
-    try:
-        yield
-    except BaseException:
-        with suppress(OSError):
-            for level in missing:
-                level.rmdir()
-        raise
-
-
-@contextmanager
-def taking_turns(folder: Path, *, shared: bool = False) -> Iterator[None]:
-    """Makes the folder, and waits until no other command works in it. The tasks of one array share a turn.
-
-    This only saves two commands from undoing each other's work. Cluster file systems may not honour the lock, so
-    nothing depends on it for correctness.
-    """
-    if shared:
-        folder.mkdir(parents=True, exist_ok=True)  # so that a failing task does not take it away from the others
-    with made_folder(folder):
-        descriptor = os.open(folder, os.O_RDONLY)
-        mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
-        try:
-            try:
-                fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
-            except BlockingIOError:
-                report.say(f"Waiting for another bart-prep to finish with {folder}")
-                fcntl.flock(descriptor, mode)
-                folder.mkdir(parents=True, exist_ok=True)
-            except OSError:
-                pass
-            yield
-        finally:
-            os.close(descriptor)

@@ -18,7 +18,7 @@ from bart_prep.base import report
 from bart_prep.base.manifest import FileRecord, Manifest, record_of
 from bart_prep.base.options import recorded
 from bart_prep.base.output import Draft, Output
-from bart_prep.base.step import Finished, Step, Unit
+from bart_prep.base.steps.step import Finished, Step, Unit
 from bart_prep.base.workers import Workers
 from bart_prep.corpus.accounts import ReadCounts, total
 from bart_prep.corpus.corpus import Corpus, as_input

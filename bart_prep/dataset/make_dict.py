@@ -10,7 +10,7 @@ from bart_prep.base.errors import DataError, UsageError
 from bart_prep.base.manifest import FileRecord, record_of
 from bart_prep.base.output import Draft, Output
 from bart_prep.base.paths import PathLike, Paths, as_list
-from bart_prep.base.step import Finished, Step, Unfinished, Unit
+from bart_prep.base.steps.step import Finished, Step, Unfinished, Unit
 from bart_prep.base.workers import Workers
 from bart_prep.formats.dictionary import BUILT_IN, DUMMY_COUNT, Dictionary
 from bart_prep.formats.id_mapping import IdMapping

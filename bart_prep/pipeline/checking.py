@@ -12,7 +12,7 @@ from bart_prep.base.errors import DataError
 from bart_prep.base.manifest import FileRecord, digest_of
 from bart_prep.base.options import recorded
 from bart_prep.base.output import Draft, Output
-from bart_prep.base.step import Step, Unit
+from bart_prep.base.steps.step import Step, Unit
 from bart_prep.base.tasks import ALONE, Task
 from bart_prep.base.workers import Workers
 from bart_prep.dataset.check.checking import check, judge

@@ -1,8 +1,8 @@
 """Keeps a job from changing the vocabulary under a model that has been trained with it."""
 
 from bart_prep.base.errors import DataError
-from bart_prep.base.step import Unfinished
 from bart_prep.base.steps.graph import AnyStep, lasting_before
+from bart_prep.base.steps.step import Unfinished
 from bart_prep.model.train.save_dirs import checkpoints_of
 from bart_prep.pipeline.graph import JobGraph
 from bart_prep.tokenizer.kinds.loading import locate, tokenizer_digest

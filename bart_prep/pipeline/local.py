@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from bart_prep.base.output import Output, taking_turns
+from bart_prep.base.folders import taking_turns
+from bart_prep.base.output import Output
 from bart_prep.base.paths import PathLike, as_list
-from bart_prep.base.step import Unfinished
 from bart_prep.base.steps.graph import Graph
+from bart_prep.base.steps.step import Unfinished
 from bart_prep.base.tasks import Task
 from bart_prep.base.workers import Workers
 from bart_prep.corpus.corpus import Sources, sources_in

@@ -9,7 +9,7 @@ from bart_prep.base.errors import DataError
 from bart_prep.base.manifest import FileRecord, record_of
 from bart_prep.base.options import as_flags
 from bart_prep.base.output import Draft, Input
-from bart_prep.base.step import Step, Unfinished, Unit
+from bart_prep.base.steps.step import Step, Unfinished, Unit
 from bart_prep.base.workers import Workers
 from bart_prep.corpus.read.shard_folders import shards_in
 from bart_prep.corpus.shuffle.publish import Shard

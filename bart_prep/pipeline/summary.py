@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from bart_prep.base.errors import DataError
-from bart_prep.base.step import Unfinished
+from bart_prep.base.steps.step import Unfinished
 from bart_prep.corpus.accounts import total
 from bart_prep.corpus.read.shard_folders import Sharded, sharded_in
 from bart_prep.dataset.encode.encoding import EncodedSplit, outputs_of

@@ -300,7 +300,7 @@ def test_without_stored_shards_the_data_and_its_manifests_are_the_same(work, fla
 
 def test_the_step_in_the_development_guide_runs_and_resumes(work):
     names = {"Job": Job, "msgspec": msgspec}
-    for module in ("base.step", "base.manifest", "corpus.corpus", "corpus.read.shard_folders"):
+    for module in ("base.steps.step", "base.manifest", "corpus.corpus", "corpus.read.shard_folders"):
         names |= vars(import_module(f"bart_prep.{module}"))
     exec((ROOT / "docs/development.md").read_text().split("```py\n")[1].split("```")[0], names)
     job = Job.load(work / "out")

@@ -1,1 +1,1 @@
-"""Running steps: in order, or shared among tasks."""
+"""The step protocol, and running steps: in order, or shared among tasks."""

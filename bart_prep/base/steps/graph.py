@@ -4,7 +4,7 @@ from typing import Any
 
 from bart_prep.base.errors import DataError
 from bart_prep.base.manifest import FileRecord
-from bart_prep.base.step import Step
+from bart_prep.base.steps.step import Step
 from bart_prep.base.workers import Workers
 
 AnyStep = Step[Any, Any]

@@ -17,7 +17,7 @@ from bart_prep.base import report
 from bart_prep.base.batch import Bytes, Ints, offsets_of
 from bart_prep.base.manifest import FileRecord, digest_of
 from bart_prep.base.output import Draft, Output
-from bart_prep.base.step import Step, Unit
+from bart_prep.base.steps.step import Step, Unit
 from bart_prep.base.workers import Workers
 from bart_prep.corpus.shuffle.signing import BUCKETS, HIGH, LOW, NUMBER, ROW_MEMORY, SIZE, Sign, rows_between
 from bart_prep.corpus.shuffle.workspace import Workspace

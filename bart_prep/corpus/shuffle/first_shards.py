@@ -6,7 +6,7 @@ A shuffled shard is itself a random sample, so it takes only as many as hold the
 import math
 from collections.abc import Sequence
 
-from bart_prep.base.step import Unfinished
+from bart_prep.base.steps.step import Unfinished
 from bart_prep.corpus.corpus import Corpus
 from bart_prep.corpus.read.files import InputFile
 from bart_prep.corpus.read.shard_folders import is_valid, sharded_in, shards_in

@@ -11,7 +11,7 @@ from bart_prep.base import report
 from bart_prep.base.batch import TextBatch
 from bart_prep.base.manifest import FileRecord
 from bart_prep.base.output import Draft, Output
-from bart_prep.base.step import Step, Unit
+from bart_prep.base.steps.step import Step, Unit
 from bart_prep.base.workers import Workers
 from bart_prep.corpus.shuffle.plan import Plan, PlannedShard, lines_of
 from bart_prep.corpus.shuffle.scatter import Scatter

@@ -7,7 +7,7 @@ from bart_prep.base.errors import DataError, UsageError
 from bart_prep.base.manifest import FileRecord
 from bart_prep.base.options import recorded
 from bart_prep.base.output import Draft, Output
-from bart_prep.base.step import Step, Unit
+from bart_prep.base.steps.step import Step, Unit
 from bart_prep.base.workers import Workers
 from bart_prep.corpus.accounts import total
 from bart_prep.corpus.clean.dropped import dropped_files

@@ -16,7 +16,7 @@ from bart_prep.base import report
 from bart_prep.base.manifest import FileRecord, digest_of
 from bart_prep.base.options import recorded
 from bart_prep.base.output import Draft
-from bart_prep.base.step import Step
+from bart_prep.base.steps.step import Step
 from bart_prep.base.workers import Workers
 from bart_prep.corpus.accounts import Amount, ReadCounts, by_reason, total
 from bart_prep.corpus.clean.dropped import DroppedSample, Example

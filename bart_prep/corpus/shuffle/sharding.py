@@ -6,7 +6,7 @@ Each phase keeps its results, with manifests, in a hidden folder, so that it res
 from pathlib import Path
 
 from bart_prep.base.errors import UsageError
-from bart_prep.base.output import taking_turns
+from bart_prep.base.folders import taking_turns
 from bart_prep.base.paths import PathLike
 from bart_prep.base.steps.finishing import run_as_task
 from bart_prep.base.steps.graph import Graph

@@ -18,7 +18,7 @@ from bart_prep.base.batch import Ints
 from bart_prep.base.manifest import FileRecord
 from bart_prep.base.options import recorded
 from bart_prep.base.output import Draft, DraftFile, Output
-from bart_prep.base.step import Step
+from bart_prep.base.steps.step import Step
 from bart_prep.base.workers import Workers
 from bart_prep.corpus.clean.filters import Filters
 from bart_prep.corpus.clean.signatures import signatures

@@ -12,10 +12,11 @@ import msgspec
 from bart_prep.base import report
 from bart_prep.base.batch import Bytes
 from bart_prep.base.errors import DataError
+from bart_prep.base.folders import taking_turns
 from bart_prep.base.manifest import FileRecord
-from bart_prep.base.output import Draft, taking_turns
+from bart_prep.base.output import Draft
 from bart_prep.base.paths import PathLike, Paths
-from bart_prep.base.step import Finished, Step
+from bart_prep.base.steps.step import Finished, Step
 from bart_prep.base.tasks import ALONE, Task
 from bart_prep.base.workers import Workers
 from bart_prep.corpus.accounts import ReadCounts, total

@@ -10,7 +10,7 @@ from bart_prep.base.errors import UsageError
 from bart_prep.base.options import recorded
 from bart_prep.base.output import Output
 from bart_prep.base.paths import Paths, as_list
-from bart_prep.base.step import Unit
+from bart_prep.base.steps.step import Unit
 from bart_prep.corpus.corpus import as_input, reading_method
 from bart_prep.corpus.read.files import InputFile, find, opened
 from bart_prep.corpus.read.shard_folders import is_valid, shards_in

@@ -14,11 +14,12 @@ import numpy as np
 from bart_prep.base import report
 from bart_prep.base.batch import Hashes
 from bart_prep.base.errors import DataError, UsageError
+from bart_prep.base.folders import taking_turns
 from bart_prep.base.manifest import FileRecord, digest_of
 from bart_prep.base.options import recorded
-from bart_prep.base.output import Draft, DraftFile, taking_turns
+from bart_prep.base.output import Draft, DraftFile
 from bart_prep.base.paths import PathLike, Paths
-from bart_prep.base.step import Step, Unit
+from bart_prep.base.steps.step import Step, Unit
 from bart_prep.base.workers import Workers
 from bart_prep.corpus.read.tally import Tally
 from bart_prep.dataset.check.checking import check

@@ -10,10 +10,11 @@ from typing import Any
 from bart_prep.base import report
 from bart_prep.base.errors import DataError, UsageError
 from bart_prep.base.fairseq_programs import Fairseq
+from bart_prep.base.folders import taking_turns
 from bart_prep.base.manifest import FileRecord
-from bart_prep.base.output import Draft, taking_turns
+from bart_prep.base.output import Draft
 from bart_prep.base.paths import PathLike
-from bart_prep.base.step import Finished, Step, Unit
+from bart_prep.base.steps.step import Finished, Step, Unit
 from bart_prep.base.tasks import ALONE, Task
 from bart_prep.base.workers import Workers
 from bart_prep.dataset.preprocess.binarizing import Binarizer, TextCounts

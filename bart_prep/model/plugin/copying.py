@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from bart_prep import denoising
+from bart_prep.base.folders import taking_turns
 from bart_prep.base.manifest import digest_of
-from bart_prep.base.output import Output, taking_turns
+from bart_prep.base.output import Output
 
 # fairseq puts the plug-in's parent on sys.path, so that folder holds no other module, and the name is a rare one.
 PLUGIN = Path("plugin", "bart_prep_fairseq")

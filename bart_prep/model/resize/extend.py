@@ -5,8 +5,9 @@ from pathlib import Path
 
 from bart_prep.base import report
 from bart_prep.base.errors import UsageError
+from bart_prep.base.folders import taking_turns
 from bart_prep.base.manifest import record_of
-from bart_prep.base.output import Output, taking_turns
+from bart_prep.base.output import Output
 from bart_prep.base.paths import PathLike
 from bart_prep.formats.id_mapping import IdMapping
 from bart_prep.model.checkpoints.files import (

@@ -6,9 +6,9 @@ from typing import Any
 
 from bart_prep.base import report
 from bart_prep.base.errors import UsageError
+from bart_prep.base.folders import taking_turns
 from bart_prep.base.manifest import record_of
 from bart_prep.base.options import recorded
-from bart_prep.base.output import taking_turns
 from bart_prep.base.paths import PathLike, Paths
 from bart_prep.base.workers import Workers
 from bart_prep.corpus.read.files import opened

@@ -7,8 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from bart_prep.base.errors import DataError
+from bart_prep.base.folders import taking_turns
 from bart_prep.base.manifest import digest_of, record_of
-from bart_prep.base.output import Output, taking_turns
+from bart_prep.base.output import Output
 from bart_prep.formats.dictionary import MASK, Dictionary
 from bart_prep.model.plugin.training_log import progress_of
 from bart_prep.model.train.recipe import Flags

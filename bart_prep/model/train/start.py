@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 
 from bart_prep.base import report
 from bart_prep.base.errors import DataError, UsageError
+from bart_prep.base.folders import taking_turns
 from bart_prep.base.manifest import record_of
-from bart_prep.base.output import Output, taking_turns
+from bart_prep.base.output import Output
 from bart_prep.formats.dictionary import Dictionary
 from bart_prep.formats.language_tags import tag_of
 from bart_prep.model.convert.architecture import export_obstacle

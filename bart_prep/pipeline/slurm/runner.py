@@ -13,8 +13,8 @@ from pathlib import Path
 from bart_prep.base import report
 from bart_prep.base.container import in_container
 from bart_prep.base.errors import DataError, UsageError
+from bart_prep.base.folders import taking_turns
 from bart_prep.base.options import as_flags
-from bart_prep.base.output import taking_turns
 from bart_prep.base.workers import Workers
 from bart_prep.pipeline.graph import JobGraph, graph_of
 from bart_prep.pipeline.guard import guard_checkpoints

@@ -9,11 +9,12 @@ from typing import Any
 
 from bart_prep.base import report
 from bart_prep.base.errors import DataError, UsageError
+from bart_prep.base.folders import taking_turns
 from bart_prep.base.manifest import FileRecord, record_of
 from bart_prep.base.options import recorded
-from bart_prep.base.output import Draft, taking_turns
+from bart_prep.base.output import Draft
 from bart_prep.base.paths import PathLike, Paths
-from bart_prep.base.step import Step, Unit
+from bart_prep.base.steps.step import Step, Unit
 from bart_prep.base.workers import Workers
 from bart_prep.bpe.training import Trainer
 from bart_prep.bpe.vocabulary import Vocabulary

@@ -14,13 +14,14 @@ import msgspec
 import numpy as np
 
 from bart_prep.base import report
+from bart_prep.base.folders import taking_turns
 from bart_prep.base.manifest import FileRecord, digest_of
 from bart_prep.base.options import pick, recorded
-from bart_prep.base.output import Draft, taking_turns
+from bart_prep.base.output import Draft
 from bart_prep.base.paths import PathLike, Paths
-from bart_prep.base.step import Step, Unit
 from bart_prep.base.steps.finishing import run_as_task
 from bart_prep.base.steps.graph import Graph
+from bart_prep.base.steps.step import Step, Unit
 from bart_prep.base.tasks import ALONE, Task
 from bart_prep.base.workers import Workers
 from bart_prep.corpus.accounts import ReadCounts, total

@@ -6,11 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from bart_prep.base import report
+from bart_prep.base.folders import taking_turns
 from bart_prep.base.manifest import FileRecord
 from bart_prep.base.options import pick, recorded
-from bart_prep.base.output import Draft, taking_turns
+from bart_prep.base.output import Draft
 from bart_prep.base.paths import PathLike, Paths, as_list
-from bart_prep.base.step import Step, Unit
+from bart_prep.base.steps.step import Step, Unit
 from bart_prep.base.workers import Workers
 from bart_prep.corpus.accounts import total
 from bart_prep.corpus.corpus import Corpus
