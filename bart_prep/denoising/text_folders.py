@@ -11,7 +11,7 @@ from bart_prep.denoising.samples import NoisedSamples, folder_of
 from bart_prep.denoising.spelling import Spelling
 from bart_prep.formats.data_folders import DataFolder
 from bart_prep.formats.dictionary import MASK, Dictionary
-from bart_prep.formats.language_tags import tag_of
+from bart_prep.formats.language_tags import as_loaded, tag_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +45,7 @@ class TextFolders:
     ) -> None:
         self._folders, self._repeat_from, self._languages, self._settings = folders, repeat_from, languages, settings
         # Rows that the dictionary lacks are appended as fairseq appends them.
-        self.symbols = symbols = list(dict.fromkeys([*spelled.symbols, *map(tag_of, languages), MASK]))
+        self.symbols = symbols = as_loaded(spelled.symbols, languages)
         self._tags = tuple(symbols.index(tag_of(language)) for language in languages)
         self.limit = settings.tokens_per_sample
         if settings.tokens_per_sample < 3 + bool(languages):

@@ -8,7 +8,7 @@ from bart_prep.base.errors import DataError
 from bart_prep.bpe.vocabulary import ALPHABET
 from bart_prep.formats.dictionary import BOS, BUILT_IN, DUMMY_COUNT, MASK, UNK, Dictionary, is_filler, lists_ids
 from bart_prep.formats.id_mapping import IdMapping, mbart_codes_in, symbols_by_id
-from bart_prep.formats.language_tags import checked_languages, language_of, tag_of
+from bart_prep.formats.language_tags import as_loaded, checked_languages, language_of, tag_of
 from bart_prep.tokenizer.kinds.interface import Tokenizer, TokenList
 
 
@@ -41,7 +41,7 @@ class ListedMapping(IdMapping):
         by_id = symbols_by_id(token_list)
         known, codes = set(by_id), mbart_codes_in(token_list)
         listed = [tag_of(symbol) if symbol in codes else symbol for symbol in dictionary.symbols]
-        self.symbols = self.token_symbols = list(dict.fromkeys([*listed, *map(tag_of, languages), MASK]))
+        self.symbols = self.token_symbols = as_loaded(listed, languages)
         # BERT's [CLS] is a special token in brackets too.
         tags = {symbol: language for symbol in self.symbols if symbol[:1] == "[" and (language := language_of(symbol))}
         tags = {

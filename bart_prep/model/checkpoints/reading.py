@@ -15,7 +15,7 @@ import torch
 
 from bart_prep.base.errors import DataError
 from bart_prep.formats.dictionary import MASK, Dictionary
-from bart_prep.formats.language_tags import tag_of
+from bart_prep.formats.language_tags import as_loaded
 
 # One tensor under three names, where embeddings are shared.
 EMBEDDINGS = ("encoder.embed_tokens.weight", "decoder.embed_tokens.weight", "decoder.output_projection.weight")
@@ -110,7 +110,7 @@ def with_task_symbols(symbols: Sequence[str], languages: Sequence[str], rows: in
 
     Fine-tuning may cut <mask> off again. So it is left out if that makes them as many as the `rows` of a model.
     """
-    whole = list(dict.fromkeys([*symbols, *map(tag_of, languages), MASK]))
+    whole = as_loaded(symbols, languages)
     return whole[:-1] if whole[-1] == MASK and len(whole) - 1 == rows else whole
 
 

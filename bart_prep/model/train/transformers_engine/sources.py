@@ -11,8 +11,8 @@ from bart_prep.denoising.dataset import collate
 from bart_prep.denoising.mapped import MappedSequences
 from bart_prep.denoising.spelling import Array
 from bart_prep.denoising.text_folders import SampleSettings, TextFolders
-from bart_prep.formats.dictionary import BOS, MASK, Dictionary
-from bart_prep.formats.language_tags import tag_of
+from bart_prep.formats.dictionary import BOS, Dictionary
+from bart_prep.formats.language_tags import as_loaded, tag_of
 from bart_prep.model.convert.framing import Framing
 from bart_prep.model.train.data import PairData, TextData
 from bart_prep.model.train.training import Training
@@ -81,9 +81,7 @@ class PairFolder:
 
     def __init__(self, data: PairData, framing: Framing, positions: list[int]) -> None:
         self._data, self._positions = data, positions
-        self.symbols = list(
-            dict.fromkeys([*Dictionary.read(data.dictionary).symbols, *map(tag_of, framing.languages), MASK])
-        )
+        self.symbols = as_loaded(Dictionary.read(data.dictionary).symbols, framing.languages)
         languages = (framing.source_language, framing.target_language)
         self._before = [BOS] * framing.bos
         self._after = [[self.symbols.index(tag_of(one))] if one and framing.languages else [] for one in languages]
