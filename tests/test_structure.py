@@ -10,6 +10,7 @@ from support import BART_PREP, ROOT, cli
 
 import bart_prep
 from bart_prep.cli import COMMANDS
+from bart_prep.cli import cli as command_line
 from bart_prep.model.plugin.copying import plugin_files
 
 LAYERS = "cli pipeline model denoising dataset formats tokenizer unigram bpe corpus settings base".split()  # noqa: SIM905
@@ -84,6 +85,36 @@ def test_help_imports_nothing_heavy():
 @pytest.mark.parametrize("command", COMMANDS)
 def test_help_has_an_example(command):
     assert re.search(rf"Examples?:\n(.*\n)*? +bart-prep {command} ", cli(command, "--help").stdout)
+
+
+def sections_of(page):
+    """The names of the commands or the long flags under each heading of a help page."""
+    found = re.findall(r"^(\w.*):\n((?:  .*\n)+)", page, re.M)
+    return {title: re.findall(r"^  (?:-\w, )?([\w-]+)", rows, re.M) for title, rows in found}
+
+
+def test_help_puts_each_command_under_a_job():
+    sections = sections_of(cli("--help").stdout)
+    del sections["Options"]
+    assert sorted(name for names in sections.values() for name in names) == sorted(COMMANDS)
+    assert "run" in sections["Prepare data"] and "Other commands" not in sections
+
+
+def test_the_help_of_run_puts_each_option_under_its_step():
+    sections = sections_of(cli("run", "--help").stdout)
+    options = command_line.get_command(None, "run").params
+    flags = [max(option.opts, key=len) for option in options if not getattr(option, "hidden", True)]
+    assert sorted(flag for names in sections.values() for flag in names) == sorted([*flags, "--help"])
+    assert sections["Options"] == [
+        "--output-dir",
+        "--data-path",
+        "--config",
+        "--dry-run",
+        "--seed",
+        "--threads",
+        "--help",
+    ]
+    assert "--dedup" in sections["Cleaning"] and "--vocab-size" in sections["The tokenizer"]
 
 
 def test_version_and_completion():

@@ -19,7 +19,7 @@ def task_options(command: Callable[..., None]) -> Callable[..., None]:
         metavar="N",
         help="The number of parts. In a SLURM array, the array's index stands in for --task-index.",
     )
-    @click.option("--slurm-array", is_flag=True, help="Share the work among the tasks of this SLURM array, if any.")
+    @click.option("--slurm-array", is_flag=True, help="Divide the work among the tasks of this SLURM array, if any.")
     @wraps(command)
     def with_task(task_index: int | None, task_count: int | None, slurm_array: bool, **others: Any) -> None:
         command(task=task_from(task_index, task_count, slurm_array), **others)

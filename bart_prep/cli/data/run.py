@@ -7,15 +7,39 @@ from bart_prep.base.errors import UsageError
 from bart_prep.base.options import options_of, pick
 from bart_prep.base.tasks import task_from
 from bart_prep.cli.corpus_options import RUN_GROUPS, TRAINING_KEYS, config_option, configured
-from bart_prep.cli.options import PATH, data_path_option, given, settings_flags, threads_option, tokenizer_option
+from bart_prep.cli.options import (
+    PATH,
+    SectionedCommand,
+    data_path_option,
+    given,
+    settings_flags,
+    threads_option,
+    tokenizer_option,
+)
+from bart_prep.settings.encoding import CheckSettings, EncodeSettings
+from bart_prep.settings.filtering import FilterSettings
+from bart_prep.settings.reading import ReadSettings
+from bart_prep.settings.running import RunSettings, SliceSettings
+from bart_prep.settings.sharding import ShardSettings
 from bart_prep.settings.slurm import SlurmSettings
+from bart_prep.settings.training import TrainSettings
 
 if TYPE_CHECKING:
     from bart_prep.pipeline.job import Job
     from bart_prep.pipeline.slurm.runner import SlurmRun
 
+_HELP_SECTIONS: dict[str, list[Any]] = {
+    "Options": ["output_dir", "data_path", "config", "dry_run", "seed", "threads"],
+    "Reading": [ReadSettings],
+    "Cleaning": [FilterSettings, "dedup", "exclude"],
+    "The tokenizer": ["tokenizer", "vocab_size", "model_type", TrainSettings],
+    "Shuffling and shards": [ShardSettings, RunSettings],
+    "Encoding and checking": [EncodeSettings, CheckSettings],
+    "SLURM": ["slurm", "wait", SlurmSettings, SliceSettings],
+}
 
-@click.command("run")
+
+@click.command("run", cls=SectionedCommand, sections=_HELP_SECTIONS)
 @click.argument("corpus", nargs=-1)
 @data_path_option
 @click.option("-o", "--output-dir", type=PATH, metavar="OUT", help="Where to write.")
