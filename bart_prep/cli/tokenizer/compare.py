@@ -27,7 +27,7 @@ def command(
 ) -> None:
     """Compare tokenizers side by side on held-out text.
 
-    TOKENIZER is a folder, a tokenizer.json, a SentencePiece .model, or a name on the Hugging Face Hub.
+    TOKENIZER is a folder, a tokenizer.json, vocab.json, vocab.txt or SentencePiece .model, or a Hugging Face Hub name.
 
     \b
     Examples:

@@ -21,7 +21,7 @@ def command(
 ) -> None:
     """Add tokens for a new domain, keeping the old ids.
 
-    TOKENIZER is a byte-level BPE: a folder, a tokenizer.json, or a name on the Hugging Face Hub.
+    TOKENIZER is a byte-level BPE: a folder, a tokenizer.json or vocab.json, or a name on the Hugging Face Hub.
 
     \b
     Example:
