@@ -51,12 +51,14 @@ def hf_train(corpus: str, tokenizer_json: str) -> None:
     tokenizer.save(tokenizer_json)
 
 
-def hf_encode_to_memory(corpus: str, tokenizer_json: str) -> None:
-    from tokenizers import Tokenizer
+def hf_1_encode(corpus: str, tokenizer_json: str) -> None:
+    """With the interface of tokenizers 1.0."""
+    import tokenizers
 
-    tokenizer = Tokenizer.from_file(tokenizer_json)
+    tokenizers.set_max_threads(THREADS)
+    tokenizer = tokenizers.Tokenizer.from_file(tokenizer_json).compile()
     for lines in line_batches(corpus):
-        tokenizer.encode_batch_fast(lines)
+        tokenizer.encode_batch(lines, add_special_tokens=False, encode_special_tokens=True)
 
 
 def hf_encode(corpus: str, tokenizer_json: str, encoded: str) -> None:

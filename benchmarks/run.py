@@ -29,7 +29,7 @@ def core(bench: Bench) -> None:
     tokenizer = bench.made("corpus-bpe", "train-tokenizer", text) / "tokenizer.json"
     tokenizers_1 = bench.python_with("tokenizers", "tokenizers==1.0.0")
     more = {
-        "tokenizers 1.0": bench.peer("hf_encode_to_memory", text, tokenizer, python=tokenizers_1),
+        "tokenizers 1.0": bench.peer("hf_1_encode", text, tokenizer, python=tokenizers_1),
         "train-tokenizer, multi-word": bench.ours("train-tokenizer", text, "-o", multiword, "--multiword-share=0.2"),
         "encode, multi-word": bench.ours("encode", text, "--tokenizer", multiword, "-o", bench.out / "phrases"),
     }
