@@ -10,8 +10,8 @@ from bart_prep.denoising.noise import Noise
 from bart_prep.denoising.samples import NoisedSamples, folder_of
 from bart_prep.denoising.spelling import Spelling
 from bart_prep.formats.data_folders import DataFolder
-from bart_prep.formats.dictionary import MASK, Dictionary
-from bart_prep.formats.language_tags import as_loaded, tag_of
+from bart_prep.formats.dictionary import MASK, Dictionary, as_loaded
+from bart_prep.formats.language_tags import tag_of
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,14 +1,14 @@
 """fairseq's dict.txt: a symbol and a count on each line, after four symbols that fairseq puts first itself."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from bart_prep.base.errors import DataError
-from bart_prep.formats.language_tags import language_of
+from bart_prep.formats.language_tags import language_of, tag_of
 
 BUILT_IN = ("<s>", "<pad>", "</s>", "<unk>")
 BOS, PAD, EOS, UNK = range(4)
@@ -102,3 +102,8 @@ def _parse_line(line: bytes, place: str) -> tuple[str, int]:
         f"{place}: expected a symbol, a space and a whole number, not {line[:60].decode(errors='replace')!r}. "
         "bart-prep make-dict writes a dictionary from a tokenizer or a .vocab."
     )
+
+
+def as_loaded(symbols: Iterable[str], languages: Iterable[str]) -> list[str]:
+    """A dictionary's symbols once a denoising task has added the tags and the `<mask>` that it lacks."""
+    return list(dict.fromkeys([*symbols, *map(tag_of, languages), MASK]))

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 
 from bart_prep.base.errors import UsageError
 from bart_prep.base.manifest import digest_of
-from bart_prep.formats.dictionary import MASK
 
 _CODES = """
 ar_AR cs_CZ de_DE en_XX es_XX et_EE fi_FI fr_XX gu_IN hi_IN it_IT ja_XX kk_KZ ko_KR lt_LT lv_LV my_MM ne_NP nl_XX ro_RO
@@ -21,11 +20,6 @@ _TAG = re.compile(r"\[([A-Za-z][A-Za-z0-9_-]*)\]")
 
 def tag_of(language: str) -> str:
     return f"[{language}]"
-
-
-def as_loaded(symbols: Iterable[str], languages: Iterable[str]) -> list[str]:
-    """A dictionary's symbols once a denoising task has added the tags and the `<mask>` that it lacks."""
-    return list(dict.fromkeys([*symbols, *map(tag_of, languages), MASK]))
 
 
 def language_of(symbol: str) -> str | None:

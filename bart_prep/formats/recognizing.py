@@ -6,9 +6,19 @@ from pathlib import Path
 from bart_prep.base import report
 from bart_prep.base.errors import DataError
 from bart_prep.bpe.vocabulary import ALPHABET
-from bart_prep.formats.dictionary import BOS, BUILT_IN, DUMMY_COUNT, MASK, UNK, Dictionary, is_filler, lists_ids
+from bart_prep.formats.dictionary import (
+    BOS,
+    BUILT_IN,
+    DUMMY_COUNT,
+    MASK,
+    UNK,
+    Dictionary,
+    as_loaded,
+    is_filler,
+    lists_ids,
+)
 from bart_prep.formats.id_mapping import IdMapping, mbart_codes_in, symbols_by_id
-from bart_prep.formats.language_tags import as_loaded, checked_languages, language_of, tag_of
+from bart_prep.formats.language_tags import checked_languages, language_of, tag_of
 from bart_prep.tokenizer.kinds.interface import Tokenizer, TokenList
 
 

@@ -15,5 +15,5 @@ class RunSettings(Settings):
 @dataclass(frozen=True, kw_only=True)
 class SliceSettings(Settings):
     slice_size: int = setting(
-        10**9, "Tasks share out a larger file in slices of this size.", metavar="SIZE", minimum=1, affects_output=False
+        10**9, "Tasks divide a larger file into slices of this size.", metavar="SIZE", minimum=1, affects_output=False
     )

@@ -14,7 +14,9 @@ class SlurmSettings(Settings):
     slurm_time: str | None = setting(None, "A task's time limit, as in 4:00:00.", metavar="TIME")
     slurm_memory: str = setting("8G", "A task's memory; '' leaves it to the cluster.", metavar="MEM")
     slurm_cpus: int | None = setting(None, "A task's CPUs.  [default: --threads, else 4]", minimum=1)
-    slurm_tasks: int = setting(100, "The most tasks in an array. They share out the files or shards.", minimum=1)
+    slurm_tasks: int = setting(
+        100, "The most tasks in an array. They divide the files or shards among them.", minimum=1
+    )
     slurm_throttle: int | None = setting(None, "The most tasks of an array that run at once.", minimum=1)
     slurm_option: tuple[str, ...] = setting((), "One more for sbatch, as in --qos=long. Repeatable.", metavar="OPTION")
     container: Path | None = setting(

@@ -180,7 +180,7 @@ class Encode(Step[EncodeUnit, Encoded]):
         unknown, cut = sum(one.unknown_tokens for one in splits), sum(one.split_documents for one in splits)
         report.say(
             f"Encoded {report.plural(tally.documents, 'document')} as {report.plural(tokens, 'token')} in {place}."
-            + (f" {cut:,} had more than {self._settings.max_length:,} tokens and were split." if cut else "")
+            + (f" Split for having over {self._settings.max_length:,} tokens: {cut:,}." if cut else "")
             + tally.losses()
         )
         if unknown:

@@ -14,8 +14,7 @@ from typing import Any
 import torch
 
 from bart_prep.base.errors import DataError
-from bart_prep.formats.dictionary import MASK, Dictionary
-from bart_prep.formats.language_tags import as_loaded
+from bart_prep.formats.dictionary import MASK, Dictionary, as_loaded
 
 # One tensor under three names, where embeddings are shared.
 EMBEDDINGS = ("encoder.embed_tokens.weight", "decoder.embed_tokens.weight", "decoder.output_projection.weight")

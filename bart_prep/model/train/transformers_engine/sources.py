@@ -11,8 +11,8 @@ from bart_prep.denoising.dataset import collate
 from bart_prep.denoising.mapped import MappedSequences
 from bart_prep.denoising.spelling import Array
 from bart_prep.denoising.text_folders import SampleSettings, TextFolders
-from bart_prep.formats.dictionary import BOS, Dictionary
-from bart_prep.formats.language_tags import as_loaded, tag_of
+from bart_prep.formats.dictionary import BOS, Dictionary, as_loaded
+from bart_prep.formats.language_tags import tag_of
 from bart_prep.model.convert.framing import Framing
 from bart_prep.model.train.data import PairData, TextData
 from bart_prep.model.train.training import Training
