@@ -66,7 +66,7 @@ def run(bench: Bench) -> None:
         "shard, three filters": shard(text, "filtered", *FILTERS),
         "inspect": bench.ours("inspect", text),
     }
-    bench.longer(3).race("Cleaning", commands)
+    bench.longer(3).race("Cleaning", commands, apart=True)
 
     def verify() -> None:
         assert count_lines(bench.out / "ours", "shard-*") == count_lines(bench.out / "datatrove/kept", "*.jsonl") > 0

@@ -67,7 +67,12 @@ class Bench:
         return self.folder / name
 
     def race(
-        self, title: str, commands: dict[str, Command], verify: Callable[[], None] = lambda: None
+        self,
+        title: str,
+        commands: dict[str, Command],
+        verify: Callable[[], None] = lambda: None,
+        *,
+        apart: bool = False,
     ) -> dict[str, dict[str, float]]:
         """Runs the commands in turn, round after round. They write below `out`, which each round starts without."""
         runs: dict[str, list[dict[str, float]]] = {name: [] for name in commands}
@@ -75,6 +80,9 @@ class Bench:
             shutil.rmtree(self.out, ignore_errors=True)
             self.out.mkdir()
             for name, command in commands.items():
+                if apart:  # none reads another's output, so none need start with that in the page cache
+                    shutil.rmtree(self.out)
+                    self.out.mkdir()
                 runs[name].append(measure(command, self.log_path))
             verify()
         shutil.rmtree(self.out)

@@ -5,7 +5,7 @@ from bart_prep.base.steps.graph import AnyStep, lasting_before
 from bart_prep.base.steps.step import Unfinished
 from bart_prep.model.train.save_dirs import checkpoints_of
 from bart_prep.pipeline.graph import JobGraph
-from bart_prep.tokenizer.kinds.loading import locate, tokenizer_digest
+from bart_prep.tokenizer.kinds.loading import locate, tokenizer_digest, tokenizer_output
 
 
 class WouldRetrain(DataError):
@@ -23,11 +23,13 @@ def guard_checkpoints(graph: JobGraph) -> None:
             f"The corpus or the settings have changed, so this would train a new tokenizer with other ids. {harm}. "
             f"{afresh} To keep the tokenizer and go on training, use --tokenizer {job.tokenizer_dir}."
         )
-    if job.tokenizer and job.tokenizer_dir.is_dir():
+    if not job.tokenizer_dir.is_dir() or tokenizer_output(job.tokenizer_dir).pending_path.exists():
+        return  # there is nothing to compare with
+    if job.tokenizer:
         old, new = (tokenizer_digest(locate(one)) for one in (job.tokenizer_dir, job.tokenizer))
         if old != new:
             raise DataError(f"{job.tokenizer} is not the tokenizer in {job.tokenizer_dir}. {harm}. {afresh}")
-    known = graph.dictionary.units()[0].output.manifest() if job.tokenizer_dir.is_dir() else None
+    known = graph.dictionary.units()[0].output.manifest()
     if known and list(known.settings.get("languages", ())) != graph.corpus.languages:
         raise DataError(f"The languages have changed, and a model has a row for each one's tag. {harm}. {afresh}")
 

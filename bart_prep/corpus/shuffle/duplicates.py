@@ -19,7 +19,7 @@ from bart_prep.base.manifest import FileRecord, digest_of
 from bart_prep.base.output import Draft, Output
 from bart_prep.base.steps.step import Step, Unit
 from bart_prep.base.workers import Workers
-from bart_prep.corpus.shuffle.signing import BUCKETS, HIGH, LOW, NUMBER, ROW_MEMORY, SIZE, Sign, rows_between
+from bart_prep.corpus.shuffle.signing import BUCKETS, HIGH, NUMBER, ROW_MEMORY, SIZE, Sign, rows_between
 from bart_prep.corpus.shuffle.workspace import Workspace
 
 COPY_OF_VALID = "copy of a valid document"
@@ -120,11 +120,12 @@ class Dedup(Step[Buckets, Judged]):
 
     def _judge(self, rows: Ints) -> tuple[Ints, tuple[Ints, Ints]]:
         """Which rows repeat one with a smaller number; and the verdicts and sizes of those that this drops."""
-        order = np.argsort(rows[:, HIGH])
-        same = np.diff(rows[:, HIGH][order]) == 0
+        highs = np.ascontiguousarray(rows[:, HIGH])
+        order = np.argsort(highs)
+        same = np.diff(highs[order]) == 0
         order = order[np.append(same, False)[: len(order)] | np.append(False, same)[: len(order)]]
-        order = order[np.lexsort([rows[order, column] for column in (NUMBER, LOW, HIGH)])]
-        ordered = rows[order]
+        order = order[np.lexsort(rows.take(order, axis=0).T[NUMBER::-1])]
+        ordered = rows.take(order, axis=0)
         is_copy = np.append(False, (ordered[1:, :NUMBER] == ordered[:-1, :NUMBER]).all(axis=1))[: len(order)]
         originals = ordered[np.maximum.accumulate(np.where(is_copy, 0, np.arange(len(order)))), NUMBER]
         dropped = is_copy & (ordered[:, NUMBER] >= 0) & ((originals < 0) | (self._space.settings.dedup != "none"))

@@ -31,6 +31,7 @@ HIGH, LOW, NUMBER, SIZE = range(4)
 BUCKETS = 1 << 16
 VALID, EXCLUDED = -2, -1  # `first` in the parts of the files that are not trained on, and the numbers in their rows
 ROW_MEMORY = 120  # what a row costs while it is being sorted
+_SHORT_RUN = 1 << 17
 
 
 class Signed(msgspec.Struct):
@@ -77,7 +78,9 @@ class Sign(Step[Part, Signed]):
     def prepare(self, units: Sequence[Part], workers: Workers) -> None:
         self._space.begin()
         self._space.index.complete(units, workers)
-        self._most_rows = max(1, self._space.memory(len(units), workers) // ROW_MEMORY)
+        # Short runs stay in the processor's cache, but each costs the next step a seek. So they grow with the corpus.
+        wanted = max(_SHORT_RUN, sum(file.size for file in self._space.corpus.files) // 10_000)
+        self._most_rows = max(1, min(wanted, self._space.memory(len(units), workers) // ROW_MEMORY))
 
     def write(
         self, unit: Part, draft: Draft, workers: Workers, advance: report.Advance
@@ -85,7 +88,7 @@ class Sign(Step[Part, Signed]):
         corpus, file, result = self._space.corpus, draft.open(f"{unit.output.kind}.rows"), Signed(0, 0, [])
         source = corpus.sources[corpus.number_of(unit.files[0])] if unit.first >= 0 else None
         filters = Filters(corpus.filtering_of(source)) if source else None
-        readers = self._space.index.readers(unit, workers, advance, block_size=self._most_rows * 4)
+        readers = self._space.index.readers(unit, workers, advance, block_size=self._most_rows * 16)
         waiting: list[Ints] = []
         count = 0
         with corpus.naming_source(unit.files[0]):

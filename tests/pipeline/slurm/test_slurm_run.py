@@ -81,6 +81,7 @@ def test_the_pipeline_gives_the_bytes_of_a_local_run_and_then_has_nothing_to_sub
     "options",
     [
         ["--backend", "sentencepiece", "--valid-docs", 0, "--no-shuffle", "--tmp-dir", "tmp, $y", "--max-length", 50],
+        ["--model-type", "unigram", "--valid-docs", 5],
         ["--stages", "300,400", "--dropout", 0.1, "--multiword-share", 0.1, "--valid", "a $b, c/3.txt"],
     ],
 )
