@@ -12,6 +12,7 @@ import os
 import queue
 import threading
 import time
+import warnings
 from contextlib import suppress
 from functools import wraps
 from typing import Any
@@ -113,3 +114,6 @@ def install(program: Any) -> None:
     program.Trainer, program.get_valid_stats = Trainer, logging_valid_loss
     checkpoint_utils.load_checkpoint_to_cpu = adding_position
     atexit.register(_end_readers)
+    # Hydra says in some twenty lines that fairseq calls it in old ways, and a user can do nothing about that.
+    warnings.filterwarnings("ignore", module=r"hydra\.")
+    warnings.filterwarnings("ignore", message=r"\s*'config' is validated against ConfigStore")

@@ -32,6 +32,7 @@ def logs(out):
     command = pretrain(out, "--dry-run", "--", *words, "--max-epoch", 5).stdout
     second = subprocess.run(["sh", "-c", command], capture_output=True, text=True, env=environment(), cwd="/")
     assert second.returncode == 0, second.stderr
+    assert "hydra" not in second.stderr.lower()
     return first, second.stdout
 
 
