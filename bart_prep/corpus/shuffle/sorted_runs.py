@@ -83,9 +83,17 @@ def held_rows(hashes: Hashes, held_out: Hashes) -> Ints:
 
 
 def stable_order(keys: Ints) -> Ints:
-    order = np.argsort(keys)  # several times faster than a stable sort, and equal keys are very rare
-    ordered = keys[order]
-    return np.argsort(keys, kind="stable") if (ordered[1:] == ordered[:-1]).any() else order
+    """`np.argsort(keys, kind="stable")`, several times as fast on random keys.
+
+    Plain numbers sort fastest, so each key's lowest bits make way for its row. Very few keys differ in those alone.
+    """
+    row_bits = (1 << len(keys).bit_length()) - 1
+    order = keys & ~row_bits
+    order |= np.arange(len(keys))
+    order.sort()
+    order &= row_bits
+    ordered = keys.take(order)
+    return order[np.argsort(ordered, kind="stable")] if (ordered[1:] < ordered[:-1]).any() else order
 
 
 def write_run(
@@ -93,9 +101,11 @@ def write_run(
 ) -> tuple[int, int, int, int, int]:
     """Appends a run, and returns the fields of `Run` from `start` on."""
     start, order = file.size, stable_order(keys)
-    texts, keys = texts[order], keys[order]
+    columns: list[Any] = [texts.starts, texts.ends, keys, hashes]
+    starts, ends, keys, hashes = workers.map(lambda column: column.take(order), columns)
+    texts = TextBatch(texts.data, starts, ends)
     offsets = offsets_of(texts.lengths)
-    for column in (keys, hashes[order], offsets):
+    for column in (keys, hashes, offsets):
         file.write(column)
     for piece in workers.map(TextBatch.join, texts.pieces(PIECE)):
         file.write(piece)

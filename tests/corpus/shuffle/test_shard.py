@@ -15,6 +15,7 @@ from support import BART_PREP, CORPUS_LINES, cli, contents, read_lines, write_li
 import bart_prep
 from bart_prep import ShardSettings
 from bart_prep.corpus.random_keys import position_keys
+from bart_prep.corpus.shuffle.sorted_runs import stable_order
 
 
 def shard(corpus, folder, **settings):
@@ -72,6 +73,11 @@ def test_the_order_depends_on_seed_epoch_and_position_alone(corpus, tmp_path):
     shards = [read_lines(path) for path in sorted((tmp_path / "a").glob("shard-*"))]
     assert shards[0][:20] != shards[3][:20]
     assert shard(corpus, tmp_path / "c", num_shards=3, seed=1)[0][0][:20] != shards[0][:20]
+
+
+@given(st.lists(st.builds(int.__add__, st.sampled_from([0, 1 << 37, (1 << 60) - 100]), st.integers(0, 99))))
+def test_keys_that_are_equal_or_differ_in_their_last_bits_sort_as_in_python(keys):
+    assert stable_order(np.array(keys, np.int64)).tolist() == sorted(range(len(keys)), key=keys.__getitem__)
 
 
 def test_each_document_is_as_likely_to_be_held_out(tmp_path):
