@@ -45,6 +45,7 @@ def threads(bench: Bench) -> None:
         "train-tokenizer": ["train-tokenizer", text],
         "count-words": ["count-words", text],
         "shard": ["shard", text],
+        "shard, 1.5 GB": ["shard", bench.text("long.txt"), "--num-shards=1"],
         "shard, 8 files to 8": ["shard", *files, "--num-shards=8"],
         "encode": ["encode", text, "--tokenizer", tokenizer],
         "run": ["run", text],
@@ -55,7 +56,7 @@ def threads(bench: Bench) -> None:
             f"--threads={count}": bench.ours(*arguments, "-o", bench.out / str(count), threads=count)
             for count in (1, bench.threads)
         }
-        rows = bench.longer(3).race(f"Threads: {step}", commands)
+        rows = bench.longer(3).race(f"Threads: {step}", commands, apart=True)
         if bench.threads > 1:
             print_serial_parts(*rows.values(), bench.threads)
 
@@ -135,7 +136,9 @@ def shard_and_encode(bench: Bench, *names: str) -> dict[str, Command]:
 
 
 def formats(bench: Bench) -> None:
-    bench.longer(3).race("Formats", shard_and_encode(bench, "corpus.txt", "corpus.jsonl", "corpus.jsonl.gz"))
+    bench.longer(3).race(
+        "Formats", shard_and_encode(bench, "corpus.txt", "corpus.jsonl", "corpus.jsonl.gz"), apart=True
+    )
 
 
 def scale(bench: Bench) -> None:

@@ -21,7 +21,7 @@ from bart_prep.formats.data_folders import find_data_folders
 from bart_prep.pipeline.job import Job
 from bart_prep.pipeline.steps import EncodeShards, Nothing
 
-MOST_SHARDS_FOR_ONE_JOB = 16
+MOST_SHARDS_FOR_ONE_JOB = 16  # it reads so many in less time than an array would wait in the queue
 
 
 @dataclass(frozen=True, kw_only=True)
