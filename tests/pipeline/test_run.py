@@ -298,6 +298,12 @@ def test_without_stored_shards_the_data_and_its_manifests_are_the_same(work, fla
     assert written("lean") == written("out")
 
 
+def test_a_run_that_stores_no_shards_calls_its_data_up_to_date_only_the_second_time(work):
+    first, second = (cli("run", "corpus.txt", "-o", "lean", *SMALL, "--no-keep-shards").stderr for _ in range(2))
+    assert "Encoded" in first and "up to date" not in first
+    assert "Encoded" not in second and "2 of 2 encoded outputs: up to date" in second
+
+
 def test_the_step_in_the_development_guide_runs_and_resumes(work):
     names = {"Job": Job, "msgspec": msgspec}
     for module in ("base.steps.step", "base.manifest", "corpus.corpus", "corpus.read.shard_folders"):

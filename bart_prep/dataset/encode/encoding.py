@@ -100,7 +100,7 @@ class Encode(Step[EncodeUnit, Encoded]):
         """`inputs` gives the files and the tokenizer's digest. They are functions, as earlier steps may make them."""
         self._inputs, self._load, self._folder = inputs, tokenizer, folder
         self._reading, self._settings = reading, settings
-        self._lock = threading.Lock()
+        self._lock, self._announced = threading.Lock(), False
 
     def units(self) -> list[EncodeUnit]:
         inputs, digest = self._inputs()
@@ -166,7 +166,7 @@ class Encode(Step[EncodeUnit, Encoded]):
     def conclude(self, units: Sequence[EncodeUnit], results: Sequence[Encoded]) -> None:
         every = self.units()
         done = sum(1 for unit in every if self.finished(unit))
-        if done > len(units):
+        if done > len(units) and not self._announced:  # by the step that encodes in place of storing shards
             report.say(f"{done - len(units):,} of {report.plural(len(every), 'encoded output')}: up to date.")
         if units:
             self.announce(units[0].target if len(units) == 1 else self._folder, results)
@@ -175,6 +175,7 @@ class Encode(Step[EncodeUnit, Encoded]):
             remove_leftovers(every, self._folder)
 
     def announce(self, place: Path, results: Sequence[Encoded]) -> None:
+        self._announced = True
         splits = [split for one in results if (split := one.train or one.valid)]
         tally, tokens = total(splits), sum(one.tokens for one in splits)
         unknown, cut = sum(one.unknown_tokens for one in splits), sum(one.split_documents for one in splits)
