@@ -23,5 +23,6 @@ def run(bench: Bench) -> None:
         "run": bench.ours("run", bench.text("long.txt"), "-o", out / "kept"),
         "run --no-keep-shards": bench.ours("run", bench.text("long.txt"), "--no-keep-shards", "-o", out / "unkept"),
     }
-    bench.race("Large: 1.5 GB of long documents", encoders("long.txt") | jobs, verify)
-    bench.race("Large: 750 MB of short lines", encoders("short.txt"))
+    Bench(bench.folder, bench.threads, 1).race("Large: both jobs write the same bytes", jobs, verify)
+    bench.longer(3).race("Large: 1.5 GB of long documents", encoders("long.txt") | jobs, apart=True)
+    bench.longer(3).race("Large: 750 MB of short lines", encoders("short.txt"), apart=True)
