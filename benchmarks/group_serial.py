@@ -1,5 +1,6 @@
 """The work for each GB that more cores cannot share: that of a file's one reader, and that done under the GIL."""
 
+import re
 import shutil
 import statistics
 import subprocess
@@ -22,7 +23,8 @@ def gil_seconds(bench: Bench, command: Command) -> float:
         # py-spy's exit status says nothing of the command, which has just been timed without it.
         subprocess.run([*spy, "--", *command], capture_output=True, check=False)
         shutil.rmtree(bench.out)
-        times.append(sum(int(line.split()[-1]) for line in profile.read_text().splitlines()) / SAMPLES_A_SECOND)
+        counts = re.findall(rb" (\d+)\n", profile.read_bytes())  # a stack read in mid-change may hold any bytes
+        times.append(sum(map(int, counts)) / SAMPLES_A_SECOND)
     return statistics.median(times)
 
 
