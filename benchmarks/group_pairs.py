@@ -37,7 +37,7 @@ def run(bench: Bench) -> None:
     dictionary = bench.made("dict.txt", "make-dict", tokenizer)
     ours: Command = ["--tokenizer", tokenizer, "--max-length=0"]  # the classic route cuts nothing
     theirs: Command = ["-s", "source", "-t", "target", "--trainpref", out / "bpe", "--destdir", out / "classic"]
-    theirs += ["--srcdict", dictionary, "--joined-dictionary", f"--workers={bench.threads}"]
+    theirs += ["--srcdict", dictionary, "--joined-dictionary", bench.fairseq_workers()]
     commands = {
         "pairs, two files": bench.ours("pairs", prefix, *ours, "-o", out / "files"),
         "pairs, JSON Lines": bench.ours("pairs", prefix.with_suffix(".jsonl"), *ours, "-o", out / "table"),

@@ -88,8 +88,6 @@ def recipe(bench: Bench) -> None:
         return
     text, out = bench.text(), bench.out
     flags: Command = ["--only-source", "--trainpref", out / "text.bpe", "--srcdict", out / "run/dict.txt"]
-    # fairseq does one worker's part after all the others have ended. With many workers, that part is short.
-    workers = f"--workers={8 * bench.threads}"
 
     def verify() -> None:
         ours, theirs = (
@@ -109,7 +107,7 @@ def recipe(bench: Bench) -> None:
         ),
         "Hugging Face, encode to text": bench.peer("hf_encode", text, out / "hf.json", out / "text.bpe"),
         "preprocess": bench.ours("preprocess", *flags, "--destdir", out / "builtin"),
-        "fairseq-preprocess": bench.confined(program, *flags, workers, "--destdir", out / "real"),
+        "fairseq-preprocess": bench.confined(program, *flags, bench.fairseq_workers(), "--destdir", out / "real"),
     }
     bench.race("The usual recipe", commands, verify)
 

@@ -52,6 +52,10 @@ class Bench:
     def peer(self, name: str, *arguments: Path, python: str | Path = sys.executable) -> Command:
         return self.confined(python, HERE / "peers.py", name, str(self.threads), *arguments)
 
+    def fairseq_workers(self) -> str:
+        """fairseq-preprocess does one worker's part after all the others have ended. Many workers make that short."""
+        return f"--workers={8 * self.threads}"
+
     def python_with(self, name: str, *requirements: str) -> Path:
         """The Python of a venv of its own, for a peer that cannot share ours."""
         venv = self.folder / f"{name}-venv"
