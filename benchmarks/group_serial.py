@@ -1,4 +1,4 @@
-"""The work for each GB that more cores cannot share: that of a file's one reader, and that done under the GIL."""
+"""Times the work that more cores do not speed up: one thread reading and writing a file, and holding the GIL."""
 
 import re
 import shutil
@@ -20,10 +20,12 @@ def gil_seconds(bench: Bench, command: Command) -> float:
     for _ in range(bench.rounds):
         profile.unlink(missing_ok=True)
         bench.out.mkdir()
-        # py-spy's exit status says nothing of the command, which has just been timed without it.
+        # py-spy does not pass on the command's exit status. A failing command has already stopped Bench.race.
         subprocess.run([*spy, "--", *command], capture_output=True, check=False)
         shutil.rmtree(bench.out)
-        counts = re.findall(rb" (\d+)\n", profile.read_bytes())  # a stack read in mid-change may hold any bytes
+        # Each line is a call stack and its number of samples. py-spy does not pause the program, so a stack can be
+        # garbled: only the numbers are read.
+        counts = re.findall(rb" (\d+)\n", profile.read_bytes())
         times.append(sum(map(int, counts)) / SAMPLES_A_SECOND)
     return statistics.median(times)
 
@@ -41,8 +43,9 @@ def run(bench: Bench) -> None:
     for step, flags in steps.items():
         arguments = {text.name: [step, text, *flags, "-o", bench.out / "made"] for text in (small, large)}
         commands = {name: bench.ours(*rest) for name, rest in arguments.items()}
-        few, many = bench.race(f"Serial: {step}", commands, apart=True).values()
+        on_small, on_large = bench.race(f"Serial: {step}", commands, apart=True).values()
         # With one thread, which leaves py-spy a core of its own.
-        short, long = (gil_seconds(bench, bench.ours(*rest, threads=1)) for rest in arguments.values())
-        cpu, main = ((many[key] - few[key]) / gigabytes for key in ("cpu", "main_thread"))
-        print(f"  for each GB: {cpu:.2f} CPU s; main thread {main:.2f} s; GIL {(long - short) / gigabytes:.2f} s")
+        gil_small, gil_large = (gil_seconds(bench, bench.ours(*rest, threads=1)) for rest in arguments.values())
+        cpu, main = ((on_large[key] - on_small[key]) / gigabytes for key in ("cpu", "main_thread"))
+        gil = (gil_large - gil_small) / gigabytes
+        print(f"  for each GB: {cpu:.2f} CPU s; main thread {main:.2f} s; GIL {gil:.2f} s")

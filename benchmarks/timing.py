@@ -53,7 +53,10 @@ class Bench:
         return self.confined(python, HERE / "peers.py", name, str(self.threads), *arguments)
 
     def fairseq_workers(self) -> str:
-        """fairseq-preprocess does one worker's part after all the others have ended. Many workers make that short."""
+        """fairseq-preprocess splits a file into one part for each worker, and does one part alone after the rest.
+
+        With many workers that part is small, so every CPU is busy for most of the time.
+        """
         return f"--workers={8 * self.threads}"
 
     def python_with(self, name: str, *requirements: str) -> Path:
