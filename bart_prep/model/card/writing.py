@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import tokenizers
 from huggingface_hub import EvalResult, ModelCard, ModelCardData
 
 from bart_prep.base import report
@@ -71,7 +72,8 @@ def _card(folder: Path, source: Path, parameters: int) -> ModelCard:
     )
     config = json.loads((folder / "config.json").read_bytes())
     spec = folder / "tokenizer.json"
-    kind = json.loads(spec.read_bytes())["model"]["type"] if spec.exists() else "SentencePiece"
+    # An older tokenizer.json, such as BART's own, does not name its kind. The library works it out.
+    kind = type(tokenizers.Tokenizer.from_file(str(spec)).model).__name__ if spec.exists() else "SentencePiece"
     origin = "another model" if trainings and trainings[0].start else "random weights"
     facts = [
         ("Architecture", config["architectures"][0]),
