@@ -24,7 +24,7 @@ from bart_prep.base.steps.step import Finished, Step, Unit
 from bart_prep.base.workers import Workers
 from bart_prep.corpus.accounts import total
 from bart_prep.corpus.corpus import Corpus, as_input
-from bart_prep.corpus.read.files import InputFile
+from bart_prep.corpus.read.input_file import InputFile
 from bart_prep.corpus.read.reader import Reader
 from bart_prep.corpus.read.slicing import Slice, slices_of
 

@@ -6,8 +6,8 @@ each part notes those that it meets, and they are put together at the end.
 
 from collections.abc import Iterable, Iterator
 
+import msgspec
 import numpy as np
-from msgspec.structs import replace
 
 from bart_prep.base.batch import Bytes, Ints
 from bart_prep.base.workers import Workers
@@ -46,4 +46,4 @@ class Matches:
             one, other = by_number[verdict >> 3], by_number[number]
             if one.reason == REASONS[verdict & 7]:  # else it was dropped for a weightier reason too
                 more = ("matched_file", other.file), ("matched_line", other.line), ("matched_text", other.text)
-                yield replace(one, more=more)
+                yield msgspec.structs.replace(one, more=more)

@@ -11,8 +11,8 @@ import numpy as np
 
 from bart_prep.base.batch import Hashes, Ints
 
-CAPACITY = 1_000_000
-_MOST_BATCHES = 10_000  # late in a huge corpus, each is nearly empty
+HASH_CAPACITY = 1_000_000
+_MOST_HASH_BATCHES = 10_000  # late in a huge corpus, each is nearly empty
 _ALL = np.uint64(2**64 - 1)
 
 
@@ -40,7 +40,7 @@ class HashSample:
             self.added += len(hashes)
             self._waiting.append(wanted)
             self._waiting_count += len(wanted)
-            if self._waiting_count > CAPACITY or len(self._waiting) > _MOST_BATCHES:
+            if self._waiting_count > HASH_CAPACITY or len(self._waiting) > _MOST_HASH_BATCHES:
                 self.settle()
 
     def settle(self) -> None:
@@ -52,8 +52,8 @@ class HashSample:
         hashes, copies = merged[bounds[:-1]], np.diff(bounds)
         known = (self.copies > 1) & (self.hashes <= self.limit)
         copies[np.searchsorted(hashes, self.hashes[known])] += self.copies[known] - 1
-        self.hashes, self.copies = hashes[:CAPACITY], copies[:CAPACITY]
-        if len(hashes) > CAPACITY:
+        self.hashes, self.copies = hashes[:HASH_CAPACITY], copies[:HASH_CAPACITY]
+        if len(hashes) > HASH_CAPACITY:
             self.limit = self.hashes[-1]
 
     def absorb(self, other: "HashSample") -> None:
@@ -75,14 +75,14 @@ class HashSample:
         # hashes always has a small error, which would show as duplicates in a corpus that has none.
         by_copies = (int(self.copies.sum()) - len(self.hashes)) / self._rate
         distinct = len(self.hashes) / self._rate
-        agree = abs(self.added - distinct - by_copies) <= 3 * distinct / math.sqrt(CAPACITY)
+        agree = abs(self.added - distinct - by_copies) <= 3 * distinct / math.sqrt(HASH_CAPACITY)
         return max(0, round(by_copies if agree else self.added - distinct))
 
     def share_above(self, most: int) -> float:
         """The share of all that were added whose hash came more than `most` times. `duplicates` explains the choice."""
         often = self.copies > most
         by_those, by_others = (int(self.copies[rows].sum()) / self._rate for rows in (often, ~often))
-        agree = abs(self.added - by_others - by_those) <= 3 * self.added * math.sqrt(most / CAPACITY)
+        agree = abs(self.added - by_others - by_those) <= 3 * self.added * math.sqrt(most / HASH_CAPACITY)
         return min(max(by_those if agree else self.added - by_others, 0) / max(self.added, 1), 1)
 
     def share_in(self, other: "HashSample") -> float:

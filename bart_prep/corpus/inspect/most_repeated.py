@@ -12,8 +12,8 @@ from bart_prep.corpus.inspect.duplicates import HashSample
 from bart_prep.corpus.inspect.results import Repeated
 from bart_prep.corpus.read.documents import Documents
 
-CAPACITY = 60_000
-_MOST_BATCHES = 2000  # late in a huge corpus, each is nearly empty
+SAMPLE_CAPACITY = 60_000
+_MOST_SAMPLE_BATCHES = 2000  # late in a huge corpus, each is nearly empty
 _SHOWN = 10
 _HEAD_BYTES = 120
 _FEWEST_SEEN = 3  # fewer copies in the sample say too little of how many there are
@@ -41,7 +41,7 @@ class MostRepeated:
 
     @property
     def complete(self) -> bool:
-        return self.counted.added <= CAPACITY and self.counted.complete
+        return self.counted.added <= SAMPLE_CAPACITY and self.counted.complete
 
     def add(self, documents: Documents, keys: Hashes, hashes: Hashes) -> None:
         self.counted.add(hashes)
@@ -52,14 +52,14 @@ class MostRepeated:
         with self._lock:
             self._batches += [batch] if len(batch.keys) else []
             self._count += len(batch.keys)
-            if self._count > 2 * CAPACITY or len(self._batches) > _MOST_BATCHES:
+            if self._count > 2 * SAMPLE_CAPACITY or len(self._batches) > _MOST_SAMPLE_BATCHES:
                 self._batches = [self._smallest()]
                 self._count = len(self._batches[0].keys)
 
     def _smallest(self) -> _Rows:
-        if self._count > CAPACITY:
+        if self._count > SAMPLE_CAPACITY:
             every_key = np.concatenate([batch.keys for batch in self._batches])
-            self._limit = np.partition(every_key, CAPACITY - 1)[CAPACITY - 1]
+            self._limit = np.partition(every_key, SAMPLE_CAPACITY - 1)[SAMPLE_CAPACITY - 1]
         kept = [batch.where(np.flatnonzero(batch.keys <= self._limit)) for batch in self._batches]
         keys, hashes, files, lines, heads = zip(*kept, strict=True)
         columns = np.concatenate(keys), np.concatenate(hashes), np.concatenate(files), np.concatenate(lines)

@@ -13,8 +13,8 @@ from bart_prep.corpus.clean.signatures import folded
 from bart_prep.corpus.duplicates import rows
 from bart_prep.corpus.duplicates._groups import TAG, Groups
 
-CAPACITY = 30_000
-_MOST_BATCHES = 2000  # late in a huge corpus, each is nearly empty
+SKETCH_CAPACITY = 30_000
+_MOST_SKETCH_BATCHES = 2000  # late in a huge corpus, each is nearly empty
 
 
 class NearSample:
@@ -37,7 +37,7 @@ class NearSample:
             self._chosen.append(np.stack([shingles[wanted], hashes[wanted]], axis=1))
             self._sketches.append(sketches)
             self._count += len(wanted)
-            if self._count > CAPACITY or len(self._chosen) > _MOST_BATCHES:
+            if self._count > SKETCH_CAPACITY or len(self._chosen) > _MOST_SKETCH_BATCHES:
                 self._settle()
 
     def share(self) -> float:
@@ -52,8 +52,11 @@ class NearSample:
         """Leaves each distinct document once, in the order of the hashes."""
         chosen, sketches = np.concatenate(self._chosen), np.concatenate(self._sketches)
         chosen = chosen[np.unique(chosen[:, 1], return_index=True)[1]]
-        if len(chosen) > CAPACITY:
-            self._limit, self.complete = min(self._limit, np.partition(chosen[:, 0], CAPACITY)[CAPACITY]), False
+        if len(chosen) > SKETCH_CAPACITY:
+            self._limit, self.complete = (
+                min(self._limit, np.partition(chosen[:, 0], SKETCH_CAPACITY)[SKETCH_CAPACITY]),
+                False,
+            )
         chosen = chosen[chosen[:, 0] < self._limit]
         pages = sketches.reshape(-1, rows.BANDS, rows.SKETCH_WIDTH)
         tags, firsts = np.unique(pages[:, 0, TAG].view(np.uint64), return_index=True)

@@ -7,7 +7,7 @@ from bart_prep.corpus.read.content import glance
 from bart_prep.corpus.read.input_file import InputFile
 from bart_prep.corpus.read.parse.json_records import leaves
 from bart_prep.corpus.read.streams import HEAD
-from bart_prep.corpus.read.tables import arrow, header, parquet, tmx
+from bart_prep.corpus.read.tables import arrow, header, tmx
 from bart_prep.settings.reading import ReadSettings
 
 
@@ -26,5 +26,5 @@ def field_names(file: InputFile, settings: ReadSettings) -> tuple[str, list[str]
             names = arrow.stream_names(content.chunks, file.name)
         elif format in ("parquet", "arrow"):
             with file.path.open("rb") as stream:
-                names = (parquet if format == "parquet" else arrow).names_in(stream, file.name)
+                names = (arrow.parquet_names if format == "parquet" else arrow.arrow_names)(stream, file.name)
     return format, names

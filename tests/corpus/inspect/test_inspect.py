@@ -199,7 +199,7 @@ def test_what_large_sources_have_in_common_is_estimated(cramped, tmp_path):
 @given(st.lists(st.lists(st.integers(0, 2**64 - 1) | st.integers(0, 20), max_size=30), max_size=8))
 def test_the_hash_sample_keeps_the_smallest_with_their_copies(batches):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(duplicates, "CAPACITY", 12)
+        patch.setattr(duplicates, "HASH_CAPACITY", 12)
         sample, counts = duplicates.HashSample(), Counter(one for batch in batches for one in batch)
         for batch in batches:
             sample.add(np.array(batch, np.uint64))
@@ -212,9 +212,9 @@ def test_the_hash_sample_keeps_the_smallest_with_their_copies(batches):
 @pytest.fixture
 def cramped(monkeypatch):
     """Limits so low that a small corpus is a large one."""
-    monkeypatch.setattr(duplicates, "CAPACITY", 4000)
-    monkeypatch.setattr(most_repeated, "CAPACITY", 2000)
-    monkeypatch.setattr(near_duplicates, "CAPACITY", 1500)
+    monkeypatch.setattr(duplicates, "HASH_CAPACITY", 4000)
+    monkeypatch.setattr(most_repeated, "SAMPLE_CAPACITY", 2000)
+    monkeypatch.setattr(near_duplicates, "SKETCH_CAPACITY", 1500)
     monkeypatch.setattr(source_scan, "PROFILE_BYTES", 100_000)
 
 

@@ -76,7 +76,7 @@ def stream_rows(chunks: Chunks, name: str, fields: Sequence[Field], size: int) -
                 pass
 
 
-def names_in(file: BinaryIO, name: str) -> list[str]:
+def arrow_names(file: BinaryIO, name: str) -> list[str]:
     with using_pyarrow(name, "Arrow"):
         import pyarrow.ipc
 

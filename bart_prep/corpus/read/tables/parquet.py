@@ -22,7 +22,7 @@ def row_groups(file: BinaryIO, name: str) -> list[tuple[int, int]]:
         return [(group.num_rows, max(group.total_byte_size, 1)) for group in groups]
 
 
-def names_in(file: BinaryIO, name: str) -> list[str]:
+def parquet_names(file: BinaryIO, name: str) -> list[str]:
     with using_pyarrow(name, "Parquet"):
         return leaves(_open(file).schema_arrow)
 
