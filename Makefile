@@ -19,13 +19,8 @@ wheel:
 test: $(VENV)/.extra-test
 	PATH="$(BIN):$$PATH" pytest -n 2 --dist loadfile $(ARGS)
 
-QUICK := tests/base tests/corpus/clean tests/corpus/shuffle/test_shard.py tests/corpus/read/test_documents.py \
-	tests/bpe/test_bpe.py tests/dataset/test_check.py tests/dataset/test_framing.py tests/denoising/test_noise.py \
-	tests/pipeline/test_damage.py tests/pipeline/test_road.py tests/pipeline/test_run.py \
-	tests/test_compatibility.py tests/test_structure.py
-
 test-quick: $(VENV)/.extra-test
-	PATH="$(BIN):$$PATH" pytest -n 2 --dist loadfile $(QUICK) $(ARGS)
+	PATH="$(BIN):$$PATH" pytest -n 2 --dist loadfile -m "not (slow or fairseq or slurm or hub)" $(ARGS)
 
 lint: $(VENV)/.extra-lint
 	"$(BIN)/ruff" check .

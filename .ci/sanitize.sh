@@ -17,6 +17,6 @@ python -c 'import os, bart_prep.bpe._merger as kernel; assert kernel.__file__.st
 
 # Left out: the tests of other programs, which would run under the preloaded runtime too, and those that limit or
 # measure memory, of which the runtime takes a great deal.
-others=(model denoising pipeline/slurm pipeline/test_container.py test_docs.py dataset/preprocess/test_preprocess_fairseq.py)
+others=(model training denoising pipeline/test_container.py test_docs.py data/test_preprocess_fairseq.py)
 python -m pytest -n 2 --dist loadfile --capture=sys -W error::pytest.PytestUnraisableExceptionWarning \
     "${others[@]/#/--ignore=tests/}" -k 'not (slurm or browser or real_limit)' "$@"

@@ -16,4 +16,4 @@ if [[ ! -x $env/bin/fairseq-train ]]; then
 fi
 "$env/bin/python" -c 'import fairseq; assert fairseq.__version__ == "0.12.2", fairseq.__version__'
 
-BART_PREP_FAIRSEQ_ENV=$env exec pytest tests/model/plugin/test_plugin_fairseq.py tests/model/train tests/model/convert "$@"
+BART_PREP_FAIRSEQ_ENV=$env exec pytest tests/training tests/model "$@"

@@ -18,4 +18,4 @@ for backend in builtin hf sentencepiece; do
 done
 python -m bart_prep compare "$work/builtin" "$work/sentencepiece" --text "$work/hf/shards/valid.txt" >/dev/null
 quick='not (pandas or saved_dataset or fuzzed or larger_than_a_buffer or an_array_is_read or add_up)'
-python -m pytest -q -p no:cacheprovider tests/corpus/read -k "$quick" "$@"
+python -m pytest -q -p no:cacheprovider tests/corpus -k "$quick" "$@"

@@ -7,7 +7,7 @@ declare -A tests_of=(
     [bart_prep/bpe/_known.pyx]="tests/bpe/test_bpe.py::test_encoder_is_exact_when_threads_share_a_cache_that_fills"
     [bart_prep/bpe/_merger.pyx]="tests/bpe/test_bpe.py::test_trainer_equals_tokenizers_on_real_text"
     [bart_prep/bpe/_scanner.pyx]="tests/bpe/test_patterns.py::test_scanner_on_every_short_string_of_awkward_pieces"
-    [bart_prep/dataset/preprocess/_symbols.pyx]="tests/dataset/preprocess/test_preprocess_kernel.py"
+    [bart_prep/data/_symbols.pyx]="tests/data/test_preprocess_kernel.py"
 )
 if grep -rE '^ *# *(if|elif).*__(x86_64|amd64|i386|SSE[^2]|SSSE|AVX|BMI)' bart_prep --include='*.pyx' --include='*.pxd' ||
     grep -r __SSE2__ bart_prep --include='*.pxd'; then

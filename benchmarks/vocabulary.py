@@ -15,8 +15,8 @@ from itertools import islice
 from pathlib import Path
 
 from bart_prep import EncodeSettings, TrainSettings, check, encode, train_tokenizer
-from bart_prep.settings.comparing import CompareSettings
-from bart_prep.tokenizer.compare.comparing import compare
+from bart_prep.settings.tokenizer_settings import CompareSettings
+from bart_prep.tokenizer.compare import compare
 
 SIZE = 32_000
 SWEEP = (1_000, 8_000, 16_000, 24_000, 32_000, 50_000, 64_000)

@@ -1,4 +1,4 @@
-"""Writes the two Unicode tables in bart_prep/corpus/clean. Needs the `regex` package.
+"""Writes the two Unicode tables in bart_prep/cleaning. Needs the `regex` package.
 
 They are stored so that no Python version drops other documents than another. Writing them anew from a later Unicode
 changes what the filters and `--dedup normalized` keep.
@@ -9,7 +9,7 @@ from pathlib import Path
 
 import regex
 
-FOLDER = Path(__file__).parents[1] / "bart_prep/corpus/clean"
+FOLDER = Path(__file__).parents[1] / "bart_prep/cleaning"
 SCRIPTS = """Latin Arabic Armenian Bengali Canadian_Aboriginal Cherokee Cyrillic Devanagari Ethiopic Georgian Greek
 Gujarati Gurmukhi Han Hangul Hebrew Hiragana Kannada Katakana Khmer Lao Malayalam Mongolian Myanmar Nko Ol_Chiki Oriya
 Sinhala Syriac Tamil Telugu Thaana Thai Tibetan Tifinagh Yi"""

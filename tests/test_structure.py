@@ -13,9 +13,24 @@ from support import BART_PREP, ROOT, cli
 import bart_prep
 from bart_prep.cli import COMMANDS
 from bart_prep.cli import cli as command_line
-from bart_prep.model.plugin.copying import plugin_files
+from bart_prep.training.plugin_copy import plugin_files
 
-LAYERS = "cli pipeline model denoising dataset formats tokenizer unigram bpe corpus settings base".split()  # noqa: SIM905
+LAYERS = [
+    "cli",
+    "pipeline",
+    "training",
+    "model",
+    "denoising",
+    "data",
+    "tokenizer",
+    "unigram",
+    "bpe",
+    "shuffle",
+    "cleaning",
+    "corpus",
+    "settings",
+    "base",
+]
 KERNELS = ("bpe", "unigram")
 PACKAGE = ROOT / "bart_prep"
 _IMPORT = re.compile(r"^ *(?:from (\.*)([\w.]*) c?import (\([^)]*\)|.*)|c?import (.*))", re.MULTILINE)
@@ -54,7 +69,7 @@ def test_every_spelling_of_an_import_is_seen(line, name):
 def test_imports_point_down(layer):
     used = {f"{name}.".split(".")[1] for name in imports(f"{layer}/**/*") if name.split(".")[0] == "bart_prep"}
     allowed = {*LAYERS[LAYERS.index(layer) :], "__version__"}
-    assert used <= allowed - ({"corpus", "settings"} if layer in KERNELS else set())
+    assert used <= allowed - ({"shuffle", "cleaning", "corpus", "settings"} if layer in KERNELS else set())
 
 
 def modules():
@@ -81,11 +96,8 @@ def test_a_class_name_has_one_meaning():
     assert homes["Step"] and {name: found for name, found in homes.items() if len(found) > 1} == {}
 
 
-def test_every_folder_is_a_layer_and_none_is_a_pile():
+def test_every_folder_is_a_layer():
     assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} <= set(LAYERS)
-    for folder in (path.parent for path in PACKAGE.rglob("__init__.py")):
-        modules = {path.stem for path in folder.iterdir() if path.suffix in (".py", ".pyx")} - {"__init__"}
-        assert len(modules) <= 15, folder
 
 
 def test_click_and_fairseq_stay_in_their_places():

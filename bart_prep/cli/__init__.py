@@ -16,14 +16,16 @@ import click
 from bart_prep import __version__
 from bart_prep.base.errors import BartPrepError
 
-# A command is the `command` of the module with its name, in one of these folders.
-_FOLDERS = ("data", "tokenizer", "model")
-_MODULES = {
-    file[:-3].replace("_", "-"): f"bart_prep.cli.{folder}.{file[:-3]}"
-    for folder in _FOLDERS
-    for file in sorted(os.listdir(os.path.join(os.path.dirname(__file__), folder)))
-    if file.endswith(".py") and not file.startswith(("_", "."))
+# The commands of each module of this folder. The command `make-dict` is the function `make_dict_command`.
+_COMMANDS_BY_MODULE = {
+    "run_commands": ("inspect", "run", "status"),
+    "data_commands": ("pairs", "check", "decode"),
+    "training_commands": ("pretrain", "finetune"),
+    "model_commands": ("generate", "evaluate", "export-hf"),
+    "vocabulary_commands": ("compare", "extend-tokenizer", "extend-model", "trim"),
+    "step_commands": ("count-words", "train-tokenizer", "shard", "encode", "make-dict", "preprocess"),
 }
+_MODULES = {name: f"bart_prep.cli.{module}" for module, names in _COMMANDS_BY_MODULE.items() for name in names}
 # The sections of the help page, each in the order of use. A command that is in none comes last.
 _SECTIONS = {
     "Prepare data": ("inspect", "run", "pairs", "status", "check", "decode"),
@@ -42,7 +44,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = import_module(_MODULES[cmd_name]).command
+        command: click.Command = getattr(import_module(_MODULES[cmd_name]), f"{cmd_name.replace('-', '_')}_command")
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

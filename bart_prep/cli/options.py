@@ -1,14 +1,27 @@
-"""The options that commands share, and flags made from settings."""
+"""The options that commands share, and flags made from settings.
+
+The options of a command whose work can be shared among tasks.
+
+`--config`, for the commands that take a corpus of several sources. One file serves them all.
+"""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import wraps
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 from click.core import ParameterSource
 
-from bart_prep.base.options import Option, Settings, options_of
+from bart_prep.base.errors import UsageError
+from bart_prep.base.tasks import task_from
+from bart_prep.settings.corpus_settings import FilterSettings, ReadSettings, ShardSettings
+from bart_prep.settings.data_settings import CheckSettings, EncodeSettings
+from bart_prep.settings.declaration import Option, Settings, options_of
+from bart_prep.settings.run_settings import RunSettings, SliceSettings, SlurmSettings
+from bart_prep.settings.tokenizer_settings import TRAINING_KEYS, TrainSettings
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -112,3 +125,69 @@ def fairseq_options(command: F) -> F:
         metavar="DIR",
         help="The environment that has fairseq.  [default: BART_PREP_FAIRSEQ_ENV, else PATH]",
     )(command)
+
+
+def task_options(command: Callable[..., None]) -> Callable[..., None]:
+    """--task-index, --task-count and --slurm-array. The command gets one keyword for them: `task`, a `Task`."""
+
+    @click.option("--task-index", type=int, metavar="I", help="Do only part I, counted from 0, of the work.")
+    @click.option(
+        "--task-count",
+        type=click.IntRange(min=1),
+        metavar="N",
+        help="The number of parts. In a SLURM array, the array's index stands in for --task-index.",
+    )
+    @click.option("--slurm-array", is_flag=True, help="Divide the work among the tasks of this SLURM array, if any.")
+    @wraps(command)
+    def with_task(task_index: int | None, task_count: int | None, slurm_array: bool, **others: Any) -> None:
+        command(task=task_from(task_index, task_count, slurm_array), **others)
+
+    return with_task
+
+
+# A setting in two groups takes its help from the later one.
+RUN_GROUPS = (
+    TrainSettings,
+    FilterSettings,
+    ShardSettings,
+    CheckSettings,
+    EncodeSettings,
+    ReadSettings,
+    RunSettings,
+    SliceSettings,
+    SlurmSettings,
+)
+_OTHER_KEYS = (
+    Option("", name="corpus", repeated=True, default=()),
+    Option("", name="output_dir", kind=Path),
+    Option("", name="tokenizer"),
+    Option("", name="threads", kind=int, minimum=1),
+)
+_TABLES = ("read", "filter", "train-tokenizer", "tokenizer", "shard", "encode", "check", "slurm")
+_ALTERNATIVES = (("shard_size", "num_shards"), ("valid", "valid_docs"), ("epochs", "stages"))
+
+config_option = click.option(
+    "--config", type=PATH, metavar="FILE.toml", help="Settings by the names of their flags, and sources. Flags win."
+)
+
+
+@contextmanager
+def configured(keywords: dict[str, Any], path: Path | None) -> Iterator[dict[str, Any]]:
+    """A command's keywords over its config. "corpus" is paths or `Source`s, whose errors name the config."""
+    from bart_prep.pipeline.config import Config
+
+    flags = given(keywords)
+    corpus = flags.get("corpus", ()) + flags.get("data_path", ())
+    if {"shard_size", "num_shards"} <= flags.keys():  # the settings cannot tell a given default from none
+        raise UsageError("Give --shard-size or --num-shards, not both.")
+    if path is None:
+        yield flags | {"corpus": corpus}
+        return
+    config = Config(path, [*options_of(*RUN_GROUPS), *_OTHER_KEYS], _TABLES)
+    overridden = [name for names in _ALTERNATIVES if not flags.keys().isdisjoint(names) for name in names]
+    if "tokenizer" in flags:
+        overridden += TRAINING_KEYS
+    values = {name: value for name, value in config.values.items() if name not in overridden} | flags
+    values["corpus"] = corpus or config.values.get("corpus", ())
+    with config.naming_sources():
+        yield values | {"corpus": config.sources(values) or values["corpus"]}

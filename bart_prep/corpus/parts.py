@@ -15,18 +15,17 @@ from typing import Any
 import msgspec
 
 from bart_prep.base import report
-from bart_prep.base.folders import make_private
 from bart_prep.base.manifest import FileRecord, Manifest, record_of
-from bart_prep.base.options import recorded
-from bart_prep.base.output import Draft, Output
+from bart_prep.base.output import Draft, Output, make_private
 from bart_prep.base.packed import packed
-from bart_prep.base.steps.step import Finished, Step, Unit
+from bart_prep.base.steps import Finished, Step, Unit
 from bart_prep.base.workers import Workers
-from bart_prep.corpus.accounts import total
-from bart_prep.corpus.corpus import Corpus, as_input
-from bart_prep.corpus.read.input_file import InputFile
-from bart_prep.corpus.read.reader import Reader
-from bart_prep.corpus.read.slicing import Slice, slices_of
+from bart_prep.corpus.documents import InputFile
+from bart_prep.corpus.read_counts import total
+from bart_prep.corpus.reader import Reader
+from bart_prep.corpus.slices import Slice, slices_of
+from bart_prep.corpus.sources import Corpus, as_input
+from bart_prep.settings.declaration import recorded
 
 _MOST_FILES = 2000  # in a part, which keeps a reader for each
 

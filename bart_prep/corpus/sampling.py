@@ -17,15 +17,15 @@ from bart_prep.base import report
 from bart_prep.base.batch import Ints, TextBatch
 from bart_prep.base.manifest import FileRecord
 from bart_prep.base.workers import PerThread, Workers
-from bart_prep.corpus.accounts import total
+from bart_prep.corpus.documents import Documents
+from bart_prep.corpus.files import InputFile
+from bart_prep.corpus.formats import is_packed
 from bart_prep.corpus.parts import Index, Part
 from bart_prep.corpus.random_keys import position_keys
-from bart_prep.corpus.read.content import is_packed
-from bart_prep.corpus.read.documents import Documents
-from bart_prep.corpus.read.files import InputFile
-from bart_prep.corpus.read.reader import Reader, Tally
-from bart_prep.settings.reading import ReadSettings
-from bart_prep.settings.training import SampleSettings
+from bart_prep.corpus.read_counts import total
+from bart_prep.corpus.reader import Reader, Tally
+from bart_prep.settings.corpus_settings import ReadSettings
+from bart_prep.settings.tokenizer_settings import SampleSettings
 
 T = TypeVar("T")
 

@@ -9,14 +9,13 @@ from numpy.typing import NDArray
 
 from bart_prep.base.errors import DataError, UsageError
 from bart_prep.base.paths import PathLike, Paths, as_list
+from bart_prep.data.dictionary import PAD, Dictionary, find_language, languages_in, lists_ids
+from bart_prep.data.folders import DataFolder, find_data_folders
+from bart_prep.data.id_mapping import mapping_of
+from bart_prep.data.model_description import NO_TAG
 from bart_prep.denoising.samples import folder_of
 from bart_prep.denoising.text_folders import DenoisingSettings, TextFolders, last_stage
-from bart_prep.formats.data_folders import DataFolder, find_data_folders
-from bart_prep.formats.description import NO_TAG
-from bart_prep.formats.dictionary import PAD, Dictionary, lists_ids
-from bart_prep.formats.language_tags import find_language, languages_in
-from bart_prep.formats.recognizing import mapping_of
-from bart_prep.tokenizer.kinds.loading import load_tokenizer
+from bart_prep.tokenizer.loading import load_tokenizer
 
 if TYPE_CHECKING:
     import torch

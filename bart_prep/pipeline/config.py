@@ -10,10 +10,8 @@ from typing import Any
 import msgspec
 
 from bart_prep.base.errors import DataError, UsageError
-from bart_prep.base.options import Option, options_of, pick
-from bart_prep.settings.filtering import FilterSettings
-from bart_prep.settings.reading import ReadSettings
-from bart_prep.settings.sources import BadSource, Source, check_sources
+from bart_prep.settings.corpus_settings import BadSource, FilterSettings, ReadSettings, Source, check_sources
+from bart_prep.settings.declaration import Option, options_of, pick
 
 _SOURCE_KEYS = ("name", "paths", "weight", "language")
 

@@ -8,22 +8,19 @@ from pathlib import Path
 from typing import Any
 
 from bart_prep.base.errors import DataError, UsageError
-from bart_prep.base.options import Settings, options_of, pick
 from bart_prep.base.output import Output
 from bart_prep.base.paths import as_list
-from bart_prep.corpus.corpus import Corpus
 from bart_prep.corpus.parts import Index
-from bart_prep.corpus.shuffle.sharding import corpus_for
-from bart_prep.corpus.shuffle.workspace import Workspace
-from bart_prep.formats.language_tags import checked_languages, tag_of
-from bart_prep.settings.encoding import CheckSettings, EncodeSettings
-from bart_prep.settings.filtering import FilterSettings
+from bart_prep.corpus.sources import Corpus
+from bart_prep.corpus.workspace import Workspace
+from bart_prep.data.dictionary import checked_languages, tag_of
+from bart_prep.settings.corpus_settings import FilterSettings, ReadSettings, ShardSettings, Source, languages_of
+from bart_prep.settings.data_settings import CheckSettings, EncodeSettings
+from bart_prep.settings.declaration import Settings, options_of, pick
 from bart_prep.settings.format_1 import completed
-from bart_prep.settings.reading import ReadSettings
-from bart_prep.settings.running import RunSettings, SliceSettings
-from bart_prep.settings.sharding import ShardSettings
-from bart_prep.settings.sources import Source, languages_of
-from bart_prep.settings.training import TRAINING_KEYS, TrainSettings
+from bart_prep.settings.run_settings import RunSettings, SliceSettings
+from bart_prep.settings.tokenizer_settings import TRAINING_KEYS, TrainSettings
+from bart_prep.shuffle.shards import corpus_for
 
 
 @dataclass(frozen=True, kw_only=True)

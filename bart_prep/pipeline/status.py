@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 from bart_prep.base import report
 from bart_prep.base.errors import DataError
-from bart_prep.corpus.corpus import Corpus
-from bart_prep.corpus.read.shard_folders import sharded_in
-from bart_prep.pipeline.graph import JobGraph, graph_of
+from bart_prep.corpus.shard_folders import sharded_in
+from bart_prep.corpus.sources import Corpus
 from bart_prep.pipeline.job import Job
-from bart_prep.pipeline.slurm.submission import Submission, TaskState
+from bart_prep.pipeline.job_steps import JobGraph, graph_of
+from bart_prep.pipeline.submission import Submission, TaskState
 
 _BYTES_A_TOKEN = 3.0  # on the low side, so that the estimate is on the high side
 _RUN_OVERHEAD = 1.2  # 24 bytes for each document, taken here as a short one

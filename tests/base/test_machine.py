@@ -3,7 +3,7 @@ import os
 import pytest
 from support import write_lines
 
-from bart_prep.base import machine
+from bart_prep.base import workers
 
 
 @pytest.mark.parametrize(
@@ -19,8 +19,8 @@ from bart_prep.base import machine
 def test_the_default_threads_keep_to_a_cgroups_quota(tmp_path, monkeypatch, own, files, cpus):
     for name, content in files.items():
         write_lines(tmp_path / name, [content])
-    monkeypatch.setattr(machine, "_OWN_CGROUPS", write_lines(tmp_path / "own", [own]))
-    monkeypatch.setattr(machine, "_CGROUP_ROOT", tmp_path)
+    monkeypatch.setattr(workers, "_OWN_CGROUPS", write_lines(tmp_path / "own", [own]))
+    monkeypatch.setattr(workers, "_CGROUP_ROOT", tmp_path)
     monkeypatch.setattr(os, "sched_getaffinity", lambda process: range(64))
     monkeypatch.delenv("SLURM_CPUS_PER_TASK", raising=False)
-    assert machine.default_threads() == cpus
+    assert workers.default_threads() == cpus

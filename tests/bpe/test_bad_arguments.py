@@ -12,9 +12,9 @@ from bart_prep.base.batch import TextBatch
 from bart_prep.bpe._merger import Merger
 from bart_prep.bpe._ranks import Ranks
 from bart_prep.bpe._scanner import JoinScanner, Scanner
-from bart_prep.bpe.counting import WordCounter, WordCounts
-from bart_prep.bpe.encoding import Encoder
+from bart_prep.bpe.bpe_encoding import Encoder
 from bart_prep.bpe.vocabulary import Vocabulary
+from bart_prep.bpe.word_counting import WordCounter, WordCounts
 
 DATA = np.frombuffer(b"some words", np.uint8)
 BYTE_IDS = np.arange(256, dtype=np.uint32)

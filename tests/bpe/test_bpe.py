@@ -14,11 +14,11 @@ from tokenizers import pre_tokenizers
 from bart_prep import DataError
 from bart_prep.base.batch import IdBatch, TextBatch
 from bart_prep.base.workers import Workers
-from bart_prep.bpe import training
+from bart_prep.bpe import bpe_training
 from bart_prep.bpe._scanner import Scanner
-from bart_prep.bpe.counting import WordCounter, WordCounts
-from bart_prep.bpe.encoding import Encoder
+from bart_prep.bpe.bpe_encoding import Encoder
 from bart_prep.bpe.vocabulary import Vocabulary, bytes_of
+from bart_prep.bpe.word_counting import WordCounter, WordCounts
 
 
 def count(lines, threads=1, prefix_space=False):
@@ -31,7 +31,9 @@ def count(lines, threads=1, prefix_space=False):
 def train(counts, size, special=naive.BART_TOKENS, min_frequency=0, threads=1):
     vocabulary = Vocabulary.initial(special)
     with Workers(threads) as workers:
-        return training.Trainer.starting(vocabulary, counts, size, min_frequency=min_frequency, workers=workers).learn()
+        return bpe_training.Trainer.starting(
+            vocabulary, counts, size, min_frequency=min_frequency, workers=workers
+        ).learn()
 
 
 def counted(words):

@@ -17,7 +17,7 @@ from support import BART_PREP, CORPUS_LINES, naive, require, write_lines
 from bart_prep import DataError
 from bart_prep.base.batch import TextBatch
 from bart_prep.base.workers import Workers
-from bart_prep.bpe import counting, training
+from bart_prep.bpe import bpe_training, word_counting
 from bart_prep.bpe._merger import Merger
 from bart_prep.bpe._scanner import Scanner
 from bart_prep.bpe.vocabulary import Vocabulary
@@ -33,16 +33,16 @@ def chinese(characters):
 
 
 def count(lines, workers):
-    counter = counting.WordCounter()
+    counter = word_counting.WordCounter()
     list(workers.map(counter.add, TextBatch.of(lines).pieces(20_000)))
     return counter.finish(workers)
 
 
 def train(lines, size, threads, room):
     with pytest.MonkeyPatch.context() as patch, Workers(threads) as workers:
-        patch.setattr(training, "_ENOUGH_ROOM", room)
+        patch.setattr(bpe_training, "_ENOUGH_ROOM", room)
         vocabulary = Vocabulary.initial(naive.BART_TOKENS)
-        return training.Trainer.starting(
+        return bpe_training.Trainer.starting(
             vocabulary, count(lines, workers), size, min_frequency=0, workers=workers
         ).learn()
 
@@ -63,7 +63,7 @@ def test_ids_at_the_edge_of_sixteen_bits(tokens):
     special = [f"<{number}>" for number in range(tokens - 256)]
     with Workers(1) as workers:
         counts = count(["hug hugs hugging"], workers)
-        ours = training.Trainer.starting(
+        ours = bpe_training.Trainer.starting(
             Vocabulary.initial(special), counts, tokens + 5, min_frequency=0, workers=workers
         )
         assert ours.learn() == naive.train({b"hug": 1, b" hugs": 1, b" hugging": 1}, tokens + 5, special)
@@ -72,7 +72,7 @@ def test_ids_at_the_edge_of_sixteen_bits(tokens):
 @pytest.mark.parametrize("threads", [1, 3, 12])
 def test_counts_are_the_same_when_tables_are_set_aside_and_added_up(threads, monkeypatch):
     for name, value in {"_ALL_TABLES": 50_000, "_SMALLEST_TABLE": 0, "_WORDS_AT_A_TIME": 700}.items():
-        monkeypatch.setattr(counting, name, value)
+        monkeypatch.setattr(word_counting, name, value)
     lines = chinese(50_000) + CORPUS_LINES
     with Workers(threads) as workers:
         counts = count(lines, workers)
@@ -81,7 +81,7 @@ def test_counts_are_the_same_when_tables_are_set_aside_and_added_up(threads, mon
 
 
 def test_counting_stops_before_the_memory_is_full(monkeypatch):
-    monkeypatch.setattr(counting, "memory_left", lambda: 1_200_000)
+    monkeypatch.setattr(word_counting, "memory_left", lambda: 1_200_000)
     with Workers(1) as workers:
         with pytest.raises(DataError, match=r"pass -m 0\.0001 "):
             count(chinese(300_000), workers)
@@ -92,7 +92,7 @@ def test_a_failed_allocation_while_adding_up_names_a_smaller_sample(monkeypatch)
     def fail(*arguments):
         raise MemoryError
 
-    monkeypatch.setattr(counting, "add_up", fail)
+    monkeypatch.setattr(word_counting, "add_up", fail)
     with Workers(1) as workers, pytest.raises(DataError, match=r"ran out of memory.*pass -m 0\.00005 "):
         count(["x" * 1000] * 100, workers)
 

@@ -11,8 +11,8 @@ from support import CORPUS_LINES, cli, read_sequences
 
 from bart_prep import DataError
 from bart_prep.base.batch import TextBatch
-from bart_prep.bpe.piece_encoding import can_encode
-from bart_prep.tokenizer.kinds.sentence_piece import SentencePieceTokenizer
+from bart_prep.bpe.bpe_encoding import can_encode
+from bart_prep.tokenizer.sentence_piece import SentencePieceTokenizer
 
 Piece = ModelProto.SentencePiece
 KNOWN, UNKNOWN = "ab▁é日🙂", " c\0\nè旦▂🙃"  # the unknown ones share leading bytes with the known

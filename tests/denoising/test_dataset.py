@@ -1,4 +1,4 @@
-"""DenoisingDataset and collate. tests/model/plugin compares their samples with those that real fairseq trains on."""
+"""DenoisingDataset and collate. tests/training compares their samples with those that real fairseq trains on."""
 
 import hashlib
 import pickle

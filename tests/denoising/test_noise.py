@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from bart_prep.bpe.vocabulary import ALPHABET
 from bart_prep.denoising.noise import Noise
-from bart_prep.denoising.packing import PackedSamples
+from bart_prep.denoising.samples import PackedSamples
 from bart_prep.denoising.spelling import Spelling
 
 MASK = 4

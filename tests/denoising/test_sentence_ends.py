@@ -7,8 +7,8 @@ import pytest
 from support import cli, write_lines
 
 import bart_prep
+from bart_prep.data.dictionary import Dictionary
 from bart_prep.denoising.spelling import Spelling
-from bart_prep.formats.dictionary import Dictionary
 
 # Some words, the signs that end a sentence, and what stands between two words. SentencePiece makes ？ and ！ narrow.
 SCRIPTS = {

@@ -15,7 +15,7 @@ from support import CORPUS_LINES, ROOT, cli, write_lines
 from support.exporting import needing
 from support.transformers_engine import recipe
 
-from bart_prep.model.card.markdown import table
+from bart_prep.model.card import table
 
 STORED = ROOT / "tests/stored/trained"
 TAGGED = ["fairseq-tagged", "transformers-tuned"]

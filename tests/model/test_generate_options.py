@@ -9,7 +9,7 @@ import pytest
 from support import cli, write_lines
 from support.exporting import lively_model, load_exported, needing
 
-from bart_prep.model.searching import usual_search
+from bart_prep.model.search import usual_search
 
 TEXTS = ["A: Lunch at one?\nB: Yes.", "", 'She said "no", twice.', "short", "The longest of them all, " * 3 + "truly."]
 

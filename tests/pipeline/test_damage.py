@@ -7,7 +7,7 @@ import tracemalloc
 import pytest
 from support import CORPUS_LINES, cli, contents, write_lines
 
-from bart_prep.corpus.shuffle.publish import Publish
+from bart_prep.shuffle.shards import Publish
 
 RUN = ["run", "corpus.txt", "-v", 400, "--num-shards", 2, "-o"]
 

@@ -156,7 +156,7 @@ def test_a_dead_finishers_claim_is_taken_over_and_a_living_ones_is_not(tmp_path,
             assert "another is finishing" in cli(*command, "--task-index=0").stderr
         finally:
             finisher.kill()
-    monkeypatch.setattr("bart_prep.base.steps.finishing._PATIENCE", 0.5)
+    monkeypatch.setattr("bart_prep.base.phases._PATIENCE", 0.5)
     assert "Wrote 1 shard" in cli(*command, "--task-index=0").stderr
     cli("shard", "text", "-o", "alone")
     assert contents(tmp_path / "made") == contents(tmp_path / "alone")

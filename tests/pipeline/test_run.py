@@ -12,10 +12,10 @@ from support import CORPUS_LINES, ROOT, cli, contents, write_lines
 
 import bart_prep
 from bart_prep.base import checksums
-from bart_prep.base.steps.graph import in_order
+from bart_prep.base.steps import in_order
 from bart_prep.base.workers import Workers
-from bart_prep.pipeline.graph import graph_of
 from bart_prep.pipeline.job import Job
+from bart_prep.pipeline.job_steps import graph_of
 from bart_prep.pipeline.status import StepState, states_of
 
 SMALL = ["-v", 600, "--num-shards", 2]
@@ -232,7 +232,7 @@ def test_a_touched_or_copied_corpus_is_read_once_and_never_again(work, monkeypat
 
 
 def test_a_corrected_method_makes_just_that_step_stale(work, monkeypatch):
-    monkeypatch.setattr("bart_prep.dataset.encode.encoding.Encode.method", 3)
+    monkeypatch.setattr("bart_prep.data.encode.Encode.method", 3)
     assert stale() == redone() == {"encode"}
     assert stale() == set()
 

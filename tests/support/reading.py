@@ -7,9 +7,8 @@ import numpy as np
 from bart_prep import ReadSettings
 from bart_prep.base.batch import TextBatch
 from bart_prep.base.workers import Workers
-from bart_prep.corpus.read.documents import Documents
-from bart_prep.corpus.read.input_file import InputFile
-from bart_prep.corpus.read.reader import Reader
+from bart_prep.corpus.documents import Documents, InputFile
+from bart_prep.corpus.reader import Reader
 
 
 def written(folder, content, name="a.txt"):

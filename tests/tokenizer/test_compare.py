@@ -14,8 +14,8 @@ from support.terminal import shown_on_a_terminal
 from tokenizers import models, pre_tokenizers
 
 from bart_prep.base.errors import UsageError
-from bart_prep.settings.comparing import CompareSettings
-from bart_prep.tokenizer.compare.comparing import compare
+from bart_prep.settings.tokenizer_settings import CompareSettings
+from bart_prep.tokenizer.compare import compare
 
 HELD_OUT = [*CORPUS_LINES[:30], *CORPUS_LINES[-10:]]
 MARKUP = '</dd><script>document.title="ran"</script> [red]&amp; $rows \x1b[2J'

@@ -12,10 +12,9 @@ from support import CORPUS_LINES, mutated, naive
 
 from bart_prep.base.batch import TextBatch
 from bart_prep.base.workers import Workers
-from bart_prep.tokenizer.kinds.loading import load_tokenizer
-from bart_prep.tokenizer.kinds.sentence_piece import SentencePieceTokenizer, normalizer_of
-from bart_prep.unigram.encoding import UnigramEncoder
-from bart_prep.unigram.normalizing import normalizer, normalizer_like_tokenizers
+from bart_prep.tokenizer.loading import load_tokenizer
+from bart_prep.tokenizer.sentence_piece import SentencePieceTokenizer, normalizer_of
+from bart_prep.unigram.unigram_encoding import UnigramEncoder, normalizer, normalizer_like_tokenizers
 
 Piece = ModelProto.SentencePiece
 XLMR, T5, FLAN = "FacebookAI/xlm-roberta-base", "google-t5/t5-small", "google/flan-t5-small"

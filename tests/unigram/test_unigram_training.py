@@ -12,9 +12,9 @@ from support import CORPUS_LINES, cli, contents, read_sequences, write_lines
 
 from bart_prep.base.batch import TextBatch
 from bart_prep.base.workers import Workers
-from bart_prep.bpe.counting import WordCounts
-from bart_prep.unigram import seeding, training
-from bart_prep.unigram.seeding import Alphabet, seeds
+from bart_prep.bpe.word_counting import WordCounts
+from bart_prep.unigram import unigram_training
+from bart_prep.unigram.unigram_training import Alphabet, seeds
 
 UNIGRAM = ["--model-type", "unigram"]
 
@@ -94,7 +94,7 @@ def test_the_alphabet_the_runs_and_the_seeds(table, repeats, most, threads):
 def test_expected_counts_losses_and_pruning(table):
     alphabet, runs = prepared(table)
     with Workers(2) as workers:
-        model = training.Model(runs, seeds(runs, alphabet, 100, [], workers), workers)
+        model = unigram_training.Model(runs, seeds(runs, alphabet, 100, [], workers), workers)
         for _ in range(3):
             pieces, expected = probabilities_of(model), Counter()
             for run, count in naive_runs(table):
@@ -122,7 +122,7 @@ def test_huge_counts_and_long_rare_words_stay_finite():
     rare = "".join(map(chr, range(0x4E00, 0x4E40)))
     words = WordCounts.of(TextBatch.of(["a" * 200, " ab", rare, rare[:9]]), np.array([10**13, 10**15, 1, 10**13]))
     with Workers(1) as workers:
-        scores = training.train(words, Alphabet.of(words), 20, [], workers)
+        scores = unigram_training.train(words, Alphabet.of(words), 20, [], workers)
     assert {"a" * 16, "▁ab", rare[:9]} <= set(scores)
     assert sum(map(math.exp, scores.values())) == pytest.approx(1, abs=1e-4)
 
@@ -135,8 +135,8 @@ def unigram(corpus, tmp_path_factory):
 
 
 def test_threads_and_the_division_of_the_work_change_nothing(corpus, unigram, tmp_path, monkeypatch):
-    monkeypatch.setattr(training, "_BLOCK", 999)
-    monkeypatch.setattr(seeding, "_FEWEST_SEARCHES", 3)
+    monkeypatch.setattr(unigram_training, "_BLOCK", 999)
+    monkeypatch.setattr(unigram_training, "_FEWEST_SEARCHES", 3)
     cli("train-tokenizer", corpus, "-o", tmp_path, "-v", 1500, *UNIGRAM, "-t", 3)
     assert contents(tmp_path) == contents(unigram)
 

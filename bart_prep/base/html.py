@@ -1,0 +1,131 @@
+"""One HTML page that needs no script and no other file.
+
+The parts of a chart, as inline SVG. The classes `c0` to `c7` are the colours.
+"""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from html import escape
+from pathlib import Path
+from string import Template
+
+from bart_prep.base import report
+from bart_prep.base.output import Output
+
+
+def safe(text: str) -> str:
+    """HTML that shows the text, whatever is in it."""
+    return escape(report.visible(text))
+
+
+def table(headings: Sequence[str], rows: Mapping[str, Sequence[str]]) -> str:
+    """`rows` has each row's cells by its label."""
+    head = "".join(f'<th scope="col">{safe(heading)}</th>' for heading in headings)
+    body = "\n".join(
+        f'<tr><th scope="row">{safe(label)}</th>{"".join(f"<td>{safe(cell)}</td>" for cell in cells)}</tr>'
+        for label, cells in rows.items()
+    )
+    return f'<div class="scroll"><table><thead><tr><td></td>{head}</tr></thead><tbody>\n{body}\n</tbody></table></div>'
+
+
+def figures(charts: Iterable[tuple[str, str]]) -> str:
+    """Small charts side by side, each under its caption."""
+    inside = (f"<figure><figcaption>{safe(caption)}</figcaption>{chart}</figure>\n" for caption, chart in charts)
+    return f'<div class="figures">\n{"".join(inside)}</div>'
+
+
+def check_page_path(path: Path, inputs: Iterable[Path]) -> None:
+    """Refuses, before the work is done, a path where the page would replace anything but an earlier page."""
+    Output.single(path).check_free([path.name], inputs)
+
+
+def write_page(path: Path, title: str, parts: Iterable[str]) -> None:
+    frame = Template(Path(__file__).with_name("frame.html").read_text("utf-8"))
+    with Output.single(path).writing() as draft:
+        draft.write(path.name, frame.substitute(title=title, body="\n".join(parts)).encode(errors="backslashreplace"))
+        draft.commit({}, [], {})
+    report.say(f"Wrote {path}.")
+
+
+_COLOURS = 8
+_MOST_POINTS = 800  # about one for each pixel
+
+
+def colour_of(number: int) -> str:
+    return f"c{number % _COLOURS}"
+
+
+def bar_chart(
+    description: str, percents: Mapping[str, float], labels: Mapping[float, str], colour: str, most: float = 0
+) -> str:
+    """A bar for each name. A label's place counts bars, so 0.5 is the middle of the first. The scale reaches `most`."""
+    left, right, top, bottom = 40, 290, 8, 120
+    ticks = ticks_for([0, most, *percents.values()])
+    step, scale = (right - left) / max(len(percents), 1), (bottom - top) / ticks[-1]
+    parts = [rule(left, right, bottom - tick * scale, f"{tick:g}%") for tick in ticks]
+    parts += [
+        f'<rect class="{colour}" x="{left + number * step + 1:.1f}" y="{bottom - percent * scale:.1f}" '
+        f'width="{step - 2:.1f}" height="{percent * scale:.1f}"><title>{escape(name)}: {percent:.1f}%</title></rect>'
+        for number, (name, percent) in enumerate(percents.items())
+    ]
+    parts += [text(left + place * step, bottom + 16, label) for place, label in labels.items()]
+    return svg(304, 142, description, parts)
+
+
+def line_chart(
+    description: str, lines: Mapping[str, Sequence[tuple[int, float]]], across: str, *, from_zero: bool
+) -> str:
+    """A line for each name, through finite points from left to right. `across` labels the lower axis."""
+    left, right, top, bottom = 70, 870, 12, 220
+    values = [value for points in lines.values() for _, value in points]
+    xs = _ticks_from_zero(max(5, *(points[-1][0] for points in lines.values())))
+    ys = _ticks_from_zero(max(values)) if from_zero else ticks_for(values)
+
+    def place(x: float, y: float) -> tuple[float, float]:
+        height = (y - ys[0]) / (ys[-1] - ys[0])
+        return round(left + (right - left) * x / xs[-1], 1), round(bottom - (bottom - top) * height, 1)
+
+    parts = [rule(left, right, place(0, y)[1], f"{y:,.0f}" if y >= 1000 else f"{y:g}") for y in ys]
+    parts += [text(place(x, 0)[0], bottom + 18, f"{x:,.0f}") for x in xs]
+    for number, (name, points) in enumerate(lines.items()):
+        colour, shown = colour_of(number), _thinned(points)
+        joined = " ".join("{},{}".format(*place(*point)) for point in shown)
+        parts.append(f'<polyline class="{colour}" points="{joined}"/>')
+        for x, y in shown if len(shown) <= 60 else shown[-1:]:
+            title = f"<title>{escape(name)} at {x:,}: {y:.4g}</title>"
+            parts.append('<circle class="{}" cx="{}" cy="{}" r="3">{}</circle>'.format(colour, *place(x, y), title))
+    return svg(900, 265, description, [*parts, text((left + right) / 2, bottom + 38, across)])
+
+
+def _ticks_from_zero(most: float) -> list[float]:
+    unit = 10.0 ** math.floor(math.log10(most)) if most > 0 else 1
+    return [tick * unit for tick in ticks_for([0, most / unit])]
+
+
+def _thinned(points: Sequence[tuple[int, float]]) -> list[tuple[int, float]]:
+    """The lowest and the highest point of each stretch, so that a spike stays in sight, and both ends."""
+    step = math.ceil(2 * len(points) / _MOST_POINTS)
+    stretches = (points[start : start + step] for start in range(0, len(points), step))
+    kept = {pick(stretch, key=lambda point: point[1]) for stretch in stretches for pick in (min, max)}
+    return sorted({points[0], *kept, points[-1]})
+
+
+def ticks_for(values: Sequence[float]) -> list[float]:
+    """A few round numbers that enclose the values: 3.1 and 3.8 give 3, 3.2, ... 3.8."""
+    span = max(max(values) - min(values), 0.05)
+    unit = 10 ** math.floor(math.log10(span / 5))
+    step = next(unit * factor for factor in (1, 2, 5, 10, 20) if span / (unit * factor) <= 5)
+    first = math.floor(min(values) / step)
+    return [round(step * number, 6) for number in range(first, max(math.ceil(max(values) / step), first + 1) + 1)]
+
+
+def rule(left: float, right: float, y: float, label: str) -> str:
+    return f'<line x1="{left}" x2="{right}" y1="{y:.1f}" y2="{y:.1f}"/>' + text(left - 6, y + 4, label, "end")
+
+
+def text(x: float, y: float, text: str, anchor: str = "middle") -> str:
+    return f'<text x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}">{escape(text)}</text>'
+
+
+def svg(width: int, height: int, description: str, parts: Sequence[str]) -> str:
+    return f'<svg viewBox="0 0 {width} {height}" role="img" aria-label="{escape(description)}">{"".join(parts)}</svg>'

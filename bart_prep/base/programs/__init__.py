@@ -1,1 +1,0 @@
-"""Starting other programs: in a container, or from fairseq's environment."""

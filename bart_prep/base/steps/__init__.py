@@ -1,1 +1,0 @@
-"""The step protocol, and running steps: in order, or shared among tasks."""

@@ -1,0 +1,1 @@
+"""Filtering and editing documents, finding duplicates, and inspecting a corpus."""

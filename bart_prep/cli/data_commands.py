@@ -1,0 +1,149 @@
+"""Commands."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from bart_prep.cli.options import (
+    given,
+    json_option,
+    output_dir_option,
+    settings_flags,
+    threads_option,
+    tokenizer_option,
+)
+from bart_prep.settings.corpus_settings import ReadSettings
+from bart_prep.settings.data_settings import CheckSettings, PairSettings
+from bart_prep.settings.declaration import pick
+
+
+@click.command("pairs")
+@click.argument("train", metavar="TRAIN...", nargs=-1, required=True)
+@click.option("--valid", multiple=True, metavar="PAIRS", help="The validation pairs. Repeatable.")
+@click.option("--test", multiple=True, metavar="PAIRS", help="The test pairs. Repeatable.")
+@tokenizer_option("The model's tokenizer", required=True)
+@output_dir_option
+@settings_flags(PairSettings, ReadSettings)
+@threads_option
+def pairs_command(
+    train: tuple[str, ...],
+    valid: tuple[str, ...],
+    test: tuple[str, ...],
+    tokenizer: str,
+    output_dir: Path,
+    threads: int | None,
+    **flags: Any,
+) -> None:
+    """Turn pairs of texts into checked fairseq data, for fine-tuning.
+
+    TRAIN is a table (CSV, TSV, JSON, JSON Lines, Parquet, Arrow or TMX), a folder with a dataset's splits, or the
+    prefix of two files that are aligned by line, such as train for train.de and train.en.
+
+    \b
+    Examples:
+      bart-prep pairs train.csv --valid valid.csv --source-field article --target-field summary --tokenizer out -o data
+      bart-prep pairs train --valid valid --source-lang de --target-lang en --tokenizer out -o data
+    """
+    from bart_prep.data.pairs import pairs
+
+    values = given(flags)
+    settings, reading = pick(PairSettings, values), pick(ReadSettings, values)
+    pairs(
+        train,
+        output_dir,
+        tokenizer=tokenizer,
+        valid=valid,
+        test=test,
+        settings=settings,
+        reading=reading,
+        threads=threads,
+    )
+
+
+# These reading flags say what a document is, and a pair is always a row or a line.
+pairs_command.params = [
+    parameter for parameter in pairs_command.params if parameter.name not in ("documents", "text_field")
+]
+
+
+@click.command("check")
+@click.argument("folders", metavar="DIR...", nargs=-1, required=True)
+@tokenizer_option("Also check the dictionaries against this one")
+@click.option("--quick", is_flag=True, help="Look only at headers, sizes and dictionaries.")
+@settings_flags(CheckSettings)
+@json_option
+@threads_option
+def check_command(
+    folders: tuple[str, ...], tokenizer: str | None, quick: bool, as_json: bool, threads: int | None, **flags: Any
+) -> None:
+    """Check fairseq data for what would spoil training.
+
+    DIR is any fairseq data folder, or a folder above some. Sequences are numbered from 0, as fairseq numbers them.
+
+    \b
+    Example:
+      bart-prep check data-bin --tokenizer tokenizer
+    """
+    import json
+    from dataclasses import asdict
+
+    from bart_prep.base import report
+    from bart_prep.data.check import check
+
+    result = check(
+        folders, tokenizer=tokenizer, settings=pick(CheckSettings, given(flags)), quick=quick, threads=threads
+    )
+    for warning in result.warnings:
+        report.warn(warning)
+    for error in result.errors:
+        click.echo(f"Error: {report.printable(error)}", err=True)
+    if as_json:
+        click.echo(json.dumps({"ok": result.ok, **asdict(result)}, indent=2, default=str))
+    else:
+        for name, split in result.splits.items():
+            lengths = ", ".join(f"{label} {length:,}" for label, length in split.lengths.items())
+            details = f", {split.unknown_tokens:,} unknown; lengths {lengths}" if lengths else ""
+            click.echo(f"{report.printable(name)}: {split.sequences:,} sequences, {split.tokens:,} tokens{details}")
+        verdict = "OK" if result.ok else f"FAILED with {report.plural(len(result.errors), 'error')}"
+        click.echo(f"{verdict}: {report.plural(len(result.folders), 'data folder')} checked.")
+    sys.exit(0 if result.ok else 1)
+
+
+@click.command("decode")
+@click.argument("folder", metavar="DIR")
+@click.option(
+    "--split",
+    default="train",
+    show_default=True,
+    help="The split. One side of a pair is train.en-de.de, and one of many languages is sv/train.",
+)
+@click.option("--limit", type=click.IntRange(min=0), metavar="N", help="Stop after so many sequences.")
+@tokenizer_option("The tokenizer, if it is not the one that the data was encoded with")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON Lines: one line each, even with line breaks inside.")
+def decode_command(folder: str, split: str, limit: int | None, tokenizer: str | None, as_json: bool) -> None:
+    """Print fairseq data as text, one sequence after another.
+
+    A pair is its source, a tab and its target.
+
+    \b
+    Example:
+      bart-prep decode out --limit 5
+    """
+    from bart_prep.base.report import json_line, printable
+    from bart_prep.data.decode import decode_records, texts_in
+
+    on_terminal = sys.stdout.isatty()
+
+    def line(record: dict[str, str]) -> str:
+        if as_json:
+            return json_line(record)
+        return "\t".join(printable(text, keep="") if on_terminal else text for text in texts_in(record))
+
+    try:
+        sys.stdout.writelines(f"{line(record)}\n" for record in decode_records(folder, tokenizer, split, limit))
+        sys.stdout.flush()
+    except BrokenPipeError:  # as in `bart-prep decode out | head`, where the reader has all that it wants
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

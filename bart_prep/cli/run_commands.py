@@ -1,0 +1,217 @@
+"""Commands."""
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from bart_prep.base.errors import UsageError
+from bart_prep.base.tasks import task_from
+from bart_prep.cli.options import (
+    PATH,
+    RUN_GROUPS,
+    SectionedCommand,
+    config_option,
+    configured,
+    data_path_option,
+    given,
+    json_option,
+    settings_flags,
+    threads_option,
+    tokenizer_option,
+)
+from bart_prep.settings.corpus_settings import FilterSettings, ReadSettings, ShardSettings
+from bart_prep.settings.data_settings import CheckSettings, EncodeSettings
+from bart_prep.settings.declaration import options_of, pick
+from bart_prep.settings.run_settings import RunSettings, SliceSettings, SlurmSettings
+from bart_prep.settings.tokenizer_settings import TrainSettings
+
+if TYPE_CHECKING:
+    from bart_prep.pipeline.job import Job
+    from bart_prep.pipeline.slurm import SlurmRun
+
+
+@click.command("inspect")
+@click.argument("corpus", nargs=-1)
+@config_option
+@json_option
+@click.option("--html", type=PATH, metavar="FILE", help="Also write a page with charts.")
+@click.option(
+    "--dedup",
+    type=click.Choice(["none", "exact", "normalized", "near"]),
+    default="none",
+    help="With normalized or near, count as duplicates also those that differ in case, spacing or Unicode form.",
+)
+@click.option("--similarity", type=float, default=ShardSettings.similarity, help="From which it is a near-duplicate.")
+@settings_flags(FilterSettings, ReadSettings)
+@threads_option
+def inspect_command(config: Path | None, as_json: bool, html: Path | None, **flags: Any) -> None:
+    """Say what a corpus holds, and recommend how to clean it.
+
+    It shows lengths, scripts, duplicates, repeated lines and signs of junk, and what the given filters would drop.
+
+    \b
+    Examples:
+      bart-prep inspect 'crawl/*.jsonl.gz' --html crawl.html
+      bart-prep inspect corpus.txt --min-chars 40 --drop 'accept (all )?cookies'
+      bart-prep inspect --config sources.toml
+    """
+    import json
+    from dataclasses import asdict
+
+    from bart_prep.cleaning.inspect_report import print_report
+    from bart_prep.cleaning.inspection import inspect
+
+    with configured(flags, config) as values:
+        reading, filtering = pick(ReadSettings, values), pick(FilterSettings, values)
+        given = {key: values[key] for key in ("dedup", "similarity", "threads") if key in values}
+        report = inspect(values["corpus"], reading=reading, filtering=filtering, html=html, **given)
+    if as_json:
+        click.echo(json.dumps(asdict(report), indent=2))
+    else:
+        print_report(report)
+
+
+_HELP_SECTIONS: dict[str, list[Any]] = {
+    "Options": [
+        *("output_dir", "config", "dry_run", "text_field", "documents", "dedup"),
+        *("tokenizer", "vocab_size", "valid", "slurm", "seed", "threads"),
+    ],
+    "Reading": ["data_path", ReadSettings],
+    "Cleaning": [FilterSettings, "similarity", "exclude"],
+    "The tokenizer": ["model_type", "language", TrainSettings],
+    "Shuffling and shards": [ShardSettings, RunSettings],
+    "Encoding and checking": [EncodeSettings, CheckSettings],
+    "SLURM": ["wait", SlurmSettings, SliceSettings],
+}
+
+
+@click.command("run", cls=SectionedCommand, sections=_HELP_SECTIONS)
+@click.argument("corpus", nargs=-1)
+@data_path_option
+@click.option("-o", "--output-dir", type=PATH, metavar="OUT", help="Where to write.")
+@config_option
+@click.option("--dry-run", is_flag=True, help="Show the steps, the disk space and any job scripts, and write nothing.")
+@click.option("--slurm", is_flag=True, help="Submit the steps as SLURM jobs, and return.")
+@click.option("--wait", is_flag=True, help="With --slurm, wait for the jobs, and fail if one does.")
+@click.option("--finish", is_flag=True, hidden=True)  # the last job of --slurm: check OUT, and sum it up
+@click.option("--step", hidden=True)  # the other jobs of --slurm: one step of the job that is saved in OUT
+@click.option("--task-count", type=int, hidden=True)
+@tokenizer_option("Use this tokenizer, and train none")
+@settings_flags(*RUN_GROUPS)
+@threads_option
+def run_command(**flags: Any) -> None:
+    """Take a corpus all the way to checked fairseq data.
+
+    CORPUS is files, folders, globs or -, of text or tables, compressed or not. A config file can name several sources
+    instead. A second run repeats only the steps that are stale.
+
+    \b
+    Examples:
+      bart-prep run corpus.txt -o out
+      bart-prep run 'crawl/*.jsonl.gz' -o out --tokenizer facebook/bart-large-cnn
+      bart-prep run crawl -o out --slurm --slurm-partition cpu --slurm-time 4:00:00
+    """
+    from bart_prep.pipeline.job import Job
+
+    with configured(flags, flags["config"]) as values:
+        if "output_dir" not in values:
+            raise UsageError("Name the output folder with -o, as in: bart-prep run corpus.txt -o out")
+        for_slurm = [option.flag for option in options_of(SlurmSettings) if option.name in given(flags)]
+        if not flags["slurm"] and (flags["wait"] or for_slurm):
+            raise UsageError(f"{'--wait' if flags['wait'] else for_slurm[0]} needs --slurm.")
+        folder = values["output_dir"]
+        job = Job.load(folder) if flags["finish"] or flags["step"] else Job.from_values(values, folder)
+        _start(job, values)
+
+
+def _start(job: "Job", values: dict[str, Any]) -> None:
+    from bart_prep.cli.job_summary import print_plan, print_summary
+    from bart_prep.pipeline.run import finish_job, run_job, run_step
+
+    threads = values.get("threads")
+    if values.get("slurm"):
+        from bart_prep.pipeline.slurm import SlurmRun
+
+        _on_slurm(SlurmRun(job, pick(SlurmSettings, values), threads), "dry_run" in values, "wait" in values)
+    elif "dry_run" in values:
+        print_plan(job)
+    elif "step" in values:
+        run_step(job, values["step"], threads, task_from(None, values.get("task_count"), False))
+    else:
+        print_summary((finish_job if "finish" in values else run_job)(job, threads), job)
+
+
+def _on_slurm(run: "SlurmRun", dry_run: bool, wait: bool) -> None:
+    from bart_prep.base.report import plural, say
+    from bart_prep.cli.job_summary import print_plan, print_summary
+
+    if dry_run:
+        print_plan(run.job)
+        for script in run.scripts():
+            click.echo(f"\n{script}", nl=False)
+        return
+    submitted = run.submit()
+    for one in submitted:
+        array = f", an array of {plural(len(one.tasks), 'task')}" if one.tasks else ""
+        click.echo(f"Submitted {one.name} as job {one.id}{array}")
+    if submitted:
+        out = shlex.quote(str(run.job.folder))
+        say(f"The logs are in {run.job.logs_dir}. To follow the jobs: bart-prep status {out}")
+    else:
+        say(f"{run.job.folder} is up to date, so nothing was submitted.")
+    if wait or not submitted:
+        print_summary(run.wait(), run.job)
+
+
+@click.command("status")
+@click.argument("folder", metavar="OUT", type=PATH)
+@json_option
+@click.option("--html", type=PATH, metavar="FILE", help="Also write a page with charts of the training.")
+def status_command(folder: Path, as_json: bool, html: Path | None) -> None:
+    """Show which steps and shards of a run are done, and how far training has come.
+
+    The others are stale, or, after `run --slurm`, queued, running or failed, with the task and its log. OUT may
+    also be a folder of checkpoints.
+
+    \b
+    Examples:
+      bart-prep status out
+      bart-prep status out/checkpoints --html training.html
+    """
+    import json
+    from dataclasses import asdict
+
+    from bart_prep.base.report import printable
+    from bart_prep.cli.job_summary import print_sources
+    from bart_prep.corpus.shard_folders import sharded_in
+    from bart_prep.model.training_log import progress_of
+    from bart_prep.pipeline.job import Job
+    from bart_prep.pipeline.status import StepState, status_of
+    from bart_prep.training.save_dir import save_dirs_of
+
+    if html:
+        from bart_prep.training.training_page import write_training_page
+
+        write_training_page(folder, html)
+    if progress := progress_of(folder):  # it is a folder of checkpoints
+        click.echo(json.dumps(progress._asdict(), indent=2) if as_json else printable(f"{folder}: {progress}"))
+        return
+    trainings = {str(path): progress for path in save_dirs_of(folder) if (progress := progress_of(path))}
+    job = None if trainings and not Job.is_saved_in(folder) else Job.load(folder)
+    states = status_of(job) if job else []
+    sharded = sharded_in(job.shards_dir) if job and StepState("shard", "done") in states else None
+    sources = sharded.sources_as_json() if sharded else {}
+    if as_json:
+        done = all(state.state == "done" for state in states)
+        more = {"sources": sources, "training": {path: one._asdict() for path, one in trainings.items()}}
+        shown = {"done": done, "steps": list(map(asdict, states))} | {key: one for key, one in more.items() if one}
+        click.echo(json.dumps(shown, indent=2))
+        return
+    for state in states:
+        details = [state.shard, state.task and f"(task {state.task})", state.log]
+        click.echo(printable(" ".join([f"{state.state:<8}", state.step, *filter(None, details)])))
+    print_sources(sources, folder / "dropped")
+    for path, progress in trainings.items():
+        click.echo(printable(f"{path}: {progress}"))

@@ -1,0 +1,153 @@
+"""Commands."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from bart_prep.cli.options import (
+    PATH,
+    given,
+    json_option,
+    output_dir_option,
+    settings_flags,
+    threads_option,
+    tokenizer_option,
+)
+from bart_prep.settings.corpus_settings import ReadSettings
+from bart_prep.settings.declaration import pick
+from bart_prep.settings.tokenizer_settings import CompareSettings, ExtendSettings, TrimSettings
+
+
+@click.command("compare")
+@click.argument("tokenizers", metavar="TOKENIZER...", nargs=-1, required=True)
+@click.option("--text", metavar="FILE", multiple=True, required=True, help="Held-out text, as a corpus. Repeatable.")
+@settings_flags(CompareSettings)
+@json_option
+@click.option("--html", type=PATH, metavar="FILE", help="Also write a page with charts and coloured samples.")
+@settings_flags(ReadSettings)
+@threads_option
+def compare_command(
+    tokenizers: tuple[str, ...],
+    text: tuple[str, ...],
+    as_json: bool,
+    html: Path | None,
+    threads: int | None,
+    **flags: Any,
+) -> None:
+    """Compare tokenizers side by side on held-out text.
+
+    TOKENIZER is a folder, a tokenizer.json, vocab.json, vocab.txt or SentencePiece .model, or a Hugging Face Hub name.
+
+    \b
+    Examples:
+      bart-prep compare out/tokenizer facebook/bart-large-cnn --text held-out.txt
+      bart-prep compare out/tokenizer --text held-out.txt --sizes 8000,16000,24000 --html sizes.html
+      bart-prep compare plain multiword --text valid.txt --loss 4.1,4.6
+    """
+    import json
+    from dataclasses import asdict
+
+    from bart_prep.tokenizer.compare import compare, print_table
+
+    values = given(flags)
+    values["loss"] = [loss for listed in values.get("loss", ()) for loss in listed.split(",")]
+    settings = pick(CompareSettings, values)
+    results = compare(
+        tokenizers, text, settings=settings, reading=pick(ReadSettings, values), html=html, threads=threads
+    )
+    if as_json:
+        click.echo(json.dumps([asdict(result) for result in results], indent=2))
+    else:
+        print_table(results, settings)
+
+
+@click.command("extend-tokenizer")
+@click.argument("tokenizer")
+@click.argument("corpus", nargs=-1, required=True)
+@click.option("--add", type=int, metavar="N", required=True, help="The number of tokens to learn.")
+@output_dir_option
+@settings_flags(ExtendSettings, ReadSettings)
+@threads_option
+def extend_tokenizer_command(
+    tokenizer: str, corpus: tuple[str, ...], add: int, output_dir: Path, threads: int | None, **flags: Any
+) -> None:
+    """Add tokens for a new domain, keeping the old ids.
+
+    TOKENIZER is a byte-level BPE: a folder, a tokenizer.json or vocab.json, or a name on the Hugging Face Hub.
+
+    \b
+    Example:
+      bart-prep extend-tokenizer facebook/bart-large-cnn medical.txt --add 4000 -o medical-tokenizer
+    """
+    from bart_prep.tokenizer.extend_tokenizer import extend_tokenizer
+
+    settings, reading = pick(ExtendSettings, given(flags)), pick(ReadSettings, given(flags))
+    extend_tokenizer(tokenizer, corpus, output_dir, add=add, settings=settings, reading=reading, threads=threads)
+
+
+@click.command("extend-model")
+@click.argument("model")
+@tokenizer_option("What extend-tokenizer made of the model's tokenizer", required=True)
+@click.option(
+    "-o",
+    "--output",
+    type=PATH,
+    metavar="OUT",
+    required=True,
+    help="The folder to write. For a fairseq checkpoint it may also be a .pt file.",
+)
+def extend_model_command(model: str, tokenizer: str, output: Path) -> None:
+    """Grow a model to fit an extended tokenizer.
+
+    MODEL is a fairseq checkpoint, a folder of them, a Hugging Face folder or a name on the Hub.
+
+    \b
+    Examples:
+      bart-prep extend-model checkpoints --tokenizer medical-tokenizer -o medical-checkpoints
+      bart-prep extend-model my-bart --tokenizer medical-tokenizer -o medical-bart
+    """
+    from bart_prep.model.extend_model import extend_model
+
+    extend_model(model, output, tokenizer=tokenizer)
+
+
+@click.command("trim")
+@click.argument("source", metavar="T_OR_MODEL")
+@click.argument("corpus", nargs=-1, required=True)
+@output_dir_option
+@tokenizer_option("The tokenizer of a checkpoint whose folder has none")
+@click.option("--tokenizer-only", is_flag=True, help="Trim a model's tokenizer, and leave the model out.")
+@settings_flags(TrimSettings, ReadSettings)
+@threads_option
+def trim_command(
+    source: str,
+    corpus: tuple[str, ...],
+    output_dir: Path,
+    tokenizer: str | None,
+    tokenizer_only: bool,
+    threads: int | None,
+    **flags: Any,
+) -> None:
+    """Cut a vocabulary down to what a corpus uses.
+
+    T_OR_MODEL is a tokenizer, or a model with its tokenizer: a fairseq checkpoint, a folder of them, a Hugging Face
+    folder or a name on the Hub.
+
+    \b
+    Examples:
+      bart-prep trim FacebookAI/xlm-roberta-base swedish.txt english.txt -o small-tokenizer
+      bart-prep trim facebook/mbart-large-cc25 german.txt english.txt -v 40000 -o small-mbart
+    """
+    from bart_prep.model.trim_model import trim
+
+    trim(
+        source,
+        corpus,
+        output_dir,
+        tokenizer=tokenizer,
+        tokenizer_only=tokenizer_only,
+        settings=pick(TrimSettings, given(flags)),
+        reading=pick(ReadSettings, given(flags)),
+        threads=threads,
+    )

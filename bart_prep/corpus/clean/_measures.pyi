@@ -1,6 +1,0 @@
-from bart_prep.base.batch import Ints, TextBatch
-from bart_prep.corpus.clean.characters import Classes
-
-class Measurer:
-    def __init__(self, classes: Classes) -> None: ...
-    def measure(self, batch: TextBatch, min_letter_share: float, max_repeat_share: float) -> Ints: ...

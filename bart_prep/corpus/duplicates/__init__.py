@@ -1,1 +1,0 @@
-"""What repeats across a corpus: lines, documents and near-duplicates, found in bounded memory."""

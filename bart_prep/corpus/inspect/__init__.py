@@ -1,1 +1,0 @@
-"""`inspect`: what a corpus holds, in one pass and in bounded memory."""

@@ -1,1 +1,0 @@
-"""From the files that a user names to batches of documents."""

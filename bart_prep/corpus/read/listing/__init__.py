@@ -1,1 +1,0 @@
-"""Which of the files in a folder are its data."""

@@ -1,1 +1,0 @@
-"""The formats that have fields, other than JSON Lines."""

@@ -1,0 +1,110 @@
+"""The folder that `shard` writes, as the input of another step."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from bart_prep.base.errors import DataError
+from bart_prep.base.manifest import FileRecord, Manifest, read_manifest
+from bart_prep.base.output import Output
+from bart_prep.corpus.documents import InputFile
+from bart_prep.corpus.read_counts import ReadCounts, SourceAccount
+
+
+class ShardCounts(msgspec.Struct, omit_defaults=True):
+    documents: int
+    epoch: int
+    language: str | None = None
+    size: int = 0  # of its text, with a line end for each document
+
+
+class Sharded(ReadCounts, kw_only=True):
+    """The counts in the manifest."""
+
+    train_documents: int  # in the first epoch
+    valid_documents: int
+    shards: dict[str, ShardCounts]
+    valid_languages: dict[str, str] = msgspec.field(default_factory=dict)
+    valid_origins: list[int] = msgspec.field(default_factory=list)  # see shuffle/origins.py
+    sources: dict[str, SourceAccount] = msgspec.field(default_factory=dict)
+    left_out: list[str] = msgspec.field(default_factory=list)  # sentences on files that were not read
+    origin: str = ""  # a digest of all that the shards were made from, and so of their text
+
+    @property
+    def count(self) -> int:
+        """A shard counts once, however many languages it has."""
+        return len({name.partition(".")[0] for name in self.shards})
+
+    @property
+    def train_bytes(self) -> int:
+        return sum(source.written.bytes for source in self.sources.values())
+
+    def sources_as_json(self) -> dict[str, dict[str, Any]]:
+        return dict(msgspec.to_builtins(self.sources))
+
+
+class _ShardsOutput(Output):
+    """In the OUT of a `run`, a spare manifest lies beside the folder, which users delete whole to free space."""
+
+    @property
+    def _spare_path(self) -> Path:
+        return self.folder.parent / f".manifest-{self.folder.name}.json"
+
+    def manifest(self) -> Manifest | None:
+        if self.manifest_path.exists() or self.pending_path.exists():
+            return super().manifest()
+        spare = read_manifest(self._spare_path)
+        return spare if spare and not any((self.folder / file.path).exists() for file in spare.outputs) else None
+
+    def put(self, path: Path, content: bytes | bytearray) -> None:
+        run = Output.in_folder(self.folder.parent, "run")
+        if path == self.manifest_path and run.manifest():
+            run.sweep()
+            run.put(self._spare_path, content)
+        super().put(path, content)
+
+
+def shards_output(folder: Path) -> Output:
+    return _ShardsOutput.in_folder(folder, "shards")
+
+
+def shards_in(folder: Path) -> list[InputFile]:
+    """What `shard` wrote to the folder, in order and with valid last, whether or not the files are still there."""
+    output = shards_output(folder)
+    if output.pending_path.exists():
+        raise DataError(f"{folder} is unfinished. Run the command that shards into it again.")
+    manifest = output.manifest()
+    return listed(_counts_of(manifest, output), manifest.outputs, folder, folder) if manifest else []
+
+
+def listed(layout: Sharded, written: Iterable[FileRecord], folder: Path, valid_folder: Path) -> list[InputFile]:
+    """A shard that is not among those `written` has no checksum."""
+    records = {file.path: file for file in written}
+    files = []
+    for name, shard in layout.shards.items():
+        record = records.pop(name, None) or FileRecord(name, shard.size, 0, "")
+        files.append(InputFile(folder / name, str(folder / name), record, shard.epoch, language=shard.language))
+    for name, record in records.items():
+        files.append(
+            InputFile(valid_folder / name, str(folder / name), record, language=layout.valid_languages.get(name))
+        )
+    return files
+
+
+def sharded_in(folder: Path) -> Sharded | None:
+    output = shards_output(folder)
+    manifest = output.manifest()
+    return _counts_of(manifest, output) if manifest else None
+
+
+def is_valid(shard: InputFile) -> bool:
+    return shard.path.name.startswith("valid.")
+
+
+def _counts_of(manifest: Manifest, output: Output) -> Sharded:
+    try:
+        return msgspec.convert(manifest.counts, Sharded)
+    except msgspec.ValidationError as error:
+        raise DataError(f"{output.manifest_path} is damaged ({error}). Shard again, with the same command.") from None

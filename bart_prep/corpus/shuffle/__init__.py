@@ -1,1 +1,0 @@
-"""Shuffling a corpus into shards, by an external sort."""

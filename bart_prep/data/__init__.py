@@ -1,0 +1,1 @@
+"""fairseq's data files, and the commands that write and check them."""

@@ -1,1 +1,0 @@
-"""Finding what would spoil training in data folders."""

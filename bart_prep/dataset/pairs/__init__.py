@@ -1,1 +1,0 @@
-"""From pairs of texts to fairseq data for fine-tuning."""

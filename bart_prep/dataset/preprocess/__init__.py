@@ -1,1 +1,0 @@
-"""From encoded text to data folders, as fairseq-preprocess does it."""

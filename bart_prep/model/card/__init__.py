@@ -1,1 +1,0 @@
-"""The README.md of an exported model, which the Hugging Face Hub shows as its card."""

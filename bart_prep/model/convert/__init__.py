@@ -1,1 +1,0 @@
-"""Between fairseq checkpoints and Hugging Face models."""

@@ -1,1 +1,0 @@
-"""Scoring a model, or its outputs, on held-out data."""

@@ -1,1 +1,0 @@
-"""Changing the size of a model's vocabulary."""

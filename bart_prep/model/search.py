@@ -1,0 +1,51 @@
+"""How a model searches for its output: what the user asks for, and the defaults. It needs no torch."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from bart_prep.base.errors import UsageError
+from bart_prep.base.paths import PathLike
+from bart_prep.denoising.text_folders import MappedSequences
+
+TRANSLATION = {"num_beams": 5, "early_stopping": True}  # as fairseq-generate searches
+_SUMMARIZATION = {"num_beams": 4, "early_stopping": True}
+_SAMPLE = 1000
+
+
+@dataclass(frozen=True, kw_only=True)
+class GenerateOptions:
+    """The flags of `generate` and `evaluate`. None leaves the choice to the model."""
+
+    beam: int | None = None
+    min_length: int | None = None
+    max_length: int | None = None
+    length_penalty: float | None = None
+    no_repeat_ngram_size: int | None = None
+    source_lang: str | None = None
+    target_lang: str | None = None
+    batch_size: int = 16
+    tokenizer: PathLike | None = None
+    dictionary: PathLike | None = None
+
+    def __post_init__(self) -> None:
+        if self.min_length and self.max_length and self.min_length > self.max_length:
+            raise UsageError(f"--min-length {self.min_length} is more than --max-length {self.max_length}.")
+        if not math.isfinite(self.length_penalty or 0):
+            raise UsageError(f"--length-penalty must be a number such as 2.0, not {self.length_penalty}.")
+
+
+def usual_search(recipe: str, targets: Path) -> dict[str, Any]:
+    """A fine-tuned model's generation config. `targets` is the prefix of its training targets' .bin and .idx.
+
+    BART's summaries never repeat three tokens in a row. But where a tokenizer spells a letter with three tokens, that
+    would forbid each letter's second use. So the rule holds only if two thirds of the targets obey it.
+    """
+    if recipe == "translation":
+        return dict(TRANSLATION)
+    sequences = MappedSequences(targets)
+    count = len(sequences.sizes)
+    sample = [sequences[index].tolist() for index in range(0, count, max(1, count // _SAMPLE))]
+    repeating = sum(len(set(zip(ids, ids[1:], ids[2:], strict=False))) < len(ids) - 2 for ids in sample)
+    return _SUMMARIZATION | ({"no_repeat_ngram_size": 3} if 3 * repeating <= len(sample) else {})

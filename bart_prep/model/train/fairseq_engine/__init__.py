@@ -1,1 +1,0 @@
-"""Training with fairseq-train, which runs as a program of its own."""

@@ -1,1 +1,0 @@
-"""Training without fairseq: a recipe, data and checkpoints for transformers' own `Trainer`."""

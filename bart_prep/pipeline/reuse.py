@@ -1,0 +1,113 @@
+"""A model needs the ids that it was trained with, and its valid loss means something only on text it has never seen.
+
+So a job whose folder has checkpoints keeps the tokenizer and the valid split, whatever else has changed.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+
+from bart_prep.base import report
+from bart_prep.base.errors import DataError
+from bart_prep.base.output import Output
+from bart_prep.corpus.files import InputFile
+from bart_prep.corpus.shard_folders import Sharded, is_valid, sharded_in, shards_in
+from bart_prep.corpus.sources import Corpus
+from bart_prep.pipeline.job import Job
+from bart_prep.settings.declaration import recorded
+from bart_prep.settings.format_1 import completed
+from bart_prep.settings.tokenizer_settings import TrainSettings
+from bart_prep.shuffle.shuffled_text import Shuffled
+from bart_prep.tokenizer.loading import locate, tokenizer_digest, tokenizer_output
+from bart_prep.training.save_dir import checkpoints_of
+
+
+def keeping(job: Job, corpus: Corpus, *, dry_run: bool = False) -> Job:
+    """The job, changed to use the kept tokenizer and valid split. It also sets `corpus.valid_files` to match."""
+    if not job.dictionary_path.exists() or not (checkpoints := checkpoints_of(job.folder)):
+        return job
+    places = ", ".join(map(str, checkpoints))
+    tokenizer = _tokenizer_of(job, checkpoints)
+    if conflict := _conflict(job, corpus, tokenizer):
+        raise DataError(
+            f"{conflict} The checkpoints in {places} would no longer fit the data. "
+            "To start afresh, move them away or choose another -o."
+        )
+    if job.tokenizer is None:
+        report.say(f"Keeping the tokenizer in {tokenizer}, which the checkpoints in {places} were trained with.")
+        training = TrainSettings(seed=job.training.seed)
+        job = replace(job, tokenizer=str(tokenizer), training=training, asked=frozenset())
+    return job if job.sharding.valid else _keeping_valid(job, corpus, dry_run)
+
+
+def save_valid(job: Job, layout: Sharded, files: Sequence[InputFile]) -> None:
+    """Copies the valid files out of the shards' folder, which users delete. The copy is a folder of shards too."""
+    output = Output.in_folder(job.kept_valid_dir, "shards")
+    if not files:
+        output.remove()
+    elif job.sharding.valid != job.kept_valid_dir:
+        with output.writing() as draft:
+            for file in files:
+                assert file.recorded
+                draft.write(file.path.name, file.recorded.read(file.path.parent))
+            draft.commit({}, [], msgspec.to_builtins(msgspec.structs.replace(layout, shards={}, sources={})))
+
+
+def _tokenizer_of(job: Job, checkpoints: Sequence[Path]) -> Path | None:
+    """OUT's own; if that is lost, the copy in a save dir."""
+    for folder in (job.tokenizer_dir, *(one / "tokenizer" for one in checkpoints)):
+        output = tokenizer_output(folder)
+        manifest = output.manifest()
+        if folder.is_dir() and (output.whole(manifest, verify=True) if manifest else not output.owned()):
+            with suppress(DataError):
+                locate(folder)
+                return folder
+    return None
+
+
+def _conflict(job: Job, corpus: Corpus, tokenizer: Path | None) -> str | None:
+    """What the user has asked for that needs other ids."""
+    known = Output.single(job.dictionary_path).manifest()
+    if known and list(known.settings.get("languages", ())) != corpus.languages:
+        return "The languages have changed, and a model has a row for each one's tag."
+    if tokenizer is None:
+        return None if job.tokenizer else f"{job.tokenizer_dir} is missing or damaged. Name a copy with --tokenizer."
+    if job.tokenizer and tokenizer_digest(locate(job.tokenizer)) != tokenizer_digest(locate(tokenizer)):
+        return f"{job.tokenizer} is not the tokenizer in {tokenizer}."
+    manifest = tokenizer_output(job.tokenizer_dir).manifest()
+    trained = completed(manifest.settings, manifest.version) if manifest and "vocab_size" in manifest.counts else {}
+    wanted = recorded(job.training_with_tags)
+    if flags := [f"--{name.replace('_', '-')}" for name in sorted(job.asked) if wanted[name] != trained.get(name)]:
+        return f"{tokenizer} was not trained with this {' and '.join(flags)}. To keep the tokenizer, leave that out."
+    return None
+
+
+def _keeping_valid(job: Job, corpus: Corpus, dry_run: bool) -> Job:
+    if job.sharding.valid_docs == 0 or Shuffled.found(job.workspace(corpus)).published:
+        return job
+    kept = sharded_in(job.kept_valid_dir)
+    earlier = kept or sharded_in(job.shards_dir)
+    if earlier is None or not earlier.valid_documents:
+        return job
+    least = len(corpus.languages)  # each language gets at least one valid document
+    if job.sharding.valid_docs and max(job.sharding.valid_docs, least) != earlier.valid_documents:
+        raise DataError(
+            f"The checkpoints were validated on {earlier.valid_documents:,} documents, and may have seen any others. "
+            "Leave out --valid-docs to keep those, or give new text with --valid."
+        )
+    if kept is None:  # format 1 has no copy
+        files = list(filter(is_valid, shards_in(job.shards_dir)))
+        if not all(file.path.exists() for file in files):
+            # The valid split is the documents with the smallest hashes. If it does not grow, each one that is drawn
+            # was in it before or is new, so the model has seen none of them.
+            report.say(f"The valid split was deleted with the shards. Its {earlier.valid_documents:,} are drawn again.")
+            return replace(job, sharding=replace(job.sharding, valid_docs=earlier.valid_documents))
+        if dry_run:  # its shards are made again in any case
+            return job
+        save_valid(job, earlier, files)
+    report.say(f"Keeping the {report.plural(earlier.valid_documents, 'valid document')} too.")
+    corpus.valid_files = shards_in(job.kept_valid_dir)
+    return replace(job, sharding=replace(job.sharding, valid=job.kept_valid_dir, valid_docs=None))

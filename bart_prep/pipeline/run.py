@@ -1,0 +1,191 @@
+"""What a finished job amounts to, added up from its manifests.
+
+Running a whole job on this machine.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from bart_prep.base import report
+from bart_prep.base.errors import DataError
+from bart_prep.base.output import Output, taking_turns
+from bart_prep.base.paths import PathLike, as_list
+from bart_prep.base.steps import Graph, Unfinished, mending
+from bart_prep.base.tasks import Task
+from bart_prep.base.workers import Workers
+from bart_prep.corpus.read_counts import total
+from bart_prep.corpus.shard_folders import Sharded
+from bart_prep.corpus.sources import Sources, sources_in
+from bart_prep.data.encode import EncodedSplit, outputs_of
+from bart_prep.pipeline.job import Job
+from bart_prep.pipeline.job_steps import JobGraph, graph_of, plan
+from bart_prep.pipeline.reuse import keeping
+from bart_prep.pipeline.submission import Submission
+from bart_prep.settings.corpus_settings import FilterSettings, ReadSettings, ShardSettings, is_plain
+from bart_prep.settings.data_settings import CheckSettings, EncodeSettings
+from bart_prep.settings.run_settings import RunSettings, SliceSettings
+from bart_prep.settings.tokenizer_settings import TRAINING_KEYS, TrainSettings
+
+_FEWEST_BYTES_A_TOKEN = 2  # one that was trained on the language has 3 or more, in any script
+
+
+@dataclass(frozen=True)
+class RunSummary:
+    """Documents are those of the first epoch. Sequences, tokens and characters are of training, over all epochs."""
+
+    outputs: list[Path]  # in training order
+    train_documents: int
+    valid_documents: int
+    sequences: int
+    tokens: int
+    characters: int
+    split_documents: int
+    skipped: dict[str, int]
+    replaced: dict[str, int]
+    sources: dict[str, dict[str, Any]] = field(default_factory=dict)  # by name, as in the shards' manifest
+    languages: dict[str, dict[str, float]] = field(default_factory=dict)  # share_before, share, characters_per_token
+    left_out: list[str] = field(default_factory=list)  # sentences on the files that were not read
+
+
+def summary_of(graph: JobGraph) -> RunSummary:
+    job, sharded = graph.job, graph.shard.results()[0].result
+    encoded = [(done.unit, done.result.train) for done in graph.encode.results() if done.result.train]
+    first_epoch = [split for unit, split in encoded if unit.splits["train"].epoch == 0]
+    read, kept = total([sharded]), total(first_epoch)
+    if kept.documents + kept.skipped.total() != sharded.train_documents:
+        raise DataError(f"{job.data_dir} does not hold every document of {job.shards_dir}. Remove both, and run again.")
+    for language in dict.fromkeys(unit.language for unit, _ in encoded) if job.tokenizer else ():
+        _warn_of_bad_fit(language, [split for unit, split in encoded if unit.language == language])
+    return RunSummary(
+        outputs=outputs_of([unit for unit, _ in encoded]),
+        train_documents=kept.documents,
+        valid_documents=sharded.valid_documents,
+        sequences=sum(split.sequences for _, split in encoded),
+        tokens=sum(split.tokens for _, split in encoded),
+        characters=sum(split.characters for _, split in encoded),
+        split_documents=sum(split.split_documents for split in first_epoch),
+        skipped=dict(read.skipped + kept.skipped),
+        replaced=dict(read.replaced),
+        sources=sharded.sources_as_json(),
+        left_out=sharded.left_out,
+        languages={
+            language: _shares(sharded, language, [split for unit, split in encoded if unit.language == language])
+            for language in graph.corpus.languages
+        },
+    )
+
+
+def _warn_of_bad_fit(language: str | None, splits: list[EncodedSplit]) -> None:
+    tokens = sum(one.tokens for one in splits)
+    if sum(one.text_bytes for one in splits) < _FEWEST_BYTES_A_TOKEN * tokens:
+        report.warn(
+            f"The tokenizer fits {f'the text in {language}' if language else 'this text'} badly: a token holds only "
+            f"{sum(one.characters for one in splits) / tokens:.2f} characters, so training takes several times as "
+            "long. Add tokens with `bart-prep extend-tokenizer`, or train a new one in a new folder."
+        )
+
+
+def _shares(sharded: Sharded, language: str, splits: list[EncodedSplit]) -> dict[str, float]:
+    every = sharded.sources.values()
+    own = [source for source in every if source.language == language]
+    return {
+        "share_before": sum(one.kept.bytes for one in own) / sum(one.kept.bytes for one in every),
+        "share": sum(one.written.bytes for one in own) / sum(one.written.bytes for one in every),
+        "characters_per_token": sum(one.characters for one in splits) / sum(one.tokens for one in splits),
+    }
+
+
+def run(
+    corpus: Sources,
+    output_dir: PathLike,
+    *,
+    tokenizer: PathLike | None = None,
+    reading: ReadSettings | None = None,
+    filtering: FilterSettings | None = None,
+    training: TrainSettings | None = None,
+    sharding: ShardSettings | None = None,
+    encoding: EncodeSettings | None = None,
+    checking: CheckSettings | None = None,
+    keep_shards: bool = True,
+    language: str | None = None,
+    threads: int | None = None,
+) -> RunSummary:
+    """Takes a corpus to checked fairseq data, repeating only the steps that are stale."""
+    sources, training = sources_in(corpus), training or TrainSettings()
+    job = Job(
+        corpus=tuple(as_list(sources[0].paths)) if is_plain(sources) else tuple(sources),
+        folder=Path(output_dir),
+        tokenizer=None if tokenizer is None else os.fspath(tokenizer),
+        reading=reading or ReadSettings(),
+        training=training,
+        sharding=sharding or ShardSettings(),
+        encoding=encoding or EncodeSettings(),
+        checking=checking or CheckSettings(),
+        filtering=filtering or FilterSettings(),
+        slicing=SliceSettings(),
+        running=RunSettings(keep_shards=keep_shards, language=language),
+        asked=frozenset(name for name in TRAINING_KEYS if getattr(training, name) != getattr(TrainSettings, name)),
+    )
+    return run_job(job, threads)
+
+
+def run_job(job: Job, threads: int | None) -> RunSummary:
+    def attempt() -> RunSummary:
+        graph = plan(job, corpus)
+        with saving(job):
+            graph.run(workers)
+        graph.clean_up()
+        return summary_of(graph)
+
+    with Workers(threads) as workers, taking_turns(job.folder), job.opened() as corpus:
+        submission = Submission(job.logs_dir)
+        submission.require_ended()
+        job = keeping(job, corpus)
+        corpus.paths()  # so that a mistyped path is refused before anything changes
+        submission.forget()
+        return mending(attempt)
+
+
+@contextmanager
+def saving(job: Job) -> Iterator[None]:
+    """Saves the job. If its first step then fails and has made nothing, nothing stays."""
+    output = Output.in_folder(job.folder, "run")
+    try:
+        job.save()
+        yield
+    except Exception:
+        if os.listdir(job.folder) == [output.manifest_name]:
+            output.manifest_path.unlink()
+        raise
+
+
+def run_step(job: Job, name: str, threads: int | None, task: Task) -> None:
+    """A task's part of one step, for a SLURM job."""
+    with (
+        Workers(threads) as workers,
+        taking_turns(job.folder, shared=True),
+        graph_of(job, shared=True, offline=True) as graph,
+    ):
+        step = next((one for one in graph.steps if one.name == name), None)
+        if step is None:
+            report.say(f"Nothing needs the {name} step any more.")
+        elif step.interim or step.shared:
+            step.run(workers, task)
+        else:  # if it was requeued while it moved its inputs into place, some have to be made again
+            Graph(step).run(workers)
+
+
+def finish_job(job: Job, threads: int | None) -> RunSummary:
+    """The end of a job whose steps other processes have done. It needs only OUT: a compute node may be offline."""
+    with Workers(threads) as workers, graph_of(job, out_of_reach=True) as graph:
+        if graph.needed() != [graph.last]:
+            raise Unfinished(
+                f"{job.folder} is unfinished, or changed while it was being written. Run the command again."
+            )
+        graph.run(workers)
+        graph.clean_up()
+        return summary_of(graph)

@@ -1,0 +1,282 @@
+"""The SLURM jobs that a run still needs, and their scripts.
+
+Running a whole job on SLURM.
+"""
+
+import os
+import shlex
+import shutil
+import sys
+import sysconfig
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from bart_prep.base import report
+from bart_prep.base.errors import DataError, UsageError
+from bart_prep.base.output import taking_turns
+from bart_prep.base.programs import in_container
+from bart_prep.base.steps import AnyStep, in_order
+from bart_prep.base.workers import Workers
+from bart_prep.pipeline import submission as scheduler
+from bart_prep.pipeline.job import Job
+from bart_prep.pipeline.job_steps import JobGraph, graph_of, plan
+from bart_prep.pipeline.reuse import keeping
+from bart_prep.pipeline.run import RunSummary, saving, summary_of
+from bart_prep.pipeline.submission import FINISHED, Submission, Submitted, TaskState, log_tail, slurm_name
+from bart_prep.settings.declaration import recorded
+from bart_prep.settings.run_settings import SlurmSettings
+from bart_prep.tokenizer.trainers import check_size
+
+# bart-prep runs in the background so that the shell can pass a signal on, and still write the log's last line.
+_SCRIPT = """#!/bin/bash
+set -euo pipefail
+bart_prep() {{
+    {program} "$@" &
+    wait $!
+}}
+trap 'kill $! || true; wait; exit 143' TERM
+cd -- {folder}
+{commands}
+echo {finished}
+"""
+
+
+@dataclass(frozen=True)
+class BatchJob:
+    name: str
+    step: str  # as `status` calls it
+    commands: Sequence[Sequence[str]]
+    after: Sequence[str] = ()  # the jobs that it waits for
+    tasks: list[int] | None = None  # an array's indices: those, of `task_count`, that have work left
+    task_count: int = 1
+
+    def script(self, program: Sequence[str], threads: int | None) -> str:
+        lines = []
+        for name, *arguments in self.commands:
+            shared = [f"--task-count={self.task_count}"] if self.tasks is not None else []
+            threaded = [f"--threads={threads}"] if threads else []
+            lines.append(shlex.join(["bart_prep", name, *shared, *threaded, *arguments]))
+        return _SCRIPT.format(
+            program=shlex.join(program),
+            folder=shlex.quote(str(Path.cwd())),
+            commands="\n".join(lines),
+            finished=shlex.quote(FINISHED),
+        )
+
+
+def missing_jobs(graph: JobGraph, most_tasks: int) -> list[BatchJob]:
+    """In an order in which they can be submitted. The check is always among them."""
+    needed, submitted, jobs = graph.needed(), list[AnyStep](), dict[str, BatchJob]()
+    for step in needed:
+        waiting = [one for one in needed if one is not step and one in in_order(step)]
+        if step in before_submitting(graph, needed) or (step.shared and not step.expected_units() and waiting):
+            continue
+        name = _job_name(step)
+        command = [
+            "run",
+            "--finish" if step is graph.last else f"--step={step.name}",
+            f"--output-dir={graph.job.folder}",
+        ]
+        submitted.append(step)
+        if name in jobs:
+            jobs[name] = replace(jobs[name], commands=[*jobs[name].commands, command])
+            continue
+        rows = (graph.shard,) if step in in_order(graph.text.plan) else graph.lasting
+        row = next(one for one in rows if step in in_order(one))
+        tasks, count = None, 1
+        if step.shared:
+            done = [False] * step.expected_units() if waiting else [bool(step.finished(one)) for one in step.planned]
+            count = min(len(done), most_tasks)
+            tasks = [index for index in range(count) if not all(done[index::count])]
+        jobs[name] = BatchJob(name, _job_name(row), [command], _after(step, submitted), tasks, count)
+    return list(jobs.values())
+
+
+def before_submitting(graph: JobGraph, needed: Sequence[AnyStep]) -> list[AnyStep]:
+    """The steps that take no time. A given tokenizer is fetched here, since compute nodes are often offline."""
+    if graph.job.tokenizer is None and graph.tokenizer in needed:
+        return []
+    return [step for step in (graph.tokenizer, graph.dictionary) if step in needed]
+
+
+def _job_name(step: AnyStep) -> str:
+    return "tokenizer" if step.name == "dictionary" else step.name
+
+
+def _after(step: AnyStep, submitted: Sequence[AnyStep]) -> list[str]:
+    """The nearest jobs that it follows."""
+    earlier = [one for one in in_order(step)[:-1] if one in submitted]
+    implied = {found for one in earlier for found in in_order(one)[:-1]}
+    return list(dict.fromkeys(_job_name(one) for one in earlier if one not in implied))
+
+
+def as_ranges(indices: Iterable[int]) -> str:
+    """[0, 1, 2, 5] gives '0-2,5'."""
+    ranges: list[list[int]] = []
+    for index in indices:
+        if ranges and ranges[-1][1] == index - 1:
+            ranges[-1][1] = index
+        else:
+            ranges.append([index, index])
+    return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in ranges)
+
+
+_LONGEST_PAUSE = 30  # seconds between questions to the scheduler, which the whole cluster shares
+_PATIENCE = 600  # seconds for which the scheduler may fail to answer
+_FAILURES_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class SlurmRun:
+    job: Job
+    settings: SlurmSettings
+    threads: int | None
+
+    def __post_init__(self) -> None:
+        self.job.opened().require_files()
+        if self.job.tokenizer is None:
+            check_size(self.job.training)
+        if "\\" in str(self.job.logs_dir.absolute()):
+            raise UsageError(f"SLURM cannot write logs to {self.job.logs_dir.absolute()}, which has a backslash in it.")
+
+    def scripts(self) -> list[str]:
+        """What `submit` would hand to sbatch."""
+        with self.job.opened() as corpus:
+            graph = plan(keeping(self.job, corpus, dry_run=True), corpus, shared=True)
+            jobs, program = self._missing(graph), self._program(graph)
+        ids = {one.name: one.name.upper() for one in jobs}
+        return [
+            f"==> {one.name}: {shlex.join(['sbatch', *self._options(one, ids)])}\n{one.script(program, self.threads)}"
+            for one in jobs
+        ]
+
+    def submit(self) -> list[Submitted]:
+        """Submits what is missing, which may be nothing."""
+        job, submission = self.job, Submission(self.job.logs_dir)
+        if not scheduler.available():
+            raise DataError("There is no sbatch on PATH. Submit from a login node, outside any container.")
+        with taking_turns(job.folder), job.opened() as corpus:
+            submission.require_ended()
+            job = keeping(job, corpus)
+            graph = plan(job, corpus, shared=True)
+            graph.text.space.check_free()
+            program, needed = self._program(graph), graph.needed()
+            with saving(job), Workers(1) as workers:
+                for step in before_submitting(graph, needed):
+                    graph.run_step(step, workers)
+                for step in graph.lasting:
+                    if step not in needed:
+                        step.refresh()  # or every task would read a file that has been copied
+            jobs = self._missing(graph)
+            if graph.shard in needed:
+                graph.index.advise()
+            job.logs_dir.mkdir(exist_ok=True)
+            submitted: list[Submitted] = []
+            try:
+                for one in jobs:
+                    options = self._options(one, {earlier.name: earlier.id for earlier in submitted})
+                    id = scheduler.submit(options, one.script(program, self.threads))
+                    submitted.append(Submitted(id, one.name, one.step, one.tasks, one.task_count))
+                    submission.save(submitted, recorded(job.checking))
+            except BaseException as error:
+                if submitted:  # half a pipeline would only hold up the next try
+                    scheduler.cancel([one.id for one in submitted])
+                if isinstance(error, scheduler.TooManyJobs):
+                    raise DataError(f"{error}\n{_fewer_jobs(jobs)}") from None
+                raise
+        return submitted
+
+    def wait(self) -> RunSummary:
+        """Returns when every job has ended, and raises an error if one did not succeed."""
+        submission, started, shown = Submission(self.job.logs_dir), time.monotonic(), ""
+        tasks = _patiently(submission)
+        while any(task.alive for task in tasks):
+            running = ", ".join(dict.fromkeys(task.job.name for task in tasks if task.state == "running"))
+            line = f"{sum(task.state == 'done' for task in tasks)} of {len(tasks)} tasks are done."
+            if running and line != shown:
+                report.say(f"{line} Running: {running}")
+                shown = line
+            time.sleep(min(0.5 + (time.monotonic() - started) / 60, _LONGEST_PAUSE))
+            tasks = _patiently(submission)
+        lines = (line for task in tasks for line in log_tail(task.log) if line.startswith("Warning: "))
+        for line in dict.fromkeys(lines):
+            report.warn(line.removeprefix("Warning: "))
+        if not _checked(tasks):
+            raise DataError(_failure_text(tasks))
+        with graph_of(Job.load(self.job.folder), out_of_reach=True) as graph:
+            return summary_of(graph)
+
+    def _missing(self, graph: JobGraph) -> list[BatchJob]:
+        most = self.settings.slurm_tasks
+        jobs, last = missing_jobs(graph, min(most, scheduler.array_limit() or most)), Submission(self.job.logs_dir)
+        if len(jobs) > 1 or last.checks() != recorded(self.job.checking):
+            return jobs
+        return [] if _checked(last.tasks()) else jobs
+
+    def _options(self, job: BatchJob, ids: Mapping[str, str]) -> list[str]:
+        logs = str(self.job.logs_dir.absolute()).replace("%", "%%")
+        options = [
+            *self.settings.resources(self.threads),
+            f"--job-name={slurm_name(job.name)}",
+            f"--output={logs}/{job.name}-{'%j' if job.tasks is None else '%A_%a'}.log",
+            "--open-mode=append",
+        ]
+        if job.tasks is not None:
+            throttle = self.settings.slurm_throttle
+            options.append(f"--array={as_ranges(job.tasks)}{f'%{throttle}' if throttle else ''}")
+        if after := [ids[name] for name in job.after if name in ids]:
+            options += [f"--dependency=afterok:{':'.join(after)}", "--kill-on-invalid-dep=yes"]
+        return options
+
+    def _program(self, graph: JobGraph) -> list[str]:
+        """The words that start bart-prep on a compute node: the image's, or else this very one."""
+        job = self.job
+        if image := self.settings.container or os.environ.get("BART_PREP_CONTAINER"):
+            paths = [job.folder, job.shards_dir, job.data_dir, job.sharding.tmp_dir or job.folder]
+            return [*in_container(Path(image), [*paths, *graph.corpus.paths()]), "bart-prep"]
+        # -m is the second choice, since it would import from the job's current folder first.
+        script = shutil.which("bart-prep", path=sysconfig.get_path("scripts"))
+        return [script] if script else [sys.executable, "-m", "bart_prep"]
+
+
+def _fewer_jobs(jobs: Sequence[BatchJob]) -> str:
+    arrays = [len(job.tasks) for job in jobs if job.tasks]
+    single, fewer = len(jobs) - len(arrays), max(max(arrays, default=1) // 4, 1)
+    return (
+        f"The cluster limits how many jobs you may have queued, and each task of an array counts: this run has "
+        f"{sum(arrays) + single}. None is left in the queue. With --slurm-tasks {fewer} it has "
+        f"{sum(min(tasks, fewer) for tasks in arrays) + single}, and does the same work."
+    )
+
+
+def _checked(tasks: Sequence[TaskState]) -> bool:
+    """The check runs only after all else has succeeded."""
+    return any(task.job.name == "check" and task.state == "done" for task in tasks)
+
+
+def _patiently(submission: Submission) -> list[TaskState]:
+    """A busy scheduler times out now and then, which says nothing about the jobs."""
+    deadline = time.monotonic() + _PATIENCE
+    while True:
+        try:
+            return submission.tasks()
+        except DataError as error:
+            if time.monotonic() > deadline:
+                raise
+            report.warn(f"{error} Trying again.")
+            time.sleep(_LONGEST_PAUSE)
+
+
+def _failure_text(tasks: Sequence[TaskState]) -> str:
+    failed = [task for task in tasks if task.state == "failed"]
+    lines = [] if failed else ["The jobs were cancelled."]
+    for task in failed[:_FAILURES_SHOWN]:
+        tail = log_tail(task.log)
+        errors = [line.removeprefix("Error: ") for line in tail if line.startswith("Error: ")]
+        lines.append(f"The {task.job.name} task {task.id} failed. Its log is {task.log}")
+        lines += [f"  {line}" for line in (errors or tail)[-1:]]
+    if len(failed) > _FAILURES_SHOWN:
+        lines.append(f"`bart-prep status` lists all {len(failed)} that failed.")
+    return "\n".join([*lines, "The same command submits what is missing."])

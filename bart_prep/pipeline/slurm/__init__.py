@@ -1,1 +1,0 @@
-"""Running the graph of steps as SLURM jobs."""

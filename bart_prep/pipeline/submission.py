@@ -1,0 +1,172 @@
+"""SLURM's own programs. sacct is not among them, since a cluster need not keep accounts.
+
+The jobs that `run --slurm` last submitted for a folder, and what has become of them.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from bart_prep.base.errors import DataError
+from bart_prep.base.manifest import Manifest
+from bart_prep.base.output import Output
+
+# These would change what the programs print, or turn every job into an array.
+_INTERFERING = ("SQUEUE_", "SCANCEL_", "SBATCH_ARRAY_INX", "SBATCH_WAIT", "SBATCH_ERROR", "SLURM_ARRAY_")
+_SUBMIT_LIMIT = re.compile(r"MaxSubmitJob|GrpSubmitJob|temporarily unable to accept job", re.IGNORECASE)
+
+
+class TooManyJobs(DataError):
+    """The site allows no more jobs in the queue."""
+
+
+def available() -> bool:
+    return shutil.which("sbatch") is not None
+
+
+def submit(options: Sequence[str], script: str) -> str:
+    """Returns the job's id."""
+    return _call(["sbatch", "--parsable", *options], script).split()[-1].partition(";")[0]
+
+
+def cancel(ids: Sequence[str]) -> None:
+    _call(["scancel", *ids])
+
+
+def states(names: Mapping[str, str]) -> dict[str, str]:
+    """The states of the tasks that SLURM remembers, by ids such as 12_3. `names` has each job's name by its id."""
+    if not names or not available():
+        return {}
+    try:
+        lines = _call(["squeue", "-h", "-r", "-a", "-t", "all", "-j", ",".join(names), "-o", "%i|%T|%j"]).splitlines()
+    except DataError as error:
+        if "Invalid job id" in str(error):  # what it says of a lone job that it has forgotten
+            return {}
+        raise
+    rows = (line.split("|", 2) for line in lines)
+    # Ids are used again, in time and on other clusters.
+    return {id: state for id, state, name in rows if names.get(id.partition("_")[0]) == name}
+
+
+def array_limit() -> int | None:
+    """The most tasks that an array may have, if the cluster says."""
+    try:
+        config = _call(["scontrol", "show", "config"])
+    except (DataError, FileNotFoundError):
+        return None
+    return min(map(int, re.findall(r"(?:MaxArraySize\s*= |max_array_tasks=)([1-9]\d*)", config)), default=None)
+
+
+def _call(command: Sequence[str], text: str = "") -> str:
+    env = {name: value for name, value in os.environ.items() if not name.startswith(_INTERFERING)}
+    done = subprocess.run(command, input=os.fsencode(text), capture_output=True, env=env)
+    if done.returncode:
+        reason = os.fsdecode(done.stderr).strip()
+        raise (TooManyJobs if _SUBMIT_LIMIT.search(reason) else DataError)(f"{command[0]} failed: {reason}")
+    return os.fsdecode(done.stdout)
+
+
+FINISHED = "The task finished."  # a log's last line. SLURM forgets a job within minutes, and then this tells
+
+_QUEUED = ("PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT")
+_FAILED = ("FAILED", "TIMEOUT", "OUT_OF_MEMORY", "NODE_FAIL", "BOOT_FAIL", "DEADLINE", "PREEMPTED")
+
+
+class Submitted(msgspec.Struct, frozen=True):
+    id: str
+    name: str
+    step: str
+    tasks: list[int] | None  # an array's indices
+    task_count: int
+
+
+@dataclass(frozen=True)
+class TaskState:
+    job: Submitted
+    index: int | None
+    id: str  # as squeue has it
+    state: str  # queued, running, done, failed, or cancelled before it started
+    log: Path
+
+    @property
+    def alive(self) -> bool:
+        return self.state in ("queued", "running")
+
+
+@dataclass(frozen=True)
+class Submission:
+    logs_dir: Path
+
+    def jobs(self) -> list[Submitted]:
+        manifest = self._output.manifest()
+        return msgspec.convert(manifest.counts["jobs"], list[Submitted]) if manifest else []
+
+    def checks(self) -> object:
+        """The settings that the data was to be checked with."""
+        manifest = self._output.manifest()
+        return manifest.settings["checks"] if manifest else None
+
+    def save(self, jobs: Sequence[Submitted], checks: object) -> None:
+        counts = {"jobs": msgspec.to_builtins(jobs)}
+        manifest = Manifest(settings={"checks": checks}, inputs=[], outputs=[], counts=counts)
+        self._output.put(self._output.manifest_path, manifest.to_bytes())
+
+    def forget(self) -> None:
+        if self.jobs():
+            self._output.manifest_path.unlink()
+
+    def tasks(self) -> list[TaskState]:
+        jobs, tasks = self.jobs(), []
+        try:
+            known = states({job.id: slurm_name(job.name) for job in jobs})
+        except DataError as error:
+            raise DataError(
+                f"There is no telling whether jobs are still at work here: {error}\n"
+                f"If none are, delete {self._output.manifest_path}."
+            ) from None
+        for job in jobs:
+            indices: Sequence[int | None] = [None] if job.tasks is None else job.tasks
+            for index in indices:
+                id = job.id if index is None else f"{job.id}_{index}"
+                log = self.logs_dir / f"{job.name}-{id}.log"
+                tasks.append(TaskState(job, index, id, _state(known.get(id), log), log))
+        return tasks
+
+    def require_ended(self) -> None:
+        if ids := list(dict.fromkeys(task.job.id for task in self.tasks() if task.alive)):
+            raise DataError(
+                f"SLURM jobs are still queued or running for {self.logs_dir.parent}. Follow them with "
+                f"`bart-prep status`, or end them with: scancel {' '.join(ids)}"
+            )
+
+    @property
+    def _output(self) -> Output:
+        return Output.in_folder(self.logs_dir, "slurm")
+
+
+def slurm_name(name: str) -> str:
+    return f"bart-prep-{name}"
+
+
+def log_tail(log: Path) -> list[str]:
+    """The last lines; none if there is no log."""
+    try:
+        with log.open("rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - 8192))
+            return file.read().decode(errors="replace").splitlines()
+    except FileNotFoundError:
+        return []
+
+
+def _state(reported: str | None, log: Path) -> str:
+    if reported == "COMPLETED" or (reported is None and FINISHED in log_tail(log)):
+        return "done"
+    if reported in (None, "CANCELLED"):
+        return "failed" if log.exists() else "cancelled"
+    return "failed" if reported in _FAILED else "queued" if reported in _QUEUED else "running"

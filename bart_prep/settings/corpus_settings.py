@@ -1,0 +1,236 @@
+"""How a corpus is read.
+
+How documents are cleaned, and which are dropped.
+
+One source of a corpus that has several.
+
+The settings of `shard`.
+"""
+
+import codecs
+import math
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from bart_prep.base.errors import UsageError
+from bart_prep.base.paths import Paths, as_list
+from bart_prep.settings.declaration import Seeded, Settings, setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadSettings(Settings):
+    """How a corpus is read."""
+
+    documents: Literal["auto", "lines", "blank-line", "file"] = setting(
+        "auto",
+        "In plain text, a document is a line, the lines between blank lines, or a file. auto: one of the first two.",
+    )
+    text_field: str = setting(
+        "text",
+        "The field or column with the text. a.b reaches inside; without a header, give its number.",
+    )
+    input_format: Literal["auto", "text", "jsonl", "json", "csv", "tsv", "parquet", "arrow", "tmx"] = setting(
+        "auto", "The format, once decompressed. json is an array of objects."
+    )
+    quoting: Literal["auto", "double", "none"] = setting(
+        "auto",
+        "Whether CSV and TSV put cells in double quotes. auto: CSV does, and TSV only if it shows that.",
+    )
+    encoding: str = setting("utf-8", "The encoding of files that have no byte order mark.")
+    on_error: Literal["fail", "skip", "replace"] = setting(
+        "fail", "On a bad document: stop, skip it, or put U+FFFD for what cannot be decoded. All are counted."
+    )
+    max_document_size: int = setting(
+        256 << 20, "Refuse a larger document.", metavar="SIZE", minimum=1, maximum=2 << 30, affects_output=False
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        try:
+            "".encode(self.encoding)
+        except (LookupError, ValueError):
+            raise UsageError(f"--encoding {self.encoding} is not a text encoding. Try latin-1 or utf-16-le.") from None
+        object.__setattr__(self, "encoding", codecs.lookup(self.encoding).name)
+
+
+_CONDITION = re.compile(r"""\s*([^=!<>]*[^=!<>\s])\s*(==?|!=|<=?|>=?)\s*("[^"]*"|'[^']*'|[^=<>"'\s][^=<>]*?)\s*""")
+
+
+class Condition(NamedTuple):
+    field: str
+    operator: str
+    value: str  # with its quotes, if it has any
+
+    @classmethod
+    def parse(cls, text: str) -> "Condition":
+        if match := _CONDITION.fullmatch(text):
+            return cls(match[1], match[2].replace("==", "="), match[3])
+        raise UsageError(
+            f"--where {text!r} is not one comparison. Write FIELD, one of = != < <= > >=, and VALUE, all in quotes: "
+            "--where 'score>=0.9'. For two conditions, give it twice. A VALUE with = < or > needs quotes of its own."
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class FilterSettings(Settings):
+    """How documents are cleaned, and which are dropped. The defaults change nothing."""
+
+    where: tuple[str, ...] = setting(
+        (), "Keep a record only if a field compares so, as in 'score>=0.9' or meta.lang=sv. Repeatable.", metavar="EXPR"
+    )
+    fix_text: bool = setting(False, "Repair mojibake, as in cafÃ©.")
+    drop_line: tuple[str, ...] = setting(
+        (), "Remove each line in which this regular expression matches. Repeatable.", metavar="REGEX"
+    )
+    max_line_repeats: int | None = setting(
+        None, "Remove each line that occurs in more documents than this, such as a menu.", metavar="N", minimum=1
+    )
+    min_chars: int = setting(0, "Drop a document with fewer characters.", minimum=0, maximum=2**31)
+    min_letter_share: float = setting(
+        0.0, "Drop a document if letters are less than this share of it, spaces aside.", minimum=0, maximum=1
+    )
+    max_repeat_share: float = setting(
+        1.0, "Drop a document if more than this share of it repeats its own earlier text.", minimum=0, maximum=1
+    )
+    drop: tuple[str, ...] = setting(
+        (), "Drop a document if this regular expression matches anywhere in it. Repeatable.", metavar="REGEX"
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for flag, texts in {"--where": self.where, "--drop-line": self.drop_line, "--drop": self.drop}.items():
+            for text in texts:
+                if re.search("[\ud800-\udfff]", text):
+                    raise UsageError(f"{flag} {text!a} is not UTF-8. Check the terminal's encoding.")
+                if flag == "--where":
+                    Condition.parse(text)
+                else:
+                    _check_pattern(flag, text)
+
+
+def _check_pattern(flag: str, pattern: str) -> None:
+    import regex
+
+    try:
+        regex.compile(pattern)
+    except (regex.error, OverflowError, RecursionError, ValueError) as error:
+        raise UsageError(
+            f"{flag} {pattern!r} is not a regular expression: {error}. "
+            "To match one of ()[]{}*+?.|^$ itself, put a backslash before it."
+        ) from None
+
+
+MAX_WEIGHT = 1000
+PLAIN = "corpus"  # the name of the one source, where a corpus is given as just files
+_LANGUAGE = re.compile(r"[A-Za-z][A-Za-z0-9_-]*")  # it names a folder, and a symbol of the dictionary
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source:
+    """Files that are read, filtered and weighted alike. Without settings of its own, it takes the command's."""
+
+    name: str
+    paths: Paths
+    weight: float = 1  # how often each document is used in an epoch; 0.5 takes a random half, drawn anew each epoch
+    language: str | None = None
+    reading: ReadSettings | None = None
+    filtering: FilterSettings | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name.strip() or not self.name.isprintable():
+            raise BadSource(f'name must be a line of text, such as "books", not {self.name!r}.')
+        try:
+            object.__setattr__(self, "paths", tuple(as_list(self.paths)))
+        except TypeError:
+            raise BadSource(f"paths must be a list of files, folders or globs, not {self.paths!r}.") from None
+        if not self.paths:
+            raise BadSource("paths is empty. Name files, folders or globs.")
+        weight = self.weight if type(self.weight) in (int, float) else math.nan
+        if not 0 < weight <= MAX_WEIGHT:
+            raise BadSource(
+                f"weight must be a number above 0 and at most {MAX_WEIGHT}, not {self.weight!r}. "
+                "To leave a source out, remove it.",
+            )
+        if self.language is not None and not (isinstance(self.language, str) and _LANGUAGE.fullmatch(self.language)):
+            raise BadSource(f'language must be a code such as "sv" or "en_XX", not {self.language!r}.')
+
+
+def is_plain(sources: list[Source]) -> bool:
+    """Whether they stand for just files."""
+    return sources == [Source(name=PLAIN, paths=sources[0].paths)]
+
+
+def languages_of(sources: Iterable[Source]) -> list[str]:
+    return sorted({source.language for source in sources if source.language})
+
+
+def check_sources(sources: list[Source]) -> list[Source]:
+    first = sources[0]
+    for number, source in enumerate(sources):
+        if source.name in (other.name for other in sources[:number]):
+            raise BadSource(f"Two sources have the name {source.name}. Give each its own.", number)
+        if (source.language is None) != (first.language is None):
+            named, unnamed = (first, source) if first.language else (source, first)
+            advice = "Give every source a language, or none."
+            message = f"The source {named.name} has a language, and {unnamed.name} has not. {advice}"
+            raise BadSource(message, sources.index(unnamed))
+    return sources
+
+
+class BadSource(UsageError):
+    """A mistake that a config file can point to: in the source with the given number if that is known."""
+
+    def __init__(self, message: str, number: int | None = None) -> None:
+        super().__init__(message)
+        self.number = number
+
+
+MOST_VALID_BY_DEFAULT = 5000
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShardSettings(Seeded):
+    """How a corpus is shuffled and cut up."""
+
+    shard_size: int = setting(1_500_000_000, "The text in a shard, about.", metavar="SIZE", minimum=1)
+    num_shards: int | None = setting(None, "The shards in an epoch, in place of --shard-size.", minimum=1)
+    shuffle: bool = setting(True, "Shuffle the documents across all inputs.")
+    epochs: int = setting(1, "Write this many differently shuffled sets of shards.", minimum=1, maximum=10_000)
+    # The file's content is recorded as an input, so its path does not matter.
+    valid: Path | None = setting(None, "Your own validation text.", metavar="FILE", affects_output=False)
+    valid_docs: int | None = setting(
+        None, "Hold out this many documents; 0 for none.  [default: 1%, from 1 to 5000]", minimum=0
+    )
+    dedup: Literal["none", "exact", "normalized", "near"] = setting(
+        "none",
+        "Keep only the first of equal documents. normalized ignores case, white space and Unicode form; near also "
+        "drops similar ones.",
+    )
+    similarity: float = setting(
+        0.8,
+        "For --dedup near: the share of their runs of five words that two must have in common.",
+        minimum=0.5,
+        maximum=1,
+    )
+    exclude: tuple[Path, ...] = setting(
+        (), "Drop the documents that are in this test set. Repeatable.", metavar="FILE", affects_output=False
+    )
+    language_alpha: float = setting(
+        1.0, "Below 1, small languages are used more often; 0 gives each the same share.", minimum=0, maximum=1
+    )
+    memory: int = setting(10**9, "The memory for shuffling.", metavar="SIZE", minimum=1000, affects_output=False)
+    tmp_dir: Path | None = setting(
+        None, "Where the shuffle keeps its files.  [default: the output folder]", metavar="DIR", affects_output=False
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.valid is not None and self.valid_docs is not None:
+            raise UsageError("Give --valid or --valid-docs, not both.")
+        if self.similarity != ShardSettings.similarity and self.dedup != "near":
+            raise UsageError("--similarity is the limit for near-duplicates. Add --dedup near, or leave it out.")
+        if self.num_shards is not None and self.shard_size != ShardSettings.shard_size:
+            raise UsageError("Give --shard-size or --num-shards, not both.")

@@ -1,0 +1,70 @@
+"""What only `run` is told. None of it changes the data.
+
+What `run --slurm` asks of the cluster. None of it changes the output.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from bart_prep.base.errors import UsageError
+from bart_prep.settings.declaration import Settings, setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSettings(Settings):
+    keep_shards: bool = setting(
+        True, "Store the shuffled text. Without it, the same data takes less disk and time.", affects_output=False
+    )
+    language: str | None = setting(
+        None,
+        "The language of all the text, whose tag pretrain adds. The word none trains without tags.",
+        metavar="CODE",
+        affects_output=False,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class SliceSettings(Settings):
+    slice_size: int = setting(
+        10**9, "Tasks divide a larger file into slices of this size.", metavar="SIZE", minimum=1, affects_output=False
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class SlurmSettings(Settings):
+    slurm_partition: str | None = setting(None, "The partition of every job.", metavar="NAME")
+    slurm_account: str | None = setting(None, "The account of every job.", metavar="NAME")
+    slurm_time: str | None = setting(None, "A task's time limit, as in 4:00:00.", metavar="TIME")
+    slurm_memory: str = setting("8G", "A task's memory; '' leaves it to the cluster.", metavar="MEM")
+    slurm_cpus: int | None = setting(None, "A task's CPUs.  [default: --threads, else 4]", minimum=1)
+    slurm_tasks: int = setting(
+        100, "The most tasks in an array. They divide the files or shards among them.", minimum=1
+    )
+    slurm_throttle: int | None = setting(None, "The most tasks of an array that run at once.", minimum=1)
+    slurm_option: tuple[str, ...] = setting((), "One more for sbatch, as in --qos=long. Repeatable.", metavar="OPTION")
+    container: Path | None = setting(
+        None, "Run the jobs in this image.  [default: BART_PREP_CONTAINER]", metavar="IMAGE.sif"
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for option in self.slurm_option:
+            name = option.partition("=")[0]
+            if not name.startswith("--") or " " in name:
+                raise UsageError(f"--slurm-option takes one long option of sbatch, as in --qos=long, not {option!r}.")
+            if name in ("--array", "--output", "--error", "--job-name", "--wait", "--wrap", "--clusters"):
+                raise UsageError(f"--slurm-option cannot be {name}, since bart-prep would lose track of its jobs.")
+
+    def resources(self, threads: int | None) -> list[str]:
+        """Options for sbatch."""
+        own_memory = any(option.startswith(("--mem=", "--mem-per-")) for option in self.slurm_option)
+        own_cpus = any(option.startswith("--cpus-per-gpu") for option in self.slurm_option)
+        values = {
+            "partition": self.slurm_partition,
+            "account": self.slurm_account,
+            "time": self.slurm_time,
+            "nodes": 1,
+            "cpus-per-task": None if own_cpus else self.slurm_cpus or threads or 4,
+            "mem": None if own_memory else self.slurm_memory,
+        }
+        return [*(f"--{name}={value}" for name, value in values.items() if value), *self.slurm_option]

@@ -1,0 +1,1 @@
+"""Shuffling a corpus of any size, and cutting it into shards."""

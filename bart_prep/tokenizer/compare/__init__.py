@@ -1,1 +1,0 @@
-"""The `compare` command: tokenizers side by side on held-out text."""

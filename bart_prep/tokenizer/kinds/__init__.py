@@ -1,1 +1,0 @@
-"""One interface over every kind of tokenizer, and how each is loaded."""

@@ -1,1 +1,0 @@
-"""Counting words and training tokenizers."""

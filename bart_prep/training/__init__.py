@@ -1,0 +1,1 @@
+"""Pretraining and fine-tuning, with fairseq or with transformers."""

@@ -1,0 +1,53 @@
+"""The page of `status --html`."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from bart_prep.base.errors import DataError
+from bart_prep.base.html import check_page_path, colour_of, line_chart, safe, write_page
+from bart_prep.model.training_log import Row, progress_of, rows_of
+from bart_prep.model.training_plan import Plan
+from bart_prep.training.save_dir import save_dirs_of
+
+_CHARTS = {
+    "Loss, in nats per token": {"Training": "train_loss", "Valid": "valid_loss"},
+    "Learning rate": {"Learning rate": "learning_rate"},
+    "Speed, in tokens per second": {"Speed": "tokens_per_second"},
+}
+
+
+def write_training_page(folder: Path, page: Path) -> None:
+    """`folder` is a save dir, or data that has been trained on."""
+    save_dirs = [folder] if progress_of(folder) else list(filter(progress_of, save_dirs_of(folder)))
+    if not save_dirs:
+        raise DataError(f"{folder} has no training that has logged an update, so there is nothing to draw.")
+    check_page_path(page, [])
+    write_page(page, "Training", (part for save_dir in save_dirs for part in _parts(save_dir)))
+
+
+def _parts(save_dir: Path) -> Iterator[str]:
+    rows, plan = rows_of(save_dir), Plan.read(save_dir)
+    yield f"<h2>{safe(str(save_dir))}</h2>\n<p>At {safe(str(progress_of(save_dir)))}.</p>"
+    for title, fields in _CHARTS.items():
+        yield f"<h3>{title}</h3>"
+        yield from _chart(title, rows, fields)
+    if plan:
+        items = "".join(f"<dt>{safe(label)}</dt><dd>{safe(text)}</dd>" for label, text in plan.rows())
+        yield f"<h3>The plan</h3>\n<dl>{items}</dl>"
+
+
+def _chart(title: str, rows: Sequence[Row], fields: Mapping[str, str]) -> Iterator[str]:
+    lines = {}
+    for name, field in fields.items():
+        logged = [(row.update, float(getattr(row, field))) for row in rows if getattr(row, field) is not None]
+        if broken := [update for update, value in logged if not math.isfinite(value)]:
+            yield f"<p><b>{name}: NaN or infinite, first at update {broken[0]:,} and last at {broken[-1]:,}.</b></p>"
+        if points := [point for point in logged if math.isfinite(point[1])]:
+            lines[name] = points
+    if losses := len(fields) > 1:
+        legend = "".join(f'<li class="{colour_of(number)}">{name}</li>' for number, name in enumerate(lines))
+        yield f"<ul>{legend}</ul>"
+    yield (
+        line_chart(title, lines, "Update", from_zero=not losses) if lines else "<p>The log has no values for this.</p>"
+    )

@@ -1,0 +1,122 @@
+"""--where, --fix-text and the patterns, on documents in memory."""
+
+import re
+import signal
+import subprocess
+import time
+from dataclasses import replace
+
+import ftfy
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import BART_PREP, CORPUS_LINES, write_lines
+from support import naive_cleaning as naive
+from support.reading import documents_of
+
+from bart_prep import DataError, FilterSettings, UsageError
+from bart_prep.base.batch import TextBatch
+from bart_prep.cleaning import filters
+from bart_prep.cleaning.cleaner import Cleaner
+
+SOUND = [
+    "Kumulatīvā sadalījuma funkcija vai varbūtību blīvuma funkcija",
+    "Proszę wybrać właściwą nazwę, żeby zapisać książkę",
+    "საქართველოს ეროვნული ბიბლიოთეკა თბილისში მდებარეობს",
+    "Un café très apprécié à côté de la bibliothèque",
+    "Съешь же ещё этих мягких булок, да выпей чаю",
+    "It’s “fine” — 図書館に来ました 🙂",
+]
+
+
+def cleaned(texts, **settings):
+    cleaner = Cleaner(FilterSettings(**settings))
+    left, ledger = cleaner.filter(cleaner.edit(documents_of(texts))).texts.to_strings(), cleaner.ledger
+    lost = sum(one.bytes for one in (*ledger.dropped.values(), *ledger.changed.values()))
+    assert len("".join(left).encode()) + lost == len("".join(texts).encode())
+    assert len(left) + sum(one.documents for one in ledger.dropped.values()) == len(texts)
+    return left
+
+
+def misread(text, page):
+    return "".join(bytes([byte]).decode(page, "ignore") or chr(byte) for byte in text.encode())
+
+
+@pytest.mark.parametrize("page", ["cp1252", "latin-1", "cp1251", "cp1250", "cp1257", "macroman", "cp437"])
+def test_every_line_is_repaired_as_ftfy_repairs_it(page):
+    bad = [misread(text, page) for text in SOUND]
+    bad += [misread(text, page) for text in bad] + [text.replace("\xa0", " ") for text in bad]
+    assert cleaned(bad, fix_text=True) == list(map(ftfy.fix_encoding, bad)) != bad
+
+
+def test_nothing_but_mojibake_is_changed():
+    sound = [*SOUND, *CORPUS_LINES, "ﬁne &amp; Ｗide e\u0301 \x1b[31m\r\nSÃO PAULO « café\xa0»\u2028"]
+    assert cleaned(sound, fix_text=True) == sound
+    mixed = "\n".join([SOUND[5], misread(SOUND[0], "cp1252"), "", misread(SOUND[2], "cp1252")])
+    assert cleaned([mixed], fix_text=True) == ["\n".join([SOUND[5], SOUND[0], "", SOUND[2]])]
+    assert "\0" in ftfy.fix_encoding("cafÃ©À\x80") and cleaned(["cafÃ©À\x80"], fix_text=True) == ["cafÃ©À\x80"]
+
+
+LINES = st.sampled_from(["Menu", "Menu\r", " Menu", "text 1", "買 2", "", " ", "\u3000"])
+
+
+@given(
+    st.lists(st.lists(LINES, max_size=6).map("\n".join).filter(str.strip), max_size=6),
+    st.lists(st.sampled_from(["^Menu$", r"\d", r"^\s*$", ".*u.*", r"(?i).*?MENU|買"]), max_size=2),
+)
+def test_lines_are_removed_as_a_naive_version_removes_them(texts, given_patterns):
+    def goes(line):
+        return any(re.search(pattern, line.removesuffix("\r")) for pattern in given_patterns)
+
+    expected = [naive.without_lines(text, goes) for text in texts]
+    assert cleaned(texts, drop_line=given_patterns) == list(filter(str.strip, expected))
+
+
+@pytest.mark.parametrize(
+    ("condition", "kept"),
+    [
+        ("x>=0.9", ["0.9", "0.90", "1e1", "9007199254740993"]),
+        (" x < .9 ", ["-1"]),
+        ("x=9007199254740992", []),
+        ("x==0.9", ["0.9", "0.90"]),
+        ("x='0.9'", ["0.9"]),
+        ("x=sv", ["sv"]),
+        ('x="a>b"', ["a>b"]),
+        ("x=True", ["true"]),
+        ("x>s", ["sv", "true"]),
+        ("x!=10", ["0.9", "0.90", "-1", "9007199254740993", "NaN", "sv", "SV", "a>b", "true"]),
+    ],
+)
+def test_where_compares_numbers_as_numbers_and_drops_what_has_no_value(condition, kept):
+    values = ["0.9", "0.90", "1e1", "-1", "9007199254740993", "NaN", "sv", "SV", "a>b", "true", ""]
+    cleaner = Cleaner(FilterSettings(where=[condition]))
+    assert cleaner.edit(replace(documents_of(values), others=(TextBatch.of(values),))).texts.to_strings() == kept
+    assert cleaner.ledger.dropped["no field: x"].documents == 1
+
+
+@pytest.mark.parametrize("text", ["score", "score=>0.9", "=1", "score>=", "a>1 and b<2", "__import__('os')", "a<>b"])
+def test_where_takes_one_comparison_and_no_code(text):
+    with pytest.raises(UsageError, match="is not one comparison"):
+        FilterSettings(where=[text])
+
+
+@pytest.mark.parametrize("key", ["drop", "drop_line"])
+def test_a_hopeless_pattern_is_stopped_and_named_with_its_document(key, monkeypatch):
+    monkeypatch.setattr(filters, "SECONDS", 0.05)
+    with pytest.raises(DataError, match=rf"a.txt:2: --{key.replace('_', '-')} '\^\(a\|aa\)\+\$' is too slow"):
+        cleaned(["fine", "a" * 80 + "!"], **{key: ["^(a|aa)+$"]})
+
+
+def test_a_pattern_between_two_stars_works_on_a_long_document():
+    long = "some plain words " * 40_000
+    assert cleaned([long, f"{long}\ncookie policy", "cookie policy"], drop=[".*cookie policy.*"]) == [long]
+
+
+def test_a_signal_ends_a_run_that_is_stuck_in_a_pattern(tmp_path):
+    corpus = write_lines(tmp_path / "a.txt", ["a" * 2000 + "!"] * 50)
+    command = [*BART_PREP, "shard", corpus, "-o", tmp_path / "out", "--drop", "^(a|aa)+$"]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+        while not (tmp_path / "out/.bart-prep-work").exists() and process.poll() is None:
+            time.sleep(0.01)
+        process.terminate()
+        assert process.wait(120) == 128 + signal.SIGTERM

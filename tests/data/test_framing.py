@@ -1,0 +1,74 @@
+"""The kernel that cuts long documents, against a search that spells the text at every place."""
+
+import re
+from types import SimpleNamespace
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from bart_prep.base.batch import IdBatch
+from bart_prep.data.framing import Framer
+from bart_prep.tokenizer.interface import TokenList
+
+WORDS = [
+    'a"',
+    '.")',
+    '")',
+    "a",
+    " a",
+    "a.",
+    ".",
+    "?",
+    " ",
+    "\n",
+    ".\n",
+    '"',
+    ")",
+    "。",
+    "」",
+    "語",
+    " 語",
+    "।",
+    "។",
+    "\u200b",
+    "។\u200b",
+    "।।",
+]
+SURFACES = [b"", b"", b"", b"", *(word.encode() for word in WORDS), b"\xe3\x80", b"\x82"]  # the last two spell 。
+SPELLINGS = [[id] for id in range(4, 4 + len(WORDS))] + [[len(SURFACES) - 2, len(SURFACES) - 1]]
+TOKENS = TokenList(["<s>", "<pad>", "</s>", "<unk>", *map(repr, SURFACES[4:])])
+
+
+def quality(before, following):
+    if following[0] & 0xC0 == 0x80:
+        return 0
+    closers, ends = '")」\u200b', "。।។"
+    text, ahead = before[-16:].decode(errors="replace"), following.decode(errors="replace")[0]
+    spaced = ahead in " \n"
+    if not spaced and text.endswith("\n"):
+        spaced, text = True, text.rstrip(" \n")
+    text = text.rstrip(closers)
+    unspaced_end = text[-1:] in list(ends) or (text.endswith("?") and 0xE3 <= following[0] <= 0xE9)
+    if (spaced and re.search(r"[.?]\Z", text)) or (unspaced_end and ahead not in closers + ends):
+        return 3
+    return 2 if spaced else 1
+
+
+def naive_pieces(ids, limit, truncate):
+    while len(ids) > limit:
+        spelled = [SURFACES[id] for id in ids]
+        ranks = {cut: quality(b"".join(spelled[:cut]), spelled[cut]) for cut in range(1, limit + 1)}
+        cut = max(ranks, key=lambda cut: (min(ranks[cut], 2 if truncate else 3), cut))
+        yield ids[:cut]
+        ids = [] if truncate else ids[cut:]
+    if ids:
+        yield ids
+
+
+@settings(max_examples=400)
+@given(st.lists(st.sampled_from(SPELLINGS), min_size=8, max_size=60), st.integers(2, 20), st.booleans())
+def test_cuts_are_the_naive_ones(spellings, limit, truncate):
+    ids = [id for spelling in spellings for id in spelling]
+    tokenizer = SimpleNamespace(token_list=TOKENS, surfaces=lambda: SURFACES)
+    found = Framer(tokenizer, limit, False, truncate=truncate).frame(IdBatch.of([ids]))
+    assert found.ids.tolist() == [id for piece in naive_pieces(ids, limit, truncate) for id in (*piece, 2)]

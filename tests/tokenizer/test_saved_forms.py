@@ -1,0 +1,212 @@
+"""Tokenizers without a tokenizer.json, and names that the Hub refuses."""
+
+import json
+import os
+import shutil
+import subprocess
+import threading
+from hashlib import sha1
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from support import BART_PREP, CORPUS_LINES, cli, contents, naive, read_lines, write_lines
+from support.published import LAYOUTS
+from transformers import AutoTokenizer
+
+from bart_prep import DataError
+from bart_prep.base.batch import TextBatch
+from bart_prep.tokenizer.loading import files_of, load_token_list, load_tokenizer, locate, tokenizer_digest
+
+LINES = [*CORPUS_LINES[::20], *CORPUS_LINES[-5:], "Café ÅR <sep> a[TITLE]b"]
+
+
+def ids_of(name, lines=LINES):
+    return load_tokenizer(name).encoder()(TextBatch.of(lines), None).to_lists()
+
+
+def transformers_ids(folder):
+    return AutoTokenizer.from_pretrained(folder)(LINES, add_special_tokens=False).input_ids
+
+
+@pytest.fixture
+def pair(bpe, tmp_path):
+    """What `ByteLevelBPETokenizer.save_model` writes."""
+    return shutil.copytree(bpe, tmp_path / "pair", ignore=shutil.ignore_patterns("*tokenizer*"))
+
+
+@pytest.mark.parametrize("names", ["vocab.json merges.txt", "encoder.json vocab.bpe", "my-vocab.json my-merges.txt"])
+def test_a_vocabulary_and_its_merges_by_any_of_their_names(bpe, pair, names):
+    vocab, merges = (pair / name for name in names.split())
+    (pair / "vocab.json").rename(vocab)
+    (pair / "merges.txt").rename(merges)
+    merges.write_bytes(merges.read_bytes().replace(b"\n", b"\r\n"))
+    lines = [*LINES, "<s> <mask>"]
+    for name in (pair, vocab, merges):
+        assert load_tokenizer(name).library is None
+        assert ids_of(name, lines) == naive.hf_ids(bpe / "tokenizer.json", lines)
+        assert load_token_list(name)[1] == load_token_list(bpe)[1]
+
+
+def test_gpt2s_own_pair_gives_the_ids_of_its_tokenizer_json(hub, tmp_path):
+    for name in ("vocab.json", "merges.txt"):
+        shutil.copy(hub("openai-community/gpt2", name), tmp_path)
+    lines = [*LINES, "<|endoftext|>"]
+    assert ids_of(tmp_path, lines) == naive.hf_ids(hub("openai-community/gpt2"), lines)
+
+
+def test_added_tokens_are_in_the_dictionary_and_match_as_in_transformers(pair, tmp_path):
+    (pair / "added_tokens.json").write_text('{"[TITLE]": 2001, "<sep>": 2000}')
+    cli("make-dict", pair, "-o", tmp_path / "dict.txt")
+    assert [line.split()[0] for line in read_lines(tmp_path / "dict.txt")[-2:]] == ["<sep>", "[TITLE]"]
+    (pair / "tokenizer_config.json").write_text('{"tokenizer_class": "RobertaTokenizer", "add_prefix_space": true}')
+    assert ids_of(pair) == transformers_ids(pair)
+    assert {2000, 2001} < set(ids_of(pair)[-1])
+    (pair / "special_tokens_map.json").write_text('{"additional_special_tokens": [{"content": "<sep>"}]}')
+    assert {2000, 2001} & set(ids_of(pair)[-1]) == {2001}
+
+
+def test_added_tokens_that_only_the_config_lists(pair):
+    config = {"added_tokens_decoder": {"2000": {"content": "<sep>", "lstrip": True, "special": False}}}
+    (pair / "tokenizer_config.json").write_text(json.dumps(config | {"tokenizer_class": "RobertaTokenizer"}))
+    assert ids_of(pair) == transformers_ids(pair)
+    assert 2000 in ids_of(pair)[-1]
+
+
+def test_added_tokens_that_a_sentencepiece_model_lacks_get_a_warning(spm, tmp_path):
+    shutil.copy(spm / "spm.bpe.model", tmp_path)
+    (tmp_path / "added_tokens.json").write_text('{"<sep>": 2000, "<mask>": 4}')
+    assert "lacks 1 token of the added_tokens.json" in cli("make-dict", tmp_path, "-o", tmp_path / "dict.txt").stderr
+
+
+@pytest.mark.parametrize("name", ["google-bert/bert-base-cased", "google-bert/bert-base-uncased"])
+def test_berts_vocab_txt_with_and_without_its_config(hub, tmp_path, name):
+    shutil.copy(hub(name, "vocab.txt"), tmp_path)
+    lines = [*LINES, "[CLS] [MASK]"]
+    assert ids_of(tmp_path, lines) == naive.hf_ids(hub(name), lines)
+    assert load_token_list(tmp_path / "vocab.txt")[1] == load_token_list(hub(name))[1]
+    config = {"tokenizer_class": "BertTokenizer", "do_lower_case": "uncased" not in name, "strip_accents": False}
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(config))
+    assert ids_of(tmp_path) == transformers_ids(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("merges.txt", None, "put its merges.txt beside it"),
+        ("merges.txt", "#version: 0.2\nt h\nno such\n", "merges.txt:3: 'no such' is no merge"),
+        ("added_tokens.json", '{"a": "b"}', "added_tokens.json is not a usable"),
+        (
+            "tokenizer_config.json",
+            '{"tokenizer_class": "Qwen2Tokenizer"}',
+            "its class is Qwen2Tokenizer.*AutoTokenizer",
+        ),
+        ("vocab.txt", "[UNK]\n", "several models"),
+    ],
+)
+def test_what_would_be_misread_is_refused(pair, name, content, cause):
+    (pair / name).unlink() if content is None else (pair / name).write_text(content)
+    with pytest.raises(DataError, match=cause):
+        load_tokenizer(pair)
+
+
+def test_other_kinds_of_vocabulary_are_refused_for_encoding(tmp_path):
+    (tmp_path / "vocab.json").write_text('{"a": 0, "b</w>": 1, "ab</w>": 2}')
+    (tmp_path / "merges.txt").write_text("a b</w>\n")
+    with pytest.raises(DataError, match="not a plain byte-level BPE"):
+        load_tokenizer(tmp_path)
+    assert load_token_list(tmp_path)[1].tokens == ["a", "b</w>", "ab</w>"]
+    with pytest.raises(DataError, match=r"one of them is \[UNK\]"):
+        load_tokenizer(write_lines(tmp_path / "vocab.txt", ["word 12"]))
+
+
+def test_a_pair_that_needs_another_pattern_is_read_only_through_its_tokenizer_json(corpus, tmp_path):
+    cli("train-tokenizer", corpus, "-o", tmp_path, "-v", 1000, "--pretokenizer", "punctuation")
+    assert ids_of(tmp_path / "vocab.json") == naive.hf_ids(tmp_path / "tokenizer.json", LINES)
+    for path in tmp_path.glob("tokenizer*"):
+        path.unlink()
+    with pytest.raises(DataError, match="not learned under GPT-2's pattern"):
+        load_tokenizer(tmp_path)
+
+
+def test_a_change_in_any_of_the_files_makes_encoded_data_stale(corpus, pair, tmp_path):
+    digests = {load_tokenizer(pair).digest}
+    assert digests == {tokenizer_digest(locate(pair))}
+    command = ["encode", corpus, "--tokenizer", pair, "-o", tmp_path / "data"]
+    cli(*command)
+    before = contents(tmp_path / "data")
+    write_lines(pair / "merges.txt", read_lines(pair / "merges.txt")[:100])
+    cli(*command)
+    assert contents(tmp_path / "data") != before
+    digests.add(load_tokenizer(pair).digest)
+    (pair / "added_tokens.json").write_text('{"<sep>": 2000}')
+    assert load_tokenizer(pair).digest not in digests
+    assert list(files_of(locate(pair))) == ["vocab.json", "merges.txt", "added_tokens.json"]
+
+
+def test_a_trained_folder_stands_for_its_model_until_its_tokenizer_json_is_changed(spm, tmp_path):
+    folder = shutil.copytree(spm, tmp_path / "copy", ignore=shutil.ignore_patterns("manifest*"))
+    assert set(files_of(locate(folder))) == set(contents(folder))
+    assert locate(folder) == folder / "spm.bpe.model"
+    changed = AutoTokenizer.from_pretrained(folder)
+    changed.add_tokens(["<sep>"])
+    changed.save_pretrained(folder)
+    assert load_token_list(folder)[1].tokens[-1] == "<sep>"
+
+
+@pytest.fixture
+def own_hub(pair, tmp_path):
+    """Runs make-dict against a Hub on this machine. A model's name is the answer that it gives."""
+
+    class Hub(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            answer, path = self.path.split("/")[2], pair / self.path.rpartition("/")[2]
+            if answer == "pair" or not self.path.startswith("/org/"):
+                answer = "200" if path.is_file() else "404-EntryNotFound"
+            status, _, code = answer.partition("-")
+            content = path.read_bytes() if status == "200" else b""
+            self.send_response(int(status))
+            headers = {"X-Error-Code": code, "X-Repo-Commit": "0" * 40, "ETag": sha1(content).hexdigest()}
+            for name, value in (headers | {"Content-Length": len(content)}).items():
+                self.send_header(name, value)
+            self.end_headers()
+            return content
+
+        def do_GET(self):
+            self.wfile.write(self.do_HEAD())
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        env = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
+        env |= {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": str(tmp_path / "hf")}
+        env["no_proxy"] = "127.0.0.1"
+
+        def run(name, **more):
+            command = [*BART_PREP, "make-dict", f"org/{name}", "-o", tmp_path / "dict.txt"]
+            return subprocess.run(command, env=env | more, capture_output=True, text=True).stderr
+
+        yield run
+        server.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("answer", "cause"),
+    [("403", "refused, with HTTP 403"), ("401-GatedRepo", "it is gated"), ("404-RepoNotFound", "no such model")],
+)
+def test_a_refusal_by_the_hub_is_named(own_hub, answer, cause):
+    message = own_hub(answer)
+    assert cause in message and "hf auth login" in message and "cannot be reached" not in message
+
+
+def test_a_hub_model_with_only_a_pair_is_fetched_and_then_found_offline(own_hub):
+    assert "cannot be reached" in own_hub("pair", HF_HUB_OFFLINE="1")
+    assert "2,000 symbols" in own_hub("pair")
+    assert "2,000 symbols" in own_hub("pair", HF_HUB_OFFLINE="1")
+
+
+def test_a_hub_model_comes_with_the_files_that_decide_its_ids(own_hub, pair):
+    """BARTpho has a tokenizer.json of all its pieces, and takes its ids from its dict.txt."""
+    config = LAYOUTS["BARTpho"].write(pair)
+    (pair / "config.json").write_text(json.dumps(config | {"model_type": "mbart"}))
+    (pair / "tokenizer.json").write_text("{}")
+    for variables in ({}, {"HF_HUB_OFFLINE": "1"}):
+        assert f" {config['rows']} symbols" in own_hub("pair", **variables)
