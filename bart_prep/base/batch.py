@@ -32,13 +32,13 @@ class TextBatch:
     ends: Ints
 
     @classmethod
-    def packed(cls, data: Any, offsets: Ints) -> "TextBatch":
+    def from_offsets(cls, data: Any, offsets: Ints) -> "TextBatch":
         return cls(np.frombuffer(data, np.uint8), offsets[:-1], offsets[1:])
 
     @classmethod
     def of(cls, texts: Iterable[str | bytes]) -> "TextBatch":
         encoded = [text.encode() if isinstance(text, str) else text for text in texts]
-        return cls.packed(b"".join(encoded), offsets_of([len(text) for text in encoded]))
+        return cls.from_offsets(b"".join(encoded), offsets_of([len(text) for text in encoded]))
 
     @classmethod
     def concatenate(cls, batches: Sequence["TextBatch"]) -> "TextBatch":
@@ -67,7 +67,7 @@ class TextBatch:
         """Of all the texts, in bytes."""
         return _batch.total_size(self)
 
-    def one(self, row: int) -> bytes:
+    def bytes_at(self, row: int) -> bytes:
         return self.data[self.starts[row] : self.ends[row]].tobytes()
 
     def to_bytes(self) -> list[bytes]:
@@ -85,14 +85,14 @@ class TextBatch:
 
     def compact(self) -> "TextBatch":
         """A copy that keeps nothing alive but the texts."""
-        return TextBatch.packed(self.join(), offsets_of(self.lengths))
+        return TextBatch.from_offsets(self.join(), offsets_of(self.lengths))
 
     def as_lines(self) -> "TextBatch":
         """The same, with a line feed after each text."""
         offsets = offsets_of(self.lengths + 1)
         return TextBatch(self.join(b"\n"), offsets[:-1], offsets[1:] - 1)
 
-    def characters(self) -> int:
+    def count_characters(self) -> int:
         return _batch.count_characters(self)
 
     def hashes(self, seed: int) -> Hashes:
@@ -107,7 +107,7 @@ class TextBatch:
         rows[list(texts)] = len(self) + np.arange(len(texts))
         return TextBatch.concatenate([self, TextBatch.of(texts.values())])[rows]
 
-    def pieces(self, size: int) -> list["TextBatch"]:
+    def split_by_size(self, size: int) -> list["TextBatch"]:
         """The texts in order, about `size` bytes at a time."""
         ends = np.cumsum(self.lengths + 1)
         cuts = np.searchsorted(ends, np.arange(0, ends[-1] if len(ends) else 0, size), "right").tolist()

@@ -1,61 +1,67 @@
-"""Checksums of files. They are CRC-32, since threads can compute that of any pieces apart."""
+"""Checksums of files. They are CRC-32, because threads can compute that for separate pieces and combine the values."""
 
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import xxhash
 from isal.isal_zlib import crc32, crc32_combine
+
+Algorithm = Literal["crc32", "xxh3"]  # manifests of format 1 have XXH3-64
 
 WORTH_REMEMBERING = 1 << 20  # fewer bytes than this are quickly read again
 
 
 class Checksum:
-    """Of bytes that one thread gives in order, or that any threads give with their places."""
+    """A CRC-32, computed in order or from pieces at known offsets."""
 
-    __slots__ = ("_in_order", "_placed", "_size")
+    __slots__ = ("_in_order", "_pieces", "_size")
 
     def __init__(self, data: Any = b"") -> None:
-        self._in_order = self._size = 0
-        self._placed: list[tuple[int, int, int]] = []
+        self._in_order = 0
+        self._size = 0
+        self._pieces: list[tuple[int, int, int]] = []  # the offset, size and CRC of each piece
         self.update(data)
 
     def update(self, data: Any) -> None:
+        """Adds the next bytes. Only one thread may call this."""
         self._in_order = crc32(data, self._in_order)
         self._size += memoryview(data).nbytes
 
-    def place(self, at: int, data: Any) -> None:
-        self._placed.append((at, memoryview(data).nbytes, crc32(data)))
+    def update_at(self, offset: int, data: Any) -> None:
+        """Adds the bytes that lie at `offset`. Any thread may call this, in any order."""
+        self._pieces.append((offset, memoryview(data).nbytes, crc32(data)))
 
     @property
     def size(self) -> int:
-        return self._size + sum(size for _, size, _ in self._placed)
+        return self._size + sum(size for _, size, _ in self._pieces)
 
     def hexdigest(self) -> str:
         value = self._in_order
-        for _, size, piece in sorted(self._placed):
+        for _, size, piece in sorted(self._pieces):
             value = crc32_combine(value, piece, size)
         return f"{value:08x}"
 
 
-def checksum_of(path: Path, *, format_1: bool = False) -> str:
-    """Format 1 has XXH3-64."""
-    checksum = xxhash.xxh3_64() if format_1 else Checksum()
+def checksum_of(path: Path, algorithm: Algorithm = "crc32") -> str:
+    """Reads a file, and returns its checksum."""
+    checksum = xxhash.xxh3_64() if algorithm == "xxh3" else Checksum()
     with path.open("rb") as file:
         while block := file.read(1 << 20):
             checksum.update(block)
     return checksum.hexdigest()
 
 
-def remembered_checksum(path: Path, *, format_1: bool = False) -> str:
-    """Several manifests may name one large file, and it is read only for the first."""
+def remembered_checksum(path: Path, algorithm: Algorithm = "crc32") -> str:
+    """Returns `checksum_of` a file. Several manifests may name one large file, and it is read only once."""
     status = path.stat()
     if status.st_size < WORTH_REMEMBERING:
-        return checksum_of(path, format_1=format_1)
+        return checksum_of(path, algorithm)
     state = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-    return _checksum_at(path.resolve(), format_1, state)
+    return _cached_checksum(path.resolve(), algorithm, state)
 
 
 @lru_cache(maxsize=1 << 17)
-def _checksum_at(path: Path, format_1: bool, state: tuple[int, ...]) -> str:
-    return checksum_of(path, format_1=format_1)
+def _cached_checksum(path: Path, algorithm: Algorithm, state: tuple[int, ...]) -> str:
+    """`state` is only part of the key, so that a file that has changed is read again."""
+    return checksum_of(path, algorithm)

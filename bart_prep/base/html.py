@@ -13,35 +13,36 @@ from bart_prep.base import report
 from bart_prep.base.output import Output
 
 
-def safe(text: str) -> str:
+def escape_text(text: str) -> str:
     """HTML that shows the text, whatever is in it."""
-    return escape(report.visible(text))
+    return escape(report.escape_invisible(text))
 
 
 def table(headings: Sequence[str], rows: Mapping[str, Sequence[str]]) -> str:
     """`rows` has each row's cells by its label."""
-    head = "".join(f'<th scope="col">{safe(heading)}</th>' for heading in headings)
-    body = "\n".join(
-        f'<tr><th scope="row">{safe(label)}</th>{"".join(f"<td>{safe(cell)}</td>" for cell in cells)}</tr>'
-        for label, cells in rows.items()
-    )
+    head = "".join(f'<th scope="col">{escape_text(heading)}</th>' for heading in headings)
+    lines = []
+    for label, cells in rows.items():
+        values = "".join(f"<td>{escape_text(cell)}</td>" for cell in cells)
+        lines.append(f'<tr><th scope="row">{escape_text(label)}</th>{values}</tr>')
+    body = "\n".join(lines)
     return f'<div class="scroll"><table><thead><tr><td></td>{head}</tr></thead><tbody>\n{body}\n</tbody></table></div>'
 
 
 def figures(charts: Iterable[tuple[str, str]]) -> str:
     """Small charts side by side, each under its caption."""
-    inside = (f"<figure><figcaption>{safe(caption)}</figcaption>{chart}</figure>\n" for caption, chart in charts)
+    inside = (f"<figure><figcaption>{escape_text(caption)}</figcaption>{chart}</figure>\n" for caption, chart in charts)
     return f'<div class="figures">\n{"".join(inside)}</div>'
 
 
 def check_page_path(path: Path, inputs: Iterable[Path]) -> None:
     """Refuses, before the work is done, a path where the page would replace anything but an earlier page."""
-    Output.single(path).check_free([path.name], inputs)
+    Output.for_file(path).refuse_overwrite([path.name], inputs)
 
 
 def write_page(path: Path, title: str, parts: Iterable[str]) -> None:
     frame = Template(Path(__file__).with_name("frame.html").read_text("utf-8"))
-    with Output.single(path).writing() as draft:
+    with Output.for_file(path).writing() as draft:
         draft.write(path.name, frame.substitute(title=title, body="\n".join(parts)).encode(errors="backslashreplace"))
         draft.commit({}, [], {})
     report.say(f"Wrote {path}.")
@@ -62,13 +63,13 @@ def bar_chart(
     left, right, top, bottom = 40, 290, 8, 120
     ticks = ticks_for([0, most, *percents.values()])
     step, scale = (right - left) / max(len(percents), 1), (bottom - top) / ticks[-1]
-    parts = [rule(left, right, bottom - tick * scale, f"{tick:g}%") for tick in ticks]
+    parts = [grid_line(left, right, bottom - tick * scale, f"{tick:g}%") for tick in ticks]
     parts += [
         f'<rect class="{colour}" x="{left + number * step + 1:.1f}" y="{bottom - percent * scale:.1f}" '
         f'width="{step - 2:.1f}" height="{percent * scale:.1f}"><title>{escape(name)}: {percent:.1f}%</title></rect>'
         for number, (name, percent) in enumerate(percents.items())
     ]
-    parts += [text(left + place * step, bottom + 16, label) for place, label in labels.items()]
+    parts += [text_label(left + place * step, bottom + 16, label) for place, label in labels.items()]
     return svg(304, 142, description, parts)
 
 
@@ -85,8 +86,8 @@ def line_chart(
         height = (y - ys[0]) / (ys[-1] - ys[0])
         return round(left + (right - left) * x / xs[-1], 1), round(bottom - (bottom - top) * height, 1)
 
-    parts = [rule(left, right, place(0, y)[1], f"{y:,.0f}" if y >= 1000 else f"{y:g}") for y in ys]
-    parts += [text(place(x, 0)[0], bottom + 18, f"{x:,.0f}") for x in xs]
+    parts = [grid_line(left, right, place(0, y)[1], f"{y:,.0f}" if y >= 1000 else f"{y:g}") for y in ys]
+    parts += [text_label(place(x, 0)[0], bottom + 18, f"{x:,.0f}") for x in xs]
     for number, (name, points) in enumerate(lines.items()):
         colour, shown = colour_of(number), _thinned(points)
         joined = " ".join("{},{}".format(*place(*point)) for point in shown)
@@ -94,7 +95,7 @@ def line_chart(
         for x, y in shown if len(shown) <= 60 else shown[-1:]:
             title = f"<title>{escape(name)} at {x:,}: {y:.4g}</title>"
             parts.append('<circle class="{}" cx="{}" cy="{}" r="3">{}</circle>'.format(colour, *place(x, y), title))
-    return svg(900, 265, description, [*parts, text((left + right) / 2, bottom + 38, across)])
+    return svg(900, 265, description, [*parts, text_label((left + right) / 2, bottom + 38, across)])
 
 
 def _ticks_from_zero(most: float) -> list[float]:
@@ -119,11 +120,11 @@ def ticks_for(values: Sequence[float]) -> list[float]:
     return [round(step * number, 6) for number in range(first, max(math.ceil(max(values) / step), first + 1) + 1)]
 
 
-def rule(left: float, right: float, y: float, label: str) -> str:
-    return f'<line x1="{left}" x2="{right}" y1="{y:.1f}" y2="{y:.1f}"/>' + text(left - 6, y + 4, label, "end")
+def grid_line(left: float, right: float, y: float, label: str) -> str:
+    return f'<line x1="{left}" x2="{right}" y1="{y:.1f}" y2="{y:.1f}"/>' + text_label(left - 6, y + 4, label, "end")
 
 
-def text(x: float, y: float, text: str, anchor: str = "middle") -> str:
+def text_label(x: float, y: float, text: str, anchor: str = "middle") -> str:
     return f'<text x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}">{escape(text)}</text>'
 
 

@@ -28,11 +28,11 @@ def run_as_task(graph: Graph, work: Path, workers: Workers, task: Task, phase: s
     The graph's first step is the index of slices, which is no phase of its own but goes with the next. `work` is the
     folder of the interim steps, which the last step removes.
     """
-    if graph.last.done():
-        graph.last.run(workers)
+    if graph.steps[-1].is_done():
+        graph.steps[-1].run(workers)
         return
     index, *later = graph.steps
-    first = next(step for step in later if step.planned)
+    first = next(step for step in later if step.units)
     if phase is None:
         _do_part_then_finish(graph, [index, first], work, workers, task)
     elif phase in (step.name for step in later):
@@ -45,7 +45,7 @@ def run_as_task(graph: Graph, work: Path, workers: Workers, task: Task, phase: s
 def _do_part_then_finish(graph: Graph, first: Sequence[AnyStep], work: Path, workers: Workers, task: Task) -> None:
     def ended() -> bool:
         graph.forget()
-        return graph.last.done()
+        return graph.steps[-1].is_done()
 
     try:
         for step in first:
@@ -53,13 +53,13 @@ def _do_part_then_finish(graph: Graph, first: Sequence[AnyStep], work: Path, wor
     except (OSError, DataError):
         if not ended():  # else another task has finished meanwhile, and cleared the folder
             raise
-    if not first[-1].done() and not ended():
+    if not first[-1].is_done() and not ended():
         report.say(f"Task {task.index} has done its part. The last task to do so finishes the job.")
         return
     for attempt in itertools.count():
         claim = work / f"finisher-{attempt}"
         if ended():
-            graph.last.run(workers)
+            graph.steps[-1].run(workers)
             return
         if _take(claim):
             _finish(graph, claim, workers)

@@ -16,13 +16,15 @@ from bart_prep.base.batch import Bytes
 from bart_prep.base.checksums import Checksum
 from bart_prep.base.errors import DataError
 
-LastCut = Callable[[bytes, int, int], int]  # the last place in (start, end] of the bytes to cut at; 0 if there is none
+CutFinder = Callable[
+    [bytes, int, int], int
+]  # the last place in (start, end] of the bytes to cut at; 0 if there is none
 
 _GLANCE = 16 << 10
-_CONTEXT = 1024  # a `LastCut` also sees so many bytes before its range
+_CONTEXT = 1024  # a `CutFinder` also sees so many bytes before its range
 
 
-class Uncuttable(Exception):
+class NoCutError(Exception):
     """What begins at `start` goes on for too long."""
 
     def __init__(self, start: int) -> None:
@@ -33,8 +35,8 @@ def after_last_line(text: bytes, start: int, end: int) -> int:
     return text.rfind(b"\n", start, end) + 1
 
 
-def ranges_of(
-    descriptor: int, start: int, end: int, size: int, longest: int, last_cut: LastCut = after_last_line
+def split_into_ranges(
+    descriptor: int, start: int, end: int, size: int, longest: int, last_cut: CutFinder = after_last_line
 ) -> Iterator[tuple[int, int]]:
     """Ranges of at most `size` bytes, unless one has to go on to the next place to cut."""
 
@@ -50,7 +52,7 @@ def ranges_of(
         cut = cut or cut_in(start, limit)
         while not cut:
             if limit - start > longest:
-                raise Uncuttable(start)
+                raise NoCutError(start)
             low, limit = limit, min(limit + size, end)
             cut = cut_in(low, limit) if limit < end else end
         yield start, cut
@@ -67,7 +69,7 @@ def read_range(descriptor: int, start: int, end: int, checksum: Checksum, paddin
     padded[len(data) :] = 10
     if not read_into(descriptor, start, data):
         raise DataError("A file became shorter while it was read. Run the command again once it is complete.")
-    checksum.place(start, data.data)
+    checksum.update_at(start, data.data)
     return data
 
 
@@ -105,7 +107,7 @@ class SharedFile:
             self.size += size
             return self.size - size
 
-    def put(self, turn: int, data: Any) -> None:
+    def write_in_turn(self, turn: int, data: Any) -> None:
         """Appends in the order of the turns, from 0.
 
         No thread waits. Data that comes before its turn is kept, and the thread that fills the gap writes it too.
@@ -125,7 +127,7 @@ class SharedFile:
         if not view.nbytes:
             return
         view = view.cast("B")
-        self.checksum.place(at, view)
+        self.checksum.update_at(at, view)
         with self._lock:
             descriptor = self._file.fileno()
             self._writers += 1

@@ -22,13 +22,13 @@ _CONTROL = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]
 Advance = Callable[[int], None]
 
 
-def printable(text: str, keep: str = "\n\t") -> str:
+def escape_controls(text: str, keep: str = "\n\t") -> str:
     r"""The text with control characters spelled out, as in \x1b, so that a terminal shows them and obeys none."""
     return _CONTROL.sub(lambda match: match[0] if match[0] in keep else ascii(match[0])[1:-1], text)
 
 
-def visible(text: str) -> str:
-    """As `printable`, for one line, and it also spells out what would not show, such as a zero-width space."""
+def escape_invisible(text: str) -> str:
+    """As `escape_controls`, for one line, and it also spells out what would not show, such as a zero-width space."""
     return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
 
 
@@ -38,23 +38,23 @@ def json_line(value: object) -> str:
 
 
 def say(message: str) -> None:
-    LOGGER.info(printable(message))
+    LOGGER.info(escape_controls(message))
 
 
 def warn(message: str) -> None:
-    LOGGER.warning("Warning: %s", printable(message))
+    LOGGER.warning("Warning: %s", escape_controls(message))
 
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def some(names: Sequence[str], most: int = 5) -> str:
+def first_few(names: Sequence[str], most: int = 5) -> str:
     """The first few names, as in 'a, b and 7 more'."""
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
-def size_text(size: float) -> str:
+def format_size(size: float) -> str:
     """1536000 gives '1.5 MB'."""
     for unit, scale in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
         if size >= scale:
@@ -62,15 +62,19 @@ def size_text(size: float) -> str:
     return plural(int(size), "byte")
 
 
-def reasons_text(counts: Mapping[str, int]) -> str:
+def format_reasons(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{count:,} ({reason})" for reason, count in sorted(counts.items())) or "nothing"
+
+
+def no_progress(amount: int) -> None:
+    """An `Advance` that shows nothing."""
 
 
 @contextmanager
 def progress(label: str, total: int, outer: Advance | None = None) -> Iterator[Advance]:
     """A bar on a terminal, occasional lines in a log; or part of an `outer` bar. Any thread may call what it yields."""
     if outer or not LOGGER.isEnabledFor(logging.INFO):
-        yield outer or (lambda amount: None)
+        yield outer or no_progress
         return
     started = time.monotonic()
     with (_bar if sys.stderr.isatty() else _lines)(label, max(total, 1)) as advance:
@@ -85,7 +89,7 @@ def _bar(label: str, total: int) -> Iterator[Advance]:
     from rich.progress import Progress
 
     with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bars:
-        task = bars.add_task(escape(printable(label)), total=total)
+        task = bars.add_task(escape(escape_controls(label)), total=total)
         yield lambda amount: bars.advance(task, amount)
 
 
@@ -115,7 +119,7 @@ def print_columns(headings: Sequence[str], rows: Mapping[str, Sequence[str]]) ->
     from rich.table import Table
 
     console = Console(width=None if sys.stdout.isatty() else 100_000, markup=False, emoji=False, highlight=False)
-    names = list(map(visible, headings))
+    names = list(map(escape_invisible, headings))
     widths = [min(cell_len(name), _WIDEST_HEADING) if console.is_terminal else cell_len(name) for name in names]
     width = max(*widths, *(len(cell) for cells in rows.values() for cell in cells))
     room = max(1, (console.width - max(map(len, rows))) // (width + _GAP))
@@ -125,6 +129,6 @@ def print_columns(headings: Sequence[str], rows: Mapping[str, Sequence[str]]) ->
         for name in names[first : first + columns]:
             table.add_column(name, justify="right", max_width=width, overflow="fold")
         for label, cells in rows.items():
-            table.add_row(visible(label), *cells[first : first + columns])
+            table.add_row(escape_invisible(label), *cells[first : first + columns])
         console.print()
         console.print(table)

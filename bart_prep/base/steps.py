@@ -1,10 +1,10 @@
-"""The one kind of step.
+"""Steps: work that comes in units, such as shards, so that it can resume and can be shared among SLURM tasks.
 
-A step names its units of work, writes one unit at a time, and says which steps it follows. Whether a unit is done is
-answered here alone: its manifest must hold the unit's fingerprint, which is its inputs' content, its settings and the
-version of the step's method. The units and the answers are kept until the graph says that an earlier step has written.
+A step lists its units, writes one unit at a time, and names the steps that it follows. A unit is done when its manifest
+holds the unit's fingerprint: the content of its inputs, its settings, and the version of the step's method. A `Graph`
+puts steps in order, and runs those that have work left.
 
-A step and all that it follows: which of them have work left, and running those.
+A command with a single output needs none of this. It is a function around `Output.up_to_date` and `Output.writing`.
 """
 
 from abc import ABC, abstractmethod
@@ -18,240 +18,265 @@ import msgspec
 
 from bart_prep.base import report
 from bart_prep.base.errors import DataError
-from bart_prep.base.manifest import Damaged, FileRecord, Manifest
-from bart_prep.base.output import Draft, Input, Output, sweep
+from bart_prep.base.manifest import DamagedFileError, FileRecord, Manifest, invalidate
+from bart_prep.base.output import Draft, Input, Output, paths_among, remove_temporary_files
 from bart_prep.base.tasks import ALONE, Task
 from bart_prep.base.workers import Workers
 
 U = TypeVar("U", bound="Unit")
 R = TypeVar("R")
-S = TypeVar("S", bound="Step[Any, Any]")
+
+_MOST_RETRIES = 3  # a disk that goes on damaging files must end the run
 
 
 @dataclass(frozen=True, kw_only=True)
 class Unit:
-    """What is written at one go: a slice's runs, a shard, a tokenizer. A step may add fields in a subclass."""
+    """What a step writes at one go, such as one shard. A step may add fields in a subclass."""
 
     name: str
     output: Output
-    settings: dict[str, Any]  # all that bears on the output, besides the inputs
+    settings: dict[str, Any]  # all that affects the output, besides the inputs
     inputs: Sequence[Input] = ()
-    size: int = 0  # for the progress bar
+    size: int = 0  # the unit's share of the progress bar
 
     @property
     def paths(self) -> Iterator[Path]:
-        return (Path(one) for one in self.inputs if not isinstance(one, FileRecord))
+        """The inputs that are files on disk."""
+        return paths_among(self.inputs)
 
 
 @dataclass(frozen=True)
-class Finished(Generic[U, R]):
-    """A unit that is done."""
+class FinishedUnit(Generic[U, R]):
+    """A unit that is done, with the result that its manifest holds."""
 
     unit: U
     result: R
     manifest: Manifest
 
 
-class Nothing(msgspec.Struct):
-    """The result of a unit that has nothing to tell."""
+class NoResult(msgspec.Struct):
+    """The result of a unit that has nothing to report."""
 
 
-class Unfinished(DataError):
+class UnfinishedError(DataError):
     """A step was asked for its results before it had them."""
 
 
 class Step(ABC, Generic[U, R]):
+    """Work in units of type U, each of which gives a result of type R.
+
+    A subclass writes `plan_units` and `write`. It may also override the methods from `prepare` to `read_finished`.
+    """
+
     name: str
-    result_type: type[R]  # what a unit's manifest holds as its counts; msgspec checks it
-    label = ""  # of the progress bar, if `write` does not show its own
-    method = 2  # raise it when a correction changes the output: that makes the step's earlier work stale
-    shared = False  # tasks can share out the units, so on SLURM it is an array
-    interim = False  # it is needed only while a step that follows it is
-    verified = False  # its files count as whole by their checksums, and not by their times
-    follows: Sequence["Step[Any, Any]"] = ()
+    result_type: type[R]  # a unit's manifest holds this as its counts
+    progress_label = ""  # empty if the step shows no progress bar, or `write` shows its own
+    method_version = 2  # raise it when a correction changes the output: that makes the step's earlier work stale
+    shareable = False  # tasks can share out the units, so on SLURM the step is an array
+    overlapping = False  # several tasks may write the same unit at once, which is safe if it has no files
+    temporary = False  # its files are needed only until the steps that follow it are done
+    verify_checksums = False  # its files count as intact by their checksums, and not by their times
+    max_parallel_units: int | None = None  # set it by the end of `prepare`
+    follows: Sequence["AnyStep"] = ()
 
     @abstractmethod
-    def units(self) -> Sequence[U]:
-        """Raises `Unfinished` if they depend on a step that is not done."""
+    def plan_units(self) -> Sequence[U]:
+        """Lists the units. Raises `UnfinishedError` if they depend on a step that is not done."""
 
     @abstractmethod
     def write(self, unit: U, draft: Draft, workers: Workers, advance: report.Advance) -> tuple[R, Sequence[FileRecord]]:
         """Writes the unit's files. Returns its result, and the records of its inputs as they were read."""
 
     def prepare(self, units: Sequence[U], workers: Workers) -> None:
-        """Before the first of these units is written. It is the place to refuse early."""
+        """Runs before the first of these units is written. It is the place to refuse early."""
 
     def conclude(self, units: Sequence[U], results: Sequence[R]) -> None:
-        """After these units have been written; there are none if all were done. It is the place to tell the user."""
+        """Runs after these units have been written, also if there were none. It is the place to tell the user."""
 
-    def give_up(self) -> None:
-        """After bad input has stopped a process that works alone: clears away what is not worth resuming from."""
-
-    def streams(self) -> int | None:
-        """The most units to write at once, if the step has a limit of its own."""
-        return None
+    def discard_work(self) -> None:
+        """Removes what is not worth resuming from, after bad input has stopped a process that works alone."""
 
     def expected_units(self) -> int:
-        """A guess, while the steps before it are not done. It only sets the size of an array."""
+        """Guesses the number of units while earlier steps are not done. The guess only sets the size of an array."""
         return 1
 
-    def whole(self, unit: U, manifest: Manifest) -> bool:
-        """Whether the files of a unit with the right fingerprint are as they were written."""
-        return unit.output.whole(manifest, verify=self.verified)
+    def read_finished(self, unit: U) -> FinishedUnit[U, R] | None:
+        """Reads the unit's manifest. Returns None if the unit has to be written."""
+        manifest = unit.output.manifest_if_made_from(self.manifest_settings(unit), unit.inputs)
+        if manifest is None or not unit.output.is_intact(manifest, verify=self.verify_checksums):
+            return None
+        result = manifest.result(self.result_type)
+        return None if result is None else FinishedUnit(unit, result, manifest)
 
-    def after(self: S, *steps: "Step[Any, Any]") -> S:
-        self.follows = [*self.follows, *steps]
-        return self
+    def manifest_settings(self, unit: U) -> dict[str, Any]:
+        """Returns the settings that the unit's manifest holds."""
+        return unit.settings | {"method": self.method_version}
 
     @cached_property
-    def planned(self) -> Sequence[U]:
-        """What `units` gave."""
-        return self.units()
+    def units(self) -> Sequence[U]:
+        """What `plan_units` gave. It is kept until `forget`."""
+        return self.plan_units()
 
     @cached_property
-    def _seen(self) -> dict[Output, Finished[U, R] | None]:
+    def _finished(self) -> dict[Output, FinishedUnit[U, R] | None]:
         return {}
 
     def forget(self) -> None:
-        """An earlier step has written, or another process has."""
-        vars(self).pop("planned", None)
-        self._seen.clear()
+        """Drops what is known of the units, because an earlier step or another process has written."""
+        vars(self).pop("units", None)
+        self._finished.clear()
 
-    def recorded(self, unit: U) -> dict[str, Any]:
-        """The settings in the unit's manifest."""
-        return unit.settings | {"method": self.method}
+    def finished(self, unit: U) -> FinishedUnit[U, R] | None:
+        """Returns what `read_finished` gave. It is kept until `forget`."""
+        if unit.output not in self._finished:
+            self._finished[unit.output] = self.read_finished(unit)
+        return self._finished[unit.output]
 
-    def finished(self, unit: U) -> Finished[U, R] | None:
-        if unit.output not in self._seen:
-            manifest = unit.output.made_from(self.recorded(unit), unit.inputs)
-            self._seen[unit.output] = self.typed(unit, manifest) if manifest and self.whole(unit, manifest) else None
-        return self._seen[unit.output]
-
-    def typed(self, unit: U, manifest: Manifest) -> Finished[U, R] | None:
-        """None if the manifest's counts are damaged, so that the unit is written again."""
+    def is_done(self) -> bool:
         try:
-            return Finished(unit, msgspec.convert(manifest.counts, self.result_type), manifest)
-        except msgspec.ValidationError:
-            return None
-
-    def done(self) -> bool:
-        try:
-            return all(map(self.finished, self.planned))
-        except Unfinished:
+            return all(map(self.finished, self.units))
+        except UnfinishedError:
             return False
 
-    def results(self) -> list[Finished[U, R]]:
-        return list(map(self.require, self.planned))
+    def results(self, units: Sequence[U] | None = None) -> list[FinishedUnit[U, R]]:
+        """Returns these units, or all, with their results. Raises `UnfinishedError` if one is not done."""
+        results = []
+        for unit in self.units if units is None else units:
+            if not (finished := self.finished(unit)):
+                raise UnfinishedError(
+                    f"{unit.output.folder}: the {self.name} phase is unfinished, or an input changed meanwhile. "
+                    + (f"Run --phase {self.name} again." if self.temporary else "Run the command again.")
+                )
+            results.append(finished)
+        return results
 
-    def require(self, unit: U) -> Finished[U, R]:
-        if finished := self.finished(unit):
-            return finished
-        raise Unfinished(
-            f"{unit.output.folder}: the {self.name} phase is unfinished, or an input changed meanwhile. "
-            + (f"Run --phase {self.name} again." if self.interim else "Run the command again.")
-        )
-
-    def refresh(self, task: Task = ALONE) -> None:
-        """Lets the manifests note which files have been touched, copied or moved without being changed."""
-        for done in filter(None, map(self.finished, task.part(self.planned))):
-            done.unit.output.refresh(done.manifest, done.unit.inputs)
-
-    def run(self, workers: Workers, task: Task = ALONE) -> None:
-        """Writes those of the task's units that are not done."""
-        self.refresh(task)
-        todo = [unit for unit in task.part(self.planned) if not self.finished(unit)]
-        if task.count > 1:
-            report.say(f"Task {task.index} of {task.count}: {', '.join(unit.name for unit in todo) or 'nothing to do'}")
-        results = self.make(todo, workers) if todo else []
-        for output in [output for output, finished in self._seen.items() if not finished]:  # other tasks' units
-            del self._seen[output]
-        self.conclude(todo, results)
-
-    def make(self, units: Sequence[U], workers: Workers) -> list[R]:
-        self.prepare(units, workers)
-        sweep([unit.output for unit in units])
-        if not self.label:
-            return [self._make(unit, workers, lambda amount: None) for unit in units]
-        with report.progress(self.label, sum(unit.size for unit in units)) as advance:
-            return workers.each(lambda unit: self._make(unit, workers, advance), units, self.streams())
-
-    def _make(self, unit: U, workers: Workers, advance: report.Advance) -> R:
-        with unit.output.writing(unit.paths, swept=True) as draft:
-            result, records = self.write(unit, draft, workers, advance)
-            for one, record in zip(unit.inputs, records, strict=False):
-                if not isinstance(one, FileRecord) and not record.matches(one, unit.output.folder):
-                    raise DataError(f"{one} changed during the run. Give the command again once it no longer changes.")
-            manifest = draft.commit(self.recorded(unit), records, msgspec.to_builtins(result))
-        self._seen[unit.output] = Finished(unit, result, manifest)
-        return result
+    def run(self, workers: Workers, units: Sequence[U] | None = None) -> None:
+        """Writes those of these units, or of all, that are not done."""
+        units = self.units if units is None else units
+        refresh_times(self, units)
+        todo = [unit for unit in units if not self.finished(unit)]
+        try:
+            written = _write_units(self, todo, workers) if todo else []
+        except DamagedFileError as error:
+            invalidate(*error.paths)
+            raise
+        self._finished.update((finished.unit.output, finished) for finished in written)
+        # Other tasks may have written the remaining units meanwhile.
+        for output in [output for output, finished in self._finished.items() if not finished]:
+            del self._finished[output]
+        self.conclude(todo, [finished.result for finished in written])
 
 
-T = TypeVar("T")
 AnyStep = Step[Any, Any]
 
-_MOST_MENDINGS = 3  # a disk that goes on damaging files must end the run
+
+def _write_units(step: Step[U, R], units: Sequence[U], workers: Workers) -> list[FinishedUnit[U, R]]:
+    def write_unit(unit: U, advance: report.Advance) -> FinishedUnit[U, R]:
+        if step.overlapping and (finished := step.read_finished(unit)):  # another task was quicker
+            return finished
+        with unit.output.writing(unit.inputs, clean_up_first=False) as draft:
+            result, records = step.write(unit, draft, workers, advance)
+            return FinishedUnit(unit, result, draft.commit(step.manifest_settings(unit), records, result))
+
+    step.prepare(units, workers)
+    if not step.overlapping:  # there a temporary file may belong to a task that is still alive
+        remove_temporary_files(unit.output for unit in units)
+    if not step.progress_label:
+        return [write_unit(unit, report.no_progress) for unit in units]
+    with report.progress(step.progress_label, sum(unit.size for unit in units)) as advance:
+        return workers.map_streams(lambda unit: write_unit(unit, advance), units, step.max_parallel_units)
+
+
+def run_share(step: AnyStep, workers: Workers, task: Task) -> None:
+    """Runs the task's share of a step's units."""
+    units = task.share_of(step.units)
+    if task.count > 1:
+        names = ", ".join(unit.name for unit in units if not step.finished(unit))
+        report.say(f"Task {task.index} of {task.count}: {names or 'nothing to do'}")
+    step.run(workers, units)
+
+
+def refresh_times(step: Step[U, R], units: Sequence[U]) -> None:
+    """Lets the manifests of finished units note which files were touched, copied or moved without being changed."""
+    for unit in units:
+        if finished := step.finished(unit):
+            unit.output.refresh_times(finished.manifest, unit.inputs)
 
 
 class Graph:
-    def __init__(self, last: AnyStep) -> None:
-        self.last, self.steps = last, in_order(last)
-        self.lasting = [step for step in self.steps if not step.interim]
+    """The steps `goals` and all that they follow, in an order in which they can run."""
+
+    def __init__(self, *goals: AnyStep) -> None:
+        self.goals = goals
+        self.steps = steps_up_to(*goals)
+        self.permanent_steps = [step for step in self.steps if not step.temporary]
 
     def __getitem__(self, name: str) -> AnyStep:
         return next(step for step in self.steps if step.name == name)
 
     def needed(self) -> list[AnyStep]:
-        """The steps that have work left, or will have once those before them have run, in order."""
+        """Returns, in order, the steps that have work left, or will have once those before them have run."""
         stale: set[AnyStep] = set()
-        for step in self.lasting:
-            if stale.intersection(lasting_before(step)) or not step.done():
+
+        def has_work(step: AnyStep) -> bool:
+            return not stale.isdisjoint(_permanent_steps_before(step)) or not step.is_done()
+
+        for step in self.permanent_steps:
+            if has_work(step):
                 stale.add(step)
         needed = set(stale)
         for step in reversed(self.steps):
-            wanted = step.interim and any(step in later.follows for later in needed)
-            if wanted and (stale.intersection(lasting_before(step)) or not step.done()):
+            wanted = step in self.goals or any(step in later.follows for later in needed)
+            if step.temporary and wanted and has_work(step):
                 needed.add(step)
         return [step for step in self.steps if step in needed]
 
     def run(self, workers: Workers) -> None:
-        """Work that is done again may give the same bytes, and then nothing after it is stale."""
+        """Runs what is needed. Work that is done again may give the same bytes, and then nothing after it is stale."""
         for step in self.steps:
             try:
-                if not step.interim or step in self.needed():
+                if not step.temporary or step in self.needed():
                     self.run_step(step, workers)
             except DataError as error:
-                if not isinstance(error, Damaged):
-                    step.give_up()
+                if not isinstance(error, DamagedFileError):
+                    step.discard_work()
                 raise
 
     def run_step(self, step: AnyStep, workers: Workers, task: Task = ALONE) -> None:
-        writes = not step.done()
-        step.run(workers, task)
-        for later in self.steps if writes else ():
-            if later is not step and step in in_order(later):
-                later.forget()
+        """Runs the task's share of one step. If that writes anything, the later steps plan their units anew."""
+        was_done = step.is_done()
+        run_share(step, workers, task)
+        if not was_done:
+            for later in self.steps:
+                if step in steps_up_to(*later.follows):
+                    later.forget()
 
     def forget(self) -> None:
-        """Other processes may have written."""
+        """Drops what is known of every step, because other processes may have written."""
         for step in self.steps:
             step.forget()
 
 
-def mending(attempt: Callable[[], T]) -> T:
-    """`attempt` plans and runs a graph. A file that it finds damaged is stale to the next attempt."""
-    for _ in range(_MOST_MENDINGS):
+def retry_after_damaged_file(run: Callable[[], R]) -> R:
+    """Calls `run`, which plans and runs a graph, again if it finds a damaged file. That file is then stale."""
+    for _ in range(_MOST_RETRIES):
         try:
-            return attempt()
-        except Damaged as error:
+            return run()
+        except DamagedFileError as error:
+            invalidate(*error.paths)
             report.warn(f"{error.finding} It is made again.")
-    return attempt()
+    return run()
 
 
-def lasting_before(step: AnyStep) -> list[AnyStep]:
-    """The steps that it follows, looking through the interim ones."""
-    return [found for one in step.follows for found in (lasting_before(one) if one.interim else [one])]
+def steps_up_to(*goals: AnyStep) -> list[AnyStep]:
+    """Returns the goals, each after all the steps that it follows, however distantly."""
+    return list(dict.fromkeys(step for goal in goals for step in [*steps_up_to(*goal.follows), goal]))
 
 
-def in_order(step: AnyStep) -> list[AnyStep]:
-    """All that it follows, however distantly, and then itself."""
-    return list(dict.fromkeys([*(found for one in step.follows for found in in_order(one)), step]))
+def _permanent_steps_before(step: AnyStep) -> Iterator[AnyStep]:
+    """Yields the steps that this one follows. A temporary step is replaced by those that it follows."""
+    for earlier in step.follows:
+        if earlier.temporary:
+            yield from _permanent_steps_before(earlier)
+        else:
+            yield earlier

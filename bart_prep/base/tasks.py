@@ -21,14 +21,14 @@ class Task:
         if not 0 <= self.index < self.count:
             raise UsageError(f"--task-index must be from 0 to --task-count minus 1, not {self.index} of {self.count}.")
 
-    def part(self, items: Sequence[T]) -> Sequence[T]:
+    def share_of(self, items: Sequence[T]) -> Sequence[T]:
         return items[self.index :: self.count]
 
 
 ALONE = Task()
 
 
-def task_from(index: int | None, count: int | None, slurm_array: bool) -> Task:
+def task_from_flags(index: int | None, count: int | None, slurm_array: bool) -> Task:
     """The task that --task-index, --task-count and --slurm-array stand for.
 
     SLURM's variables count only when a flag asks for them. In an array whose tasks each name their own input, a

@@ -112,16 +112,16 @@ class Workers:
         return self._pool.submit(work)
 
     @property
-    def threads_of_a_stream(self) -> int:
+    def threads_per_stream(self) -> int:
         return -(-self.threads // self._streams)
 
-    def streams_for(self, items: int, most: int | None = None) -> int:
-        """How many of so many items `each` drives at once."""
+    def stream_count(self, items: int, most: int | None = None) -> int:
+        """How many of so many items `map_streams` drives at once."""
         return max(1, min(items, self.threads, most or items, _MOST_STREAMS))
 
-    def each(self, drive: Callable[[T], R], items: Sequence[T], most: int | None = None) -> list[R]:
+    def map_streams(self, drive: Callable[[T], R], items: Sequence[T], most: int | None = None) -> list[R]:
         """`drive(item)` for each item, several at once. A driver reads and writes files, and computes through `map`."""
-        streams = self.streams_for(len(items), most)
+        streams = self.stream_count(len(items), most)
         if streams == 1 or self._streams > 1:
             return [drive(item) for item in items]
         self._streams = streams

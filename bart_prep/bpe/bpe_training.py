@@ -89,7 +89,7 @@ class Trainer:
             encoded = encoder.encode(piece)
             return IdBatch(encoded.ids.copy(), encoded.offsets)  # without the encoder's scratch space
 
-        encoded = IdBatch.concatenate(list(workers.map(encode, counts.words.pieces(1 << 20))))
+        encoded = IdBatch.concatenate(list(workers.map(encode, counts.words.split_by_size(1 << 20))))
         identity = np.arange(tokens, dtype=np.uint32)
         words = _Words(encoded.ids, identity, encoded.offsets[:-1], encoded.offsets[1:], counts.counts)
         return cls(vocabulary, words, more, min_frequency, workers, across_words=phrases)

@@ -16,7 +16,7 @@ import numpy as np
 
 from bart_prep.base.batch import Bytes, Ints, TextBatch
 from bart_prep.base.errors import DataError
-from bart_prep.base.report import size_text
+from bart_prep.base.report import format_size
 from bart_prep.base.workers import PerThread, Workers, memory_limit
 from bart_prep.bpe._counter import Counter
 from bart_prep.bpe._scanner import Scanner
@@ -42,7 +42,7 @@ def too_large(problem: str, fitting_text: float, also: str = "") -> DataError:
         step = 10 ** (int(math.log10(fitting_text)) - 1)  # two digits, rounded down
         gigabytes = f"{fitting_text // step * step / 1e9:.7f}".rstrip("0").rstrip(".")
         advice = f"A smaller sample fits: pass -m {gigabytes} (--max-data-gb). Or give the job more memory"
-    return DataError(f"{problem}, and this job has {size_text(memory_limit())}. {advice}{also}.")
+    return DataError(f"{problem}, and this job has {format_size(memory_limit())}. {advice}{also}.")
 
 
 _MOST_THREADS = 16  # that add tables up
@@ -97,7 +97,7 @@ class WordCounts:
             return bool(table + max(need(words, text), 2 * table) <= _MARGIN * (left + self.memory))
 
         share = next(filter(fits, (0.95**step for step in range(1, 200))), 0) if len(self) else 0
-        needed = size_text(memory_limit() - left + need(len(self), size))
+        needed = format_size(memory_limit() - left + need(len(self), size))
         raise too_large(
             f"Training on {len(self):,} distinct words needs about {needed} of memory",
             share * sum(int(np.dot(self.words[rows].lengths, self.counts[rows])) for rows in _slices(len(self))),
@@ -152,7 +152,9 @@ class WordCounter:
             # Adding up needs room for a copy. A third of the memory is left to the hash tables.
             if held > min(max(2 * first, _ALL_TABLES), self._memory / 3):
                 if first > self._memory / 3.5:
-                    problem = f"The distinct words so far take {size_text(first)}, counting needs over three times that"
+                    problem = (
+                        f"The distinct words so far take {format_size(first)}, counting needs over three times that"
+                    )
                     raise too_large(problem, self._memory / _WORST_BYTES_A_BYTE)
                 # The other threads soon wait for the lock. Each helper needs memory, so only large machines get any.
                 with Workers(min(max(len(self._counters) // 4, 1), _MOST_THREADS)) as helpers:
@@ -191,9 +193,9 @@ def add_up(tables: Sequence[WordCounts], workers: Workers) -> WordCounts:
         words, size = rows.stop, size + len(part.words.data)
     for array, length in ((data, size), (offsets, words + 1), (counts, words), (buckets, words)):
         array.resize(length, refcheck=False)
-    return WordCounts(TextBatch.packed(data, offsets), counts, buckets)
+    return WordCounts(TextBatch.from_offsets(data, offsets), counts, buckets)
 
 
 def _exported(counter: Counter) -> WordCounts:
     data, offsets, counts, shares = counter.export()
-    return WordCounts(TextBatch.packed(data, offsets), counts, shares)
+    return WordCounts(TextBatch.from_offsets(data, offsets), counts, shares)

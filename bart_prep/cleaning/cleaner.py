@@ -167,7 +167,7 @@ class CleanPass:
         with self._space.corpus.naming_source(self.part.files[0]):
             for reader in self.readers:
                 yield from reader.map(partial(edit, offset))
-                offset += reader.tally.documents
+                offset += reader.counts.documents
 
     def filtered(self, work: Callable[[Cleaned], T], repeats: Repeats | None) -> Iterator[T]:
         """`work` for each block, after the filters."""

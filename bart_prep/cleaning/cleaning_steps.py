@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from bart_prep.base.manifest import FileRecord
-from bart_prep.base.steps import Finished
+from bart_prep.base.steps import FinishedUnit
 from bart_prep.base.workers import Workers
 from bart_prep.cleaning.cleaner import Cleaned, CleanPass
 from bart_prep.cleaning.dropped import Example
@@ -54,7 +54,7 @@ class Cleaning:
 
     def excluded_records(self, folder: Path) -> list[FileRecord]:
         signed = [done for done in self._sign.results() if done.unit.first == EXCLUDED] if self._sign else []
-        return [file.moved(self._space.scratch, folder) for done in signed for file in done.manifest.inputs]
+        return [file.rebased(self._space.scratch, folder) for done in signed for file in done.manifest.inputs]
 
     def prepare(self) -> None:
         """Before `staying`."""
@@ -94,11 +94,11 @@ class Cleaning:
         return reading.filtered(judge, self._lines.of(reading.part) if self._lines else None)
 
 
-def _dropped_bytes(done: Finished[Part, RowsWritten], first: int, verdicts: Verdicts) -> int:
+def _dropped_bytes(done: FinishedUnit[Part, RowsWritten], first: int, verdicts: Verdicts) -> int:
     """A near-duplicate may have several verdicts, so the step that gave them could not add this up."""
     [record] = (file for file in done.manifest.outputs if file.path.endswith(".sizes"))
     dropped = 0
-    for piece in record.pieces(done.unit.output.folder, 4 * _SIZES_READ):
+    for piece in record.read_pieces(done.unit.output.folder, 4 * _SIZES_READ):
         sizes = np.frombuffer(piece, np.uint32)
         dropped += int(sizes[verdicts.reasons(first, len(sizes)) > 0].sum())
         first += len(sizes)

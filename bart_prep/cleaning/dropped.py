@@ -61,7 +61,7 @@ class DroppedSample:
         for row in rows[np.argsort(keys[rows])[: self._size]].tolist():
             one = example_of(documents, row, reason, int(keys[row]))
             if self._find:
-                text = documents.texts.one(row).decode()
+                text = documents.texts.bytes_at(row).decode()
                 start, end = self._find(text, reason)
                 skip = max(start - BEFORE_MARK, 0)
                 one = replace(

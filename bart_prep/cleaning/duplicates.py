@@ -29,15 +29,15 @@ from bart_prep.cleaning.repeated_lines import FindRepeats, RepeatedLines
 from bart_prep.corpus.documents import Documents
 from bart_prep.corpus.parts import Part, records_of
 from bart_prep.corpus.random_keys import position_keys
-from bart_prep.corpus.read_counts import total
+from bart_prep.corpus.read_counts import total_counts
 from bart_prep.corpus.workspace import Workspace
-from bart_prep.settings.declaration import recorded
+from bart_prep.settings.declaration import recorded_settings
 
 VALID, EXCLUDED = -2, -1  # `first` in the parts of the files that are not trained on
 
 
 class Sign(Listing):
-    name, label = "sign", "Listing the documents"
+    name, progress_label = "sign", "Listing the documents"
 
     def __init__(self, space: Workspace, repeats: FindRepeats | None, compares: bool) -> None:
         """Unless it `compares`, it only adds up the sizes."""
@@ -48,7 +48,7 @@ class Sign(Listing):
     def expected_units(self) -> int:
         return super().expected_units() + bool(self.space.settings.valid) + bool(self.space.settings.exclude)
 
-    def units(self) -> list[Part]:
+    def plan_units(self) -> list[Part]:
         """The files that are not trained on come first."""
         space, corpus, settings = self.space, self.space.corpus, self.space.settings
         own: dict[str, object] = {"dedup": settings.dedup, "similarity": settings.similarity, "rows": self._compares}
@@ -56,7 +56,7 @@ class Sign(Listing):
             Part(
                 name=", ".join(file.name for file in files),
                 output=Output.in_folder(space.scratch, f"sign{kind}"),
-                settings=own | recorded(corpus.reading),
+                settings=own | recorded_settings(corpus.reading),
                 inputs=[file.path for file in files],
                 first=kind,
                 files=files,
@@ -88,7 +88,7 @@ class Sign(Listing):
             result.kept_bytes += int(sizes.sum())
         result.runs = writer.flush()
         if unit.first < 0:
-            total(reader.tally for reader in reading.readers).require_text(unit.files)
+            total_counts(reader.counts for reader in reading.readers).require_text(unit.files)
         return result, records_of(unit, reading.readers)
 
     @property
@@ -124,7 +124,7 @@ _NEAR, _EQUAL, _OF_KIND = 1, 2, {EXCLUDED: 3, VALID: 4}
 
 
 class Dedup(Judging):
-    name, label = "dedup", "Finding duplicates"
+    name, progress_label = "dedup", "Finding duplicates"
 
     def prepare(self, units: Sequence[Buckets], workers: Workers) -> None:
         super().prepare(units, workers)
@@ -166,7 +166,7 @@ class Dedup(Judging):
         )
 
     def _locate_parts(self) -> None:
-        parts, corpus = self.listing.planned, self.space.corpus
+        parts, corpus = self.listing.units, self.space.corpus
         self._firsts = np.array(self.listing.first_numbers())
         self._held_reasons = np.array([_OF_KIND.get(part.first, 0) for part in parts])
         self._sources = np.array([corpus.number_of(part.files[0]) if part.first >= 0 else -1 for part in parts])

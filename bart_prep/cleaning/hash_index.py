@@ -45,7 +45,7 @@ class Listing(Step[Part, RowsWritten]):
     """Lines or documents are numbered through all its units."""
 
     result_type = RowsWritten
-    shared = interim = True
+    shareable = temporary = True
 
     def __init__(self, space: Workspace) -> None:
         self.space, self.follows = space, [space.index]
@@ -53,14 +53,12 @@ class Listing(Step[Part, RowsWritten]):
     def expected_units(self) -> int:
         return len(list(self.space.parts(self.name)))
 
-    def streams(self) -> int:
-        return self.space.streams
-
-    def give_up(self) -> None:
+    def discard_work(self) -> None:
         self.space.give_up()
 
     def prepare(self, units: Sequence[Part], workers: Workers) -> None:
         self.space.begin()
+        self.max_parallel_units = self.space.streams
         self.space.index.complete(units, workers)
         # Short runs stay in the processor's cache, but each costs the next step a seek. So they grow with the corpus.
         wanted = max(_SHORT_RUN, self.space.corpus.size // 300)
@@ -74,7 +72,7 @@ class Listing(Step[Part, RowsWritten]):
         return list(offsets_of([done.result.numbered for done in self.results()]).tolist())
 
     def firsts_by_part(self) -> dict[PartKey, int]:
-        return dict(zip(map(key_of, self.planned), self.first_numbers(), strict=False))
+        return dict(zip(map(key_of, self.units), self.first_numbers(), strict=False))
 
     def runs(self) -> Iterator[RowRun]:
         for done, first in zip(self.results(), self.first_numbers(), strict=False):
@@ -105,7 +103,7 @@ class Judged(msgspec.Struct):
 
 class Judging(Step[Buckets, Judged]):
     result_type = Judged
-    shared = interim = verified = True
+    shareable = temporary = verify_checksums = True
 
     def __init__(self, listing: Listing) -> None:
         self.listing, self.space, self.follows = listing, listing.space, [listing]
@@ -121,7 +119,7 @@ class Judging(Step[Buckets, Judged]):
     def expected_units(self) -> int:
         return min(max(self.listing.expected_units(), 4), 256)
 
-    def units(self) -> list[Buckets]:
+    def plan_units(self) -> list[Buckets]:
         settings, sections = {"listed": self.listing.digest()}, _ranges(0, BUCKETS // SECTION, self.expected_units())
         return [
             Buckets(
@@ -135,14 +133,12 @@ class Judging(Step[Buckets, Judged]):
             for low, high in ((low * SECTION, high * SECTION) for low, high in sections)
         ]
 
-    def streams(self) -> int:
-        return self.space.streams
-
     def digest(self) -> str:
         return digest_of([(done.manifest.content_digest(), done.result.sample) for done in self.results()])
 
     def prepare(self, units: Sequence[Buckets], workers: Workers) -> None:
         self.space.begin()
+        self.max_parallel_units = self.space.streams
         self._runs, self._memory = list(self.listing.runs()), self.space.memory(len(units), workers)
 
     def write(

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bart_prep.base.batch import Bytes, Hashes, Ints, TextBatch, offsets_of
-from bart_prep.base.manifest import Damaged
+from bart_prep.base.manifest import DamagedFileError
 from bart_prep.base.ranges import SharedFile
 from bart_prep.cleaning import _sketches
 from bart_prep.cleaning._groups import KEY, NUMBER, TAG
@@ -131,7 +131,7 @@ class RowRun(NamedTuple):
         sums = np.fromfile(self.path, np.int64, sections, offset=start + 8 * (count * width + low // SECTION))
         found = sum(int(rows.sum()) for rows in self._replace(first=0).read(self.between(low, high), most))
         if (found + _EMPTY_SUM * sections - int(sums.sum())) % 2**64:
-            raise Damaged(self.path)
+            raise DamagedFileError(self.path)
 
     def read(self, span: range, most: int) -> Iterator[Ints]:
         start, _, width = self.place

@@ -10,8 +10,8 @@ import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from bart_prep.base.html import bar_chart, colour_of, figures, safe, table
-from bart_prep.base.report import plural, print_columns, size_text, visible
+from bart_prep.base.html import bar_chart, colour_of, escape_text, figures, table
+from bart_prep.base.report import escape_invisible, format_size, plural, print_columns
 from bart_prep.cleaning.dropped import BEFORE_MARK
 from bart_prep.cleaning.filters import FEW_LETTERS, TOO_SHORT
 from bart_prep.cleaning.inspect_profile import LENGTH_BARS, SHARE_BARS, SIGNS
@@ -79,7 +79,7 @@ def summary_of(report: CorpusReport) -> str:
     )
     estimated = report.estimates or any(source.estimates for source in report.sources)
     return (
-        f"{plural(report.documents, 'document')} with {size_text(report.bytes)} of text, of which {exact} repeat an "
+        f"{plural(report.documents, 'document')} with {format_size(report.bytes)} of text, of which {exact} repeat an "
         f"earlier one, and {near} more are near-duplicates." + " A figure with ~ is an estimate." * bool(estimated)
     )
 
@@ -98,10 +98,10 @@ def _column(source: SourceReport, report: CorpusReport) -> dict[str, str]:
         return f"{count:,} ({percent(count / source.documents)})" if count else "0"
 
     cells = {f"Files: {way}": f"{source.read_as.get(way, 0):,}" for way in of_any(lambda one: one.read_as)}
-    cells |= {"Documents": f"{source.documents:,}", "Text": size_text(source.bytes)}
+    cells |= {"Documents": f"{source.documents:,}", "Text": format_size(source.bytes)}
     cells |= {f"Skipped: {key}": f"{source.skipped.get(key, 0):,}" for key in of_any(lambda one: one.skipped)}
     cells |= {f"Mended: {key}": f"{source.replaced.get(key, 0):,}" for key in of_any(lambda one: one.replaced)}
-    cells["Largest document"] = size_text(source.largest_bytes)
+    cells["Largest document"] = format_size(source.largest_bytes)
     for key, length in source.lengths.items():
         cells[f"Characters, percentile {key[1:]}"] = f"{about(source, 'lengths')}{length:,}"
     for script in of_any(lambda one: (name for name, share in one.scripts.items() if share >= _LEAST_SCRIPT_SHARE)):
@@ -189,32 +189,32 @@ def _shortened(text: str, characters: int) -> str:
 
 
 def print_report(report: CorpusReport) -> None:
-    print(*map(visible, advice_of(report)), "", summary_of(report), sep="\n")
+    print(*map(escape_invisible, advice_of(report)), "", summary_of(report), sep="\n")
     print_columns([source.name for source in report.sources], rows_of(report))
     for source in report.sources:
         for heading, examples in examples_of(source).items():
-            print("\n" + visible(heading + f" ({source.name})" * (len(report.sources) > 1)))
+            print("\n" + escape_invisible(heading + f" ({source.name})" * (len(report.sources) > 1)))
             for place, *text in examples[:_TERMINAL_EXAMPLES]:
-                print(visible(f"  {place}: {_shortened(''.join(text), _TERMINAL_CHARACTERS)}"))
+                print(escape_invisible(f"  {place}: {_shortened(''.join(text), _TERMINAL_CHARACTERS)}"))
 
 
 _MOST_SCRIPTS = 4
 
 
 def parts_of(report: CorpusReport) -> Iterator[str]:
-    yield "<h2>What to do</h2>\n<pre>" + "\n".join(map(safe, advice_of(report))) + "</pre>"
-    yield f"<h2>What it holds</h2>\n<p>{safe(summary_of(report))}</p>"
+    yield "<h2>What to do</h2>\n<pre>" + "\n".join(map(escape_text, advice_of(report))) + "</pre>"
+    yield f"<h2>What it holds</h2>\n<p>{escape_text(summary_of(report))}</p>"
     yield table([source.name for source in report.sources], rows_of(report))
     for number, source in enumerate(report.sources):
-        yield f"<h2>{safe(source.name)}</h2>"
+        yield f"<h2>{escape_text(source.name)}</h2>"
         yield figures(_charts(source, colour_of(number)))
         for heading, examples in examples_of(source).items():
-            yield f"<h3>{safe(heading)}</h3>\n<dl>{''.join(_example(*one) for one in examples)}</dl>"
+            yield f"<h3>{escape_text(heading)}</h3>\n<dl>{''.join(_example(*one) for one in examples)}</dl>"
 
 
 def _example(place: str, before: str, marked: str, after: str) -> str:
-    mark = f"<mark>{safe(marked)}</mark>" * bool(marked)
-    return f'<dt>{safe(place)}</dt><dd dir="auto">{safe(before)}{mark}{safe(after)}</dd>'
+    mark = f"<mark>{escape_text(marked)}</mark>" * bool(marked)
+    return f'<dt>{escape_text(place)}</dt><dd dir="auto">{escape_text(before)}{mark}{escape_text(after)}</dd>'
 
 
 def _charts(source: SourceReport, colour: str) -> Iterator[tuple[str, str]]:

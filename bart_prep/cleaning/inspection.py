@@ -24,11 +24,11 @@ from bart_prep.cleaning.inspect_report import advice_for, dedup_advice, line_lim
 from bart_prep.cleaning.inspect_results import CorpusReport, SourceReport
 from bart_prep.corpus.documents import Documents, InputFile
 from bart_prep.corpus.random_keys import position_keys
-from bart_prep.corpus.read_counts import Tally
+from bart_prep.corpus.read_counts import ReadCounts, total_counts
 from bart_prep.corpus.reader import Reader
 from bart_prep.corpus.sources import Corpus, EmptySource, Sources
 from bart_prep.settings.corpus_settings import FilterSettings, ReadSettings, ShardSettings
-from bart_prep.settings.declaration import pick
+from bart_prep.settings.declaration import settings_from
 
 # Of a source with N times these bytes on disk, one document in N gets the close look.
 PROFILE_BYTES = 5_000_000
@@ -41,19 +41,19 @@ class SourceScan:
     def __init__(
         self, files: Sequence[InputFile], filtering: FilterSettings, normalized: bool, near: NearSample
     ) -> None:
-        self.documents, self.tally, self._largest = MostRepeated(), Tally(), 0
+        self.documents, self.tally, self._largest = MostRepeated(), total_counts(), 0
         self._files, self._filtering, self._normalized, self._near = files, filtering, normalized, near
         self._stride = min(max(sum(file.size for file in files) // PROFILE_BYTES, 1), _LARGEST_STRIDE)
         self.cleaner, self._profile, self._lines = Cleaner(filtering), Profile(), MostRepeated()
         self.cleaner.ledger = new_ledger(self.cleaner.patterns)
 
     def read(self, reading: ReadSettings, workers: Workers, advance: Advance) -> None:
-        def read_file(file: InputFile) -> tuple[int, Tally]:
+        def read_file(file: InputFile) -> tuple[int, ReadCounts]:
             reader = Reader(file, reading, workers, advance, extra=self.cleaner.fields)
-            return max(reader.map(self._add), default=0), reader.tally
+            return max(reader.map(self._add), default=0), reader.counts
 
-        largest, tallies = zip(*workers.each(read_file, self._files), strict=True)
-        self._largest, self.tally = max(largest), Tally.total(tally.to_counts() for tally in tallies)
+        largest, tallies = zip(*workers.map_streams(read_file, self._files), strict=True)
+        self._largest, self.tally = max(largest), total_counts(tally for tally in tallies)
         self.documents.counted.settle()
         self._lines.counted.settle()
 
@@ -141,7 +141,7 @@ def inspect(
 
     Exact copies count as duplicates. With `dedup` "normalized" or "near", so do those in another case, spacing or form.
     """
-    normalized = pick(ShardSettings, {"dedup": dedup}).dedup in ("normalized", "near")
+    normalized = settings_from(ShardSettings, {"dedup": dedup}).dedup in ("normalized", "near")
     near = NearSample(ShardSettings(dedup="near", similarity=similarity).similarity)
     with Workers(threads) as workers, Corpus(corpus, reading or ReadSettings(), filtering=filtering) as opened:
         if html is not None:

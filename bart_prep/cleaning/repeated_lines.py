@@ -22,9 +22,9 @@ from bart_prep.corpus.parts import Part, records_of
 
 
 class ListLines(Listing):
-    name, label = "lines", "Listing the lines"
+    name, progress_label = "lines", "Listing the lines"
 
-    def units(self) -> list[Part]:
+    def plan_units(self) -> list[Part]:
         parts = self.space.parts(self.name)
         return [replace(part, settings=part.settings | more) for part, more in parts if more.get("max_line_repeats")]
 
@@ -45,12 +45,12 @@ class ListLines(Listing):
 
 
 class FindRepeats(Judging):
-    name, label = "repeats", "Counting the lines"
+    name, progress_label = "repeats", "Counting the lines"
 
     def prepare(self, units: Sequence[Buckets], workers: Workers) -> None:
         super().prepare(units, workers)
         self._firsts = np.array(self.listing.first_numbers())
-        self._limits = np.array([filtering_of(self.space, part).max_line_repeats for part in self.listing.planned])
+        self._limits = np.array([filtering_of(self.space, part).max_line_repeats for part in self.listing.units])
 
     def judge(self, rows: Stream, groups: Groups) -> Iterator[tuple[Ints, Ints]]:
         for some in rows():

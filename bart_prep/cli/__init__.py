@@ -102,9 +102,9 @@ def _warn_of_repeated_options(command: click.Command, args: list[str]) -> None:
 
 
 def _printable(message: str) -> str:
-    from bart_prep.base.report import printable
+    from bart_prep.base.report import escape_controls
 
-    return printable(message)
+    return escape_controls(message)
 
 
 def _fail(message: str, status: int) -> NoReturn:

@@ -17,7 +17,7 @@ from bart_prep.cli.options import (
 )
 from bart_prep.settings.corpus_settings import ReadSettings
 from bart_prep.settings.data_settings import CheckSettings, PairSettings
-from bart_prep.settings.declaration import pick
+from bart_prep.settings.declaration import settings_from
 
 
 @click.command("pairs")
@@ -50,7 +50,7 @@ def pairs_command(
     from bart_prep.data.pairs import pairs
 
     values = given(flags)
-    settings, reading = pick(PairSettings, values), pick(ReadSettings, values)
+    settings, reading = settings_from(PairSettings, values), settings_from(ReadSettings, values)
     pairs(
         train,
         output_dir,
@@ -94,19 +94,21 @@ def check_command(
     from bart_prep.data.check import check
 
     result = check(
-        folders, tokenizer=tokenizer, settings=pick(CheckSettings, given(flags)), quick=quick, threads=threads
+        folders, tokenizer=tokenizer, settings=settings_from(CheckSettings, given(flags)), quick=quick, threads=threads
     )
     for warning in result.warnings:
         report.warn(warning)
     for error in result.errors:
-        click.echo(f"Error: {report.printable(error)}", err=True)
+        click.echo(f"Error: {report.escape_controls(error)}", err=True)
     if as_json:
         click.echo(json.dumps({"ok": result.ok, **asdict(result)}, indent=2, default=str))
     else:
         for name, split in result.splits.items():
             lengths = ", ".join(f"{label} {length:,}" for label, length in split.lengths.items())
             details = f", {split.unknown_tokens:,} unknown; lengths {lengths}" if lengths else ""
-            click.echo(f"{report.printable(name)}: {split.sequences:,} sequences, {split.tokens:,} tokens{details}")
+            click.echo(
+                f"{report.escape_controls(name)}: {split.sequences:,} sequences, {split.tokens:,} tokens{details}"
+            )
         verdict = "OK" if result.ok else f"FAILED with {report.plural(len(result.errors), 'error')}"
         click.echo(f"{verdict}: {report.plural(len(result.folders), 'data folder')} checked.")
     sys.exit(0 if result.ok else 1)
@@ -132,7 +134,7 @@ def decode_command(folder: str, split: str, limit: int | None, tokenizer: str | 
     Example:
       bart-prep decode out --limit 5
     """
-    from bart_prep.base.report import json_line, printable
+    from bart_prep.base.report import escape_controls, json_line
     from bart_prep.data.decode import decode_records, texts_in
 
     on_terminal = sys.stdout.isatty()
@@ -140,7 +142,7 @@ def decode_command(folder: str, split: str, limit: int | None, tokenizer: str | 
     def line(record: dict[str, str]) -> str:
         if as_json:
             return json_line(record)
-        return "\t".join(printable(text, keep="") if on_terminal else text for text in texts_in(record))
+        return "\t".join(escape_controls(text, keep="") if on_terminal else text for text in texts_in(record))
 
     try:
         sys.stdout.writelines(f"{line(record)}\n" for record in decode_records(folder, tokenizer, split, limit))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from bart_prep.base.report import plural, printable, reasons_text, size_text, warn
+from bart_prep.base.report import escape_controls, format_reasons, format_size, plural, warn
 from bart_prep.settings.corpus_settings import PLAIN
 
 if TYPE_CHECKING:
@@ -31,27 +31,27 @@ def print_plan(job: "Job") -> None:
     peak = shards + data + (0 if job.sharding.tmp_dir else temporary)
     free = shutil.disk_usage(next(level for level in (job.folder, *job.folder.parents) if level.exists())).free
     _print(
-        f"Disk space, about: {size_text(shards)} of shards, {size_text(data)} of encoded data, and "
-        f"{size_text(temporary)} while shuffling. "
-        f"{job.folder} needs {size_text(peak)} at most, and has {size_text(free)}."
+        f"Disk space, about: {format_size(shards)} of shards, {format_size(data)} of encoded data, and "
+        f"{format_size(temporary)} while shuffling. "
+        f"{job.folder} needs {format_size(peak)} at most, and has {format_size(free)}."
     )
     if peak > free:
         warn("That may not fit. --tmp-dir puts the shuffle's files on another disk.")
 
 
 def print_summary(summary: "RunSummary", job: "Job") -> None:
-    from bart_prep.corpus.read_counts import is_itemized, ways_text
+    from bart_prep.corpus.read_counts import format_read_as, is_itemized
 
     out, data = shlex.quote(str(job.folder)), shlex.quote(str(job.data_dir))
     itemized = is_itemized(summary.sources)
     rows = {
-        **({} if itemized else {"read as": ways_text(summary.sources[PLAIN]["read_as"])}),
+        **({} if itemized else {"read as": format_read_as(summary.sources[PLAIN]["read_as"])}),
         "documents": f"{summary.train_documents:,} to train on, {summary.valid_documents:,} for validation",
         "tokens": f"{summary.tokens:,} in {plural(summary.sequences, 'sequence')}",
         "characters per token": f"{summary.characters / summary.tokens:.2f}",
         "split for length": plural(summary.split_documents, "document"),
-        "skipped": plural(sum(summary.skipped.values()), "document") if itemized else reasons_text(summary.skipped),
-        **({"mended with U+FFFD": reasons_text(summary.replaced)} if summary.replaced else {}),
+        "skipped": plural(sum(summary.skipped.values()), "document") if itemized else format_reasons(summary.skipped),
+        **({"mended with U+FFFD": format_reasons(summary.replaced)} if summary.replaced else {}),
     }
     checked = ", checked" if job.encoding.format == "bin" else ""
     _print(f"{job.data_dir}: {plural(len(summary.outputs), 'shard')}{checked}")
@@ -73,7 +73,7 @@ def print_summary(summary: "RunSummary", job: "Job") -> None:
 
 def print_sources(sources: Mapping[str, Mapping[str, Any]], examples: Path, left_out: Sequence[str] = ()) -> None:
     """For each source, what became of its documents. `sources` is as in the shards' manifest."""
-    from bart_prep.corpus.read_counts import is_itemized, ways_text
+    from bart_prep.corpus.read_counts import format_read_as, is_itemized
 
     for sentence in left_out:
         _print(sentence)
@@ -89,11 +89,11 @@ def print_sources(sources: Mapping[str, Mapping[str, Any]], examples: Path, left
             **({"  for validation": source["valid"]} if source["valid"]["documents"] else {}),
             f"  written{weighted}": source["written"],
         }
-        rows += [[label, f"{one['documents']:,}", size_text(one["bytes"])] for label, one in amounts.items()]
+        rows += [[label, f"{one['documents']:,}", format_size(one["bytes"])] for label, one in amounts.items()]
         rows += [[f"  not read: {reason}", f"{count:,}", ""] for reason, count in source["skipped"].items()]
     _print_table(rows)
     for name, source in sources.items():
-        _print(f"{name} was read as {ways_text(source['read_as'])}.")
+        _print(f"{name} was read as {format_read_as(source['read_as'])}.")
     if examples.is_dir():
         _print(f"Examples of what was dropped are in {examples}.")
 
@@ -105,4 +105,4 @@ def _print_table(rows: Sequence[Sequence[str]]) -> None:
 
 
 def _print(text: str) -> None:
-    click.echo(printable(text))
+    click.echo(escape_controls(text))

@@ -10,7 +10,7 @@ import click
 from bart_prep.base.errors import UsageError
 from bart_prep.cli.options import PATH, F, given, json_option, output_dir_option, settings_flags, tokenizer_option
 from bart_prep.settings.corpus_settings import ReadSettings
-from bart_prep.settings.declaration import options_of, pick
+from bart_prep.settings.declaration import options_of, settings_from
 
 if TYPE_CHECKING:
     from bart_prep.model.scores import Evaluation
@@ -75,13 +75,13 @@ def generate_command(model: str, files: tuple[str, ...], as_json: bool, **keywor
     from bart_prep.model.generate import Generator
 
     flags = {option.name: keywords.pop(option.name) for option in options_of(ReadSettings)}
-    reading = pick(ReadSettings, {"documents": "lines"} | given(flags))
+    reading = settings_from(ReadSettings, {"documents": "lines"} | given(flags))
     options, on_terminal = GenerateOptions(**keywords), sys.stdout.isatty()
 
     def show(answers: Iterable[tuple[str, str]], advance: report.Advance = lambda amount: None) -> None:
         for source, output in answers:
             line = " ".join(output.splitlines())
-            line = report.printable(line) if on_terminal else line
+            line = report.escape_controls(line) if on_terminal else line
             print(report.json_line({"source": source, "output": output}) if as_json else line, flush=True)
             advance(1)
 
@@ -139,7 +139,7 @@ def evaluate_command(
     if as_json:
         click.echo(report.json_line(evaluation.as_json()))
     else:
-        click.echo("\n".join(report.printable(line, keep="") for line in _lines(evaluation)))
+        click.echo("\n".join(report.escape_controls(line, keep="") for line in _lines(evaluation)))
 
 
 def _lines(evaluation: "Evaluation") -> Iterator[str]:

@@ -16,7 +16,7 @@ import click
 from click.core import ParameterSource
 
 from bart_prep.base.errors import UsageError
-from bart_prep.base.tasks import task_from
+from bart_prep.base.tasks import task_from_flags
 from bart_prep.settings.corpus_settings import FilterSettings, ReadSettings, ShardSettings
 from bart_prep.settings.data_settings import CheckSettings, EncodeSettings
 from bart_prep.settings.declaration import Option, Settings, options_of
@@ -140,7 +140,7 @@ def task_options(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--slurm-array", is_flag=True, help="Divide the work among the tasks of this SLURM array, if any.")
     @wraps(command)
     def with_task(task_index: int | None, task_count: int | None, slurm_array: bool, **others: Any) -> None:
-        command(task=task_from(task_index, task_count, slurm_array), **others)
+        command(task=task_from_flags(task_index, task_count, slurm_array), **others)
 
     return with_task
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from bart_prep.base.errors import UsageError
-from bart_prep.base.tasks import task_from
+from bart_prep.base.tasks import task_from_flags
 from bart_prep.cli.options import (
     PATH,
     RUN_GROUPS,
@@ -23,7 +23,7 @@ from bart_prep.cli.options import (
 )
 from bart_prep.settings.corpus_settings import FilterSettings, ReadSettings, ShardSettings
 from bart_prep.settings.data_settings import CheckSettings, EncodeSettings
-from bart_prep.settings.declaration import options_of, pick
+from bart_prep.settings.declaration import options_of, settings_from
 from bart_prep.settings.run_settings import RunSettings, SliceSettings, SlurmSettings
 from bart_prep.settings.tokenizer_settings import TrainSettings
 
@@ -64,7 +64,7 @@ def inspect_command(config: Path | None, as_json: bool, html: Path | None, **fla
     from bart_prep.cleaning.inspection import inspect
 
     with configured(flags, config) as values:
-        reading, filtering = pick(ReadSettings, values), pick(FilterSettings, values)
+        reading, filtering = settings_from(ReadSettings, values), settings_from(FilterSettings, values)
         given = {key: values[key] for key in ("dedup", "similarity", "threads") if key in values}
         report = inspect(values["corpus"], reading=reading, filtering=filtering, html=html, **given)
     if as_json:
@@ -134,11 +134,11 @@ def _start(job: "Job", values: dict[str, Any]) -> None:
     if values.get("slurm"):
         from bart_prep.pipeline.slurm import SlurmRun
 
-        _on_slurm(SlurmRun(job, pick(SlurmSettings, values), threads), "dry_run" in values, "wait" in values)
+        _on_slurm(SlurmRun(job, settings_from(SlurmSettings, values), threads), "dry_run" in values, "wait" in values)
     elif "dry_run" in values:
         print_plan(job)
     elif "step" in values:
-        run_step(job, values["step"], threads, task_from(None, values.get("task_count"), False))
+        run_step(job, values["step"], threads, task_from_flags(None, values.get("task_count"), False))
     else:
         print_summary((finish_job if "finish" in values else run_job)(job, threads), job)
 
@@ -183,7 +183,7 @@ def status_command(folder: Path, as_json: bool, html: Path | None) -> None:
     import json
     from dataclasses import asdict
 
-    from bart_prep.base.report import printable
+    from bart_prep.base.report import escape_controls
     from bart_prep.cli.job_summary import print_sources
     from bart_prep.corpus.shard_folders import sharded_in
     from bart_prep.model.training_log import progress_of
@@ -196,7 +196,7 @@ def status_command(folder: Path, as_json: bool, html: Path | None) -> None:
 
         write_training_page(folder, html)
     if progress := progress_of(folder):  # it is a folder of checkpoints
-        click.echo(json.dumps(progress._asdict(), indent=2) if as_json else printable(f"{folder}: {progress}"))
+        click.echo(json.dumps(progress._asdict(), indent=2) if as_json else escape_controls(f"{folder}: {progress}"))
         return
     trainings = {str(path): progress for path in save_dirs_of(folder) if (progress := progress_of(path))}
     job = None if trainings and not Job.is_saved_in(folder) else Job.load(folder)
@@ -211,7 +211,7 @@ def status_command(folder: Path, as_json: bool, html: Path | None) -> None:
         return
     for state in states:
         details = [state.shard, state.task and f"(task {state.task})", state.log]
-        click.echo(printable(" ".join([f"{state.state:<8}", state.step, *filter(None, details)])))
+        click.echo(escape_controls(" ".join([f"{state.state:<8}", state.step, *filter(None, details)])))
     print_sources(sources, folder / "dropped")
     for path, progress in trainings.items():
-        click.echo(printable(f"{path}: {progress}"))
+        click.echo(escape_controls(f"{path}: {progress}"))

@@ -23,7 +23,7 @@ from bart_prep.cli.options import (
 )
 from bart_prep.settings.corpus_settings import FilterSettings, ReadSettings, ShardSettings
 from bart_prep.settings.data_settings import MAX_LENGTH, EncodeSettings, PreprocessSettings
-from bart_prep.settings.declaration import pick
+from bart_prep.settings.declaration import settings_from
 from bart_prep.settings.run_settings import SliceSettings
 from bart_prep.settings.tokenizer_settings import CountSettings, TrainSettings
 
@@ -61,10 +61,10 @@ def count_words_command(
 
     values = given(flags)
     text, size = (
-        Corpus(corpus + data_path, pick(ReadSettings, values), output_dir),
-        pick(SliceSettings, values).slice_size,
+        Corpus(corpus + data_path, settings_from(ReadSettings, values), output_dir),
+        settings_from(SliceSettings, values).slice_size,
     )
-    count_as_task(text, output_dir, pick(CountSettings, values), threads, task, phase, size)
+    count_as_task(text, output_dir, settings_from(CountSettings, values), threads, task, phase, size)
 
 
 @click.command("train-tokenizer")
@@ -98,7 +98,7 @@ def train_tokenizer_command(
     from bart_prep.tokenizer.train_tokenizer import train_tokenizer
 
     values = (SavedCounts.at(word_counts).settings if word_counts else {}) | given(flags)
-    settings, reading = pick(TrainSettings, values), pick(ReadSettings, values)
+    settings, reading = settings_from(TrainSettings, values), settings_from(ReadSettings, values)
     train_tokenizer(
         corpus + data_path, output_dir, settings=settings, reading=reading, word_counts=word_counts, threads=threads
     )
@@ -127,8 +127,8 @@ def shard_command(output_dir: Path, config: Path | None, task: Task, phase: str 
     from bart_prep.shuffle.shards import corpus_for, shard_as_task
 
     with configured(flags, config) as values:
-        settings, size = pick(ShardSettings, values), pick(SliceSettings, values).slice_size
-        reading, filtering = pick(ReadSettings, values), pick(FilterSettings, values)
+        settings, size = settings_from(ShardSettings, values), settings_from(SliceSettings, values).slice_size
+        reading, filtering = settings_from(ReadSettings, values), settings_from(FilterSettings, values)
         corpus = corpus_for(values["corpus"], output_dir, reading, filtering, settings)
         if sharded := shard_as_task(corpus, output_dir, settings, values.get("threads"), task, phase, size):
             print_sources(sharded.sources_as_json(), output_dir / "dropped", sharded.left_out)
@@ -163,8 +163,8 @@ def encode_command(
         inputs,
         output_dir,
         tokenizer=tokenizer,
-        settings=pick(EncodeSettings, values),
-        reading=pick(ReadSettings, values),
+        settings=settings_from(EncodeSettings, values),
+        reading=settings_from(ReadSettings, values),
         threads=threads,
         task_index=task.index,
         task_count=task.count,
@@ -258,7 +258,7 @@ def preprocess_command(
     preprocess(
         arguments[0] if folders else None,
         output_dir,
-        settings=pick(PreprocessSettings, values),
+        settings=settings_from(PreprocessSettings, values),
         fairseq_env=fairseq_env,
         container=container,
         fairseq_args=arguments[folders:],

@@ -139,10 +139,10 @@ def pretrain_command(out: Path, preview: int | None, for_tasks: bool, **options:
 
 def _readable(text: str) -> str:
     """One line that is safe on a terminal, with a space on each side of a mask or a separator."""
-    from bart_prep.base.report import printable
+    from bart_prep.base.report import escape_controls
 
     spaced = _MARKER.sub(r" \1 ", text).replace(">  <", "> <").strip(" ")
-    return printable(spaced, keep="")
+    return escape_controls(spaced, keep="")
 
 
 @click.command("finetune")

@@ -15,7 +15,7 @@ from bart_prep.cli.options import (
     tokenizer_option,
 )
 from bart_prep.settings.corpus_settings import ReadSettings
-from bart_prep.settings.declaration import pick
+from bart_prep.settings.declaration import settings_from
 from bart_prep.settings.tokenizer_settings import CompareSettings, ExtendSettings, TrimSettings
 
 
@@ -52,9 +52,9 @@ def compare_command(
 
     values = given(flags)
     values["loss"] = [loss for listed in values.get("loss", ()) for loss in listed.split(",")]
-    settings = pick(CompareSettings, values)
+    settings = settings_from(CompareSettings, values)
     results = compare(
-        tokenizers, text, settings=settings, reading=pick(ReadSettings, values), html=html, threads=threads
+        tokenizers, text, settings=settings, reading=settings_from(ReadSettings, values), html=html, threads=threads
     )
     if as_json:
         click.echo(json.dumps([asdict(result) for result in results], indent=2))
@@ -82,7 +82,7 @@ def extend_tokenizer_command(
     """
     from bart_prep.tokenizer.extend_tokenizer import extend_tokenizer
 
-    settings, reading = pick(ExtendSettings, given(flags)), pick(ReadSettings, given(flags))
+    settings, reading = settings_from(ExtendSettings, given(flags)), settings_from(ReadSettings, given(flags))
     extend_tokenizer(tokenizer, corpus, output_dir, add=add, settings=settings, reading=reading, threads=threads)
 
 
@@ -147,7 +147,7 @@ def trim_command(
         output_dir,
         tokenizer=tokenizer,
         tokenizer_only=tokenizer_only,
-        settings=pick(TrimSettings, given(flags)),
-        reading=pick(ReadSettings, given(flags)),
+        settings=settings_from(TrimSettings, given(flags)),
+        reading=settings_from(ReadSettings, given(flags)),
         threads=threads,
     )

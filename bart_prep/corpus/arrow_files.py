@@ -226,7 +226,7 @@ def texts_of(column: Any) -> tuple[TextBatch, Ints]:
     if not len(column):
         return TextBatch.of([]), _nulls(column)
     offsets = _numbers(column, np.dtype("int32" if str(column.type) == "binary" else "int64"), extra=1)
-    return TextBatch.packed(column.buffers()[2] or b"", offsets.astype(np.int64)), _nulls(column)
+    return TextBatch.from_offsets(column.buffers()[2] or b"", offsets.astype(np.int64)), _nulls(column)
 
 
 # pyarrow's own conversions to NumPy import pandas, which takes longer than reading most files.

@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator, Iterator
 from functools import partial
 
 from bart_prep.base.checksums import Checksum
-from bart_prep.base.ranges import Uncuttable, ranges_of, read_range
+from bart_prep.base.ranges import NoCutError, read_range, split_into_ranges
 from bart_prep.corpus.parsing import PADDING, Block, Parsed, Parser, stop, too_large
 from bart_prep.corpus.streams import HEAD, Chunks
 
@@ -41,9 +41,11 @@ def range_blocks(
 
     cut = partial(last_cut, at_blank_line=parser.grouping.documents == "blank-line")
     try:
-        for low, high in ranges_of(descriptor, start, end, size, end if parser.exact else _most_pending(parser), cut):
+        for low, high in split_into_ranges(
+            descriptor, start, end, size, end if parser.exact else _most_pending(parser), cut
+        ):
             yield high, partial(read, low, high)
-    except Uncuttable:
+    except NoCutError:
         yield end, partial(stop, too_large(parser.settings.max_document_size))
 
 

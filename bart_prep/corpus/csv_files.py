@@ -100,7 +100,7 @@ def _no_header(tables: dict[str, list[TableRow]], first: list[str], fields: Sequ
         advice = f"If the file has no header, give numbers, as in {example}"
         advice = f"If line {later[0]} is the header, delete the lines above it" if later else advice
         return f"{missing.missing(list(filter(None, first)), 'column')}. {advice}"
-    cells = report.some([f"{number} ({cell[:30]!r})" for number, cell in enumerate(first, 1)], 10)
+    cells = report.first_few([f"{number} ({cell[:30]!r})" for number, cell in enumerate(first, 1)], 10)
     return f'there is no column "{missing.name}". Without a header, the columns are {cells}. Choose as in {example}'
 
 

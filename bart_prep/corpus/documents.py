@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 
 from bart_prep.base.batch import Ints, TextBatch
-from bart_prep.base.manifest import Damaged, FileRecord
+from bart_prep.base.manifest import DamagedFileError, FileRecord, invalidate
 from bart_prep.settings.corpus_settings import ReadSettings
 
 COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".zstd")
@@ -51,8 +51,9 @@ class InputFile(msgspec.Struct, frozen=True):
 
     def verify(self, checksum: str | None = None) -> None:
         """A shard must be what its manifest says. Whoever has just read it gives its `checksum`."""
-        if self.recorded and not self.recorded.holds(self.path, checksum):
-            raise Damaged(self.path)
+        if self.recorded and not self.recorded.has_checksum(self.path, checksum):
+            invalidate(self.path)
+            raise DamagedFileError(self.path)
 
     @property
     def plain_name(self) -> Path:

@@ -19,7 +19,6 @@ from bart_prep.base import report
 from bart_prep.base.errors import DataError, UsageError
 from bart_prep.base.manifest import manifests_in
 from bart_prep.base.output import Output
-from bart_prep.base.packed import Packed, packed
 from bart_prep.base.paths import Paths, as_list, is_pipe
 from bart_prep.corpus.documents import InputFile, Listed
 from bart_prep.corpus.shard_folders import shards_in, shards_output
@@ -42,7 +41,7 @@ def opened(
     if not arguments:
         raise UsageError("Name the corpus: files, folders, globs, or - for standard input.")
     with ExitStack() as stack:
-        files, finder = Packed[InputFile](), _Finder(output_dir, splits)
+        files, finder = list[InputFile](), _Finder(output_dir, splits)
         for argument in arguments:
             if is_pipe(argument):
                 copy = stack.enter_context(tempfile.TemporaryFile(dir=output_dir))
@@ -71,7 +70,7 @@ class _Finder:
         self._output_dir, self._splits = output_dir and os.path.realpath(output_dir), splits
         self._shards = cache(lambda folder: {shard.path: shard for shard in shards_in(folder)})
         self._ours, self._real = cache(_our_files), cache(os.path.realpath)
-        self._left_out: dict[str, Packed[InputFile]] = {}
+        self._left_out: dict[str, list[InputFile]] = {}
 
     def find(self, argument: str) -> Sequence[InputFile]:
         path, top = Path(argument), argument
@@ -102,15 +101,15 @@ class _Finder:
     def as_corpus(self, files: Sequence[InputFile], left_out: list[str] | None) -> Sequence[InputFile]:
         repeats = repeats_among(files)
         again = [file.name for place, file in enumerate(files) if place in repeats]
-        remarks = [f"Read once, though named more than once: {report.some(again)}."] if again else []
+        remarks = [f"Read once, though named more than once: {report.first_few(again)}."] if again else []
         for reason, others in self._left_out.items():
             read = repeats_among(chain(files, others))
-            if names := packed(file.name for place, file in enumerate(others, len(files)) if place not in read):
-                some = report.some(names, 8)
+            if names := [file.name for place, file in enumerate(others, len(files)) if place not in read]:
+                some = report.first_few(names, 8)
                 remarks.append(f"Left out {report.plural(len(names), 'file')} {reason}: {some}. To read one, name it.")
         for remark in remarks:
             (report.say if left_out is None else left_out.append)(remark)
-        return packed(file for place, file in enumerate(files) if place not in repeats)
+        return [file for place, file in enumerate(files) if place not in repeats]
 
     def _keep(self, kept: Sequence[InputFile], files: Sequence[InputFile], reason: str) -> Sequence[InputFile]:
         """Those that are kept must be in the order of the files."""
@@ -120,12 +119,12 @@ class _Finder:
             if file.name == due:
                 due = next(names, None)
             else:
-                self._left_out.setdefault(reason, Packed()).append(file)
+                self._left_out.setdefault(reason, []).append(file)
         return kept
 
     def _in_folder(self, folder: Path) -> Sequence[InputFile]:
         """A folder from `shard` stands for its shards, unless it also holds the corpus that they were made of."""
-        files, manifest = packed(self._below(str(folder), set())), shards_output(folder).manifest()
+        files, manifest = list(self._below(str(folder), set())), shards_output(folder).manifest()
         made_of = {folder / file.path for file in manifest.inputs} if manifest else set()
         if (files and not manifest) or any(file.path in made_of for file in files):
             return files
@@ -134,8 +133,8 @@ class _Finder:
 
     def _matching(self, pattern: str) -> Sequence[InputFile]:
         """A glob leaves out our outputs, unless shards are all that it matches."""
-        paths = packed(str(Path(name)) for name in sorted(set(_expanded("", pattern.split("/")))))
-        if files := packed(self._among(paths, set())):
+        paths = [str(Path(name)) for name in sorted(set(_expanded("", pattern.split("/"))))]
+        if files := list(self._among(paths, set())):
             return files
         outside = (path for path in map(Path, paths) if self._real(str(path.parent)) != self._output_dir)
         return [shard for path in outside if (shard := self._shards(path.parent).get(path))]
@@ -172,7 +171,7 @@ class _Finder:
 
 def _visible(folder: str) -> Sequence[str]:
     prefix = "" if folder == "." else os.path.join(folder, "")
-    return packed(prefix + name for name in sorted(os.listdir(folder)) if not name.startswith("."))
+    return [prefix + name for name in sorted(os.listdir(folder)) if not name.startswith(".")]
 
 
 def _expanded(prefix: str, levels: Sequence[str]) -> Iterator[str]:
@@ -205,7 +204,7 @@ def _our_files(name: str) -> set[str]:
     if not any("manifest" in entry for entry in entries):
         return set()
     manifests = manifests_in(folder)
-    names = {path.name for path in manifests}.union(*(Output(folder, path.name).owned() for path in manifests))
+    names = {path.name for path in manifests}.union(*(Output(folder, path.name).owned_names() for path in manifests))
     for pending in folder.glob(".*.json.pending"):
-        names |= Output(folder, pending.name.removesuffix(".pending")).owned()
+        names |= Output(folder, pending.name.removesuffix(".pending")).owned_names()
     return names

@@ -125,7 +125,7 @@ def documents_of(file: InputFile, settings: ReadSettings, content: Content) -> G
         names, rows = apparent_columns(head)
         if rows >= (5 if settings.text_field == "text" else 1):
             raise DataError(
-                f"{file.name} looks like a table with the columns {report.some(names, 30)}. "
+                f"{file.name} looks like a table with the columns {report.first_few(names, 30)}. "
                 f"Choose one with --text-field; {as_text}"
             )
         if len(cells := tabbed_rows(head)) >= 5:

@@ -33,7 +33,7 @@ def array_blocks(chunks: Chunks, parser: Parser, size: int) -> Iterator[Block]:
             data = padded([memoryview(text)[used:]])
             (starts, ends, lines), taken, line_count, state = split_items(data)
             records = TextBatch(data[:taken], starts, ends)
-            if state == CLOSED and not records.one(-1).strip():  # as in []
+            if state == CLOSED and not records.bytes_at(-1).strip():  # as in []
                 records, lines = records[:-1], lines[:-1]
             yield partial(parse, Rows([records], line_count, lines, items_before=items))
             items, used = items + len(records), used + taken

@@ -65,7 +65,7 @@ def _is_wrapped_prose(lines: TextBatch, inner: np.ndarray, margin: int, typical:
 
     def share(rows: Ints, test: Callable[[bytes], object]) -> float:
         some = _some(rows, 40)
-        return sum(bool(test(lines.one(row))) for row in some) / max(len(some), 1)
+        return sum(bool(test(lines.bytes_at(row))) for row in some) / max(len(some), 1)
 
     full = inner & (lines.lengths >= 0.75 * margin)
     rows, last = full.nonzero()[0], (full[:-1] & ~full[1:]).nonzero()[0] + 1
@@ -87,7 +87,7 @@ def _changes_subject(lines: TextBatch, ends: Ints, sizes: Ints) -> bool:
     """
 
     def words(first: int) -> set[str]:
-        text = b" ".join(lines.one(row)[:400] for row in range(first, first + 3))
+        text = b" ".join(lines.bytes_at(row)[:400] for row in range(first, first + 3))
         return set(_WORD.findall(text.decode(errors="ignore").lower()))
 
     places = _some(ends[:-1][(sizes[:-1] >= 6) & (sizes[1:] >= 3)], 200)

@@ -32,11 +32,11 @@ class Field(NamedTuple):
     optional: bool = False  # any value does, as text, and one that is missing is empty
 
     def missing(self, present: Sequence[str], noun: str = "field") -> str:
-        names = report.some([report.printable(name[:60], keep="") for name in present], 30) or "none"
+        names = report.first_few([report.escape_controls(name[:60], keep="") for name in present], 30) or "none"
         return f'there is no {noun} "{self.name}". The {noun}s are: {names}. Choose one with {self.flag}'
 
     def not_a_string(self, kind: object, inside: Sequence[str] = ()) -> "Fault":
-        choice = f"one of {report.some(inside, 30)}" if inside else "another"
+        choice = f"one of {report.first_few(inside, 30)}" if inside else "another"
         message = f'the field "{self.name}" is {kind}, not a string. Choose {choice} with {self.flag}; {SKIP_ADVICE}'
         return Fault("not a string", message)
 
@@ -244,7 +244,7 @@ class Parser:
         verdicts, mended = judge(texts, sound), {}
         for row in () if sound else np.flatnonzero(verdicts == SUSPECT).tolist():
             verdicts[row] = GOOD
-            if fault := fault_in_text(texts.one(row), self.encoding, allow_nul=self.exact):
+            if fault := fault_in_text(texts.bytes_at(row), self.encoding, allow_nul=self.exact):
                 mended[row] = self._note(fault, row, faults)
         return texts.replace(mended), verdicts
 
@@ -254,7 +254,7 @@ class Parser:
         data, starts, ends, given_up = _json.extract(records, TextBatch.of(field.name.split(".")), field.optional)
         slow = {}
         for row in np.flatnonzero((given_up & (verdicts == GOOD)) | (verdicts == SUSPECT)).tolist():
-            text = (value_of if field.optional else self._read_record)(records.one(row), field)
+            text = (value_of if field.optional else self._read_record)(records.bytes_at(row), field)
             slow[row] = self._note(text, row, faults) if isinstance(text, Fault) else text
         texts = TextBatch(data, starts, ends).replace(slow)
         return texts, judge(texts, sound=True)

@@ -15,17 +15,16 @@ from typing import Any
 import msgspec
 
 from bart_prep.base import report
-from bart_prep.base.manifest import FileRecord, Manifest, record_of
-from bart_prep.base.output import Draft, Output, make_private
-from bart_prep.base.packed import packed
-from bart_prep.base.steps import Finished, Step, Unit
+from bart_prep.base.manifest import FileRecord, record_file
+from bart_prep.base.output import Draft, Output, make_private_folder
+from bart_prep.base.steps import FinishedUnit, Step, Unit
 from bart_prep.base.workers import Workers
 from bart_prep.corpus.documents import InputFile
-from bart_prep.corpus.read_counts import total
+from bart_prep.corpus.read_counts import total_counts
 from bart_prep.corpus.reader import Reader
 from bart_prep.corpus.slices import Slice, slices_of
 from bart_prep.corpus.sources import Corpus, as_input
-from bart_prep.settings.declaration import recorded
+from bart_prep.settings.declaration import recorded_settings
 
 _MOST_FILES = 2000  # in a part, which keeps a reader for each
 
@@ -47,8 +46,8 @@ class Counted(msgspec.Struct):
 class Index(Step[Part, Counted]):
     """Counts each slice that has another after it, and takes the checksum of each file that has slices."""
 
-    name, label, result_type = "index", "Counting the documents of large files", Counted
-    shared = interim = True
+    name, progress_label, result_type = "index", "Counting the documents of large files", Counted
+    shareable = temporary = overlapping = True
 
     def __init__(self, corpus: Corpus, folder: Path, slice_size: int | None) -> None:
         """`slice_size` is None in a process that works alone. That still takes up what tasks have left."""
@@ -64,15 +63,17 @@ class Index(Step[Part, Counted]):
     def begin(self) -> None:
         """Notes the size of the slices, for the process that finishes the job."""
         if self._asked:
-            make_private(self.folder)
-            Output.in_folder(self.folder, "slice-size").put(self.folder / "slice-size", str(self._asked).encode())
+            make_private_folder(self.folder)
+            Output.in_folder(self.folder, "slice-size").write_atomically(
+                self.folder / "slice-size", str(self._asked).encode()
+            )
 
     def advise(self) -> None:
         for place, file in enumerate(self.corpus.files):
             if self.slice_size and place not in self._slices and file.size > 4 * self.slice_size:
                 report.warn(
-                    f"One task has to read all {report.size_text(file.size)} of {file.name}, which cannot be cut into "
-                    "slices. To share it out, unpack it to text or JSON Lines, or split it into several files."
+                    f"One task has to read all {report.format_size(file.size)} of {file.name}, which cannot be "
+                    "cut into slices. To share it out, unpack it to text or JSON Lines, or split it into several files."
                 )
 
     def parts(self, name: str, folder: Path, enough: float) -> Iterator[Part]:
@@ -104,61 +105,47 @@ class Index(Step[Part, Counted]):
         """Counts what lies before the parts, where no task has done so yet."""
         self.begin()
         last = {part.first: part.slice.number for part in parts if part.slice}
-        counts = [unit for unit in self.planned if unit.slice and unit.slice.number < last.get(unit.first, 0)]
-        if todo := [unit for unit in reversed(counts) if not self.finished(unit)]:
-            self.make(todo, workers)
+        counts = [unit for unit in self.units if unit.slice and unit.slice.number < last.get(unit.first, 0)]
+        self.run(workers, counts[::-1])
         self._before |= {(first, 0): Counted() for first in last}
         for unit in counts:
             assert unit.slice
-            before, own = self.before(unit), self.require(unit).result
+            before, own = self.before(unit), self.results([unit])[0].result
             self._before[unit.first, unit.slice.number + 1] = Counted(
                 before.lines + own.lines, before.documents + own.documents
             )
 
-    def records(self, results: Sequence[Finished[Any, Any]], folder: Path) -> Iterator[FileRecord]:
+    def records(self, results: Sequence[FinishedUnit[Any, Any]], folder: Path) -> Iterator[FileRecord]:
         """Of all the files that another step's parts have read, for a manifest in `folder`."""
-        whole = {unit.first: unit for unit in self.planned if not unit.slice}
+        whole = {unit.first: unit for unit in self.units if not unit.slice}
         for done in results:
             part = done.unit
             if part.slice and part.slice.number == 0:
-                yield from (one.moved(self.folder, folder) for one in self.require(whole[part.first]).manifest.inputs)
-            yield from (one.moved(part.output.folder, folder) for one in done.manifest.inputs)
+                yield from (
+                    one.rebased(self.folder, folder) for one in self.results([whole[part.first]])[0].manifest.inputs
+                )
+            yield from (one.rebased(part.output.folder, folder) for one in done.manifest.inputs)
 
     def expected_units(self) -> int:
-        return len(self.planned)
+        return len(self.units)
 
-    def units(self) -> list[Part]:
+    def plan_units(self) -> list[Part]:
         units = []
         for place, slices in self._slices.items():
             for one in [*slices[:-1], None]:
                 units.append(self._part(self.name, self.folder, place, [slices[0].file], one))
         return units
 
-    def make(self, units: Sequence[Part], workers: Workers) -> list[Counted]:
-        """Two tasks may count one slice at once. A manifest without files can simply be written twice."""
-
-        def count(unit: Part) -> Counted:
-            del self._seen[unit.output]  # another task may have counted it meanwhile
-            if finished := self.finished(unit):
-                return finished.result
-            result, records = self.write(unit, Draft(unit.output), workers, advance)
-            counts = msgspec.to_builtins(result)
-            manifest = Manifest(settings=self.recorded(unit), inputs=list(records), outputs=[], counts=counts)
-            unit.output.put(unit.output.manifest_path, manifest.to_bytes())
-            self._seen[unit.output] = Finished(unit, result, manifest)
-            return result
-
+    def prepare(self, units: Sequence[Part], workers: Workers) -> None:
         self.begin()
-        make_private(self.folder)
-        with report.progress(self.label, sum(unit.size for unit in units)) as advance:
-            return workers.each(count, units)
+        make_private_folder(self.folder)
 
     def write(
         self, unit: Part, draft: Draft, workers: Workers, advance: report.Advance
     ) -> tuple[Counted, list[FileRecord]]:
         [file] = unit.files
         if unit.slice is None:
-            record = record_of(file.path, self.folder)
+            record = record_file(file.path, self.folder)
             file.verify(record.checksum)
             advance(unit.size)
             return Counted(), [record]
@@ -175,7 +162,7 @@ class Index(Step[Part, Counted]):
 
     def _part(self, name: str, folder: Path, first: int, files: Sequence[InputFile], one: Slice | None = None) -> Part:
         file = files[0]
-        settings = recorded(file.reading or self.corpus.reading)
+        settings = recorded_settings(file.reading or self.corpus.reading)
         settings |= {"source": file.source, "number": file.number}
         if one:  # a task cannot read all of the file to see that it is unchanged, so it goes by the time
             status = file.path.stat()
@@ -184,16 +171,16 @@ class Index(Step[Part, Counted]):
             name=f"{file.name} (slice {one.number + 1} of {one.count})" if one else _named(files),
             output=Output.in_folder(folder, f"{name}-{first:06d}" + (f"-{one.number:05d}" if one else "")),
             settings=settings,
-            inputs=[] if one else packed(map(as_input, files)),
+            inputs=[] if one else list(map(as_input, files)),
             size=one.size if one else sum(each.size for each in files),
             first=first,
-            files=packed(files),
+            files=list(files),
             slice=one,
         )
 
 
 def _named(files: Sequence[InputFile]) -> str:
-    return report.some([file.name for file in files], 3)
+    return report.first_few([file.name for file in files], 3)
 
 
 def records_of(part: Part, readers: Sequence[Reader]) -> list[FileRecord]:
@@ -201,8 +188,8 @@ def records_of(part: Part, readers: Sequence[Reader]) -> list[FileRecord]:
     return [] if part.slice else [reader.record(part.output.folder) for reader in readers]
 
 
-def refuse_lost_files(results: Sequence[Finished[Any, Any]]) -> None:
+def refuse_lost_files(results: Sequence[FinishedUnit[Any, Any]]) -> None:
     """The reader of a slice cannot tell whether errors have left anything of the whole file."""
     for _, group in groupby((done for done in results if done.unit.slice), lambda done: done.unit.first):
         own = list(group)
-        total(done.result for done in own).refuse_lost_file(own[0].unit.files[0])
+        total_counts(done.result for done in own).refuse_lost_file(own[0].unit.files[0])

@@ -5,7 +5,6 @@ What became of a corpus's documents, in the form that manifests hold.
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
@@ -18,79 +17,64 @@ from bart_prep.settings.corpus_settings import PLAIN
 BINARY_FILE = "binary file"
 
 
-@dataclass
-class Tally:
-    documents: int = 0
-    text_bytes: int = 0
-    skipped: Counter[str] = field(default_factory=Counter)
-    replaced: Counter[str] = field(default_factory=Counter)
-    lost: Counter[str] = field(default_factory=Counter)  # by file name, the documents skipped because of errors
-    read_as: Counter[str] = field(default_factory=Counter)  # the files that were read in each way, such as "CSV"
+class ReadCounts(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """What became of the documents that were read. The result of every step that reads text is a subclass."""
 
-    @classmethod
-    def total(cls, counts: Iterable[dict[str, Any]]) -> "Tally":
-        """The sum of tallies in the form that manifests hold."""
-        tally = cls()
-        for one in counts:
-            tally.documents += one["documents"]
-            tally.text_bytes += one["text_bytes"]
-            tally.skipped.update(one["skipped"])
-            tally.replaced.update(one["replaced"])
-            tally.lost.update(one.get("lost", {}))
-            tally.read_as.update(one.get("read_as", {}))
-        return tally
+    documents: int
+    text_bytes: int
+    skipped: Counter[str]  # by reason
+    replaced: Counter[str]  # by reason, the documents in which U+FFFD replaced bad bytes
+    lost: Counter[str] = msgspec.field(default_factory=Counter)  # by file name, the documents that errors cost
+    read_as: Counter[str] = msgspec.field(
+        default_factory=Counter
+    )  # the files that were read in each way, such as "CSV"
 
-    def to_counts(self) -> dict[str, Any]:
-        counters = {"skipped": self.skipped, "replaced": self.replaced}
-        counters |= {name: one for name, one in (("lost", self.lost), ("read_as", self.read_as)) if one}
-        in_order = {name: dict(sorted(one.items())) for name, one in counters.items()}
-        return {"documents": self.documents, "text_bytes": self.text_bytes, **in_order}
+    def as_fields(self) -> dict[str, Any]:
+        """Returns the keyword arguments that give a subclass these counts."""
+        return {name: getattr(self, name) for name in ReadCounts.__struct_fields__}
 
     def require_text(self, sources: Sequence[InputFile]) -> None:
         if not self.documents:
             others = f" and {report.plural(len(sources) - 1, 'more file')}" if len(sources) > 1 else ""
-            cause = f"all was skipped: {report.reasons_text(self.skipped)}" if self.skipped else "it is empty"
+            cause = f"all was skipped: {report.format_reasons(self.skipped)}" if self.skipped else "it is empty"
             raise DataError(f"{sources[0].name}{others}: no documents, since {cause}. Give a corpus with text in it.")
 
     def refuse_lost_file(self, file: InputFile) -> None:
         """Stops if errors left nothing of the file. This must be the tally of all of it, and of no other file."""
         if self.lost and not self.text_bytes:
             raise DataError(
-                f"{file.name}: no documents, since all was skipped: {report.reasons_text(self.skipped)}. "
+                f"{file.name}: no documents, since all was skipped: {report.format_reasons(self.skipped)}. "
                 "Run without --on-error to see the first fault; then mend the file or the options, or leave it out."
             )
 
-    def losses(self) -> str:
+    def describe_losses(self) -> str:
         """A remark for a summary: how the files were read, and what did not go through unchanged."""
         worst = sorted(self.lost.items(), key=lambda item: (-item[1], item[0]))
         parts = {
-            "Read as": ways_text(self.read_as),
-            "Skipped": self.skipped and report.reasons_text(self.skipped),
-            "Errors cost most in": report.some([f"{name} ({count:,})" for name, count in worst], 3),
-            "Mended with U+FFFD": self.replaced and report.reasons_text(self.replaced),
+            "Read as": format_read_as(self.read_as),
+            "Skipped": self.skipped and report.format_reasons(self.skipped),
+            "Errors cost most in": report.first_few([f"{name} ({count:,})" for name, count in worst], 3),
+            "Mended with U+FFFD": self.replaced and report.format_reasons(self.replaced),
         }
         return "".join(f" {label}: {text}." for label, text in parts.items() if text)
 
 
-def ways_text(read_as: Mapping[str, int]) -> str:
+def format_read_as(read_as: Mapping[str, int]) -> str:
     """As in 'text, a document a line (3 files); CSV (1 file)'."""
     return "; ".join(f"{way} ({report.plural(files, 'file')})" for way, files in sorted(read_as.items()))
 
 
-class ReadCounts(msgspec.Struct, kw_only=True, omit_defaults=True):
-    """A `Tally`. The result of every step that reads text begins with these fields."""
-
-    documents: int
-    text_bytes: int
-    skipped: dict[str, int]
-    replaced: dict[str, int]
-    lost: dict[str, int] = {}
-    read_as: dict[str, int] = {}
-
-
-def total(counts: Iterable[ReadCounts | Tally]) -> Tally:
-    names = ReadCounts.__struct_fields__
-    return Tally.total({name: getattr(one, name) for name in names} for one in counts)
+def total_counts(counts: Iterable[ReadCounts] = ()) -> ReadCounts:
+    """Adds up counts. The sum of none is where a reader starts."""
+    total = ReadCounts(documents=0, text_bytes=0, skipped=Counter(), replaced=Counter())
+    for part in counts:
+        total.documents += part.documents
+        total.text_bytes += part.text_bytes
+        total.skipped.update(part.skipped)
+        total.replaced.update(part.replaced)
+        total.lost.update(part.lost)
+        total.read_as.update(part.read_as)
+    return total
 
 
 class Amount(msgspec.Struct, frozen=True):

@@ -20,7 +20,7 @@ import numpy as np
 from bart_prep.base import report
 from bart_prep.base.checksums import Checksum
 from bart_prep.base.errors import DataError
-from bart_prep.base.manifest import FileRecord, relative
+from bart_prep.base.manifest import FileRecord, relative_path
 from bart_prep.base.ranges import keep_freed_memory
 from bart_prep.base.workers import Workers
 from bart_prep.corpus import arrow_files, slices, streams, tmx
@@ -31,10 +31,10 @@ from bart_prep.corpus.formats import FORMAT_NAMES, Content, documents_of, identi
 from bart_prep.corpus.json_arrays import array_blocks
 from bart_prep.corpus.line_groups import Grouping
 from bart_prep.corpus.parsing import Block, Field, Parsed, Parser, Rows, Stop
-from bart_prep.corpus.read_counts import BINARY_FILE, Tally
+from bart_prep.corpus.read_counts import BINARY_FILE, total_counts
 from bart_prep.settings.corpus_settings import ReadSettings
 
-__all__ = ["BLOCK_SIZE", "Reader", "Tally"]
+__all__ = ["BLOCK_SIZE", "Reader"]
 
 T = TypeVar("T")
 Place = Future[tuple[int, int]]  # the lines and the documents before a block
@@ -77,7 +77,7 @@ class Reader:
         fields: Mapping[str, str] | None = None,
         extra: Sequence[str] = (),
     ) -> None:
-        self.source, self.tally, self.format, self.lines = source, Tally(), "text", 0
+        self.source, self.counts, self.format, self.lines = source, total_counts(), "text", 0
         self._settings, self._workers, self._advance = source.reading or settings, workers, advance
         self._keep_lines, self._block_size = keep_lines, min(block_size or BLOCK_SIZE, BLOCK_SIZE)
         self._largest_range = min(block_size or sys.maxsize, _RANGE_BLOCKS * BLOCK_SIZE)
@@ -99,7 +99,7 @@ class Reader:
     def record(self, folder: Path) -> FileRecord:
         assert self._part is None, "a slice does not know its file's checksum"
         return FileRecord(
-            relative(self.source.location, folder), self._checksum.size, self._mtime_ns, self._checksum.hexdigest()
+            relative_path(self.source.location, folder), self._checksum.size, self._mtime_ns, self._checksum.hexdigest()
         )
 
     def map(self, work: Callable[[Documents], T]) -> Iterator[T]:
@@ -129,9 +129,9 @@ class Reader:
         self._require_unchanged(listed)
         self._show(self._part.size if self._part else listed.size)
         if self._grouping.documents == "file":  # then a bad file is one bad document
-            self.tally.skipped.update([] if self.tally.documents or self.tally.lost else ["blank"])
+            self.counts.skipped.update([] if self.counts.documents or self.counts.lost else ["blank"])
         elif self._part is None:
-            self.tally.refuse_lost_file(self.source)
+            self.counts.refuse_lost_file(self.source)
 
     def _require_unchanged(self, listed: Listed) -> None:
         status = os.stat(self.source.location)
@@ -142,14 +142,14 @@ class Reader:
 
     def _count(self, parsed: Parsed) -> None:
         self.lines += parsed.lines
-        self.tally.documents += len(parsed.starts)
+        self.counts.documents += len(parsed.starts)
         for column in parsed.columns[: len(self._fields) or 1]:
-            self.tally.text_bytes += column.size
+            self.counts.text_bytes += column.size
         if parsed.skipped or parsed.replaced:
-            self.tally.skipped.update(parsed.skipped)
-            self.tally.replaced.update(parsed.replaced)
+            self.counts.skipped.update(parsed.skipped)
+            self.counts.replaced.update(parsed.replaced)
         if parsed.lost:
-            self.tally.lost[self.source.name] += parsed.lost
+            self.counts.lost[self.source.name] += parsed.lost
 
     def _work_here(self, block: Block, work: Callable[[Documents], T]) -> tuple[Parsed, T]:
         """On the only block of a file."""
@@ -203,10 +203,10 @@ class Reader:
         self.format, parser = content.format, self._parser(content)
         if self.format == "jsonl" and not (content.head or parser.exact):  # many tools write such parts
             report.say(f"{self.source.name} is empty, and is skipped.")
-            self.tally.skipped["empty file"] += 1
+            self.counts.skipped["empty file"] += 1
         if not parser.exact and not (self._part and self._part.number):
             way = _TEXT_WAYS[self._grouping.documents] if self.format == "text" else FORMAT_NAMES[self.format]
-            self.tally.read_as[way] += 1
+            self.counts.read_as[way] += 1
         whole = len(content.head) < min(self._block_size, _SMALL) and not (self._part or parser.exact)
         if whole and self.format in ("text", "jsonl"):
             return [partial(parser.parse_lines, [content.head])]
@@ -284,7 +284,7 @@ class Reader:
                 "if it is UTF-16, pass --encoding utf-16-le or utf-16-be; to leave it out, --on-error skip."
             )
         report.say(f"{self.source.name} is binary data, and is skipped.")
-        self.tally.skipped[BINARY_FILE] += 1
+        self.counts.skipped[BINARY_FILE] += 1
         for _ in content.chunks:  # for the checksum
             pass
 
@@ -312,7 +312,7 @@ def count_texts(files: Sequence[InputFile], reading: ReadSettings) -> int:
     with Workers(1) as workers:
         readers = [Reader(file, reading, workers, keep_lines=True) for file in files]
         count = sum(size for reader in readers for size in reader.map(len))
-    tally = Tally.total(reader.tally.to_counts() for reader in readers)
+    tally = total_counts(reader.counts for reader in readers)
     if tally.lost or tally.replaced:
-        report.warn(f"Some texts could not be read as they are.{tally.losses()}")
+        report.warn(f"Some texts could not be read as they are.{tally.describe_losses()}")
     return count

@@ -22,8 +22,8 @@ from bart_prep.corpus.files import InputFile
 from bart_prep.corpus.formats import is_packed
 from bart_prep.corpus.parts import Index, Part
 from bart_prep.corpus.random_keys import position_keys
-from bart_prep.corpus.read_counts import total
-from bart_prep.corpus.reader import Reader, Tally
+from bart_prep.corpus.read_counts import ReadCounts, total_counts
+from bart_prep.corpus.reader import Reader
 from bart_prep.settings.corpus_settings import ReadSettings
 from bart_prep.settings.tokenizer_settings import SampleSettings
 
@@ -84,7 +84,7 @@ class Sample:
                 pass
 
         with self._progress("Measuring the corpus") as advance:
-            self._workers.each(read, self._open(advance))
+            self._workers.map_streams(read, self._open(advance))
         return sum(totals.drain(), np.zeros(LOTS, np.int64))
 
     def feed(self, label: str, work: Callable[[TextBatch], object]) -> None:
@@ -96,7 +96,7 @@ class Sample:
 
         self._settle()
         with self._progress(label) as advance:
-            self._workers.each(read, self._open(advance))
+            self._workers.map_streams(read, self._open(advance))
 
     def in_order(self, label: str, work: Callable[[TextBatch], T]) -> Iterator[T]:
         self._settle()
@@ -109,11 +109,11 @@ class Sample:
         """The size of the sample. Like the tally and the records, it is known once the sample has been read."""
         return sum(self._taken.values())
 
-    def tally(self) -> Tally:
-        return total(reader.tally for reader in self.readers)
+    def counts(self) -> ReadCounts:
+        return total_counts(reader.counts for reader in self.readers)
 
     def require_text(self) -> None:
-        self.tally().require_text(self._files)
+        self.counts().require_text(self._files)
 
     def records(self, folder: Path) -> list[FileRecord]:
         return [reader.record(folder) for reader in self.readers]

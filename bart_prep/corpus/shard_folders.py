@@ -8,7 +8,7 @@ import msgspec
 
 from bart_prep.base.errors import DataError
 from bart_prep.base.manifest import FileRecord, Manifest, read_manifest
-from bart_prep.base.output import Output
+from bart_prep.base.output import Output, remove_temporary_files
 from bart_prep.corpus.documents import InputFile
 from bart_prep.corpus.read_counts import ReadCounts, SourceAccount
 
@@ -58,12 +58,12 @@ class _ShardsOutput(Output):
         spare = read_manifest(self._spare_path)
         return spare if spare and not any((self.folder / file.path).exists() for file in spare.outputs) else None
 
-    def put(self, path: Path, content: bytes | bytearray) -> None:
+    def write_atomically(self, path: Path, content: bytes) -> None:
         run = Output.in_folder(self.folder.parent, "run")
         if path == self.manifest_path and run.manifest():
-            run.sweep()
-            run.put(self._spare_path, content)
-        super().put(path, content)
+            remove_temporary_files([run])
+            run.write_atomically(self._spare_path, content)
+        super().write_atomically(path, content)
 
 
 def shards_output(folder: Path) -> Output:
@@ -104,7 +104,6 @@ def is_valid(shard: InputFile) -> bool:
 
 
 def _counts_of(manifest: Manifest, output: Output) -> Sharded:
-    try:
-        return msgspec.convert(manifest.counts, Sharded)
-    except msgspec.ValidationError as error:
-        raise DataError(f"{output.manifest_path} is damaged ({error}). Shard again, with the same command.") from None
+    if sharded := manifest.result(Sharded):
+        return sharded
+    raise DataError(f"{output.manifest_path} is damaged. Shard again, with the same command.")

@@ -12,9 +12,8 @@ from msgspec.structs import replace
 
 from bart_prep.base.errors import DataError, UsageError
 from bart_prep.base.output import Input, Output
-from bart_prep.base.packed import Packed, packed
 from bart_prep.base.paths import Paths, as_list, is_pipe
-from bart_prep.base.steps import Unfinished
+from bart_prep.base.steps import UnfinishedError
 from bart_prep.corpus.files import InputFile, opened, repeats_among
 from bart_prep.corpus.formats import is_packed
 from bart_prep.settings.corpus_settings import (
@@ -27,7 +26,7 @@ from bart_prep.settings.corpus_settings import (
     is_plain,
     languages_of,
 )
-from bart_prep.settings.declaration import recorded
+from bart_prep.settings.declaration import recorded_settings
 
 Sources = Paths | Source | Sequence[Source]
 
@@ -99,9 +98,9 @@ class Corpus(ExitStack):
     def files(self) -> Sequence[InputFile]:
         """Those to train on, in order. A valid file among them, as in a folder of both, is left out."""
         if self.out_of_reach:
-            raise Unfinished("The corpus cannot be read.")
+            raise UnfinishedError("The corpus cannot be read.")
         valid = {file.real for file in self.valid_files}
-        files = Packed[InputFile]()
+        files = list[InputFile]()
         for number, source in enumerate(self.sources):
             before = len(files)
             for place, file in enumerate(file for file in self._found(source, number) if file.real not in valid):
@@ -154,16 +153,16 @@ class Corpus(ExitStack):
 
     def fingerprint(self, output: Output) -> tuple[Sequence[Input], dict[str, Any]]:
         """The inputs and settings of an output that is made of the corpus."""
-        settings = recorded(self.reading, self.filtering) | {"sources": list(map(self.recorded, self.sources))}
+        settings = recorded_settings(self.reading, self.filtering) | {"sources": list(map(self.recorded, self.sources))}
         if self.out_of_reach:
             known = output.manifest()
             return known.inputs if known else (), settings | {"files": known and known.settings.get("files")}
         counts = {"sources": self.file_counts, "valid": len(self.valid_files), "exclude": len(self.excluded_files)}
         files = chain(self.files, self.valid_files, self.excluded_files)
-        return packed(map(as_input, files)), settings | {"files": counts}
+        return list(map(as_input, files)), settings | {"files": counts}
 
     def recorded(self, source: Source) -> dict[str, Any]:
-        own = recorded(source.reading or self.reading, self.filtering_of(source))
+        own = recorded_settings(source.reading or self.reading, self.filtering_of(source))
         return {"name": source.name, "weight": float(source.weight), "language": source.language, **own}
 
     def _found(self, source: Source, number: int) -> Sequence[InputFile]:

@@ -15,7 +15,6 @@ from msgspec.structs import replace
 
 from bart_prep.base import report
 from bart_prep.base.errors import DataError
-from bart_prep.base.packed import packed
 from bart_prep.corpus.documents import InputFile, plain
 from bart_prep.corpus.formats import glance, promised_format
 from bart_prep.settings.corpus_settings import ReadSettings
@@ -45,7 +44,7 @@ def without_side_files(files: Sequence[InputFile]) -> Sequence[InputFile]:
     aside |= _unlisted_arrow_files(files)
     homes = _homes_of_tables_and_splits(file for file in files if file.name not in aside)
     folders = {above for folder in homes for above in (folder, *folder.parents)}
-    return packed(file for file in files if file.name not in aside or file.path.parent not in folders)
+    return [file for file in files if file.name not in aside or file.path.parent not in folders]
 
 
 def refuse_two_formats(argument: str, files: Sequence[InputFile]) -> None:
@@ -119,7 +118,7 @@ def with_splits(top: str, files: Sequence[InputFile]) -> Sequence[InputFile]:
         split = next(filter(None, map(splits.get, above)), None)
         return replace(file, split=split) if split else file
 
-    return packed(map(marked, files)) if splits else files
+    return list(map(marked, files)) if splits else files
 
 
 def _splits_in(folder: tuple[str, ...], names: set[str]) -> dict[str, str]:
@@ -155,7 +154,7 @@ def of_splits(argument: str, files: Sequence[InputFile], wanted: Collection[str]
         return files
     if present.isdisjoint(wanted):
         raise DataError(
-            f"{argument} has no {' or '.join(wanted)} split, only {report.some(sorted(present))}. "
+            f"{argument} has no {' or '.join(wanted)} split, only {report.first_few(sorted(present))}. "
             "Name the files that you mean."
         )
-    return packed(file for file in files if (file.split or "train") in wanted)
+    return [file for file in files if (file.split or "train") in wanted]

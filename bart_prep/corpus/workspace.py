@@ -12,13 +12,13 @@ from typing import Any
 
 from bart_prep.base.errors import DataError, UsageError
 from bart_prep.base.manifest import digest_of
-from bart_prep.base.output import Input, Output, make_private
+from bart_prep.base.output import Input, Output, make_private_folder
 from bart_prep.base.workers import Workers, memory_limit
 from bart_prep.corpus.parts import Index, Part
 from bart_prep.corpus.shard_folders import shards_output
 from bart_prep.corpus.sources import Corpus
 from bart_prep.settings.corpus_settings import ShardSettings
-from bart_prep.settings.declaration import recorded
+from bart_prep.settings.declaration import recorded_settings
 
 WORK = ".bart-prep-work"
 _PART_SIZE = 32 << 20  # small files are read together, since each run costs every shard a seek
@@ -60,7 +60,7 @@ class Workspace:
     def fingerprint(self) -> tuple[Sequence[Input], dict[str, Any]]:
         """All the inputs and settings that the shards depend on."""
         inputs, settings = self.corpus.fingerprint(self.output)
-        return inputs, settings | recorded(self.settings)
+        return inputs, settings | recorded_settings(self.settings)
 
     @property
     def streams(self) -> int:
@@ -82,13 +82,13 @@ class Workspace:
 
     def memory(self, units: int, workers: Workers, streams: int | None = None) -> int:
         """The buffer of each of so many units."""
-        return max(1, self._buffers // workers.streams_for(units, streams or self.streams))
+        return max(1, self._buffers // workers.stream_count(units, streams or self.streams))
 
     def parts(self, name: str) -> Iterator[tuple[Part, dict[str, Any]]]:
         """Each with its source's filters, as a manifest records them."""
         corpus = self.corpus
         for part in self.index.parts(name, self.scratch, min(_PART_SIZE, corpus.size // 64)):
-            yield part, recorded(corpus.filtering_of(corpus.sources[corpus.number_of(part.files[0])]))
+            yield part, recorded_settings(corpus.filtering_of(corpus.sources[corpus.number_of(part.files[0])]))
 
     def expected_shards(self) -> int:
         """A shard counts once, however many languages it has."""
@@ -100,9 +100,9 @@ class Workspace:
 
     def begin(self) -> None:
         self.check_free()
-        make_private(self.work)
+        make_private_folder(self.work)
         if self.scratch != self.work:
-            make_private(self.scratch)
+            make_private_folder(self.scratch)
             _require_own(self.scratch)
 
     def check_free(self) -> None:
@@ -111,7 +111,7 @@ class Workspace:
             raise UsageError("Each language needs its own valid documents, so use --valid-docs in place of --valid.")
         stems = ["shard-00000", *([] if self.settings.valid_docs == 0 else ["valid"])]
         names = [f"{stem}.{suffix}" for stem in stems for suffix in ("txt", "jsonl")]
-        self.output.check_free(names, self.corpus.paths())
+        self.output.refuse_overwrite(names, self.corpus.paths())
 
     def give_up(self) -> None:
         """After bad input. What has been made of the good files stays, so that they need not be read again."""

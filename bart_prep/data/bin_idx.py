@@ -45,7 +45,7 @@ class DatasetWriter:
 
     def put(self, turn: int, ids: Tokens) -> None:
         """In place of `add`, from any thread. One thread must `note` their lengths, in the order of the turns."""
-        self._ids.put(turn, ids.astype(self._dtype, copy=False))
+        self._ids.write_in_turn(turn, ids.astype(self._dtype, copy=False))
 
     def note(self, sizes: Sizes) -> None:
         self._sizes.write(sizes.astype(np.int32, copy=False).tobytes())

@@ -202,7 +202,7 @@ def check(
         Workers(1 if quick else threads) as workers,
         nullcontext(lambda amount: None) if quick else report.progress("Checking", total) as advance,
     ):
-        scans = workers.each(lambda path: scan(path, limits, workers, advance, quick=quick), paths)
+        scans = workers.map_streams(lambda path: scan(path, limits, workers, advance, quick=quick), paths)
     return judge(paths, scans, tokenizer=tokenizer, named={Path(path) for path in as_list(data)})
 
 

@@ -12,15 +12,15 @@ import msgspec
 
 from bart_prep.base import report
 from bart_prep.base.errors import DataError
-from bart_prep.base.manifest import FileRecord, Manifest
-from bart_prep.base.output import Draft, taking_turns
+from bart_prep.base.manifest import FileRecord
+from bart_prep.base.output import Draft, lock_folder
 from bart_prep.base.paths import PathLike, Paths
-from bart_prep.base.steps import Step
+from bart_prep.base.steps import FinishedUnit, Step, run_share
 from bart_prep.base.tasks import ALONE, Task
 from bart_prep.base.workers import Workers
 from bart_prep.corpus.documents import Documents
 from bart_prep.corpus.random_keys import position_keys
-from bart_prep.corpus.read_counts import ReadCounts, total
+from bart_prep.corpus.read_counts import ReadCounts, total_counts
 from bart_prep.corpus.reader import Reader
 from bart_prep.data.bin_idx import DatasetWriter, Sizes
 from bart_prep.data.encode_outputs import (
@@ -59,12 +59,12 @@ def encode(
     loaded = load_tokenizer(tokenizer)
     with (
         Workers(threads) as workers,
-        taking_turns(folder, shared=task != ALONE),
+        lock_folder(folder, shared=task != ALONE),
         encode_inputs(inputs, folder, settings.keep_lines) as found,
     ):
         step = Encode(lambda: (found, loaded.digest), lambda: loaded, folder, reading or ReadSettings(), settings)
-        step.run(workers, task)
-        return outputs_of(task.part(step.planned))
+        run_share(step, workers, task)
+        return outputs_of(task.share_of(step.units))
 
 
 def outputs_of(units: Sequence[EncodeUnit]) -> list[Path]:
@@ -86,7 +86,7 @@ class Encoded(msgspec.Struct, omit_defaults=True):
 
 
 class Encode(Step[EncodeUnit, Encoded]):
-    name, label, result_type, shared = "encode", "Encoding", Encoded, True
+    name, progress_label, result_type, shareable = "encode", "Encoding", Encoded, True
 
     def __init__(
         self,
@@ -101,13 +101,14 @@ class Encode(Step[EncodeUnit, Encoded]):
         self._reading, self._settings = reading, settings
         self._lock = threading.Lock()
 
-    def units(self) -> list[EncodeUnit]:
+    def plan_units(self) -> list[EncodeUnit]:
         self._found, digest = self._inputs()
         return encode_units(self._found, self._folder, digest, self._reading, self._settings)
 
-    def whole(self, unit: EncodeUnit, manifest: Manifest) -> bool:
-        shared = unit.shared_dictionary
-        return super().whole(unit, manifest) and not (shared and not shared.current(unit.settings))
+    def read_finished(self, unit: EncodeUnit) -> FinishedUnit[EncodeUnit, Encoded] | None:
+        if unit.shared_dictionary and not unit.shared_dictionary.up_to_date(unit.settings):
+            return None
+        return super().read_finished(unit)
 
     def prepare(self, units: Sequence[EncodeUnit], workers: Workers) -> None:
         """Makes the encoders, and refuses to write over what is not ours."""
@@ -125,7 +126,7 @@ class Encode(Step[EncodeUnit, Encoded]):
             if unit.target.resolve() in inputs:
                 raise DataError(f"{unit.target} is an input, and encoding would replace it. Choose another folder.")
             names = [f"{split}.{suffix}" for split in unit.splits for suffix in ("bin", "idx")]
-            unit.output.check_free([unit.target.name] if unit.is_text else names)
+            unit.output.refuse_overwrite([unit.target.name] if unit.is_text else names)
             self._encoder(settings.dropout, unit.stage)
         for unit in units:
             clear_other_layout(unit)
@@ -157,7 +158,7 @@ class Encode(Step[EncodeUnit, Encoded]):
         return Encoded(os.path.relpath(self._tokenizer.path, unit.output.folder), **splits)
 
     def conclude(self, units: Sequence[EncodeUnit], results: Sequence[Encoded]) -> None:
-        every = self.planned
+        every = self.units
         done = sum(1 for unit in every if self.finished(unit))
         if done > len(units):
             report.say(f"{done - len(units):,} of {report.plural(len(every), 'encoded output')}: up to date.")
@@ -169,12 +170,12 @@ class Encode(Step[EncodeUnit, Encoded]):
 
     def _announce(self, place: Path, results: Sequence[Encoded]) -> None:
         splits = [split for one in results if (split := one.train or one.valid)]
-        tally, tokens = total(splits), sum(one.tokens for one in splits)
+        tally, tokens = total_counts(splits), sum(one.tokens for one in splits)
         unknown, cut = sum(one.unknown_tokens for one in splits), sum(one.split_documents for one in splits)
         report.say(
             f"Encoded {report.plural(tally.documents, 'document')} as {report.plural(tokens, 'token')} in {place}."
             + (f" Split for having over {self._settings.max_length:,} tokens: {cut:,}." if cut else "")
-            + tally.losses()
+            + tally.describe_losses()
         )
         if unknown:
             report.warn(f"{unknown:,} tokens ({unknown / tokens:.2%}) are <unk>: the tokenizer cannot spell that text.")
@@ -202,9 +203,9 @@ class Encode(Step[EncodeUnit, Encoded]):
             if dataset:
                 dataset.put(documents.turn, sequences.ids)
             elif text_file:
-                text_file.put(documents.turn, self._framer.as_text(sequences))
+                text_file.write_in_turn(documents.turn, self._framer.as_text(sequences))
             return sequences.sizes, Counter(
-                characters=batch.characters(),
+                characters=batch.count_characters(),
                 sequences=len(sequences.sizes),
                 tokens=len(sequences.ids) - len(sequences.sizes),
                 unknown_tokens=sequences.unknown_tokens,
@@ -220,8 +221,8 @@ class Encode(Step[EncodeUnit, Encoded]):
                     dataset.note(sizes)
                 counts.update(own)
         if empty := counts.pop("empty"):
-            reader.tally.documents -= empty
-            reader.tally.skipped["no tokens"] += empty
-        reader.tally.require_text([reader.source])
-        fields: dict[str, Any] = {**reader.tally.to_counts(), **counts}
+            reader.counts.documents -= empty
+            reader.counts.skipped["no tokens"] += empty
+        reader.counts.require_text([reader.source])
+        fields: dict[str, Any] = {**reader.counts.as_fields(), **counts}
         return EncodedSplit(**fields)

@@ -16,7 +16,7 @@ from bart_prep.corpus.sources import as_input
 from bart_prep.data.folders import data_output
 from bart_prep.settings.corpus_settings import ReadSettings
 from bart_prep.settings.data_settings import EncodeSettings
-from bart_prep.settings.declaration import recorded
+from bart_prep.settings.declaration import recorded_settings
 
 _SHARD_NAME = re.compile(r"shard-\d{5,}")
 
@@ -41,7 +41,7 @@ class EncodeUnit(Unit):
     def shared_dictionary(self) -> Output | None:
         """fairseq wants a dictionary above the languages' folders. The first language's unit writes it."""
         first = self.language and self.language == self.settings["languages"][0]
-        return Output.single(self.target.parent / "dict.txt") if first else None
+        return Output.for_file(self.target.parent / "dict.txt") if first else None
 
 
 @dataclass(frozen=True)
@@ -101,8 +101,12 @@ def encode_units(
     def unit(splits: dict[str, InputFile]) -> EncodeUnit:
         file = next(iter(splits.values()))
         own = replace(settings, stages=(), dropout=settings.dropout if "train" in splits else 0)
-        kept = recorded(replace(own, seed=own.seed if own.dropout else 0)) | {"tokenizer": tokenizer_digest} | origin
-        kept |= {} if file.recorded else recorded(reading)
+        kept = (
+            recorded_settings(replace(own, seed=own.seed if own.dropout else 0))
+            | {"tokenizer": tokenizer_digest}
+            | origin
+        )
+        kept |= {} if file.recorded else recorded_settings(reading)
         kept |= {"languages": languages} if languages else {}
         stage = None
         if settings.stages and "train" in splits:
@@ -110,7 +114,7 @@ def encode_units(
         name = _output_name(file, settings)
         return EncodeUnit(
             name=name,
-            output=Output.single(folder / name) if settings.format == "text" else data_output(folder / name),
+            output=Output.for_file(folder / name) if settings.format == "text" else data_output(folder / name),
             settings=kept,
             inputs=[] if origin else list(map(as_input, splits.values())),
             size=sum(one.recorded.size if one.recorded else one.size for one in splits.values()),
@@ -150,10 +154,10 @@ def _output_name(file: InputFile, settings: EncodeSettings) -> str:
 def clear_other_layout(unit: EncodeUnit) -> None:
     """Where a shard's folder had other languages, or none, removes what would be in the way or pass for data."""
     if unit.shared_dictionary:
-        if data_output(unit.target.parent).owned():
+        if data_output(unit.target.parent).owned_names():
             data_output(unit.target.parent).remove()
         _remove_languages(unit.target.parent, unit.settings["languages"])
-    elif not unit.language and not unit.is_text and Output.single(unit.target / "dict.txt").manifest():
+    elif not unit.language and not unit.is_text and Output.for_file(unit.target / "dict.txt").manifest():
         _remove_languages(unit.target, ())
 
 
@@ -165,7 +169,7 @@ def remove_leftovers(units: Sequence[EncodeUnit], folder: Path) -> None:
             continue
         with suppress(FileNotFoundError):  # another task is removing it too
             if is_text and path.suffix == ".bpe" and (_SHARD_NAME.fullmatch(path.stem) or path.stem == "valid"):
-                Output.single(path).remove()
+                Output.for_file(path).remove()
             elif not is_text and _SHARD_NAME.fullmatch(path.name) and path.is_dir():
                 _remove_languages(path, ())
                 data_output(path).remove()
@@ -173,7 +177,7 @@ def remove_leftovers(units: Sequence[EncodeUnit], folder: Path) -> None:
 
 def _remove_languages(folder: Path, kept: Sequence[str]) -> None:
     for path in sorted(folder.iterdir()) if folder.is_dir() else ():
-        if path.name not in kept and path.is_dir() and data_output(path).owned():
+        if path.name not in kept and path.is_dir() and data_output(path).owned_names():
             data_output(path).remove()
-    if not kept and Output.single(folder / "dict.txt").owned():
-        Output.single(folder / "dict.txt").remove()
+    if not kept and Output.for_file(folder / "dict.txt").owned_names():
+        Output.for_file(folder / "dict.txt").remove()

@@ -19,8 +19,8 @@ from bart_prep.base import report
 from bart_prep.base.batch import Bytes, TextBatch
 from bart_prep.base.checksums import Checksum
 from bart_prep.base.errors import DataError
-from bart_prep.base.manifest import FileRecord, digest_of, relative
-from bart_prep.base.ranges import Uncuttable, ranges_of, read_range
+from bart_prep.base.manifest import FileRecord, digest_of, relative_path
+from bart_prep.base.ranges import NoCutError, read_range, split_into_ranges
 from bart_prep.base.workers import Workers
 from bart_prep.corpus._lines import SUSPECT, judge
 from bart_prep.data._symbols import PADDING, Table, tidy
@@ -51,7 +51,9 @@ class EncodedText:
         self._checksum, self._mtime_ns = Checksum(), 0
 
     def record(self, folder: Path) -> FileRecord:
-        return FileRecord(relative(self.path, folder), self._checksum.size, self._mtime_ns, self._checksum.hexdigest())
+        return FileRecord(
+            relative_path(self.path, folder), self._checksum.size, self._mtime_ns, self._checksum.hexdigest()
+        )
 
     def map(self, work: Callable[[Block], T]) -> Iterator[T]:
         """`work(block)` for each block, in order, computed on the workers."""
@@ -67,11 +69,11 @@ class EncodedText:
             status = os.fstat(file.fileno())
             self._mtime_ns = status.st_mtime_ns
             try:
-                ranges = ranges_of(file.fileno(), 0, status.st_size, BLOCK_SIZE, LONGEST_LINE)
+                ranges = split_into_ranges(file.fileno(), 0, status.st_size, BLOCK_SIZE, LONGEST_LINE)
                 yield from self._workers.map(read_and_work, enumerate(ranges))
-            except Uncuttable as line:
+            except NoCutError as line:
                 raise DataError(
-                    f"{self.place(line.start)}: this line has over {report.size_text(LONGEST_LINE)}. "
+                    f"{self.place(line.start)}: this line has over {report.format_size(LONGEST_LINE)}. "
                     "End each sequence with a line feed."
                 ) from None
 
@@ -92,7 +94,7 @@ class EncodedText:
             raise DataError(
                 f"{self.path}:1: fairseq would take the byte order mark for part of a symbol. Save the file without."
             )
-        if judge(TextBatch.packed(block.data, np.array([0, block.size])), False)[0] == SUSPECT:
+        if judge(TextBatch.from_offsets(block.data, np.array([0, block.size])), False)[0] == SUSPECT:
             try:
                 block.data[: block.size].tobytes().decode()
             except UnicodeDecodeError as error:

@@ -71,7 +71,7 @@ class FairseqEngine:
                 theirs = their_splits[text.split] + text.name.removeprefix(text.split)
                 _check_written(made / theirs, expected[text.name], text.path)
                 names |= {f"{theirs}.{suffix}": f"{text.name}.{suffix}" for suffix in ("bin", "idx")}
-            output.check_free(names.values())
+            output.refuse_overwrite(names.values())
             for theirs, name in names.items():
                 draft.adopt(name, (made / theirs).rename(output.temporary_path()))
 

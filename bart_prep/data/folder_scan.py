@@ -15,7 +15,7 @@ from bart_prep.base import report
 from bart_prep.base.batch import Ints
 from bart_prep.base.checksums import Checksum
 from bart_prep.base.errors import DataError
-from bart_prep.base.manifest import digest_of, distrust
+from bart_prep.base.manifest import digest_of, invalidate
 from bart_prep.base.output import Output
 from bart_prep.base.ranges import read_range
 from bart_prep.base.report import Advance
@@ -214,9 +214,9 @@ def _against_manifest(output: Output, checksums: dict[Path, str], quick: bool, d
         path = output.folder / file.path
         if not path.is_file():
             yield f"{path} is missing, though the manifest lists it. Write the data again."
-        elif path.stat().st_size != file.size or not (quick or file.holds(path, checksums.get(path))):
+        elif path.stat().st_size != file.size or not (quick or file.has_checksum(path, checksums.get(path))):
             damaged.append(str(path))
-            distrust(path)
+            invalidate(path)
             yield f"{path}: its checksum differs from the manifest's. Run the command that wrote it again."
 
 

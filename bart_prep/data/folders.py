@@ -99,7 +99,7 @@ class DataFolder:
         """Where its manifests are, if bart-prep wrote it."""
         if self.kind != "multilingual":
             return [data_output(self.path)]
-        return [*(data_output(self.path / one) for one in self.languages), Output.single(self.path / "dict.txt")]
+        return [*(data_output(self.path / one) for one in self.languages), Output.for_file(self.path / "dict.txt")]
 
     @property
     def text_languages(self) -> tuple[str, ...]:

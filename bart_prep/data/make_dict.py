@@ -7,10 +7,10 @@ import msgspec
 
 from bart_prep.base import report
 from bart_prep.base.errors import DataError, UsageError
-from bart_prep.base.manifest import FileRecord, Manifest, record_of
+from bart_prep.base.manifest import FileRecord, record_file
 from bart_prep.base.output import Draft, Output
 from bart_prep.base.paths import PathLike, Paths, as_list
-from bart_prep.base.steps import Step, Unfinished, Unit
+from bart_prep.base.steps import FinishedUnit, Step, UnfinishedError, Unit
 from bart_prep.base.workers import Workers
 from bart_prep.data.dictionary import (
     BUILT_IN,
@@ -62,7 +62,7 @@ class DictionaryCounts(msgspec.Struct):
 class DictionaryStep(Step[Unit, DictionaryCounts]):
     """Writes the tokenizer's dictionary; or `content`, which the caller has made of it with other counts."""
 
-    name, result_type, verified = "dictionary", DictionaryCounts, True
+    name, result_type, verify_checksums = "dictionary", DictionaryCounts, True
 
     def __init__(
         self, tokenizer: PathLike, path: Path, languages: Sequence[str] = (), *, content: Dictionary | None = None
@@ -70,20 +70,22 @@ class DictionaryStep(Step[Unit, DictionaryCounts]):
         self._tokenizer, self._path, self._content = tokenizer, path, content
         self._languages = list(checked_languages(languages))
 
-    def units(self) -> list[Unit]:
+    def plan_units(self) -> list[Unit]:
         try:
             if isinstance(self._tokenizer, Path) and not self._tokenizer.exists():  # it is no name on the Hub
                 raise DataError(f"The tokenizer {self._tokenizer} does not exist yet. Run the command that makes it.")
             source = locate_token_list(self._tokenizer)
         except DataError as error:
-            raise Unfinished(str(error)) from None
+            raise UnfinishedError(str(error)) from None
         settings = {"languages": self._languages} if self._languages else {}
-        return [Unit(name=self._path.name, output=Output.single(self._path), settings=settings, inputs=made_of(source))]
+        return [
+            Unit(name=self._path.name, output=Output.for_file(self._path), settings=settings, inputs=made_of(source))
+        ]
 
-    def whole(self, unit: Unit, manifest: Manifest) -> bool:
+    def read_finished(self, unit: Unit) -> FinishedUnit[Unit, DictionaryCounts] | None:
         """The manifest does not say what the counts are, so given ones are compared with the file's."""
-        whole = super().whole(unit, manifest)
-        return whole and not (self._content and self._content.to_bytes() != self._path.read_bytes())
+        finished = super().read_finished(unit)
+        return None if finished and self._content and self._content.to_bytes() != self._path.read_bytes() else finished
 
     def write(
         self, unit: Unit, draft: Draft, workers: Workers, advance: report.Advance
@@ -94,7 +96,7 @@ class DictionaryStep(Step[Unit, DictionaryCounts]):
             dictionary = mapping.dictionary()
             _announce(mapping, self._path, self._languages)
         draft.write(self._path.name, dictionary.to_bytes())
-        return DictionaryCounts(len(dictionary)), [record_of(path, self._path.parent) for path in unit.paths]
+        return DictionaryCounts(len(dictionary)), [record_file(path, self._path.parent) for path in unit.paths]
 
 
 def _announce(mapping: IdMapping, path: Path, languages: Sequence[str]) -> None:

@@ -88,7 +88,7 @@ class Framing:
             only = self.languages[0] if len(self.languages) == 1 and side == role else None
             found = find_language(name, self.languages) or (checked_languages([name])[0] if wanted else only)
             if found is None:
-                known = f"tags for {report.some(list(self.languages), 60)}" if self.languages else "no tags"
+                known = f"tags for {report.first_few(list(self.languages), 60)}" if self.languages else "no tags"
                 raise UsageError(
                     f"The model has {known}, and the {role} needs one{'' if side == role else f' for {side}'}. "
                     f"Give `bart-prep pairs` one of them or a new one as --{role}-tag, or --{role}-tag {NO_TAG} to "
@@ -99,7 +99,7 @@ class Framing:
 
     def check_text_languages(self, names: Sequence[str], model: object, advice: str) -> None:
         """Refuses text that would train a tagged model without its tags, or with a new tag beside its own."""
-        known = report.some(list(self.languages), 60)
+        known = report.first_few(list(self.languages), 60)
         if not names and len(self.languages) > 1:
             raise UsageError(f"{model} has tags for {known}, and the text names no language. {advice}")
         for name in names:
@@ -136,7 +136,7 @@ class Description:
     def save(self, save_dir: Path) -> None:
         path = save_dir / DESCRIPTION
         if not path.is_file() or path.read_bytes() != self.to_bytes():
-            Output.single(path).put(path, self.to_bytes())
+            Output.for_file(path).write_atomically(path, self.to_bytes())
 
     @classmethod
     def saved(cls, save_dir: Path) -> "Description | None":

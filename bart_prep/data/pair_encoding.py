@@ -77,7 +77,7 @@ def stripped(texts: TextBatch) -> TextBatch:
     suspect = _MAY_START_WHITE[data[first], data[np.minimum(first + 1, last)]]
     suspect |= _MAY_END_WHITE[data[last], data[np.maximum(last - 1, first)]]
     for row in rows[suspect].tolist():
-        rest = texts.one(row).decode().lstrip()
+        rest = texts.bytes_at(row).decode().lstrip()
         starts[row] = ends[row] - len(rest.encode())
         ends[row] = starts[row] + len(rest.rstrip().encode())
     return TextBatch(data, starts, ends)

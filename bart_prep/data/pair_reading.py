@@ -192,7 +192,7 @@ class PairReader:
             for _ in source_blocks if sources else target_blocks:  # to count the rest
                 pass
             raise DataError(
-                f"{left.source.name} has {report.plural(left.tally.documents, 'line')} and {right.source.name} has "
-                f"{right.tally.documents:,}, so the pairs are out of step. Look for a missing line, or for a line "
+                f"{left.source.name} has {report.plural(left.counts.documents, 'line')} and {right.source.name} has "
+                f"{right.counts.documents:,}, so the pairs are out of step. Look for a missing line, or for a line "
                 "break inside a text. A table, such as JSON Lines, cannot get out of step."
             )

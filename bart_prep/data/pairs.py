@@ -17,12 +17,12 @@ from bart_prep.base import report
 from bart_prep.base.batch import Hashes
 from bart_prep.base.errors import DataError, UsageError
 from bart_prep.base.manifest import FileRecord, digest_of
-from bart_prep.base.output import Draft, taking_turns
+from bart_prep.base.output import Draft, lock_folder
 from bart_prep.base.paths import PathLike, Paths
 from bart_prep.base.ranges import SharedFile
 from bart_prep.base.steps import Step, Unit
 from bart_prep.base.workers import Workers
-from bart_prep.corpus.read_counts import Tally
+from bart_prep.corpus.read_counts import ReadCounts, total_counts
 from bart_prep.data.bin_idx import DatasetWriter, count_lengths, percentiles
 from bart_prep.data.check import check
 from bart_prep.data.folders import data_output
@@ -30,7 +30,7 @@ from bart_prep.data.pair_encoding import REASONS, EncodedPairs, PairEncoder, Pai
 from bart_prep.data.pair_reading import PairFiles, PairReader, pair_splits
 from bart_prep.settings.corpus_settings import ReadSettings
 from bart_prep.settings.data_settings import CheckSettings, PairSettings
-from bart_prep.settings.declaration import recorded
+from bart_prep.settings.declaration import recorded_settings
 from bart_prep.tokenizer.interface import Tokenizer
 from bart_prep.tokenizer.loading import files_of, load_tokenizer
 
@@ -46,9 +46,9 @@ class SplitCounts(msgspec.Struct):
     pairs: int  # those that were kept
     truncated: int
     dropped: dict[str, int]  # by reason
-    skipped: dict[str, int]  # what could not be read, by reason
-    lost: dict[str, int]  # the same, by file
-    replaced: dict[str, int]
+    skipped: Counter[str]  # what could not be read, by reason
+    lost: Counter[str]  # the same, by file
+    replaced: Counter[str]
     source: SideCounts
     target: SideCounts
     sources_in_train: int = 0  # of valid and test pairs
@@ -58,11 +58,13 @@ class SplitCounts(msgspec.Struct):
         if self.truncated:
             parts.append(f"Truncated: {report.plural(self.truncated, 'source')}.")
         if self.dropped:
-            parts.append(f"Dropped: {report.reasons_text(self.dropped)}.")
+            parts.append(f"Dropped: {report.format_reasons(self.dropped)}.")
         if name != "train":
             parts.append(f"Sources that also occur in train: {self.sources_in_train:,}.")
-        tally = Tally(skipped=Counter(self.skipped), replaced=Counter(self.replaced), lost=Counter(self.lost))
-        lines = [" ".join(parts) + tally.losses()]
+        tally = ReadCounts(
+            documents=self.pairs, text_bytes=0, skipped=self.skipped, replaced=self.replaced, lost=self.lost
+        )
+        lines = [" ".join(parts) + tally.describe_losses()]
         for label, side in (("source", self.source), ("target", self.target)):
             lengths = ", ".join(f"{key} {length:,}" for key, length in side.lengths.items())
             lines.append(f"  {label}: {report.plural(side.tokens, 'token')}; lengths {lengths}")
@@ -104,7 +106,7 @@ def pairs(
         raise UsageError("pairs reads a pair from each row or line. Name columns with source_field and target_field.")
     loaded = load_tokenizer(tokenizer)
     named = pair_splits(train, valid, test, settings.naming_files(), folder)
-    with Workers(threads) as workers, taking_turns(folder), named as splits:
+    with Workers(threads) as workers, lock_folder(folder), named as splits:
         step = PairsStep(splits, folder, loaded, settings, reading)
         step.run(workers)
         counts = step.results()[0].result.by_split()
@@ -124,9 +126,9 @@ def pairs(
 
 class PairsStep(Step[Unit, PairCounts]):
     name = "pairs"
-    label = "Encoding pairs"
+    progress_label = "Encoding pairs"
     result_type = PairCounts
-    method = 2  # the first kept no originals
+    method_version = 2  # the first kept no originals
 
     def __init__(
         self,
@@ -141,9 +143,9 @@ class PairsStep(Step[Unit, PairCounts]):
         self._languages = self._settings.source_lang, self._settings.target_lang
         self._vocabulary = PairVocabulary.of(tokenizer, settings)
 
-    def units(self) -> list[Unit]:
+    def plan_units(self) -> list[Unit]:
         files = [file for split in self._splits.values() for file in split.files]
-        settings = recorded(self._settings, self._reading) | {
+        settings = recorded_settings(self._settings, self._reading) | {
             "tokenizer": self._tokenizer.digest,
             "dictionary": digest_of(self._vocabulary.dictionary),
             "tags": self._vocabulary.tags,
@@ -156,7 +158,7 @@ class PairsStep(Step[Unit, PairCounts]):
     def prepare(self, units: Sequence[Unit], workers: Workers) -> None:
         names = [name for split in self._splits for name in self._names(split)]
         files = [f"{name}.{suffix}" for name in names for suffix in ("bin", "idx")]
-        units[0].output.check_free([_DROPPED, *files, *map(originals_name, self._splits.keys() - {"train"})])
+        units[0].output.refuse_overwrite([_DROPPED, *files, *map(originals_name, self._splits.keys() - {"train"})])
         if self._tokenizer.library:
             os.environ.setdefault("RAYON_NUM_THREADS", str(workers.threads))
             report.say(self._tokenizer.library)
@@ -167,7 +169,7 @@ class PairsStep(Step[Unit, PairCounts]):
     def write(
         self, unit: Unit, draft: Draft, workers: Workers, advance: report.Advance
     ) -> tuple[PairCounts, list[FileRecord]]:
-        tokenizer_path = self._write_vocabulary(draft, unit.output.owned())
+        tokenizer_path = self._write_vocabulary(draft, unit.output.owned_names())
         encoder = PairEncoder(self._tokenizer, self._vocabulary, self._settings)
         dropped_file = cache(lambda: draft.open(_DROPPED))
         counts, records, overlap = {}, [], _Overlap()
@@ -216,10 +218,10 @@ class PairsStep(Step[Unit, PairCounts]):
                 if len(batch.reasons):
                     dropped.update(REASONS[reason] for reason in batch.reasons.tolist())
                     dropped_file().write(_dropped_rows(split, batch))
-        tally = Tally.total(one.tally.to_counts() for one in reader.readers)
+        tally = total_counts(one.counts for one in reader.readers)
         if not sources.sequences:
             left_out = dropped + tally.skipped
-            cause = f"all were left out: {report.reasons_text(left_out)}" if left_out else "it is empty"
+            cause = f"all were left out: {report.format_reasons(left_out)}" if left_out else "it is empty"
             raise DataError(f"{reader.readers[0].source.name} gives no {split} pairs, since {cause}.")
         source, target = (SideCounts(sum(size * n for size, n in one.items()), percentiles(one)) for one in lengths)
         return SplitCounts(

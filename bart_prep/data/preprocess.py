@@ -9,11 +9,11 @@ from typing import Any
 
 from bart_prep.base import report
 from bart_prep.base.errors import DataError, UsageError
-from bart_prep.base.manifest import FileRecord, Manifest
-from bart_prep.base.output import Draft, taking_turns
+from bart_prep.base.manifest import FileRecord
+from bart_prep.base.output import Draft, lock_folder
 from bart_prep.base.paths import PathLike
 from bart_prep.base.programs import Fairseq
-from bart_prep.base.steps import Step, Unit
+from bart_prep.base.steps import FinishedUnit, Step, Unit, run_share
 from bart_prep.base.tasks import ALONE, Task
 from bart_prep.base.workers import Workers
 from bart_prep.data.bin_idx import DatasetWriter
@@ -63,7 +63,7 @@ def preprocess(
     else:
         settings = replace(settings, only_source=True)
         jobs = shard_jobs(Path(encoded_dir), folder, settings)
-    with Workers(threads) as workers, taking_turns(folder, shared=task != ALONE):
+    with Workers(threads) as workers, lock_folder(folder, shared=task != ALONE):
         engine = None
         if settings.engine == "fairseq" and not settings.dict_only:
             fairseq = Fairseq(Path(fairseq_env) if fairseq_env else None, Path(container) if container else None)
@@ -77,13 +77,13 @@ def preprocess(
                 return []
             jobs = [PreprocessJob(folder, [])]
         keep_others = encoded_dir is None
-        _PreprocessStep(jobs, binarizers, settings, engine, fairseq_args, keep_others).run(workers, task)
+        run_share(_PreprocessStep(jobs, binarizers, settings, engine, fairseq_args, keep_others), workers, task)
         if encoded_dir is not None and task.index == 0:
             remove_unused_dictionary(folder, settings)
             for path in leftover_folders(jobs, folder):
                 sweep_scratch(path)
                 data_output(path).remove()
-    return [job.folder for job in task.part(jobs) if job.texts]
+    return [job.folder for job in task.share_of(jobs) if job.texts]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,9 +97,9 @@ Counts = dict[str, TextCounts]  # by dataset
 
 class _PreprocessStep(Step[_Folder, Counts]):
     name = "preprocess"
-    label = "Preprocessing"
+    progress_label = "Preprocessing"
     result_type = Counts
-    shared = True
+    shareable = True
 
     def __init__(
         self,
@@ -119,7 +119,7 @@ class _PreprocessStep(Step[_Folder, Counts]):
         if engine:
             self._settings["fairseq_args"] = list(fairseq_args)
 
-    def units(self) -> list[_Folder]:
+    def plan_units(self) -> list[_Folder]:
         return [
             _Folder(
                 name=job.folder.name,
@@ -132,23 +132,21 @@ class _PreprocessStep(Step[_Folder, Counts]):
             for job in self._jobs
         ]
 
-    def whole(self, unit: _Folder, manifest: Manifest) -> bool:
+    def read_finished(self, unit: _Folder) -> FinishedUnit[_Folder, Counts] | None:
         """--max-unk-rate shapes no output, but a lower one must still be able to refuse it."""
-        finished = self.typed(unit, manifest)
+        finished = super().read_finished(unit)
         if finished is None or not all((unit.job.folder / name).exists() for name in self._dictionaries):
-            return False
-        within = all(counts.within(self._max_unk_rate) for counts in finished.result.values())
-        whole = within and super().whole(unit, manifest)
-        self._up_to_date += whole
-        return whole
-
-    def streams(self) -> int | None:
-        return 1 if self._engine else None  # each fairseq-preprocess starts all the workers
+            return None
+        if not all(counts.within(self._max_unk_rate) for counts in finished.result.values()):
+            return None
+        self._up_to_date += 1
+        return finished
 
     def prepare(self, units: Sequence[_Folder], workers: Workers) -> None:
+        self.max_parallel_units = 1 if self._engine else None  # each fairseq-preprocess starts all the workers
         sources = [one.source for one in self._binarizers.values() if one.source]
         for unit in units:
-            unit.output.check_free(unit.job.file_names, [*unit.paths, *sources])
+            unit.output.refuse_overwrite(unit.job.file_names, [*unit.paths, *sources])
 
     def write(
         self, unit: _Folder, draft: Draft, workers: Workers, advance: report.Advance

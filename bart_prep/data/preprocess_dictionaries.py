@@ -96,11 +96,11 @@ def count_symbols(
         return sum(text.map(count_block)), text.record(folder)
 
     with report.progress("Counting symbols", sum(path.stat().st_size for path in paths)) as advance:
-        files = workers.each(count_file, paths)
+        files = workers.map_streams(count_file, paths)
     counted = Counter({BUILT_IN[EOS]: sum(lines for lines, _ in files)})
     for table in tables.drain():
         data, offsets, counts, _ = table.export()
-        counted.update(dict(zip(TextBatch.packed(data, offsets).to_strings(), counts.tolist(), strict=True)))
+        counted.update(dict(zip(TextBatch.from_offsets(data, offsets).to_strings(), counts.tolist(), strict=True)))
     return counted, [fingerprint for _, fingerprint in files]
 
 
@@ -162,9 +162,9 @@ def shard_dictionary(
     if settings.srcdict:
         return Binarizer(Dictionary.read(settings.srcdict), settings.srcdict)
     path, shards = folder / "dict.txt", [job.texts[0].path for job in jobs]
-    output = Output.single(path)
+    output = Output.for_file(path)
     limits = {"threshold": settings.thresholdsrc, "size": settings.nwordssrc, "padding": settings.padding_factor}
-    if output.current(limits, shards):
+    if output.up_to_date(limits, shards):
         dictionary = Dictionary.read(path)
     elif task != ALONE:
         raise UsageError(
@@ -173,7 +173,7 @@ def shard_dictionary(
     else:
         if (earlier := output.manifest()) and "padding" not in earlier.settings:
             raise UsageError(f"{path} is from make-dict. Pass it as --srcdict, or choose another --destdir.")
-        output.check_free([path.name])
+        output.refuse_overwrite([path.name])
         dictionary, records = _build(shards, limits["threshold"], limits["size"], limits["padding"], workers, folder)
         with output.writing() as draft:
             draft.write(path.name, dictionary.to_bytes())
@@ -186,8 +186,8 @@ def remove_unused_dictionary(folder: Path, settings: PreprocessSettings) -> None
     """One that an earlier run built would pass for the dictionary of the data below it."""
     path = folder / "dict.txt"
     if settings.srcdict and settings.srcdict.resolve() != path.resolve():
-        output = Output.single(path)
-        if (manifest := output.manifest()) and "padding" in manifest.settings and output.whole(manifest):
+        output = Output.for_file(path)
+        if (manifest := output.manifest()) and "padding" in manifest.settings and output.is_intact(manifest):
             output.remove()
 
 

@@ -139,7 +139,7 @@ def leftover_folders(jobs: Sequence[PreprocessJob], folder: Path) -> list[Path]:
 
 def _shards_written(encoded: Path) -> int:
     """How many shards there are in the folder that `encode` made this file from; 0 if that is not known."""
-    manifest = Output.single(encoded).manifest()
+    manifest = Output.for_file(encoded).manifest()
     if not manifest or not manifest.inputs:
         return int(manifest.settings.get("shards", 0)) if manifest else 0
     shards = shards_output((encoded.parent / manifest.inputs[0].path).parent).manifest()
@@ -175,26 +175,26 @@ class SparingOutput(Output):
             whole.folder, whole.manifest_name, frozenset(spared), tuple(one for one in listed if one.path in spared)
         )
 
-    def owned(self) -> set[str]:
-        return super().owned() - self.spared
+    def owned_names(self) -> set[str]:
+        return super().owned_names() - self.spared
 
     def begin_replacing(self, names: set[str]) -> None:
         """The kept files stay in a manifest all along, so that an interruption does not disown them."""
         if not self.kept:
             super().begin_replacing(names)
             return
-        self.put(self.pending_path, json.dumps(sorted(names)).encode())
-        self.put(self.manifest_path, Manifest(settings={}, inputs=[], outputs=[], counts={}).to_bytes())
+        self.write_atomically(self.pending_path, json.dumps(sorted(names)).encode())
+        self.write_atomically(self.manifest_path, Manifest(settings={}, inputs=[], outputs=[], counts={}).to_bytes())
         for name in names:
             (self.folder / name).unlink(missing_ok=True)
 
-    def put(self, path: Path, content: bytes | bytearray) -> None:
+    def write_atomically(self, path: Path, content: bytes) -> None:
         if path == self.manifest_path and self.kept:
             manifest = msgspec.convert(json.loads(content), Manifest)
             listed = {file.path for file in manifest.outputs}
             manifest.outputs.extend(file for file in self.kept if file.path not in listed)
             content = manifest.to_bytes()
-        super().put(path, content)
+        super().write_atomically(path, content)
 
 
 def _holds(path: Path, binarizer: Binarizer, listed: Sequence[FileRecord]) -> bool:

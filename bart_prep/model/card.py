@@ -38,7 +38,7 @@ _MARKUP = re.compile(r"[\\`*_\[\]<>|&#$~@]|:(?=//)|(?<=www)\.")
 
 
 def plain(text: object) -> str:
-    return _MARKUP.sub(r"\\\g<0>", report.printable(str(text), keep=""))
+    return _MARKUP.sub(r"\\\g<0>", report.escape_controls(str(text), keep=""))
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -128,16 +128,16 @@ def _sources(out: Path) -> Iterator[str]:
     manifest, sharded = shards_output(out / "shards").manifest(), sharded_in(out / "shards")
     if not manifest or not sharded:
         return
-    yield f"The corpus has {report.plural(sharded.documents, 'document')}, or {report.size_text(sharded.text_bytes)}."
+    yield f"The corpus has {report.plural(sharded.documents, 'document')}, or {report.format_size(sharded.text_bytes)}."
     settings = {one["name"]: manifest.settings | one for one in manifest.settings.get("sources", ())}
     sizes, cleaning = [], []
     for name, source in sharded.sources.items():
         label = os.path.basename(name.rstrip("/")) if os.path.isabs(name) else name
-        amounts = f"{source.read.documents:,}", f"{source.kept.documents:,}", report.size_text(source.kept.bytes)
+        amounts = f"{source.read.documents:,}", f"{source.kept.documents:,}", report.format_size(source.kept.bytes)
         sizes.append([label, source.language or "", *amounts, f"{source.weight:.3g}"])
         if flags := " ".join(_cleaning_flags(settings.get(name, manifest.settings))):
             dropped = {reason: amount.documents for reason, amount in source.dropped.items()}
-            cleaning.append([label, flags, report.reasons_text(dropped)])
+            cleaning.append([label, flags, report.format_reasons(dropped)])
     if sizes:
         yield table(["Source", "Language", "Documents read", "Documents trained on", "Their text", "Weight"], sizes)
     yield table(["Source", "Cleaning", "Documents dropped"], cleaning) if cleaning else "The text was not cleaned."
@@ -162,7 +162,7 @@ def _pairs(folder: Path) -> Iterator[str]:
         yield table(
             ["Split", "Pairs", "Sources cut", "Dropped"],
             (
-                [name, f"{one['pairs']:,}", f"{one['truncated']:,}", report.reasons_text(one["dropped"])]
+                [name, f"{one['pairs']:,}", f"{one['truncated']:,}", report.format_reasons(one["dropped"])]
                 for name, one in splits.items()
             ),
         )
@@ -191,7 +191,7 @@ def write_card(folder: Path, source: Path, parameters: int) -> None:
             f"{path} is yours, so it stays as it is. To get a card for this model, move it away and export again."
         )
     elif (text := _signed(str(_card(folder, source, parameters)))) != earlier:
-        Output.single(path).put(path, text.encode())
+        Output.for_file(path).write_atomically(path, text.encode())
         report.say(f"Wrote the model card {path}. Before you publish it, add a licence and what the model is for.")
 
 
@@ -200,7 +200,10 @@ def _signed(text: str) -> str:
 
 
 def _card(folder: Path, source: Path, parameters: int) -> ModelCard:
-    name, trainings = report.printable(os.path.basename(os.path.abspath(folder)), keep=""), PastTraining.behind(source)
+    name, trainings = (
+        report.escape_controls(os.path.basename(os.path.abspath(folder)), keep=""),
+        PastTraining.behind(source),
+    )
     framing, evaluations = describe(load_tokenizer(folder)).framing, list(map(read_evaluation, scores_files(source)))
     tuned = trainings[-1].is_finetuning if trainings else bool(framing.target_language) or "<s>" not in framing.form
     named = (

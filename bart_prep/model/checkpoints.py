@@ -18,7 +18,7 @@ from typing import Any
 
 from bart_prep.base import report
 from bart_prep.base.errors import DataError, UsageError
-from bart_prep.base.manifest import Manifest, read_manifest, record_of
+from bart_prep.base.manifest import Manifest, read_manifest, record_file
 from bart_prep.base.output import Output
 from bart_prep.base.paths import PathLike
 from bart_prep.model import training_log
@@ -56,9 +56,9 @@ class TrainerFolder:
         return float(next((row["eval_loss"] for row in own if "eval_loss" in row), math.inf))
 
     def seal(self) -> None:
-        files = [record_of(path, self.path) for path in sorted(self.path.iterdir()) if path.is_file()]
+        files = [record_file(path, self.path) for path in sorted(self.path.iterdir()) if path.is_file()]
         manifest = Manifest(settings={}, inputs=[], outputs=files, counts={})
-        Output(self.path, CHECKSUMS).put(self.path / CHECKSUMS, manifest.to_bytes())
+        Output(self.path, CHECKSUMS).write_atomically(self.path / CHECKSUMS, manifest.to_bytes())
 
     def is_whole(self, *, to_resume: bool) -> bool:
         """To use the model, only the weights must be. An earlier release wrote no checksums."""
@@ -71,7 +71,7 @@ class TrainerFolder:
                 files = (
                     [one for one in manifest.outputs if to_resume or Path(one.path).match(WEIGHTS)] if manifest else []
                 )
-                return bool(files) and all(file.holds(self.path / file.path) for file in files)
+                return bool(files) and all(file.has_checksum(self.path / file.path) for file in files)
             archives = self.path.glob("*.pt*") if to_resume else ()
             return all(map(is_whole_archive, archives)) and all(map(_has_its_length, self.path.glob(WEIGHTS)))
         except (OSError, ValueError, KeyError):

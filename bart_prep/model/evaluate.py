@@ -150,7 +150,7 @@ def _on_pairs(model: Path, pairs: HeldOutPairs, options: GenerateOptions, saved:
     from bart_prep.model.generate import Generator
 
     if saved:
-        Output.single(saved).check_free([saved.name])
+        Output.for_file(saved).refuse_overwrite([saved.name])
     sides = pair_tags(pairs.folder.path) or pairs.folder.languages
     generator, outputs = Generator.open(model, options, sides), []
     texts = ((f"pair {number}", source) for number, source in enumerate(pairs.sources, 1))
@@ -159,7 +159,7 @@ def _on_pairs(model: Path, pairs: HeldOutPairs, options: GenerateOptions, saved:
             outputs.append(output)
             advance(1)
     if saved:
-        with Output.single(saved).writing() as draft:
+        with Output.for_file(saved).writing() as draft:
             draft.write(saved.name, as_lines(outputs, saved))
             draft.commit({}, [], {})
     evaluation = _scored(pairs, outputs)

@@ -6,7 +6,7 @@ from typing import Any
 
 from bart_prep.base import report
 from bart_prep.base.manifest import digest_of, is_plain_name
-from bart_prep.base.output import Output, taking_turns
+from bart_prep.base.output import Output, lock_folder
 from bart_prep.base.paths import PathLike
 from bart_prep.data.dictionary import Dictionary, escape
 from bart_prep.model.architecture import is_pre_norm
@@ -36,9 +36,9 @@ def export_hf(
     folder = output.folder
     if dictionary:
         Dictionary.read(Path(dictionary))  # before the long work
-    with taking_turns(folder):
+    with lock_folder(folder):
         earlier = _untouched(output)
-        output.check_free([_WEIGHTS], [path / _CONFIG])
+        output.refuse_overwrite([_WEIGHTS], [path / _CONFIG])
         model = open_model(path, tokenizer=tokenizer, dictionary=dictionary)
         export = model.export()
         weights, tokens = export.weights_of(model.weights, model.path), export.tokens
@@ -68,8 +68,8 @@ def export_hf(
 
 
 class _Exported(Output):
-    def owned(self) -> set[str]:
-        return super().owned() | set(_recorded(self.folder))
+    def owned_names(self) -> set[str]:
+        return super().owned_names() | set(_recorded(self.folder))
 
 
 def _recorded(folder: Path) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import msgspec
 
 from bart_prep.base import report
 from bart_prep.base.errors import UsageError
-from bart_prep.base.output import Output, taking_turns
+from bart_prep.base.output import Output, lock_folder
 from bart_prep.base.paths import PathLike
 from bart_prep.base.steps import Unit
 from bart_prep.base.workers import Workers
@@ -27,7 +27,7 @@ def extend_model(model: PathLike, output: PathLike, *, tokenizer: PathLike) -> P
     """
     require_packages("extend-model", "torch")
     step = ExtendModel(locate_model(model), Path(output), load_extensible(tokenizer))
-    with Workers(1) as workers, taking_turns(step.to.output.folder):
+    with Workers(1) as workers, lock_folder(step.to.output.folder):
         step.run(workers)
     return step.path
 
@@ -49,7 +49,7 @@ class ExtendModel(ModelStep[Growth]):
                 raise UsageError(f"{source} is a Hugging Face model, so the output is a folder, not {target}.")
             to = Destination(folder, ["model.safetensors"])
         elif single:
-            to = Destination(Output.single(target), [target.name])
+            to = Destination(Output.for_file(target), [target.name])
         else:
             to, self.path = Destination(folder, [LAST_CHECKPOINT], is_save_dir=True), target / LAST_CHECKPOINT
         super().__init__(to, [*(files_of_folder(source) if source.is_dir() else [source]), tokenizer.path], {})

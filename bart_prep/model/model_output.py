@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 
 from bart_prep.base import report
 from bart_prep.base.errors import DataError
-from bart_prep.base.manifest import FileRecord, record_of
+from bart_prep.base.manifest import FileRecord, record_file
 from bart_prep.base.output import Draft, Output
 from bart_prep.base.steps import Step, Unit
 from bart_prep.base.workers import Workers
@@ -44,7 +44,7 @@ class ModelStep(Step[Unit, R]):
     @abstractmethod
     def make_product(self, workers: Workers) -> Product[R]: ...
 
-    def units(self) -> list[Unit]:
+    def plan_units(self) -> list[Unit]:
         kept = Output.in_folder(self.to.output.folder / "tokenizer", "resized-tokenizer")
         outputs = {self.name: self.to.output} | ({"tokenizer": kept} if self.to.is_save_dir else {})
         inputs = [*self._inputs, *self._corpus]
@@ -53,12 +53,12 @@ class ModelStep(Step[Unit, R]):
     def prepare(self, units: Sequence[Unit], workers: Workers) -> None:
         output = self.to.output
         check_untouched(output)
-        output.check_free(self.to.names, units[0].paths)
-        self._records = [record_of(path, output.folder) for path in self._inputs]
+        output.refuse_overwrite(self.to.names, units[0].paths)
+        self._records = [record_file(path, output.folder) for path in self._inputs]
         self._product = self.make_product(workers)
         for unit in units:
             if unit.output != output:
-                unit.output.check_free(self._product.tokenizer, unit.paths)
+                unit.output.refuse_overwrite(self._product.tokenizer, unit.paths)
 
     def write(self, unit: Unit, draft: Draft, workers: Workers, advance: report.Advance) -> tuple[R, list[FileRecord]]:
         product, main = self._product, unit.output == self.to.output
@@ -67,7 +67,7 @@ class ModelStep(Step[Unit, R]):
         if main:
             product.add_weights(draft)
         records = [*self._records, *product.corpus]
-        return product.result, [record.moved(self.to.output.folder, unit.output.folder) for record in records]
+        return product.result, [record.rebased(self.to.output.folder, unit.output.folder) for record in records]
 
 
 def check_untouched(output: Output) -> None:
@@ -97,7 +97,7 @@ def add_pretrained(model: Any, output: Output, draft: Draft) -> None:
         mode = (scratch / "config.json").stat().st_mode
         for path in sorted(scratch.iterdir()):
             path.chmod(mode)  # safetensors lets only the owner read
-            output.check_free([path.name])
+            output.refuse_overwrite([path.name])
             draft.adopt(path.name, path.rename(output.temporary_path()))
     finally:
         shutil.rmtree(scratch, ignore_errors=True)

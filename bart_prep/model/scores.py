@@ -50,7 +50,9 @@ def keep(model: Path, key: str, evaluation: Evaluation) -> None:
         path = folder / f"{key}-{digest_of([evaluation.data, evaluation.split])}.json"
         try:
             folder.mkdir(exist_ok=True)
-            Output.single(path).put(path, msgspec.json.encode(msgspec.structs.replace(evaluation, examples=[])))
+            Output.for_file(path).write_atomically(
+                path, msgspec.json.encode(msgspec.structs.replace(evaluation, examples=[]))
+            )
         except OSError as error:
             report.warn(f"The scores could not be kept in {folder} for the model card: {error.strerror}.")
 

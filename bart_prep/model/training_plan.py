@@ -62,7 +62,9 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
             ) from None
 
     def write(self, save_dir: Path) -> None:
-        Output.single(save_dir / NAME).put(save_dir / NAME, msgspec.json.format(msgspec.json.encode(self)) + b"\n")
+        Output.for_file(save_dir / NAME).write_atomically(
+            save_dir / NAME, msgspec.json.format(msgspec.json.encode(self)) + b"\n"
+        )
 
     def rows(self) -> list[tuple[str, str]]:
         """A label and a text for each part, to show."""

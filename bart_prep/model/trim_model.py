@@ -14,12 +14,12 @@ from typing import Any
 
 from bart_prep.base import report
 from bart_prep.base.errors import DataError, UsageError
-from bart_prep.base.output import Output, taking_turns
+from bart_prep.base.output import Output, lock_folder
 from bart_prep.base.paths import PathLike, Paths
 from bart_prep.base.steps import Unit
 from bart_prep.base.workers import Workers
 from bart_prep.corpus.files import InputFile, opened
-from bart_prep.corpus.reader import Tally
+from bart_prep.corpus.read_counts import ReadCounts
 from bart_prep.corpus.sampling import Sample
 from bart_prep.data.dictionary import UNK, language_of
 from bart_prep.data.id_mapping import IdMapping, symbols_by_id
@@ -33,7 +33,7 @@ from bart_prep.model.checkpoints import (
 )
 from bart_prep.model.model_output import Destination, ModelStep, Product, add_pretrained
 from bart_prep.settings.corpus_settings import ReadSettings
-from bart_prep.settings.declaration import recorded
+from bart_prep.settings.declaration import recorded_settings
 from bart_prep.settings.tokenizer_settings import TrimSettings
 from bart_prep.tokenizer.interface import Tokenizer
 from bart_prep.tokenizer.loading import files_of, load_tokenizer, locate, tokenizer_output
@@ -156,7 +156,7 @@ def trim(
     """
     folder, settings, reading = Path(output_dir), settings or TrimSettings(), reading or ReadSettings()
     old = _trimmable(source, tokenizer, tokenizer_only, folder)
-    with Workers(threads) as workers, taking_turns(folder), opened(corpus, folder, splits=None) as files:
+    with Workers(threads) as workers, lock_folder(folder), opened(corpus, folder, splits=None) as files:
         TrimModel(old, files, settings, reading).run(workers)
     return folder
 
@@ -166,7 +166,7 @@ class TrimModel(ModelStep[Counts]):
 
     def __init__(self, old: Trimmable, files: Sequence[InputFile], settings: TrimSettings, reading: ReadSettings):
         self._old, self._files, self._trimming, self._reading = old, files, settings, reading
-        record = recorded(reading, settings) | {"trimmed": True}
+        record = recorded_settings(reading, settings) | {"trimmed": True}
         super().__init__(old.to, old.inputs, record, [file.path for file in files])
 
     def make_product(self, workers: Workers) -> Product[Counts]:
@@ -174,7 +174,7 @@ class TrimModel(ModelStep[Counts]):
         sample = Sample(self._files, self._reading, self._trimming, workers)
         trimmed = trim_tokenizer(loaded, sample, self._trimming, keep=needed)
         product = self._old.cut(trimmed)
-        counts = product.result | {name: getattr(trimmed, name) for name in _COUNTS} | sample.tally().to_counts()
+        counts = product.result | {name: getattr(trimmed, name) for name in _COUNTS} | sample.counts().as_fields()
         return replace(product, result=counts, corpus=sample.records(self.to.output.folder))
 
     def conclude(self, units: Sequence[Unit], results: Sequence[Counts]) -> None:
@@ -202,8 +202,9 @@ def _announce(folder: Path, counts: Counts) -> None:
         for name in ("entries", "parameters")
         if f"{name}_before" in counts
     ]
+    read = {name: counts[name] for name in ReadCounts.__struct_fields__ if name in counts}
     before, after = (counts["characters"] / max(counts[name], 1) for name in ("tokens_before", "tokens_after"))
     report.say(
         f"{folder} holds the trimmed {'model and its tokenizer' if sizes[1:] else 'tokenizer'}. {' '.join(sizes)} "
-        f"Characters per token: {before:.3f} before, {after:.3f} after.{Tally.total([counts]).losses()}"
+        f"Characters per token: {before:.3f} before, {after:.3f} after.{ReadCounts(**read).describe_losses()}"
     )

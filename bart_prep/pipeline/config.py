@@ -11,7 +11,7 @@ import msgspec
 
 from bart_prep.base.errors import DataError, UsageError
 from bart_prep.settings.corpus_settings import BadSource, FilterSettings, ReadSettings, Source, check_sources
-from bart_prep.settings.declaration import Option, options_of, pick
+from bart_prep.settings.declaration import Option, options_of, settings_from
 
 _SOURCE_KEYS = ("name", "paths", "weight", "language")
 
@@ -62,8 +62,8 @@ class Config:
         try:
             return Source(
                 **{key: table[key] for key in _SOURCE_KEYS if key in table},
-                reading=pick(ReadSettings, {**values, **own}),
-                filtering=pick(FilterSettings, {**values, **own}),
+                reading=settings_from(ReadSettings, {**values, **own}),
+                filtering=settings_from(FilterSettings, {**values, **own}),
             )
         except BadSource as error:
             error.number = number
@@ -95,7 +95,7 @@ class Config:
             try:
                 values[option.name] = option.convert(_with_home(value) if option.kind is Path else value)
                 for group in (ReadSettings, FilterSettings):  # their own checks, such as that of a pattern
-                    pick(group, {option.name: values[option.name]})
+                    settings_from(group, {option.name: values[option.name]})
             except UsageError as error:
                 raise UsageError(f"{self._place(source)}: {str(error).replace(option.flag, key, 1)}") from None
         return values

@@ -16,7 +16,7 @@ from bart_prep.corpus.workspace import Workspace
 from bart_prep.data.dictionary import checked_languages, tag_of
 from bart_prep.settings.corpus_settings import FilterSettings, ReadSettings, ShardSettings, Source, languages_of
 from bart_prep.settings.data_settings import CheckSettings, EncodeSettings
-from bart_prep.settings.declaration import Settings, options_of, pick
+from bart_prep.settings.declaration import Settings, options_of, settings_from
 from bart_prep.settings.format_1 import completed
 from bart_prep.settings.run_settings import RunSettings, SliceSettings
 from bart_prep.settings.tokenizer_settings import TRAINING_KEYS, TrainSettings
@@ -64,21 +64,21 @@ class Job:
     @classmethod
     def from_values(cls, values: Mapping[str, Any], folder: Path) -> "Job":
         """From flags or a config, by their names. Unless one is given, the vocabulary's size is the last stage."""
-        encoding = pick(EncodeSettings, values)
+        encoding = settings_from(EncodeSettings, values)
         if encoding.stages and not values.get("tokenizer"):
             values = {"vocab_size": encoding.stages[-1], **values}
         return cls(
             corpus=tuple(values["corpus"]),
             folder=folder,
             tokenizer=values.get("tokenizer"),
-            reading=pick(ReadSettings, values),
-            training=pick(TrainSettings, values),
-            sharding=pick(ShardSettings, values),
+            reading=settings_from(ReadSettings, values),
+            training=settings_from(TrainSettings, values),
+            sharding=settings_from(ShardSettings, values),
             encoding=encoding,
-            checking=pick(CheckSettings, values),
-            filtering=pick(FilterSettings, values),
-            slicing=pick(SliceSettings, values),
-            running=pick(RunSettings, values),
+            checking=settings_from(CheckSettings, values),
+            filtering=settings_from(FilterSettings, values),
+            slicing=settings_from(SliceSettings, values),
+            running=settings_from(RunSettings, values),
             asked=frozenset(TRAINING_KEYS).intersection(values),
         )
 
@@ -145,7 +145,7 @@ class Job:
         if sources := [self._saved_source(one) for one in self.corpus if isinstance(one, Source)]:
             saved["sources"] = sources
         output = _job_output(self.folder)
-        if not output.current(saved):
+        if not output.up_to_date(saved):
             with output.writing() as draft:
                 draft.commit(saved, [], {})
 
@@ -167,7 +167,9 @@ class Job:
 
         def group(name: str, values: Mapping[str, Any]) -> Any:
             values = completed(values, manifest.version)
-            return pick(_GROUPS[name], {key: located(one) if key in _PATHS else one for key, one in values.items()})
+            return settings_from(
+                _GROUPS[name], {key: located(one) if key in _PATHS else one for key, one in values.items()}
+            )
 
         def source(values: Mapping[str, Any]) -> Source:
             own = {name: group(name, values[name]) for name in ("reading", "filtering") if name in values}

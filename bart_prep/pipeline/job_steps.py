@@ -17,10 +17,9 @@ from stat import S_ISREG
 
 from bart_prep.base import report
 from bart_prep.base.errors import DataError
-from bart_prep.base.manifest import Damaged, FileRecord, Manifest, digest_of, manifests_in, record_of
+from bart_prep.base.manifest import DamagedFileError, FileRecord, Manifest, digest_of, manifests_in, record_file
 from bart_prep.base.output import Draft, Input, Output
-from bart_prep.base.steps import AnyStep, Finished, Graph, Nothing, Step, Unfinished, Unit
-from bart_prep.base.tasks import ALONE, Task
+from bart_prep.base.steps import AnyStep, FinishedUnit, Graph, NoResult, Step, UnfinishedError, Unit
 from bart_prep.base.workers import Workers
 from bart_prep.corpus.shard_folders import Sharded, is_valid
 from bart_prep.corpus.sources import Corpus
@@ -33,7 +32,7 @@ from bart_prep.data.make_dict import DictionaryStep
 from bart_prep.data.model_description import check_text
 from bart_prep.pipeline.job import Job
 from bart_prep.pipeline.reuse import save_valid
-from bart_prep.settings.declaration import recorded
+from bart_prep.settings.declaration import recorded_settings
 from bart_prep.shuffle.shards import Publish
 from bart_prep.shuffle.shuffled_text import Shuffled
 from bart_prep.tokenizer.loading import files_of, load_tokenizer, locate, tokenizer_digest, tokenizer_output
@@ -63,16 +62,16 @@ def remove_outdated(out: Path, tokenizer: str, shuffle: str, *, is_text: bool) -
                 output.remove()
 
 
-class CopyTokenizer(Step[Unit, Nothing]):
+class CopyTokenizer(Step[Unit, NoResult]):
     """`--tokenizer`: OUT gets a copy, so that it stands alone and compute nodes may be offline."""
 
-    name, result_type, verified = "tokenizer", Nothing, True
+    name, result_type, verify_checksums = "tokenizer", NoResult, True
 
     def __init__(self, job: Job, offline: bool) -> None:
         self._given, self._folder, self._offline = str(job.tokenizer), job.tokenizer_dir, offline
         self._languages = job.languages
 
-    def units(self) -> list[Unit]:
+    def plan_units(self) -> list[Unit]:
         output, inputs = tokenizer_output(self._folder), list[Input]()
         if not self._offline or Path(self._given).resolve().is_relative_to(self._folder.parent.resolve()):
             main = locate(self._given)
@@ -86,13 +85,13 @@ class CopyTokenizer(Step[Unit, Nothing]):
 
     def write(
         self, unit: Unit, draft: Draft, workers: Workers, advance: report.Advance
-    ) -> tuple[Nothing, list[FileRecord]]:
+    ) -> tuple[NoResult, list[FileRecord]]:
         tokenizer = load_tokenizer(self._given)
         check_text(tokenizer, self._languages)
         files = files_of(tokenizer.path)
         for name, path in files.items():
             draft.write(name, path.read_bytes())
-        return Nothing(), [record_of(path, self._folder) for path in files.values()]
+        return NoResult(), [record_file(path, self._folder) for path in files.values()]
 
 
 class EncodeShards(Encode):
@@ -113,15 +112,13 @@ class EncodeShards(Encode):
     def expected_units(self) -> int:
         return self.text.space.expected_files()
 
-    def streams(self) -> int | None:
-        return None if self.text.stored else self.text.space.gathering_streams
-
-    def whole(self, unit: EncodeUnit, manifest: Manifest) -> bool:
+    def read_finished(self, unit: EncodeUnit) -> FinishedUnit[EncodeUnit, Encoded] | None:
         name = self._staged_name(unit)
-        return super().whole(unit, manifest) and not (name and not self.text.staged_text(name))
+        return None if name and not self.text.staged_text(name) else super().read_finished(unit)
 
     def require_inputs(self, units: Sequence[EncodeUnit], workers: Workers) -> None:
-        self.text.prepare(len(units), self.streams() or 1, workers)
+        self.max_parallel_units = None if self.text.stored else self.text.space.gathering_streams
+        self.text.prepare(len(units), self.max_parallel_units or 1, workers)
 
     def write(
         self, unit: EncodeUnit, draft: Draft, workers: Workers, advance: report.Advance
@@ -144,7 +141,7 @@ class EncodeShards(Encode):
         try:
             return tokenizer_digest(locate(self._tokenizer_dir))
         except DataError as error:
-            raise Unfinished(error) from None
+            raise UnfinishedError(error) from None
 
 
 class PublishShards(Publish):
@@ -157,9 +154,9 @@ class PublishShards(Publish):
         super().__init__(text, stores=job.running.keep_shards)
         self._job = job
 
-    def finished(self, unit: Unit) -> Finished[Unit, Sharded] | None:
+    def read_finished(self, unit: Unit) -> FinishedUnit[Unit, Sharded] | None:
         published = self.text.published if self.text.stored else None
-        return Finished(unit, published.layout, published.manifest) if published else self._seen.get(unit.output)
+        return FinishedUnit(unit, published.layout, published.manifest) if published else None
 
     def prepare(self, units: Sequence[Unit], workers: Workers) -> None:
         save_valid(self._job, self.text.layout, list(filter(is_valid, self.text.files())))
@@ -174,8 +171,8 @@ class ScanUnit(Unit):
 
 
 class Scan(Step[ScanUnit, FolderScan]):
-    name, label, result_type = "scan", "Checking", FolderScan
-    shared = interim = True
+    name, progress_label, result_type = "scan", "Checking", FolderScan
+    shareable = temporary = True
 
     def __init__(self, job: Job, encode: EncodeShards) -> None:
         self._job, self._encode, self.follows = job, encode, [encode]
@@ -185,7 +182,7 @@ class Scan(Step[ScanUnit, FolderScan]):
     def expected_units(self) -> int:
         return self._encode.text.space.expected_shards()
 
-    def units(self) -> list[ScanUnit]:
+    def plan_units(self) -> list[ScanUnit]:
         units = []
         for folder in find_data_folders(self._job.data_dir):
             files = [(str(path), path.stat()) for path in sorted(folder.rglob("*")) if path.suffix != ".json"]
@@ -195,7 +192,10 @@ class Scan(Step[ScanUnit, FolderScan]):
                 if S_ISREG(one.st_mode)
             ]
             output = Output.in_folder(self.folder, digest_of(os.path.relpath(folder, self._job.data_dir)))
-            settings, size = recorded(self.settings) | {"files": digest_of(state)}, sum(one[1] for one in state)
+            settings, size = (
+                recorded_settings(self.settings) | {"files": digest_of(state)},
+                sum(one[1] for one in state),
+            )
             units.append(ScanUnit(name=folder.name, output=output, settings=settings, size=size, folder=folder))
         return units
 
@@ -208,62 +208,52 @@ class Scan(Step[ScanUnit, FolderScan]):
         return scan(unit.folder, self.settings, workers, advance), []
 
 
-class Check(Step[Unit, Nothing]):
-    """It writes nothing, so it has no units, and is never taken for done."""
+class JobGraph(Graph):
+    """`shareable` says that tasks will share the work. That adds steps, and changes no output."""
 
-    name, result_type = "check", Nothing
+    def __init__(self, job: Job, text: Shuffled, shared: bool, offline: bool) -> None:
+        self.job = job
+        self.text = text
+        self.corpus = text.space.corpus
+        self.index = text.space.index
+        self.tokenizer = CopyTokenizer(job, offline) if job.tokenizer else self._training(shared)
+        self.dictionary = DictionaryStep(job.tokenizer_dir, job.dictionary_path, self.corpus.languages)
+        self.dictionary.follows = [self.tokenizer]
+        self.encode = EncodeShards(job, text)
+        self.encode.follows = [self.tokenizer, *text.steps]
+        self.shard = PublishShards(job, text)
+        self.shard.follows = [] if text.stored else [*text.steps, self.encode]
+        self.scan = Scan(job, self.encode)
+        scans_in_array = (
+            shared and job.encoding.format == "bin" and self.scan.expected_units() > MOST_SHARDS_FOR_ONE_JOB
+        )
+        super().__init__(self.dictionary, self.shard, self.scan if scans_in_array else self.encode)
 
-    def __init__(self, job: Job, encode: EncodeShards, shared: bool) -> None:
-        self._job, self._encode, self._scan = job, encode, Scan(job, encode)
-        spread = shared and job.encoding.format == "bin" and self._scan.expected_units() > MOST_SHARDS_FOR_ONE_JOB
-        self.follows = [self._scan if spread else encode]
+    def finish(self, workers: Workers) -> None:
+        """Runs the steps that are left, checks the data, and removes the temporary files."""
+        self.run(workers)
+        settings = self.encode.units[0].settings
+        is_text = self.job.encoding.format != "bin"
+        remove_outdated(self.job.folder, settings["tokenizer"], settings["shuffle"], is_text=is_text)
+        if not is_text:
+            self._check(workers)
+        shutil.rmtree(self.index.folder, ignore_errors=True)
 
-    def units(self) -> list[Unit]:
-        return []
-
-    def done(self) -> bool:
-        return False
-
-    def write(
-        self, unit: Unit, draft: Draft, workers: Workers, advance: report.Advance
-    ) -> tuple[Nothing, list[FileRecord]]:
-        raise AssertionError("there are no units")
-
-    def run(self, workers: Workers, task: Task = ALONE) -> None:
-        job, scans, settings = self._job, self._scan, self._encode.planned[0].settings
-        remove_outdated(job.folder, settings["tokenizer"], settings["shuffle"], is_text=job.encoding.format != "bin")
-        if job.encoding.format != "bin":
-            return
-        if scans.folder.exists() and scans.done():
-            folders = [unit.folder for unit in scans.planned]
-            result = judge(folders, [one.result for one in scans.results()], tokenizer=job.tokenizer_dir)
+    def _check(self, workers: Workers) -> None:
+        """Checks the data, from the scans of a SLURM array if there are any."""
+        job, scans = self.job, self.scan
+        if scans.folder.exists() and scans.is_done():
+            folders = [unit.folder for unit in scans.units]
+            result = judge(folders, [finished.result for finished in scans.results()], tokenizer=job.tokenizer_dir)
         else:
             result = check(job.data_dir, tokenizer=job.tokenizer_dir, settings=scans.settings, threads=workers.threads)
         shutil.rmtree(scans.folder, ignore_errors=True)
         if result.damaged:
-            raise Damaged(*result.damaged)
+            raise DamagedFileError(*result.damaged)
         for warning in result.warnings:
             report.warn(warning)
         if result.errors:
             raise DataError("\n".join([*result.errors[:20], f"The data in {job.data_dir} failed the check."]))
-
-
-class JobGraph(Graph):
-    """`shared` says that tasks will share the work. That adds steps, and changes no output."""
-
-    def __init__(self, job: Job, text: Shuffled, shared: bool, offline: bool) -> None:
-        self.job, self.text, self.corpus, self.index = job, text, text.space.corpus, text.space.index
-        self.tokenizer = CopyTokenizer(job, offline) if job.tokenizer else self._training(shared)
-        languages = self.corpus.languages
-        self.dictionary = DictionaryStep(job.tokenizer_dir, job.dictionary_path, languages).after(self.tokenizer)
-        self.encode = EncodeShards(job, text).after(self.tokenizer, *text.steps)
-        self.shard = PublishShards(job, text).after(*text.steps, *([] if text.stored else [self.encode]))
-        check = Check(job, self.encode, shared)
-        check.follows = [self.dictionary, self.shard, *check.follows]
-        super().__init__(check)
-
-    def clean_up(self) -> None:
-        shutil.rmtree(self.index.folder, ignore_errors=True)
 
     def _training(self, shared: bool) -> AnyStep:
         job, settings = self.job, self.job.training_with_tags
@@ -275,9 +265,9 @@ class JobGraph(Graph):
 def plan(job: Job, corpus: Corpus, *, shared: bool = False, offline: bool = False) -> JobGraph:
     """The text comes from the stored shards if they are up to date, and none that a step must read is deleted."""
     text = Shuffled.found(job.workspace(corpus, shared))
-    if text.published and not text.plan.done():  # a shuffle that has begun is finished, so that all tasks agree
+    if text.published and not text.plan.is_done():  # a shuffle that has begun is finished, so that all tasks agree
         graph = JobGraph(job, text.as_stored(), shared, offline)
-        units = graph.encode.planned if graph.tokenizer.done() else None
+        units = graph.encode.units if graph.tokenizer.is_done() else None
         todo = (unit for unit in units or () if not graph.encode.finished(unit))
         files = graph.text.files() if units is None else [file for unit in todo for file in unit.splits.values()]
         if all(file.path.exists() for file in files):

@@ -17,7 +17,7 @@ from bart_prep.corpus.files import InputFile
 from bart_prep.corpus.shard_folders import Sharded, is_valid, sharded_in, shards_in
 from bart_prep.corpus.sources import Corpus
 from bart_prep.pipeline.job import Job
-from bart_prep.settings.declaration import recorded
+from bart_prep.settings.declaration import recorded_settings
 from bart_prep.settings.format_1 import completed
 from bart_prep.settings.tokenizer_settings import TrainSettings
 from bart_prep.shuffle.shuffled_text import Shuffled
@@ -52,7 +52,7 @@ def save_valid(job: Job, layout: Sharded, files: Sequence[InputFile]) -> None:
         with output.writing() as draft:
             for file in files:
                 assert file.recorded
-                draft.write(file.path.name, file.recorded.read(file.path.parent))
+                draft.write(file.path.name, file.recorded.read_verified(file.path.parent))
             draft.commit({}, [], msgspec.to_builtins(msgspec.structs.replace(layout, shards={}, sources={})))
 
 
@@ -61,7 +61,7 @@ def _tokenizer_of(job: Job, checkpoints: Sequence[Path]) -> Path | None:
     for folder in (job.tokenizer_dir, *(one / "tokenizer" for one in checkpoints)):
         output = tokenizer_output(folder)
         manifest = output.manifest()
-        if folder.is_dir() and (output.whole(manifest, verify=True) if manifest else not output.owned()):
+        if folder.is_dir() and (output.is_intact(manifest, verify=True) if manifest else not output.owned_names()):
             with suppress(DataError):
                 locate(folder)
                 return folder
@@ -70,7 +70,7 @@ def _tokenizer_of(job: Job, checkpoints: Sequence[Path]) -> Path | None:
 
 def _conflict(job: Job, corpus: Corpus, tokenizer: Path | None) -> str | None:
     """What the user has asked for that needs other ids."""
-    known = Output.single(job.dictionary_path).manifest()
+    known = Output.for_file(job.dictionary_path).manifest()
     if known and list(known.settings.get("languages", ())) != corpus.languages:
         return "The languages have changed, and a model has a row for each one's tag."
     if tokenizer is None:
@@ -79,7 +79,7 @@ def _conflict(job: Job, corpus: Corpus, tokenizer: Path | None) -> str | None:
         return f"{job.tokenizer} is not the tokenizer in {tokenizer}."
     manifest = tokenizer_output(job.tokenizer_dir).manifest()
     trained = completed(manifest.settings, manifest.version) if manifest and "vocab_size" in manifest.counts else {}
-    wanted = recorded(job.training_with_tags)
+    wanted = recorded_settings(job.training_with_tags)
     if flags := [f"--{name.replace('_', '-')}" for name in sorted(job.asked) if wanted[name] != trained.get(name)]:
         return f"{tokenizer} was not trained with this {' and '.join(flags)}. To keep the tokenizer, leave that out."
     return None

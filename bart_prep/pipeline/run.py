@@ -12,12 +12,12 @@ from typing import Any
 
 from bart_prep.base import report
 from bart_prep.base.errors import DataError
-from bart_prep.base.output import Output, taking_turns
+from bart_prep.base.output import Output, lock_folder
 from bart_prep.base.paths import PathLike, as_list
-from bart_prep.base.steps import Graph, Unfinished, mending
+from bart_prep.base.steps import Graph, UnfinishedError, retry_after_damaged_file, run_share
 from bart_prep.base.tasks import Task
 from bart_prep.base.workers import Workers
-from bart_prep.corpus.read_counts import total
+from bart_prep.corpus.read_counts import total_counts
 from bart_prep.corpus.shard_folders import Sharded
 from bart_prep.corpus.sources import Sources, sources_in
 from bart_prep.data.encode import EncodedSplit, outputs_of
@@ -55,7 +55,7 @@ def summary_of(graph: JobGraph) -> RunSummary:
     job, sharded = graph.job, graph.shard.results()[0].result
     encoded = [(done.unit, done.result.train) for done in graph.encode.results() if done.result.train]
     first_epoch = [split for unit, split in encoded if unit.splits["train"].epoch == 0]
-    read, kept = total([sharded]), total(first_epoch)
+    read, kept = total_counts([sharded]), total_counts(first_epoch)
     if kept.documents + kept.skipped.total() != sharded.train_documents:
         raise DataError(f"{job.data_dir} does not hold every document of {job.shards_dir}. Remove both, and run again.")
     for language in dict.fromkeys(unit.language for unit, _ in encoded) if job.tokenizer else ():
@@ -137,17 +137,16 @@ def run_job(job: Job, threads: int | None) -> RunSummary:
     def attempt() -> RunSummary:
         graph = plan(job, corpus)
         with saving(job):
-            graph.run(workers)
-        graph.clean_up()
+            graph.finish(workers)
         return summary_of(graph)
 
-    with Workers(threads) as workers, taking_turns(job.folder), job.opened() as corpus:
+    with Workers(threads) as workers, lock_folder(job.folder), job.opened() as corpus:
         submission = Submission(job.logs_dir)
         submission.require_ended()
         job = keeping(job, corpus)
         corpus.paths()  # so that a mistyped path is refused before anything changes
         submission.forget()
-        return mending(attempt)
+        return retry_after_damaged_file(attempt)
 
 
 @contextmanager
@@ -167,14 +166,14 @@ def run_step(job: Job, name: str, threads: int | None, task: Task) -> None:
     """A task's part of one step, for a SLURM job."""
     with (
         Workers(threads) as workers,
-        taking_turns(job.folder, shared=True),
+        lock_folder(job.folder, shared=True),
         graph_of(job, shared=True, offline=True) as graph,
     ):
         step = next((one for one in graph.steps if one.name == name), None)
         if step is None:
             report.say(f"Nothing needs the {name} step any more.")
-        elif step.interim or step.shared:
-            step.run(workers, task)
+        elif step.temporary or step.shareable:
+            run_share(step, workers, task)
         else:  # if it was requeued while it moved its inputs into place, some have to be made again
             Graph(step).run(workers)
 
@@ -182,10 +181,9 @@ def run_step(job: Job, name: str, threads: int | None, task: Task) -> None:
 def finish_job(job: Job, threads: int | None) -> RunSummary:
     """The end of a job whose steps other processes have done. It needs only OUT: a compute node may be offline."""
     with Workers(threads) as workers, graph_of(job, out_of_reach=True) as graph:
-        if graph.needed() != [graph.last]:
-            raise Unfinished(
+        if graph.needed():
+            raise UnfinishedError(
                 f"{job.folder} is unfinished, or changed while it was being written. Run the command again."
             )
-        graph.run(workers)
-        graph.clean_up()
+        graph.finish(workers)
         return summary_of(graph)

@@ -15,9 +15,9 @@ from pathlib import Path
 
 from bart_prep.base import report
 from bart_prep.base.errors import DataError, UsageError
-from bart_prep.base.output import taking_turns
+from bart_prep.base.output import lock_folder
 from bart_prep.base.programs import in_container
-from bart_prep.base.steps import AnyStep, in_order
+from bart_prep.base.steps import AnyStep, refresh_times, steps_up_to
 from bart_prep.base.workers import Workers
 from bart_prep.pipeline import submission as scheduler
 from bart_prep.pipeline.job import Job
@@ -25,7 +25,7 @@ from bart_prep.pipeline.job_steps import JobGraph, graph_of, plan
 from bart_prep.pipeline.reuse import keeping
 from bart_prep.pipeline.run import RunSummary, saving, summary_of
 from bart_prep.pipeline.submission import FINISHED, Submission, Submitted, TaskState, log_tail, slurm_name
-from bart_prep.settings.declaration import recorded
+from bart_prep.settings.declaration import recorded_settings
 from bart_prep.settings.run_settings import SlurmSettings
 from bart_prep.tokenizer.trainers import check_size
 
@@ -67,34 +67,44 @@ class BatchJob:
 
 
 def missing_jobs(graph: JobGraph, most_tasks: int) -> list[BatchJob]:
-    """In an order in which they can be submitted. The check is always among them."""
-    needed, submitted, jobs = graph.needed(), list[AnyStep](), dict[str, BatchJob]()
+    """Returns the jobs that the run still needs, in an order in which they can be submitted. The check is the last."""
+    needed = graph.needed()
+    output_flag = f"--output-dir={graph.job.folder}"
+    submitted: list[AnyStep] = []
+    jobs: dict[str, BatchJob] = {}
     for step in needed:
-        waiting = [one for one in needed if one is not step and one in in_order(step)]
-        if step in before_submitting(graph, needed) or (step.shared and not step.expected_units() and waiting):
+        must_wait = any(earlier in needed for earlier in steps_up_to(*step.follows))
+        has_no_units = step.shareable and must_wait and not step.expected_units()
+        if has_no_units or step in steps_before_submitting(graph, needed):
             continue
         name = _job_name(step)
-        command = [
-            "run",
-            "--finish" if step is graph.last else f"--step={step.name}",
-            f"--output-dir={graph.job.folder}",
-        ]
-        submitted.append(step)
+        command = ["run", f"--step={step.name}", output_flag]
         if name in jobs:
             jobs[name] = replace(jobs[name], commands=[*jobs[name].commands, command])
-            continue
-        rows = (graph.shard,) if step in in_order(graph.text.plan) else graph.lasting
-        row = next(one for one in rows if step in in_order(one))
-        tasks, count = None, 1
-        if step.shared:
-            done = [False] * step.expected_units() if waiting else [bool(step.finished(one)) for one in step.planned]
-            count = min(len(done), most_tasks)
-            tasks = [index for index in range(count) if not all(done[index::count])]
-        jobs[name] = BatchJob(name, _job_name(row), [command], _after(step, submitted), tasks, count)
-    return list(jobs.values())
+        else:
+            jobs[name] = BatchJob(name, _status_row(graph, step), [command], _nearest_jobs(step.follows, submitted))
+            if step.shareable:
+                jobs[name] = _as_array(jobs[name], step, must_wait, most_tasks)
+        submitted.append(step)
+    check = BatchJob("check", "check", [["run", "--finish", output_flag]], _nearest_jobs(graph.goals, submitted))
+    return [*jobs.values(), check]
 
 
-def before_submitting(graph: JobGraph, needed: Sequence[AnyStep]) -> list[AnyStep]:
+def _as_array(job: BatchJob, step: AnyStep, must_wait: bool, most_tasks: int) -> BatchJob:
+    """Returns the job as an array of those tasks that have work left."""
+    done = [False] * step.expected_units() if must_wait else [bool(step.finished(unit)) for unit in step.units]
+    count = min(len(done), most_tasks)
+    return replace(job, tasks=[index for index in range(count) if not all(done[index::count])], task_count=count)
+
+
+def _status_row(graph: JobGraph, step: AnyStep) -> str:
+    """Returns the row of `status` that shows the step's job. A temporary step counts towards the step that needs it."""
+    if step in steps_up_to(graph.text.plan):
+        return graph.shard.name
+    return next((_job_name(row) for row in graph.permanent_steps if step in steps_up_to(row)), "check")
+
+
+def steps_before_submitting(graph: JobGraph, needed: Sequence[AnyStep]) -> list[AnyStep]:
     """The steps that take no time. A given tokenizer is fetched here, since compute nodes are often offline."""
     if graph.job.tokenizer is None and graph.tokenizer in needed:
         return []
@@ -105,11 +115,11 @@ def _job_name(step: AnyStep) -> str:
     return "tokenizer" if step.name == "dictionary" else step.name
 
 
-def _after(step: AnyStep, submitted: Sequence[AnyStep]) -> list[str]:
-    """The nearest jobs that it follows."""
-    earlier = [one for one in in_order(step)[:-1] if one in submitted]
-    implied = {found for one in earlier for found in in_order(one)[:-1]}
-    return list(dict.fromkeys(_job_name(one) for one in earlier if one not in implied))
+def _nearest_jobs(follows: Sequence[AnyStep], submitted: Sequence[AnyStep]) -> list[str]:
+    """Returns the jobs to wait for so that the steps `follows` are done, less those that the others wait for."""
+    earlier = [step for step in steps_up_to(*follows) if step in submitted]
+    implied = {found for step in earlier for found in steps_up_to(*step.follows)}
+    return list(dict.fromkeys(_job_name(step) for step in earlier if step not in implied))
 
 
 def as_ranges(indices: Iterable[int]) -> str:
@@ -157,18 +167,18 @@ class SlurmRun:
         job, submission = self.job, Submission(self.job.logs_dir)
         if not scheduler.available():
             raise DataError("There is no sbatch on PATH. Submit from a login node, outside any container.")
-        with taking_turns(job.folder), job.opened() as corpus:
+        with lock_folder(job.folder), job.opened() as corpus:
             submission.require_ended()
             job = keeping(job, corpus)
             graph = plan(job, corpus, shared=True)
             graph.text.space.check_free()
             program, needed = self._program(graph), graph.needed()
             with saving(job), Workers(1) as workers:
-                for step in before_submitting(graph, needed):
+                for step in steps_before_submitting(graph, needed):
                     graph.run_step(step, workers)
-                for step in graph.lasting:
+                for step in graph.permanent_steps:
                     if step not in needed:
-                        step.refresh()  # or every task would read a file that has been copied
+                        refresh_times(step, step.units)  # or every task would read a file that has been copied
             jobs = self._missing(graph)
             if graph.shard in needed:
                 graph.index.advise()
@@ -179,7 +189,7 @@ class SlurmRun:
                     options = self._options(one, {earlier.name: earlier.id for earlier in submitted})
                     id = scheduler.submit(options, one.script(program, self.threads))
                     submitted.append(Submitted(id, one.name, one.step, one.tasks, one.task_count))
-                    submission.save(submitted, recorded(job.checking))
+                    submission.save(submitted, recorded_settings(job.checking))
             except BaseException as error:
                 if submitted:  # half a pipeline would only hold up the next try
                     scheduler.cancel([one.id for one in submitted])
@@ -211,7 +221,7 @@ class SlurmRun:
     def _missing(self, graph: JobGraph) -> list[BatchJob]:
         most = self.settings.slurm_tasks
         jobs, last = missing_jobs(graph, min(most, scheduler.array_limit() or most)), Submission(self.job.logs_dir)
-        if len(jobs) > 1 or last.checks() != recorded(self.job.checking):
+        if len(jobs) > 1 or last.checks() != recorded_settings(self.job.checking):
             return jobs
         return [] if _checked(last.tasks()) else jobs
 

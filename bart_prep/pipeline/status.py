@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from bart_prep.base import report
 from bart_prep.base.errors import DataError
+from bart_prep.base.steps import refresh_times
 from bart_prep.corpus.shard_folders import sharded_in
 from bart_prep.corpus.sources import Corpus
 from bart_prep.pipeline.job import Job
@@ -32,11 +33,9 @@ def refuse_pipes(corpus: Corpus) -> None:
 def states_of(graph: JobGraph) -> list[StepState]:
     """A step is stale if it has not run, or if anything that it depends on has changed or is stale."""
     needed, states = graph.needed(), []
-    for step in dict.fromkeys([*map(graph.__getitem__, graph.job.places), *graph.lasting[:-1]]):
+    for step in dict.fromkeys([*map(graph.__getitem__, graph.job.places), *graph.permanent_steps]):
         if step is graph.encode and not set(needed).intersection([graph.tokenizer, graph.text.plan]):
-            states += [
-                StepState(step.name, "done" if step.finished(one) else "stale", one.name) for one in step.planned
-            ]
+            states += [StepState(step.name, "done" if step.finished(one) else "stale", one.name) for one in step.units]
         else:
             states.append(StepState(step.name, "stale" if step in needed else "done"))
     return states
@@ -51,9 +50,9 @@ def status_of(job: Job) -> list[StepState]:
         with graph_of(job) as graph:
             states = states_of(graph)
             stale = {state.step for state in states if state.state != "done"}
-            for step in () if any(task.alive for task in tasks) else graph.lasting:
+            for step in () if any(task.alive for task in tasks) else graph.permanent_steps:
                 if step.name not in stale:
-                    step.refresh()
+                    refresh_times(step, step.units)
     except DataError as error:
         with graph_of(job, out_of_reach=True) as graph:
             states = states_of(graph)

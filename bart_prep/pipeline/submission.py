@@ -115,7 +115,7 @@ class Submission:
     def save(self, jobs: Sequence[Submitted], checks: object) -> None:
         counts = {"jobs": msgspec.to_builtins(jobs)}
         manifest = Manifest(settings={"checks": checks}, inputs=[], outputs=[], counts=counts)
-        self._output.put(self._output.manifest_path, manifest.to_bytes())
+        self._output.write_atomically(self._output.manifest_path, manifest.to_bytes())
 
     def forget(self) -> None:
         if self.jobs():

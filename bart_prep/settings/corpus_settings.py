@@ -17,7 +17,7 @@ from typing import Literal, NamedTuple
 
 from bart_prep.base.errors import UsageError
 from bart_prep.base.paths import Paths, as_list
-from bart_prep.settings.declaration import Seeded, Settings, setting
+from bart_prep.settings.declaration import SeedSettings, Settings, setting
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -192,7 +192,7 @@ MOST_VALID_BY_DEFAULT = 5000
 
 
 @dataclass(frozen=True, kw_only=True)
-class ShardSettings(Seeded):
+class ShardSettings(SeedSettings):
     """How a corpus is shuffled and cut up."""
 
     shard_size: int = setting(1_500_000_000, "The text in a shard, about.", metavar="SIZE", minimum=1)

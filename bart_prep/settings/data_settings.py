@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Literal
 
 from bart_prep.base.errors import UsageError
-from bart_prep.settings.declaration import Seeded, Settings, setting
+from bart_prep.settings.declaration import SeedSettings, Settings, setting
 
 MAX_LENGTH = 1021  # fairseq's denoising task adds three tokens to a line, and BART has 1,024 positions
 
 
 @dataclass(frozen=True, kw_only=True)
-class EncodeSettings(Seeded):
+class EncodeSettings(SeedSettings):
     """How text becomes token sequences."""
 
     format: Literal["bin", "text"] = setting("bin", "fairseq's .bin and .idx, or tokens separated by spaces.")

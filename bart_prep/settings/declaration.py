@@ -114,12 +114,12 @@ def options_of(*groups: type[Settings]) -> list[Option]:
     return list({option.name: option for group in groups for option in group._options()}.values())
 
 
-def pick(group: type[S], values: Mapping[str, Any]) -> S:
+def settings_from(group: type[S], values: Mapping[str, Any]) -> S:
     """The group's settings, from a mapping that may hold other groups' too."""
     return group(**{option.name: values[option.name] for option in options_of(group) if option.name in values})
 
 
-def recorded(*groups: Settings) -> dict[str, Any]:
+def recorded_settings(*groups: Settings) -> dict[str, Any]:
     """What a manifest keeps of the settings: every one that bears on the output."""
     names = ((group, option.name) for group in groups for option in group._options() if option.affects_output)
     values = {name: getattr(group, name) for group, name in names}
@@ -127,5 +127,5 @@ def recorded(*groups: Settings) -> dict[str, Any]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Seeded(Settings):
+class SeedSettings(Settings):
     seed: int = setting(0, "The seed of every random choice.", minimum=0, maximum=2**63 - 1)

@@ -11,13 +11,13 @@ from dataclasses import dataclass
 from typing import Literal
 
 from bart_prep.base.errors import UsageError
-from bart_prep.settings.declaration import Seeded, Settings, options_of, setting
+from bart_prep.settings.declaration import SeedSettings, Settings, options_of, setting
 
 MAX_VOCAB_SIZE = 2_000_000  # the compiled encoder packs an id into 21 bits
 
 
 @dataclass(frozen=True, kw_only=True)
-class SampleSettings(Seeded):
+class SampleSettings(SeedSettings):
     """How much of a corpus a tokenizer learns from."""
 
     max_data_gb: float = setting(

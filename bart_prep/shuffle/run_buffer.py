@@ -155,7 +155,7 @@ class RunBuffer:
             self.held.append(HeldRun(Path("the memory"), 0, epoch, once, 0, 0, *measures, "", columns, texts))
         else:
             piece = min(PIECE, self._memory // (8 * workers.threads) + 1)
-            sections = max(1, min(workers.threads_of_a_stream, _MOST_FILES, size // _LEAST_SECTION))
+            sections = max(1, min(workers.threads_per_stream, _MOST_FILES, size // _LEAST_SECTION))
             files = list(map(self._file, range(sections)))
             self.runs += write_runs(files, epoch, once, columns, texts, piece, workers)
 

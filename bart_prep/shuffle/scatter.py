@@ -25,17 +25,17 @@ import numpy as np
 from bart_prep.base import report
 from bart_prep.base.batch import Hashes
 from bart_prep.base.errors import DataError
-from bart_prep.base.manifest import FileRecord, Manifest, digest_of
+from bart_prep.base.manifest import FileRecord, digest_of
 from bart_prep.base.output import Draft, Output
 from bart_prep.base.ranges import SharedFile
-from bart_prep.base.steps import Step
+from bart_prep.base.steps import FinishedUnit, Step
 from bart_prep.base.workers import Workers
 from bart_prep.cleaning.cleaner import Cleaned, CleanPass
 from bart_prep.cleaning.cleaning_steps import Cleaning
 from bart_prep.cleaning.dropped import DroppedSample, Example
 from bart_prep.corpus.documents import Documents
 from bart_prep.corpus.parts import Part, records_of
-from bart_prep.corpus.read_counts import Amount, ReadCounts, total
+from bart_prep.corpus.read_counts import Amount, ReadCounts, total_counts
 from bart_prep.corpus.reader import BLOCK_SIZE
 from bart_prep.corpus.shard_folders import sharded_in
 from bart_prep.corpus.workspace import Workspace
@@ -102,7 +102,7 @@ class Origins:
 
 def rows_in(file: FileRecord, folder: Path) -> Iterator[Hashes]:
     """What `Origins` wrote, some at a time and in no order."""
-    for piece in file.pieces(folder, _ROW_SIZE * _ROWS_READ):
+    for piece in file.read_pieces(folder, _ROW_SIZE * _ROWS_READ):
         yield np.frombuffer(piece, np.uint64).reshape(-1, 2)
 
 
@@ -121,8 +121,8 @@ class ScatterPart(Part):
 
 
 class Scatter(Step[ScatterPart, Scattered]):
-    name, label, result_type = "scatter", "Reading the corpus", Scattered
-    shared = interim = True
+    name, progress_label, result_type = "scatter", "Reading the corpus", Scattered
+    shareable = temporary = True
 
     def __init__(self, space: Workspace) -> None:
         self._space, self.cleaning = space, Cleaning(space)
@@ -133,7 +133,7 @@ class Scatter(Step[ScatterPart, Scattered]):
     def expected_units(self) -> int:
         return len(list(self._space.parts(self.name)))
 
-    def units(self) -> list[ScatterPart]:
+    def plan_units(self) -> list[ScatterPart]:
         space, given = self._space, self._space.settings
         own: dict[str, Any] = {"seed": given.seed, "shuffle": given.shuffle, "epochs": given.epochs}
         own |= self.cleaning.recorded() | {"origins": [self._wanted_origins, digest_of(self._known_origins.tolist())]}
@@ -148,13 +148,12 @@ class Scatter(Step[ScatterPart, Scattered]):
             units.append(ScatterPart(**fields, source=source, drawing=drawing))
         return units
 
-    def streams(self) -> int:
-        return self._space.streams
+    def read_finished(self, unit: ScatterPart) -> FinishedUnit[ScatterPart, Scattered] | None:
+        finished = super().read_finished(unit)
+        lost = finished and finished.manifest.counts.get("held") and unit.output not in self._held
+        return None if lost else finished
 
-    def whole(self, unit: ScatterPart, manifest: Manifest) -> bool:
-        return (unit.output in self._held or not manifest.counts.get("held")) and super().whole(unit, manifest)
-
-    def give_up(self) -> None:
+    def discard_work(self) -> None:
         self._space.give_up()
 
     def runs(self) -> list[Run]:
@@ -176,7 +175,7 @@ class Scatter(Step[ScatterPart, Scattered]):
         noted: list[Example] = []
         for done in self.results():
             for file in (file for file in done.manifest.outputs if file.path.endswith(".dropped")):
-                content = json.loads(file.read(done.unit.output.folder))
+                content = json.loads(file.read_verified(done.unit.output.folder))
                 own, more = msgspec.convert(content, list[list[Example]])
                 examples = DroppedSample(examples + own).examples()
                 noted += more
@@ -186,6 +185,7 @@ class Scatter(Step[ScatterPart, Scattered]):
         self._space.begin()
         self._space.index.complete(units, workers)
         self._memory = self._space.memory(len(units), workers)
+        self.max_parallel_units = self._space.streams
         self._room = self._space.room_for_runs
         self.cleaning.prepare()
 
@@ -213,7 +213,7 @@ class Scatter(Step[ScatterPart, Scattered]):
         if any(examples := [ledger.sample.examples(), sorted(matches.noted)]):
             draft.write(f"{name}.dropped", json.dumps(msgspec.to_builtins(examples)).encode())
         result = Scattered(
-            **total(reader.tally for reader in readers).to_counts(),
+            **total_counts(reader.counts for reader in readers).as_fields(),
             runs=buffer.runs,
             held=bool(buffer.held),
             newlines=any(reader.may_hold_newlines for reader in readers),

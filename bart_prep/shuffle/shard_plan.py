@@ -20,16 +20,15 @@ import numpy as np
 from bart_prep.base import report
 from bart_prep.base.batch import Bytes, Hashes, Ints, TextBatch, offsets_of
 from bart_prep.base.errors import DataError
-from bart_prep.base.manifest import Damaged, FileRecord, digest_of, digest_of_content
+from bart_prep.base.manifest import DamagedFileError, FileRecord, digest_of, digest_of_content
 from bart_prep.base.output import Draft, Output
-from bart_prep.base.packed import packed
 from bart_prep.base.steps import Step, Unit
 from bart_prep.base.workers import Workers
 from bart_prep.cleaning.cleaner import require_fields
 from bart_prep.cleaning.duplicates import COPY_OF_VALID
 from bart_prep.corpus._json import as_json_lines
 from bart_prep.corpus.parts import refuse_lost_files
-from bart_prep.corpus.read_counts import Amount, SourceAccount, by_reason, total
+from bart_prep.corpus.read_counts import Amount, SourceAccount, by_reason, total_counts
 from bart_prep.corpus.reader import Reader
 from bart_prep.corpus.shard_folders import ShardCounts, Sharded
 from bart_prep.corpus.sources import Corpus, EmptySource
@@ -65,7 +64,7 @@ def held_out_texts(runs: Sequence[Run], held_out: Hashes, seed: int) -> tuple[Te
         for hash, row in new.items():
             run.read_text(slice(row, row + 1), int(offsets[row]), buffers[hash])
         if TextBatch.of(map(bytes, buffers.values())).hashes(seed).tolist() != list(buffers):
-            raise Damaged(run.path)
+            raise DamagedFileError(run.path)
         texts.update((hash, (buffer.tobytes(), run.source)) for hash, buffer in buffers.items())
     ordered = [texts[hash] for hash in sorted(texts)]
     return TextBatch.of(text for text, _ in ordered), [source for _, source in ordered]
@@ -152,19 +151,19 @@ class Planned(msgspec.Struct):
 class PlanShards(Step[Unit, Planned]):
     """Its fingerprint is that of the shards, so its method is raised for a correction anywhere before it too."""
 
-    name, result_type, interim = "plan", Planned, True
+    name, result_type, temporary = "plan", Planned, True
 
     def __init__(self, space: Workspace, scatter: Scatter) -> None:
         self._space, self._scatter, self.follows = space, scatter, [scatter, space.index]
         self._languages: Sequence[str | None] = space.corpus.languages or [None]
         self._hopeless = False
 
-    def units(self) -> list[Unit]:
+    def plan_units(self) -> list[Unit]:
         inputs, settings = self._space.fingerprint
         output = Output.in_folder(self._space.work, self.name)
         return [Unit(name=self.name, output=output, settings=settings, inputs=inputs)]
 
-    def give_up(self) -> None:
+    def discard_work(self) -> None:
         if self._hopeless and len(self._space.corpus.sources) == 1:
             self._space.clean_up()
         self._space.give_up()
@@ -192,7 +191,7 @@ class PlanShards(Step[Unit, Planned]):
             valid_languages |= {name: language} if language else {}
         origins = self._origins(None if readers else held_out)
         held_out = np.union1d(held_out, origins[:, 0])
-        tally = total([*(one.result for one in scattered), *(reader.tally for reader in readers)])
+        tally = total_counts([*(one.result for one in scattered), *(reader.counts for reader in readers)])
         for number, account in enumerate(accounts):
             own = (run for run in self._runs if run.once and run.source == number)
             held = sum((held_amount(run, held_out) for run in own), Amount())
@@ -202,9 +201,9 @@ class PlanShards(Step[Unit, Planned]):
         with tempfile.TemporaryFile(dir=space.work) as file:
             shards, keys = self._cut(suffix, held_out, accounts, file)
         others = [reader.record(space.work) for reader in readers] + self._scatter.cleaning.excluded_records(space.work)
-        inputs = packed(chain(space.index.records(scattered, space.work), others))
+        inputs = list(chain(space.index.records(scattered, space.work), others))
         layout = Sharded(
-            **tally.to_counts(),
+            **tally.as_fields(),
             train_documents=sum(account.written.documents for account in accounts),
             valid_documents=sum(map(len, valid.values())),
             shards=shards,
@@ -212,7 +211,7 @@ class PlanShards(Step[Unit, Planned]):
             valid_origins=np.unique(origins[:, 1]).tolist(),
             sources={source.name: account for source, account in zip(space.corpus.sources, accounts, strict=True)},
             left_out=space.corpus.left_out or [],
-            origin=digest_of([self.recorded(unit), digest_of_content(inputs)]),
+            origin=digest_of([self.manifest_settings(unit), digest_of_content(inputs)]),
         )
         return Planned(layout, keys, held_out.tolist()), inputs
 
@@ -222,7 +221,7 @@ class PlanShards(Step[Unit, Planned]):
         parts = self._scatter.results()
         for number, source in enumerate(corpus.sources):
             units, own = zip(*((one.unit, one.result) for one in parts if one.unit.source == number), strict=True)
-            tally, dropped = total(own), by_reason(one.dropped for one in own)
+            tally, dropped = total_counts(own), by_reason(one.dropped for one in own)
             read = Amount(tally.documents, tally.text_bytes)
             changed = by_reason(one.changed for one in own)
             kept = read - sum(dropped.values(), Amount(0, sum(one.bytes for one in changed.values())))
@@ -231,7 +230,7 @@ class PlanShards(Step[Unit, Planned]):
                 if corpus.plain and not read.documents:
                     tally.require_text(corpus.files)
                 lost = tally.skipped | {reason: amount.documents for reason, amount in dropped.items()}
-                cause = f"all was dropped: {report.reasons_text(lost)}" if lost else "it is empty"
+                cause = f"all was dropped: {report.format_reasons(lost)}" if lost else "it is empty"
                 name = corpus.files[0].name if corpus.plain else f"the source {source.name}"
                 require_fields(dropped, read.documents, name if corpus.plain else f"Source {source.name}")
                 advice = (
@@ -267,7 +266,7 @@ class PlanShards(Step[Unit, Planned]):
         for reader in readers:
             language = reader.source.language if self._space.corpus.languages else None
             batches.setdefault(language, []).extend(reader.map(lambda documents: documents.texts.compact()))
-        total(reader.tally for reader in readers).require_text(self._space.corpus.valid_files)
+        total_counts(reader.counts for reader in readers).require_text(self._space.corpus.valid_files)
         return {language: TextBatch.concatenate(own) for language, own in batches.items()}
 
     def _chosen_valid(self, accounts: Sequence[SourceAccount]) -> dict[str | None, TextBatch]:

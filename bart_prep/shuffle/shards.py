@@ -14,19 +14,18 @@ from typing import cast
 
 from bart_prep.base import report
 from bart_prep.base.errors import UsageError
-from bart_prep.base.manifest import FileRecord, Manifest
-from bart_prep.base.output import Draft, Output, taking_turns
-from bart_prep.base.packed import packed
+from bart_prep.base.manifest import FileRecord
+from bart_prep.base.output import Draft, Output, lock_folder
 from bart_prep.base.paths import PathLike
 from bart_prep.base.phases import run_as_task
-from bart_prep.base.steps import Graph, Nothing, Step, Unfinished, Unit, mending
+from bart_prep.base.steps import FinishedUnit, Graph, NoResult, Step, UnfinishedError, Unit, retry_after_damaged_file
 from bart_prep.base.tasks import ALONE, Task
 from bart_prep.base.workers import Workers
 from bart_prep.cleaning.cleaner import Cleaner
 from bart_prep.cleaning.dropped import dropped_files
 from bart_prep.corpus.files import InputFile
 from bart_prep.corpus.parts import Index
-from bart_prep.corpus.read_counts import is_itemized, total
+from bart_prep.corpus.read_counts import is_itemized
 from bart_prep.corpus.shard_folders import Sharded
 from bart_prep.corpus.sources import Corpus, Sources
 from bart_prep.corpus.workspace import WORK, Workspace
@@ -40,14 +39,14 @@ class ShardUnit(Unit):
     file: InputFile
 
 
-class Gather(Step[ShardUnit, Nothing]):
-    name, label, result_type = "gather", "Writing the shards", Nothing
-    shared = interim = True
+class Gather(Step[ShardUnit, NoResult]):
+    name, progress_label, result_type = "gather", "Writing the shards", NoResult
+    shareable = temporary = True
 
     def __init__(self, text: Shuffled) -> None:
         self._text, self.follows = text, text.steps
 
-    def units(self) -> list[ShardUnit]:
+    def plan_units(self) -> list[ShardUnit]:
         text, layout = self._text, self._text.layout
         return [
             ShardUnit(
@@ -56,35 +55,35 @@ class Gather(Step[ShardUnit, Nothing]):
             for file, (name, one) in zip(text.files(), layout.shards.items(), strict=False)
         ]
 
-    def streams(self) -> int:
-        return self._text.space.gathering_streams
-
     def prepare(self, units: Sequence[ShardUnit], workers: Workers) -> None:
-        self._text.prepare(len(units), self.streams(), workers)
+        self.max_parallel_units = self._text.space.gathering_streams
+        self._text.prepare(len(units), self.max_parallel_units, workers)
 
     def write(
         self, unit: ShardUnit, draft: Draft, workers: Workers, advance: report.Advance
-    ) -> tuple[Nothing, list[FileRecord]]:
+    ) -> tuple[NoResult, list[FileRecord]]:
         for _ in self._text.reader(unit.file, workers, advance, store=draft.open(unit.name)).map(len):
             pass
-        return Nothing(), []
+        return NoResult(), []
 
 
 class Publish(Step[Unit, Sharded]):
     """It follows the step that stages the shards' text. Unless it `stores` that, the manifest only lists the shards."""
 
-    name, result_type, method = "shard", Sharded, PlanShards.method
+    name, result_type, method_version = "shard", Sharded, PlanShards.method_version
 
     def __init__(self, text: Shuffled, *, stores: bool = True) -> None:
         self.text, self.space, self._stores = text, text.space, stores
 
-    def units(self) -> list[Unit]:
+    def plan_units(self) -> list[Unit]:
         inputs, settings = self.space.fingerprint
         return [Unit(name=self.name, output=self.space.output, settings=settings, inputs=inputs)]
 
-    def whole(self, unit: Unit, manifest: Manifest) -> bool:
-        names = {file.path for file in manifest.outputs}
-        return names.issuperset(manifest.counts.get("shards", ())) and super().whole(unit, manifest)
+    def read_finished(self, unit: Unit) -> FinishedUnit[Unit, Sharded] | None:
+        """A manifest that only lists the shards does not count as done."""
+        finished = super().read_finished(unit)
+        stored = {file.path for file in finished.manifest.outputs} if finished else set()
+        return finished if finished and stored.issuperset(finished.result.shards) else None
 
     def write(
         self, unit: Unit, draft: Draft, workers: Workers, advance: report.Advance
@@ -93,12 +92,12 @@ class Publish(Step[Unit, Sharded]):
         layout, files = planned.result.layout, list(planned.manifest.outputs)
         for name in layout.shards if self._stores else ():
             if not (staged := self.text.staged_text(name)):
-                raise Unfinished(f"{space.work / name} is unfinished. Run the command again.")
+                raise UnfinishedError(f"{space.work / name} is unfinished. Run the command again.")
             files += staged
         self._write_dropped(workers)
         for file in files:
             draft.adopt(file.path, space.work / file.path, file.checksum)
-        return layout, packed(file.moved(space.work, space.folder) for file in planned.manifest.inputs)
+        return layout, [file.rebased(space.work, space.folder) for file in planned.manifest.inputs]
 
     def conclude(self, units: Sequence[Unit], results: Sequence[Sharded]) -> None:
         self.space.clean_up()
@@ -110,14 +109,14 @@ class Publish(Step[Unit, Sharded]):
             f"{'Wrote' if self._stores else 'Listed'} {report.plural(result.count, 'shard')} "
             f"{'to' if self._stores else 'in'} {self.space.folder}: "
             f"{report.plural(result.train_documents, 'document')} an epoch, and {result.valid_documents:,} "
-            f"for validation.{'' if is_itemized(result.sources_as_json()) else total([result]).losses()}"
+            f"for validation.{'' if is_itemized(result.sources_as_json()) else result.describe_losses()}"
         )
         self._warn_of_small_sources(result)
 
     def _write_dropped(self, workers: Workers) -> None:
         output = Output.in_folder(self.space.dropped_dir, "dropped")
         if not (files := dropped_files(self.text.scatter.dropped_examples(workers))):
-            if output.owned():
+            if output.owned_names():
                 output.remove()
             return
         with output.writing() as draft:
@@ -186,18 +185,19 @@ def shard_as_task(
     def graph() -> Graph:
         index.forget()
         text = Shuffled(space)
-        last = Publish(text).after(Gather(text), *text.steps)
-        last.verified = alone  # each task of an array would read every shard
+        last = Publish(text)
+        last.follows = [Gather(text), *text.steps]
+        last.verify_checksums = alone  # each task of an array would read every shard
         return Graph(last)
 
     def do_everything() -> Sharded:
         steps = graph()
         steps.run(workers)
-        return cast(Sharded, steps.last.results()[0].result)
+        return cast(Sharded, steps.goals[0].results()[0].result)
 
-    with Workers(threads) as workers, taking_turns(folder, shared=task != ALONE), corpus:
+    with Workers(threads) as workers, lock_folder(folder, shared=task != ALONE), corpus:
         if alone:
-            return mending(do_everything)
+            return retry_after_damaged_file(do_everything)
         if task.index == 0 and phase in (None, "scatter"):
             index.advise()
         run_as_task(graph(), index.folder, workers, task, phase)

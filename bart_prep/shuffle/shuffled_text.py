@@ -2,11 +2,9 @@
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
-import msgspec
 import numpy as np
 
 from bart_prep.base import report
@@ -18,7 +16,7 @@ from bart_prep.base.steps import AnyStep
 from bart_prep.base.workers import Workers
 from bart_prep.corpus.documents import Documents
 from bart_prep.corpus.files import InputFile
-from bart_prep.corpus.read_counts import Tally
+from bart_prep.corpus.read_counts import total_counts
 from bart_prep.corpus.reader import Reader
 from bart_prep.corpus.shard_folders import Sharded, listed
 from bart_prep.corpus.workspace import Workspace
@@ -56,10 +54,10 @@ class Shuffled:
         if manifest and usable and output.has_inputs(manifest, inputs):
             text._same_corpus = manifest
             paths = ((file, space.folder / file.path) for file in manifest.outputs)
-            current = manifest.settings == settings | {"method": PlanShards.method}
-            if current and all(file.matches(path, space.folder) or not path.exists() for file, path in paths):
-                with suppress(msgspec.ValidationError):
-                    text.published = Published(manifest, msgspec.convert(manifest.counts, Sharded))
+            current = manifest.settings == settings | {"method": PlanShards.method_version}
+            intact = current and all(file.matches(path, space.folder) or not path.exists() for file, path in paths)
+            if intact and (layout := manifest.result(Sharded)):
+                text.published = Published(manifest, layout)
         return text
 
     def as_stored(self) -> "Shuffled":
@@ -79,7 +77,7 @@ class Shuffled:
     def files(self) -> list[InputFile]:
         """The shards in order, and then the valid files, which lie with the plan until they are published."""
         folder = self.space.folder
-        if self.published and (self.stored or not self.plan.done()):
+        if self.published and (self.stored or not self.plan.is_done()):
             return listed(self.layout, self.published.manifest.outputs, folder, folder)
         return listed(self.layout, self.plan.results()[0].manifest.outputs, folder, self.space.work)
 
@@ -91,7 +89,7 @@ class Shuffled:
         """The record of the shard's staged file, in a list that is empty if the file is missing or out of date."""
         output = self.staged(name)
         manifest = output.manifest()
-        current = manifest and manifest.settings.get("shuffle") == self.layout.origin and output.whole(manifest)
+        current = manifest and manifest.settings.get("shuffle") == self.layout.origin and output.is_intact(manifest)
         return manifest.outputs if manifest and current else []
 
     def prepare(self, units: int, streams: int, workers: Workers) -> None:
@@ -99,7 +97,7 @@ class Shuffled:
         if not self.stored:
             self._runs, self._plan = self.scatter.runs(), self.plan.results()[0].result
             self._held_out = np.array(self._plan.held_out, np.uint64)
-            threads = -(-workers.threads // workers.streams_for(units, streams))
+            threads = -(-workers.threads // workers.stream_count(units, streams))
             self._largest_load = self.space.memory(units, workers, streams) // (4 + 2 * threads) + 1
 
     def reader(
@@ -146,7 +144,7 @@ class RangeReader:
     def __init__(
         self, source: InputFile, shard: _Range, workers: Workers, advance: report.Advance, store: SharedFile | None
     ) -> None:
-        self.source, self.tally = source, Tally()
+        self.source, self.counts = source, total_counts()
         self._shard, self._workers, self._advance, self._store = shard, workers, advance, store
         self._suffix = source.path.suffix
 
@@ -158,8 +156,8 @@ class RangeReader:
 
         keep_freed_memory()
         for documents, size, results in self._workers.map(read_and_work, self._jobs()):
-            self.tally.documents += documents
-            self.tally.text_bytes += size
+            self.counts.documents += documents
+            self.counts.text_bytes += size
             self._advance(size + documents)
             yield from results
 
@@ -184,6 +182,8 @@ class RangeReader:
         if (texts.hashes(self._shard.seed) != hashes[piece.rows]).any():
             raise damage_in(self._shard.runs)
         if self._store:
-            self._store.put(piece.turn, texts.data if self._suffix == ".txt" else lines_of(texts, self._suffix))
+            self._store.write_in_turn(
+                piece.turn, texts.data if self._suffix == ".txt" else lines_of(texts, self._suffix)
+            )
         positions = np.arange(piece.position, piece.position + len(texts))
         return Documents(texts, self.source, positions, positions + 1, turn=piece.turn)

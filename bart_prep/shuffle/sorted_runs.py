@@ -22,7 +22,7 @@ import numpy as np
 
 from bart_prep.base.batch import Bytes, Hashes, Ints, TextBatch, offsets_of
 from bart_prep.base.checksums import Checksum
-from bart_prep.base.manifest import Damaged
+from bart_prep.base.manifest import DamagedFileError
 from bart_prep.base.ranges import SharedFile, read_into
 from bart_prep.base.workers import Workers
 
@@ -64,7 +64,7 @@ class Run:
         """(keys, hashes, offsets), mapped and not read."""
         table = np.asarray(np.memmap(self.path, np.int64, "r", self.start, 3 * self.count + 1))
         if verify and _checksum(table) != self.checksum:
-            raise Damaged(self.path)
+            raise DamagedFileError(self.path)
         return table[: self.count], table[self.count : 2 * self.count].view(np.uint64), table[2 * self.count :]
 
     def below(self, keys: Ints) -> tuple[Ints, Ints]:
@@ -88,7 +88,7 @@ class Run:
         descriptor = os.open(self.path, os.O_RDONLY)
         try:
             if not all(read_into(descriptor, self.start + place, array) for place, array in requests):
-                raise Damaged(self.path)
+                raise DamagedFileError(self.path)
         finally:
             os.close(descriptor)
 
@@ -218,8 +218,8 @@ class Load:
         return TextBatch(data, self.starts, self.ends)
 
 
-def damage_in(runs: Sequence[Run]) -> Damaged:
-    return Damaged(*sorted({run.path for run in runs}))
+def damage_in(runs: Sequence[Run]) -> DamagedFileError:
+    return DamagedFileError(*sorted({run.path for run in runs}))
 
 
 def loads_between(runs: Sequence[Run], low: int, high: int, held_out: Hashes, size: int) -> Iterator[Load]:
@@ -233,7 +233,7 @@ def loads_between(runs: Sequence[Run], low: int, high: int, held_out: Hashes, si
     for number, run in enumerate(runs):
         rows[number], offsets[number] = run.below(bounds)
         if (np.diff(rows[number]) < 0).any() or (np.diff([0, *offsets[number], run.text_bytes]) < 0).any():
-            raise Damaged(run.path)
+            raise DamagedFileError(run.path)
     counts = rows.sum(axis=0)
     weights, limit = offsets.sum(axis=0) // _TEXT_DISCOUNT + DOCUMENT_OVERHEAD * counts, 2 * size
     first = 0

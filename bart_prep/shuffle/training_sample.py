@@ -79,7 +79,7 @@ class Head:
                 pass
 
         with report.progress(label, sum(one.size for one in self._portions), self._advance) as advance:
-            self._workers.each(read, range(len(self._portions)), STREAMS)
+            self._workers.map_streams(read, range(len(self._portions)), STREAMS)
 
     def in_order(self, label: str, work: Callable[[TextBatch], T]) -> Iterator[T]:
         """One language after another, so that the order does not depend on where the shards are cut."""

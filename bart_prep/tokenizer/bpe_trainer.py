@@ -83,7 +83,7 @@ def _of_several_words(phrases: WordCounts) -> WordCounts:
     rows = np.flatnonzero(np.searchsorted(spaces, words.ends) > np.searchsorted(spaces, words.starts + 1))
     starts = words.starts[rows]
     maybe_white = np.isin(words.data[starts + (words.data[starts] == ord(" "))], _WHITE_SPACE_LEADS)
-    white = [row for row in rows[maybe_white] if words.one(row).decode().isspace()]
+    white = [row for row in rows[maybe_white] if words.bytes_at(row).decode().isspace()]
     rows = np.setdiff1d(rows, np.array(white, np.int64), assume_unique=True)
     return WordCounts(words[rows].compact(), phrases.counts[rows], phrases.buckets[rows])
 

@@ -19,17 +19,17 @@ from bart_prep.base.html import (
     bar_chart,
     check_page_path,
     colour_of,
+    escape_text,
     figures,
-    rule,
-    safe,
+    grid_line,
     svg,
     table,
-    text,
+    text_label,
     ticks_for,
     write_page,
 )
 from bart_prep.base.paths import PathLike, Paths, as_list
-from bart_prep.base.report import print_columns, visible
+from bart_prep.base.report import escape_invisible, print_columns
 from bart_prep.base.workers import Workers
 from bart_prep.corpus.files import opened
 from bart_prep.settings.corpus_settings import ReadSettings
@@ -84,7 +84,7 @@ def summary_of(result: TokenizerMetrics, settings: CompareSettings) -> str:
 
 
 def label_of(result: TokenizerMetrics) -> str:
-    return f"{visible(result.tokenizer)} ({result.vocab_size:,})"
+    return f"{escape_invisible(result.tokenizer)} ({result.vocab_size:,})"
 
 
 def print_table(results: Sequence[TokenizerMetrics], settings: CompareSettings) -> None:
@@ -93,7 +93,7 @@ def print_table(results: Sequence[TokenizerMetrics], settings: CompareSettings) 
     for sample in range(len(settings.sample) or 1):
         print()
         for result in results:
-            print(f"{label_of(result)}: {'|'.join(map(visible, result.samples[sample]))}")
+            print(f"{label_of(result)}: {'|'.join(map(escape_invisible, result.samples[sample]))}")
 
 
 def colours_of(results: Sequence[TokenizerMetrics]) -> dict[str, str]:
@@ -114,13 +114,13 @@ def size_curve(results: Sequence[TokenizerMetrics]) -> str:
     def y(value: float) -> float:
         return round(bottom - (bottom - top) * (value - ticks[0]) / (ticks[-1] - ticks[0]), 1)
 
-    parts = [rule(left, right, y(tick), f"{tick:g}") for tick in ticks]
+    parts = [grid_line(left, right, y(tick), f"{tick:g}") for tick in ticks]
     labelled: list[float] = []
     for size in sorted(sizes, key=lambda size: size % 1000 > 0):  # where labels would touch, a round size wins
         if all(abs(x(size) - other) > 56 for other in labelled):
             labelled.append(x(size))
             parts.append(f'<line x1="{x(size)}" x2="{x(size)}" y1="{top}" y2="{bottom}"/>')
-            parts.append(text(x(size), bottom + 18, f"{size:,}"))
+            parts.append(text_label(x(size), bottom + 18, f"{size:,}"))
     for name, colour in colours_of(results).items():
         own = sorted((result for result in results if result.tokenizer == name), key=lambda result: result.vocab_size)
         points = " ".join(f"{x(result.vocab_size)},{y(result.chars_per_token)}" for result in own)
@@ -130,8 +130,8 @@ def size_curve(results: Sequence[TokenizerMetrics]) -> str:
             f"<title>{escape(label_of(result))}: {result.chars_per_token:.3f}</title></circle>"
             for result in own
         ]
-    parts.append(text((left + right) / 2, bottom + 40, "Vocabulary size"))
-    parts.append(f'<g transform="rotate(-90)">{text(-(top + bottom) / 2, 14, "Characters per token")}</g>')
+    parts.append(text_label((left + right) / 2, bottom + 40, "Vocabulary size"))
+    parts.append(f'<g transform="rotate(-90)">{text_label(-(top + bottom) / 2, 14, "Characters per token")}</g>')
     return svg(900, 340, "Characters per token by vocabulary size", parts)
 
 
@@ -154,9 +154,9 @@ def length_histograms(results: Sequence[TokenizerMetrics]) -> list[str]:
 
 
 def parts_of(results: Sequence[TokenizerMetrics], settings: CompareSettings) -> Iterator[str]:
-    yield f"<p>{safe(summary_of(results[0], settings))}</p>"
+    yield f"<p>{escape_text(summary_of(results[0], settings))}</p>"
     yield table([result.tokenizer for result in results], rows_of(results, settings))
-    legend = "".join(f'<li class="{colour}">{safe(name)}</li>' for name, colour in colours_of(results).items())
+    legend = "".join(f'<li class="{colour}">{escape_text(name)}</li>' for name, colour in colours_of(results).items())
     yield f"<h2>Compression by size</h2>\n<ul>{legend}</ul>"
     yield size_curve(results)
     yield "<h2>Token lengths</h2>"
@@ -169,8 +169,8 @@ def parts_of(results: Sequence[TokenizerMetrics], settings: CompareSettings) -> 
 
 
 def _sample(result: TokenizerMetrics, tokens: Sequence[str]) -> str:
-    spans = "".join(f"<span>{safe(token)}</span>" for token in tokens)
-    return f'<dt>{safe(label_of(result))}: {report.plural(len(tokens), "token")}</dt><dd dir="auto">{spans}</dd>'
+    spans = "".join(f"<span>{escape_text(token)}</span>" for token in tokens)
+    return f'<dt>{escape_text(label_of(result))}: {report.plural(len(tokens), "token")}</dt><dd dir="auto">{spans}</dd>'
 
 
 def compare(
@@ -213,7 +213,7 @@ def compare(
                     if dropped := tokenizer.take_dropped():
                         report.warn(f"{name} has no token for {dropped:,} characters, and leaves them out.")
                     results.append(metrics_of(name, tokenizer, encode, counts, settings, None if size else loss))
-    report.say(f"Read {report.plural(counts.tally.documents, 'document')}.{counts.tally.losses()}")
+    report.say(f"Read {report.plural(counts.tally.documents, 'document')}.{counts.tally.describe_losses()}")
     if page:
         write_page(page, "Tokenizers compared", parts_of(results, settings))
     return results

@@ -25,7 +25,8 @@ from bart_prep.base.batch import Ids, Ints, TextBatch
 from bart_prep.base.errors import DataError
 from bart_prep.base.workers import Workers
 from bart_prep.corpus.files import InputFile
-from bart_prep.corpus.reader import Reader, Tally
+from bart_prep.corpus.read_counts import ReadCounts, total_counts
+from bart_prep.corpus.reader import Reader
 from bart_prep.settings.corpus_settings import ReadSettings
 from bart_prep.settings.tokenizer_settings import CompareSettings
 from bart_prep.tokenizer.byte_level import ByteLevelTokenizer
@@ -41,7 +42,7 @@ _OPENING_DOCUMENTS = 200
 class TokenUse:
     uses: Ints  # by token id
     totals: Counter[str] = field(default_factory=Counter)  # characters, words and round_trip_failures
-    tally: Tally = field(default_factory=Tally)
+    tally: ReadCounts = field(default_factory=total_counts)
     opening: list[str] = field(default_factory=list)  # the first documents
 
 
@@ -57,7 +58,7 @@ def count_text(
         encoded, texts = encode(batch, None), batch.to_strings()
         decoded = map(tokenizer.decode, encoded.to_lists())
         totals = {
-            "characters": batch.characters(),
+            "characters": batch.count_characters(),
             "words": sum(len(text.split()) for text in texts),
             # The space that --add-prefix-space puts before a document is no loss.
             "round_trip_failures": sum(
@@ -73,7 +74,7 @@ def count_text(
             counts.uses += np.bincount(ids, minlength=len(counts.uses))
             counts.totals.update(totals)
             counts.opening += texts[: _OPENING_DOCUMENTS - len(counts.opening)]
-    counts.tally = Tally.total(reader.tally.to_counts() for reader in readers)
+    counts.tally = total_counts(reader.counts for reader in readers)
     counts.tally.require_text(sources)
     return counts
 
@@ -97,7 +98,7 @@ def unreachable_ids(tokenizer: Tokenizer, encode: Encode, seen: NDArray[np.bool_
     reached, left = seen.copy(), list(texts)
     for before, after in _contexts(list(texts.values())):
         left = [id for id in left if not reached[id]]
-        for piece in TextBatch.of(before + texts[id] + after for id in left).pieces(1 << 16):
+        for piece in TextBatch.of(before + texts[id] + after for id in left).split_by_size(1 << 16):
             with suppress(DataError):  # a model with no unknown token refuses what it cannot spell
                 reached[encode(piece, None).ids] = True
     return sorted(impossible + [id for id in left if not reached[id]])

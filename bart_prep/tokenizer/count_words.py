@@ -21,24 +21,22 @@ from bart_prep.base import report
 from bart_prep.base.batch import Bytes, TextBatch, offsets_of
 from bart_prep.base.checksums import Checksum
 from bart_prep.base.errors import DataError, UsageError
-from bart_prep.base.manifest import Damaged, FileRecord, Manifest, digest_of
-from bart_prep.base.output import Draft, Output, make_private, taking_turns
-from bart_prep.base.packed import packed
+from bart_prep.base.manifest import DamagedFileError, FileRecord, Manifest, digest_of
+from bart_prep.base.output import Draft, Output, lock_folder, make_private_folder
 from bart_prep.base.paths import PathLike, Paths, as_list
 from bart_prep.base.phases import run_as_task
 from bart_prep.base.ranges import SharedFile
-from bart_prep.base.steps import Graph, Step, Unit, mending
+from bart_prep.base.steps import Graph, Step, Unit, retry_after_damaged_file
 from bart_prep.base.tasks import ALONE, Task
 from bart_prep.base.workers import Workers
 from bart_prep.bpe.word_counting import WordCounts, add_up
 from bart_prep.corpus.files import InputFile
 from bart_prep.corpus.parts import Index, Part, records_of, refuse_lost_files
-from bart_prep.corpus.read_counts import ReadCounts, total
-from bart_prep.corpus.reader import Tally
+from bart_prep.corpus.read_counts import ReadCounts, total_counts
 from bart_prep.corpus.sampling import LOTS, Sample, Within, cutoff_for, needs_survey
 from bart_prep.corpus.sources import Corpus
 from bart_prep.settings.corpus_settings import ReadSettings
-from bart_prep.settings.declaration import options_of, pick, recorded
+from bart_prep.settings.declaration import options_of, recorded_settings, settings_from
 from bart_prep.settings.format_1 import completed
 from bart_prep.settings.tokenizer_settings import CountSettings, TrainSettings
 from bart_prep.shuffle.sorted_runs import stable_order
@@ -67,8 +65,8 @@ def read_checked(folder: Path, manifest: Manifest) -> Bytes:
     path, checksum = folder / manifest.outputs[0].path, Checksum()
     content = np.fromfile(path, np.uint8)
     checksum.update(content.data)
-    if not manifest.outputs[0].holds(path, checksum.hexdigest()):
-        raise Damaged(path)
+    if not manifest.outputs[0].has_checksum(path, checksum.hexdigest()):
+        raise DamagedFileError(path)
     return content
 
 
@@ -87,7 +85,7 @@ def _table_in(content: Bytes, path: Path) -> WordCounts:
         raise _damaged(path)
     if np.dot(np.diff(offsets), counts.astype(float)) > _MOST_TEXT or (size and text.max() > _LAST_UTF8_BYTE):
         raise _damaged(path)
-    return WordCounts.of(TextBatch.packed(text, offsets), counts)
+    return WordCounts.of(TextBatch.from_offsets(text, offsets), counts)
 
 
 def added_up(saved: Sequence[tuple[Path, Manifest]], workers: Workers) -> WordCounts:
@@ -112,7 +110,7 @@ class SavedCounts:
         for folder in map(Path, as_list(paths)):
             output = counts_output(folder)
             manifest = output.manifest()
-            if manifest is None or not output.whole(manifest):
+            if manifest is None or not output.is_intact(manifest):
                 problem = "unfinished or damaged" if manifest or any(folder.glob(".bart-prep-*")) else "no"
                 raise DataError(f"{folder} holds {problem} word counts. Run: bart-prep count-words CORPUS -o {folder}")
             for other, known in folders:
@@ -149,11 +147,13 @@ class SavedCounts:
 
     def records(self, new_folder: Path) -> list[FileRecord]:
         """Of the corpus, as it was when it was counted."""
-        return [file.moved(folder, new_folder) for folder, manifest in self.folders for file in manifest.inputs]
+        return [file.rebased(folder, new_folder) for folder, manifest in self.folders for file in manifest.inputs]
 
     def tally(self) -> dict[str, Any]:
-        counts = [manifest.counts for _, manifest in self.folders]
-        return Tally.total(counts).to_counts() | {"sampled_bytes": sum(one["sampled_bytes"] for one in counts)}
+        counts = [words for _, manifest in self.folders if (words := manifest.result(Sampled))]
+        if len(counts) < len(self.folders):
+            raise DataError("A manifest of the word counts is damaged. Count the words again.")
+        return total_counts(counts).as_fields() | {"sampled_bytes": sum(one.sampled_bytes for one in counts)}
 
 
 def _counted_with(manifest: Manifest) -> dict[str, Any]:
@@ -199,9 +199,9 @@ def count_as_task(
     if not alone:
         corpus.require_files()
     index = Index(corpus, folder / WORK, None if alone else slice_size)
-    with Workers(threads) as workers, taking_turns(folder, shared=task != ALONE), corpus:
+    with Workers(threads) as workers, lock_folder(folder, shared=task != ALONE), corpus:
         if alone:
-            mending(lambda: Graph(AddUp(index, folder, settings)).run(workers))
+            retry_after_damaged_file(lambda: Graph(AddUp(index, folder, settings)).run(workers))
         else:
             run_as_task(Graph(AddUp(index, folder, settings)), index.folder, workers, task, phase)
 
@@ -217,7 +217,8 @@ class Words(Sampled):
 class _Pass(Step[Part, R]):
     """Over the parts of the corpus. A process that works alone takes it all as one."""
 
-    shared = interim = True
+    shareable = temporary = True
+    max_parallel_units = 4
 
     def __init__(self, index: Index, folder: Path, settings: CountSettings) -> None:
         self.index, self.corpus, self.folder, self.settings = index, index.corpus, folder, settings
@@ -225,17 +226,14 @@ class _Pass(Step[Part, R]):
     def parts(self, **own: Any) -> list[Part]:
         enough = self.corpus.size / _PARTS if self.index.slice_size else math.inf
         parts = self.index.parts(self.name, self.folder / WORK, enough)
-        return [replace(part, settings=part.settings | recorded(self.settings) | own) for part in parts]
-
-    def streams(self) -> int:
-        return 4  # each has a table for every thread
+        return [replace(part, settings=part.settings | recorded_settings(self.settings) | own) for part in parts]
 
     def prepare(self, units: Sequence[Part], workers: Workers) -> None:
-        counts_output(self.folder).check_free([TABLE], self.corpus.paths())
-        make_private(self.folder / WORK)
+        counts_output(self.folder).refuse_overwrite([TABLE], self.corpus.paths())
+        make_private_folder(self.folder / WORK)
         self.index.complete(units, workers)
 
-    def give_up(self) -> None:
+    def discard_work(self) -> None:
         if not self.index.slice_size:
             shutil.rmtree(self.folder / WORK, ignore_errors=True)
 
@@ -249,9 +247,9 @@ class Surveyed(msgspec.Struct):
 
 
 class SurveyText(_Pass[Surveyed]):
-    name, label, result_type = "survey", "Measuring the corpus", Surveyed
+    name, progress_label, result_type = "survey", "Measuring the corpus", Surveyed
 
-    def units(self) -> list[Part]:
+    def plan_units(self) -> list[Part]:
         return self.parts() if needs_survey(self.corpus.files, self.corpus.reading, self.settings) else []
 
     def write(
@@ -263,14 +261,15 @@ class SurveyText(_Pass[Surveyed]):
 
 
 class Count(_Pass[Sampled]):
-    name, label, result_type = "count", "Counting words", Sampled
+    name, progress_label, result_type = "count", "Counting words", Sampled
 
     def __init__(self, index: Index, folder: Path, settings: CountSettings) -> None:
         super().__init__(index, folder, settings)
-        self.survey = SurveyText(index, folder, settings).after(index)
+        self.survey = SurveyText(index, folder, settings)
+        self.survey.follows = [index]
         self.follows = [self.survey, index]
 
-    def units(self) -> list[Part]:
+    def plan_units(self) -> list[Part]:
         """Every file bears on every part, through the cut of the sample."""
         return self.parts(survey=digest_of([one.manifest.content_digest() for one in self.survey.results()]))
 
@@ -285,35 +284,39 @@ class Count(_Pass[Sampled]):
     ) -> tuple[Sampled, list[FileRecord]]:
         sample = self.sample(unit, workers, advance, self._cutoff)
         write_table(draft.open(unit.output.kind), count_sample(sample, self.settings, workers))
-        return Sampled(**sample.tally().to_counts(), sampled_bytes=sample.text_bytes), records_of(unit, sample.readers)
+        return Sampled(**sample.counts().as_fields(), sampled_bytes=sample.text_bytes), records_of(unit, sample.readers)
 
 
 class AddUp(Step[Unit, Words]):
-    name, result_type, verified = "word-counts", Words, True
+    name, result_type, verify_checksums = "word-counts", Words, True
 
     def __init__(self, index: Index, folder: Path, settings: CountSettings) -> None:
-        self.folder, self.count = folder, Count(index, folder, pick(CountSettings, vars(settings)))
+        self.folder, self.count = folder, Count(index, folder, settings_from(CountSettings, vars(settings)))
         self.follows = [self.count, index]
 
-    def units(self) -> list[Unit]:
+    def plan_units(self) -> list[Unit]:
         output = counts_output(self.folder)
         inputs, settings = self.count.corpus.fingerprint(output)
-        return [Unit(name=self.name, output=output, settings=settings | recorded(self.count.settings), inputs=inputs)]
+        return [
+            Unit(
+                name=self.name, output=output, settings=settings | recorded_settings(self.count.settings), inputs=inputs
+            )
+        ]
 
-    def give_up(self) -> None:
-        self.count.give_up()
+    def discard_work(self) -> None:
+        self.count.discard_work()
 
     def write(
         self, unit: Unit, draft: Draft, workers: Workers, advance: report.Advance
     ) -> tuple[Words, Sequence[FileRecord]]:
         counted = self.count.results()
         refuse_lost_files(counted)
-        tally, sampled = total(one.result for one in counted), sum(one.result.sampled_bytes for one in counted)
+        tally, sampled = total_counts(one.result for one in counted), sum(one.result.sampled_bytes for one in counted)
         tally.require_text(self.count.corpus.files)
         table = added_up([(self.folder / WORK, one.manifest) for one in counted], workers)
         write_table(draft.open(TABLE), table, ordered=True)
-        records = packed(self.count.index.records(counted, self.folder))
-        return Words(**tally.to_counts(), sampled_bytes=sampled, words=len(table)), records
+        records = list(self.count.index.records(counted, self.folder))
+        return Words(**tally.as_fields(), sampled_bytes=sampled, words=len(table)), records
 
     def conclude(self, units: Sequence[Unit], results: Sequence[Words]) -> None:
         shutil.rmtree(self.folder / WORK, ignore_errors=True)
@@ -322,6 +325,6 @@ class AddUp(Step[Unit, Words]):
         for words in results:
             report.say(
                 f"Wrote the counts of {report.plural(words.words, 'distinct word')} to {self.folder}, from "
-                f"{report.size_text(words.sampled_bytes)} of the {report.size_text(words.text_bytes)} of text."
-                f"{total([words]).losses()}"
+                f"{report.format_size(words.sampled_bytes)} of the {report.format_size(words.text_bytes)} of text."
+                f"{total_counts([words]).describe_losses()}"
             )

@@ -12,19 +12,19 @@ import numpy as np
 
 from bart_prep.base import report
 from bart_prep.base.errors import DataError, UsageError
-from bart_prep.base.manifest import FileRecord, record_of
-from bart_prep.base.output import Draft, taking_turns
+from bart_prep.base.manifest import FileRecord, record_file
+from bart_prep.base.output import Draft, lock_folder
 from bart_prep.base.paths import PathLike, Paths
 from bart_prep.base.steps import Step, Unit
 from bart_prep.base.workers import Workers
 from bart_prep.bpe.bpe_training import Trainer
 from bart_prep.bpe.vocabulary import Vocabulary
 from bart_prep.bpe.word_counting import WordCounts
-from bart_prep.corpus.read_counts import total
+from bart_prep.corpus.read_counts import total_counts
 from bart_prep.corpus.sampling import Sample
 from bart_prep.corpus.sources import Corpus
 from bart_prep.settings.corpus_settings import ReadSettings
-from bart_prep.settings.declaration import recorded
+from bart_prep.settings.declaration import recorded_settings
 from bart_prep.settings.tokenizer_settings import MAX_VOCAB_SIZE, CountSettings, ExtendSettings
 from bart_prep.tokenizer import tokenizer_json
 from bart_prep.tokenizer.bpe_trainer import count_sample
@@ -53,7 +53,7 @@ def extend_tokenizer(
     room = MAX_VOCAB_SIZE - len(old.token_list.tokens)
     if not isinstance(add, int) or not 1 <= add <= room:
         raise UsageError(f"--add must be from 1 to {room}, not {add!r}.")
-    with Workers(threads) as workers, taking_turns(folder), Corpus(corpus, reading or ReadSettings(), folder) as text:
+    with Workers(threads) as workers, lock_folder(folder), Corpus(corpus, reading or ReadSettings(), folder) as text:
         Extend(old, text, folder, add, settings or ExtendSettings()).run(workers)
     return folder
 
@@ -83,7 +83,7 @@ class Extended(Trained):
 
 
 class Extend(Step[Unit, Extended]):
-    name, result_type, method = "extend-tokenizer", Extended, 2
+    name, result_type, method_version = "extend-tokenizer", Extended, 2
 
     def __init__(
         self, old: ByteLevelTokenizer, corpus: Corpus, folder: Path, add: int, settings: ExtendSettings
@@ -91,10 +91,10 @@ class Extend(Step[Unit, Extended]):
         self._old, self._corpus, self._folder, self._add, self._settings = old, corpus, folder, add, settings
         self._old_files = list(files_of(old.path).values())
 
-    def units(self) -> list[Unit]:
+    def plan_units(self) -> list[Unit]:
         output = tokenizer_output(self._folder)
         inputs, settings = self._corpus.fingerprint(output)
-        settings |= recorded(self._settings) | {"add": self._add}
+        settings |= recorded_settings(self._settings) | {"add": self._add}
         return [Unit(name=self.name, output=output, settings=settings, inputs=[*self._old_files, *inputs])]
 
     def write(
@@ -104,7 +104,7 @@ class Extend(Step[Unit, Extended]):
         vocabulary = whole_vocabulary(old)
         # dict.txt ends with <mask> where the tokenizer has none, and that row has to stay where it is.
         vocabulary.ids.setdefault(MASK, len(old.token_list.tokens))
-        unit.output.check_free(files_with(old, vocabulary, old.splitting))
+        unit.output.refuse_overwrite(files_with(old, vocabulary, old.splitting))
 
         first, sample = len(vocabulary.ids), Sample(corpus.files, corpus.reading, settings, workers)
         splitting = old.splitting
@@ -131,7 +131,7 @@ class Extend(Step[Unit, Extended]):
         for name, content in files.items():
             draft.write(name, content)
         result = Extended(
-            **sample.tally().to_counts(),
+            **sample.counts().as_fields(),
             sampled_bytes=sample.text_bytes,
             vocab_size=len(vocabulary.ids),
             added=len(vocabulary.ids) - first,
@@ -140,7 +140,7 @@ class Extend(Step[Unit, Extended]):
             tokens_after=after.tokens,
             switched=splitting != old.splitting,
         )
-        return result, [record_of(path, folder) for path in self._old_files] + sample.records(folder)
+        return result, [record_file(path, folder) for path in self._old_files] + sample.records(folder)
 
     def _words(self, sample: Sample, splitting: Splitting, workers: Workers) -> WordCounts:
         """Words, even where old tokens span words: a merge learned from phrases could start in the middle of one."""
@@ -165,8 +165,8 @@ class Extend(Step[Unit, Extended]):
         before, after = (result.characters / max(tokens, 1) for tokens in (result.tokens_before, result.tokens_after))
         report.say(
             f"{self._folder} has {result.vocab_size:,} tokens, {result.added:,} of them newly learned. "
-            f"Characters per token on the {report.size_text(result.sampled_bytes)} that it learned from: "
-            f"{before:.3f} before, {after:.3f} after.{total([result]).losses()}"
+            f"Characters per token on the {report.format_size(result.sampled_bytes)} that it learned from: "
+            f"{before:.3f} before, {after:.3f} after.{total_counts([result]).describe_losses()}"
         )
 
 

@@ -214,7 +214,7 @@ class UnigramJsonTokenizer(HuggingFaceTokenizer):
 
         def encode(batch: TextBatch, seeds: Hashes | None) -> IdBatch:
             normalized, doubtful = normalize(batch)
-            by_library = {row: self._words_of(batch.one(row).decode()) for row in doubtful.tolist()}
+            by_library = {row: self._words_of(batch.bytes_at(row).decode()) for row in doubtful.tolist()}
             return encoder.encode(normalized.replace(by_library))
 
         return encode

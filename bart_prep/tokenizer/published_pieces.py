@@ -92,7 +92,7 @@ class KeptPiecesTokenizer(Tokenizer):
             # Text that the large model does not know may still have a line in dict.txt.
             rows = np.unique(np.searchsorted(found.offsets, np.flatnonzero(found.ids == unknown), "right") - 1)
             for row in rows.tolist():
-                pieces = whole.processor.encode(batch.one(row).decode(), out_type=str)
+                pieces = whole.processor.encode(batch.bytes_at(row).decode(), out_type=str)
                 encoded.ids[found.offsets[row] : found.offsets[row + 1]] = [ids.get(one, _UNK) for one in pieces]
             return encoded
 

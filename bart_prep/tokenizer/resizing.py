@@ -42,7 +42,7 @@ def usage_of(sample: Sample, *tokenizers: Tokenizer) -> list[Usage]:
 
     def count(batch: TextBatch) -> None:
         characters, *counts = totals.get()
-        characters += batch.characters()
+        characters += batch.count_characters()
         for encode, uses in zip(encoders, counts, strict=True):
             uses += np.bincount(encode(batch, None).ids, minlength=len(uses))
 

@@ -27,7 +27,7 @@ from sentencepiece import sentencepiece_model_pb2
 from bart_prep.base import report
 from bart_prep.base.batch import TextBatch
 from bart_prep.base.errors import DataError
-from bart_prep.base.report import size_text
+from bart_prep.base.report import format_size
 from bart_prep.base.workers import Workers, memory_limit
 from bart_prep.bpe.word_counting import WordCounter, too_large
 from bart_prep.corpus.sampling import TrainingText
@@ -56,14 +56,14 @@ class MemoryBudget:
         if kept and not self._unigram and self._most(1) > self._limit:
             self._distinct = _distinct_bytes(kept) or self._distinct
         if self._least() > self._limit:
-            raise self.refusal(f"needs at least {size_text(self._least())} of memory")
+            raise self.refusal(f"needs at least {format_size(self._least())} of memory")
         return kept
 
     def refusal(self, problem: str) -> DataError:
         shares = (0.95**step for step in range(5, 400))
         share = next((share for share in shares if self._most(share) <= self._limit), 0)
         return too_large(
-            f"On {size_text(self._text)} of text, SentencePiece's trainer {problem}",
+            f"On {format_size(self._text)} of text, SentencePiece's trainer {problem}",
             share * self._text,
             ", or use --backend builtin, which needs less",
         )

@@ -1,17 +1,18 @@
 """The tokenizer of `run`, which learns from the head of the shuffle. On SLURM, an array may count the words first."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from bart_prep.base import report
 from bart_prep.base.manifest import FileRecord
-from bart_prep.base.output import Draft, Output, make_private
+from bart_prep.base.output import Draft, Output, make_private_folder
 from bart_prep.base.steps import Step, Unit
 from bart_prep.base.workers import Workers
 from bart_prep.corpus.read_counts import Amount
-from bart_prep.settings.declaration import pick, recorded
+from bart_prep.settings.declaration import recorded_settings, settings_from
 from bart_prep.settings.tokenizer_settings import CountSettings, TrainSettings
 from bart_prep.shuffle.shuffled_text import Shuffled
 from bart_prep.shuffle.training_sample import STREAMS, Head, Portion, portions_of
@@ -28,20 +29,21 @@ class PortionUnit(Unit):
 
 
 class CountHead(Step[PortionUnit, Amount]):
-    name, label, result_type = "count", "Counting words", Amount
-    shared = interim = True
+    name, progress_label, result_type = "count", "Counting words", Amount
+    shareable = temporary = True
+    max_parallel_units = STREAMS
 
     def __init__(self, text: Shuffled, folder: Path, settings: TrainSettings) -> None:
         self._text, self.follows, self.folder = text, text.steps, folder
-        self._settings = pick(CountSettings, vars(settings))
+        self._settings = settings_from(CountSettings, vars(settings))
 
     def expected_units(self) -> int:
         space, gigabytes = self._text.space, self._settings.max_data_gb
         share = gigabytes * 1e9 / max(space.corpus.text_estimate, 1) if gigabytes and space.settings.shuffle else 1
         return math.ceil(min(share, 1) * space.expected_files() / space.settings.epochs)
 
-    def units(self) -> list[PortionUnit]:
-        settings = recorded(self._settings) | {"shuffle": self._text.layout.origin}
+    def plan_units(self) -> list[PortionUnit]:
+        settings = recorded_settings(self._settings) | {"shuffle": self._text.layout.origin}
         return [
             PortionUnit(
                 name=one.file.path.name,
@@ -53,11 +55,8 @@ class CountHead(Step[PortionUnit, Amount]):
             for one in portions_of(self._text, self._settings.max_data_gb)
         ]
 
-    def streams(self) -> int:
-        return STREAMS
-
     def prepare(self, units: Sequence[PortionUnit], workers: Workers) -> None:
-        make_private(self.folder)
+        make_private_folder(self.folder)
         self._text.prepare(len(units), STREAMS, workers)
 
     def write(
@@ -73,11 +72,14 @@ class TrainOnHead(TrainStep):
         super().__init__(folder, settings)
         self._text, self._count, self.follows = text, count, [*text.steps, *([count] if count else [])]
 
-    def units(self) -> list[Unit]:
+    def plan_units(self) -> list[Unit]:
         """The corpus may be 200,000 files, so the manifest has one digest for them all."""
         text = self._text
         settings = {name: value for name, value in text.space.fingerprint[1].items() if name not in _LAYOUT}
-        settings |= recorded(self.settings) | {"corpus": text.corpus_digest, "shuffle_method": text.plan.method}
+        settings |= recorded_settings(self.settings) | {
+            "corpus": text.corpus_digest,
+            "shuffle_method": text.plan.method_version,
+        }
         return [Unit(name=self.name, output=self.output, settings=settings)]
 
     def write(
@@ -94,8 +96,8 @@ class TrainOnHead(TrainStep):
         result = Trained(
             documents=layout.train_documents,
             text_bytes=layout.train_bytes,
-            skipped={},
-            replaced={},
+            skipped=Counter(),
+            replaced=Counter(),
             sampled_bytes=sampled,
             vocab_size=written(learned, draft),
         )

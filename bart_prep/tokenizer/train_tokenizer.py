@@ -6,16 +6,16 @@ from pathlib import Path
 
 from bart_prep.base import report
 from bart_prep.base.manifest import FileRecord
-from bart_prep.base.output import Draft, taking_turns
+from bart_prep.base.output import Draft, lock_folder
 from bart_prep.base.paths import PathLike, Paths, as_list
 from bart_prep.base.steps import Step, Unit
 from bart_prep.base.workers import Workers
 from bart_prep.corpus.files import InputFile, opened
-from bart_prep.corpus.read_counts import total
+from bart_prep.corpus.read_counts import total_counts
 from bart_prep.corpus.sampling import Sample
 from bart_prep.corpus.sources import Corpus
 from bart_prep.settings.corpus_settings import ReadSettings
-from bart_prep.settings.declaration import pick, recorded
+from bart_prep.settings.declaration import recorded_settings, settings_from
 from bart_prep.settings.tokenizer_settings import TrainSettings
 from bart_prep.tokenizer.count_words import Sampled, SavedCounts, added_up
 from bart_prep.tokenizer.loading import tokenizer_output
@@ -38,13 +38,13 @@ def train_tokenizer(
     folder = Path(output_dir)
     if as_list(word_counts):
         saved = SavedCounts.at(word_counts)
-        reading = reading or pick(ReadSettings, saved.settings)
-        settings = settings or pick(TrainSettings, saved.settings)
+        reading = reading or settings_from(ReadSettings, saved.settings)
+        settings = settings or settings_from(TrainSettings, saved.settings)
         corpus_files = opened(corpus, folder) if as_list(corpus) else nullcontext(list[InputFile]())
-        with Workers(threads) as workers, taking_turns(folder), corpus_files as files:
+        with Workers(threads) as workers, lock_folder(folder), corpus_files as files:
             TrainFromCounts(saved, files, reading, folder, settings).run(workers)
         return folder
-    with Workers(threads) as workers, taking_turns(folder), Corpus(corpus, reading or ReadSettings(), folder) as text:
+    with Workers(threads) as workers, lock_folder(folder), Corpus(corpus, reading or ReadSettings(), folder) as text:
         Train(text, folder, settings or TrainSettings()).run(workers)
     return folder
 
@@ -54,24 +54,24 @@ class Trained(Sampled):
 
 
 class TrainStep(Step[Unit, Trained]):
-    name, result_type, verified = "tokenizer", Trained, True
+    name, result_type, verify_checksums = "tokenizer", Trained, True
 
     def __init__(self, folder: Path, settings: TrainSettings) -> None:
         check_size(settings)
         self.folder, self.settings, self.output = folder, settings, tokenizer_output(folder)
 
     def prepare(self, units: Sequence[Unit], workers: Workers) -> None:
-        self.output.check_free(file_names(self.settings), units[0].paths)
+        self.output.refuse_overwrite(file_names(self.settings), units[0].paths)
 
     def conclude(self, units: Sequence[Unit], results: Sequence[Trained]) -> None:
         if not results:
             report.say(f"The tokenizer in {self.folder} is up to date.")
         for one in results:
-            used, text = one.sampled_bytes, report.size_text(one.text_bytes)
-            part = f"a sample of {report.size_text(used)} ({used / max(one.text_bytes, 1):.1%}) of the"
+            used, text = one.sampled_bytes, report.format_size(one.text_bytes)
+            part = f"a sample of {report.format_size(used)} ({used / max(one.text_bytes, 1):.1%}) of the"
             report.say(
                 f"Wrote {one.vocab_size:,} tokens to {self.folder}, learned from "
-                f"{part if used < one.text_bytes else 'all'} {text} of text.{total([one]).losses()}"
+                f"{part if used < one.text_bytes else 'all'} {text} of text.{total_counts([one]).describe_losses()}"
             )
 
 
@@ -80,16 +80,20 @@ class Train(TrainStep):
         super().__init__(folder, settings)
         self._corpus = corpus
 
-    def units(self) -> list[Unit]:
+    def plan_units(self) -> list[Unit]:
         inputs, settings = self._corpus.fingerprint(self.output)
-        return [Unit(name=self.name, output=self.output, settings=settings | recorded(self.settings), inputs=inputs)]
+        return [
+            Unit(
+                name=self.name, output=self.output, settings=settings | recorded_settings(self.settings), inputs=inputs
+            )
+        ]
 
     def write(
         self, unit: Unit, draft: Draft, workers: Workers, advance: report.Advance
     ) -> tuple[Trained, list[FileRecord]]:
         sample = Sample(self._corpus.files, self._corpus.reading, self.settings, workers)
         size = written(learn(sample, self.settings, workers), draft)
-        result = Trained(**sample.tally().to_counts(), sampled_bytes=sample.text_bytes, vocab_size=size)
+        result = Trained(**sample.counts().as_fields(), sampled_bytes=sample.text_bytes, vocab_size=size)
         return result, sample.records(self.folder)
 
 
@@ -108,10 +112,10 @@ class TrainFromCounts(TrainStep):
         saved.require_fit(files, reading, settings)
         self._saved, self._files, self._reading = saved, files, reading
 
-    def units(self) -> list[Unit]:
+    def plan_units(self) -> list[Unit]:
         """The manifest names the corpus that was counted, so it is the one that training on the text would write."""
         manifests = [manifest for _, manifest in self._saved.folders]
-        settings = manifests[0].settings | recorded(self._reading, self.settings)
+        settings = manifests[0].settings | recorded_settings(self._reading, self.settings)
         if len(manifests) > 1:  # each drew its own sample
             settings["samples"] = [len(manifest.inputs) for manifest in manifests]
         inputs = [file.path for file in self._files] or self._saved.records(self.folder)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bart_prep import denoising
 from bart_prep.base.manifest import digest_of
-from bart_prep.base.output import Output, taking_turns
+from bart_prep.base.output import Output, lock_folder
 
 # fairseq puts the plug-in's parent on sys.path, so that folder holds no other module, and the name is a rare one.
 PLUGIN = Path("plugin", "bart_prep_fairseq")
@@ -29,10 +29,10 @@ def write_plugin(folder: Path, extra: Mapping[str, bytes]) -> None:
     files = plugin_files() | dict(extra)
     output = Output.in_folder(folder, "plugin")
     settings = {name: digest_of(content) for name, content in files.items()}
-    if output.current(settings):
+    if output.up_to_date(settings):
         return
-    with taking_turns(folder):
-        if not output.current(settings):  # another process of the same training run may have been first
+    with lock_folder(folder):
+        if not output.up_to_date(settings):  # another process of the same training run may have been first
             with output.writing() as draft:
                 for name, content in files.items():
                     draft.write(name, content)

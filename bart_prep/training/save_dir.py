@@ -10,8 +10,8 @@ from pathlib import Path
 
 from bart_prep.base import report
 from bart_prep.base.errors import DataError
-from bart_prep.base.manifest import digest_of, record_of
-from bart_prep.base.output import Output, taking_turns
+from bart_prep.base.manifest import digest_of, record_file
+from bart_prep.base.output import Output, lock_folder
 from bart_prep.data.dictionary import MASK, Dictionary
 from bart_prep.model import checkpoints as saved
 from bart_prep.model import training_log
@@ -77,7 +77,7 @@ class Holdings:
 
     def mend(self, folder: Path, engine: str, flags: Flags) -> None:
         """fairseq resumes from checkpoint_last.pt, and other programs read that too."""
-        with taking_turns(folder):
+        with lock_folder(folder):
             for path in self.damaged:
                 set_aside(path)
             last, own_choice = folder / LAST_CHECKPOINT, flags.get("restore-file") or flags.get("checkpoint-suffix")
@@ -124,10 +124,10 @@ def refuse_other_symbols(folder: Path, dictionary: Path) -> None:
 
 def furnish(folder: Path, dictionary: Path, tokenizer: Tokenizer | None, *, resuming: bool) -> None:
     """Keeps copies of the dictionary and the tokenizer; those beside a checkpoint stay. Any process may call it."""
-    with taking_turns(folder):
+    with lock_folder(folder):
         kept, content = folder / "dict.txt", dictionary.read_bytes()
         if not kept.exists() or not (resuming or kept.read_bytes() == content):
-            with Output.single(kept).writing() as draft:
+            with Output.for_file(kept).writing() as draft:
                 draft.write(kept.name, content)
                 draft.commit({}, [], {})
         output = tokenizer_output(folder / "tokenizer")
@@ -144,11 +144,11 @@ def furnish(folder: Path, dictionary: Path, tokenizer: Tokenizer | None, *, resu
                     return
                 raise DataError(f"{output.folder} is not the data's tokenizer. Choose another --save-dir.")
         files = files_of(tokenizer.path)
-        if not output.current({"kept": True}, list(files.values())):
+        if not output.up_to_date({"kept": True}, list(files.values())):
             with output.writing() as draft:
                 for name, path in files.items():
                     draft.write(name, path.read_bytes())
-                draft.commit({"kept": True}, [record_of(path, output.folder) for path in files.values()], {})
+                draft.commit({"kept": True}, [record_file(path, output.folder) for path in files.values()], {})
 
 
 def register(save_dir: Path, data: Path) -> None:
@@ -158,7 +158,7 @@ def register(save_dir: Path, data: Path) -> None:
     path = out / _REGISTER / f"{digest_of(note['relative'])}.json"
     with suppress(OSError):
         path.parent.mkdir(exist_ok=True)
-        Output.single(path).put(path, json.dumps(note).encode())
+        Output.for_file(path).write_atomically(path, json.dumps(note).encode())
 
 
 def checkpoints_of(out: Path) -> list[Path]:

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bart_prep.base.errors import DataError, UsageError
-from bart_prep.base.manifest import record_of
-from bart_prep.base.output import Output, taking_turns
+from bart_prep.base.manifest import record_file
+from bart_prep.base.output import Output, lock_folder
 from bart_prep.data.dictionary import Dictionary, matched_languages, tag_of
 from bart_prep.data.model_description import NO_TAG, Description, Framing, pair_tags
 from bart_prep.model.architecture import export_obstacle
@@ -110,12 +110,12 @@ class Start:
         output, inputs = _output(save_dir), [*self.model.files, data.dictionary]
         record = {"name": self.name, "path": os.path.realpath(self.name), "command": data.command}
         settings = record | {"for_fairseq": for_fairseq, "flags": self.flags, "languages": list(self.languages)}
-        with taking_turns(output.folder):
-            if not output.current(settings, inputs):
+        with lock_folder(output.folder):
+            if not output.up_to_date(settings, inputs):
                 with output.writing(inputs) as draft:
                     if for_fairseq:
                         draft.write(_CHECKPOINT, self.model.checkpoint())
-                    draft.commit(settings, [record_of(path, output.folder) for path in inputs], {})
+                    draft.commit(settings, [record_file(path, output.folder) for path in inputs], {})
 
 
 def starting_checkpoint(save_dir: Path) -> Path:

@@ -14,8 +14,8 @@ import xxhash
 
 from bart_prep.base import report
 from bart_prep.base.errors import DataError
-from bart_prep.base.manifest import FileRecord, digest_of, record_of
-from bart_prep.base.output import taking_turns
+from bart_prep.base.manifest import FileRecord, digest_of, record_file
+from bart_prep.base.output import lock_folder
 from bart_prep.base.workers import Workers
 from bart_prep.data.bin_idx import Dataset, DatasetWriter
 from bart_prep.data.check import check
@@ -46,8 +46,8 @@ def write(folder: Path, sides: Sequence[Path], dictionaries: Sequence[Path], hel
     datasets = list(map(Dataset.open, sides))
     inputs = [*dictionaries, *(path for one in datasets for path in (one.ids_path, one.index_path))]
     output, settings = data_output(folder), {"held": digest_of(held.tobytes())}
-    with taking_turns(folder):
-        if output.current(settings, inputs):
+    with lock_folder(folder):
+        if output.up_to_date(settings, inputs):
             return
         with output.writing(inputs) as draft:
             for path in dict.fromkeys(dictionaries):
@@ -58,7 +58,7 @@ def write(folder: Path, sides: Sequence[Path], dictionaries: Sequence[Path], hel
                         for first, ids, sizes in dataset.batches():
                             taken = rows[first : first + len(sizes)]
                             writer.add(ids[np.repeat(taken, sizes)], sizes[taken])
-            draft.commit(settings, [record_of(path, folder) for path in inputs], {})
+            draft.commit(settings, [record_file(path, folder) for path in inputs], {})
 
 
 _ERRORS_SHOWN = 10
@@ -195,11 +195,11 @@ def verify(data: TextData | PairData) -> None:
 
         def compare(entry: tuple[Path, FileRecord]) -> None:
             folder, file = entry
-            if not file.holds(folder / file.path):
+            if not file.has_checksum(folder / file.path):
                 raise DataError(
                     f"{folder / file.path} is damaged: its checksum differs from the manifest's. "
                     "Delete it, and write the data again."
                 )
             advance(file.size)
 
-        workers.each(compare, files)
+        workers.map_streams(compare, files)

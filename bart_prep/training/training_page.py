@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from bart_prep.base.errors import DataError
-from bart_prep.base.html import check_page_path, colour_of, line_chart, safe, write_page
+from bart_prep.base.html import check_page_path, colour_of, escape_text, line_chart, write_page
 from bart_prep.model.training_log import Row, progress_of, rows_of
 from bart_prep.model.training_plan import Plan
 from bart_prep.training.save_dir import save_dirs_of
@@ -28,12 +28,12 @@ def write_training_page(folder: Path, page: Path) -> None:
 
 def _parts(save_dir: Path) -> Iterator[str]:
     rows, plan = rows_of(save_dir), Plan.read(save_dir)
-    yield f"<h2>{safe(str(save_dir))}</h2>\n<p>At {safe(str(progress_of(save_dir)))}.</p>"
+    yield f"<h2>{escape_text(str(save_dir))}</h2>\n<p>At {escape_text(str(progress_of(save_dir)))}.</p>"
     for title, fields in _CHARTS.items():
         yield f"<h3>{title}</h3>"
         yield from _chart(title, rows, fields)
     if plan:
-        items = "".join(f"<dt>{safe(label)}</dt><dd>{safe(text)}</dd>" for label, text in plan.rows())
+        items = "".join(f"<dt>{escape_text(label)}</dt><dd>{escape_text(text)}</dd>" for label, text in plan.rows())
         yield f"<h3>The plan</h3>\n<dl>{items}</dl>"
 
 

@@ -42,7 +42,7 @@ def normalizer(
     """
     trie = Trie(codes_of(joined(protected))) if protected else None
     kernel = _normalizer.Normalizer(*parts_of(table), trie, None, prefix, suffix, squeeze, False)
-    return lambda batch: TextBatch.packed(*kernel.normalize(batch)[:2])
+    return lambda batch: TextBatch.from_offsets(*kernel.normalize(batch)[:2])
 
 
 def normalizer_like_tokenizers(
@@ -56,7 +56,7 @@ def normalizer_like_tokenizers(
 
     def normalize(batch: TextBatch) -> tuple[TextBatch, Ints]:
         data, offsets, doubts = kernel.normalize(batch)
-        return TextBatch.packed(data, offsets), np.flatnonzero(doubts)
+        return TextBatch.from_offsets(data, offsets), np.flatnonzero(doubts)
 
     return normalize
 

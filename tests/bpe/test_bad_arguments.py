@@ -34,7 +34,7 @@ def ids(*numbers):
 def test_texts_outside_their_bytes(starts, ends):
     batch = TextBatch(DATA, ints(*starts), ints(*ends))
     encoder = Encoder(Vocabulary.initial([]), cache_bits=10)
-    for kernel in (TextBatch.join, TextBatch.characters, WordCounter().add, encoder.encode):
+    for kernel in (TextBatch.join, TextBatch.count_characters, WordCounter().add, encoder.encode):
         with pytest.raises(ValueError, match="outside their array"):
             kernel(batch)
 

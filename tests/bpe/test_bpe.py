@@ -24,7 +24,7 @@ from bart_prep.bpe.word_counting import WordCounter, WordCounts
 def count(lines, threads=1, prefix_space=False):
     counter = WordCounter(prefix_space=prefix_space)
     with Workers(threads) as workers:
-        list(workers.map(counter.add, TextBatch.of(lines).pieces(40 if len(lines) < 100 else 5000)))
+        list(workers.map(counter.add, TextBatch.of(lines).split_by_size(40 if len(lines) < 100 else 5000)))
         return counter.finish(workers)
 
 
@@ -142,7 +142,7 @@ def test_encoder_is_exact_when_threads_share_a_cache_that_fills(cache_bits):
     lines = CORPUS_LINES + ["".join(generator.choices("aeinrst語", k=size)) for size in range(400)] * 2
     encoder = Encoder(vocabulary, cache_bits=cache_bits)
     with Workers(4) as workers:
-        ours = IdBatch.concatenate(list(workers.map(encoder.encode, TextBatch.of(lines).pieces(3000))))
+        ours = IdBatch.concatenate(list(workers.map(encoder.encode, TextBatch.of(lines).split_by_size(3000))))
     assert ours.to_lists() == [one.ids for one in naive.hf_tokenizer(vocabulary).encode_batch(lines)]
 
 

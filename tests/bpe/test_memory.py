@@ -34,7 +34,7 @@ def chinese(characters):
 
 def count(lines, workers):
     counter = word_counting.WordCounter()
-    list(workers.map(counter.add, TextBatch.of(lines).pieces(20_000)))
+    list(workers.map(counter.add, TextBatch.of(lines).split_by_size(20_000)))
     return counter.finish(workers)
 
 

@@ -218,7 +218,7 @@ def test_a_shards_manifest_with_wrong_counts_is_called_damaged(tmp_path, change)
 
 
 def test_control_characters_in_messages_are_spelled_out(tmp_path):
-    assert report.printable("a\x1b]0;b\x07\r\x9b\u202e\té\n") == "a\\x1b]0;b\\x07\\r\\x9b\\u202e\té\n"
+    assert report.escape_controls("a\x1b]0;b\x07\r\x9b\u202e\té\n") == "a\\x1b]0;b\\x07\\r\\x9b\\u202e\té\n"
     written(tmp_path, PAGE, "d/a\x1b[31m.txt")
     assert "d/a\\x1b[31m.txt looks like HTML" in shard("d", status=1)
     written(tmp_path, b"id,b\x07\n", "e\x07.csv")

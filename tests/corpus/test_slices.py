@@ -14,7 +14,8 @@ from support.reading import written
 from bart_prep import DataError, ReadSettings
 from bart_prep.base.workers import Workers
 from bart_prep.corpus.documents import InputFile
-from bart_prep.corpus.reader import Reader, Tally
+from bart_prep.corpus.read_counts import total_counts
+from bart_prep.corpus.reader import Reader
 from bart_prep.corpus.slices import slices_of
 
 
@@ -29,11 +30,11 @@ def read_in_slices(file, settings, size, lines_known=True):
             before = {"documents_before": len(found), "lines_before": lines if lines_known else None}
             reader = Reader(file, settings, workers, progress.append, part=part, **before)
             found += [document for batch in reader.map(described) for document in batch]
-            tallies.append(reader.tally.to_counts())
+            tallies.append(reader.counts)
             lines += reader.lines
-    Tally.total(tallies).refuse_lost_file(file)
+    total_counts(tallies).refuse_lost_file(file)
     assert sum(progress) == file.size
-    return found, Tally.total(tallies), lines
+    return found, total_counts(tallies), lines
 
 
 def outcome(*arguments, **options):

@@ -398,7 +398,7 @@ def test_extra_fields_come_as_text_and_are_never_a_fault(tmp_path):
             rows = reader.map(lambda batch: list(zip(*(column.to_strings() for column in batch.columns), strict=True)))
             found = [row for some in rows for row in some]
         assert found == [("one", "0.5", "sv", "true", "", ""), ("two", "", "", "false", "", "")], name
-        assert reader.tally.text_bytes == 6
+        assert reader.counts.text_bytes == 6
 
 
 def test_damage_anywhere_in_parquets_footer_is_no_crash(tmp_path):

@@ -12,7 +12,7 @@ from support import CORPUS_LINES, ROOT, cli, contents, write_lines
 
 import bart_prep
 from bart_prep.base import checksums
-from bart_prep.base.steps import in_order
+from bart_prep.base.steps import Graph
 from bart_prep.base.workers import Workers
 from bart_prep.pipeline.job import Job
 from bart_prep.pipeline.job_steps import graph_of
@@ -221,18 +221,18 @@ def test_a_touched_or_copied_corpus_is_read_once_and_never_again(work, monkeypat
         os.utime("corpus.txt", (len(command), len(command)))
         for expected in (1, 0):
             read.clear()
-            checksums._checksum_at.cache_clear()  # as in a new process
+            checksums._cached_checksum.cache_clear()  # as in a new process
             cli(*command)
             assert read.count("corpus.txt") == expected
     shutil.copytree("out", "copy/out", copy_function=shutil.copy)
     assert redone(out="copy/out") == {"shard"}  # its manifest, which notes the new places
     read.clear()
-    checksums._checksum_at.cache_clear()
+    checksums._cached_checksum.cache_clear()
     assert redone(out="copy/out") == set() and not {"corpus.txt", "shard-00000.txt"}.intersection(read)
 
 
 def test_a_corrected_method_makes_just_that_step_stale(work, monkeypatch):
-    monkeypatch.setattr("bart_prep.data.encode.Encode.method", 3)
+    monkeypatch.setattr("bart_prep.data.encode.Encode.method_version", 3)
     assert stale() == redone() == {"encode"}
     assert stale() == set()
 
@@ -284,15 +284,14 @@ def test_a_run_that_stores_no_shards_calls_its_data_up_to_date_only_the_second_t
 @pytest.mark.parametrize("keep_shards", [True, False])
 def test_the_step_in_the_development_guide_runs_and_resumes(work, keep_shards):
     names = {"msgspec": msgspec}
-    for module in ("base.steps.step", "base.manifest", "dataset.encode.encoding"):
+    for module in ("base.steps", "base.manifest", "data.encode"):
         names |= vars(import_module(f"bart_prep.{module}"))
     exec((ROOT / "docs/development.md").read_text().split("```py\n")[1].split("```")[0], names)
     job = Job.from_values({"corpus": ["corpus.txt"], "num_shards": 2, "keep_shards": keep_shards}, work / "new")
     for expected in ("stale", "done"):
         with graph_of(job) as graph, Workers(1) as workers:
             step = names["Weigh"](graph.encode, job.folder / "weights")
-            graph.steps = in_order(graph.last.after(step))
-            graph.lasting.insert(-1, step)
+            Graph.__init__(graph, *graph.goals, step)
             assert states_of(graph)[-1] == StepState("weigh", expected)
             graph.run(workers)
             sizes = [path.stat().st_size for path in sorted(work.glob("new/data-bin/*/train.bin"))]

@@ -11,7 +11,7 @@ from support import BART_PREP, CORPUS_LINES, ROOT, cli, contents, require, write
 from support.slurm_cluster import SCRIPTS, call, ended, pausing, sbatch, slurm, tasks_of  # noqa: F401
 
 from bart_prep.base.errors import UsageError
-from bart_prep.base.tasks import ALONE, Task, task_from
+from bart_prep.base.tasks import ALONE, Task, task_from_flags
 
 SHARDS = "my 'shards', $x"
 
@@ -147,13 +147,13 @@ def test_a_phase_refuses_to_start_before_the_one_before_it_is_over(here):
 def test_an_array_is_ignored_unless_a_flag_asks_for_it(monkeypatch):
     for name, value in {"ID": 5, "MIN": 1, "MAX": 7, "STEP": 2, "COUNT": 4}.items():
         monkeypatch.setenv(f"SLURM_ARRAY_TASK_{name}", str(value))
-    assert task_from(None, None, False) == ALONE
-    assert task_from(None, None, True) == Task(2, 4)
-    assert task_from(None, 8, True) == Task(5, 8)
-    assert task_from(1, 2, True) == Task(1, 2)
+    assert task_from_flags(None, None, False) == ALONE
+    assert task_from_flags(None, None, True) == Task(2, 4)
+    assert task_from_flags(None, 8, True) == Task(5, 8)
+    assert task_from_flags(1, 2, True) == Task(1, 2)
     for index, count in [(None, 5), (0, None), (2, 2)]:
         with pytest.raises(UsageError, match="--task-count"):
-            task_from(index, count, True)
+            task_from_flags(index, count, True)
 
 
 def test_the_scripts_pass_shellcheck_and_start_a_container_in_the_same_way():

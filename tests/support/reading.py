@@ -21,7 +21,7 @@ def read(folder, content, name="a.txt", block_size=None, **settings):
     """The documents and the tally."""
     with Workers(2) as workers:
         reader = Reader(written(folder, content, name), ReadSettings(**settings), workers, block_size=block_size)
-        return [text for texts in reader.map(lambda batch: batch.texts.to_strings()) for text in texts], reader.tally
+        return [text for texts in reader.map(lambda batch: batch.texts.to_strings()) for text in texts], reader.counts
 
 
 def read_records(folder, content, name, fields, block_size=None, **settings):
@@ -33,7 +33,7 @@ def read_records(folder, content, name, fields, block_size=None, **settings):
     file, flags = written(folder, content, name), {f"--field-{at}": field for at, field in enumerate(fields)}
     with Workers(2) as workers:
         reader = Reader(file, ReadSettings(**settings), workers, block_size=block_size, fields=flags)
-        return [record for batch in reader.map(records) for record in batch], reader.tally
+        return [record for batch in reader.map(records) for record in batch], reader.counts
 
 
 def documents_of(texts, name="a.txt", source=""):

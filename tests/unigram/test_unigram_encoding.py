@@ -155,5 +155,5 @@ def test_threads_and_a_tiny_cache_change_nothing(hub):
         return UnigramEncoder(texts, scores, unknown=2, lowest_score=-14, whole_line=True, cache_bits=bits)
 
     with Workers(3) as workers:
-        parts = list(workers.map(encoder(2).encode, batch.pieces(5000)))
+        parts = list(workers.map(encoder(2).encode, batch.split_by_size(5000)))
     assert [ids for part in parts for ids in part.to_lists()] == encoder(16).encode(batch).to_lists()
