@@ -17,7 +17,7 @@ Hashes = NDArray[np.uint64]
 
 
 def offsets_of(lengths: Any) -> Ints:
-    """[2, 3] gives [0, 2, 5]."""
+    """Returns where each of some back-to-back pieces starts, and the last one ends: [2, 3] gives [0, 2, 5]."""
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])
     return offsets
@@ -25,7 +25,7 @@ def offsets_of(lengths: Any) -> Ints:
 
 @dataclass(frozen=True)
 class TextBatch:
-    """Byte strings: number i is `data[starts[i]:ends[i]]`. What lies between them is of no concern."""
+    """Byte strings in one buffer: number i is `data[starts[i]:ends[i]]`. The bytes between them mean nothing."""
 
     data: Bytes
     starts: Ints
@@ -33,10 +33,12 @@ class TextBatch:
 
     @classmethod
     def from_offsets(cls, data: Any, offsets: Ints) -> "TextBatch":
+        """Returns the texts that lie back to back in `data`, which is not copied."""
         return cls(np.frombuffer(data, np.uint8), offsets[:-1], offsets[1:])
 
     @classmethod
     def of(cls, texts: Iterable[str | bytes]) -> "TextBatch":
+        """Returns a batch with a copy of these texts. Strings are encoded as UTF-8."""
         encoded = [text.encode() if isinstance(text, str) else text for text in texts]
         return cls.from_offsets(b"".join(encoded), offsets_of([len(text) for text in encoded]))
 
@@ -55,7 +57,7 @@ class TextBatch:
         return len(self.starts)
 
     def __getitem__(self, rows: Any) -> "TextBatch":
-        """The texts at a slice, an index array or a mask. The bytes are shared."""
+        """Returns the texts at a slice, an index array or a mask. The bytes are shared."""
         return TextBatch(self.data, np.ascontiguousarray(self.starts[rows]), np.ascontiguousarray(self.ends[rows]))
 
     @property
@@ -64,7 +66,7 @@ class TextBatch:
 
     @property
     def size(self) -> int:
-        """Of all the texts, in bytes."""
+        """The size of all the texts, in bytes."""
         return _batch.total_size(self)
 
     def bytes_at(self, row: int) -> bytes:
@@ -78,17 +80,17 @@ class TextBatch:
         return [text.decode() for text in self.to_bytes()]
 
     def join(self, terminator: bytes = b"", out: Bytes | None = None) -> Bytes:
-        """The texts back to back, each followed by the terminator, which is one byte or none."""
+        """Returns the texts back to back, each followed by the terminator, which is one byte or none."""
         out = np.empty(self.size + len(terminator) * len(self) + 1, np.uint8)[:-1] if out is None else out
         _batch.join(self, terminator, out)
         return out
 
     def compact(self) -> "TextBatch":
-        """A copy that keeps nothing alive but the texts."""
+        """Returns a copy that holds only the texts, so that a large buffer can be freed."""
         return TextBatch.from_offsets(self.join(), offsets_of(self.lengths))
 
     def as_lines(self) -> "TextBatch":
-        """The same, with a line feed after each text."""
+        """Returns a copy whose buffer has a line feed after each text."""
         offsets = offsets_of(self.lengths + 1)
         return TextBatch(self.join(b"\n"), offsets[:-1], offsets[1:] - 1)
 
@@ -96,11 +98,11 @@ class TextBatch:
         return _batch.count_characters(self)
 
     def hashes(self, seed: int) -> Hashes:
-        """A 64-bit hash of each text, the same in every release."""
+        """Returns a 64-bit hash of each text. The hashes are the same in every release."""
         return _batch.hash_texts(self, seed)
 
     def replace(self, texts: dict[int, bytes]) -> "TextBatch":
-        """A batch with other texts in some rows."""
+        """Returns a batch with other texts in some rows. `texts` has each new text by its row."""
         if not texts:
             return self
         rows = np.arange(len(self))
@@ -108,7 +110,7 @@ class TextBatch:
         return TextBatch.concatenate([self, TextBatch.of(texts.values())])[rows]
 
     def split_by_size(self, size: int) -> list["TextBatch"]:
-        """The texts in order, about `size` bytes at a time."""
+        """Returns the texts in order, in batches of about `size` bytes."""
         ends = np.cumsum(self.lengths + 1)
         cuts = np.searchsorted(ends, np.arange(0, ends[-1] if len(ends) else 0, size), "right").tolist()
         return [self[start:end] for start, end in pairwise([*cuts, len(self)]) if start < end]

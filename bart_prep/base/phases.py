@@ -1,8 +1,8 @@
-"""Steps in phases, shared among tasks that cannot wait for each other, since they may run one after another.
+"""Shares the phases of `shard` and `count-words` among tasks that cannot wait for each other.
 
-Each task does its part of the first phase, and the one that completes it does the later phases. That task holds a
-claim: a file that it keeps changing for as long as it lives. Locks would be simpler, but cluster file systems may
-ignore them.
+The tasks may run one after another. So each does its share of the first phase, and the one that completes it does the
+later phases. That task holds a claim: a file that it keeps changing for as long as it lives. Locks would be simpler,
+but cluster file systems may ignore them.
 """
 
 import itertools
@@ -18,32 +18,38 @@ from bart_prep.base.steps import AnyStep, Graph
 from bart_prep.base.tasks import Task
 from bart_prep.base.workers import Workers
 
-_BEAT = 0.25  # seconds between changes to a claim
+_HEARTBEAT = 0.25  # seconds between changes to a claim
 _PATIENCE = 10.0  # seconds without a change, after which its holder counts as dead
 
 
 def run_as_task(graph: Graph, work: Path, workers: Workers, task: Task, phase: str | None) -> None:
-    """A task's part of the step named `phase`; with no phase, of all the work.
+    """Does the task's share of the step named `phase`; with no phase, of all the work.
 
     The graph's first step is the index of slices, which is no phase of its own but goes with the next. `work` is the
-    folder of the interim steps, which the last step removes.
+    folder of the temporary steps, which the last step removes.
     """
-    if graph.steps[-1].is_done():
-        graph.steps[-1].run(workers)
-        return
     index, *later = graph.steps
+    if later[-1].is_done():
+        later[-1].run(workers)  # it only tells the user, and cleans up
+        return
     first = next(step for step in later if step.units)
     if phase is None:
-        _do_part_then_finish(graph, [index, first], work, workers, task)
+        _do_share_then_finish(graph, [index, first], work, workers, task)
     elif phase in (step.name for step in later):
-        for step in [index, first] if phase == first.name else [graph[phase]]:
-            graph.run_step(step, workers, task)
+        if phase == first.name:
+            graph.run_step(index, workers, task)
+        graph.run_step(graph[phase], workers, task)
     else:
         report.say(f"These settings need no {phase} phase.")
 
 
-def _do_part_then_finish(graph: Graph, first: Sequence[AnyStep], work: Path, workers: Workers, task: Task) -> None:
-    def ended() -> bool:
+def _do_share_then_finish(graph: Graph, first: Sequence[AnyStep], work: Path, workers: Workers, task: Task) -> None:
+    """Does the task's share of the steps `first`.
+
+    If that completes them, and no other task is finishing, it finishes.
+    """
+
+    def job_is_done() -> bool:
         graph.forget()
         return graph.steps[-1].is_done()
 
@@ -51,25 +57,26 @@ def _do_part_then_finish(graph: Graph, first: Sequence[AnyStep], work: Path, wor
         for step in first:
             graph.run_step(step, workers, task)
     except (OSError, DataError):
-        if not ended():  # else another task has finished meanwhile, and cleared the folder
+        if not job_is_done():  # else another task has finished meanwhile, and cleared the folder
             raise
-    if not first[-1].is_done() and not ended():
+    if not first[-1].is_done() and not job_is_done():
         report.say(f"Task {task.index} has done its part. The last task to do so finishes the job.")
         return
-    for attempt in itertools.count():
+    for attempt in itertools.count():  # a claim whose holder has died stays, and the next one is tried
         claim = work / f"finisher-{attempt}"
-        if ended():
+        if job_is_done():
             graph.steps[-1].run(workers)
             return
-        if _take(claim):
-            _finish(graph, claim, workers)
+        if _take_claim(claim):
+            _finish_with_claim(graph, claim, workers)
             return
-        if not (work / f"finisher-{attempt + 1}").exists() and _is_alive(claim):
+        if not (work / f"finisher-{attempt + 1}").exists() and _holder_is_alive(claim):
             report.say(f"Task {task.index} has done its part, and another is finishing the job.")
             return
 
 
-def _take(claim: Path) -> bool:
+def _take_claim(claim: Path) -> bool:
+    """Creates the claim. Returns False if another task has done so, or has finished and removed the folder."""
     try:
         claim.parent.mkdir(0o700, exist_ok=True)
         claim.touch(exist_ok=False)
@@ -78,14 +85,15 @@ def _take(claim: Path) -> bool:
     return True
 
 
-def _finish(graph: Graph, claim: Path, workers: Workers) -> None:
+def _finish_with_claim(graph: Graph, claim: Path, workers: Workers) -> None:
+    """Runs the rest of the graph, while a thread keeps changing the claim."""
     ended = threading.Event()
 
     def beat() -> None:
         for count in itertools.count():
             with suppress(OSError), claim.open("r+") as file:
                 file.write(str(count))
-            if ended.wait(_BEAT):
+            if ended.wait(_HEARTBEAT):
                 return
 
     heart = threading.Thread(target=beat, daemon=True)
@@ -98,13 +106,13 @@ def _finish(graph: Graph, claim: Path, workers: Workers) -> None:
         claim.unlink(missing_ok=True)
 
 
-def _is_alive(claim: Path) -> bool:
-    """The claim is opened anew each time, which makes a network file system ask its server."""
+def _holder_is_alive(claim: Path) -> bool:
+    """Waits for the claim to change. It is opened anew each time, which makes a network file system ask its server."""
     deadline = time.monotonic() + _PATIENCE
     with suppress(FileNotFoundError):
         before = claim.read_bytes()
         while time.monotonic() < deadline:
-            time.sleep(_BEAT)
+            time.sleep(_HEARTBEAT)
             if claim.read_bytes() != before:
                 return True
     return False

@@ -1,6 +1,6 @@
-"""Running a command in a Singularity or Apptainer image.
+"""Commands that start outside programs: anything in a Singularity or Apptainer image, and the programs of fairseq.
 
-Finding fairseq's programs. They run as subprocesses, from an environment or an image of their own.
+fairseq runs as a subprocess, from an environment or an image of its own.
 """
 
 import os
@@ -15,35 +15,7 @@ from bart_prep.base.errors import DataError, UsageError
 # The image has its own of these, and the host's would hide them.
 _SYSTEM_FOLDERS = ("/", "/bin", "/dev", "/etc", "/lib", "/opt", "/proc", "/sys", "/usr", "/var")
 
-
-def in_container(image: Path, paths: Iterable[Path], *, gpus: bool = False) -> list[str]:
-    """What to put before a command so that it runs in the image, here, and sees the paths, which need not exist yet."""
-    if not image.exists():
-        raise DataError(f"The container image {image} does not exist. Build it from singularity/, or check the path.")
-    program = "apptainer" if shutil.which("apptainer") and not shutil.which("singularity") else "singularity"
-    binds = [word for folder in folders_to_bind([Path.cwd(), *paths]) for word in _bind(folder)]
-    return [program, "exec", *(["--nv"] if gpus else []), *binds, "--pwd", str(Path.cwd()), str(image.absolute())]
-
-
-def folders_to_bind(paths: Iterable[Path]) -> list[Path]:
-    """The fewest existing folders that hold the paths, both as they are spelled and where their links lead."""
-    folders = set()
-    for path in paths:
-        for spelling in (Path(os.path.abspath(path)), path.resolve()):
-            folders.add(next(level for level in (spelling, *spelling.parents) if level.is_dir()))
-    folders -= set(map(Path, _SYSTEM_FOLDERS))
-    return sorted(folder for folder in folders if folders.isdisjoint(folder.parents))
-
-
-def _bind(folder: Path) -> list[str]:
-    """--bind splits at commas and colons, and mistakes several that are escaped. --mount is CSV, but needs 3.9."""
-    if set(str(folder)).isdisjoint(",:"):
-        return ["--bind", str(folder)]
-    quoted = str(folder).replace('"', '""')
-    return ["--mount", f'type=bind,"source={quoted}","destination={quoted}"']
-
-
-_HOW_TO_GET_IT = (
+_HOW_TO_GET_FAIRSEQ = (
     "To get fairseq: micromamba create -p ./fairseq-env -c conda-forge fairseq=0.12.3 'numpy<2' (conda works too), "
     "then pass --fairseq-env ./fairseq-env or set BART_PREP_FAIRSEQ_ENV. --container IMAGE.sif uses an image instead."
 )
@@ -54,9 +26,43 @@ _FAIRSEQS_PYTHON = (
 )
 
 
+def in_container(image: Path, paths: Iterable[Path], *, gpus: bool = False) -> list[str]:
+    """Returns the words to put before a command so that it runs in the image, in the current folder.
+
+    The command will see `paths`, which need not exist yet.
+    """
+    if not image.exists():
+        raise DataError(f"The container image {image} does not exist. Build it from singularity/, or check the path.")
+    program = "apptainer" if shutil.which("apptainer") and not shutil.which("singularity") else "singularity"
+    binds = [word for folder in folders_to_bind([Path.cwd(), *paths]) for word in _bind_options(folder)]
+    return [program, "exec", *(["--nv"] if gpus else []), *binds, "--pwd", str(Path.cwd()), str(image.absolute())]
+
+
+def folders_to_bind(paths: Iterable[Path]) -> list[Path]:
+    """Returns the fewest existing folders that hold the paths, both as they are spelled and where their links lead."""
+    folders = set()
+    for path in paths:
+        for spelling in (Path(os.path.abspath(path)), path.resolve()):
+            folders.add(next(level for level in (spelling, *spelling.parents) if level.is_dir()))
+    folders -= set(map(Path, _SYSTEM_FOLDERS))
+    return sorted(folder for folder in folders if folders.isdisjoint(folder.parents))
+
+
+def _bind_options(folder: Path) -> list[str]:
+    """Returns the options that bind one folder.
+
+    --bind splits at commas and colons, and mistakes several that are escaped. --mount is CSV, but needs Singularity
+    3.9.
+    """
+    if set(str(folder)).isdisjoint(",:"):
+        return ["--bind", str(folder)]
+    quoted = str(folder).replace('"', '""')
+    return ["--mount", f'type=bind,"source={quoted}","destination={quoted}"']
+
+
 @dataclass(frozen=True)
 class Fairseq:
-    """With neither an environment nor a container, BART_PREP_FAIRSEQ_ENV is tried, and then PATH."""
+    """Where to find fairseq. With neither an environment nor a container, BART_PREP_FAIRSEQ_ENV is tried, then PATH."""
 
     env: Path | None = None
     container: Path | None = None
@@ -68,13 +74,13 @@ class Fairseq:
             raise UsageError("Give --fairseq-env or --container, not both.")
 
     def command(self, program: str, paths: Iterable[Path] = (), *, gpus: bool = False) -> list[str]:
-        """The words that start a program, such as fairseq-train or fairseq's own python. It needs to see `paths`."""
+        """Returns the words that start a program, such as fairseq-train or fairseq's python. It will see `paths`."""
         if self.container:
             words = ["sh", "-c", _FAIRSEQS_PYTHON, program] if program == "python" else [program]
             return [*in_container(self.container, paths, gpus=gpus), *words]
         env = self.env or os.environ.get("BART_PREP_FAIRSEQ_ENV")
         found = shutil.which("fairseq-train" if program == "python" else program, path=env and Path(env, "bin"))
-        advice = f"{_HOW_TO_GET_IT} {self.alternative}".strip()
+        advice = f"{_HOW_TO_GET_FAIRSEQ} {self.alternative}".strip()
         if found is None and self.optional and not env:
             report.warn(f"There is no {program} on PATH. {advice}")
             return [program]
@@ -85,7 +91,7 @@ class Fairseq:
 
 
 def _python_of(script: Path) -> list[str]:
-    """The Python beside the script; or, as after `pip install --user`, the one that its first line names."""
+    """Returns the Python beside the script; or, as after `pip install --user`, the one that its first line names."""
     beside = script.resolve().with_name("python")
     if beside.exists():
         return [str(beside)]

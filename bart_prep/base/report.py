@@ -1,6 +1,6 @@
-"""Messages and progress, all on stderr. A program that wants more than warnings sets the `bart_prep` logger to INFO.
+"""What the user reads: messages and progress on stderr, and tables on stdout.
 
-Tables for a terminal.
+A program that wants more than warnings sets the `bart_prep` logger to INFO.
 """
 
 import json
@@ -19,21 +19,24 @@ _SECONDS_BETWEEN_LINES = 30
 # file name that is not UTF-8.
 _CONTROL = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
-Advance = Callable[[int], None]
+Advance = Callable[[int], None]  # moves a progress bar on by an amount
+
+_WIDEST_HEADING = 24  # of a column on a terminal
+_GAP = 2  # between columns
 
 
 def escape_controls(text: str, keep: str = "\n\t") -> str:
-    r"""The text with control characters spelled out, as in \x1b, so that a terminal shows them and obeys none."""
+    r"""Spells out control characters, as in \x1b, so that a terminal shows them and obeys none."""
     return _CONTROL.sub(lambda match: match[0] if match[0] in keep else ascii(match[0])[1:-1], text)
 
 
 def escape_invisible(text: str) -> str:
-    """As `escape_controls`, for one line, and it also spells out what would not show, such as a zero-width space."""
+    """Spells out every character that would not show on one line, such as a line feed or a zero-width space."""
     return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
 
 
 def json_line(value: object) -> str:
-    """JSON that is readable in any script, and safe on a terminal."""
+    """Returns one line of JSON that is readable in any script, and safe on a terminal."""
     return _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", json.dumps(value, ensure_ascii=False))
 
 
@@ -46,16 +49,17 @@ def warn(message: str) -> None:
 
 
 def plural(count: int, noun: str) -> str:
+    """Returns a count with its noun, as in '1 file' or '1,200 files'."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def first_few(names: Sequence[str], most: int = 5) -> str:
-    """The first few names, as in 'a, b and 7 more'."""
+    """Lists the first few names, as in 'a, b and 7 more'."""
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 def format_size(size: float) -> str:
-    """1536000 gives '1.5 MB'."""
+    """Formats a number of bytes: 1536000 gives '1.5 MB'."""
     for unit, scale in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
         if size >= scale:
             return f"{size / scale:.1f} {unit}"
@@ -63,6 +67,7 @@ def format_size(size: float) -> str:
 
 
 def format_reasons(counts: Mapping[str, int]) -> str:
+    """Formats counts by reason, as in '3 (blank), 1 (too short)'."""
     return ", ".join(f"{count:,} ({reason})" for reason, count in sorted(counts.items())) or "nothing"
 
 
@@ -72,18 +77,22 @@ def no_progress(amount: int) -> None:
 
 @contextmanager
 def progress(label: str, total: int, outer: Advance | None = None) -> Iterator[Advance]:
-    """A bar on a terminal, occasional lines in a log; or part of an `outer` bar. Any thread may call what it yields."""
+    """Shows progress as a bar on a terminal, or as occasional lines in a log. Any thread may call what it yields.
+
+    If the work is part of an `outer` bar, that one advances instead.
+    """
     if outer or not LOGGER.isEnabledFor(logging.INFO):
         yield outer or no_progress
         return
     started = time.monotonic()
-    with (_bar if sys.stderr.isatty() else _lines)(label, max(total, 1)) as advance:
+    show = _progress_bar if sys.stderr.isatty() else _progress_lines
+    with show(label, max(total, 1)) as advance:
         yield advance
     say(f"{label}: done in {time.monotonic() - started:.1f} s")
 
 
 @contextmanager
-def _bar(label: str, total: int) -> Iterator[Advance]:
+def _progress_bar(label: str, total: int) -> Iterator[Advance]:
     from rich.console import Console
     from rich.markup import escape
     from rich.progress import Progress
@@ -94,8 +103,10 @@ def _bar(label: str, total: int) -> Iterator[Advance]:
 
 
 @contextmanager
-def _lines(label: str, total: int) -> Iterator[Advance]:
-    lock, done, shown = threading.Lock(), 0, time.monotonic()
+def _progress_lines(label: str, total: int) -> Iterator[Advance]:
+    lock = threading.Lock()
+    done = 0
+    shown = time.monotonic()
 
     def advance(amount: int) -> None:
         nonlocal done, shown
@@ -108,12 +119,11 @@ def _lines(label: str, total: int) -> Iterator[Advance]:
     yield advance
 
 
-_WIDEST_HEADING = 24
-_GAP = 2
-
-
 def print_columns(headings: Sequence[str], rows: Mapping[str, Sequence[str]]) -> None:
-    """`rows` has each row's cells by its label. Columns that a terminal has no room for go into another table below."""
+    """Prints a table. `rows` has each row's cells by its label.
+
+    Columns that a terminal has no room for go into another table below.
+    """
     from rich.cells import cell_len
     from rich.console import Console
     from rich.table import Table
@@ -122,8 +132,8 @@ def print_columns(headings: Sequence[str], rows: Mapping[str, Sequence[str]]) ->
     names = list(map(escape_invisible, headings))
     widths = [min(cell_len(name), _WIDEST_HEADING) if console.is_terminal else cell_len(name) for name in names]
     width = max(*widths, *(len(cell) for cells in rows.values() for cell in cells))
-    room = max(1, (console.width - max(map(len, rows))) // (width + _GAP))
-    columns = math.ceil(len(names) / math.ceil(len(names) / room))
+    most_columns = max(1, (console.width - max(map(len, rows))) // (width + _GAP))
+    columns = math.ceil(len(names) / math.ceil(len(names) / most_columns))  # the tables are about equally wide
     for first in range(0, len(names), columns):
         table = Table("", box=None, pad_edge=False)
         for name in names[first : first + columns]:

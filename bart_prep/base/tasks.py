@@ -1,4 +1,4 @@
-"""One task's part of work that is spread over several processes, such as a SLURM array."""
+"""Tasks: the processes that share the work of one command, such as those of a SLURM array."""
 
 import os
 from collections.abc import Sequence
@@ -22,6 +22,7 @@ class Task:
             raise UsageError(f"--task-index must be from 0 to --task-count minus 1, not {self.index} of {self.count}.")
 
     def share_of(self, items: Sequence[T]) -> Sequence[T]:
+        """Returns the items that are this task's to do."""
         return items[self.index :: self.count]
 
 
@@ -29,10 +30,10 @@ ALONE = Task()
 
 
 def task_from_flags(index: int | None, count: int | None, slurm_array: bool) -> Task:
-    """The task that --task-index, --task-count and --slurm-array stand for.
+    """Returns the task that --task-index, --task-count and --slurm-array stand for.
 
-    SLURM's variables count only when a flag asks for them. In an array whose tasks each name their own input, a
-    command that took just a part of that input would leave work undone without a word.
+    SLURM's variables count only when a flag asks for them. In an array whose tasks each name their own input, a command
+    that took just a part of that input would leave work undone without a word.
     """
     array_id = _array_variable("ID")
     if index is not None:
@@ -49,7 +50,7 @@ def task_from_flags(index: int | None, count: int | None, slurm_array: bool) -> 
 
 
 def _place_in_array(array_id: int) -> Task:
-    """Task 5 of the array 1-7:2 is task 2 of 4."""
+    """Turns SLURM's index into a task that counts from 0: index 5 of the array 1-7:2 is task 2 of 4."""
     first, last, count = map(_array_variable, ("MIN", "MAX", "COUNT"))
     if first is not None and last is not None and count:
         # SLURM gives a step of 1 for any list, so only a list of two is known to be even.

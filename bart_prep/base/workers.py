@@ -1,8 +1,9 @@
-"""What this process may use of the machine.
+"""Threads, and how much of the machine this process may use.
 
-Threads. The kernels release the GIL, so threads are all the parallelism that one machine needs.
+The kernels release the GIL, so threads are all the parallelism that one machine needs.
 """
 
+import math
 import os
 import threading
 from collections import deque
@@ -13,58 +14,8 @@ from typing import Generic, TypeVar
 
 from bart_prep.base.errors import UsageError
 
-_OWN_CGROUPS, _CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
-
-
-def usable_cpus() -> int:
-    """Those that the process may run on, or fewer if a cgroup limits its CPU time, as in a container."""
-    limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
-    for folder in _cgroups("cpu"):
-        quota = " ".join(
-            _text_of(folder / name) for name in ("cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
-        ).split()
-        if len(quota) == 2 and all(number.isdecimal() and int(number) for number in quota):  # else it is max, or -1
-            limits.append(-(-int(quota[0]) // int(quota[1])))
-    return min(limits)
-
-
-def default_threads() -> int:
-    granted = os.environ.get("SLURM_CPUS_PER_TASK", "")
-    return int(granted) if granted.isdecimal() and int(granted) > 0 else usable_cpus()
-
-
-def memory_limit() -> int:
-    """The bytes that this process may hold: the least that the hardware, ulimit, its cgroups and SLURM allow."""
-    import resource
-
-    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), resource.getrlimit(resource.RLIMIT_AS)[0]]
-    granted = os.environ.get("SLURM_MEM_PER_NODE", "")
-    if granted.isdecimal():
-        limits.append(int(granted) << 20)
-    each, cpus = (os.environ.get(name, "") for name in ("SLURM_MEM_PER_CPU", "SLURM_CPUS_ON_NODE"))
-    if each.isdecimal() and cpus.isdecimal():
-        limits.append(int(each) * int(cpus) << 20)
-    for folder in _cgroups("memory"):
-        limit = (_text_of(folder / "memory.max") or _text_of(folder / "memory.limit_in_bytes")).strip()
-        limits.append(int(limit) if limit.isdecimal() else 0)
-    return min(limit for limit in limits if limit > 0)
-
-
-def _cgroups(controller: str) -> Iterator[Path]:
-    """The folders of the process's cgroup and of those above it, in either version of cgroups."""
-    for line in _text_of(_OWN_CGROUPS).splitlines():
-        _, controllers, group = line.split(":", 2)
-        if not controllers or controller in controllers.split(","):
-            for level in (Path(group), *Path(group).parents):
-                yield Path(f"{_CGROUP_ROOT}/{controller if controllers else ''}/{level}")
-
-
-def _text_of(path: Path) -> str:
-    try:
-        return path.read_text()
-    except OSError:
-        return ""
-
+_OWN_CGROUPS = Path("/proc/self/cgroup")
+_CGROUP_ROOT = Path("/sys/fs/cgroup")
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -72,15 +23,70 @@ R = TypeVar("R")
 _MOST_STREAMS = 32  # each holds a few files open, and the usual limit is 1,024
 
 
+def usable_cpus() -> int:
+    """Counts the CPUs that the process may run on, or fewer if a cgroup limits its CPU time, as in a container."""
+    limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
+    for folder in _cgroups("cpu"):
+        # The CPU time that is allowed, and the period: in one file with cgroups 2, and in two with cgroups 1.
+        names = ("cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+        quota = [number for name in names for number in _read_if_present(folder / name).split()]
+        if len(quota) == 2 and all(number.isdecimal() and int(number) for number in quota):  # else it is max, or -1
+            limits.append(math.ceil(int(quota[0]) / int(quota[1])))
+    return min(limits)
+
+
+def default_threads() -> int:
+    """Returns the number of CPUs that SLURM has granted, or else of those that are usable."""
+    granted = os.environ.get("SLURM_CPUS_PER_TASK", "")
+    return int(granted) if granted.isdecimal() and int(granted) > 0 else usable_cpus()
+
+
+def memory_limit() -> int:
+    """Returns the bytes that this process may hold: the least that the hardware, ulimit, cgroups and SLURM allow."""
+    import resource
+
+    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), resource.getrlimit(resource.RLIMIT_AS)[0]]
+    granted = os.environ.get("SLURM_MEM_PER_NODE", "")
+    if granted.isdecimal():
+        limits.append(int(granted) << 20)
+    per_cpu, cpus = (os.environ.get(name, "") for name in ("SLURM_MEM_PER_CPU", "SLURM_CPUS_ON_NODE"))
+    if per_cpu.isdecimal() and cpus.isdecimal():
+        limits.append(int(per_cpu) * int(cpus) << 20)
+    for folder in _cgroups("memory"):
+        limit = (_read_if_present(folder / "memory.max") or _read_if_present(folder / "memory.limit_in_bytes")).strip()
+        limits.append(int(limit) if limit.isdecimal() else 0)
+    return min(limit for limit in limits if limit > 0)
+
+
+def _cgroups(controller: str) -> Iterator[Path]:
+    """Yields the folders of the process's cgroup and of those above it, in either version of cgroups."""
+    for line in _read_if_present(_OWN_CGROUPS).splitlines():
+        _, controllers, group = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            for level in (Path(group), *Path(group).parents):
+                yield Path(f"{_CGROUP_ROOT}/{controller if controllers else ''}/{level}")
+
+
+def _read_if_present(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""
+
+
 class Workers:
-    """A pool of compute threads, shared by one or several streams of work."""
+    """A pool of threads that compute.
+
+    A stream is one sequence of work, such as the blocks of one file. Its driver is the thread that reads and writes,
+    and that hands the computing to the pool with `map`. `map_streams` runs several drivers at once.
+    """
 
     def __init__(self, threads: int | None = None) -> None:
         if threads is not None and threads < 1:
             raise UsageError(f"--threads must be at least 1, not {threads}.")
         self.threads = threads or default_threads()
         self._pool = ThreadPoolExecutor(self.threads)
-        self._streams = 1
+        self._streams = 1  # how many drivers share the pool at the moment
         self._stopped = False
 
     def __enter__(self) -> "Workers":
@@ -90,7 +96,7 @@ class Workers:
         self._pool.shutdown(cancel_futures=True)
 
     def map(self, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-        """`work(item)` for each item, in order, reading only a few items ahead.
+        """Yields `work(item)` for each item, in order, reading only a few items ahead.
 
         Items start in order, so the work on one may wait for the work on an earlier one.
         """
@@ -108,19 +114,19 @@ class Workers:
             yield running.popleft().result()
 
     def start(self, work: Callable[[], R]) -> Future[R]:
-        """For a driver that has no need of the result yet."""
+        """Starts work whose result the driver does not need yet."""
         return self._pool.submit(work)
 
     @property
     def threads_per_stream(self) -> int:
-        return -(-self.threads // self._streams)
+        return math.ceil(self.threads / self._streams)
 
     def stream_count(self, items: int, most: int | None = None) -> int:
-        """How many of so many items `map_streams` drives at once."""
+        """Returns how many of so many items `map_streams` drives at once."""
         return max(1, min(items, self.threads, most or items, _MOST_STREAMS))
 
     def map_streams(self, drive: Callable[[T], R], items: Sequence[T], most: int | None = None) -> list[R]:
-        """`drive(item)` for each item, several at once. A driver reads and writes files, and computes through `map`."""
+        """Returns `drive(item)` for each item. Up to `most` run at once, and the first error stops the others."""
         streams = self.stream_count(len(items), most)
         if streams == 1 or self._streams > 1:
             return [drive(item) for item in items]
@@ -133,7 +139,8 @@ class Workers:
         finally:
             self._stopped = True
             drivers.shutdown(cancel_futures=True)
-            self._stopped, self._streams = False, 1
+            self._stopped = False
+            self._streams = 1
 
 
 class PerThread(Generic[T]):
@@ -150,5 +157,7 @@ class PerThread(Generic[T]):
         return self._made[thread]
 
     def drain(self) -> list[T]:
-        made, self._made = self._made, {}
-        return list(made.values())
+        """Returns the objects of all threads, and forgets them."""
+        made = list(self._made.values())
+        self._made = {}
+        return made

@@ -17,9 +17,10 @@ _SOURCE_KEYS = ("name", "paths", "weight", "language")
 
 
 class Config:
-    """`values` are the checked settings by name. Paths are taken from the current folder, as they are in flags.
+    """A config file, whose `values` are the checked settings by name.
 
-    Keys may stand in the named `tables`, which only group them. In table `slurm`, `time` also stands for `slurm_time`.
+    Paths are taken from the current folder, as they are in flags. Keys may stand in the named `tables`, which only
+    group them. In the table `slurm`, `time` also stands for `slurm_time`.
     """
 
     def __init__(self, path: Path, options: Iterable[Option], tables: Collection[str] = ()) -> None:
@@ -31,19 +32,24 @@ class Config:
             raise UsageError(f"{path} is not valid TOML: {error}.") from None
         self._path = path
         self._sources = content.pop("source", [])
-        if not isinstance(self._sources, list) or not all(isinstance(one, dict) for one in self._sources):
+        if not isinstance(self._sources, list) or not all(isinstance(table, dict) for table in self._sources):
             raise UsageError(f"{path}: begin each source with [[source]], in double brackets.")
-        self.values = self._checked(_entries(content, tables), options, [*tables, "source"], None)
+        self.values = self._check_entries(_entries(content, tables), options, [*tables, "source"], None)
 
     def sources(self, values: Mapping[str, Any]) -> tuple[Source, ...]:
-        """A source takes from `values` the reading and filter settings that it does not set, and adds to its lists."""
+        """Returns the file's sources.
+
+        A source takes from `values` the reading and filter settings that it does not set. Its lists add to those of
+        `values`.
+        """
         if self._sources and values["corpus"]:
             raise UsageError(f"{self._path} has [[source]] tables, so name no other corpus. Make it one more source.")
-        sources = [self._source(table, number, values) for number, table in enumerate(self._sources)]
+        sources = [self._make_source(table, number, values) for number, table in enumerate(self._sources)]
         return tuple(check_sources(sources)) if sources else ()
 
     @contextmanager
     def naming_sources(self) -> Iterator[None]:
+        """Adds the file and the number of the [[source]] table to an error about a source."""
         try:
             yield
         except BadSource as error:
@@ -51,31 +57,35 @@ class Config:
                 error.args = (f"{self._place(error.number)}: {error}",)
             raise
 
-    def _source(self, table: Mapping[str, Any], number: int, values: Mapping[str, Any]) -> Source:
+    def _make_source(self, table: Mapping[str, Any], number: int, values: Mapping[str, Any]) -> Source:
         entries = (("", key, value) for key, value in table.items() if key not in _SOURCE_KEYS)
-        own = self._checked(entries, options_of(ReadSettings, FilterSettings), _SOURCE_KEYS, number)
+        overrides = self._check_entries(entries, options_of(ReadSettings, FilterSettings), _SOURCE_KEYS, number)
         for name in (option.name for option in options_of(FilterSettings) if option.repeated):
-            own[name] = tuple(dict.fromkeys([*values.get(name, ()), *own.get(name, ())]))
+            overrides[name] = tuple(dict.fromkeys([*values.get(name, ()), *overrides.get(name, ())]))
         for key in ("name", "paths"):
             if key not in table:
                 raise BadSource(f'this source has no {key}. Each needs name = "..." and paths = ["..."].', number)
         try:
             return Source(
                 **{key: table[key] for key in _SOURCE_KEYS if key in table},
-                reading=settings_from(ReadSettings, {**values, **own}),
-                filtering=settings_from(FilterSettings, {**values, **own}),
+                reading=settings_from(ReadSettings, {**values, **overrides}),
+                filtering=settings_from(FilterSettings, {**values, **overrides}),
             )
         except BadSource as error:
             error.number = number
             raise
 
-    def _checked(
+    def _check_entries(
         self,
         entries: Iterable[tuple[str, str, Any]],
         options: Iterable[Option],
         other_keys: Collection[str],
         source: int | None,
     ) -> dict[str, Any]:
+        """Returns the settings by name, from (table, key, value) entries. `source` is the number of their [[source]].
+
+        `other_keys` are only suggested for a key that is misspelled.
+        """
         known = {option.name: option for option in options}
         values: dict[str, Any] = {}
         for table, key, value in entries:
@@ -83,17 +93,19 @@ class Config:
             option = known.get(f"{table}_{name}") or known.get(name)
             if option is None:
                 close = difflib.get_close_matches(name, [*known, *other_keys], 1)
-                advice = "The keys are the names of the flags; see --help."
-                if source is not None:
+                if close:
+                    advice = f"Did you mean {close[0]}?"
+                elif source is None:
+                    advice = "The keys are the names of the flags; see --help."
+                else:
                     advice = (
                         "A source takes only reading and filter keys. Move general ones above the first [[source]]."
                     )
-                advice = f"Did you mean {close[0]}?" if close else advice
                 raise UsageError(f"{self._place(source)}: unknown key {key}. {advice}")
             if option.name in values:
                 raise UsageError(f"{self._path}: {key} is set twice. Remove one.")
             try:
-                values[option.name] = option.convert(_with_home(value) if option.kind is Path else value)
+                values[option.name] = option.convert(_expand_home(value) if option.kind is Path else value)
                 for group in (ReadSettings, FilterSettings):  # their own checks, such as that of a pattern
                     settings_from(group, {option.name: values[option.name]})
             except UsageError as error:
@@ -101,16 +113,18 @@ class Config:
         return values
 
     def _place(self, source: int | None) -> str:
+        """Names the file, and the [[source]] table if there is one, for a message."""
         return str(self._path) if source is None else f"{self._path}, [[source]] number {source + 1}"
 
 
-def _with_home(value: Any) -> Any:
+def _expand_home(value: Any) -> Any:
     if isinstance(value, list):
-        return list(map(_with_home, value))
+        return list(map(_expand_home, value))
     return os.path.expanduser(value) if isinstance(value, str) else value
 
 
 def _entries(content: Mapping[str, Any], tables: Collection[str]) -> Iterable[tuple[str, str, Any]]:
+    """Yields (table, key, value) for each key of the file. The table is "" for a key outside any."""
     for key, value in content.items():
         if key in tables and isinstance(value, dict):
             yield from ((key, inner, inner_value) for inner, inner_value in value.items())

@@ -1,4 +1,4 @@
-"""Everything that one `run` was asked to do. It is saved in OUT, so that `status` and SLURM jobs need only that."""
+"""A job: everything that one `run` was asked to do. It is saved in OUT, so `status` and SLURM tasks need only that."""
 
 import glob
 import os
@@ -22,12 +22,27 @@ from bart_prep.settings.run_settings import RunSettings, SliceSettings
 from bart_prep.settings.tokenizer_settings import TRAINING_KEYS, TrainSettings
 from bart_prep.shuffle.shards import corpus_for
 
+# The fields of a job that are groups of settings, and the settings in them that are paths.
+_GROUPS: dict[str, type[Settings]] = {
+    "reading": ReadSettings,
+    "training": TrainSettings,
+    "sharding": ShardSettings,
+    "encoding": EncodeSettings,
+    "checking": CheckSettings,
+    "filtering": FilterSettings,
+    "slicing": SliceSettings,
+    "running": RunSettings,
+}
+_PATHS = ("valid", "tmp_dir", "exclude")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
+    """The corpus, the output folder and all the settings of a `run`. Making one refuses settings that contradict."""
+
     corpus: tuple[str, ...] | tuple[Source, ...]
     folder: Path
-    tokenizer: str | None  # one to use in place of training
+    tokenizer: str | None  # a tokenizer to use in place of training one
     reading: ReadSettings
     training: TrainSettings
     sharding: ShardSettings
@@ -63,7 +78,10 @@ class Job:
 
     @classmethod
     def from_values(cls, values: Mapping[str, Any], folder: Path) -> "Job":
-        """From flags or a config, by their names. Unless one is given, the vocabulary's size is the last stage."""
+        """Makes a job from flags or a config, by their names.
+
+        The vocabulary's size defaults to the last of --stages.
+        """
         encoding = settings_from(EncodeSettings, values)
         if encoding.stages and not values.get("tokenizer"):
             values = {"vocab_size": encoding.stages[-1], **values}
@@ -83,11 +101,13 @@ class Job:
         )
 
     def opened(self, out_of_reach: bool = False) -> Corpus:
+        """Returns the corpus, to be used in a `with`. If it is `out_of_reach`, the manifests stand in for its files."""
         corpus = corpus_for(self.corpus, self.folder, self.reading, self.filtering, self.sharding)
         corpus.out_of_reach = out_of_reach
         return corpus
 
     def workspace(self, corpus: Corpus, shared: bool = False) -> Workspace:
+        """Returns the shuffle's settings and folders. `shared` says that several tasks will share the work."""
         index = Index(corpus, self.folder / ".bart-prep-index", self.slicing.slice_size if shared else None)
         return Workspace(corpus, self.shards_dir, self.sharding, index, self.folder / "dropped", not shared)
 
@@ -97,16 +117,17 @@ class Job:
 
     @property
     def _source_languages(self) -> list[str]:
-        return languages_of(one for one in self.corpus if isinstance(one, Source))
+        return languages_of(source for source in self.corpus if isinstance(source, Source))
 
     @property
     def training_with_tags(self) -> TrainSettings:
+        """The tokenizer's settings, with each language's tag among the special tokens."""
         special = dict.fromkeys([*self.training.special_token, *map(tag_of, self._source_languages)])
         return replace(self.training, special_token=tuple(special))
 
     @property
     def places(self) -> dict[str, Path]:
-        """Where each step writes."""
+        """The file or folder that each step writes, by the name of the step."""
         return {
             "tokenizer": self.tokenizer_dir,
             "dictionary": self.dictionary_path,
@@ -132,6 +153,7 @@ class Job:
 
     @property
     def kept_valid_dir(self) -> Path:
+        """A copy of the valid split, which outlives the shards."""
         return self.folder / ".valid"
 
     @property
@@ -139,10 +161,11 @@ class Job:
         return self.folder / "logs"
 
     def save(self) -> None:
-        saved: dict[str, Any] = {name: self._saved(getattr(self, name)) for name in _GROUPS}
-        saved["corpus"] = [self._portable(one) for one in self.corpus if isinstance(one, str)]
-        saved["tokenizer"] = self._portable(self.tokenizer)
-        if sources := [self._saved_source(one) for one in self.corpus if isinstance(one, Source)]:
+        """Writes the job to its manifest in OUT, unless it is there already."""
+        saved: dict[str, Any] = {name: self._group_as_json(getattr(self, name)) for name in _GROUPS}
+        saved["corpus"] = [self._portable_path(path) for path in self.corpus if isinstance(path, str)]
+        saved["tokenizer"] = self._portable_path(self.tokenizer)
+        if sources := [self._source_as_json(source) for source in self.corpus if isinstance(source, Source)]:
             saved["sources"] = sources
         output = _job_output(self.folder)
         if not output.up_to_date(saved):
@@ -155,32 +178,35 @@ class Job:
 
     @classmethod
     def load(cls, folder: Path) -> "Job":
+        """Reads the job that was saved in OUT, by this release or an earlier one."""
         manifest = _job_output(folder).manifest()
         if manifest is None:
             raise DataError(f"{folder} was not written by `bart-prep run`. Name the folder that was given as its -o.")
         saved = manifest.settings
 
-        def located(path: Any) -> Any:
+        def resolve_paths(path: Any) -> Any:
             if isinstance(path, list):
-                return list(map(located, path))
+                return list(map(resolve_paths, path))
             return str(folder / path) if isinstance(path, str) and path.startswith("./") else path
 
-        def group(name: str, values: Mapping[str, Any]) -> Any:
+        def load_group(name: str, values: Mapping[str, Any]) -> Any:
             values = completed(values, manifest.version)
             return settings_from(
-                _GROUPS[name], {key: located(one) if key in _PATHS else one for key, one in values.items()}
+                _GROUPS[name], {key: resolve_paths(value) if key in _PATHS else value for key, value in values.items()}
             )
 
-        def source(values: Mapping[str, Any]) -> Source:
-            own = {name: group(name, values[name]) for name in ("reading", "filtering") if name in values}
-            return Source(**{**values, **own, "paths": located(values["paths"])})
+        def load_source(values: Mapping[str, Any]) -> Source:
+            groups = {name: load_group(name, values[name]) for name in ("reading", "filtering") if name in values}
+            return Source(**{**values, **groups, "paths": resolve_paths(values["paths"])})
 
         try:
             return cls(
-                corpus=tuple(map(source, saved["sources"])) if "sources" in saved else tuple(located(saved["corpus"])),
+                corpus=tuple(map(load_source, saved["sources"]))
+                if "sources" in saved
+                else tuple(resolve_paths(saved["corpus"])),
                 folder=folder,
-                tokenizer=located(saved["tokenizer"]),
-                **{name: group(name, saved.get(name, {})) for name in _GROUPS},
+                tokenizer=resolve_paths(saved["tokenizer"]),
+                **{name: load_group(name, saved.get(name, {})) for name in _GROUPS},
             )
         except (KeyError, TypeError, AttributeError, UsageError):
             path = _job_output(folder).manifest_path
@@ -188,40 +214,32 @@ class Job:
                 f"{path} is damaged. Give the `bart-prep run` command again, which writes it anew."
             ) from None
 
-    def _saved(self, group: Settings) -> dict[str, Any]:
-        def plain(name: str, value: Any) -> Any:
+    def _group_as_json(self, group: Settings) -> dict[str, Any]:
+        def as_json(name: str, value: Any) -> Any:
             if isinstance(value, tuple):
-                return [plain(name, one) for one in value]
-            return self._portable(str(value)) if name in _PATHS and value else value
+                return [as_json(name, item) for item in value]
+            return self._portable_path(str(value)) if name in _PATHS and value else value
 
-        return {option.name: plain(option.name, getattr(group, option.name)) for option in options_of(type(group))}
+        return {option.name: as_json(option.name, getattr(group, option.name)) for option in options_of(type(group))}
 
-    def _saved_source(self, source: Source) -> dict[str, Any]:
+    def _source_as_json(self, source: Source) -> dict[str, Any]:
         values = {name: value for name, value in vars(source).items() if value is not None}
-        own = {name: self._saved(value) for name, value in values.items() if isinstance(value, Settings)}
-        return values | own | {"paths": list(map(self._portable, as_list(source.paths)))}
+        groups = {name: self._group_as_json(value) for name, value in values.items() if isinstance(value, Settings)}
+        return values | groups | {"paths": list(map(self._portable_path, as_list(source.paths)))}
 
-    def _portable(self, path: str | None) -> str | None:
-        """Absolute, so that it holds from any folder; but relative to OUT for what is inside, so that OUT can move."""
+    def _portable_path(self, path: str | None) -> str | None:
+        """Returns an absolute path, which holds from any folder; but one relative to OUT for what is inside, so OUT can
+        move.
+
+        Standard input and the name of a tokenizer on the Hub stay as they are.
+        """
         if path is None or path == "-" or (path == self.tokenizer and not os.path.exists(path)):
             return path
-        absolute, folder = Path(os.path.abspath(path)), os.path.abspath(self.folder)
+        absolute = Path(os.path.abspath(path))
+        folder = os.path.abspath(self.folder)
         if glob.has_magic(path) and not os.path.exists(path) and not absolute.is_relative_to(folder):
             return os.path.normpath(os.path.join(glob.escape(os.getcwd()), path))
         return f"./{absolute.relative_to(folder)}" if absolute.is_relative_to(folder) else str(absolute)
-
-
-_GROUPS: dict[str, type[Settings]] = {
-    "reading": ReadSettings,
-    "training": TrainSettings,
-    "sharding": ShardSettings,
-    "encoding": EncodeSettings,
-    "checking": CheckSettings,
-    "filtering": FilterSettings,
-    "slicing": SliceSettings,
-    "running": RunSettings,
-}
-_PATHS = ("valid", "tmp_dir", "exclude")
 
 
 def _job_output(folder: Path) -> Output:

@@ -1,10 +1,6 @@
-"""What earlier runs in the other format have left in OUT, and `check` or `pretrain` would take for this run's.
+"""The steps of `run`, and which follows which. The local run, the SLURM jobs, `status` and `--dry-run` all read this.
 
-The steps that only `run` has, or that it sets up in its own way.
-
-The last step of `run`. On SLURM, an array first reads through the data if there is much of it.
-
-The steps of `run`, and which follows which. Running here, the SLURM jobs, `status` and `--dry-run` all read this.
+Most steps are those of the single commands. This module has the ones that only `run` needs, or sets up in its own way.
 """
 
 import os
@@ -13,7 +9,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from stat import S_ISREG
 
 from bart_prep.base import report
 from bart_prep.base.errors import DataError
@@ -38,41 +33,53 @@ from bart_prep.shuffle.shuffled_text import Shuffled
 from bart_prep.tokenizer.loading import files_of, load_tokenizer, locate, tokenizer_digest, tokenizer_output
 from bart_prep.tokenizer.train_on_shuffle import CountHead, TrainOnHead
 
+MOST_SHARDS_FOR_ONE_JOB = 16  # one job checks so many in less time than an array would wait in the queue
+
 
 def remove_outdated(out: Path, tokenizer: str, shuffle: str, *, is_text: bool) -> None:
-    """Data of this tokenizer and this shuffle stays, and so does what `preprocess` has made of such encoded text."""
-    encoded, data = out / "encoded", out / "data-bin"
+    """Removes what earlier runs with another --format left in OUT, since `check` or `pretrain` would take it as new.
 
-    def outdated(manifest: Manifest, folder: Path) -> bool:
-        if "tokenizer" in manifest.settings:
+    `tokenizer` and `shuffle` are the digests of this run. Data that was made with both stays, and so does what
+    `preprocess` has made of such encoded text.
+    """
+    encoded_dir = out / "encoded"
+
+    def is_outdated(manifest: Manifest, folder: Path) -> bool:
+        if "tokenizer" in manifest.settings:  # `encode` wrote it
             return (manifest.settings["tokenizer"], manifest.settings.get("shuffle")) != (tokenizer, shuffle)
-        paths = ((file, Path(os.path.normpath(folder / file.path))) for file in manifest.inputs)
-        return any(
-            path.parent == Path(os.path.normpath(encoded)) and not file.matches(path, folder) for file, path in paths
-        )
+        for file in manifest.inputs:
+            path = Path(os.path.normpath(folder / file.path))
+            if path.parent == Path(os.path.normpath(encoded_dir)) and not file.matches(path, folder):
+                return True
+        return False
 
-    groups = [] if is_text else [[Output(encoded, path.name)] for path in manifests_in(encoded)]
-    with suppress(DataError):  # there are none
-        folders = find_data_folders(data)
+    groups = [] if is_text else [[Output(encoded_dir, path.name)] for path in manifests_in(encoded_dir)]
+    with suppress(DataError):  # there are no data folders
+        folders = find_data_folders(out / "data-bin")
         groups += [DataFolder.of(path).outputs for path in folders if is_text or not path.name.startswith("shard-")]
     for outputs in groups:
-        if (manifest := outputs[0].manifest()) and outdated(manifest, outputs[0].folder):
+        if (manifest := outputs[0].manifest()) and is_outdated(manifest, outputs[0].folder):
             report.say(f"Removing what an earlier run left in {outputs[0].folder}.")
             for output in outputs:
                 output.remove()
 
 
 class CopyTokenizer(Step[Unit, NoResult]):
-    """`--tokenizer`: OUT gets a copy, so that it stands alone and compute nodes may be offline."""
+    """Copies the tokenizer of `--tokenizer` into OUT, so that OUT stands alone and compute nodes may be offline."""
 
-    name, result_type, verify_checksums = "tokenizer", NoResult, True
+    name = "tokenizer"
+    result_type = NoResult
+    verify_checksums = True
 
     def __init__(self, job: Job, offline: bool) -> None:
-        self._given, self._folder, self._offline = str(job.tokenizer), job.tokenizer_dir, offline
+        self._given = str(job.tokenizer)
+        self._folder = job.tokenizer_dir
+        self._offline = offline
         self._languages = job.languages
 
     def plan_units(self) -> list[Unit]:
-        output, inputs = tokenizer_output(self._folder), list[Input]()
+        output = tokenizer_output(self._folder)
+        inputs: list[Input] = []
         if not self._offline or Path(self._given).resolve().is_relative_to(self._folder.parent.resolve()):
             main = locate(self._given)
             if main.parent.resolve() == self._folder.resolve():  # it is used in place
@@ -95,14 +102,15 @@ class CopyTokenizer(Step[Unit, NoResult]):
 
 
 class EncodeShards(Encode):
-    """Where the text comes from the sorted runs, it also stages the shards, if they are to be kept."""
+    """Encodes the shuffled text. If that comes from the sorted runs, the same pass writes the text shards to keep."""
 
     def __init__(self, job: Job, text: Shuffled) -> None:
         check_format(job.encoding, text.space.corpus.languages)
-        self.text, self._tokenizer_dir = text, job.tokenizer_dir
-        self._stages = job.running.keep_shards and not text.stored
+        self.text = text
+        self._tokenizer_dir = job.tokenizer_dir
+        self._stores_shards = job.running.keep_shards and not text.stored
         super().__init__(
-            lambda: (EncodeInputs.of_shards(text.files(), text.layout), self._digest()),
+            lambda: (EncodeInputs.of_shards(text.files(), text.layout), self._tokenizer_digest()),
             lambda: load_tokenizer(job.tokenizer_dir),
             job.data_dir,
             job.reading,
@@ -135,9 +143,10 @@ class EncodeShards(Encode):
         return result, []
 
     def _staged_name(self, unit: EncodeUnit) -> str | None:
-        return unit.splits["train"].path.name if self._stages and "train" in unit.splits else None
+        """Returns the name of the text shard that the unit writes as it encodes, or None if it writes none."""
+        return unit.splits["train"].path.name if self._stores_shards and "train" in unit.splits else None
 
-    def _digest(self) -> str:
+    def _tokenizer_digest(self) -> str:
         try:
             return tokenizer_digest(locate(self._tokenizer_dir))
         except DataError as error:
@@ -145,7 +154,7 @@ class EncodeShards(Encode):
 
 
 class PublishShards(Publish):
-    """Counts as done when the run reads stored shards.
+    """Moves the text shards into place. It counts as done when the run reads stored shards.
 
     After a new shuffle it always runs, even if the shards came out the same, since it also removes the sorted runs.
     """
@@ -162,20 +171,26 @@ class PublishShards(Publish):
         save_valid(self._job, self.text.layout, list(filter(is_valid, self.text.files())))
 
 
-MOST_SHARDS_FOR_ONE_JOB = 16  # it reads so many in less time than an array would wait in the queue
-
-
 @dataclass(frozen=True, kw_only=True)
 class ScanUnit(Unit):
     folder: Path
 
 
 class Scan(Step[ScanUnit, FolderScan]):
-    name, progress_label, result_type = "scan", "Checking", FolderScan
-    shareable = temporary = True
+    """Reads through each data folder for the final check. It is a step only on SLURM, where an array shares the
+    reading.
+    """
+
+    name = "scan"
+    progress_label = "Checking"
+    result_type = FolderScan
+    shareable = True
+    temporary = True
 
     def __init__(self, job: Job, encode: EncodeShards) -> None:
-        self._job, self._encode, self.follows = job, encode, [encode]
+        self._job = job
+        self._encode = encode
+        self.follows = [encode]
         self.folder = job.folder / ".bart-prep-scans"
         self.settings = replace(job.checking, max_length=job.encoding.max_length)
 
@@ -185,17 +200,14 @@ class Scan(Step[ScanUnit, FolderScan]):
     def plan_units(self) -> list[ScanUnit]:
         units = []
         for folder in find_data_folders(self._job.data_dir):
-            files = [(str(path), path.stat()) for path in sorted(folder.rglob("*")) if path.suffix != ".json"]
-            state = [
-                (os.path.relpath(name, folder), one.st_size, one.st_ctime_ns)
-                for name, one in files
-                if S_ISREG(one.st_mode)
-            ]
+            # A scan holds only while no file of the folder is touched, so its fingerprint has their sizes and times.
+            files = {
+                path: path.stat() for path in sorted(folder.rglob("*")) if path.suffix != ".json" and path.is_file()
+            }
+            state = [(os.path.relpath(path, folder), stat.st_size, stat.st_ctime_ns) for path, stat in files.items()]
             output = Output.in_folder(self.folder, digest_of(os.path.relpath(folder, self._job.data_dir)))
-            settings, size = (
-                recorded_settings(self.settings) | {"files": digest_of(state)},
-                sum(one[1] for one in state),
-            )
+            settings = recorded_settings(self.settings) | {"files": digest_of(state)}
+            size = sum(stat.st_size for stat in files.values())
             units.append(ScanUnit(name=folder.name, output=output, settings=settings, size=size, folder=folder))
         return units
 
@@ -209,14 +221,14 @@ class Scan(Step[ScanUnit, FolderScan]):
 
 
 class JobGraph(Graph):
-    """`shareable` says that tasks will share the work. That adds steps, and changes no output."""
+    """The steps of one job. `shared` says that tasks will share the work, which adds steps and changes no output."""
 
     def __init__(self, job: Job, text: Shuffled, shared: bool, offline: bool) -> None:
         self.job = job
         self.text = text
         self.corpus = text.space.corpus
         self.index = text.space.index
-        self.tokenizer = CopyTokenizer(job, offline) if job.tokenizer else self._training(shared)
+        self.tokenizer = CopyTokenizer(job, offline) if job.tokenizer else self._training_step(shared)
         self.dictionary = DictionaryStep(job.tokenizer_dir, job.dictionary_path, self.corpus.languages)
         self.dictionary.follows = [self.tokenizer]
         self.encode = EncodeShards(job, text)
@@ -241,7 +253,8 @@ class JobGraph(Graph):
 
     def _check(self, workers: Workers) -> None:
         """Checks the data, from the scans of a SLURM array if there are any."""
-        job, scans = self.job, self.scan
+        job = self.job
+        scans = self.scan
         if scans.folder.exists() and scans.is_done():
             folders = [unit.folder for unit in scans.units]
             result = judge(folders, [finished.result for finished in scans.results()], tokenizer=job.tokenizer_dir)
@@ -255,21 +268,26 @@ class JobGraph(Graph):
         if result.errors:
             raise DataError("\n".join([*result.errors[:20], f"The data in {job.data_dir} failed the check."]))
 
-    def _training(self, shared: bool) -> AnyStep:
-        job, settings = self.job, self.job.training_with_tags
+    def _training_step(self, shared: bool) -> AnyStep:
+        """Returns the step that trains the tokenizer.
+
+        Tasks count the sample's words first if it spans several shards.
+        """
+        settings = self.job.training_with_tags
         count = CountHead(self.text, self.index.folder, settings)
         worth_sharing = shared and settings.backend == "builtin" and count.expected_units() > 1
-        return TrainOnHead(self.text, job.tokenizer_dir, settings, count if worth_sharing else None)
+        return TrainOnHead(self.text, self.job.tokenizer_dir, settings, count if worth_sharing else None)
 
 
 def plan(job: Job, corpus: Corpus, *, shared: bool = False, offline: bool = False) -> JobGraph:
-    """The text comes from the stored shards if they are up to date, and none that a step must read is deleted."""
+    """Returns the job's steps. They read the stored shards if those are up to date, and else shuffle the corpus."""
     text = Shuffled.found(job.workspace(corpus, shared))
     if text.published and not text.plan.is_done():  # a shuffle that has begun is finished, so that all tasks agree
         graph = JobGraph(job, text.as_stored(), shared, offline)
-        units = graph.encode.units if graph.tokenizer.is_done() else None
-        todo = (unit for unit in units or () if not graph.encode.finished(unit))
-        files = graph.text.files() if units is None else [file for unit in todo for file in unit.splits.values()]
+        files = graph.text.files()
+        if graph.tokenizer.is_done():  # then the shards that are encoded already may have been deleted
+            todo = [unit for unit in graph.encode.units if not graph.encode.finished(unit)]
+            files = [file for unit in todo for file in unit.splits.values()]
         if all(file.path.exists() for file in files):
             return graph
     return JobGraph(job, text, shared, offline)
@@ -279,6 +297,9 @@ def plan(job: Job, corpus: Corpus, *, shared: bool = False, offline: bool = Fals
 def graph_of(
     job: Job, *, shared: bool = False, offline: bool = False, out_of_reach: bool = False
 ) -> Iterator[JobGraph]:
-    """`offline` trusts the manifest in place of a given tokenizer. `out_of_reach` does so for the corpus too."""
+    """Opens the corpus, and yields the job's steps.
+
+    `offline` trusts the manifest in place of a given tokenizer. `out_of_reach` does so for the corpus too.
+    """
     with job.opened(out_of_reach) as corpus:
         yield plan(job, corpus, shared=shared, offline=offline or out_of_reach)

@@ -1,6 +1,6 @@
-"""A model needs the ids that it was trained with, and its valid loss means something only on text it has never seen.
+"""A job whose folder has checkpoints keeps its tokenizer and its valid split, whatever else has changed.
 
-So a job whose folder has checkpoints keeps the tokenizer and the valid split, whatever else has changed.
+A model needs the ids that it was trained with, and its valid loss means something only on text it has never seen.
 """
 
 from collections.abc import Sequence
@@ -26,12 +26,15 @@ from bart_prep.training.save_dir import checkpoints_of
 
 
 def keeping(job: Job, corpus: Corpus, *, dry_run: bool = False) -> Job:
-    """The job, changed to use the kept tokenizer and valid split. It also sets `corpus.valid_files` to match."""
+    """Returns the job, changed to use the kept tokenizer and valid split.
+
+    It also sets `corpus.valid_files` to match.
+    """
     if not job.dictionary_path.exists() or not (checkpoints := checkpoints_of(job.folder)):
         return job
     places = ", ".join(map(str, checkpoints))
-    tokenizer = _tokenizer_of(job, checkpoints)
-    if conflict := _conflict(job, corpus, tokenizer):
+    tokenizer = _find_tokenizer(job, checkpoints)
+    if conflict := _find_conflict(job, corpus, tokenizer):
         raise DataError(
             f"{conflict} The checkpoints in {places} would no longer fit the data. "
             "To start afresh, move them away or choose another -o."
@@ -40,7 +43,7 @@ def keeping(job: Job, corpus: Corpus, *, dry_run: bool = False) -> Job:
         report.say(f"Keeping the tokenizer in {tokenizer}, which the checkpoints in {places} were trained with.")
         training = TrainSettings(seed=job.training.seed)
         job = replace(job, tokenizer=str(tokenizer), training=training, asked=frozenset())
-    return job if job.sharding.valid else _keeping_valid(job, corpus, dry_run)
+    return job if job.sharding.valid else _reuse_valid_split(job, corpus, dry_run)
 
 
 def save_valid(job: Job, layout: Sharded, files: Sequence[InputFile]) -> None:
@@ -56,9 +59,9 @@ def save_valid(job: Job, layout: Sharded, files: Sequence[InputFile]) -> None:
             draft.commit({}, [], msgspec.to_builtins(msgspec.structs.replace(layout, shards={}, sources={})))
 
 
-def _tokenizer_of(job: Job, checkpoints: Sequence[Path]) -> Path | None:
-    """OUT's own; if that is lost, the copy in a save dir."""
-    for folder in (job.tokenizer_dir, *(one / "tokenizer" for one in checkpoints)):
+def _find_tokenizer(job: Job, checkpoints: Sequence[Path]) -> Path | None:
+    """Returns OUT's own tokenizer; if that is lost or damaged, the copy in a save dir."""
+    for folder in (job.tokenizer_dir, *(save_dir / "tokenizer" for save_dir in checkpoints)):
         output = tokenizer_output(folder)
         manifest = output.manifest()
         if folder.is_dir() and (output.is_intact(manifest, verify=True) if manifest else not output.owned_names()):
@@ -68,10 +71,10 @@ def _tokenizer_of(job: Job, checkpoints: Sequence[Path]) -> Path | None:
     return None
 
 
-def _conflict(job: Job, corpus: Corpus, tokenizer: Path | None) -> str | None:
-    """What the user has asked for that needs other ids."""
-    known = Output.for_file(job.dictionary_path).manifest()
-    if known and list(known.settings.get("languages", ())) != corpus.languages:
+def _find_conflict(job: Job, corpus: Corpus, tokenizer: Path | None) -> str | None:
+    """Returns a sentence on what the user has asked for that needs other ids, or None if there is nothing."""
+    dictionary = Output.for_file(job.dictionary_path).manifest()
+    if dictionary and list(dictionary.settings.get("languages", ())) != corpus.languages:
         return "The languages have changed, and a model has a row for each one's tag."
     if tokenizer is None:
         return None if job.tokenizer else f"{job.tokenizer_dir} is missing or damaged. Name a copy with --tokenizer."
@@ -85,7 +88,8 @@ def _conflict(job: Job, corpus: Corpus, tokenizer: Path | None) -> str | None:
     return None
 
 
-def _keeping_valid(job: Job, corpus: Corpus, dry_run: bool) -> Job:
+def _reuse_valid_split(job: Job, corpus: Corpus, dry_run: bool) -> Job:
+    """Returns the job, changed to take the earlier valid split as its --valid."""
     if job.sharding.valid_docs == 0 or Shuffled.found(job.workspace(corpus)).published:
         return job
     kept = sharded_in(job.kept_valid_dir)

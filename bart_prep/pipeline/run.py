@@ -1,9 +1,7 @@
-"""What a finished job amounts to, added up from its manifests.
-
-Running a whole job on this machine.
-"""
+"""The `run` command: does a whole job on this machine, or one step of it for a SLURM task, and sums up the result."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -30,12 +28,15 @@ from bart_prep.settings.data_settings import CheckSettings, EncodeSettings
 from bart_prep.settings.run_settings import RunSettings, SliceSettings
 from bart_prep.settings.tokenizer_settings import TRAINING_KEYS, TrainSettings
 
-_FEWEST_BYTES_A_TOKEN = 2  # one that was trained on the language has 3 or more, in any script
+_FEWEST_BYTES_A_TOKEN = 2  # a tokenizer that was trained on the language has 3 or more, in any script
 
 
 @dataclass(frozen=True)
 class RunSummary:
-    """Documents are those of the first epoch. Sequences, tokens and characters are of training, over all epochs."""
+    """What `run` has made.
+
+    Documents are those of the first epoch. Sequences, tokens and characters are those of training, over all epochs.
+    """
 
     outputs: list[Path]  # in training order
     train_documents: int
@@ -52,14 +53,20 @@ class RunSummary:
 
 
 def summary_of(graph: JobGraph) -> RunSummary:
-    job, sharded = graph.job, graph.shard.results()[0].result
+    """Adds up a finished job's manifests. It stops if the data does not hold every document of the shards."""
+    job = graph.job
+    sharded = graph.shard.results()[0].result
     encoded = [(done.unit, done.result.train) for done in graph.encode.results() if done.result.train]
     first_epoch = [split for unit, split in encoded if unit.splits["train"].epoch == 0]
-    read, kept = total_counts([sharded]), total_counts(first_epoch)
+    kept = total_counts(first_epoch)
     if kept.documents + kept.skipped.total() != sharded.train_documents:
         raise DataError(f"{job.data_dir} does not hold every document of {job.shards_dir}. Remove both, and run again.")
-    for language in dict.fromkeys(unit.language for unit, _ in encoded) if job.tokenizer else ():
-        _warn_of_bad_fit(language, [split for unit, split in encoded if unit.language == language])
+    by_language: dict[str | None, list[EncodedSplit]] = defaultdict(list)
+    for unit, split in encoded:
+        by_language[unit.language].append(split)
+    if job.tokenizer:
+        for language, splits in by_language.items():
+            _warn_of_bad_fit(language, splits)
     return RunSummary(
         outputs=outputs_of([unit for unit, _ in encoded]),
         train_documents=kept.documents,
@@ -68,34 +75,35 @@ def summary_of(graph: JobGraph) -> RunSummary:
         tokens=sum(split.tokens for _, split in encoded),
         characters=sum(split.characters for _, split in encoded),
         split_documents=sum(split.split_documents for split in first_epoch),
-        skipped=dict(read.skipped + kept.skipped),
-        replaced=dict(read.replaced),
+        skipped=dict(sharded.skipped + kept.skipped),
+        replaced=dict(sharded.replaced),
         sources=sharded.sources_as_json(),
         left_out=sharded.left_out,
         languages={
-            language: _shares(sharded, language, [split for unit, split in encoded if unit.language == language])
-            for language in graph.corpus.languages
+            language: _language_figures(sharded, language, by_language[language]) for language in graph.corpus.languages
         },
     )
 
 
 def _warn_of_bad_fit(language: str | None, splits: list[EncodedSplit]) -> None:
-    tokens = sum(one.tokens for one in splits)
-    if sum(one.text_bytes for one in splits) < _FEWEST_BYTES_A_TOKEN * tokens:
+    """Warns if a given tokenizer needs far more tokens for this text than one that was trained on it would."""
+    tokens = sum(split.tokens for split in splits)
+    if sum(split.text_bytes for split in splits) < _FEWEST_BYTES_A_TOKEN * tokens:
         report.warn(
             f"The tokenizer fits {f'the text in {language}' if language else 'this text'} badly: a token holds only "
-            f"{sum(one.characters for one in splits) / tokens:.2f} characters, so training takes several times as "
+            f"{sum(split.characters for split in splits) / tokens:.2f} characters, so training takes several times as "
             "long. Add tokens with `bart-prep extend-tokenizer`, or train a new one in a new folder."
         )
 
 
-def _shares(sharded: Sharded, language: str, splits: list[EncodedSplit]) -> dict[str, float]:
-    every = sharded.sources.values()
-    own = [source for source in every if source.language == language]
+def _language_figures(sharded: Sharded, language: str, splits: list[EncodedSplit]) -> dict[str, float]:
+    """Returns a language's share of the text before and after weighting, and its characters per token."""
+    sources = sharded.sources.values()
+    in_language = [source for source in sources if source.language == language]
     return {
-        "share_before": sum(one.kept.bytes for one in own) / sum(one.kept.bytes for one in every),
-        "share": sum(one.written.bytes for one in own) / sum(one.written.bytes for one in every),
-        "characters_per_token": sum(one.characters for one in splits) / sum(one.tokens for one in splits),
+        "share_before": sum(source.kept.bytes for source in in_language) / sum(source.kept.bytes for source in sources),
+        "share": sum(source.written.bytes for source in in_language) / sum(source.written.bytes for source in sources),
+        "characters_per_token": sum(split.characters for split in splits) / sum(split.tokens for split in splits),
     }
 
 
@@ -115,7 +123,8 @@ def run(
     threads: int | None = None,
 ) -> RunSummary:
     """Takes a corpus to checked fairseq data, repeating only the steps that are stale."""
-    sources, training = sources_in(corpus), training or TrainSettings()
+    sources = sources_in(corpus)
+    training = training or TrainSettings()
     job = Job(
         corpus=tuple(as_list(sources[0].paths)) if is_plain(sources) else tuple(sources),
         folder=Path(output_dir),
@@ -134,6 +143,8 @@ def run(
 
 
 def run_job(job: Job, threads: int | None) -> RunSummary:
+    """Does all that is stale in a job, on this machine."""
+
     def attempt() -> RunSummary:
         graph = plan(job, corpus)
         with saving(job):
@@ -151,7 +162,7 @@ def run_job(job: Job, threads: int | None) -> RunSummary:
 
 @contextmanager
 def saving(job: Job) -> Iterator[None]:
-    """Saves the job. If its first step then fails and has made nothing, nothing stays."""
+    """Saves the job in OUT. If its first step then fails and has made nothing, the saved job is removed again."""
     output = Output.in_folder(job.folder, "run")
     try:
         job.save()
@@ -163,13 +174,13 @@ def saving(job: Job) -> Iterator[None]:
 
 
 def run_step(job: Job, name: str, threads: int | None, task: Task) -> None:
-    """A task's part of one step, for a SLURM job."""
+    """Does a SLURM task's share of one step."""
     with (
         Workers(threads) as workers,
         lock_folder(job.folder, shared=True),
         graph_of(job, shared=True, offline=True) as graph,
     ):
-        step = next((one for one in graph.steps if one.name == name), None)
+        step = next((step for step in graph.steps if step.name == name), None)
         if step is None:
             report.say(f"Nothing needs the {name} step any more.")
         elif step.temporary or step.shareable:
@@ -179,7 +190,7 @@ def run_step(job: Job, name: str, threads: int | None, task: Task) -> None:
 
 
 def finish_job(job: Job, threads: int | None) -> RunSummary:
-    """The end of a job whose steps other processes have done. It needs only OUT: a compute node may be offline."""
+    """Checks a job whose steps other processes have done. It needs only OUT, since a compute node may be offline."""
     with Workers(threads) as workers, graph_of(job, out_of_reach=True) as graph:
         if graph.needed():
             raise UnfinishedError(

@@ -1,7 +1,4 @@
-"""The SLURM jobs that a run still needs, and their scripts.
-
-Running a whole job on SLURM.
-"""
+"""`run --slurm`: turns the steps that a job still needs into SLURM jobs, submits them, and waits for them."""
 
 import os
 import shlex
@@ -19,12 +16,23 @@ from bart_prep.base.output import lock_folder
 from bart_prep.base.programs import in_container
 from bart_prep.base.steps import AnyStep, refresh_times, steps_up_to
 from bart_prep.base.workers import Workers
-from bart_prep.pipeline import submission as scheduler
 from bart_prep.pipeline.job import Job
 from bart_prep.pipeline.job_steps import JobGraph, graph_of, plan
 from bart_prep.pipeline.reuse import keeping
 from bart_prep.pipeline.run import RunSummary, saving, summary_of
-from bart_prep.pipeline.submission import FINISHED, Submission, Submitted, TaskState, log_tail, slurm_name
+from bart_prep.pipeline.submission import (
+    FINISHED,
+    Submission,
+    Submitted,
+    TaskState,
+    TooManyJobs,
+    array_limit,
+    available,
+    cancel,
+    log_tail,
+    slurm_name,
+    submit,
+)
 from bart_prep.settings.declaration import recorded_settings
 from bart_prep.settings.run_settings import SlurmSettings
 from bart_prep.tokenizer.trainers import check_size
@@ -42,9 +50,15 @@ cd -- {folder}
 echo {finished}
 """
 
+_LONGEST_PAUSE = 30  # seconds between questions to the scheduler, which the whole cluster shares
+_PATIENCE = 600  # seconds for which the scheduler may fail to answer
+_FAILURES_SHOWN = 5
+
 
 @dataclass(frozen=True)
 class BatchJob:
+    """A job or an array to submit. Each of its `commands` is a list of arguments for bart-prep."""
+
     name: str
     step: str  # as `status` calls it
     commands: Sequence[Sequence[str]]
@@ -53,6 +67,7 @@ class BatchJob:
     task_count: int = 1
 
     def script(self, program: Sequence[str], threads: int | None) -> str:
+        """Returns the batch script. `program` is the words that start bart-prep."""
         lines = []
         for name, *arguments in self.commands:
             shared = [f"--task-count={self.task_count}"] if self.tasks is not None else []
@@ -105,13 +120,17 @@ def _status_row(graph: JobGraph, step: AnyStep) -> str:
 
 
 def steps_before_submitting(graph: JobGraph, needed: Sequence[AnyStep]) -> list[AnyStep]:
-    """The steps that take no time. A given tokenizer is fetched here, since compute nodes are often offline."""
+    """Returns the quick steps that run on the login node.
+
+    Compute nodes may be offline, and cannot fetch a tokenizer.
+    """
     if graph.job.tokenizer is None and graph.tokenizer in needed:
         return []
     return [step for step in (graph.tokenizer, graph.dictionary) if step in needed]
 
 
 def _job_name(step: AnyStep) -> str:
+    """Returns the name of the step's job. The dictionary is written by the tokenizer's."""
     return "tokenizer" if step.name == "dictionary" else step.name
 
 
@@ -123,7 +142,7 @@ def _nearest_jobs(follows: Sequence[AnyStep], submitted: Sequence[AnyStep]) -> l
 
 
 def as_ranges(indices: Iterable[int]) -> str:
-    """[0, 1, 2, 5] gives '0-2,5'."""
+    """Formats indices as sbatch --array takes them: [0, 1, 2, 5] gives '0-2,5'."""
     ranges: list[list[int]] = []
     for index in indices:
         if ranges and ranges[-1][1] == index - 1:
@@ -133,13 +152,10 @@ def as_ranges(indices: Iterable[int]) -> str:
     return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in ranges)
 
 
-_LONGEST_PAUSE = 30  # seconds between questions to the scheduler, which the whole cluster shares
-_PATIENCE = 600  # seconds for which the scheduler may fail to answer
-_FAILURES_SHOWN = 5
-
-
 @dataclass(frozen=True)
 class SlurmRun:
+    """A job that is to run on SLURM. Making one refuses what could only fail on a compute node."""
+
     job: Job
     settings: SlurmSettings
     threads: int | None
@@ -152,56 +168,64 @@ class SlurmRun:
             raise UsageError(f"SLURM cannot write logs to {self.job.logs_dir.absolute()}, which has a backslash in it.")
 
     def scripts(self) -> list[str]:
-        """What `submit` would hand to sbatch."""
+        """Returns the sbatch commands and scripts that `submit` would use, for --dry-run."""
         with self.job.opened() as corpus:
             graph = plan(keeping(self.job, corpus, dry_run=True), corpus, shared=True)
-            jobs, program = self._missing(graph), self._program(graph)
-        ids = {one.name: one.name.upper() for one in jobs}
-        return [
-            f"==> {one.name}: {shlex.join(['sbatch', *self._options(one, ids)])}\n{one.script(program, self.threads)}"
-            for one in jobs
-        ]
+            jobs = self._jobs_to_submit(graph)
+            program = self._program(graph)
+        ids = {job.name: job.name.upper() for job in jobs}
+        scripts = []
+        for job in jobs:
+            command = shlex.join(["sbatch", *self._sbatch_options(job, ids)])
+            scripts.append(f"==> {job.name}: {command}\n{job.script(program, self.threads)}")
+        return scripts
 
     def submit(self) -> list[Submitted]:
         """Submits what is missing, which may be nothing."""
-        job, submission = self.job, Submission(self.job.logs_dir)
-        if not scheduler.available():
+        job = self.job
+        submission = Submission(job.logs_dir)
+        if not available():
             raise DataError("There is no sbatch on PATH. Submit from a login node, outside any container.")
         with lock_folder(job.folder), job.opened() as corpus:
             submission.require_ended()
             job = keeping(job, corpus)
             graph = plan(job, corpus, shared=True)
             graph.text.space.check_free()
-            program, needed = self._program(graph), graph.needed()
+            program = self._program(graph)
+            needed = graph.needed()
             with saving(job), Workers(1) as workers:
                 for step in steps_before_submitting(graph, needed):
                     graph.run_step(step, workers)
                 for step in graph.permanent_steps:
                     if step not in needed:
                         refresh_times(step, step.units)  # or every task would read a file that has been copied
-            jobs = self._missing(graph)
+            jobs = self._jobs_to_submit(graph)
             if graph.shard in needed:
                 graph.index.advise()
             job.logs_dir.mkdir(exist_ok=True)
             submitted: list[Submitted] = []
             try:
-                for one in jobs:
-                    options = self._options(one, {earlier.name: earlier.id for earlier in submitted})
-                    id = scheduler.submit(options, one.script(program, self.threads))
-                    submitted.append(Submitted(id, one.name, one.step, one.tasks, one.task_count))
+                for batch_job in jobs:
+                    options = self._sbatch_options(batch_job, {earlier.name: earlier.id for earlier in submitted})
+                    id = submit(options, batch_job.script(program, self.threads))
+                    submitted.append(
+                        Submitted(id, batch_job.name, batch_job.step, batch_job.tasks, batch_job.task_count)
+                    )
                     submission.save(submitted, recorded_settings(job.checking))
             except BaseException as error:
                 if submitted:  # half a pipeline would only hold up the next try
-                    scheduler.cancel([one.id for one in submitted])
-                if isinstance(error, scheduler.TooManyJobs):
-                    raise DataError(f"{error}\n{_fewer_jobs(jobs)}") from None
+                    cancel([earlier.id for earlier in submitted])
+                if isinstance(error, TooManyJobs):
+                    raise DataError(f"{error}\n{_advise_fewer_tasks(jobs)}") from None
                 raise
         return submitted
 
     def wait(self) -> RunSummary:
         """Returns when every job has ended, and raises an error if one did not succeed."""
-        submission, started, shown = Submission(self.job.logs_dir), time.monotonic(), ""
-        tasks = _patiently(submission)
+        submission = Submission(self.job.logs_dir)
+        started = time.monotonic()
+        shown = ""
+        tasks = _poll_tasks(submission)
         while any(task.alive for task in tasks):
             running = ", ".join(dict.fromkeys(task.job.name for task in tasks if task.state == "running"))
             line = f"{sum(task.state == 'done' for task in tasks)} of {len(tasks)} tasks are done."
@@ -209,23 +233,26 @@ class SlurmRun:
                 report.say(f"{line} Running: {running}")
                 shown = line
             time.sleep(min(0.5 + (time.monotonic() - started) / 60, _LONGEST_PAUSE))
-            tasks = _patiently(submission)
+            tasks = _poll_tasks(submission)
         lines = (line for task in tasks for line in log_tail(task.log) if line.startswith("Warning: "))
         for line in dict.fromkeys(lines):
             report.warn(line.removeprefix("Warning: "))
-        if not _checked(tasks):
-            raise DataError(_failure_text(tasks))
+        if not _check_succeeded(tasks):
+            raise DataError(_describe_failures(tasks))
         with graph_of(Job.load(self.job.folder), out_of_reach=True) as graph:
             return summary_of(graph)
 
-    def _missing(self, graph: JobGraph) -> list[BatchJob]:
+    def _jobs_to_submit(self, graph: JobGraph) -> list[BatchJob]:
+        """Returns the missing jobs. There are none if only the check is left, and it has passed with these settings."""
         most = self.settings.slurm_tasks
-        jobs, last = missing_jobs(graph, min(most, scheduler.array_limit() or most)), Submission(self.job.logs_dir)
+        jobs = missing_jobs(graph, min(most, array_limit() or most))
+        last = Submission(self.job.logs_dir)
         if len(jobs) > 1 or last.checks() != recorded_settings(self.job.checking):
             return jobs
-        return [] if _checked(last.tasks()) else jobs
+        return [] if _check_succeeded(last.tasks()) else jobs
 
-    def _options(self, job: BatchJob, ids: Mapping[str, str]) -> list[str]:
+    def _sbatch_options(self, job: BatchJob, ids: Mapping[str, str]) -> list[str]:
+        """Returns sbatch's options for a job. `ids` has the ids of the earlier jobs by their names."""
         logs = str(self.job.logs_dir.absolute()).replace("%", "%%")
         options = [
             *self.settings.resources(self.threads),
@@ -241,7 +268,7 @@ class SlurmRun:
         return options
 
     def _program(self, graph: JobGraph) -> list[str]:
-        """The words that start bart-prep on a compute node: the image's, or else this very one."""
+        """Returns the words that start bart-prep on a compute node: the image's, or else this very one."""
         job = self.job
         if image := self.settings.container or os.environ.get("BART_PREP_CONTAINER"):
             paths = [job.folder, job.shards_dir, job.data_dir, job.sharding.tmp_dir or job.folder]
@@ -251,9 +278,10 @@ class SlurmRun:
         return [script] if script else [sys.executable, "-m", "bart_prep"]
 
 
-def _fewer_jobs(jobs: Sequence[BatchJob]) -> str:
+def _advise_fewer_tasks(jobs: Sequence[BatchJob]) -> str:
     arrays = [len(job.tasks) for job in jobs if job.tasks]
-    single, fewer = len(jobs) - len(arrays), max(max(arrays, default=1) // 4, 1)
+    single = len(jobs) - len(arrays)
+    fewer = max(max(arrays, default=1) // 4, 1)
     return (
         f"The cluster limits how many jobs you may have queued, and each task of an array counts: this run has "
         f"{sum(arrays) + single}. None is left in the queue. With --slurm-tasks {fewer} it has "
@@ -261,13 +289,13 @@ def _fewer_jobs(jobs: Sequence[BatchJob]) -> str:
     )
 
 
-def _checked(tasks: Sequence[TaskState]) -> bool:
-    """The check runs only after all else has succeeded."""
+def _check_succeeded(tasks: Sequence[TaskState]) -> bool:
+    """Returns whether the check has passed. It runs only after all else has succeeded."""
     return any(task.job.name == "check" and task.state == "done" for task in tasks)
 
 
-def _patiently(submission: Submission) -> list[TaskState]:
-    """A busy scheduler times out now and then, which says nothing about the jobs."""
+def _poll_tasks(submission: Submission) -> list[TaskState]:
+    """Returns the tasks' states, and tries again on errors. A busy scheduler times out now and then."""
     deadline = time.monotonic() + _PATIENCE
     while True:
         try:
@@ -279,7 +307,8 @@ def _patiently(submission: Submission) -> list[TaskState]:
             time.sleep(_LONGEST_PAUSE)
 
 
-def _failure_text(tasks: Sequence[TaskState]) -> str:
+def _describe_failures(tasks: Sequence[TaskState]) -> str:
+    """Names the tasks that failed, each with its log and its last error."""
     failed = [task for task in tasks if task.state == "failed"]
     lines = [] if failed else ["The jobs were cancelled."]
     for task in failed[:_FAILURES_SHOWN]:

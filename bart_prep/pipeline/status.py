@@ -1,4 +1,4 @@
-"""Where a job stands, and what running it would take."""
+"""The `status` command and `run --dry-run`: where a job stands, and what running it would take."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -13,11 +13,13 @@ from bart_prep.pipeline.job_steps import JobGraph, graph_of
 from bart_prep.pipeline.submission import Submission, TaskState
 
 _BYTES_A_TOKEN = 3.0  # on the low side, so that the estimate is on the high side
-_RUN_OVERHEAD = 1.2  # 24 bytes for each document, taken here as a short one
+_RUN_OVERHEAD = 1.2  # a sorted run adds 24 bytes to each document, which is taken to be a short one
 
 
 @dataclass(frozen=True)
 class StepState:
+    """One row of `status`: a step, or one shard of it."""
+
     step: str  # tokenizer, dictionary, shard or encode; on SLURM also check
     state: str  # done or stale; on SLURM also queued, running or failed
     shard: str | None = None
@@ -31,18 +33,24 @@ def refuse_pipes(corpus: Corpus) -> None:
 
 
 def states_of(graph: JobGraph) -> list[StepState]:
-    """A step is stale if it has not run, or if anything that it depends on has changed or is stale."""
-    needed, states = graph.needed(), []
-    for step in dict.fromkeys([*map(graph.__getitem__, graph.job.places), *graph.permanent_steps]):
-        if step is graph.encode and not set(needed).intersection([graph.tokenizer, graph.text.plan]):
-            states += [StepState(step.name, "done" if step.finished(one) else "stale", one.name) for one in step.units]
+    """Returns a row for each permanent step, and for each shard of `encode` once the shards are known.
+
+    A step is stale if it has not run, or if anything that it depends on has changed or is stale.
+    """
+    needed = graph.needed()
+    states = []
+    for step in dict.fromkeys([*(graph[name] for name in graph.job.places), *graph.permanent_steps]):
+        if step is graph.encode and graph.tokenizer not in needed and graph.text.plan not in needed:
+            states += [
+                StepState(step.name, "done" if step.finished(unit) else "stale", unit.name) for unit in step.units
+            ]
         else:
             states.append(StepState(step.name, "stale" if step in needed else "done"))
     return states
 
 
 def status_of(job: Job) -> list[StepState]:
-    """The states of a job that has been started: with its SLURM tasks, and even if its inputs are gone."""
+    """Returns the states of a job that has been started, with its SLURM tasks. Its inputs may be gone."""
     tasks = Submission(job.logs_dir).tasks()  # first, so that a task that ends meanwhile does not look stale
     sharded_in(job.shards_dir)  # refuses a damaged manifest
     try:
@@ -50,48 +58,51 @@ def status_of(job: Job) -> list[StepState]:
         with graph_of(job) as graph:
             states = states_of(graph)
             stale = {state.step for state in states if state.state != "done"}
-            for step in () if any(task.alive for task in tasks) else graph.permanent_steps:
-                if step.name not in stale:
-                    refresh_times(step, step.units)
+            if not any(task.alive for task in tasks):
+                for step in graph.permanent_steps:
+                    if step.name not in stale:
+                        refresh_times(step, step.units)
     except DataError as error:
         with graph_of(job, out_of_reach=True) as graph:
             states = states_of(graph)
             report.warn(
                 f"{'The corpus was a pipe.' if graph.corpus.pipes else error} So this goes by the outputs alone."
             )
-    return list(_on_slurm(states, tasks)) if tasks else states
+    return list(_with_slurm_states(states, tasks)) if tasks else states
 
 
-def _on_slurm(states: Sequence[StepState], tasks: Sequence[TaskState]) -> Iterator[StepState]:
-    """What is not done takes the state of the tasks that were to do it: one row for each that failed."""
-    ends = {task.state for task in tasks if task.job.step == "check"}
-    checked = ends == {"done"} and all(state.state == "done" for state in states)
-    shards = {state.shard: number for number, state in enumerate(one for one in states if one.shard)}
-    for state in (*states, StepState("check", "done" if checked else "stale")):
-        step = "tokenizer" if state.step == "dictionary" else state.step
-        own = [task for task in tasks if task.job.step == step] if state.state != "done" else []
-        if state.shard:
-            own = [task for task in own if task.index == shards[state.shard] % task.job.task_count]
+def _with_slurm_states(states: Sequence[StepState], tasks: Sequence[TaskState]) -> Iterator[StepState]:
+    """Gives each row that is not done the state of the tasks that were to do it. Each failed task gets a row."""
+    check_states = {task.state for task in tasks if task.job.step == "check"}
+    checked = check_states == {"done"} and all(row.state == "done" for row in states)
+    shard_numbers = {shard: number for number, shard in enumerate(row.shard for row in states if row.shard)}
+    for row in (*states, StepState("check", "done" if checked else "stale")):
+        step = "tokenizer" if row.step == "dictionary" else row.step  # one job makes both
+        responsible = [task for task in tasks if task.job.step == step and row.state != "done"]
+        if row.shard:
+            responsible = [task for task in responsible if task.index == shard_numbers[row.shard] % task.job.task_count]
         failed, running, queued = (
-            [task for task in own if task.state == one] for one in ("failed", "running", "queued")
+            [task for task in responsible if task.state == state] for state in ("failed", "running", "queued")
         )
-        if state.step == "dictionary":
-            yield replace(state, state="queued") if (running or queued) and not failed else state
+        if row.step == "dictionary":
+            yield replace(row, state="queued") if (running or queued) and not failed else row
         elif shown := failed or running[:1] or queued[:1]:
             for task in shown:
                 log = str(task.log) if task.state != "queued" else None
-                yield replace(state, state=task.state, task=task.id, log=log)
+                yield replace(row, state=task.state, task=task.id, log=log)
         else:
-            yield state
+            yield row
 
 
 def disk_estimate(graph: JobGraph) -> tuple[int, int, int]:
-    """The bytes of the shards, of the encoded data, and of the shuffle's files, which are gone at the end."""
+    """Estimates the bytes of the shards, of the encoded data, and of the shuffle's files, which are gone at the end."""
     job = graph.job
     text = graph.corpus.text_estimate * job.sharding.epochs
-    width = 6 if job.encoding.format == "text" else 2 if job.training.vocab_size < 65500 and not job.tokenizer else 4
-    return (
-        round(text) * job.running.keep_shards,
-        round(text / _BYTES_A_TOKEN * width * 1.1),
-        round(text * _RUN_OVERHEAD),
-    )
+    if job.encoding.format == "text":
+        bytes_per_id = 6
+    elif job.training.vocab_size < 65500 and not job.tokenizer:
+        bytes_per_id = 2
+    else:
+        bytes_per_id = 4
+    shards = round(text) if job.running.keep_shards else 0
+    return shards, round(text / _BYTES_A_TOKEN * bytes_per_id * 1.1), round(text * _RUN_OVERHEAD)

@@ -1,6 +1,6 @@
-"""SLURM's own programs. sacct is not among them, since a cluster need not keep accounts.
+"""Talks to SLURM, and remembers the jobs that `run --slurm` last submitted for a folder.
 
-The jobs that `run --slurm` last submitted for a folder, and what has become of them.
+sacct is never called, since a cluster need not keep accounts. A task's state comes from squeue, or else from its log.
 """
 
 import os
@@ -17,9 +17,15 @@ from bart_prep.base.errors import DataError
 from bart_prep.base.manifest import Manifest
 from bart_prep.base.output import Output
 
-# These would change what the programs print, or turn every job into an array.
-_INTERFERING = ("SQUEUE_", "SCANCEL_", "SBATCH_ARRAY_INX", "SBATCH_WAIT", "SBATCH_ERROR", "SLURM_ARRAY_")
+# These variables would change what the programs print, or turn every job into an array.
+_INTERFERING_VARIABLES = ("SQUEUE_", "SCANCEL_", "SBATCH_ARRAY_INX", "SBATCH_WAIT", "SBATCH_ERROR", "SLURM_ARRAY_")
 _SUBMIT_LIMIT = re.compile(r"MaxSubmitJob|GrpSubmitJob|temporarily unable to accept job", re.IGNORECASE)
+
+# The last line in the log of a task that succeeded. SLURM forgets a job within minutes, and then only this tells.
+FINISHED = "The task finished."
+
+_QUEUED = ("PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT")
+_FAILED = ("FAILED", "TIMEOUT", "OUT_OF_MEMORY", "NODE_FAIL", "BOOT_FAIL", "DEADLINE", "PREEMPTED")
 
 
 class TooManyJobs(DataError):
@@ -31,7 +37,7 @@ def available() -> bool:
 
 
 def submit(options: Sequence[str], script: str) -> str:
-    """Returns the job's id."""
+    """Submits a batch script, and returns the job's id."""
     return _call(["sbatch", "--parsable", *options], script).split()[-1].partition(";")[0]
 
 
@@ -40,13 +46,16 @@ def cancel(ids: Sequence[str]) -> None:
 
 
 def states(names: Mapping[str, str]) -> dict[str, str]:
-    """The states of the tasks that SLURM remembers, by ids such as 12_3. `names` has each job's name by its id."""
+    """Returns the states of the tasks that SLURM remembers, by ids such as 12_3.
+
+    `names` has each job's name by its id.
+    """
     if not names or not available():
         return {}
     try:
         lines = _call(["squeue", "-h", "-r", "-a", "-t", "all", "-j", ",".join(names), "-o", "%i|%T|%j"]).splitlines()
     except DataError as error:
-        if "Invalid job id" in str(error):  # what it says of a lone job that it has forgotten
+        if "Invalid job id" in str(error):  # what squeue says of a lone job that it has forgotten
             return {}
         raise
     rows = (line.split("|", 2) for line in lines)
@@ -55,7 +64,7 @@ def states(names: Mapping[str, str]) -> dict[str, str]:
 
 
 def array_limit() -> int | None:
-    """The most tasks that an array may have, if the cluster says."""
+    """Returns the most tasks that an array may have, if the cluster says."""
     try:
         config = _call(["scontrol", "show", "config"])
     except (DataError, FileNotFoundError):
@@ -64,30 +73,30 @@ def array_limit() -> int | None:
 
 
 def _call(command: Sequence[str], text: str = "") -> str:
-    env = {name: value for name, value in os.environ.items() if not name.startswith(_INTERFERING)}
+    """Runs one of SLURM's programs with `text` as its input, and returns its output."""
+    env = {name: value for name, value in os.environ.items() if not name.startswith(_INTERFERING_VARIABLES)}
     done = subprocess.run(command, input=os.fsencode(text), capture_output=True, env=env)
     if done.returncode:
         reason = os.fsdecode(done.stderr).strip()
-        raise (TooManyJobs if _SUBMIT_LIMIT.search(reason) else DataError)(f"{command[0]} failed: {reason}")
+        error_type = TooManyJobs if _SUBMIT_LIMIT.search(reason) else DataError
+        raise error_type(f"{command[0]} failed: {reason}")
     return os.fsdecode(done.stdout)
 
 
-FINISHED = "The task finished."  # a log's last line. SLURM forgets a job within minutes, and then this tells
-
-_QUEUED = ("PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT")
-_FAILED = ("FAILED", "TIMEOUT", "OUT_OF_MEMORY", "NODE_FAIL", "BOOT_FAIL", "DEADLINE", "PREEMPTED")
-
-
 class Submitted(msgspec.Struct, frozen=True):
+    """A job or an array that SLURM has accepted."""
+
     id: str
     name: str
-    step: str
+    step: str  # the row of `status` that shows it
     tasks: list[int] | None  # an array's indices
     task_count: int
 
 
 @dataclass(frozen=True)
 class TaskState:
+    """The state of a job, or of one task of an array."""
+
     job: Submitted
     index: int | None
     id: str  # as squeue has it
@@ -101,6 +110,8 @@ class TaskState:
 
 @dataclass(frozen=True)
 class Submission:
+    """The jobs that were last submitted for a folder. Their list is a manifest beside their logs."""
+
     logs_dir: Path
 
     def jobs(self) -> list[Submitted]:
@@ -108,7 +119,7 @@ class Submission:
         return msgspec.convert(manifest.counts["jobs"], list[Submitted]) if manifest else []
 
     def checks(self) -> object:
-        """The settings that the data was to be checked with."""
+        """Returns the settings that the data was to be checked with."""
         manifest = self._output.manifest()
         return manifest.settings["checks"] if manifest else None
 
@@ -118,11 +129,14 @@ class Submission:
         self._output.write_atomically(self._output.manifest_path, manifest.to_bytes())
 
     def forget(self) -> None:
+        """Deletes the list of jobs, because a run on this machine takes over."""
         if self.jobs():
             self._output.manifest_path.unlink()
 
     def tasks(self) -> list[TaskState]:
-        jobs, tasks = self.jobs(), []
+        """Asks SLURM for the state of every task."""
+        jobs = self.jobs()
+        tasks = []
         try:
             known = states({job.id: slurm_name(job.name) for job in jobs})
         except DataError as error:
@@ -139,6 +153,7 @@ class Submission:
         return tasks
 
     def require_ended(self) -> None:
+        """Refuses to go on while tasks are queued or running."""
         if ids := list(dict.fromkeys(task.job.id for task in self.tasks() if task.alive)):
             raise DataError(
                 f"SLURM jobs are still queued or running for {self.logs_dir.parent}. Follow them with "
@@ -151,11 +166,12 @@ class Submission:
 
 
 def slurm_name(name: str) -> str:
+    """Returns a job's name in SLURM's queue."""
     return f"bart-prep-{name}"
 
 
 def log_tail(log: Path) -> list[str]:
-    """The last lines; none if there is no log."""
+    """Returns the last lines of a log, or none if there is no log."""
     try:
         with log.open("rb") as file:
             file.seek(max(0, file.seek(0, os.SEEK_END) - 8192))
@@ -165,8 +181,11 @@ def log_tail(log: Path) -> list[str]:
 
 
 def _state(reported: str | None, log: Path) -> str:
+    """Returns a task's state from what squeue `reported`, which is None if SLURM has forgotten the task."""
     if reported == "COMPLETED" or (reported is None and FINISHED in log_tail(log)):
         return "done"
     if reported in (None, "CANCELLED"):
         return "failed" if log.exists() else "cancelled"
-    return "failed" if reported in _FAILED else "queued" if reported in _QUEUED else "running"
+    if reported in _FAILED:
+        return "failed"
+    return "queued" if reported in _QUEUED else "running"

@@ -19,7 +19,7 @@ FLAGS = ["-v", "400", "--num-shards", "2", "-t", "1"]
 # Forking spares the start of a new Python for each.
 AT_EACH_CHANGE = """
 import errno, fcntl, itertools, os, shutil, signal, sys
-import bart_prep.cli, bart_prep.pipeline.local
+import bart_prep.cli, bart_prep.pipeline.run
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # as on a terminal; a shell's background job ignores it
 number, stride, start, *arguments = sys.argv[1:]
