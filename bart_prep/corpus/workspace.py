@@ -75,11 +75,6 @@ class Workspace:
     def _small_files(self) -> bool:
         return self.corpus.size < _SMALL_FILE * len(self.corpus.files)
 
-    @property
-    def room_for_runs(self) -> int:
-        """The bytes that may stay in memory, where the corpus is small enough to need no copy on the disk."""
-        return self._buffers if self.alone and self.corpus.text_estimate <= self._buffers // 2 else 0
-
     def memory(self, units: int, workers: Workers, streams: int | None = None) -> int:
         """The buffer of each of so many units."""
         return max(1, self._buffers // workers.stream_count(units, streams or self.streams))

@@ -5,7 +5,6 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from functools import cache, partial
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +19,6 @@ from bart_prep.shuffle.sorted_runs import (
     DOCUMENT_OVERHEAD,
     KEY_BITS,
     PIECE,
-    HeldRun,
     RunPlace,
     in_order,
     write_runs,
@@ -30,7 +28,6 @@ _POSITION_BITS = 37
 _WORTH_A_WORKER = 256 << 10
 _MOST_FILES = 8  # that one buffer writes to at once
 _LEAST_SECTION = 32 << 20
-_HELD_OVERHEAD = 40  # bytes for each document of a run in memory
 
 
 class Drawing(NamedTuple):
@@ -75,13 +72,11 @@ class RunBuffer:
     ) -> None:
         """`opening` makes a section's file. `expected` guesses the bytes, so that a small part reserves little."""
         self.runs: list[RunPlace] = []
-        self.held: list[HeldRun] = []
         self._file, self._memory, self._settings, self._workers = cache(opening), memory, settings, workers
         self._drawing, self._data = drawing, np.empty(min(expected, memory), np.uint8)
         self._batches: list[Kept] = []
         self._copying: deque[Future[None]] = deque()
         self._used = self._documents = 0
-        self._holds = False
 
     def add(self, kept: Kept) -> None:
         texts, size = kept.texts, len(kept.texts.data)
@@ -104,12 +99,6 @@ class RunBuffer:
         )
         self._used += size
         self._documents += len(texts)
-
-    def finish(self, may_hold: Callable[[int], bool]) -> None:
-        """`may_hold` is asked whether runs of so many bytes may stay in memory."""
-        copies = self._settings.epochs * math.ceil(self._drawing.weight)
-        self._holds = not self.runs and may_hold(self._used + _HELD_OVERHEAD * copies * self._documents)
-        self.flush()
 
     def flush(self) -> None:
         if not self._batches:
@@ -150,14 +139,10 @@ class RunBuffer:
             return
         columns, texts = in_order(texts, keys, hashes, self._workers)
         size, workers = int(columns[2][-1]), self._workers
-        if self._holds:
-            measures = len(texts), size, int(columns[0][0]), int(columns[0][-1])
-            self.held.append(HeldRun(Path("the memory"), 0, epoch, once, 0, 0, *measures, "", columns, texts))
-        else:
-            piece = min(PIECE, self._memory // (8 * workers.threads) + 1)
-            sections = max(1, min(workers.threads_per_stream, _MOST_FILES, size // _LEAST_SECTION))
-            files = list(map(self._file, range(sections)))
-            self.runs += write_runs(files, epoch, once, columns, texts, piece, workers)
+        piece = min(PIECE, self._memory // (8 * workers.threads) + 1)
+        sections = max(1, min(workers.threads_per_stream, _MOST_FILES, size // _LEAST_SECTION))
+        files = list(map(self._file, range(sections)))
+        self.runs += write_runs(files, epoch, once, columns, texts, piece, workers)
 
     def _keys(self, epoch: int, copy: int, places: _Places) -> Ints:
         drawing = self._drawing

@@ -14,7 +14,7 @@ import math
 import threading
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -28,7 +28,7 @@ from bart_prep.base.errors import DataError
 from bart_prep.base.manifest import FileRecord, digest_of
 from bart_prep.base.output import Draft, Output
 from bart_prep.base.ranges import SharedFile
-from bart_prep.base.steps import FinishedUnit, Step
+from bart_prep.base.steps import Step
 from bart_prep.base.workers import Workers
 from bart_prep.cleaning.cleaner import Cleaned, CleanPass
 from bart_prep.cleaning.cleaning_steps import Cleaning
@@ -65,6 +65,7 @@ def with_alpha(sources: Sequence[Source], sizes: Sequence[int], alpha: float) ->
     return weights
 
 
+_SMALL_BUFFER = 64 << 20
 _ROW_SIZE, _ROWS_READ = 16, 1 << 18
 
 
@@ -108,7 +109,6 @@ def rows_in(file: FileRecord, folder: Path) -> Iterator[Hashes]:
 
 class Scattered(ReadCounts):
     runs: list[RunPlace]
-    held: bool  # the runs stayed in the memory of the process that read them
     newlines: bool  # whether a document may hold one
     dropped: dict[str, Amount]
     changed: dict[str, Amount]
@@ -123,12 +123,11 @@ class ScatterPart(Part):
 class Scatter(Step[ScatterPart, Scattered]):
     name, progress_label, result_type = "scatter", "Reading the corpus", Scattered
     shareable = temporary = True
+    method_version = 3
 
     def __init__(self, space: Workspace) -> None:
         self._space, self.cleaning = space, Cleaning(space)
         self.follows = [self.cleaning.last]
-        self._held: dict[Output, list[Run]] = {}
-        self._room, self._lock = 0, threading.Lock()
 
     def expected_units(self) -> int:
         return len(list(self._space.parts(self.name)))
@@ -148,11 +147,6 @@ class Scatter(Step[ScatterPart, Scattered]):
             units.append(ScatterPart(**fields, source=source, drawing=drawing))
         return units
 
-    def read_finished(self, unit: ScatterPart) -> FinishedUnit[ScatterPart, Scattered] | None:
-        finished = super().read_finished(unit)
-        lost = finished and finished.manifest.counts.get("held") and unit.output not in self._held
-        return None if lost else finished
-
     def discard_work(self) -> None:
         self._space.give_up()
 
@@ -161,7 +155,6 @@ class Scatter(Step[ScatterPart, Scattered]):
         for done in self.results():
             output, source = done.unit.output, done.unit.source
             runs += [Run(output.folder / _file_name(output, one.section), source, *one) for one in done.result.runs]
-            runs += self._held.get(output, [])
         return runs
 
     def origins(self) -> Iterator[Hashes]:
@@ -186,7 +179,6 @@ class Scatter(Step[ScatterPart, Scattered]):
         self._space.index.complete(units, workers)
         self._memory = self._space.memory(len(units), workers)
         self.max_parallel_units = self._space.streams
-        self._room = self._space.room_for_runs
         self.cleaning.prepare()
 
     def write(
@@ -197,7 +189,9 @@ class Scatter(Step[ScatterPart, Scattered]):
         def opening(section: int) -> SharedFile:
             return draft.open(_file_name(unit.output, section))
 
-        buffer = RunBuffer(opening, self._memory, unit.size, space.settings, unit.drawing, workers)
+        # A buffer that is filled several times costs fewer page faults than one that holds all of a small corpus.
+        buffer_size = min(self._memory, max(_SMALL_BUFFER, int(space.corpus.text_estimate) // 4))
+        buffer = RunBuffer(opening, buffer_size, unit.size, space.settings, unit.drawing, workers)
         # Several blocks for each thread are on their way to the buffer.
         block_size = max(min(self._memory // 4 + 1, BLOCK_SIZE), self._memory // (16 + 4 * workers.threads))
         reading, matches = CleanPass(space, unit, workers, advance, block_size), self.cleaning.matches()
@@ -207,25 +201,18 @@ class Scatter(Step[ScatterPart, Scattered]):
             origins = Origins(draft.open(f"{name}.origins"), space.settings.seed, known, wanted)
         for kept in self.cleaning.staying(reading, matches, partial(self._kept, origins)):
             buffer.add(kept)
-        buffer.finish(self._may_hold)
-        self._held[unit.output] = [replace(run, source=unit.source) for run in buffer.held]
+        buffer.flush()
         readers, ledger = reading.readers, reading.cleaner.ledger
         if any(examples := [ledger.sample.examples(), sorted(matches.noted)]):
             draft.write(f"{name}.dropped", json.dumps(msgspec.to_builtins(examples)).encode())
         result = Scattered(
             **total_counts(reader.counts for reader in readers).as_fields(),
             runs=buffer.runs,
-            held=bool(buffer.held),
             newlines=any(reader.may_hold_newlines for reader in readers),
             dropped=ledger.dropped,
             changed=ledger.changed,
         )
         return result, records_of(unit, readers)
-
-    def _may_hold(self, size: int) -> bool:
-        with self._lock:
-            self._room -= size
-            return self._room >= 0
 
     @cached_property
     def _known_origins(self) -> Hashes:

@@ -62,7 +62,7 @@ def held_out_texts(runs: Sequence[Run], held_out: Hashes, seed: int) -> tuple[Te
         new = {int(hash): row for hash, row in zip(distinct, rows[firsts], strict=True) if int(hash) not in texts}
         buffers = {hash: np.empty(offsets[row + 1] - offsets[row], np.uint8) for hash, row in new.items()}
         for hash, row in new.items():
-            run.read_text(slice(row, row + 1), int(offsets[row]), buffers[hash])
+            run.read_text(int(offsets[row]), buffers[hash])
         if TextBatch.of(map(bytes, buffers.values())).hashes(seed).tolist() != list(buffers):
             raise DamagedFileError(run.path)
         texts.update((hash, (buffer.tobytes(), run.source)) for hash, buffer in buffers.items())

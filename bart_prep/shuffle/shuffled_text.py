@@ -22,7 +22,7 @@ from bart_prep.corpus.shard_folders import Sharded, listed
 from bart_prep.corpus.workspace import Workspace
 from bart_prep.shuffle.scatter import Scatter
 from bart_prep.shuffle.shard_plan import PlanShards, lines_of, runs_of
-from bart_prep.shuffle.sorted_runs import PIECE, HeldRun, Load, Run, damage_in, loads_between
+from bart_prep.shuffle.sorted_runs import PIECE, Load, Run, damage_in, loads_between
 
 T = TypeVar("T")
 
@@ -115,7 +115,7 @@ class Shuffled:
             return Reader(file, space.corpus.reading, workers, advance)
         runs = [run for run in runs_of(self._runs, space.corpus, file.language) if run.epoch == file.epoch]
         shard = self.layout.shards[name]
-        on_disk = sum(not run.section and not isinstance(run, HeldRun) for run in runs)
+        on_disk = sum(not run.section for run in runs)
         wanted = max(min(PIECE, shard.size // (16 * workers.threads)), _LEAST_READ * max(on_disk, 1))
         loads = loads_between(runs, *self._plan.keys[name], self._held_out, min(wanted, self._largest_load))
         own = _Range(runs, loads, shard.documents, enough or shard.documents, space.settings.seed)

@@ -80,7 +80,7 @@ class Run:
         """Fills arrays of keys, hashes and offsets, from that row on."""
         self._read(*((8 * (index * self.count + first), array) for index, array in enumerate(columns)))
 
-    def read_text(self, rows: slice, offset: int, out: Bytes) -> None:
+    def read_text(self, offset: int, out: Bytes) -> None:
         """Fills `out` with the texts of the rows, which begin at that offset."""
         self._read((24 * self.count + 8 + offset, out))
 
@@ -91,24 +91,6 @@ class Run:
                 raise DamagedFileError(self.path)
         finally:
             os.close(descriptor)
-
-
-@dataclass(frozen=True, eq=False)
-class HeldRun(Run):
-    """A run of a corpus that fits in memory. It stays there, with its texts where they were read to."""
-
-    arrays: tuple[Ints, Hashes, Ints]
-    texts: TextBatch
-
-    def columns(self, *, verify: bool = False) -> tuple[Ints, Hashes, Ints]:
-        return self.arrays
-
-    def read_columns(self, first: int, *columns: Any) -> None:
-        for array, own in zip(columns, self.arrays, strict=True):
-            array[:] = own[first : first + len(array)]
-
-    def read_text(self, rows: slice, offset: int, out: Bytes) -> None:
-        self.texts[rows].join(out=out)
 
 
 def _checksum(*columns: Any) -> str:
@@ -212,8 +194,8 @@ class Load:
 
     def read(self) -> TextBatch:
         data, at = np.empty(self.size, np.uint8), 0
-        for run, first, last, start, end in self.reads:
-            run.read_text(slice(first, last), start, data[at : at + end - start])
+        for run, _, _, start, end in self.reads:
+            run.read_text(start, data[at : at + end - start])
             at += end - start
         return TextBatch(data, self.starts, self.ends)
 
