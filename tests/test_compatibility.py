@@ -1,4 +1,7 @@
-"""The two promises of a release. Run this file to add new names to stored/interface.txt."""
+"""A release keeps the public names of the earlier ones, and opens the data that they stored.
+
+Run this file to add new names to stored/interface.txt. test_stored_models.py covers the samples with trained models.
+"""
 
 import dataclasses
 import inspect
@@ -15,6 +18,8 @@ from bart_prep.cli import cli as command_line
 from bart_prep.pipeline.job import Job
 
 STORED = ROOT / "tests/stored"
+FORMATS = ["format-1", "format-2"]
+SAMPLES = [path for path in sorted(STORED.glob("format-*/*")) if path.name != "trained"]
 
 
 def interface():
@@ -40,10 +45,9 @@ def test_nothing_public_has_gone_and_nothing_new_is_unlisted():
     assert set(interface()) == released()
 
 
-@pytest.fixture(params=sorted(STORED.glob("format-*/*")), ids=lambda path: f"{path.parent.name}-{path.name}")
-def commands(request, tmp_path, monkeypatch):
-    """The commands that a release ran. The current folder is a copy of their inputs and of what they wrote."""
-    shutil.copytree(request.param, tmp_path, dirs_exist_ok=True)
+def enter_copy(sample, tmp_path, monkeypatch):
+    """Makes a copy of the sample the current folder, and returns the commands that a release ran to write it."""
+    shutil.copytree(sample, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     for job in tmp_path.glob("*/manifest-run.json"):  # the one file with absolute paths; SAMPLE stands for the folder
         job.write_text(job.read_text().replace("SAMPLE", str(tmp_path)))
@@ -54,8 +58,15 @@ def output_of(command):
     return command[command.index("-o") + 1]
 
 
-def test_what_a_release_stored_opens_and_its_commands_still_run(commands, tmp_path):
+def name_of(sample):
+    return f"{sample.parent.name}-{sample.name}"
+
+
+@pytest.mark.parametrize("sample", SAMPLES, ids=name_of)
+def test_what_a_release_stored_opens_and_its_commands_still_run(sample, tmp_path, monkeypatch):
     """The bytes may change. The documents may not."""
+    commands = enter_copy(sample, tmp_path, monkeypatch)
+    default_pretokenizer = "gpt2" if sample.parent.name == "format-1" else "marks"
 
     def documents(out):
         return sorted([*bart_prep.decode(out), *bart_prep.decode(out, split="valid")])
@@ -64,7 +75,7 @@ def test_what_a_release_stored_opens_and_its_commands_still_run(commands, tmp_pa
     stored = list(map(documents, runs))
     for out in runs:
         assert bart_prep.check(out).ok
-        assert Job.load(Path(out)).training.pretokenizer == "gpt2"
+        assert Job.load(Path(out)).training.pretokenizer == default_pretokenizer
         assert json.loads(cli("status", out, "--json").stdout)["steps"]
     for command in commands:
         cli(*command)
@@ -73,8 +84,21 @@ def test_what_a_release_stored_opens_and_its_commands_still_run(commands, tmp_pa
         assert out == "epochs" or documents(out) == earlier  # there the tokens decide where documents are cut
 
 
-def test_stored_shards_encode_to_the_stored_data(tmp_path):
-    out = shutil.copytree(STORED / "format-1/plain/out", tmp_path / "out")
+@pytest.mark.parametrize("sample", sorted(STORED.glob("format-2/*")), ids=name_of)
+def test_a_finished_run_of_format_2_is_up_to_date(sample, tmp_path, monkeypatch):
+    runs = [command for command in enter_copy(sample, tmp_path, monkeypatch) if command[0] == "run"]
+    assert runs
+    for command in runs:
+        out = tmp_path / output_of(command)
+        assert json.loads(cli("status", out, "--json").stdout)["done"]
+        written = {path: path.stat().st_mtime_ns for path in out.rglob("*") if path.suffix in (".bin", ".txt")}
+        cli(*command)
+        assert {path: path.stat().st_mtime_ns for path in written} == written
+
+
+@pytest.mark.parametrize("stored_format", FORMATS)
+def test_stored_shards_encode_to_the_stored_data(tmp_path, stored_format):
+    out = shutil.copytree(STORED / stored_format / "plain/out", tmp_path / "out")
     cli("encode", out / "shards", "--tokenizer", out, "-o", tmp_path / "again")
     assert contents(tmp_path / "again") == contents(out / "data-bin")
 
@@ -96,12 +120,25 @@ def test_after_an_upgrade_a_folder_with_checkpoints_keeps_its_tokenizer_and_vali
     assert "was not trained with this --pretokenizer" in error
 
 
-def test_stored_data_decodes_and_stored_counts_train(tmp_path):
-    sample = shutil.copytree(STORED / "format-1/plain", tmp_path / "sample")
+def test_a_format_2_folder_with_checkpoints_keeps_its_tokenizer_and_valid_split_for_more_text(tmp_path, monkeypatch):
+    run, *_ = enter_copy(STORED / "format-2/plain", tmp_path, monkeypatch)
+    out = tmp_path / "out"
+    write_lines(out / "checkpoints/checkpoint_last.pt", ["weights"])
+    before = contents(out / "tokenizer"), list(bart_prep.decode(out, split="valid"))
+    more = [f"Document number {number} came later." for number in range(20)]
+    assert "Keeping the tokenizer" in cli(*run, write_lines(tmp_path / "more.txt", more)).stderr
+    assert (contents(out / "tokenizer"), list(bart_prep.decode(out, split="valid"))) == before
+    assert set(more) <= set(bart_prep.decode(out))
+    assert not set(before[1]).intersection(bart_prep.decode(out))
+
+
+@pytest.mark.parametrize(("stored_format", "tokenizer"), [("format-1", "out/tokenizer"), ("format-2", "from-counts")])
+def test_stored_data_decodes_and_stored_counts_train(tmp_path, stored_format, tokenizer):
+    sample = shutil.copytree(STORED / stored_format / "plain", tmp_path / "sample")
     texts = [text for split in ("train", "valid") for text in bart_prep.decode(sample / "out", split=split)]
     assert sorted(texts) == sorted((sample / "corpus.txt").read_text().splitlines())
     cli("train-tokenizer", "--word-counts", sample / "counts", "-o", tmp_path / "again", "-v", 300)
-    assert contents(tmp_path / "again") == contents(sample / "out/tokenizer")
+    assert contents(tmp_path / "again") == contents(sample / tokenizer)
 
 
 if __name__ == "__main__":
