@@ -12,6 +12,14 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A test that uses the fixture `fairseq`, `slurm` or `hub`, however indirectly, gets the marker of that name."""
+    for item in items:
+        for name in {"fairseq", "slurm", "hub"}.intersection(item.fixturenames):
+            item.add_marker(name)
+
+
 @pytest.fixture(scope="session")
 def corpus(tmp_path_factory):
     """About 500 kB of real English, with some lines in other scripts. The lines are `support.CORPUS_LINES`."""

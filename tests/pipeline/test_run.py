@@ -214,9 +214,7 @@ def test_a_touched_or_copied_corpus_is_read_once_and_never_again(work, monkeypat
     write_lines(work / "corpus.txt", CORPUS_LINES * 3)  # small files are not worth remembering
     cli("run", "corpus.txt", "-o", "out", *SMALL)
     read, checksum_of = [], checksums.checksum_of
-    monkeypatch.setattr(
-        checksums, "checksum_of", lambda path, **how: read.append(path.name) or checksum_of(path, **how)
-    )
+    monkeypatch.setattr(checksums, "checksum_of", lambda path, *how: read.append(path.name) or checksum_of(path, *how))
     for command in (["status", "out"], ["run", "corpus.txt", "-o", "out", *SMALL]):
         os.utime("corpus.txt", (len(command), len(command)))
         for expected in (1, 0):
