@@ -1,15 +1,15 @@
-"""A seeded sample of a corpus, spread over all of it.
+"""The text that a tokenizer learns from, and a way to draw it: a seeded sample that is spread over a whole corpus.
 
-Each document gets a random number from the seed and its position, which puts it in one of many lots. A first pass, the
-survey, adds up the text in each lot, and the sample is the lowest lots that fit the budget. So it depends on the text
-alone, not on how the files are encoded or packed.
+Each document gets a random number from the seed and its position, which puts it in one of many buckets. A first pass,
+the survey, adds up the text in each bucket. The sample is then the lowest buckets that fit `--max-data-gb` together.
+So it depends on the text alone, and not on how the files are encoded or compressed.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -29,143 +29,197 @@ from bart_prep.settings.tokenizer_settings import SampleSettings
 
 T = TypeVar("T")
 
-LOTS = 54 << 10  # a float's exponent and ten more bits: a sample is cut to 0.1% of its size, however small its share
+# The buckets are on a logarithmic scale, 1,024 for each power of two. So a sample is cut to within 0.1% of its size,
+# however small a share of the corpus it is. As a cutoff, this number takes every document.
+BUCKETS = 54 * 1024
 
 
-class TrainingText(Protocol):
-    """What a tokenizer learns from: a `Sample` of files, or the head of the shuffle."""
+class SampleCounts(ReadCounts):
+    """What was read of a corpus, and how many bytes of that text were in the sample."""
 
-    def feed(self, label: str, work: Callable[[TextBatch], object]) -> None: ...
-    def in_order(self, label: str, work: Callable[[TextBatch], T]) -> Iterator[T]: ...
-    def at_most(self, gigabytes: float) -> "TrainingText": ...
-    def require_text(self) -> None: ...
-    @property
-    def text_bytes(self) -> int: ...
+    sampled_bytes: int
 
 
-@dataclass(frozen=True)
-class Within:
-    """One part of the corpus, as a unit of a step reads it."""
+class TrainingText(ABC):
+    """Text that a trainer can read any number of times: a `Sample` of files, or the head of the shuffle of `run`.
 
-    index: Index
-    part: Part
-    advance: report.Advance
-    cutoff: int = LOTS  # from the survey of the whole corpus
+    It consists of numbered streams, one for each file. A subclass says how they are opened and read. `size` is the
+    bytes that one pass reads, for its progress bar. With `advance`, a pass moves that outer bar and shows none itself.
+    """
 
+    max_parallel_streams: int | None = None
 
-class Sample:
-    def __init__(
-        self,
-        files: Sequence[InputFile],
-        reading: ReadSettings,
-        settings: SampleSettings,
-        workers: Workers,
-        within: Within | None = None,
-    ) -> None:
-        self._files, self._reading, self._settings, self._workers = files, reading, settings, workers
-        self._within, self._cutoff = within, within.cutoff if within else None
-        self._taken: dict[int, int] = {}
-        self.readers: list[Reader] = []
-
-    def at_most(self, gigabytes: float) -> "Sample":
-        """Another sample of the same corpus, no larger than this one."""
-        smaller = replace(self._settings, max_data_gb=min(self._settings.max_data_gb or gigabytes, gigabytes))
-        return Sample(self._files, self._reading, smaller, self._workers)
-
-    def survey(self) -> Ints:
-        """The bytes of text in each lot. The surveys of several parts add up."""
-        totals = PerThread(lambda: np.zeros(LOTS, np.int64))
-
-        def read(file: int) -> None:
-            def weigh(batch: Documents) -> None:
-                np.add.at(totals.get(), self._lots(file, batch.positions), batch.texts.lengths)
-
-            for _ in self.readers[file].map(weigh):
-                pass
-
-        with self._progress("Measuring the corpus") as advance:
-            self._workers.map_streams(read, self._open(advance))
-        return sum(totals.drain(), np.zeros(LOTS, np.int64))
+    def __init__(self, workers: Workers, size: int, advance: report.Advance | None = None) -> None:
+        self._workers = workers
+        self._size = size
+        self._advance = advance
+        self._bytes_by_stream: dict[int, int] = {}
 
     def feed(self, label: str, work: Callable[[TextBatch], object]) -> None:
-        """Calls `work` on every batch of the sample, on all threads and in any order."""
+        """Calls `work` on every batch of the text, on all threads and in any order. `label` names the progress bar."""
 
-        def read(file: int) -> None:
-            for _ in self._map(file, work):
+        def read(stream: int) -> None:
+            for _ in self._map(stream, work, advance):
                 pass
 
-        self._settle()
-        with self._progress(label) as advance:
-            self._workers.map_streams(read, self._open(advance))
+        self._prepare()
+        with report.progress(label, self._size, self._advance) as advance:
+            self._workers.map_streams(read, self._open_streams(advance), self.max_parallel_streams)
 
     def in_order(self, label: str, work: Callable[[TextBatch], T]) -> Iterator[T]:
-        self._settle()
-        with self._progress(label) as advance:
-            for file in self._open(advance):
-                yield from self._map(file, work)
+        """Yields the result of `work` for every batch of the text, always in the same order."""
+        self._prepare()
+        with report.progress(label, self._size, self._advance) as advance:
+            for stream in self._open_streams(advance):
+                yield from self._map(stream, work, advance)
 
     @property
     def text_bytes(self) -> int:
-        """The size of the sample. Like the tally and the records, it is known once the sample has been read."""
-        return sum(self._taken.values())
+        """The size of the text, which is known once it has been read."""
+        return sum(self._bytes_by_stream.values())
 
-    def counts(self) -> ReadCounts:
-        return total_counts(reader.counts for reader in self.readers)
+    def require_text(self) -> None:  # noqa: B027
+        """Raises an error if the text, once read, has no documents. `run` has checked that before it shuffles."""
+
+    @abstractmethod
+    def at_most(self, gigabytes: float) -> "TrainingText":
+        """Returns a sample of the same corpus that is no larger than this one, nor than `gigabytes`."""
+
+    def _prepare(self) -> None:  # noqa: B027
+        """Runs before each pass over the text, and before its progress bar is shown."""
+
+    @abstractmethod
+    def _open_streams(self, advance: report.Advance) -> Sequence[int]:
+        """Begins a pass over the text. Returns the numbers of the streams, in the order of the text."""
+
+    @abstractmethod
+    def _read(self, stream: int, work: Callable[[TextBatch], T], advance: report.Advance) -> Iterator[T]:
+        """Yields the result of `work` for each batch of a stream, without the documents that are not in the sample."""
+
+    def _map(self, stream: int, work: Callable[[TextBatch], T], advance: report.Advance) -> Iterator[T]:
+        """Does what `_read` does, and notes the size of the stream."""
+        self._bytes_by_stream[stream] = 0
+        for size, result in self._read(stream, lambda batch: (batch.size, work(batch)), advance):
+            self._bytes_by_stream[stream] += size
+            yield result
+
+
+class Sample(TrainingText):
+    """A random sample of the documents in some files. If they may hold too much, it surveys them before it is read."""
+
+    _first_file = 0  # the place of the first file in the corpus, on which the random numbers depend
+
+    def __init__(
+        self, files: Sequence[InputFile], reading: ReadSettings, settings: SampleSettings, workers: Workers
+    ) -> None:
+        super().__init__(workers, sum(file.size for file in files))
+        self._files = files
+        self._reading = reading
+        self._settings = settings
+        self._cutoff: int | None = None  # the first bucket that is not in the sample
+        self.readers: list[Reader] = []  # those of the latest pass, one for each file
+
+    def survey(self) -> Ints:
+        """Reads all the files, and returns the bytes of text in each bucket."""
+        totals = PerThread(lambda: np.zeros(BUCKETS, np.int64))
+
+        def read(stream: int) -> None:
+            def add(documents: Documents) -> None:
+                np.add.at(totals.get(), self._buckets_of(stream, documents), documents.texts.lengths)
+
+            for _ in self.readers[stream].map(add):
+                pass
+
+        with report.progress("Measuring the corpus", self._size, self._advance) as advance:
+            self._workers.map_streams(read, self._open_streams(advance))
+        return sum(totals.drain(), np.zeros(BUCKETS, np.int64))
+
+    def counts(self) -> SampleCounts:
+        """Returns the counts of the latest pass."""
+        read = total_counts(reader.counts for reader in self.readers)
+        return SampleCounts(**read.as_fields(), sampled_bytes=self.text_bytes)
+
+    def records(self, folder: Path) -> list[FileRecord]:
+        """Returns the records of the files as the latest pass read them, for a manifest in `folder`."""
+        return [reader.record(folder) for reader in self.readers]
 
     def require_text(self) -> None:
         self.counts().require_text(self._files)
 
-    def records(self, folder: Path) -> list[FileRecord]:
-        return [reader.record(folder) for reader in self.readers]
+    def at_most(self, gigabytes: float) -> "Sample":
+        smaller = replace(self._settings, max_data_gb=min(self._settings.max_data_gb or gigabytes, gigabytes))
+        return Sample(self._files, self._reading, smaller, self._workers)
 
-    def _settle(self) -> None:
+    def _prepare(self) -> None:
         if self._cutoff is None:
-            surveyed = needs_survey(self._files, self._reading, self._settings)
-            self._cutoff = cutoff_for(self.survey(), self._settings) if surveyed else LOTS
+            surveys = [self.survey()] if needs_survey(self._files, self._reading, self._settings) else []
+            self._cutoff = find_cutoff(surveys, self._settings)
 
-    def _progress(self, label: str) -> AbstractContextManager[report.Advance]:
-        outer = self._within.advance if self._within else None
-        return report.progress(label, sum(file.size for file in self._files), outer)
-
-    def _open(self, advance: report.Advance) -> range:
-        """Begins a pass. Returns the readers' numbers."""
-        if self._within:
-            self.readers = self._within.index.readers(self._within.part, self._workers, advance)
-        else:
-            self.readers = [Reader(file, self._reading, self._workers, advance) for file in self._files]
+    def _open_streams(self, advance: report.Advance) -> Sequence[int]:
+        self.readers = [Reader(file, self._reading, self._workers, advance) for file in self._files]
         return range(len(self.readers))
 
-    def _lots(self, file: int, positions: Ints) -> Ints:
-        place = file + (self._within.part.first if self._within else 0)
-        keys = (position_keys(("sample", self._settings.seed, place), positions) >> np.uint64(11)) + np.uint64(1)
-        return (keys.astype(np.float64).view(np.int64) >> 42) - (1023 << 10)
+    def _read(self, stream: int, work: Callable[[TextBatch], T], advance: report.Advance) -> Iterator[T]:
+        def work_on_sampled(documents: Documents) -> T:
+            assert self._cutoff is not None
+            if self._cutoff == BUCKETS:
+                return work(documents.texts)
+            return work(documents.texts[self._buckets_of(stream, documents) < self._cutoff])
 
-    def _map(self, file: int, work: Callable[[TextBatch], T]) -> Iterator[T]:
-        def choose(documents: Documents) -> tuple[int, T]:
-            batch = documents.texts
-            if self._cutoff is not None and self._cutoff < LOTS:
-                batch = batch[self._lots(file, documents.positions) < self._cutoff]
-            return int(batch.lengths.sum()), work(batch)
+        return self.readers[stream].map(work_on_sampled)
 
-        self._taken[file] = 0
-        for size, result in self.readers[file].map(choose):
-            self._taken[file] += size
-            yield result
+    def _buckets_of(self, stream: int, documents: Documents) -> Ints:
+        """Returns each document's bucket: the exponent and the next ten bits of a random float from 1 to 2**53."""
+        keys = position_keys(("sample", self._settings.seed, self._first_file + stream), documents.positions)
+        numbers = ((keys >> np.uint64(11)) + np.uint64(1)).astype(np.float64)
+        return (numbers.view(np.int64) >> 42) - 1023 * 1024  # 1023 is the bias of a float's exponent
+
+
+class PartSample(Sample):
+    """What one part of a corpus gives to the sample of all of it. `cutoff` comes from the surveys of all the parts."""
+
+    def __init__(
+        self,
+        index: Index,
+        part: Part,
+        settings: SampleSettings,
+        workers: Workers,
+        advance: report.Advance,
+        cutoff: int = BUCKETS,
+    ) -> None:
+        super().__init__(part.files, index.corpus.reading, settings, workers)
+        self._index = index
+        self._part = part
+        self._first_file = part.first
+        self._advance = advance
+        self._cutoff = cutoff
+
+    def _open_streams(self, advance: report.Advance) -> Sequence[int]:
+        self.readers = self._index.readers(self._part, self._workers, advance)
+        return range(len(self.readers))
 
 
 def needs_survey(files: Sequence[InputFile], reading: ReadSettings, settings: SampleSettings) -> bool:
-    """False where the files' sizes show that all the text fits."""
-    size = 0
-    for file in files if settings.max_data_gb else ():
+    """Returns whether the files may hold more text than the sample has room for, judging by their sizes."""
+    if not settings.max_data_gb:
+        return False
+    most_text = 0
+    for file in files:
+        # In another encoding, or where U+FFFD replaces bad bytes, one byte of a file may become three of text.
         with file.path.open("rb") as stream:
-            grows = reading != ReadSettings() or stream.read(1) in b"\xff\xfe\0"
-        size += file.size * (3 if grows else 1)  # another encoding, or U+FFFD, may make three bytes of one
-        if size > round(settings.max_data_gb * 1e9) or is_packed(file):
+            may_grow = reading != ReadSettings() or stream.read(1) in b"\xff\xfe\0"  # how UTF-16 and UTF-32 start
+        most_text += 3 * file.size if may_grow else file.size
+        if most_text > round(settings.max_data_gb * 1e9) or is_packed(file):
             return True
     return False
 
 
-def cutoff_for(survey: Ints, settings: SampleSettings) -> int:
-    """The first lot that is not in the sample, from the survey of the whole corpus. At least one document is."""
-    running, budget = np.cumsum(survey), round(settings.max_data_gb * 1e9)
-    return int(max(np.searchsorted(running, budget, "right"), np.searchsorted(running, 1) + 1))
+def find_cutoff(surveys: Iterable[Ints], settings: SampleSettings) -> int:
+    """Returns the first bucket that is not in the sample, given the surveys of all the parts of a corpus.
+
+    The sample has at least one document. Without surveys it has them all.
+    """
+    running_total = np.cumsum(sum(surveys, np.zeros(BUCKETS, np.int64)))
+    fitting = np.searchsorted(running_total, round(settings.max_data_gb * 1e9), "right")
+    first_with_text = np.searchsorted(running_total, 1)
+    return min(int(max(fitting, first_with_text + 1)), BUCKETS)

@@ -1,7 +1,8 @@
-"""The sample that `run` trains its tokenizer on: the head of the first epoch's shuffle.
+"""The sample that `run` trains its tokenizer on: the head, or first documents, of the first epoch's shuffle.
 
-So it is cleaned and weighted as the training text is, and has no valid document. Each language gives the same share of
-its documents, wherever the shards are cut. Text that is not shuffled gives that share at random from all its length.
+So the sample is cleaned and weighted as the training text is, and has no document of the valid split. Each language
+gives the same share of its documents, wherever the shards are cut. If the text is not shuffled, its head would be no
+fair sample, so that share is drawn at random from all of it.
 """
 
 import math
@@ -18,94 +19,91 @@ from bart_prep.base.workers import Workers
 from bart_prep.corpus.documents import Documents
 from bart_prep.corpus.files import InputFile
 from bart_prep.corpus.random_keys import position_keys
+from bart_prep.corpus.sampling import TrainingText
 from bart_prep.shuffle.shuffled_text import Shuffled
 
 T = TypeVar("T")
 
-STREAMS = 4  # the most shards read at once: one that is counted apart needs a table of words for every thread
+MAX_PARALLEL_SHARDS = 4  # a shard whose words are counted separately needs a table of words for every thread
 
 
 @dataclass(frozen=True)
-class Portion:
-    """One shard's part of the sample."""
+class ShardPortion:
+    """What one shard gives to the sample: a random share of its first documents."""
 
     file: InputFile
-    before: int  # the documents of its language in earlier shards
-    documents: int  # how many of its first documents are looked at
-    size: int  # their bytes, about
-    share: float  # of those that is taken
+    documents_before: int  # in the earlier shards of its language
+    documents: int  # how many of its first documents are read
+    size: int  # roughly the bytes of those documents
+    share: float  # of those documents, which is 1 if the text is shuffled
 
 
-def portions_of(text: Shuffled, gigabytes: float) -> list[Portion]:
-    """The portions of a sample of about `gigabytes`. With 0, the sample is the whole first epoch."""
-    layout, shuffled = text.layout, text.space.settings.shuffle
-    shards = [(file, one) for file in text.files() if (one := layout.shards.get(file.path.name)) and not one.epoch]
+def plan_portions(text: Shuffled, gigabytes: float) -> list[ShardPortion]:
+    """Returns the portions of a sample of about `gigabytes`. With 0, the sample is the whole first epoch."""
+    layout = text.layout
     share = min(gigabytes * 1e9 / layout.train_bytes, 1) if gigabytes else 1
-    totals, before, portions = Counter[str | None](), Counter[str | None](), []
-    for _, shard in shards:
-        totals[shard.language] += shard.documents
-    for file, shard in shards:
-        wanted, first = math.ceil(totals[shard.language] * (share if shuffled else 1)), before[shard.language]
-        if (documents := min(wanted - first, shard.documents)) > 0:
+    head_share = share if text.space.settings.shuffle else 1
+    random_share = 1 if text.space.settings.shuffle else share
+
+    first_epoch = []
+    documents_by_language = Counter[str | None]()
+    for file in text.files():
+        shard = layout.shards.get(file.path.name)
+        if shard and not shard.epoch:
+            first_epoch.append((file, shard))
+            documents_by_language[shard.language] += shard.documents
+
+    portions = []
+    passed = Counter[str | None]()  # by language, the documents in the shards so far
+    for file, shard in first_epoch:
+        before = passed[shard.language]
+        documents = min(math.ceil(documents_by_language[shard.language] * head_share) - before, shard.documents)
+        if documents > 0:
             size = shard.size * documents // shard.documents
-            portions.append(Portion(file, first, documents, size, 1 if shuffled else share))
-        before[shard.language] += shard.documents
+            portions.append(ShardPortion(file, before, documents, size, random_share))
+        passed[shard.language] += shard.documents
     return portions
 
 
-class Head:
-    """A `TrainingText`."""
+class ShuffleHead(TrainingText):
+    """The text of some portions of the shuffle. Each portion is one stream."""
+
+    max_parallel_streams = MAX_PARALLEL_SHARDS
 
     def __init__(
-        self, text: Shuffled, portions: Sequence[Portion], workers: Workers, advance: report.Advance | None = None
+        self, text: Shuffled, portions: Sequence[ShardPortion], workers: Workers, advance: report.Advance | None = None
     ) -> None:
-        """`text` must have been prepared. With `advance`, it shows no progress bar of its own."""
-        self._text, self._portions, self._workers, self._advance = text, portions, workers, advance
-        self._taken: dict[int, int] = {}
+        """The caller must have called `text.prepare`, as `of_size` does."""
+        super().__init__(workers, sum(portion.size for portion in portions), advance)
+        self._text = text
+        # One language comes after another, so that the order does not depend on where the shards are cut.
+        self._portions = sorted(portions, key=lambda portion: portion.file.language or "")
+        self._expected_documents = sum(portion.documents * portion.share for portion in portions)
 
     @classmethod
-    def of(cls, text: Shuffled, gigabytes: float, workers: Workers) -> "Head":
-        portions = portions_of(text, gigabytes)
-        text.prepare(len(portions), STREAMS, workers)
+    def of_size(cls, text: Shuffled, gigabytes: float, workers: Workers) -> "ShuffleHead":
+        """Returns the whole sample of about `gigabytes`, ready to be read."""
+        portions = plan_portions(text, gigabytes)
+        text.prepare(len(portions), MAX_PARALLEL_SHARDS, workers)
         return cls(text, portions, workers)
 
-    def at_most(self, gigabytes: float) -> "Head":
-        smaller = Head.of(self._text, gigabytes, self._workers)
-        return min(self, smaller, key=lambda head: sum(one.documents * one.share for one in head._portions))
+    def at_most(self, gigabytes: float) -> "ShuffleHead":
+        other = ShuffleHead.of_size(self._text, gigabytes, self._workers)
+        return other if other._expected_documents < self._expected_documents else self
 
-    def feed(self, label: str, work: Callable[[TextBatch], object]) -> None:
-        def read(number: int) -> None:
-            for _ in self._map(number, work, advance):
-                pass
+    def _open_streams(self, advance: report.Advance) -> Sequence[int]:
+        return range(len(self._portions))
 
-        with report.progress(label, sum(one.size for one in self._portions), self._advance) as advance:
-            self._workers.map_streams(read, range(len(self._portions)), STREAMS)
+    def _read(self, stream: int, work: Callable[[TextBatch], T], advance: report.Advance) -> Iterator[T]:
+        portion = self._portions[stream]
 
-    def in_order(self, label: str, work: Callable[[TextBatch], T]) -> Iterator[T]:
-        """One language after another, so that the order does not depend on where the shards are cut."""
-        with report.progress(label, sum(one.size for one in self._portions), self._advance) as advance:
-            for number in sorted(range(len(self._portions)), key=lambda one: self._portions[one].file.language or ""):
-                yield from self._map(number, work, advance)
-
-    @property
-    def text_bytes(self) -> int:
-        return sum(self._taken.values())
-
-    def require_text(self) -> None:
-        """There is nothing to check: the plan has already refused a corpus with no text to train on."""
-
-    def _map(self, number: int, work: Callable[[TextBatch], T], advance: report.Advance) -> Iterator[T]:
-        portion, stream = self._portions[number], ("sample", self._text.space.settings.seed)
-
-        def choose(documents: Documents) -> tuple[int, T]:
-            taken, places = documents.positions < portion.documents, documents.positions + portion.before
+        def work_on_sampled(documents: Documents) -> T:
             if portion.share < 1:
-                taken = (position_keys(stream, places) < portion.share * 2.0**64) | (places == 0)
-            batch = documents.texts[np.flatnonzero(taken)]
-            return batch.size, work(batch)
+                places = documents.positions + portion.documents_before
+                keys = position_keys(("sample", self._text.space.settings.seed), places)
+                sampled = (keys < portion.share * 2.0**64) | (places == 0)  # so every language has a document
+            else:
+                sampled = documents.positions < portion.documents
+            return work(documents.texts[np.flatnonzero(sampled)])
 
-        self._taken[number] = 0
-        reader = self._text.reader(portion.file, self._workers, advance, enough=portion.documents)
-        for size, result in reader.map(choose):
-            self._taken[number] += size
-            yield result
+        return self._text.reader(portion.file, self._workers, advance, enough=portion.documents).map(work_on_sampled)

@@ -1,9 +1,8 @@
-"""Training a byte-level BPE with the built-in trainer.
+"""Trains a byte-level BPE with the built-in trainer.
 
-The second stage of training: tokens that span words.
-
-The text is cut into phrases, inside which no sentence ends. Each is encoded with the first stage's merges,
-and BPE goes on from there, with only those pairs that start at a word's start and reach into another word.
+With `--multiword-share` there is a second stage, which learns tokens that span words. For that the text is cut into
+phrases, inside which no sentence ends. Each phrase is encoded with the first stage's merges, and BPE goes on from
+there, with only those pairs that begin at the start of a word and reach into another word.
 """
 
 import unicodedata
@@ -11,7 +10,6 @@ import unicodedata
 import numpy as np
 
 from bart_prep.base import report
-from bart_prep.base.batch import IdBatch, Ints
 from bart_prep.base.workers import Workers
 from bart_prep.bpe.bpe_encoding import Encoder
 from bart_prep.bpe.bpe_training import Trainer
@@ -22,76 +20,83 @@ from bart_prep.settings.tokenizer_settings import CountSettings, TrainSettings
 from bart_prep.tokenizer.byte_level import normalized
 from bart_prep.tokenizer.tokenizer_json import special_tokens_of
 
+PHRASE_SAMPLE_GB = 0.1  # phrases seldom repeat, so their table grows with the text: this bounds the memory
+_PHRASES_TO_MEASURE = 200_000  # roughly how many are encoded to see where the new tokens end
+_WHITE_SPACE_LEADS = list(b"\t\n\v\f\r \xc2\xe1\xe2\xe3")  # the bytes that white space can start with in UTF-8
 
-def count_sample(
+
+def count_bpe_words(
     sample: TrainingText, settings: CountSettings, workers: Workers, *, phrases: bool = False
 ) -> WordCounts:
+    """Counts the words that the pre-tokenizer cuts the sample into, or else its phrases."""
     counter = WordCounter(prefix_space=settings.add_prefix_space, phrases=phrases, pretokenizer=settings.pretokenizer)
     label = "Counting phrases" if phrases else "Counting words"
     sample.feed(label, lambda batch: counter.add(normalized(batch, settings.normalize)))
     return counter.finish(workers)
 
 
-def trainer_for(counts: WordCounts, settings: TrainSettings, workers: Workers) -> Trainer:
-    """It learns the vocabulary, less the share that is kept for tokens that span words."""
+def start_training(counts: WordCounts, settings: TrainSettings, workers: Workers) -> Trainer:
+    """Returns the trainer of the first stage. It leaves room in the vocabulary for the tokens that span words."""
     vocabulary = Vocabulary.initial(special_tokens_of(settings.preset, settings.special_token))
     size = settings.vocab_size - round(settings.vocab_size * settings.multiword_share)
-    counts = counts.at_least(settings.min_word_count)
     return Trainer.starting(vocabulary, counts, size, min_frequency=settings.min_frequency, workers=workers)
-
-
-PHRASE_SAMPLE_GB = 0.1  # phrases seldom repeat, so their table grows with the text: this bounds the memory
-_PHRASES_TO_JUDGE = 200_000
-_WHITE_SPACE_LEADS = list(b"\t\n\v\f\r \xc2\xe1\xe2\xe3")  # the bytes that white space can start with in UTF-8
 
 
 def add_multiword_tokens(
     vocabulary: Vocabulary, sample: TrainingText, settings: TrainSettings, workers: Workers
 ) -> None:
-    phrases = _of_several_words(count_sample(sample.at_most(PHRASE_SAMPLE_GB), settings, workers, phrases=True))
-    first = len(vocabulary.ids)
-    # If the first stage ran out of pairs, the share still holds for the vocabulary that there is.
-    more = min(
-        settings.vocab_size - first, round(first * settings.multiword_share / (1 - settings.multiword_share)) + 1
-    )
+    """Runs the second stage, which adds tokens that span words to the vocabulary, and tells the user how it went."""
+    phrases = _multiword_phrases(count_bpe_words(sample.at_most(PHRASE_SAMPLE_GB), settings, workers, phrases=True))
+    first_new_id = len(vocabulary.ids)
+    wanted_share = settings.multiword_share
+    # If the first stage ran out of pairs, the share applies to the smaller vocabulary that results.
+    wanted = min(settings.vocab_size - first_new_id, round(first_new_id * wanted_share / (1 - wanted_share)) + 1)
     Trainer.continuing(
         vocabulary,
         phrases,
-        more,
+        wanted,
         pretokenizer=settings.pretokenizer,
         phrases=True,
         min_frequency=settings.min_frequency,
         workers=workers,
     ).learn("Learning merges across words")
-    added = len(vocabulary.ids) - first
+
+    added = len(vocabulary.ids) - first_new_id
     if added:
-        rows = np.flatnonzero(phrases.buckets < max(1, 256 * _PHRASES_TO_JUDGE // len(phrases)))
-        encoder = Encoder(vocabulary, phrases=True, pretokenizer=settings.pretokenizer, cache_bits=18)
-        inside = _ending_inside_words(vocabulary, first, encoder.encode(phrases.words[rows]), phrases.counts[rows])
+        inside = _share_ending_inside_words(vocabulary, first_new_id, phrases, settings.pretokenizer)
         report.say(f"{added:,} tokens span words. In {inside:.1%} of their uses one ends inside a word.")
-    if (share := added / len(vocabulary.ids)) < settings.multiword_share - 0.01:
+    share = added / len(vocabulary.ids)
+    if share < wanted_share - 0.01:
         cause = "the bytes and special tokens leave no room for more. Raise --vocab-size"
-        if added < more:
+        if added < wanted:
             cause = "too few words in the text follow each other with just a space between. Lower --multiword-share"
         report.warn(f"Only {share:.1%} of the tokens span words: {cause}.")
 
 
-def _of_several_words(phrases: WordCounts) -> WordCounts:
+def _multiword_phrases(phrases: WordCounts) -> WordCounts:
     """Leaves out single words, which have nothing to merge, and white space, whose merges would span no words."""
-    words = phrases.words
-    spaces = np.flatnonzero(words.data == ord(" "))
-    rows = np.flatnonzero(np.searchsorted(spaces, words.ends) > np.searchsorted(spaces, words.starts + 1))
-    starts = words.starts[rows]
-    maybe_white = np.isin(words.data[starts + (words.data[starts] == ord(" "))], _WHITE_SPACE_LEADS)
-    white = [row for row in rows[maybe_white] if words.bytes_at(row).decode().isspace()]
+    texts = phrases.words
+    spaces = np.flatnonzero(texts.data == ord(" "))
+    has_inner_space = np.searchsorted(spaces, texts.ends) > np.searchsorted(spaces, texts.starts + 1)
+    rows = np.flatnonzero(has_inner_space)
+    # Decoding is slow, so the byte after any leading space first tells which phrases can be white space at all.
+    starts = texts.starts[rows]
+    first_bytes = texts.data[starts + (texts.data[starts] == ord(" "))]
+    white = [row for row in rows[np.isin(first_bytes, _WHITE_SPACE_LEADS)] if texts.bytes_at(row).decode().isspace()]
     rows = np.setdiff1d(rows, np.array(white, np.int64), assume_unique=True)
-    return WordCounts(words[rows].compact(), phrases.counts[rows], phrases.buckets[rows])
+    return WordCounts(texts[rows].compact(), phrases.counts[rows], phrases.buckets[rows])
 
 
-def _ending_inside_words(vocabulary: Vocabulary, first: int, encoded: IdBatch, counts: Ints) -> float:
-    firsts = (bytes_of(token).decode(errors="surrogateescape")[0] for token in vocabulary.ids)
-    space_or_sign = np.array([unicodedata.category(character)[0] in "ZPS" for character in firsts])
-    ends_word = np.append(space_or_sign[encoded.ids[1:]], True)
+def _share_ending_inside_words(
+    vocabulary: Vocabulary, first_new_id: int, phrases: WordCounts, pretokenizer: str
+) -> float:
+    """Returns the share of the new tokens' uses in which the next token goes on with the same word."""
+    # A phrase's bucket is a byte of its hash, so these rows do not depend on the order of the table.
+    rows = np.flatnonzero(phrases.buckets < max(1, 256 * _PHRASES_TO_MEASURE // len(phrases)))
+    encoded = Encoder(vocabulary, phrases=True, pretokenizer=pretokenizer, cache_bits=18).encode(phrases.words[rows])
+    first_characters = (bytes_of(token).decode(errors="surrogateescape")[0] for token in vocabulary.ids)
+    starts_with_space_or_sign = np.array([unicodedata.category(first)[0] in "ZPS" for first in first_characters])
+    ends_word = np.append(starts_with_space_or_sign[encoded.ids[1:]], True)
     ends_word[encoded.offsets[1:] - 1] = True
-    uses = np.repeat(counts, encoded.lengths) * (encoded.ids >= first)
+    uses = np.where(encoded.ids >= first_new_id, np.repeat(phrases.counts[rows], encoded.lengths), 0)
     return float(uses[~ends_word[: len(uses)]].sum() / max(uses.sum(), 1))

@@ -1,10 +1,7 @@
-"""The results as a table, with a column for each tokenizer. The terminal and the page show the same rows.
+"""The `compare` command, which measures tokenizers on held-out text, and the table and the page that show the results.
 
-The charts on the page of `compare`. Each tokenizer has its colour.
-
-What the page of `compare` holds.
-
-The `compare` step.
+The terminal and the page show the same table, with a column for each tokenizer. The page adds charts, in which each
+tokenizer has one colour at all its sizes. `compare_metrics` does the measuring.
 """
 
 import math
@@ -35,23 +32,119 @@ from bart_prep.corpus.files import opened
 from bart_prep.settings.corpus_settings import ReadSettings
 from bart_prep.settings.tokenizer_settings import CompareSettings
 from bart_prep.tokenizer.compare_metrics import (
-    LONGEST,
+    LONGEST_BAR,
     RARE_BELOW,
     RENYI_ORDER,
     TokenizerMetrics,
+    compute_metrics,
     count_text,
     learned_tokens,
-    metrics_of,
-    shrunk,
-    size_of,
+    shrink_bpe,
+    vocab_size_of,
 )
 from bart_prep.tokenizer.interface import Tokenizer
 from bart_prep.tokenizer.loading import load_tokenizer
 
 
-def rows_of(results: Sequence[TokenizerMetrics], settings: CompareSettings) -> dict[str, list[str]]:
-    """Each row's cells, by its label."""
-    rows = [
+def compare(
+    tokenizers: Paths,
+    text: Paths,
+    *,
+    settings: CompareSettings | None = None,
+    reading: ReadSettings | None = None,
+    html: PathLike | None = None,
+    threads: int | None = None,
+) -> list[TokenizerMetrics]:
+    """Measures tokenizers on held-out text, and writes a page to `html` if that is given.
+
+    Returns a result for each tokenizer, in order. Before each come the results for its smaller `settings.sizes`.
+    """
+    names = as_list(tokenizers)
+    settings = settings or CompareSettings()
+    reading = reading or ReadSettings()
+    if not names:
+        raise UsageError("Name at least one tokenizer.")
+    if len(settings.loss) not in (0, len(names)):
+        raise UsageError(
+            f"--loss needs one value for each tokenizer, in order: {len(names)}, not {len(settings.loss)}."
+        )
+    losses = settings.loss or [None] * len(names)
+
+    results = []
+    with Workers(threads) as workers, opened(text) as files:
+        os.environ.setdefault("RAYON_NUM_THREADS", str(workers.threads))
+        loaded = [load_tokenizer(name) for name in names]
+        smaller_sizes = _choose_smaller_sizes(names, loaded, settings.sizes)
+        if html is not None:
+            check_page_path(Path(html), [*(file.path for file in files), *(tokenizer.path for tokenizer in loaded)])
+        passes = len(names) + sum(map(len, smaller_sizes))
+        with report.progress("Comparing", passes * sum(file.size for file in files)) as advance:
+            for name, whole, sizes, loss in zip(names, loaded, smaller_sizes, losses, strict=True):
+                for size in [*sizes, None]:  # None is the whole tokenizer, the only one that the loss is known for
+                    tokenizer = shrink_bpe(whole, size) if size else whole
+                    encode = tokenizer.encoder()
+                    counts = count_text(tokenizer, encode, files, reading, workers, advance)
+                    if dropped := tokenizer.take_dropped():
+                        report.warn(f"{name} has no token for {dropped:,} characters, and leaves them out.")
+                    results.append(compute_metrics(name, tokenizer, encode, counts, settings, None if size else loss))
+    report.say(f"Read {report.plural(counts.read.documents, 'document')}.{counts.read.describe_losses()}")
+    if html is not None:
+        write_page(Path(html), "Tokenizers compared", _page_sections(results, settings))
+    return results
+
+
+def _choose_smaller_sizes(
+    names: Sequence[str], tokenizers: Sequence[Tokenizer], sizes: Sequence[int]
+) -> list[list[int]]:
+    """Returns, for each tokenizer, those of the sizes that it can be cut to. Every size must suit some tokenizer."""
+    if not sizes:
+        return [[] for _ in names]
+    chosen = []
+    remarks = []
+    unmet = set(sizes)
+    for name, tokenizer in zip(names, tokenizers, strict=True):
+        largest = vocab_size_of(tokenizer)
+        smallest = largest - len(learned_tokens(tokenizer))
+        possible = {size for size in sizes if smallest <= size <= largest}
+        chosen.append(sorted(possible - {largest}))
+        unmet -= possible
+        if possible == set(sizes):
+            continue
+        if smallest < largest:
+            remarks.append(f"{name} has sizes from {smallest} to {largest}")
+        else:
+            remarks.append(f"{name} has no BPE merges to leave out")
+    if unmet:
+        raise UsageError(f"--sizes: no tokenizer can be cut to {min(unmet)}, since {'; '.join(remarks)}.")
+    for remark in remarks:
+        report.warn(f"{remark}, so some of --sizes are left out for it.")
+    return chosen
+
+
+def print_table(results: Sequence[TokenizerMetrics], settings: CompareSettings) -> None:
+    """Prints the results as a table, and then how each tokenizer cuts the user's samples, or else one of the text's."""
+    print(_describe_text(results[0], settings))
+    print_columns([result.tokenizer for result in results], _table_rows(results, settings))
+    for number in range(len(settings.sample) or 1):
+        print()
+        for result in results:
+            print(f"{_label(result)}: {'|'.join(map(escape_invisible, result.samples[number]))}")
+
+
+def _describe_text(result: TokenizerMetrics, settings: CompareSettings) -> str:
+    """Returns the sentences above the table, which say how much text was measured."""
+    amounts = {"document": result.documents, "word": result.words, "character": result.characters, "byte": result.bytes}
+    description = ", ".join(report.plural(amount, noun) for noun, amount in amounts.items())
+    description += ". Line ends and </s> are not counted."
+    if settings.loss:
+        unit = "bits (base 2), as fairseq logs it" if settings.loss_base == "2" else "nats (base e)"
+        description += f" The loss is in {unit}."
+    return description
+
+
+def _table_rows(results: Sequence[TokenizerMetrics], settings: CompareSettings) -> dict[str, list[str]]:
+    """Returns the cells of each row of the table, by the row's label."""
+    rows = [  # the label, the field of `TokenizerMetrics`, and its format
         ("Vocabulary size", "vocab_size", ","),
         ("Tokens", "tokens", ","),
         ("Characters per token", "chars_per_token", ".3f"),
@@ -69,47 +162,49 @@ def rows_of(results: Sequence[TokenizerMetrics], settings: CompareSettings) -> d
     ]
     if settings.loss:
         rows += [("Bits per character", "bits_per_char", ".4f"), ("Bits per byte", "bits_per_byte", ".4f")]
-    return {label: [_cell(getattr(result, key), style) for result in results] for label, key, style in rows}
+    cells = {}
+    for label, field, style in rows:
+        values = (getattr(result, field) for result in results)
+        cells[label] = ["-" if value is None else format(value, style) for value in values]
+    return cells
 
 
-def _cell(value: float | None, style: str) -> str:
-    return "-" if value is None else format(value, style)
-
-
-def summary_of(result: TokenizerMetrics, settings: CompareSettings) -> str:
-    amounts = {"document": result.documents, "word": result.words, "character": result.characters, "byte": result.bytes}
-    summary = ", ".join(report.plural(amount, noun) for noun, amount in amounts.items())
-    unit = "bits (base 2), as fairseq logs it" if settings.loss_base == "2" else "nats (base e)"
-    return f"{summary}. Line ends and </s> are not counted." + (f" The loss is in {unit}." if settings.loss else "")
-
-
-def label_of(result: TokenizerMetrics) -> str:
+def _label(result: TokenizerMetrics) -> str:
+    """Returns a tokenizer's name with its size, as in "bart (50,265)"."""
     return f"{escape_invisible(result.tokenizer)} ({result.vocab_size:,})"
 
 
-def print_table(results: Sequence[TokenizerMetrics], settings: CompareSettings) -> None:
-    print(summary_of(results[0], settings))
-    print_columns([result.tokenizer for result in results], rows_of(results, settings))
-    for sample in range(len(settings.sample) or 1):
-        print()
-        for result in results:
-            print(f"{label_of(result)}: {'|'.join(map(escape_invisible, result.samples[sample]))}")
+def _page_sections(results: Sequence[TokenizerMetrics], settings: CompareSettings) -> Iterator[str]:
+    """Yields the HTML of the page's body."""
+    names = [result.tokenizer for result in results]
+    colours = {name: colour_of(number) for number, name in enumerate(dict.fromkeys(names))}
+    yield f"<p>{escape_text(_describe_text(results[0], settings))}</p>"
+    yield table(names, _table_rows(results, settings))
+
+    legend = "".join(f'<li class="{colour}">{escape_text(name)}</li>' for name, colour in colours.items())
+    yield f"<h2>Compression by size</h2>\n<ul>{legend}</ul>"
+    yield _draw_compression_chart(results, colours)
+
+    yield "<h2>Token lengths</h2>"
+    yield "<p>The share of the text's tokens by their length in bytes, a leading space included.</p>"
+    yield figures(_draw_length_histograms(results, colours))
+
+    yield "<h2>Samples</h2>"
+    yield r"<p>Each patch of colour is one token. <code>\xe4</code> is one byte of a character.</p>"
+    for number in range(len(results[0].samples)):
+        yield f"<dl>{''.join(_format_sample(result, result.samples[number]) for result in results)}</dl>"
 
 
-def colours_of(results: Sequence[TokenizerMetrics]) -> dict[str, str]:
-    names = dict.fromkeys(result.tokenizer for result in results)
-    return {name: colour_of(number) for number, name in enumerate(names)}
-
-
-def size_curve(results: Sequence[TokenizerMetrics]) -> str:
-    """Characters per token against the size, which is on a logarithmic axis. One tokenizer's sizes are joined."""
+def _draw_compression_chart(results: Sequence[TokenizerMetrics], colours: dict[str, str]) -> str:
+    """Returns an SVG of characters per token against the size, on a logarithmic axis. A line joins a BPE's sizes."""
     left, right, top, bottom = 60, 880, 12, 290
     sizes = sorted({result.vocab_size for result in results})
-    first, last = math.log(sizes[0]) - 0.15, math.log(sizes[-1]) + 0.15
+    axis_start = math.log(sizes[0]) - 0.15
+    axis_end = math.log(sizes[-1]) + 0.15
     ticks = ticks_for([result.chars_per_token for result in results])
 
     def x(size: int) -> float:
-        return round(left + (right - left) * (math.log(size) - first) / (last - first), 1)
+        return round(left + (right - left) * (math.log(size) - axis_start) / (axis_end - axis_start), 1)
 
     def y(value: float) -> float:
         return round(bottom - (bottom - top) * (value - ticks[0]) / (ticks[-1] - ticks[0]), 1)
@@ -121,122 +216,33 @@ def size_curve(results: Sequence[TokenizerMetrics]) -> str:
             labelled.append(x(size))
             parts.append(f'<line x1="{x(size)}" x2="{x(size)}" y1="{top}" y2="{bottom}"/>')
             parts.append(text_label(x(size), bottom + 18, f"{size:,}"))
-    for name, colour in colours_of(results).items():
-        own = sorted((result for result in results if result.tokenizer == name), key=lambda result: result.vocab_size)
-        points = " ".join(f"{x(result.vocab_size)},{y(result.chars_per_token)}" for result in own)
+    by_size = sorted(results, key=lambda result: result.vocab_size)
+    for name, colour in colours.items():
+        series = [result for result in by_size if result.tokenizer == name]
+        points = " ".join(f"{x(result.vocab_size)},{y(result.chars_per_token)}" for result in series)
         parts.append(f'<polyline class="{colour}" points="{points}"/>')
         parts += [
             f'<circle class="{colour}" cx="{x(result.vocab_size)}" cy="{y(result.chars_per_token)}" r="5">'
-            f"<title>{escape(label_of(result))}: {result.chars_per_token:.3f}</title></circle>"
-            for result in own
+            f"<title>{escape(_label(result))}: {result.chars_per_token:.3f}</title></circle>"
+            for result in series
         ]
     parts.append(text_label((left + right) / 2, bottom + 40, "Vocabulary size"))
     parts.append(f'<g transform="rotate(-90)">{text_label(-(top + bottom) / 2, 14, "Characters per token")}</g>')
     return svg(900, 340, "Characters per token by vocabulary size", parts)
 
 
-def length_histograms(results: Sequence[TokenizerMetrics]) -> list[str]:
-    """For each result, the shares of its tokens by length. All have one scale."""
-    names = [*map(str, range(1, LONGEST)), f"{LONGEST}+"]
-    labels = {length - 0.5: names[length - 1] for length in (1, *range(4, LONGEST + 1, 4))}
-    percents = [{name: 100 * one.token_lengths[at] / one.tokens for at, name in enumerate(names)} for one in results]
-    most, colours = max(max(own.values()) for own in percents), colours_of(results)
-    return [
-        bar_chart(
-            f"Token lengths of {label_of(one)}",
-            own,
-            labels,
-            colours[one.tokenizer],
-            most,
-        )
-        for one, own in zip(results, percents, strict=True)
-    ]
+def _draw_length_histograms(results: Sequence[TokenizerMetrics], colours: dict[str, str]) -> Iterator[tuple[str, str]]:
+    """Yields, for each result, a caption and an SVG of the shares of its tokens by length. All have the same scale."""
+    bars = [*map(str, range(1, LONGEST_BAR)), f"{LONGEST_BAR}+"]
+    labels = {length - 0.5: bars[length - 1] for length in (1, *range(4, LONGEST_BAR + 1, 4))}
+    highest = max(100 * max(result.token_lengths) / result.tokens for result in results)
+    for result in results:
+        percents = {bar: 100 * count / result.tokens for bar, count in zip(bars, result.token_lengths, strict=True)}
+        caption = _label(result)
+        yield caption, bar_chart(f"Token lengths of {caption}", percents, labels, colours[result.tokenizer], highest)
 
 
-def parts_of(results: Sequence[TokenizerMetrics], settings: CompareSettings) -> Iterator[str]:
-    yield f"<p>{escape_text(summary_of(results[0], settings))}</p>"
-    yield table([result.tokenizer for result in results], rows_of(results, settings))
-    legend = "".join(f'<li class="{colour}">{escape_text(name)}</li>' for name, colour in colours_of(results).items())
-    yield f"<h2>Compression by size</h2>\n<ul>{legend}</ul>"
-    yield size_curve(results)
-    yield "<h2>Token lengths</h2>"
-    yield "<p>The share of the text's tokens by their length in bytes, a leading space included.</p>"
-    yield figures(zip(map(label_of, results), length_histograms(results), strict=True))
-    yield "<h2>Samples</h2>"
-    yield r"<p>Each patch of colour is one token. <code>\xe4</code> is one byte of a character.</p>"
-    for number in range(len(results[0].samples)):
-        yield f"<dl>{''.join(_sample(result, result.samples[number]) for result in results)}</dl>"
-
-
-def _sample(result: TokenizerMetrics, tokens: Sequence[str]) -> str:
+def _format_sample(result: TokenizerMetrics, tokens: Sequence[str]) -> str:
+    """Returns the HTML that shows how one tokenizer cuts one sample."""
     spans = "".join(f"<span>{escape_text(token)}</span>" for token in tokens)
-    return f'<dt>{escape_text(label_of(result))}: {report.plural(len(tokens), "token")}</dt><dd dir="auto">{spans}</dd>'
-
-
-def compare(
-    tokenizers: Paths,
-    text: Paths,
-    *,
-    settings: CompareSettings | None = None,
-    reading: ReadSettings | None = None,
-    html: PathLike | None = None,
-    threads: int | None = None,
-) -> list[TokenizerMetrics]:
-    """Measures tokenizers on held-out text, and writes a page to `html` if that is given.
-
-    Returns a result for each tokenizer, in order; before it come those for its smaller `settings.sizes`.
-    """
-    names, settings, reading = as_list(tokenizers), settings or CompareSettings(), reading or ReadSettings()
-    if not names:
-        raise UsageError("Name at least one tokenizer.")
-    if len(settings.loss) not in (0, len(names)):
-        raise UsageError(
-            f"--loss needs one value for each tokenizer, in order: {len(names)}, not {len(settings.loss)}."
-        )
-    page, results = None if html is None else Path(html), []
-    with Workers(threads) as workers, opened(text) as sources:
-        os.environ.setdefault("RAYON_NUM_THREADS", str(workers.threads))
-        loaded = [load_tokenizer(name) for name in names]
-        sweeps = _smaller_sizes(names, loaded, settings.sizes)
-        if page:
-            inputs = [*(source.path for source in sources), *(tokenizer.path for tokenizer in loaded)]
-            check_page_path(page, inputs)
-        passes = len(names) + sum(map(len, sweeps))
-        with report.progress("Comparing", passes * sum(source.size for source in sources)) as advance:
-            for name, whole, sizes, loss in zip(
-                names, loaded, sweeps, settings.loss or [None] * len(names), strict=True
-            ):
-                for size in [*sizes, None]:
-                    tokenizer = whole if size is None else shrunk(whole, size)
-                    encode = tokenizer.encoder()
-                    counts = count_text(tokenizer, encode, sources, reading, workers, advance)
-                    if dropped := tokenizer.take_dropped():
-                        report.warn(f"{name} has no token for {dropped:,} characters, and leaves them out.")
-                    results.append(metrics_of(name, tokenizer, encode, counts, settings, None if size else loss))
-    report.say(f"Read {report.plural(counts.tally.documents, 'document')}.{counts.tally.describe_losses()}")
-    if page:
-        write_page(page, "Tokenizers compared", parts_of(results, settings))
-    return results
-
-
-def _smaller_sizes(names: Sequence[str], tokenizers: Sequence[Tokenizer], sizes: Sequence[int]) -> list[list[int]]:
-    """For each tokenizer, those of the sizes that it can be cut to. Every size must suit some tokenizer."""
-    if not sizes:
-        return [[] for _ in names]
-    sweeps, remarks, unmet = [], [], set(sizes)
-    for name, tokenizer in zip(names, tokenizers, strict=True):
-        largest = size_of(tokenizer)
-        smallest = largest - len(learned_tokens(tokenizer))
-        possible = {size for size in sizes if smallest <= size <= largest}
-        sweeps.append(sorted(possible - {largest}))
-        unmet -= possible
-        if possible != set(sizes):
-            limits = (
-                f"has sizes from {smallest} to {largest}" if smallest < largest else "has no BPE merges to leave out"
-            )
-            remarks.append(f"{name} {limits}")
-    if unmet:
-        raise UsageError(f"--sizes: no tokenizer can be cut to {min(unmet)}, since {'; '.join(remarks)}.")
-    for remark in remarks:
-        report.warn(f"{remark}, so some of --sizes are left out for it.")
-    return sweeps
+    return f'<dt>{escape_text(_label(result))}: {report.plural(len(tokens), "token")}</dt><dd dir="auto">{spans}</dd>'

@@ -1,41 +1,48 @@
-"""The `extend-tokenizer` step: BPE training goes on where it stopped, on other text.
+"""The `extend-tokenizer` command: the training of a byte-level BPE goes on where it stopped, on other text.
 
 New merges rank after all old ones and new tokens follow the last id, so a new token is always a run of old tokens.
 """
 
 import unicodedata
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from msgspec.structs import asdict
 
 from bart_prep.base import report
 from bart_prep.base.errors import DataError, UsageError
-from bart_prep.base.manifest import FileRecord, record_file
-from bart_prep.base.output import Draft, lock_folder
+from bart_prep.base.manifest import record_file
+from bart_prep.base.output import lock_folder
 from bart_prep.base.paths import PathLike, Paths
-from bart_prep.base.steps import Step, Unit
 from bart_prep.base.workers import Workers
 from bart_prep.bpe.bpe_training import Trainer
 from bart_prep.bpe.vocabulary import Vocabulary
 from bart_prep.bpe.word_counting import WordCounts
-from bart_prep.corpus.read_counts import total_counts
 from bart_prep.corpus.sampling import Sample
 from bart_prep.corpus.sources import Corpus
 from bart_prep.settings.corpus_settings import ReadSettings
-from bart_prep.settings.declaration import recorded_settings
+from bart_prep.settings.declaration import recorded_settings, settings_from
 from bart_prep.settings.tokenizer_settings import MAX_VOCAB_SIZE, CountSettings, ExtendSettings
-from bart_prep.tokenizer import tokenizer_json
-from bart_prep.tokenizer.bpe_trainer import count_sample
+from bart_prep.tokenizer.bpe_trainer import count_bpe_words
 from bart_prep.tokenizer.byte_level import ByteLevelTokenizer, obstacle
 from bart_prep.tokenizer.loading import files_of, load_tokenizer, tokenizer_output
-from bart_prep.tokenizer.resizing import MASK, json_files, usage_of
-from bart_prep.tokenizer.tokenizer_json import Splitting
-from bart_prep.tokenizer.train_tokenizer import Trained
+from bart_prep.tokenizer.resizing import MASK, count_token_usage, resized_json_files
+from bart_prep.tokenizer.tokenizer_json import Splitting, parse_json, pre_tokenizer_spec
+from bart_prep.tokenizer.train_tokenizer import TrainingCounts
 
-_MANY_MARKS = 0.01  # of the text's bytes. Hindi and Tamil have over a third.
-_MOST_WORDS = 10_000
+_METHOD = 2  # raise it when a correction changes what is learned: that makes earlier extensions stale
+_MANY_MARKS = 0.01  # combining marks, as a share of the text's bytes. Hindi and Tamil have over a third.
+_FREQUENT_WORD = 10_000  # a word is frequent if it is more than one in so many
+
+
+class ExtensionCounts(TrainingCounts):
+    """The counts in the manifest of an extended tokenizer. The characters and tokens are those of the sample."""
+
+    added: int
+    characters: int
+    tokens_before: int
+    tokens_after: int
+    switched: bool = False  # whether the pre-tokenizer changed from `gpt2` to `marks`
 
 
 def extend_tokenizer(
@@ -49,24 +56,47 @@ def extend_tokenizer(
     threads: int | None = None,
 ) -> Path:
     """Learns `add` more tokens from a corpus, and keeps every old id. Returns the new tokenizer's folder."""
-    folder, old = Path(output_dir), load_extensible(tokenizer)
+    folder = Path(output_dir)
+    output = tokenizer_output(folder)
+    settings = settings or ExtendSettings()
+    old = load_extensible(tokenizer)
     room = MAX_VOCAB_SIZE - len(old.token_list.tokens)
     if not isinstance(add, int) or not 1 <= add <= room:
         raise UsageError(f"--add must be from 1 to {room}, not {add!r}.")
+
     with Workers(threads) as workers, lock_folder(folder), Corpus(corpus, reading or ReadSettings(), folder) as text:
-        Extend(old, text, folder, add, settings or ExtendSettings()).run(workers)
+        old_files = files_of(old.path).values()
+        corpus_files, made_with = text.fingerprint(output)
+        inputs = [*old_files, *corpus_files]
+        made_with |= recorded_settings(settings) | {"add": add, "method": _METHOD}
+        manifest = output.up_to_date(made_with, inputs)
+        counts = manifest.result(ExtensionCounts) if manifest else None
+        if counts:
+            report.say(f"The tokenizer in {folder} is up to date.")
+        else:
+            with output.writing(inputs) as draft:
+                output.refuse_overwrite(files_with(old, _starting_vocabulary(old), old.splitting))
+                sample = Sample(text.files, text.reading, settings, workers)
+                files, counts = _learn_more_tokens(old, sample, add, settings, workers)
+                for name, content in files.items():
+                    draft.write(name, content)
+                records = [record_file(path, folder) for path in old_files] + sample.records(folder)
+                draft.commit(made_with, records, counts)
+    _announce(folder, counts, add)
     return folder
 
 
 def load_extensible(name: PathLike) -> ByteLevelTokenizer:
+    """Loads a tokenizer, and refuses it unless it is a plain byte-level BPE, with any added tokens."""
     tokenizer = load_tokenizer(name)
     if isinstance(tokenizer, ByteLevelTokenizer):
         return tokenizer
     spec = getattr(tokenizer, "spec", None)
     cause = obstacle(spec | {"added_tokens": []}) if spec else "it is SentencePiece"
-    if spec and not cause:  # added tokens stay as they are, and only keep the compiled encoder from being exact
+    if spec and not cause:  # its added tokens keep the compiled encoder from being exact, but they stay as they are
         extensible = ByteLevelTokenizer(spec, tokenizer.path, tokenizer.digest)
-        extensible.token_list, extensible.special = tokenizer.token_list, tokenizer.special
+        extensible.token_list = tokenizer.token_list
+        extensible.special = tokenizer.special
         return extensible
     raise DataError(
         f"{tokenizer.path} cannot be extended, because {cause}. "
@@ -74,120 +104,106 @@ def load_extensible(name: PathLike) -> ByteLevelTokenizer:
     )
 
 
-class Extended(Trained):
-    added: int
-    characters: int
-    tokens_before: int
-    tokens_after: int
-    switched: bool = False  # from GPT-2's pattern to `marks`
-
-
-class Extend(Step[Unit, Extended]):
-    name, result_type, method_version = "extend-tokenizer", Extended, 2
-
-    def __init__(
-        self, old: ByteLevelTokenizer, corpus: Corpus, folder: Path, add: int, settings: ExtendSettings
-    ) -> None:
-        self._old, self._corpus, self._folder, self._add, self._settings = old, corpus, folder, add, settings
-        self._old_files = list(files_of(old.path).values())
-
-    def plan_units(self) -> list[Unit]:
-        output = tokenizer_output(self._folder)
-        inputs, settings = self._corpus.fingerprint(output)
-        settings |= recorded_settings(self._settings) | {"add": self._add}
-        return [Unit(name=self.name, output=output, settings=settings, inputs=[*self._old_files, *inputs])]
-
-    def write(
-        self, unit: Unit, draft: Draft, workers: Workers, advance: report.Advance
-    ) -> tuple[Extended, list[FileRecord]]:
-        old, corpus, folder, settings = self._old, self._corpus, self._folder, self._settings
-        vocabulary = whole_vocabulary(old)
-        # dict.txt ends with <mask> where the tokenizer has none, and that row has to stay where it is.
-        vocabulary.ids.setdefault(MASK, len(old.token_list.tokens))
-        unit.output.refuse_overwrite(files_with(old, vocabulary, old.splitting))
-
-        first, sample = len(vocabulary.ids), Sample(corpus.files, corpus.reading, settings, workers)
-        splitting = old.splitting
-        words = self._words(sample, splitting, workers)
-        if splitting.pretokenizer == "gpt2" and _has_many_marks(words):
-            splitting = splitting._replace(pretokenizer="marks")
-            words = self._words(sample, splitting, workers)
-        sample.require_text()
-        trainer = Trainer.continuing(
-            vocabulary,
-            words,
-            self._add,
-            pretokenizer=splitting.pretokenizer,
-            phrases=False,
-            min_frequency=settings.min_frequency,
-            workers=workers,
-        )
-        del words
-        trainer.learn()
-
-        files = files_with(old, vocabulary, splitting)
-        new = ByteLevelTokenizer(tokenizer_json.parse_json(files["tokenizer.json"], folder), folder, "")
-        before, after = usage_of(sample, old, new)
-        for name, content in files.items():
-            draft.write(name, content)
-        result = Extended(
-            **sample.counts().as_fields(),
-            sampled_bytes=sample.text_bytes,
-            vocab_size=len(vocabulary.ids),
-            added=len(vocabulary.ids) - first,
-            characters=before.characters,
-            tokens_before=before.tokens,
-            tokens_after=after.tokens,
-            switched=splitting != old.splitting,
-        )
-        return result, [record_file(path, folder) for path in self._old_files] + sample.records(folder)
-
-    def _words(self, sample: Sample, splitting: Splitting, workers: Workers) -> WordCounts:
-        """Words, even where old tokens span words: a merge learned from phrases could start in the middle of one."""
-        named: dict[str, Any] = {"normalize": self._old.normalize, "pretokenizer": splitting.pretokenizer}
-        settings = CountSettings(**named, add_prefix_space=splitting.prefix_space)
-        return count_sample(sample, settings, workers).at_least(self._settings.min_word_count)
-
-    def conclude(self, units: Sequence[Unit], results: Sequence[Extended]) -> None:
-        if not results:
-            report.say(f"The tokenizer in {self._folder} is up to date.")
-        [result] = results or [finished.result for finished in self.results()]
-        if result.switched:
-            report.say(
-                "GPT-2's pattern ends a word at every combining mark, and this text has many. So the new tokenizer "
-                "has the pre-tokenizer marks. Old ids stay, and text without marks is cut as before."
-            )
-        if result.added < self._add:
-            report.warn(
-                f"The corpus is too small for {self._add} more tokens: it gave {result.added}. "
-                "Give more text, or ask for fewer."
-            )
-        before, after = (result.characters / max(tokens, 1) for tokens in (result.tokens_before, result.tokens_after))
-        report.say(
-            f"{self._folder} has {result.vocab_size:,} tokens, {result.added:,} of them newly learned. "
-            f"Characters per token on the {report.format_size(result.sampled_bytes)} that it learned from: "
-            f"{before:.3f} before, {after:.3f} after.{total_counts([result]).describe_losses()}"
-        )
-
-
-def _has_many_marks(words: WordCounts) -> bool:
-    """Under GPT-2's pattern marks are words of their own. Few of those are distinct, so the frequent words tell."""
-    rows = np.flatnonzero(words.counts > words.counts.sum() // _MOST_WORDS)
-    marks = 0
-    for word, count in zip(words.words[rows].to_bytes(), words.counts[rows].tolist(), strict=True):
-        found = (one for one in word.decode(errors="ignore") if unicodedata.category(one)[0] == "M")
-        marks += count * len("".join(found).replace("\ufe0f", "").encode())  # that one follows emoji
-    return marks > _MANY_MARKS * int(np.dot(words.words.lengths, words.counts))
-
-
 def whole_vocabulary(tokenizer: ByteLevelTokenizer) -> Vocabulary:
-    """A copy that holds the added tokens too, since `tokenizers` renumbers those that are not in the model."""
+    """Returns a copy of the vocabulary with the added tokens in it. `tokenizers` would renumber them otherwise."""
     ids = {token: id for id, token in enumerate(tokenizer.token_list.tokens) if token is not None}
     return Vocabulary(ids, list(tokenizer.vocabulary.merges))
 
 
 def files_with(old: ByteLevelTokenizer, vocabulary: Vocabulary, splitting: Splitting) -> dict[str, bytes]:
-    """The files of a tokenizer that is `old` in all but its vocabulary, and perhaps how it cuts words."""
-    changed = {} if splitting == old.splitting else {"pre_tokenizer": tokenizer_json.pre_tokenizer_spec(splitting)}
-    model = {"vocab": vocabulary.ids, "merges": vocabulary.merges}
-    return json_files(old.spec | changed, old.path, vocabulary.ids, model)
+    """Returns the files, by name, of a tokenizer that is `old` with this vocabulary and this way to cut words."""
+    spec = old.spec
+    if splitting != old.splitting:
+        spec = spec | {"pre_tokenizer": pre_tokenizer_spec(splitting)}
+    return resized_json_files(spec, old.path, vocabulary.ids, {"vocab": vocabulary.ids, "merges": vocabulary.merges})
+
+
+def _starting_vocabulary(old: ByteLevelTokenizer) -> Vocabulary:
+    """Returns all the tokens whose ids must stay. If `old` has no <mask>, its dict.txt ends with one, which counts."""
+    vocabulary = whole_vocabulary(old)
+    vocabulary.ids.setdefault(MASK, len(old.token_list.tokens))
+    return vocabulary
+
+
+def _learn_more_tokens(
+    old: ByteLevelTokenizer, sample: Sample, add: int, settings: ExtendSettings, workers: Workers
+) -> tuple[dict[str, bytes], ExtensionCounts]:
+    """Returns the extended tokenizer's files by name, and the counts for its manifest."""
+
+    def count_words(splitting: Splitting) -> WordCounts:
+        # Words, even if old tokens span words: a merge that was learned from phrases could start inside a word.
+        options = {
+            "normalize": old.normalize,
+            "pretokenizer": splitting.pretokenizer,
+            "add_prefix_space": splitting.prefix_space,
+        }
+        return count_bpe_words(sample, settings_from(CountSettings, options), workers).at_least(settings.min_word_count)
+
+    splitting = old.splitting
+    words = count_words(splitting)
+    if splitting.pretokenizer == "gpt2" and _has_many_marks(words):
+        splitting = splitting._replace(pretokenizer="marks")
+        words = count_words(splitting)
+    sample.require_text()
+
+    vocabulary = _starting_vocabulary(old)
+    old_size = len(vocabulary.ids)
+    trainer = Trainer.continuing(
+        vocabulary,
+        words,
+        add,
+        pretokenizer=splitting.pretokenizer,
+        phrases=False,
+        min_frequency=settings.min_frequency,
+        workers=workers,
+    )
+    del words  # the trainer has its own copy, and needs the memory
+    trainer.learn()
+
+    files = files_with(old, vocabulary, splitting)
+    new = ByteLevelTokenizer(parse_json(files["tokenizer.json"], old.path), old.path, "")
+    before, after = count_token_usage(sample, old, new)
+    return files, ExtensionCounts(
+        **asdict(sample.counts()),
+        vocab_size=len(vocabulary.ids),
+        added=len(vocabulary.ids) - old_size,
+        characters=before.characters,
+        tokens_before=before.tokens,
+        tokens_after=after.tokens,
+        switched=splitting != old.splitting,
+    )
+
+
+def _has_many_marks(words: WordCounts) -> bool:
+    """Returns whether a text, which was cut with GPT-2's pattern, has many combining marks.
+
+    That pattern makes words of the marks alone. Few of those are distinct, so the frequent words are enough to tell.
+    """
+    rows = np.flatnonzero(words.counts > words.counts.sum() // _FREQUENT_WORD)
+    mark_bytes = 0
+    for word, count in zip(words.words[rows].to_bytes(), words.counts[rows].tolist(), strict=True):
+        for character in word.decode(errors="ignore"):
+            if unicodedata.category(character)[0] == "M" and character != "\ufe0f":  # that one follows emoji
+                mark_bytes += count * len(character.encode())
+    return mark_bytes > _MANY_MARKS * int(np.dot(words.words.lengths, words.counts))
+
+
+def _announce(folder: Path, counts: ExtensionCounts, wanted: int) -> None:
+    """Tells the user what was learned, and what it gains."""
+    if counts.switched:
+        report.say(
+            "GPT-2's pattern ends a word at every combining mark, and this text has many. So the new tokenizer "
+            "has the pre-tokenizer marks. Old ids stay, and text without marks is cut as before."
+        )
+    if counts.added < wanted:
+        report.warn(
+            f"The corpus is too small for {wanted} more tokens: it gave {counts.added}. "
+            "Give more text, or ask for fewer."
+        )
+    before = counts.characters / max(counts.tokens_before, 1)
+    after = counts.characters / max(counts.tokens_after, 1)
+    report.say(
+        f"{folder} has {counts.vocab_size:,} tokens, {counts.added:,} of them newly learned. "
+        f"Characters per token on the {report.format_size(counts.sampled_bytes)} that it learned from: "
+        f"{before:.3f} before, {after:.3f} after.{counts.describe_losses()}"
+    )

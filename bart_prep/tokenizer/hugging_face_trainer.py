@@ -1,4 +1,4 @@
-"""Training a byte-level BPE with Hugging Face's trainer."""
+"""Trains a byte-level BPE with Hugging Face's trainer, for `--backend hf`."""
 
 import os
 from collections.abc import Iterator
@@ -15,10 +15,11 @@ from bart_prep.corpus.sampling import TrainingText
 from bart_prep.settings.tokenizer_settings import TrainSettings
 from bart_prep.tokenizer.tokenizer_json import Splitting, merges_of, new_spec, special_tokens_of
 
-_LONGEST_WORD = 50_000  # the trainer's time for a word grows with the square of its length
+_LONGEST_WORD = 50_000  # bytes; the trainer's time for a word grows with the square of its length
 
 
 def train_with_hugging_face(sample: TrainingText, settings: TrainSettings, threads: int) -> Vocabulary:
+    """Returns the vocabulary that the `tokenizers` library learns from the sample."""
     os.environ.setdefault("RAYON_NUM_THREADS", str(threads))
     splitting = Splitting(settings.pretokenizer, settings.add_prefix_space)
     untrained = new_spec(Vocabulary({}), [], settings.normalize, splitting)
@@ -35,17 +36,19 @@ def train_with_hugging_face(sample: TrainingText, settings: TrainSettings, threa
     def batches() -> Iterator[list[str]]:
         try:
             yield from filter(None, sample.in_order("Counting words", lambda batch: _checked_strings(batch, settings)))
-        except BaseException as failure:  # the library would go on to train on what it has
+        except BaseException as failure:  # the library would swallow it, and train on the text that it has
             failures.append(failure)
 
     tokenizer.train_from_iterator(batches(), trainer)
     if failures:
         raise failures[0]
+    sample.require_text()
     model = msgspec.json.decode(tokenizer.to_str())["model"]
     return Vocabulary(model["vocab"], merges_of(model))
 
 
 def _checked_strings(batch: TextBatch, settings: TrainSettings) -> list[str]:
+    """Returns the batch's texts, unless one of them has a word that is too long for the trainer."""
     scanner = Scanner(False, False, settings.pretokenizer)
     for words in scanner.split(batch[np.flatnonzero(batch.lengths > _LONGEST_WORD)]):
         longest = max(words, key=len)

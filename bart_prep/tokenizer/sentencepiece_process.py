@@ -1,19 +1,17 @@
-"""Runs SentencePiece's trainer on the lines of standard input. Usage: sentencepiece_process.py FOLDER
+"""A script that runs SentencePiece's trainer.
 
-It reads FOLDER/options.json and writes FOLDER/model.
-The library reports its progress only in a log on standard error, and cannot be interrupted. So it gets a process.
+The library cannot be interrupted, and it crashes when memory runs out, so it gets a process of its own. Standard input
+has a line with the trainer's options as JSON, and then the lines to learn from. The model goes to standard output.
 """
 
 import json
 import signal
 import sys
-from pathlib import Path
 
 import sentencepiece
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # if bart-prep is killed, the next line of the log ends this too
-    folder, lines = Path(sys.argv[1]), (line[:-1] for line in sys.stdin.buffer)
-    options = json.loads((folder / "options.json").read_text())
-    with (folder / "model").open("wb") as model:
-        sentencepiece.SentencePieceTrainer.train(sentence_iterator=lines, model_writer=model, **options)
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # if bart-prep is killed, the library's next log line ends this too
+    lines = (line[:-1] for line in sys.stdin.buffer)
+    options = json.loads(next(lines))
+    sentencepiece.SentencePieceTrainer.train(sentence_iterator=lines, model_writer=sys.stdout.buffer, **options)

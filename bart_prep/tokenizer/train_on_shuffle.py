@@ -1,4 +1,4 @@
-"""The tokenizer of `run`, which learns from the head of the shuffle. On SLURM, an array may count the words first."""
+"""The steps of `run` that train its tokenizer on the head of the shuffle. On SLURM, an array may count the words."""
 
 import math
 from collections import Counter
@@ -15,90 +15,115 @@ from bart_prep.corpus.read_counts import Amount
 from bart_prep.settings.declaration import recorded_settings, settings_from
 from bart_prep.settings.tokenizer_settings import CountSettings, TrainSettings
 from bart_prep.shuffle.shuffled_text import Shuffled
-from bart_prep.shuffle.training_sample import STREAMS, Head, Portion, portions_of
-from bart_prep.tokenizer.count_words import added_up, write_table
-from bart_prep.tokenizer.train_tokenizer import Trained, TrainStep, written
-from bart_prep.tokenizer.trainers import count_sample, learn, learn_from_counts
+from bart_prep.shuffle.training_sample import MAX_PARALLEL_SHARDS, ShardPortion, ShuffleHead, plan_portions
+from bart_prep.tokenizer.loading import tokenizer_output
+from bart_prep.tokenizer.train_tokenizer import TRAINING_METHOD, TrainingCounts, announce_tokenizer, train_into
+from bart_prep.tokenizer.trainers import check_size, count_sample, tokenizer_file_names
+from bart_prep.tokenizer.word_tables import StoredTable, write_table
 
-_LAYOUT = ("shard_size", "num_shards", "epochs")  # the head is the same whatever these are
+_LAYOUT_SETTINGS = ("shard_size", "num_shards", "epochs")  # the head of the shuffle is the same whatever these are
 
 
 @dataclass(frozen=True, kw_only=True)
 class PortionUnit(Unit):
-    portion: Portion
+    """A unit that counts the words that one shard gives to the sample."""
+
+    portion: ShardPortion
 
 
 class CountHead(Step[PortionUnit, Amount]):
-    name, progress_label, result_type = "count", "Counting words", Amount
-    shareable = temporary = True
-    max_parallel_units = STREAMS
+    """Writes a table of words for each shard in the sample, so that tasks can share the counting."""
+
+    name = "count"
+    progress_label = "Counting words"
+    result_type = Amount
+    shareable = True
+    temporary = True
+    max_parallel_units = MAX_PARALLEL_SHARDS
 
     def __init__(self, text: Shuffled, folder: Path, settings: TrainSettings) -> None:
-        self._text, self.follows, self.folder = text, text.steps, folder
+        self._text = text
         self._settings = settings_from(CountSettings, vars(settings))
+        self._folder = folder
+        self.follows = text.steps
 
     def expected_units(self) -> int:
-        space, gigabytes = self._text.space, self._settings.max_data_gb
-        share = gigabytes * 1e9 / max(space.corpus.text_estimate, 1) if gigabytes and space.settings.shuffle else 1
-        return math.ceil(min(share, 1) * space.expected_files() / space.settings.epochs)
+        space = self._text.space
+        share = 1.0  # of an epoch's shards
+        if self._settings.max_data_gb and space.settings.shuffle:
+            share = min(self._settings.max_data_gb * 1e9 / max(space.corpus.text_estimate, 1), 1)
+        return math.ceil(share * space.expected_files() / space.settings.epochs)
 
     def plan_units(self) -> list[PortionUnit]:
         settings = recorded_settings(self._settings) | {"shuffle": self._text.layout.origin}
         return [
             PortionUnit(
-                name=one.file.path.name,
-                output=Output.in_folder(self.folder, f"count-{one.file.path.stem}"),
+                name=portion.file.path.name,
+                output=Output.in_folder(self._folder, f"count-{portion.file.path.stem}"),
                 settings=settings,
-                size=one.size,
-                portion=one,
+                size=portion.size,
+                portion=portion,
             )
-            for one in portions_of(self._text, self._settings.max_data_gb)
+            for portion in plan_portions(self._text, self._settings.max_data_gb)
         ]
 
     def prepare(self, units: Sequence[PortionUnit], workers: Workers) -> None:
-        make_private_folder(self.folder)
-        self._text.prepare(len(units), STREAMS, workers)
+        make_private_folder(self._folder)
+        self._text.prepare(len(units), MAX_PARALLEL_SHARDS, workers)
 
     def write(
         self, unit: PortionUnit, draft: Draft, workers: Workers, advance: report.Advance
     ) -> tuple[Amount, list[FileRecord]]:
-        head = Head(self._text, [unit.portion], workers, advance)
+        head = ShuffleHead(self._text, [unit.portion], workers, advance)
         write_table(draft.open(unit.output.kind), count_sample(head, self._settings, workers))
         return Amount(bytes=head.text_bytes), []
 
 
-class TrainOnHead(TrainStep):
+class TrainOnHead(Step[Unit, TrainingCounts]):
+    """Trains the tokenizer. It takes the words from the step `count` if there is one, and else reads the text."""
+
+    name = "tokenizer"
+    result_type = TrainingCounts
+    method_version = TRAINING_METHOD
+    verify_checksums = True
+
     def __init__(self, text: Shuffled, folder: Path, settings: TrainSettings, count: CountHead | None) -> None:
-        super().__init__(folder, settings)
-        self._text, self._count, self.follows = text, count, [*text.steps, *([count] if count else [])]
+        check_size(settings)
+        self._text = text
+        self._folder = folder
+        self._settings = settings
+        self._count = count
+        self.follows = [*text.steps, count] if count else text.steps
 
     def plan_units(self) -> list[Unit]:
-        """The corpus may be 200,000 files, so the manifest has one digest for them all."""
         text = self._text
-        settings = {name: value for name, value in text.space.fingerprint[1].items() if name not in _LAYOUT}
-        settings |= recorded_settings(self.settings) | {
-            "corpus": text.corpus_digest,
-            "shuffle_method": text.plan.method_version,
-        }
-        return [Unit(name=self.name, output=self.output, settings=settings)]
+        _, corpus_settings = text.space.fingerprint
+        settings = {name: value for name, value in corpus_settings.items() if name not in _LAYOUT_SETTINGS}
+        settings |= recorded_settings(self._settings)
+        # The corpus may be 200,000 files, so the manifest has one digest for them all, and no list of inputs.
+        settings |= {"corpus": text.corpus_digest, "shuffle_method": text.plan.method_version}
+        return [Unit(name=self.name, output=tokenizer_output(self._folder), settings=settings)]
 
     def write(
         self, unit: Unit, draft: Draft, workers: Workers, advance: report.Advance
-    ) -> tuple[Trained, list[FileRecord]]:
-        head, layout = Head.of(self._text, self.settings.max_data_gb, workers), self._text.layout
-        if self._count:
-            counted = self._count.results()
-            tables = [(self._count.folder, one.manifest) for one in counted]
-            learned = learn_from_counts(added_up(tables, workers), head, self.settings, workers)
-            sampled = sum(one.result.bytes for one in counted)
-        else:
-            learned, sampled = learn(head, self.settings, workers), head.text_bytes
-        result = Trained(
-            documents=layout.train_documents,
-            text_bytes=layout.train_bytes,
+    ) -> tuple[TrainingCounts, list[FileRecord]]:
+        unit.output.refuse_overwrite(tokenizer_file_names(self._settings))
+        head = ShuffleHead.of_size(self._text, self._settings.max_data_gb, workers)
+        counted = self._count.results() if self._count else []
+        tables = [StoredTable(finished.unit.output.folder, finished.manifest) for finished in counted]
+        vocab_size = train_into(draft, head, self._settings, workers, tables)
+        counts = TrainingCounts(
+            documents=self._text.layout.train_documents,
+            text_bytes=self._text.layout.train_bytes,
             skipped=Counter(),
             replaced=Counter(),
-            sampled_bytes=sampled,
-            vocab_size=written(learned, draft),
+            sampled_bytes=sum(finished.result.bytes for finished in counted) if counted else head.text_bytes,
+            vocab_size=vocab_size,
         )
-        return result, []
+        return counts, []
+
+    def conclude(self, units: Sequence[Unit], results: Sequence[TrainingCounts]) -> None:
+        if results:
+            announce_tokenizer(self._folder, results[0])
+        else:
+            report.say(f"The tokenizer in {self._folder} is up to date.")

@@ -1,25 +1,33 @@
-"""The `train-tokenizer` step."""
+"""The `train-tokenizer` command, which trains on a sample of a corpus or on the counts that `count-words` saved."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack
 from pathlib import Path
 
+from msgspec.structs import asdict
+
 from bart_prep.base import report
-from bart_prep.base.manifest import FileRecord
 from bart_prep.base.output import Draft, lock_folder
 from bart_prep.base.paths import PathLike, Paths, as_list
-from bart_prep.base.steps import Step, Unit
 from bart_prep.base.workers import Workers
-from bart_prep.corpus.files import InputFile, opened
-from bart_prep.corpus.read_counts import total_counts
-from bart_prep.corpus.sampling import Sample
+from bart_prep.corpus.files import opened
+from bart_prep.corpus.sampling import Sample, SampleCounts, TrainingText
 from bart_prep.corpus.sources import Corpus
 from bart_prep.settings.corpus_settings import ReadSettings
 from bart_prep.settings.declaration import recorded_settings, settings_from
 from bart_prep.settings.tokenizer_settings import TrainSettings
-from bart_prep.tokenizer.count_words import Sampled, SavedCounts, added_up
+from bart_prep.tokenizer.count_words import SavedCounts
 from bart_prep.tokenizer.loading import tokenizer_output
-from bart_prep.tokenizer.trainers import Learned, check_size, file_names, learn, learn_from_counts
+from bart_prep.tokenizer.trainers import check_size, learn_tokenizer, tokenizer_file_names
+from bart_prep.tokenizer.word_tables import StoredTable
+
+TRAINING_METHOD = 2  # raise it when a correction changes what is learned: that makes earlier tokenizers stale
+
+
+class TrainingCounts(SampleCounts):
+    """The counts in a tokenizer's manifest."""
+
+    vocab_size: int
 
 
 def train_tokenizer(
@@ -36,100 +44,62 @@ def train_tokenizer(
     With `word_counts`, folders from `count_words`, the corpus may be `[]`. Settings must then be those of the counts.
     """
     folder = Path(output_dir)
-    if as_list(word_counts):
-        saved = SavedCounts.at(word_counts)
-        reading = reading or settings_from(ReadSettings, saved.settings)
-        settings = settings or settings_from(TrainSettings, saved.settings)
-        corpus_files = opened(corpus, folder) if as_list(corpus) else nullcontext(list[InputFile]())
-        with Workers(threads) as workers, lock_folder(folder), corpus_files as files:
-            TrainFromCounts(saved, files, reading, folder, settings).run(workers)
-        return folder
-    with Workers(threads) as workers, lock_folder(folder), Corpus(corpus, reading or ReadSettings(), folder) as text:
-        Train(text, folder, settings or TrainSettings()).run(workers)
+    output = tokenizer_output(folder)
+    saved = SavedCounts.at(word_counts) if as_list(word_counts) else None
+    defaults = saved.settings if saved else {}
+    reading = reading or settings_from(ReadSettings, defaults)
+    settings = settings or settings_from(TrainSettings, defaults)
+    check_size(settings)
+    with Workers(threads) as workers, lock_folder(folder), ExitStack() as stack:
+        if saved:
+            files = stack.enter_context(opened(corpus, folder)) if as_list(corpus) else []
+            saved.require_match(files, reading, settings)
+            inputs, made_with = saved.fingerprint(files, folder)
+        else:
+            text = stack.enter_context(Corpus(corpus, reading, folder))
+            files = text.files
+            inputs, made_with = text.fingerprint(output)
+        made_with |= recorded_settings(reading, settings) | {"method": TRAINING_METHOD}
+
+        manifest = output.up_to_date(made_with, inputs, verify=True)
+        if manifest and manifest.result(TrainingCounts):
+            report.say(f"The tokenizer in {folder} is up to date.")
+            return folder
+
+        output.refuse_overwrite(tokenizer_file_names(settings))
+        sample = Sample(files, reading, settings, workers)
+        with output.writing(inputs) as draft:
+            vocab_size = train_into(draft, sample, settings, workers, saved.tables if saved else ())
+            counts = saved.sample_counts() if saved else sample.counts()
+            records = saved.corpus_records(folder) if saved else sample.records(folder)
+            result = TrainingCounts(**asdict(counts), vocab_size=vocab_size)
+            draft.commit(made_with, records, result)
+    announce_tokenizer(folder, result)
     return folder
 
 
-class Trained(Sampled):
-    vocab_size: int
-
-
-class TrainStep(Step[Unit, Trained]):
-    name, result_type, verify_checksums = "tokenizer", Trained, True
-
-    def __init__(self, folder: Path, settings: TrainSettings) -> None:
-        check_size(settings)
-        self.folder, self.settings, self.output = folder, settings, tokenizer_output(folder)
-
-    def prepare(self, units: Sequence[Unit], workers: Workers) -> None:
-        self.output.refuse_overwrite(file_names(self.settings), units[0].paths)
-
-    def conclude(self, units: Sequence[Unit], results: Sequence[Trained]) -> None:
-        if not results:
-            report.say(f"The tokenizer in {self.folder} is up to date.")
-        for one in results:
-            used, text = one.sampled_bytes, report.format_size(one.text_bytes)
-            part = f"a sample of {report.format_size(used)} ({used / max(one.text_bytes, 1):.1%}) of the"
-            report.say(
-                f"Wrote {one.vocab_size:,} tokens to {self.folder}, learned from "
-                f"{part if used < one.text_bytes else 'all'} {text} of text.{total_counts([one]).describe_losses()}"
-            )
-
-
-class Train(TrainStep):
-    def __init__(self, corpus: Corpus, folder: Path, settings: TrainSettings) -> None:
-        super().__init__(folder, settings)
-        self._corpus = corpus
-
-    def plan_units(self) -> list[Unit]:
-        inputs, settings = self._corpus.fingerprint(self.output)
-        return [
-            Unit(
-                name=self.name, output=self.output, settings=settings | recorded_settings(self.settings), inputs=inputs
-            )
-        ]
-
-    def write(
-        self, unit: Unit, draft: Draft, workers: Workers, advance: report.Advance
-    ) -> tuple[Trained, list[FileRecord]]:
-        sample = Sample(self._corpus.files, self._corpus.reading, self.settings, workers)
-        size = written(learn(sample, self.settings, workers), draft)
-        result = Trained(**sample.counts().as_fields(), sampled_bytes=sample.text_bytes, vocab_size=size)
-        return result, sample.records(self.folder)
-
-
-class TrainFromCounts(TrainStep):
-    """On what the user has saved with `count-words`. There need be no files."""
-
-    def __init__(
-        self,
-        saved: SavedCounts,
-        files: Sequence[InputFile],
-        reading: ReadSettings,
-        folder: Path,
-        settings: TrainSettings,
-    ) -> None:
-        super().__init__(folder, settings)
-        saved.require_fit(files, reading, settings)
-        self._saved, self._files, self._reading = saved, files, reading
-
-    def plan_units(self) -> list[Unit]:
-        """The manifest names the corpus that was counted, so it is the one that training on the text would write."""
-        manifests = [manifest for _, manifest in self._saved.folders]
-        settings = manifests[0].settings | recorded_settings(self._reading, self.settings)
-        if len(manifests) > 1:  # each drew its own sample
-            settings["samples"] = [len(manifest.inputs) for manifest in manifests]
-        inputs = [file.path for file in self._files] or self._saved.records(self.folder)
-        return [Unit(name=self.name, output=self.output, settings=settings, inputs=inputs)]
-
-    def write(
-        self, unit: Unit, draft: Draft, workers: Workers, advance: report.Advance
-    ) -> tuple[Trained, list[FileRecord]]:
-        saved, sample = self._saved, Sample(self._files, self._reading, self.settings, workers)
-        learned = learn_from_counts(added_up(saved.folders, workers), sample, self.settings, workers)
-        return Trained(**saved.tally(), vocab_size=written(learned, draft)), saved.records(self.folder)
-
-
-def written(learned: Learned, draft: Draft) -> int:
+def train_into(
+    draft: Draft, sample: TrainingText, settings: TrainSettings, workers: Workers, tables: Sequence[StoredTable]
+) -> int:
+    """Trains a tokenizer as `learn_tokenizer` does, and adds its files to the draft. Returns its number of tokens."""
+    learned = learn_tokenizer(sample, settings, workers, tables)
+    if learned.vocab_size < settings.vocab_size:
+        report.warn(
+            f"The corpus is too small for {settings.vocab_size} tokens: the vocabulary stopped at "
+            f"{learned.vocab_size}. Give more text, or ask for fewer."
+        )
     for name, content in learned.files.items():
         draft.write(name, content)
     return learned.vocab_size
+
+
+def announce_tokenizer(folder: Path, counts: TrainingCounts) -> None:
+    """Tells the user that a tokenizer has been written, and how much text it learned from."""
+    amount = "all"
+    if counts.sampled_bytes < counts.text_bytes:
+        share = counts.sampled_bytes / counts.text_bytes
+        amount = f"a sample of {report.format_size(counts.sampled_bytes)} ({share:.1%}) of the"
+    report.say(
+        f"Wrote {counts.vocab_size:,} tokens to {folder}, learned from {amount} "
+        f"{report.format_size(counts.text_bytes)} of text.{counts.describe_losses()}"
+    )

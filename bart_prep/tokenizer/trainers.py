@@ -1,7 +1,10 @@
-"""From a sample of text, or from its word counts, to a tokenizer's files, by whichever trainer the settings name."""
+"""Chooses the trainer that the settings name, and turns what it learns into a tokenizer's files.
+
+The trainers that need `tokenizers` or `sentencepiece` are imported only when they are used.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from bart_prep.base import report
 from bart_prep.base.errors import UsageError
@@ -11,58 +14,18 @@ from bart_prep.bpe.word_counting import WordCounts
 from bart_prep.corpus.sampling import TrainingText
 from bart_prep.settings.tokenizer_settings import CountSettings, TrainSettings
 from bart_prep.tokenizer import bpe_trainer, tokenizer_json
+from bart_prep.tokenizer.word_tables import StoredTable, add_up_tables
 
-_BYTE_LEVEL_FILES = ("tokenizer.json", "vocab.json", "merges.txt", "tokenizer_config.json")
 
+class LearnedTokenizer(NamedTuple):
+    """A tokenizer that has been trained, and is not written yet."""
 
-@dataclass(frozen=True)
-class Learned:
-    files: dict[str, bytes]
+    files: dict[str, bytes]  # by name
     vocab_size: int
 
 
-def count_sample(sample: TrainingText, settings: CountSettings, workers: Workers) -> WordCounts:
-    """What `learn_from_counts` needs. The counts of several parts of a sample add up."""
-    if settings.model_type == "unigram":
-        from bart_prep.tokenizer import unigram_trainer
-
-        return unigram_trainer.count_sample(sample, settings, workers)
-    return bpe_trainer.count_sample(sample, settings, workers)
-
-
-def learn(sample: TrainingText, settings: TrainSettings, workers: Workers) -> Learned:
-    if settings.backend == "sentencepiece":
-        from bart_prep.tokenizer.sentencepiece_trainer import train_with_sentencepiece
-
-        return _announced(Learned(*train_with_sentencepiece(sample, settings)), settings)
-    if settings.backend == "hf":
-        from bart_prep.tokenizer.hugging_face_trainer import train_with_hugging_face
-
-        vocabulary = train_with_hugging_face(sample, settings, workers.threads)
-        sample.require_text()
-        return _announced(_byte_level(vocabulary, settings), settings)
-    counts = [count_sample(sample, settings, workers)]
-    sample.require_text()
-    return learn_from_counts(counts.pop(), sample, settings, workers)  # so that the trainer can free them
-
-
-def learn_from_counts(counts: WordCounts, sample: TrainingText, settings: TrainSettings, workers: Workers) -> Learned:
-    """The sample is read only for tokens that span words."""
-    if settings.model_type == "unigram":
-        from bart_prep.tokenizer.unigram_trainer import learn_pieces
-
-        return _announced(Learned(*learn_pieces(counts, settings, workers)), settings)
-    trainer = bpe_trainer.trainer_for(counts, settings, workers)
-    del counts
-    vocabulary = trainer.learn()
-    if settings.multiword_share:
-        from bart_prep.tokenizer.bpe_trainer import add_multiword_tokens
-
-        add_multiword_tokens(vocabulary, sample, settings, workers)
-    return _announced(_byte_level(vocabulary, settings), settings)
-
-
 def check_size(settings: TrainSettings) -> None:
+    """Refuses a vocabulary size that has no room for the bytes and the special tokens."""
     smallest = len(Vocabulary.initial(tokenizer_json.special_tokens_of(settings.preset, settings.special_token)).ids)
     if settings.vocab_size < smallest:
         raise UsageError(
@@ -71,37 +34,75 @@ def check_size(settings: TrainSettings) -> None:
         )
 
 
-def file_names(settings: TrainSettings) -> Sequence[str]:
+def tokenizer_file_names(settings: TrainSettings) -> list[str]:
+    """Returns the names of the files that training with these settings writes."""
+    names = ["vocab.json", "merges.txt"]
     if settings.backend == "sentencepiece" or settings.model_type == "unigram":
-        from bart_prep.tokenizer import piece_models
-
-        return piece_models.file_names(settings)
-    return _BYTE_LEVEL_FILES
+        names = [f"spm.{settings.model_type}.model", f"spm.{settings.model_type}.vocab"]
+    return [*names, "tokenizer.json", "tokenizer_config.json"]
 
 
-def _byte_level(vocabulary: Vocabulary, settings: TrainSettings) -> Learned:
-    special, prefix_space = (
-        tokenizer_json.special_tokens_of(settings.preset, settings.special_token),
-        settings.add_prefix_space,
-    )
-    for left, right in vocabulary.merges if settings.special_token else ():
+def count_sample(sample: TrainingText, settings: CountSettings, workers: Workers) -> WordCounts:
+    """Counts the words as the built-in trainer of the model type needs them. The counts of several parts add up."""
+    if settings.model_type == "unigram":
+        from bart_prep.tokenizer.unigram_trainer import count_unigram_words
+
+        return count_unigram_words(sample, settings, workers)
+    return bpe_trainer.count_bpe_words(sample, settings, workers)
+
+
+def learn_tokenizer(
+    sample: TrainingText, settings: TrainSettings, workers: Workers, tables: Sequence[StoredTable]
+) -> LearnedTokenizer:
+    """Trains a tokenizer on the sample.
+
+    A built-in trainer may be given `tables`, which hold the sample's word counts. The sample itself is then read only
+    for tokens that span words.
+    """
+    if settings.backend == "sentencepiece":
+        from bart_prep.tokenizer.sentencepiece_trainer import train_with_sentencepiece
+
+        return _piece_tokenizer(train_with_sentencepiece(sample, settings), settings)
+    if settings.backend == "hf":
+        from bart_prep.tokenizer.hugging_face_trainer import train_with_hugging_face
+
+        return _byte_level_tokenizer(train_with_hugging_face(sample, settings, workers.threads), settings)
+
+    if tables:
+        counts = add_up_tables(tables, workers)
+    else:
+        counts = count_sample(sample, settings, workers)
+        sample.require_text()
+    counts = counts.at_least(settings.min_word_count)
+    if settings.model_type == "unigram":
+        from bart_prep.tokenizer.unigram_trainer import train_unigram
+
+        return _piece_tokenizer(train_unigram(counts, settings, workers), settings)
+    trainer = bpe_trainer.start_training(counts, settings, workers)
+    del counts  # the trainer has its own copy, and needs the memory
+    vocabulary = trainer.learn()
+    if settings.multiword_share:
+        bpe_trainer.add_multiword_tokens(vocabulary, sample, settings, workers)
+    return _byte_level_tokenizer(vocabulary, settings)
+
+
+def _piece_tokenizer(model: Any, settings: TrainSettings) -> LearnedTokenizer:
+    """Returns the tokenizer of a SentencePiece model, which is given as its protobuf message."""
+    from bart_prep.tokenizer.piece_models import trained_model_files
+
+    return LearnedTokenizer(trained_model_files(model, settings), len(model.pieces))
+
+
+def _byte_level_tokenizer(vocabulary: Vocabulary, settings: TrainSettings) -> LearnedTokenizer:
+    """Returns the tokenizer of a byte-level BPE's vocabulary. Warns if a merge spells a special token."""
+    special = tokenizer_json.special_tokens_of(settings.preset, settings.special_token)
+    for left, right in vocabulary.merges:
         if left + right in special:
             report.warn(
                 f"The corpus often spells the special token {left + right}, so a merge gives its id to ordinary text. "
                 "A name in angle brackets, such as <name>, is never merged."
             )
-    splitting = tokenizer_json.Splitting(settings.pretokenizer, prefix_space, settings.multiword_share > 0)
-    content = tokenizer_json.new_spec(vocabulary, special, settings.normalize, splitting)
-    files = tokenizer_json.byte_level_files(
-        content, tokenizer_json.new_config(tokenizer_json.PRESETS[settings.preset], special, prefix_space)
-    )
-    return Learned(files, len(vocabulary.ids))
-
-
-def _announced(learned: Learned, settings: TrainSettings) -> Learned:
-    if learned.vocab_size < settings.vocab_size:
-        report.warn(
-            f"The corpus is too small for {settings.vocab_size} tokens: the vocabulary stopped at "
-            f"{learned.vocab_size}. Give more text, or ask for fewer."
-        )
-    return learned
+    splitting = tokenizer_json.Splitting(settings.pretokenizer, settings.add_prefix_space, settings.multiword_share > 0)
+    spec = tokenizer_json.new_spec(vocabulary, special, settings.normalize, splitting)
+    config = tokenizer_json.new_config(tokenizer_json.PRESETS[settings.preset], special, settings.add_prefix_space)
+    return LearnedTokenizer(tokenizer_json.byte_level_files(spec, config), len(vocabulary.ids))

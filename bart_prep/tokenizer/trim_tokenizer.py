@@ -1,18 +1,16 @@
-"""Which tokens a trimmed vocabulary keeps.
+"""Cuts a tokenizer down to the tokens that a corpus uses. They keep their order, and get new ids without gaps.
 
-A BPE reaches a token only through its two halves. If a corpus has "hugs" 5 times and "hug" 10 times, and "hugs" is
-made of "hug" and "s", then "hug" is used 15 times. So a half is never rarer than the token that it makes, and keeping
-the most used tokens keeps every merge that they need.
-
-Cutting a tokenizer down to the tokens that a corpus uses. They keep their order, and get new ids without gaps.
+A BPE reaches a token only by merging its two halves, so the halves count as used too. If a corpus has "hugs" 5 times
+and "hug" 10 times, and "hugs" is made of "hug" and "s", then "hug" is used 15 times. So a half is never rarer than the
+token that it makes, and keeping the most used tokens keeps every merge that they need.
 """
 
 import math
 import re
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -31,93 +29,77 @@ from bart_prep.tokenizer.hugging_face import HuggingFaceTokenizer
 from bart_prep.tokenizer.interface import Tokenizer
 from bart_prep.tokenizer.loading import load_tokenizer
 from bart_prep.tokenizer.published_pieces import KeptPiecesTokenizer
-from bart_prep.tokenizer.resizing import json_files, named_tokens, piece_files, usage_of
+from bart_prep.tokenizer.resizing import (
+    configured_tokens,
+    count_token_usage,
+    keep_pieces,
+    piece_model_files,
+    resized_json_files,
+)
 from bart_prep.tokenizer.sentence_piece import SentencePieceTokenizer
 from bart_prep.tokenizer.tokenizer_json import Spec, added_tokens, merges_with_results, parse_json, token_list_of
 
 Pair = tuple[str, str]
+Merge = tuple[float, Pair, str]  # its rank, the two halves, and the token that they make
 
-_ASCII = "".join(map(chr, range(0x21, 0x7F)))
+_PRINTABLE_ASCII = "".join(map(chr, range(0x21, 0x7F)))
+_BYTE_PIECES = {f"<0x{byte:02X}>" for byte in range(256)}
 
 
-class Merges:
-    """`merges` gives each one's rank, halves and result. The lowest rank merges first, and of equals the leftmost."""
+class MergeRules:
+    """The merges of a BPE. The one with the lowest rank applies first, and of equal ones the leftmost."""
 
-    def __init__(self, merges: Iterable[tuple[float, Pair, str]]) -> None:
-        self._ranks: dict[Pair, tuple[float, str]] = {}
-        self._ways: dict[str, list[Pair]] = defaultdict(list)
+    def __init__(self, merges: Iterable[Merge] = ()) -> None:
+        self._ranks: dict[Pair, float] = {}
+        self._results: dict[Pair, str] = {}
+        self._halves: dict[str, Pair] = {}  # by token, those of the first merge that makes it
         for rank, pair, token in merges:
-            self._ranks[pair] = rank, token
-            self._ways[token].append(pair)
+            self._ranks[pair] = rank
+            self._results[pair] = token
+            self._halves.setdefault(token, pair)
 
-    def steps(self, token: str) -> list[str]:
-        """The symbols that the token starts from, and then the result of each merge, so the token is last."""
-        symbols, first_way = self._unfolded(token)
-        steps = symbols[:]
-        # Inside a token, the merges come in the same order whatever text is around it.
-        while found := [(self._ranks[pair][0], at) for at, pair in enumerate(pairwise(symbols)) if pair in self._ranks]:
-            at = min(found)[1]
-            symbols[at : at + 2] = [self._ranks[symbols[at], symbols[at + 1]][1]]
+    def steps_to(self, token: str) -> list[str]:
+        """Returns the symbols that a token starts from, and then the result of each merge, so the token is last.
+
+        Inside a token, the merges come in the same order whatever text is around it.
+        """
+        symbols, listed_steps = self._take_apart(token)
+        steps = symbols.copy()
+        while ranked := [(self._ranks[pair], at) for at, pair in enumerate(pairwise(symbols)) if pair in self._ranks]:
+            _, at = min(ranked)
+            symbols[at : at + 2] = [self._results[symbols[at], symbols[at + 1]]]
             steps.append(symbols[at])
-        return steps if symbols == [token] else first_way
+        return steps if symbols == [token] else listed_steps  # another merge may always get in first
 
-    def _unfolded(self, token: str) -> tuple[list[str], list[str]]:
-        """Its symbols, and the steps of one way to merge them."""
-        symbols, steps, waiting = [], [], [[token]]
+    def _take_apart(self, token: str) -> tuple[list[str], list[str]]:
+        """Undoes merges until none is left. Returns the token's symbols, and the steps of this way to merge them."""
+        symbols = []
+        steps = []
+        waiting = [[token]]  # each entry leads from the token down to one of its parts
         while waiting:
-            *wholes, part = path = waiting.pop()
+            *wholes, part = waiting.pop()
             steps.append(part)
-            if part in self._ways and part not in wholes:  # with the prefix ##, "###" can be made of itself
-                waiting += [[*path, half] for half in self._ways[part][0]]
+            if part in self._halves and part not in wholes:  # with the prefix ##, "###" can be made of itself
+                waiting += [[*wholes, part, half] for half in self._halves[part]]
             else:
                 symbols.append(part)
         return symbols[::-1], steps[::-1]
 
 
-@dataclass(frozen=True)
-class Kind:
-    """What trimming needs to know of a model."""
+@dataclass
+class TrimRules:
+    """What trimming needs to know of a tokenizer's model."""
 
-    always: Collection[str]  # special tokens and bytes, and a BPE's alphabet
-    merges: Merges | None = None  # of a BPE
+    required: set[str]  # the tokens that always stay: special tokens, bytes, and a BPE's alphabet
+    merges: MergeRules  # a Unigram has none
     scores: Mapping[str, float] | None = None  # of a Unigram's ordinary pieces
-
-
-def choose(tokens: Sequence[str | None], counts: Sequence[int], kind: Kind, settings: TrimSettings) -> list[int]:
-    """The ids to keep, in their order."""
-    ids = {token: id for id, token in enumerate(tokens) if token is not None}
-    used = {token: counts[id] for token, id in ids.items() if counts[id]}
-    always = ids.keys() & {*kind.always, *(_unigram_needs(kind.scores, used) if kind.scores else ())}
-    steps: Callable[[str], list[str]] = kind.merges.steps if kind.merges else lambda token: [token]
-    uses: dict[str, float] = defaultdict(float)
-    for token, count in (used | dict.fromkeys(always, math.inf)).items():
-        for step in steps(token):
-            uses[step] += count
-    uses = {token: count for token, count in uses.items() if token in ids and count >= settings.min_count}
-
-    size, smallest = settings.vocab_size or len(uses), sum(count == math.inf for count in uses.values())
-    if size < smallest:
-        raise UsageError(
-            f"--vocab-size {size} is smaller than the special tokens and the alphabet, which always stay. "
-            f"Ask for at least {smallest}."
-        )
-    best = list(uses)
-    if size < len(best):  # of equally used tokens, the halves come before what they make
-        best.sort(key=lambda token: (-uses[token], len(steps(token)), ids[token]))
-    return sorted(ids[token] for token in best[:size])
-
-
-def _unigram_needs(scores: Mapping[str, float], used: Iterable[str]) -> set[str]:
-    """Single characters spell what the dropped pieces did. The extreme scores set those of unknown and added text."""
-    return {*_ASCII, *"".join(used), min(scores, key=scores.__getitem__), max(scores, key=scores.__getitem__)}
-
-
-_BYTE_PIECES = [f"<0x{byte:02X}>" for byte in range(256)]
 
 
 @dataclass(frozen=True)
 class Trimmed:
-    files: dict[str, bytes]
+    """A trimmed tokenizer, and how it compares with the old one. The characters and tokens are those of the sample."""
+
+    files: dict[str, bytes]  # by name
     tokenizer: Tokenizer  # the new one
     old_ids: Ints  # by new id. Both are the tokenizers' own ids, not fairseq's.
     entries_before: int
@@ -126,107 +108,157 @@ class Trimmed:
     tokens_before: int
     tokens_after: int
 
-    @property
-    def chars_per_token_before(self) -> float:
-        return self.characters / max(self.tokens_before, 1)
-
-    @property
-    def chars_per_token_after(self) -> float:
-        return self.characters / max(self.tokens_after, 1)
-
 
 def trim_tokenizer(old: Tokenizer, sample: Sample, settings: TrimSettings, *, keep: Collection[str] = ()) -> Trimmed:
-    """`keep` names more tokens that must stay. Nothing is written."""
-    tokens, kind = old.token_list.tokens, _kind_of(old)
-    [before] = usage_of(sample, old)
-    kept = choose(tokens, before.counts.tolist(), replace(kind, always={*kind.always, *old.special, *keep}), settings)
-    files = _files(old, kept)
-    new = _loaded(files, old.path)
-    [after] = usage_of(sample, new)
+    """Returns the tokenizer cut down to what the sample uses, and to the tokens in `keep`. It writes nothing."""
+    tokens = old.token_list.tokens
+    rules = _rules_of(old)
+    rules.required.update(old.special, keep)
+    [before] = count_token_usage(sample, old)
+    kept = choose_tokens(tokens, before.counts.tolist(), rules, settings)
+    files = _trimmed_files(old, kept)
+    new = _load_from_files(files, old.path)
+    [after] = count_token_usage(sample, new)
     if settings.vocab_size is None and settings.min_count == 1 and (after.counts != before.counts[kept]).any():
-        report.warn(f"The trimmed tokenizer cuts some of the corpus otherwise than {old.path} does.")
+        report.warn(f"The trimmed tokenizer cuts some of the corpus into other tokens than {old.path} does.")
     entries = sum(token is not None for token in tokens)
     return Trimmed(files, new, np.array(kept), entries, len(kept), before.characters, before.tokens, after.tokens)
 
 
 def trimmed_file_names(old: Tokenizer) -> list[str]:
-    always = {*_kind_of(old).always, *old.special}
-    return list(_files(old, [id for id, token in enumerate(old.token_list.tokens) if token in always]))
+    """Returns the names of the files that trimming this tokenizer gives, without reading a corpus."""
+    required = _rules_of(old).required | old.special
+    return list(_trimmed_files(old, [id for id, token in enumerate(old.token_list.tokens) if token in required]))
 
 
-def _kind_of(old: Tokenizer) -> Kind:
+def choose_tokens(
+    tokens: Sequence[str | None], counts: Sequence[int], rules: TrimRules, settings: TrimSettings
+) -> list[int]:
+    """Returns the ids to keep, in ascending order. `counts` says by id how often the sample has each token."""
+    ids = {token: id for id, token in enumerate(tokens) if token is not None}
+    direct_uses: dict[str, float] = {token: counts[id] for token, id in ids.items() if counts[id]}
+    required = rules.required
+    if rules.scores:
+        required = required | _required_unigram_pieces(rules.scores, direct_uses)
+    direct_uses |= dict.fromkeys(ids.keys() & required, math.inf)
+
+    uses: dict[str, float] = defaultdict(float)
+    for token, count in direct_uses.items():
+        for step in rules.merges.steps_to(token):
+            uses[step] += count
+    kept = [token for token, count in uses.items() if token in ids and count >= settings.min_count]
+
+    size = settings.vocab_size or len(kept)
+    smallest = sum(uses[token] == math.inf for token in kept)
+    if size < smallest:
+        raise UsageError(
+            f"--vocab-size {size} is smaller than the special tokens and the alphabet, which always stay. "
+            f"Ask for at least {smallest}."
+        )
+    if size < len(kept):  # of equally used tokens, the halves come before what they make
+        kept.sort(key=lambda token: (-uses[token], len(rules.merges.steps_to(token)), ids[token]))
+    return sorted(ids[token] for token in kept[:size])
+
+
+def _required_unigram_pieces(scores: Mapping[str, float], used: Iterable[str]) -> set[str]:
+    """Returns the pieces that a Unigram needs even where the sample does not use them.
+
+    Single characters spell what the dropped pieces did. The lowest and the highest score set the scores of unknown and
+    of added text.
+    """
+    extremes = {min(scores, key=scores.__getitem__), max(scores, key=scores.__getitem__)}
+    return {*_PRINTABLE_ASCII, *"".join(used), *extremes}
+
+
+def _rules_of(old: Tokenizer) -> TrimRules:
+    """Returns the rules for trimming a BPE or a Unigram, and refuses any other tokenizer."""
     if isinstance(old, SentencePieceTokenizer):
-        if old.model.trainer_spec.model_type in (old.model.trainer_spec.BPE, old.model.trainer_spec.UNIGRAM):
-            return _kind_of_pieces(old.model)
-    elif isinstance(old, ByteLevelTokenizer | HuggingFaceTokenizer) and (
-        "merges" in old.spec["model"] or isinstance(old.spec["model"]["vocab"], list)
-    ):
-        return _kind_of_json(old.spec, old.path)
+        trainer_spec = old.model.trainer_spec
+        if trainer_spec.model_type in (trainer_spec.BPE, trainer_spec.UNIGRAM):
+            return _rules_of_piece_model(old.model)
+    elif isinstance(old, ByteLevelTokenizer | HuggingFaceTokenizer):
+        model = old.spec["model"]
+        if "merges" in model or isinstance(model["vocab"], list):
+            return _rules_of_json(old.spec, old.path)
     if isinstance(old, KeptPiecesTokenizer):
         raise DataError(f"{old.path} cannot be trimmed: BARTpho's dict.txt has trimmed it already. Use it as it is.")
     raise DataError(f"{old.path} cannot be trimmed, because its model is neither BPE nor Unigram. Give one that is.")
 
 
-def _kind_of_pieces(model: Any) -> Kind:
-    scores = {one.piece: one.score for one in model.pieces if one.type == one.NORMAL}
-    others = {one.piece: one.score for one in model.pieces if one.type != one.NORMAL}
+def _rules_of_piece_model(model: Any) -> TrimRules:
+    scores = {piece.piece: piece.score for piece in model.pieces if piece.type == piece.NORMAL}
+    required = {"▁", *(piece.piece for piece in model.pieces if piece.type != piece.NORMAL)}
     if model.trainer_spec.model_type == model.trainer_spec.UNIGRAM:
-        return Kind({"▁", *others}, scores=scores)
-    alphabet = [] if model.trainer_spec.byte_fallback else [piece for piece in scores if len(piece) == 1]
-    unused = {one.piece: one.score for one in model.pieces if one.type == one.UNUSED}  # merged, and then taken apart
-    return Kind({"▁", *others, *alphabet}, Merges(_cuts(scores | unused)))
+        return TrimRules(required, MergeRules(), scores)
+    if not model.trainer_spec.byte_fallback:
+        required.update(piece for piece in scores if len(piece) == 1)
+    # The library merges its way through unused pieces too, and takes them apart afterwards.
+    scores |= {piece.piece: piece.score for piece in model.pieces if piece.type == piece.UNUSED}
+    return TrimRules(required, MergeRules(_merges_of_pieces(scores)))
 
 
-def _cuts(scores: dict[str, float]) -> Iterator[tuple[float, Pair, str]]:
-    """SentencePiece joins any two neighbours that spell a piece. A character need not be a piece for that."""
+def _merges_of_pieces(scores: dict[str, float]) -> Iterator[Merge]:
+    """Yields the merges of SentencePiece's BPE, which joins any two neighbours that spell a piece.
+
+    A half is a piece or a single character, which need not be a piece itself.
+    """
     for piece, score in scores.items():
         for cut in range(1, len(piece)):
-            if all(len(half) == 1 or half in scores for half in (piece[:cut], piece[cut:])):
-                yield -score, (piece[:cut], piece[cut:]), piece
+            halves = piece[:cut], piece[cut:]
+            if all(len(half) == 1 or half in scores for half in halves):
+                yield -score, halves, piece
 
 
-def _kind_of_json(spec: Spec, path: Path) -> Kind:
+def _rules_of_json(spec: Spec, path: Path) -> TrimRules:
     model = spec["model"]
-    always = {"▁", *_BYTE_PIECES, *(token.content for token in added_tokens(spec)), *named_tokens(spec, path)}
+    required = {"▁", *_BYTE_PIECES, *(token.content for token in added_tokens(spec)), *configured_tokens(spec, path)}
     if "merges" not in model:
-        return Kind(
-            {*always, *(ALPHABET if "ByteLevel" in str(spec.get("pre_tokenizer")) else "")}, scores=dict(model["vocab"])
-        )
-    if not (model.get("byte_fallback") and set(_BYTE_PIECES) <= model["vocab"].keys()):
-        prefix, suffix = (
-            re.escape(model.get(key) or "") for key in ("continuing_subword_prefix", "end_of_word_suffix")
-        )
-        always.update(filter(re.compile(f"(?:{prefix})?.(?:{suffix})?", re.DOTALL).fullmatch, model["vocab"]))
-    return Kind(always, Merges((rank, pair, token) for rank, (pair, token) in enumerate(merges_with_results(model))))
+        if "ByteLevel" in str(spec.get("pre_tokenizer")):
+            required.update(ALPHABET)
+        return TrimRules(required, MergeRules(), dict(model["vocab"]))
+    if not (model.get("byte_fallback") and model["vocab"].keys() >= _BYTE_PIECES):
+        # Bytes cannot spell a dropped character, so every single character stays, with or without its affixes.
+        prefix = re.escape(model.get("continuing_subword_prefix") or "")
+        suffix = re.escape(model.get("end_of_word_suffix") or "")
+        required.update(filter(re.compile(f"(?:{prefix})?.(?:{suffix})?", re.DOTALL).fullmatch, model["vocab"]))
+    merges = ((rank, pair, token) for rank, (pair, token) in enumerate(merges_with_results(model)))
+    return TrimRules(required, MergeRules(merges))
 
 
-def _files(old: Tokenizer, kept: Sequence[int]) -> dict[str, bytes]:
+def _trimmed_files(old: Tokenizer, kept: Sequence[int]) -> dict[str, bytes]:
+    """Returns the files, by name, of the tokenizer with only these ids. The first is the one to load."""
     tokens = [old.token_list.tokens[id] or "" for id in kept]
-    if not isinstance(old, SentencePieceTokenizer):
-        assert isinstance(old, ByteLevelTokenizer | HuggingFaceTokenizer)
-        return _json_files(old.spec, old.path, tokens)
-    # Loading has made the special pieces control symbols, so the file is read again.
-    files = piece_files(sentencepiece_model_pb2.ModelProto.FromString(old.path.read_bytes()), old.path.stem, kept)
-    twin = old.path.with_name("tokenizer.json")  # train-tokenizer writes one for AutoTokenizer, with the same ids
-    if old.path.match("spm.*.model") and twin.is_file():
-        spec = parse_json(twin.read_bytes(), twin)
+    if isinstance(old, ByteLevelTokenizer | HuggingFaceTokenizer):
+        return _trimmed_json_files(old.spec, old.path, tokens)
+    # Loading has turned the special pieces into control symbols, so the file is read again.
+    model = sentencepiece_model_pb2.ModelProto.FromString(old.path.read_bytes())
+    files = piece_model_files(keep_pieces(model, kept), old.path.stem)
+    json_path = old.path.with_name("tokenizer.json")  # train-tokenizer writes one for AutoTokenizer, with the same ids
+    if old.path.match("spm.*.model") and json_path.is_file():
+        spec = parse_json(json_path.read_bytes(), json_path)
         if token_list_of(spec).tokens == old.token_list.tokens:
-            files |= _json_files(spec, twin, tokens)
+            files |= _trimmed_json_files(spec, json_path, tokens)
     return files
 
 
-def _json_files(spec: Spec, path: Path, tokens: Sequence[str]) -> dict[str, bytes]:
-    model, ids = spec["model"], {token: id for id, token in enumerate(tokens)}
+def _trimmed_json_files(spec: Spec, path: Path, tokens: Sequence[str]) -> dict[str, bytes]:
+    """Returns the files, by name, of the tokenizer.json at `path` with only these tokens."""
+    model = spec["model"]
+    ids = {token: id for id, token in enumerate(tokens)}
     if "merges" in model:
         merges = [pair for pair, token in merges_with_results(model) if ids.keys() >= {*pair, token}]
-        return json_files(spec, path, ids, {"vocab": ids, "merges": merges})
-    scores, unknown = dict(model["vocab"]), model.get("unk_id")
-    # Tokens that are only added ones follow the model's, where `tokenizers` numbers them in their order.
+        return resized_json_files(spec, path, ids, {"vocab": ids, "merges": merges})
+    # Added tokens that the model lacks are not listed here: `tokenizers` numbers them in order after the model's.
+    scores = dict(model["vocab"])
     vocab = [[token, scores[token]] for token in tokens if token in scores]
-    return json_files(spec, path, ids, {"vocab": vocab, "unk_id": unknown and ids[model["vocab"][unknown][0]]})
+    unknown_id = model.get("unk_id")
+    if unknown_id is not None:
+        unknown_id = ids[model["vocab"][unknown_id][0]]
+    return resized_json_files(spec, path, ids, {"vocab": vocab, "unk_id": unknown_id})
 
 
-def _loaded(files: dict[str, bytes], path: Path) -> Tokenizer:
+def _load_from_files(files: dict[str, bytes], path: Path) -> Tokenizer:
+    """Loads the tokenizer in the first of the files. Its messages will call it `path`."""
     name, content = next(iter(files.items()))
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, name).write_bytes(content)

@@ -1,4 +1,4 @@
-"""Training a Unigram model with the built-in trainer. The model is SentencePiece's, and its ids are fairseq's."""
+"""Trains a Unigram model with the built-in trainer. The model has SentencePiece's format, and fairseq's ids."""
 
 from functools import cache
 from typing import Any
@@ -10,57 +10,55 @@ from bart_prep.base.workers import Workers
 from bart_prep.bpe.word_counting import WordCounter, WordCounts
 from bart_prep.corpus.sampling import TrainingText
 from bart_prep.settings.tokenizer_settings import CountSettings, TrainSettings
-from bart_prep.tokenizer.piece_models import alphabet_refusal, files_of_model, nfc_rules
+from bart_prep.tokenizer.piece_models import TRAINER_OPTIONS, alphabet_error, nfc_rules
 from bart_prep.tokenizer.sentence_piece import normalizer_of
 from bart_prep.tokenizer.tokenizer_json import special_tokens_of
 from bart_prep.unigram import unigram_training
-from bart_prep.unigram.unigram_training import Alphabet
-
-_Piece: Any = sentencepiece_model_pb2.ModelProto.SentencePiece
 
 
-def count_sample(sample: TrainingText, settings: CountSettings, workers: Workers) -> WordCounts:
-    normalize, counter = normalizer_of(_new_model(settings)), WordCounter(pretokenizer="marks")
+def count_unigram_words(sample: TrainingText, settings: CountSettings, workers: Workers) -> WordCounts:
+    """Counts the sample's words, after normalizing the text as the model will."""
+    normalize = normalizer_of(_empty_model(settings))
+    counter = WordCounter(pretokenizer="marks")
     sample.feed("Counting words", lambda batch: counter.add(normalize(batch)))
     return counter.finish(workers)
 
 
-def learn_pieces(counts: WordCounts, settings: TrainSettings, workers: Workers) -> tuple[dict[str, bytes], int]:
-    """The model's files, and its size."""
-    model, special = _new_model(settings), special_tokens_of("bart", settings.special_token)
+def train_unigram(counts: WordCounts, settings: TrainSettings, workers: Workers) -> Any:
+    """Returns the model as a protobuf message. It has the special tokens, the bytes, and then the pieces by score."""
+    model = _empty_model(settings)
+    special = special_tokens_of("bart", settings.special_token)
     for token in special:
-        model.pieces.add(piece=token, score=0, type=_Piece.UNKNOWN if token == "<unk>" else _Piece.CONTROL)
+        model.pieces.add(piece=token, score=0, type="UNKNOWN" if token == "<unk>" else "CONTROL")
     for byte in range(256):
-        model.pieces.add(piece=f"<0x{byte:02X}>", score=0, type=_Piece.BYTE)
-    counts = counts.at_least(settings.min_word_count)
-    alphabet, size = Alphabet.of(counts), settings.vocab_size - len(model.pieces)
-    if size < len(alphabet.codes):
-        raise alphabet_refusal(settings, len(model.pieces) + len(alphabet.codes))
-    scores = unigram_training.train(counts, alphabet, size, special, workers)
+        model.pieces.add(piece=f"<0x{byte:02X}>", score=0, type="BYTE")
+    alphabet = unigram_training.Alphabet.of(counts)
+    room = settings.vocab_size - len(model.pieces)
+    if room < len(alphabet.codes):
+        raise alphabet_error(settings, len(model.pieces) + len(alphabet.codes))
+    scores = unigram_training.train(counts, alphabet, room, special, workers)
     for piece in sorted(scores, key=lambda piece: (-scores[piece], piece)):
         model.pieces.add(piece=piece, score=scores[piece])
     model.trainer_spec.vocab_size = len(model.pieces)
-    return files_of_model(model, settings), len(model.pieces)
-
-
-def _new_model(settings: CountSettings) -> Any:
-    """With no pieces yet."""
-    model = sentencepiece_model_pb2.ModelProto()
-    ids = {"bos_id": 0, "pad_id": 1, "eos_id": 2, "unk_id": 3}
-    model.trainer_spec.CopyFrom(
-        sentencepiece_model_pb2.TrainerSpec(
-            model_type="UNIGRAM", byte_fallback=True, allow_whitespace_only_pieces=True, **ids
-        )
-    )
-    rules = model.normalizer_spec
-    rules.name = "identity" if settings.normalize == "none" else settings.normalize
-    rules.precompiled_charsmap = _table(settings.normalize)
-    rules.add_dummy_prefix, rules.remove_extra_whitespaces = True, False
     return model
 
 
+def _empty_model(settings: CountSettings) -> Any:
+    """Returns a model that has its options and its normalization, but no pieces yet."""
+    return sentencepiece_model_pb2.ModelProto(
+        trainer_spec={"model_type": "UNIGRAM", **TRAINER_OPTIONS},
+        normalizer_spec={
+            "name": "identity" if settings.normalize == "none" else settings.normalize,
+            "precompiled_charsmap": _compile_normalization(settings.normalize),
+            "add_dummy_prefix": True,
+            "remove_extra_whitespaces": False,
+        },
+    )
+
+
 @cache
-def _table(normalize: str) -> bytes:
+def _compile_normalization(normalize: str) -> bytes:
+    """Returns the table in which a SentencePiece model holds this normalization."""
     if normalize == "none":
         return b""
     sentencepiece.set_min_log_level(2)

@@ -12,8 +12,6 @@ from support import BART_PREP, CORPUS_LINES, cli, contents, naive, read_sequence
 from tokenizers import Tokenizer
 from transformers import AutoTokenizer
 
-from bart_prep.base import report
-
 BACKENDS = ["builtin", "hf", "sentencepiece"]
 PIECE_TRAINERS = ["--backend sentencepiece", "--backend sentencepiece --model-type unigram", "--model-type unigram"]
 AWKWARD = ["  two  spaces\tand a tab ", "ﬁne ① ｗｉｄｅ e\u0301", "unseen: ᚠ𝔘\x00\x7f\u0085", "no . clean ' s up ?"]
@@ -74,15 +72,6 @@ def test_sentencepiece_has_fairseqs_ids_changes_no_text_and_loads_in_transformer
     assert tokenizer("a <mask>[sv]").input_ids == [0, *model.encode("a"), 4, 5, 2]
 
 
-@pytest.mark.parametrize("flags", PIECE_TRAINERS[:2])
-def test_sentencepiece_reports_its_progress(corpus, tmp_path, monkeypatch, flags):
-    monkeypatch.setattr(report, "_SECONDS_BETWEEN_LINES", -1)
-    messages = cli("train-tokenizer", corpus, "-o", tmp_path, "-v", 1500, *flags.split()).stderr
-    shown = list(map(int, re.findall(r"Training SentencePiece: (\d+)%", messages)))
-    assert shown == sorted(shown)
-    assert len({percent for percent in shown if 20 < percent < 100}) >= 3
-
-
 @pytest.mark.parametrize("flags", PIECE_TRAINERS[::2])
 def test_a_vocabulary_smaller_than_the_corpus_alphabet_names_the_size_that_works(corpus, tmp_path, flags):
     command = ["train-tokenizer", corpus, "-o", tmp_path, *flags.split(), "-v"]
@@ -125,6 +114,22 @@ def test_a_killed_sentencepiece_trainer_is_reported_and_leaves_nothing(corpus, t
     result = cli("train-tokenizer", corpus, "-o", tmp_path / "t", "--backend", "sentencepiece", status=1)
     assert re.search("was killed or ran out of memory.* pass -m 0.000", result.stderr)
     assert not (tmp_path / "t").exists()
+
+
+def test_a_failure_of_the_sentencepiece_trainer_gives_the_librarys_reason(corpus, tmp_path):
+    flags = ["--backend", "sentencepiece", "--special-token", "<0x41>"]  # one of the pieces for bytes
+    error = cli("train-tokenizer", corpus, "-o", tmp_path / "t", *flags, status=1).stderr
+    assert re.search("SentencePiece's trainer failed: .*<0x41>", error)
+    assert not (tmp_path / "t").exists()
+
+
+def test_sentencepiece_takes_a_sample_of_few_distinct_words_in_little_memory(tmp_path, monkeypatch):
+    corpus = write_lines(tmp_path / "corpus.txt", CORPUS_LINES[:100] * 1500)
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", str(12 * corpus.stat().st_size // 2**20))
+    command = [*BART_PREP, "train-tokenizer", corpus, "-o", tmp_path / "t", "-v", "600", "--backend", "sentencepiece"]
+    unigram = subprocess.run([*command, "--model-type", "unigram"], capture_output=True, text=True)
+    assert unigram.returncode == 1 and "at least 15 times the sample" in unigram.stderr
+    subprocess.run(command, check=True)
 
 
 def test_sentencepiece_is_the_same_from_any_folder_and_thread_count(corpus, tmp_path):

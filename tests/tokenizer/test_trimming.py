@@ -18,7 +18,7 @@ from bart_prep.corpus.sampling import Sample
 from bart_prep.settings.corpus_settings import ReadSettings
 from bart_prep.settings.tokenizer_settings import TrimSettings
 from bart_prep.tokenizer.loading import load_tokenizer
-from bart_prep.tokenizer.trim_tokenizer import Kind, Merges, choose, trim_tokenizer, trimmed_file_names
+from bart_prep.tokenizer.trim_tokenizer import MergeRules, TrimRules, choose_tokens, trim_tokenizer, trimmed_file_names
 
 LINES = [*CORPUS_LINES[:150], *CORPUS_LINES[-5:]]
 UNSEEN = "Ünïcödé ẞ, हिन्दी and ქართული 🦀 {zq}"
@@ -53,7 +53,7 @@ def assert_same_pieces(trimmed, old, new):
     before = library_ids(old, LINES)
     assert [trimmed.old_ids[ids].tolist() for ids in library_ids(new, LINES)] == before
     assert trimmed.tokens_before == trimmed.tokens_after == sum(map(len, before))
-    assert trimmed.chars_per_token_after == sum(map(len, LINES)) / trimmed.tokens_after
+    assert trimmed.characters == sum(map(len, LINES))
     assert trimmed.entries_after == len(trimmed.old_ids) == len(trimmed.tokenizer.token_list.tokens)
     return len({id for ids in before for id in ids})
 
@@ -162,13 +162,13 @@ def test_min_count_drops_the_rare_pieces_of_a_unigram(small, tmp_path):
 
 def test_worked_example():
     tokens = [*"hugsp", "ug", "hu", "hug", "pug", "hugs"]
-    merges = Merges(
+    merges = MergeRules(
         (rank, (a, b), a + b)
         for rank, (a, b) in enumerate(map(str.split, ["u g", "h u", "hu g", "h ug", "p ug", "hug s"]))
     )
 
     def kept(**settings):
-        ids = choose(tokens, [0] * 7 + [10, 4, 5], Kind("hugsp", merges), TrimSettings(**settings))
+        ids = choose_tokens(tokens, [0] * 7 + [10, 4, 5], TrimRules(set("hugsp"), merges), TrimSettings(**settings))
         return [tokens[id] for id in ids[5:]]
 
     assert kept() == ["ug", "hug", "pug", "hugs"]
@@ -186,8 +186,10 @@ def test_any_bpe_cuts_any_corpus_as_before(learned_from, lines, generator):
     generator.shuffle(vocabulary.merges)
     before = naive.hf_tokenizer(vocabulary).encode_batch(lines)
     tokens, uses = list(vocabulary.ids), Counter(id for one in before for id in one.ids)
-    kind = Kind(tokens[:261], Merges((rank, pair, "".join(pair)) for rank, pair in enumerate(vocabulary.merges)))
-    kept = {tokens[id] for id in choose(tokens, [uses[id] for id in range(len(tokens))], kind, TrimSettings())}
+    rules = TrimRules(
+        set(tokens[:261]), MergeRules((rank, pair, "".join(pair)) for rank, pair in enumerate(vocabulary.merges))
+    )
+    kept = {tokens[id] for id in choose_tokens(tokens, [uses[id] for id in range(len(tokens))], rules, TrimSettings())}
     vocabulary.merges = [pair for pair in vocabulary.merges if kept >= {*pair, "".join(pair)}]
     assert [one.ids for one in naive.hf_tokenizer(vocabulary).encode_batch(lines)] == [one.ids for one in before]
 
