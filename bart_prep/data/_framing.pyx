@@ -1,5 +1,6 @@
 # Turns documents' ids into fairseq's sequences: maps the ids, cuts documents that are too long, and ends each with
-# </s>. Cuts are judged on the text, which the tokens' surfaces spell, since a character may be several tokens.
+# </s>. A token's surface is the bytes of text that it stands for. Cuts are judged on those, and not on the tokens,
+# since one character may be several tokens.
 #
 # The search for a cut goes backwards from the longest piece that fits. Spelling the text at each place is slow, so a
 # table has three bits for each token, which rule out nearly every place that cannot beat the best one so far.
@@ -21,11 +22,11 @@ cdef enum:
     EOS = 2
     UNK = 3
     TAIL = 16
-    NEARBY = 64  # tokens that truncating gives up, at the least, to end at a word
+    NEARBY = 64  # to end at a word, truncating looks back over half of what fits, but over at least so many tokens
 
 cdef enum:  # the bits of a token
-    MAY_END = 1  # less any closers, it ends with a sentence's last sign, white space or part of a character
-    ONLY_CLOSERS = 2  # so the token before it decides
+    MAY_END = 1  # but for closing quotes, it ends with a sentence's last sign, white space or part of a character
+    ONLY_CLOSERS = 2  # it is nothing but closing quotes and brackets, so the token before it decides
     ENDING = MAY_END | ONLY_CLOSERS
     STARTS_WHITE = 4
 
@@ -53,7 +54,7 @@ cdef inline uint32_t last_character(const uint8_t* text, int64_t* size) noexcept
 
 
 cdef inline bint closes(uint32_t code) noexcept nogil:
-    """Quotes and brackets that may follow a sentence's last sign. Khmer puts a zero-width space there."""
+    """Whether it is a quote or a bracket that may follow a sentence's last sign, or Khmer's zero-width space."""
     return code in (0x22, 0x27, 0x29, 0x5D, 0xBB, 0x2019, 0x201D, 0x300D, 0x300F, 0xFF09, 0x200B)
 
 
@@ -62,7 +63,7 @@ cdef inline bint ends_before_space(uint32_t code) noexcept nogil:
 
 
 cdef inline bint ends_by_itself(uint32_t code) noexcept nogil:
-    """The signs of Chinese and Japanese, and of other scripts. denoising/spelling.py has the same, with their names."""
+    """Whether it ends a sentence with no space after it, as in Chinese. denoising/ names the same signs."""
     return code in (
         0x3002, 0xFF01, 0xFF1F, 0xFF61, 0x589, 0x61F, 0x6D4, 0x964, 0x965, 0xF0D, 0x104B, 0x1362, 0x1367, 0x166E,
         0x17D4, 0x17D5, 0x1803, 0x1C7E, 0x1C7F, 0xABEB,
@@ -70,7 +71,7 @@ cdef inline bint ends_by_itself(uint32_t code) noexcept nogil:
 
 
 cdef int quality(Texts* surfaces, const uint32_t* ids, int64_t start, int64_t cut) noexcept nogil:
-    """How good a place it is between `ids[cut - 1]` and `ids[cut]`."""
+    """Returns how good a place to cut it is between `ids[cut - 1]` and `ids[cut]`."""
     cdef const uint8_t* following = surfaces.data + surfaces.starts[ids[cut]]
     cdef int64_t ahead = surfaces.ends[ids[cut]] - surfaces.starts[ids[cut]], size = 0, taken, at = cut
     if ahead and following[0] & 0xC0 == 0x80:
@@ -130,7 +131,7 @@ cdef class Cutter:
                 bits[token] |= MAY_END
 
     cdef int64_t best_cut(self, const uint32_t* ids, int64_t start, int64_t limit, bint truncate) noexcept nogil:
-        """To split, the last of the best places. To truncate, the last end of a word, unless that is far back."""
+        """Returns the last of the best places up to `limit`; to truncate, the last end of a word that is nearby."""
         cdef const uint8_t* bits = self.bits
         cdef int64_t cut = limit + 1, best = limit
         cdef int64_t stop = max(start, limit - max(<int64_t>NEARBY, (limit - start) // 2)) if truncate else start
@@ -156,7 +157,7 @@ cdef class Cutter:
 
 
 cdef int64_t copy_ids(id_t* out, const uint32_t* ids, int64_t count, const uint32_t* mapped) noexcept nogil:
-    """Returns how many are <unk>. Without `mapped`, the ids stay, and the compiler uses vector instructions."""
+    """Copies ids through `mapped`, and returns how many are <unk>. Without `mapped`, the loop is vectorized."""
     cdef int64_t at
     cdef uint32_t unknown = 0
     if mapped:
@@ -171,7 +172,7 @@ cdef int64_t copy_ids(id_t* out, const uint32_t* ids, int64_t count, const uint3
 
 
 def frame(batch, to_fairseq, Cutter cutter, int64_t max_length, bint keep_empty, bint truncate, id_t[::1] out):
-    """Fills `out`, and returns (lengths, documents cut, documents left out for being empty, unknown tokens).
+    """Fills `out`, and returns (sizes, documents cut, documents left out for being empty, unknown tokens).
 
     `to_fairseq` is empty if the ids are fairseq's. Without a cutter, nothing is cut.
     """

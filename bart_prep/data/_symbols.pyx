@@ -64,7 +64,7 @@ cdef struct Entry:
 
 
 cdef inline uint8_t may_be_untidy(const uint8_t* text, int64_t size) noexcept nogil:
-    """No branch, so the loop is vectorized."""
+    """Whether there may be white space besides spaces and line feeds. The loop has no branch, so it is vectorized."""
     cdef uint8_t found = 0, byte, second
     cdef int64_t at
     for at in range(size):
@@ -93,7 +93,7 @@ def tidy(data, int64_t size):
 
 
 cdef inline int64_t list_separators(const uint8_t* text, int64_t start, int64_t size, int64_t* places) noexcept nogil:
-    """Lists those in the window at `start`, and returns how many. It may write one place more."""
+    """Lists the separators in the window at `start`, and returns how many. It may write one place more."""
     cdef int64_t count = 0, end = min(start + WINDOW, size), _
     cdef uint64_t bits, last = <uint64_t>1 << 63
     while start < end:
@@ -112,7 +112,7 @@ cdef inline int64_t list_separators(const uint8_t* text, int64_t start, int64_t 
 
 
 def split(data, int64_t size):
-    """(starts, ends, number of lines) of the symbols in a tidy block."""
+    """Returns the starts and the ends of the symbols in a tidy block, and the number of its lines."""
     cdef const uint8_t* text = u8(data)
     starts, ends = np.empty(size // 2 + 1, np.int64), np.empty(size // 2 + 1, np.int64)
     cdef int64_t* first = i64(starts)
@@ -151,6 +151,8 @@ cdef inline uint32_t find(const Lookup* table, const uint8_t* symbol, int64_t si
 
 
 cdef class Table:
+    """A hash table from the symbols of a dictionary to their ids."""
+
     cdef Lookup lookup
     cdef object batch
 
@@ -188,7 +190,7 @@ cdef class Table:
     def look_up(self, data, int64_t size, id_t[::1] out):
         """Fills `out`, which has room for an id for each byte of the tidy block, and ends each line with </s>.
 
-        Returns (lengths of the lines, unknown symbols, where the first of those starts).
+        Returns (sizes of the sequences, number of unknown symbols, where the first of those starts).
         """
         cdef const uint8_t* text = u8(data)
         cdef Lookup table = self.lookup

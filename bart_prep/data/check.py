@@ -1,34 +1,25 @@
-"""Checks that the folders' dictionaries agree with each other, with the tokenizer, and with the languages.
+"""The `check` command: finds the faults in data folders that fairseq would accept, and that would spoil a training.
 
-Checks that numbered data folders are one whole series.
-
-The `check` command: what fairseq would let through, and training would pay for.
+`folder_scan.py` reads each folder by itself. This module finds what shows only when the folders are seen together:
+dictionaries that differ from each other or from the tokenizer, gaps in a series of shards, and missing splits.
 """
 
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import nullcontext
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
 from bart_prep.base import report
 from bart_prep.base.errors import DataError
+from bart_prep.base.manifest import Manifest
 from bart_prep.base.paths import PathLike, Paths, as_list
 from bart_prep.base.workers import Workers
 from bart_prep.corpus.shard_folders import shards_in
-from bart_prep.data.bin_idx import percentiles
-from bart_prep.data.dictionary import (
-    BUILT_IN,
-    MASK,
-    MBART_50,
-    MBART_PIECES,
-    Dictionary,
-    starts_with_mbart_pieces,
-    tag_of,
-)
+from bart_prep.data.bin_idx import length_percentiles
+from bart_prep.data.dictionary import MASK, MBART_50, MBART_PIECES, Dictionary, starts_with_mbart_pieces, tag_of
 from bart_prep.data.folder_scan import DatasetScan, FolderScan, scan
 from bart_prep.data.folders import DataFolder, Split, find_data_folders
 from bart_prep.data.id_mapping import IdMapping, ListedMapping
@@ -36,134 +27,16 @@ from bart_prep.settings.data_settings import CheckSettings
 from bart_prep.tokenizer.interface import TokenList
 from bart_prep.tokenizer.loading import load_token_list, locate_token_list
 
+_NUMBERED_NAME = re.compile(r"(.*?)([0-9]+)")
+_SHARD_STEM = "shard-"  # how the folders that bart-prep writes are named, before their numbers
 
-def first_dictionaries(folders: Sequence[DataFolder], scans: Sequence[FolderScan], errors: list[str]) -> list[Path]:
-    """The ones that fairseq reads. Each later one of the same name that differs is an error."""
-    firsts: dict[str, tuple[Path, str]] = {}
-    for folder, found in zip(folders, scans, strict=True):
-        for name, digest in found.dictionaries.items():
-            path = folder.path / name
-            first, first_digest = firsts.setdefault(path.name, (path, digest))
-            if digest != first_digest:
-                difference = _difference(Dictionary.read(path).symbols, Dictionary.read(first).symbols)
-                errors.append(
-                    f"{path} differs from {first} ({difference}). fairseq reads only the first "
-                    "dictionary, so these ids would be misread. Encode every shard with one tokenizer."
-                )
-    return [path for path, _ in firsts.values()]
-
-
-def against_tokenizer(path: Path, tokenizer: PathLike, token_list: TokenList) -> Iterator[str]:
-    """Yields warnings, and raises DataError if the ids are not the tokenizer's."""
-    dictionary = Dictionary.read(path)
-    mapping = ListedMapping(dictionary, token_list)
-    if mapping.kind == "numbered":
-        mapping.require_fit(path, Path(tokenizer))
-        return
-    symbols, expected = mapping.symbols[: len(dictionary)], IdMapping(token_list, mapping.tags).symbols
-    if symbols != expected[: len(symbols)]:
-        raise DataError(
-            f"{path} differs from the dictionary of {tokenizer} ({_difference(symbols, expected)}). "
-            "Name the tokenizer that made the data, or encode it again."
-        )
-    if symbols != expected and [*symbols, MASK] != expected:  # fairseq appends a missing <mask> itself
-        yield (
-            f"{path} has only the first {len(symbols):,} of the {len(expected):,} symbols of {tokenizer}. The "
-            "ids are right, as after extend-tokenizer, but a model of the full size needs the full dictionary."
-        )
-
-
-def against_languages(path: Path, folder: DataFolder) -> Iterator[str]:
-    """Yields warnings, and raises DataError if fairseq would give the tags other ids than the released mBART's."""
-    codes = [language for language in folder.languages if language in MBART_50]
-    if folder.kind != "multilingual" and not codes:
-        return
-    listed = Dictionary.read(path).symbols[len(BUILT_IN) :]
-    if codes and listed[MBART_PIECES:] == [MASK] and starts_with_mbart_pieces(listed):
-        raise DataError(
-            f"{path} is mBART's dictionary with <mask> at the end, so fairseq would put every tag one id too high. "
-            f"Make it with: bart-prep make-dict TOKENIZER --languages {','.join(folder.languages)}"
-        )
-    untagged = [language for language in folder.languages if tag_of(language) not in listed]
-    if untagged and folder.kind == "multilingual":
-        yield (
-            f"{path} has no tag for {', '.join(untagged)}. fairseq's --add-lang-token appends them, so their ids "
-            "depend on the order of --langs. bart-prep make-dict --languages fixes the ids."
-        )
-
-
-def _difference(symbols: Sequence[str], others: Sequence[str]) -> str:
-    for id, (symbol, other) in enumerate(zip(symbols, others, strict=False)):
-        if symbol != other:
-            return f"id {id} is {symbol!r}, not {other!r}"
-    return f"{len(symbols):,} symbols, not {len(others):,}"
-
-
-_NUMBERED = re.compile(r"(.*?)([0-9]+)")
-_OUR_STEM = "shard-"
-
-
-def faults_of_series(folders: Sequence[DataFolder], named: Collection[Path]) -> Iterator[str]:
-    """Folders that the user `named` one by one need not start at the first shard, or end at the last."""
-    series: dict[tuple[Path, str], dict[int, DataFolder]] = defaultdict(dict)
-    for folder in folders:
-        if match := _NUMBERED.fullmatch(folder.path.name):
-            series[folder.path.parent, match[1]][int(match[2])] = folder
-    for (parent, stem), present in series.items():
-        first, last, sample = min(present), max(present), next(iter(present.values()))
-        shards, outdated = _against_layout(list(present.values()))
-        if shards and outdated:
-            yield (
-                f"{outdated[0]} was encoded from an earlier layout of the shards than other folders beside it, so "
-                "documents are repeated or missing. Run the command that writes them again."
-            )
-        if stem == _OUR_STEM and sample.path not in named and sample.outputs[0].manifest():
-            first, last = 0, max(last, shards - 1)
-        missing = last - first + 1 - len(present)
-        if missing and ("shard" in stem.lower() or missing <= len(present)):  # unlike news2015 and news2024
-            number = next(number for number in range(first, last + 1) if number not in present)
-            digits = len(sample.path.name) - len(stem)
-            yield (
-                f"{parent / stem}{number:0{digits}d} is missing: the shard numbers have a gap "
-                f"({missing:,} of {last - first + 1:,}). Write the missing ones."
-            )
-
-
-def _against_layout(folders: Sequence[DataFolder]) -> tuple[int, list[Path]]:
-    """How many shards the folders' layout has (0 if that is not known), and the folders from another layout.
-
-    Data from a whole folder of shards names its layout. Data from one shard's file is compared with that file's folder.
-    """
-
-    @cache
-    def checksums(shard_folder: Path) -> dict[str, str]:
-        try:
-            shards = shards_in(shard_folder)
-        except DataError:  # it is being written anew
-            return {}
-        return {one.path.name: one.recorded.checksum for one in shards if one.recorded and _OUR_STEM in one.path.name}
-
-    count, outdated, newest = 0, [], None
-    manifests = [(one.folder, found) for folder in folders for one in folder.outputs if (found := one.manifest())]
-    for folder, manifest in sorted(
-        manifests, key=lambda pair: -max((one.mtime_ns for one in pair[1].outputs), default=0)
-    ):
-        if origin := manifest.settings.get("shuffle"):
-            newest, count = newest or origin, count or manifest.settings["shards"]
-            outdated += [folder] if origin != newest else []
-        for used in manifest.inputs[:1]:
-            shard = Path(os.path.normpath(folder / used.path))
-            layout = checksums(shard.parent)
-            if layout.get(shard.name) == used.checksum:
-                count = count or len({name.partition(".")[0] for name in layout})
-            elif layout:
-                outdated.append(folder)
-    return count, sorted(outdated)
+# Each folder's scan, in training order.
+Scans = Mapping[DataFolder, FolderScan]
 
 
 @dataclass(frozen=True)
 class SplitSummary:
-    """A split over all the folders. Tokens and lengths leave out each sequence's `</s>`."""
+    """The totals of one split over all the folders. Tokens and lengths leave out each sequence's `</s>`."""
 
     sequences: int
     tokens: int
@@ -173,6 +46,8 @@ class SplitSummary:
 
 @dataclass
 class CheckReport:
+    """What `check` found. The data is fit for training if there are no errors."""
+
     folders: list[Path]
     errors: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -192,18 +67,19 @@ def check(
     quick: bool = False,
     threads: int | None = None,
 ) -> CheckReport:
-    """Checks the fairseq data folders at or below the paths. Findings are in the report, and raise nothing."""
-    paths, limits = find_data_folders(data), settings or CheckSettings()
+    """Checks the fairseq data folders at or below the paths. Faults are listed in the report, and raise no error."""
+    paths = find_data_folders(data)
+    limits = settings or CheckSettings()
     if tokenizer and not Path(tokenizer).exists():
         tokenizer = locate_token_list(tokenizer)  # so that a wrong name fails before all the reading
     files = (Path(f"{split.prefix}.bin") for path in paths for split in DataFolder.of(path).splits)
     total = 0 if quick else sum(file.stat().st_size for file in files if file.is_file())
     with (
         Workers(1 if quick else threads) as workers,
-        nullcontext(lambda amount: None) if quick else report.progress("Checking", total) as advance,
+        report.progress("Checking", total, report.no_progress if quick else None) as advance,
     ):
         scans = workers.map_streams(lambda path: scan(path, limits, workers, advance, quick=quick), paths)
-    return judge(paths, scans, tokenizer=tokenizer, named={Path(path) for path in as_list(data)})
+    return judge(paths, scans, tokenizer=tokenizer, named=set(map(Path, as_list(data))))
 
 
 def judge(
@@ -213,86 +89,231 @@ def judge(
     tokenizer: PathLike | None = None,
     named: Collection[Path] = (),
 ) -> CheckReport:
-    """What each folder's scan found, and what shows only when they are seen together. It reads no .bin.
+    """Combines the folders' scans into a report, and adds the checks that span folders. It reads no .bin.
 
-    Folders that the user `named` one by one need not be a whole series of shards.
+    Folders that the user `named` one by one need not start at the first shard, or end at the last.
     """
     folders = [DataFolder.of(path) for path in paths]
-    result = CheckReport(list(paths), splits=_summaries(folders, scans))
-    for found in scans:
-        result.errors += found.errors
-        result.warnings += found.warnings
-        result.damaged += map(Path, found.damaged)
+    scan_by_folder = dict(zip(folders, scans, strict=True))
+    result = CheckReport(list(paths), splits=_summarize_splits(scan_by_folder))
+    for folder_scan in scans:
+        result.errors += folder_scan.errors
+        result.warnings += folder_scan.warnings
+        result.damaged += map(Path, folder_scan.damaged)
     token_list = load_token_list(tokenizer)[1] if tokenizer else None
-    for path in first_dictionaries(folders, scans, result.errors):
+    for path in _compare_dictionaries(scan_by_folder, result):
         try:
-            result.warnings += against_languages(path, folders[0])
-            result.warnings += against_tokenizer(path, tokenizer, token_list) if tokenizer and token_list else ()
+            _check_language_tags(path, folders[0], result)
+            if tokenizer and token_list:
+                _check_against_tokenizer(path, tokenizer, token_list, result)
         except DataError as error:
             result.errors.append(str(error))
-    result.errors += faults_of_series(folders, named)
-    _check_valid_present(folders[0], result)
-    result.errors += _missing_training_data(folders)
+    result.errors += _find_series_faults(folders, named)
+    _check_valid_split(folders[0], result)
+    result.errors += _find_missing_train_splits(folders)
     return result
 
 
-def _check_valid_present(first: DataFolder, result: CheckReport) -> None:
-    if first.has("valid"):
-        present = {split.language for split in first.splits if split.kind == "valid"}
-        result.errors += [
-            f"{first.path / language}/valid.bin is missing, and fairseq-train needs a valid split for every language "
-            "in the first folder. Write the data again."
-            for language in (first.languages if first.kind == "multilingual" else ())
-            if language not in present
-        ]
+def _summarize_splits(scans: Scans) -> dict[str, SplitSummary]:
+    """Adds up train over all the folders. fairseq reads valid and test from the first only, so they count once."""
+    datasets_by_split: dict[str, list[DatasetScan]] = defaultdict(list)
+    for folder, folder_scan in scans.items():
+        for name, dataset in folder_scan.datasets.items():
+            if Split(folder.path, name).kind == "train" or name not in datasets_by_split:
+                datasets_by_split[name].append(dataset)
+    summaries = {}
+    for name, datasets in datasets_by_split.items():
+        unknown = [dataset.unknown_tokens for dataset in datasets if dataset.unknown_tokens is not None]
+        lengths: Counter[int] = Counter()
+        for dataset in datasets:
+            lengths.update(dict(dataset.lengths))
+        summaries[name] = SplitSummary(
+            sum(dataset.sequences for dataset in datasets),
+            sum(dataset.tokens for dataset in datasets),
+            sum(unknown) if unknown else None,
+            length_percentiles(lengths) if unknown else {},
+        )
+    return summaries
+
+
+def _compare_dictionaries(scans: Scans, result: CheckReport) -> list[Path]:
+    """Returns the first dictionary of each name, which fairseq reads. Reports each later one that differs from it."""
+    first_by_name: dict[str, tuple[Path, str]] = {}
+    for folder, folder_scan in scans.items():
+        for name, digest in folder_scan.dictionaries.items():
+            path = folder.path / name
+            first, first_digest = first_by_name.setdefault(path.name, (path, digest))
+            if digest != first_digest:
+                difference = _describe_difference(Dictionary.read(path).symbols, Dictionary.read(first).symbols)
+                result.errors.append(
+                    f"{path} differs from {first} ({difference}). fairseq reads only the first "
+                    "dictionary, so these ids would be misread. Encode every shard with one tokenizer."
+                )
+    return [path for path, _ in first_by_name.values()]
+
+
+def _check_language_tags(path: Path, folder: DataFolder, result: CheckReport) -> None:
+    """Raises `DataError` if the tags would get other ids than the released mBART's. Warns of tags that are missing."""
+    has_mbart_code = any(language in MBART_50 for language in folder.languages)
+    if folder.kind != "multilingual" and not has_mbart_code:
         return
-    manifest = first.outputs[0].manifest()
-    chosen = manifest is not None and "tokenizer" in manifest.settings and "valid" not in manifest.counts
-    finding = (
-        f"{first.path} has no valid split (valid.bin), and fairseq-train needs one in the first folder. "
-        "`bart-prep shard` holds one out, unless it is given --valid-docs 0."
-    )
+    listed = Dictionary.read(path).listed_symbols
+    if has_mbart_code and listed[MBART_PIECES:] == [MASK] and starts_with_mbart_pieces(listed):
+        raise DataError(
+            f"{path} is mBART's dictionary with <mask> at the end, so fairseq would put every tag one id too high. "
+            f"Make it with: bart-prep make-dict TOKENIZER --languages {','.join(folder.languages)}"
+        )
+    untagged = [language for language in folder.languages if tag_of(language) not in listed]
+    if untagged and folder.kind == "multilingual":
+        result.warnings.append(
+            f"{path} has no tag for {', '.join(untagged)}. fairseq's --add-lang-token appends them, so their ids "
+            "depend on the order of --langs. bart-prep make-dict --languages fixes the ids."
+        )
+
+
+def _check_against_tokenizer(path: Path, tokenizer: PathLike, token_list: TokenList, result: CheckReport) -> None:
+    """Raises `DataError` if the dictionary's ids are not the tokenizer's. Warns if it has only the first of them."""
+    dictionary = Dictionary.read(path)
+    mapping = ListedMapping(dictionary, token_list)
+    if mapping.is_numbered:
+        mapping.refuse_foreign_symbols(path, tokenizer)
+        return
+    symbols = mapping.symbols[: len(dictionary)]
+    expected = IdMapping(token_list, mapping.tags).symbols
+    if symbols != expected[: len(symbols)]:
+        raise DataError(
+            f"{path} differs from the dictionary of {tokenizer} ({_describe_difference(symbols, expected)}). "
+            "Name the tokenizer that made the data, or encode it again."
+        )
+    if expected not in (symbols, [*symbols, MASK]):  # fairseq appends a missing <mask> itself
+        result.warnings.append(
+            f"{path} has only the first {len(symbols):,} of the {len(expected):,} symbols of {tokenizer}. The "
+            "ids are right, as after extend-tokenizer, but a model of the full size needs the full dictionary."
+        )
+
+
+def _describe_difference(symbols: Sequence[str], expected: Sequence[str]) -> str:
+    for id, (symbol, expected_symbol) in enumerate(zip(symbols, expected, strict=False)):
+        if symbol != expected_symbol:
+            return f"id {id} is {symbol!r}, not {expected_symbol!r}"
+    return f"{len(symbols):,} symbols, not {len(expected):,}"
+
+
+def _find_series_faults(folders: Sequence[DataFolder], named: Collection[Path]) -> Iterator[str]:
+    """Yields an error for each series of numbered folders that has a gap, or that mixes two shuffles."""
+    all_series: dict[tuple[Path, str], dict[int, DataFolder]] = defaultdict(dict)
+    for folder in folders:
+        if match := _NUMBERED_NAME.fullmatch(folder.path.name):
+            all_series[folder.path.parent, match[1]][int(match[2])] = folder
+    for (parent, stem), series in all_series.items():
+        members = list(series.values())
+        shard_count, outdated = _compare_with_shuffle(members)
+        if shard_count and outdated:
+            yield (
+                f"{min(outdated)} was encoded from an earlier layout of the shards than other folders beside it, so "
+                "documents are repeated or missing. Run the command that writes them again."
+            )
+        example = members[0]
+        first, last = min(series), max(series)
+        if stem == _SHARD_STEM and example.path not in named and example.outputs[0].manifest():
+            first = 0
+            last = max(last, shard_count - 1)
+        expected = last - first + 1
+        missing = expected - len(series)
+        # Folders such as news2015 and news2024 are no series: most of the numbers between them are missing.
+        if missing and ("shard" in stem.lower() or missing <= len(series)):
+            number = next(number for number in range(first, last + 1) if number not in series)
+            digits = len(example.path.name) - len(stem)
+            yield (
+                f"{parent / stem}{number:0{digits}d} is missing: the shard numbers have a gap "
+                f"({missing:,} of {expected:,}). Write the missing ones."
+            )
+
+
+def _compare_with_shuffle(folders: Sequence[DataFolder]) -> tuple[int, list[Path]]:
+    """Returns the number of shards in the latest shuffle (0 if it is unknown), and the folders from another shuffle.
+
+    Data that was encoded from a whole folder of shards names its shuffle in its manifest. Data that was encoded from
+    one shard's file is compared with the folder that holds that file.
+    """
+
+    @cache
+    def read_checksums(shard_folder: Path) -> dict[str, str]:
+        try:
+            shards = shards_in(shard_folder)
+        except DataError:  # it is being written anew
+            return {}
+        return {
+            file.path.name: file.recorded.checksum for file in shards if file.recorded and _SHARD_STEM in file.path.name
+        }
+
+    manifests = {
+        output.folder: manifest for folder in folders for output in folder.outputs if (manifest := output.manifest())
+    }
+    shard_count = 0
+    latest_shuffle = None
+    outdated = []
+    for folder, manifest in sorted(manifests.items(), key=lambda item: -_time_written(item[1])):
+        if shuffle := manifest.settings.get("shuffle"):
+            latest_shuffle = latest_shuffle or shuffle
+            shard_count = shard_count or manifest.settings["shards"]
+            if shuffle != latest_shuffle:
+                outdated.append(folder)
+        if manifest.inputs:
+            record = manifest.inputs[0]
+            shard = Path(os.path.normpath(folder / record.path))
+            checksums = read_checksums(shard.parent)
+            if checksums.get(shard.name) == record.checksum:
+                shard_count = shard_count or len({name.partition(".")[0] for name in checksums})
+            elif checksums:
+                outdated.append(folder)
+    return shard_count, outdated
+
+
+def _time_written(manifest: Manifest) -> int:
+    return max((file.mtime_ns for file in manifest.outputs), default=0)
+
+
+def _check_valid_split(first: DataFolder, result: CheckReport) -> None:
+    """Reports a first folder that lacks a valid split. That is only a warning if the user chose to have none."""
+    if first.has("valid"):
+        if first.kind == "multilingual":
+            for language in first.languages_without("valid", first.languages):
+                result.errors.append(
+                    f"{first.path / language}/valid.bin is missing, and fairseq-train needs a valid split for every "
+                    "language in the first folder. Write the data again."
+                )
+        return
     if first.kind == "pairs":
         finding = (
             f"{first.path} has no valid split, so training cannot validate. "
             "Give some pairs as `bart-prep pairs --valid`, or as `preprocess --validpref`."
         )
-    (result.warnings if chosen else result.errors).append(finding)
+    else:
+        finding = (
+            f"{first.path} has no valid split (valid.bin), and fairseq-train needs one in the first folder. "
+            "`bart-prep shard` holds one out, unless it is given --valid-docs 0."
+        )
+    manifest = first.outputs[0].manifest()
+    if (
+        manifest and "tokenizer" in manifest.settings and "valid" not in manifest.counts
+    ):  # written so by encode or pairs
+        result.warnings.append(finding)
+    else:
+        result.errors.append(finding)
 
 
-def _missing_training_data(folders: Sequence[DataFolder]) -> Iterator[str]:
+def _find_missing_train_splits(folders: Sequence[DataFolder]) -> Iterator[str]:
+    """Yields an error for each folder or language without a train split, unless no folder has one."""
     if not any(folder.has("train") for folder in folders):
         return
-    languages = sorted({one for folder in folders if folder.kind == "multilingual" for one in folder.languages})
+    languages = {language for folder in folders if folder.kind == "multilingual" for language in folder.languages}
     for folder in folders:
-        present = {split.language for split in folder.splits if split.kind == "train"}
-        for language in languages:
-            if language not in present:
-                yield (
-                    f"{folder.path / language}/train.bin is missing, and fairseq needs every language in every "
-                    "folder. Write the data again; if that language has too little text, with fewer shards."
-                )
-        if not present and not languages:
+        for language in folder.languages_without("train", languages):
+            yield (
+                f"{folder.path / language}/train.bin is missing, and fairseq needs every language in every "
+                "folder. Write the data again; if that language has too little text, with fewer shards."
+            )
+        if not languages and not folder.has("train"):
             pair = f".{'-'.join(folder.languages)}.{folder.languages[0]}" if folder.kind == "pairs" else ""
             yield f"{folder.path}/train{pair}.bin is missing. Write it again."
-
-
-def _summaries(folders: Sequence[DataFolder], scans: Sequence[FolderScan]) -> dict[str, SplitSummary]:
-    by_name: dict[str, list[DatasetScan]] = defaultdict(list)
-    for folder, found in zip(folders, scans, strict=True):
-        for name, dataset in found.datasets.items():
-            if Split(folder.path, name).kind == "train" or name not in by_name:  # fairseq reads only the first's others
-                by_name[name].append(dataset)
-    summaries = {}
-    for name, datasets in by_name.items():
-        unknown = [one.unknown_tokens for one in datasets if one.unknown_tokens is not None]
-        lengths: Counter[int] = Counter()
-        for one in datasets:
-            lengths.update(dict(one.lengths))
-        summaries[name] = SplitSummary(
-            sum(one.sequences for one in datasets),
-            sum(one.tokens for one in datasets),
-            sum(unknown) if unknown else None,
-            percentiles(lengths) if unknown else {},
-        )
-    return summaries

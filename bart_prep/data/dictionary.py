@@ -1,8 +1,10 @@
-"""Language tags, which dict.txt spells as `[sv]`, and the ones that the released mBART models have.
+"""fairseq's dictionary, dict.txt, and the language tags in it.
 
-fairseq's dict.txt: a symbol and a count on each line, after four symbols that fairseq puts first itself.
+Each line has a symbol and a count. fairseq puts four symbols of its own first, so the first line has id 4. A language's
+tag is a symbol such as `[sv]`.
 """
 
+import codecs
 import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -15,114 +17,23 @@ from bart_prep.base.manifest import digest_of
 from bart_prep.tokenizer.auto_tokenizer import MBART_25 as MBART_25
 from bart_prep.tokenizer.auto_tokenizer import MBART_50 as MBART_50
 
-MBART_PIECES = 249_997  # without fairseq's four. XLM-R has the same ones.
-_MBART_DIGEST = "663f96fcc1e1c14a"
-_TAG = re.compile(r"\[([A-Za-z][A-Za-z0-9_-]*)\]")
-
-
-def tag_of(language: str) -> str:
-    return f"[{language}]"
-
-
-def language_of(symbol: str) -> str | None:
-    """The language, if the symbol has the form of a tag."""
-    match = _TAG.fullmatch(symbol)
-    return match[1] if match else None
-
-
-def languages_in(symbols: Iterable[str]) -> list[str]:
-    return [language for symbol in symbols if symbol[:1] == "[" and (language := language_of(symbol))]
-
-
-def find_language(name: str, languages: Collection[str]) -> str | None:
-    """The one of a model's `languages` that a name means: `de`, `deu_Latn` and `de-DE` all find `de_DE`."""
-    if name in languages:
-        return name
-    if not languages or not (wanted := _parts(name)):
-        return None
-
-    def fits(language: str) -> bool:
-        parts = _parts(language)
-        return bool(parts) and all(
-            not ours or theirs in (None, ours) for ours, theirs in zip(wanted, parts, strict=True)
-        )
-
-    found = list(filter(fits, languages))
-    return found[0] if len(found) == 1 else None
-
-
-def is_language_code(name: str) -> bool:
-    return bool(_parts(name))
-
-
-def _parts(name: str) -> tuple[str | None, ...]:
-    """The language, the script and the country; empty for what is no language's code."""
-    import langcodes
-
-    if not langcodes.tag_is_valid(code := name.removesuffix("_XX")):
-        return ()
-    found = langcodes.Language.get(code).prefer_macrolanguage()
-    return (found.language, found.script, found.territory) if found.language else ()
-
-
-def matched_languages(names: Collection[str], languages: Collection[str]) -> dict[str, str]:
-    """For each name that is another one for a language, that language. No two names get the same."""
-    found = {name: find_language(name, languages) for name in names}
-    taken = list(found.values())
-    return {name: one for name, one in found.items() if one and one != name and taken.count(one) == 1}
-
-
-def checked_languages(languages: str | Iterable[str]) -> tuple[str, ...]:
-    """Each language once, from a list or from `sv,en`."""
-    names = [name for part in ([languages] if isinstance(languages, str) else languages) for name in part.split(",")]
-    for name in names:
-        if not language_of(tag_of(name)):
-            raise UsageError(
-                f"{name!r} cannot name a language. Start with a letter, and use only A-Z, a-z, 0-9, _ and -, "
-                "as in sv or en_XX."
-            )
-    return tuple(dict.fromkeys(names))
-
-
-def starts_with_mbart_pieces(symbols: Sequence[str]) -> bool:
-    """Whether these symbols, without fairseq's four, start with mBART's SentencePiece vocabulary."""
-    return len(symbols) >= MBART_PIECES and digest_of("\n".join(symbols[:MBART_PIECES]).encode()) == _MBART_DIGEST
-
-
-BUILT_IN = ("<s>", "<pad>", "</s>", "<unk>")
+BUILT_IN = ("<s>", "<pad>", "</s>", "<unk>")  # the symbols that fairseq puts before those of the file
 BOS, PAD, EOS, UNK = range(4)
 MASK = "<mask>"
-DUMMY_COUNT = 12345
+DUMMY_COUNT = 12345  # the count of every symbol where the real ones are not known
 
-# fairseq splits lines at white space, so a symbol spells it as <U+0020>. A "<" that starts such a form is spelled too.
-_TO_ESCAPE = re.compile(r"\s|<(?=U\+(?:[0-9A-F]{4})?>)")
+MBART_PIECES = 249_997  # the size of mBART's vocabulary, without fairseq's four. XLM-R has the same pieces.
+_MBART_DIGEST = "663f96fcc1e1c14a"  # of those pieces, joined by line feeds
+
+_TAG = re.compile(r"\[([A-Za-z][A-Za-z0-9_-]*)\]")
+_PADDING = re.compile(r"madeupword\d+")  # fairseq pads a dictionary to a multiple of 8 with these
+_TO_ESCAPE = re.compile(r"\s|<(?=U\+(?:[0-9A-F]{4})?>)")  # white space, or a "<" that would be read as an escape
 _ESCAPED = re.compile(r"<U\+([0-9A-F]{4})?>")
-_PADDING = re.compile(r"madeupword\d+")
-
-
-def is_filler(symbol: str) -> bool:
-    """Whether fairseq adds this symbol to a dictionary by itself."""
-    return symbol == MASK or bool(_PADDING.fullmatch(symbol))
-
-
-def lists_ids(symbols: Sequence[str]) -> bool:
-    """Whether the dictionary was made from text that held ids in place of tokens, as Meta's BART's was."""
-    listed = symbols[len(BUILT_IN) :]
-    numbers = (one.isascii() and one.isdecimal() for one in listed if not is_filler(one) and not language_of(one))
-    return next(numbers, False) and all(numbers)
-
-
-def escape(token: str) -> str:
-    return _TO_ESCAPE.sub(lambda match: f"<U+{ord(match[0]):04X}>", token) or "<U+>"
-
-
-def unescape(symbol: str) -> str:
-    return _ESCAPED.sub(lambda match: chr(int(match[1], 16)) if match[1] else "", symbol)
 
 
 @dataclass(frozen=True)
 class Dictionary:
-    """By fairseq's id, so the built-in symbols are included."""
+    """The symbols and their counts, indexed by fairseq's id. The four built-in symbols are included."""
 
     symbols: Sequence[str]
     counts: Sequence[int]
@@ -131,40 +42,46 @@ class Dictionary:
         return len(self.symbols)
 
     @property
-    def dtype(self) -> type[np.uint16] | type[np.uint32]:
-        """What fairseq stores ids as."""
+    def listed_symbols(self) -> Sequence[str]:
+        """The symbols that have a line in the file: all but the built-in ones."""
+        return self.symbols[len(BUILT_IN) :]
+
+    @property
+    def dtype(self) -> type[np.uint16 | np.uint32]:
+        """The type in which fairseq stores the ids of a dictionary of this size."""
         return np.uint16 if len(self) < 65500 else np.uint32
 
     def to_bytes(self) -> bytes:
-        rows = zip(self.symbols[len(BUILT_IN) :], self.counts[len(BUILT_IN) :], strict=True)
+        """Returns the content of dict.txt."""
+        rows = zip(self.listed_symbols, self.counts[len(BUILT_IN) :], strict=True)
         return "".join([f"{symbol} {count}\n" for symbol, count in rows]).encode()
 
     @classmethod
     def read(cls, path: Path) -> "Dictionary":
-        """Reads it as fairseq does, but refuses what fairseq would misread."""
+        """Reads a dict.txt as fairseq does, but raises `DataError` where fairseq would misread it."""
         if not path.is_file():
             raise DataError(f"{path} does not exist. Make it with: bart-prep make-dict TOKENIZER -o {path}")
         content = path.read_bytes()
-        if content.startswith(b"\xef\xbb\xbf"):
+        if not content:
+            raise DataError(f"{path} is empty. Make it with: bart-prep make-dict TOKENIZER -o {path}")
+        if content.startswith(codecs.BOM_UTF8):
             raise DataError(f"{path}:1: fairseq would take the byte order mark for part of a symbol. Save it without.")
-        lines = dict.fromkeys(BUILT_IN, 0)
+        line_numbers = dict.fromkeys(BUILT_IN, 0)
         counts = [1] * len(BUILT_IN)
         for number, line in enumerate(content.splitlines(), 1):
-            symbol, count = _parse_line(line, f"{path}:{number}")
+            place = f"{path}:{number}"
+            symbol, count = _parse_line(line, place)
             if symbol in BUILT_IN:
-                raise DataError(
-                    f"{path}:{number}: fairseq adds {symbol} itself, and fails on a second. Remove the line."
-                )
-            if symbol in lines:
-                raise DataError(f"{path}:{number}: {symbol!r} is on line {lines[symbol]} too. Remove one of them.")
-            lines[symbol] = number
+                raise DataError(f"{place}: fairseq adds {symbol} itself, and fails on a second. Remove the line.")
+            if symbol in line_numbers:
+                raise DataError(f"{place}: {symbol!r} is on line {line_numbers[symbol]} too. Remove one of them.")
+            line_numbers[symbol] = number
             counts.append(count)
-        if len(lines) == len(BUILT_IN):
-            raise DataError(f"{path} is empty. Make it with: bart-prep make-dict TOKENIZER -o {path}")
-        return cls(list(lines), counts)
+        return cls(list(line_numbers), counts)
 
 
 def _parse_line(line: bytes, place: str) -> tuple[str, int]:
+    """Returns the symbol and the count on a line of dict.txt. `place` is FILE:LINE, for errors."""
     try:
         symbol, space, count = line.decode().rstrip().rpartition(" ")
     except UnicodeDecodeError:
@@ -182,6 +99,105 @@ def _parse_line(line: bytes, place: str) -> tuple[str, int]:
     )
 
 
+def escape(token: str) -> str:
+    """Returns a token's symbol. fairseq splits at white space, so a space is spelled <U+0020>, and "" is <U+>."""
+    return _TO_ESCAPE.sub(lambda match: f"<U+{ord(match[0]):04X}>", token) or "<U+>"
+
+
+def unescape(symbol: str) -> str:
+    """Returns the token that a symbol spells. It undoes `escape`."""
+    return _ESCAPED.sub(lambda match: chr(int(match[1], 16)) if match[1] else "", symbol)
+
+
+def is_filler(symbol: str) -> bool:
+    """Returns whether fairseq adds this symbol to a dictionary by itself: `<mask>`, or padding."""
+    return symbol == MASK or bool(_PADDING.fullmatch(symbol))
+
+
+def lists_ids(symbols: Sequence[str]) -> bool:
+    """Returns whether a dictionary lists a tokenizer's ids as numbers in place of tokens, as Meta's BART's does."""
+    ordinary = (symbol for symbol in symbols[len(BUILT_IN) :] if not is_filler(symbol) and not language_of(symbol))
+    are_numbers = (symbol.isascii() and symbol.isdecimal() for symbol in ordinary)
+    return next(are_numbers, False) and all(are_numbers)  # there must be at least one
+
+
 def as_loaded(symbols: Iterable[str], languages: Iterable[str]) -> list[str]:
-    """A dictionary's symbols once a denoising task has added the tags and the `<mask>` that it lacks."""
+    """Returns a dictionary's symbols, then the tags and the `<mask>` that it lacks, as a denoising task loads it."""
     return list(dict.fromkeys([*symbols, *map(tag_of, languages), MASK]))
+
+
+def starts_with_mbart_pieces(symbols: Sequence[str]) -> bool:
+    """Returns whether these symbols, given without fairseq's four, start with mBART's SentencePiece vocabulary."""
+    return len(symbols) >= MBART_PIECES and digest_of("\n".join(symbols[:MBART_PIECES]).encode()) == _MBART_DIGEST
+
+
+def tag_of(language: str) -> str:
+    """Returns the language's tag: `[sv]` for `sv`."""
+    return f"[{language}]"
+
+
+def language_of(symbol: str) -> str | None:
+    """Returns `sv` for `[sv]`, and None for a symbol that does not have the form of a tag."""
+    match = _TAG.fullmatch(symbol)
+    return match[1] if match else None
+
+
+def languages_in(symbols: Iterable[str]) -> list[str]:
+    """Returns the language of each symbol that has the form of a tag."""
+    return [language for symbol in symbols if symbol[:1] == "[" and (language := language_of(symbol))]
+
+
+def checked_languages(languages: str | Iterable[str]) -> tuple[str, ...]:
+    """Returns each language once, from a list or from a text such as `sv,en`. Refuses names that cannot be tags."""
+    if isinstance(languages, str):
+        languages = [languages]
+    names = [name for part in languages for name in part.split(",")]
+    for name in names:
+        if not language_of(tag_of(name)):
+            raise UsageError(
+                f"{name!r} cannot name a language. Start with a letter, and use only A-Z, a-z, 0-9, _ and -, "
+                "as in sv or en_XX."
+            )
+    return tuple(dict.fromkeys(names))
+
+
+def find_language(name: str, languages: Collection[str]) -> str | None:
+    """Returns the one of a model's `languages` that a name means, or None if none or several fit.
+
+    For example, `de`, `deu_Latn` and `de-DE` all find `de_DE`.
+    """
+    if name in languages:
+        return name
+    if not languages or not (wanted := parse_language_code(name)):
+        return None
+
+    def fits(language: str) -> bool:
+        """A script or a country must agree only where both codes have one."""
+        parts = parse_language_code(language)
+        return bool(parts) and all(
+            not asked or offered in (None, asked) for asked, offered in zip(wanted, parts, strict=True)
+        )
+
+    candidates = list(filter(fits, languages))
+    return candidates[0] if len(candidates) == 1 else None
+
+
+def matched_languages(names: Collection[str], languages: Collection[str]) -> dict[str, str]:
+    """Maps each name that is another spelling of one of `languages` to that language, as in {"de": "de_DE"}.
+
+    Where two names mean the same language, neither is mapped.
+    """
+    matches = {name: find_language(name, languages) for name in names}
+    taken = list(matches.values())
+    return {name: match for name, match in matches.items() if match and match != name and taken.count(match) == 1}
+
+
+def parse_language_code(name: str) -> tuple[str | None, ...]:
+    """Returns a code's language, script and country. The tuple is empty if the name is no language's code."""
+    import langcodes
+
+    code = name.removesuffix("_XX")  # mBART's way to name no country
+    if not langcodes.tag_is_valid(code):
+        return ()
+    parsed = langcodes.Language.get(code).prefer_macrolanguage()
+    return (parsed.language, parsed.script, parsed.territory) if parsed.language else ()

@@ -1,10 +1,13 @@
-"""The `encode` step."""
+"""The `encode` command, which is also a step of `run`: tokenizes text into data folders, or into encoded text.
+
+`encode_outputs.py` decides which outputs there are. This module writes them.
+"""
 
 import os
-import threading
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -22,16 +25,17 @@ from bart_prep.corpus.documents import Documents
 from bart_prep.corpus.random_keys import position_keys
 from bart_prep.corpus.read_counts import ReadCounts, total_counts
 from bart_prep.corpus.reader import Reader
-from bart_prep.data.bin_idx import DatasetWriter, Sizes
+from bart_prep.data.bin_idx import DatasetWriter, Sizes, dataset_file_names
 from bart_prep.data.encode_outputs import (
     EncodeInputs,
     EncodeUnit,
-    clear_other_layout,
-    encode_inputs,
-    encode_units,
-    remove_leftovers,
+    open_inputs,
+    plan_outputs,
+    remove_leftover_shards,
+    remove_other_languages,
 )
-from bart_prep.data.framing import Framer
+from bart_prep.data.id_mapping import IdMapping
+from bart_prep.data.sequences import SequenceBuilder
 from bart_prep.settings.corpus_settings import ReadSettings
 from bart_prep.settings.data_settings import MAX_LENGTH, EncodeSettings
 from bart_prep.shuffle.shuffled_text import RangeReader
@@ -52,41 +56,57 @@ def encode(
     task_index: int = 0,
     task_count: int = 1,
 ) -> list[Path]:
-    """Encodes each input, or a task's part of them. Returns the data folders, or the files of encoded text."""
-    folder, task, settings = Path(output_dir), Task(task_index, task_count), settings or EncodeSettings()
+    """Encodes each input, or a task's share of them. Returns the data folders, or the files of encoded text."""
+    folder = Path(output_dir)
+    task = Task(task_index, task_count)
+    settings = settings or EncodeSettings()
     if settings.keep_lines and settings.max_length not in (0, MAX_LENGTH):
         report.warn(IGNORED_LENGTH)
     loaded = load_tokenizer(tokenizer)
     with (
         Workers(threads) as workers,
         lock_folder(folder, shared=task != ALONE),
-        encode_inputs(inputs, folder, settings.keep_lines) as found,
+        open_inputs(inputs, folder, settings.keep_lines) as files,
     ):
-        step = Encode(lambda: (found, loaded.digest), lambda: loaded, folder, reading or ReadSettings(), settings)
+        step = Encode(lambda: (files, loaded.digest), lambda: loaded, folder, reading or ReadSettings(), settings)
         run_share(step, workers, task)
         return outputs_of(task.share_of(step.units))
 
 
 def outputs_of(units: Sequence[EncodeUnit]) -> list[Path]:
+    """Returns the data folders or files of these units. The languages of one shard share a data folder."""
     return list(dict.fromkeys(unit.target.parent if unit.language else unit.target for unit in units))
 
 
 class EncodedSplit(ReadCounts):
+    """The counts of one split in one output. Tokens leave out each sequence's `</s>`."""
+
     characters: int
     sequences: int
     tokens: int
     unknown_tokens: int
-    split_documents: int
+    split_documents: int  # those that were too long for one sequence
 
 
 class Encoded(msgspec.Struct, omit_defaults=True):
-    tokenizer_path: str
+    """What the manifest of one output counts."""
+
+    tokenizer_path: str  # relative to the manifest, so that `decode` can find the tokenizer
     train: EncodedSplit | None = None
     valid: EncodedSplit | None = None
 
 
 class Encode(Step[EncodeUnit, Encoded]):
-    name, progress_label, result_type, shareable = "encode", "Encoding", Encoded, True
+    """Encodes text, with one unit for each input file.
+
+    In `run`, earlier steps make the input files and the tokenizer. So it takes functions, which it calls when it needs
+    them: `inputs` returns the files and the tokenizer's digest, and `tokenizer` loads the tokenizer.
+    """
+
+    name = "encode"
+    progress_label = "Encoding"
+    result_type = Encoded
+    shareable = True
 
     def __init__(
         self,
@@ -96,14 +116,15 @@ class Encode(Step[EncodeUnit, Encoded]):
         reading: ReadSettings,
         settings: EncodeSettings,
     ) -> None:
-        """`inputs` gives the files and the tokenizer's digest. They are functions, as earlier steps may make them."""
-        self._inputs, self._load, self._folder = inputs, tokenizer, folder
-        self._reading, self._settings = reading, settings
-        self._lock = threading.Lock()
+        self._find_inputs = inputs
+        self._load_tokenizer = tokenizer
+        self._folder = folder
+        self._reading = reading
+        self._settings = settings
 
     def plan_units(self) -> list[EncodeUnit]:
-        self._found, digest = self._inputs()
-        return encode_units(self._found, self._folder, digest, self._reading, self._settings)
+        self._inputs, digest = self._find_inputs()
+        return plan_outputs(self._inputs, self._folder, digest, self._reading, self._settings)
 
     def read_finished(self, unit: EncodeUnit) -> FinishedUnit[EncodeUnit, Encoded] | None:
         if unit.shared_dictionary and not unit.shared_dictionary.up_to_date(unit.settings):
@@ -111,43 +132,47 @@ class Encode(Step[EncodeUnit, Encoded]):
         return super().read_finished(unit)
 
     def prepare(self, units: Sequence[EncodeUnit], workers: Workers) -> None:
-        """Makes the encoders, and refuses to write over what is not ours."""
+        """Loads the tokenizer, and refuses to write over what is not ours. Only then does it remove anything."""
         self.require_inputs(units, workers)
-        settings, self._tokenizer = self._settings, self._load()
-        length, languages = 0 if settings.keep_lines else settings.max_length, units[0].settings.get("languages", ())
-        self._framer = Framer(self._tokenizer, length, settings.keep_lines, languages)
-        self._dictionary = self._framer.dictionary.to_bytes()
-        self._encoders: dict[tuple[float, int | None], interface.Encode] = {}
-        if self._tokenizer.library:
-            os.environ.setdefault("RAYON_NUM_THREADS", str(workers.threads))
-            report.say(self._tokenizer.library)
-        inputs = {file.path.resolve() for file in self._found.train}
+        settings = self._settings
+        tokenizer = self._tokenizer = self._load_tokenizer()
+        mapping = IdMapping(tokenizer.token_list, self._inputs.languages)
+        max_length = 0 if settings.keep_lines else settings.max_length
+        self._builder = SequenceBuilder(tokenizer, mapping, max_length, keep_empty=settings.keep_lines)
+        self._dictionary = self._builder.dictionary.to_bytes()
+        self._make_encoder = cache(partial(tokenizer.encoder, allow_special=settings.allow_special))
+        set_up_library(tokenizer, workers)
+        input_paths = {file.path.resolve() for file in self._inputs.train}
         for unit in units:
-            if unit.target.resolve() in inputs:
+            if unit.target.resolve() in input_paths:
                 raise DataError(f"{unit.target} is an input, and encoding would replace it. Choose another folder.")
-            names = [f"{split}.{suffix}" for split in unit.splits for suffix in ("bin", "idx")]
-            unit.output.refuse_overwrite([unit.target.name] if unit.is_text else names)
-            self._encoder(settings.dropout, unit.stage)
+            unit.output.refuse_overwrite([unit.target.name] if unit.is_text else dataset_file_names(unit.splits))
+            for split in unit.splits:
+                self._encoder(unit, split)  # it refuses bad settings now, and no two threads make the same one later
         for unit in units:
-            clear_other_layout(unit)
+            remove_other_languages(unit)
 
     def require_inputs(self, units: Sequence[EncodeUnit], workers: Workers) -> None:
-        for file in (file for unit in units for file in unit.splits.values()):
-            if not file.path.exists():
-                raise DataError(f"{file.name} has been deleted, and {self._folder} is not up to date. Shard again.")
+        """Makes sure that the text of these units can be read. `run` overrides it, as its shards may not be files."""
+        for unit in units:
+            for file in unit.splits.values():
+                if not file.path.exists():
+                    raise DataError(f"{file.name} has been deleted, and {self._folder} is not up to date. Shard again.")
 
     def write(
         self, unit: EncodeUnit, draft: Draft, workers: Workers, advance: report.Advance
     ) -> tuple[Encoded, list[FileRecord]]:
-        keep_lines = self._settings.keep_lines
         readers = {
-            split: Reader(file, self._reading, workers, advance, keep_lines=keep_lines)
+            split: Reader(file, self._reading, workers, advance, keep_lines=self._settings.keep_lines)
             for split, file in unit.splits.items()
         }
         result = self.write_from(unit, readers, draft)
-        return result, [reader.record(unit.output.folder) for reader in readers.values() if unit.inputs]
+        if not unit.inputs:  # its settings name the shuffle instead
+            return result, []
+        return result, [reader.record(unit.output.folder) for reader in readers.values()]
 
     def write_from(self, unit: EncodeUnit, readers: Mapping[str, Reader | RangeReader], draft: Draft) -> Encoded:
+        """Writes the unit's files, given a reader for each of its splits."""
         splits = {split: self._write_split(unit, split, reader, draft) for split, reader in readers.items()}
         if not unit.is_text:
             draft.write("dict.txt", self._dictionary)
@@ -158,54 +183,52 @@ class Encode(Step[EncodeUnit, Encoded]):
         return Encoded(os.path.relpath(self._tokenizer.path, unit.output.folder), **splits)
 
     def conclude(self, units: Sequence[EncodeUnit], results: Sequence[Encoded]) -> None:
-        every = self.units
-        done = sum(1 for unit in every if self.finished(unit))
+        total = len(self.units)
+        done = sum(1 for unit in self.units if self.finished(unit))
         if done > len(units):
-            report.say(f"{done - len(units):,} of {report.plural(len(every), 'encoded output')}: up to date.")
+            report.say(f"{done - len(units):,} of {report.plural(total, 'encoded output')}: up to date.")
         if units:
             self._announce(units[0].target if len(units) == 1 else self._folder, results)
-        # Last, and by whichever task finishes last, or an earlier layout less its end could pass for whole.
-        if done == len(every) and self._found.layout:
-            remove_leftovers(every, self._folder)
+        # Only the task that finishes last removes the extra shards of an earlier layout. If they went sooner, what is
+        # left of that layout could pass for complete.
+        if done == total and self._inputs.layout:
+            remove_leftover_shards(self.units, self._folder)
 
     def _announce(self, place: Path, results: Sequence[Encoded]) -> None:
-        splits = [split for one in results if (split := one.train or one.valid)]
-        tally, tokens = total_counts(splits), sum(one.tokens for one in splits)
-        unknown, cut = sum(one.unknown_tokens for one in splits), sum(one.split_documents for one in splits)
-        report.say(
-            f"Encoded {report.plural(tally.documents, 'document')} as {report.plural(tokens, 'token')} in {place}."
-            + (f" Split for having over {self._settings.max_length:,} tokens: {cut:,}." if cut else "")
-            + tally.describe_losses()
-        )
-        if unknown:
+        splits = [split for result in results if (split := result.train or result.valid)]
+        read = total_counts(splits)
+        tokens = sum(split.tokens for split in splits)
+        summary = f"Encoded {report.plural(read.documents, 'document')} as {report.plural(tokens, 'token')} in {place}."
+        if too_long := sum(split.split_documents for split in splits):
+            summary += f" Split for having over {self._settings.max_length:,} tokens: {too_long:,}."
+        report.say(summary + read.describe_losses())
+        if unknown := sum(split.unknown_tokens for split in splits):
             report.warn(f"{unknown:,} tokens ({unknown / tokens:.2%}) are <unk>: the tokenizer cannot spell that text.")
-        if dropped := self._tokenizer.take_dropped():
-            report.warn(f"{self._tokenizer.path} has no token for {dropped:,} characters, and leaves them out.")
+        warn_of_dropped_characters(self._tokenizer)
 
-    def _encoder(self, dropout: float, stage: int | None) -> interface.Encode:
-        with self._lock:
-            if (dropout, stage) not in self._encoders:
-                allowed = self._settings.allow_special
-                self._encoders[dropout, stage] = self._tokenizer.encoder(
-                    allow_special=allowed, dropout=dropout, stage=stage
-                )
-            return self._encoders[dropout, stage]
+    def _encoder(self, unit: EncodeUnit, split: str) -> interface.Encode:
+        """Returns the encoder for one split of a unit. Valid text is always encoded with all the merges."""
+        if split == "train":
+            return self._make_encoder(dropout=self._settings.dropout, stage=unit.stage)
+        return self._make_encoder(dropout=0, stage=None)
 
     def _write_split(self, unit: EncodeUnit, split: str, reader: Reader | RangeReader, draft: Draft) -> EncodedSplit:
-        dropout = self._settings.dropout if split == "train" else 0
-        encoder = self._encoder(dropout, unit.stage if split == "train" else None)
-        stream = ("dropout", self._settings.seed, reader.source.plain_name.stem)
+        """Encodes one file. Each worker writes its batch's ids itself; only the sizes come back to this thread."""
+        encoder = self._encoder(unit, split)
+        seed_stream = ("dropout", self._settings.seed, reader.source.plain_name.stem)
 
-        def work(documents: Documents) -> tuple[Sizes, Counter[str]]:
-            batch = documents.texts
-            seeds = position_keys(stream, documents.positions) ^ batch.hashes(0) if dropout else None
-            sequences = self._framer.frame(encoder(batch, seeds))
+        def encode_batch(documents: Documents) -> tuple[Sizes, Counter[str]]:
+            texts = documents.texts
+            seeds = None
+            if self._settings.dropout and split == "train":  # a seed depends on neither the threads nor the batches
+                seeds = position_keys(seed_stream, documents.positions) ^ texts.hashes(0)
+            sequences = self._builder.build(encoder(texts, seeds))
             if dataset:
-                dataset.put(documents.turn, sequences.ids)
+                dataset.add_ids_in_turn(documents.turn, sequences.ids)
             elif text_file:
-                text_file.write_in_turn(documents.turn, self._framer.as_text(sequences))
+                text_file.write_in_turn(documents.turn, self._builder.to_text(sequences))
             return sequences.sizes, Counter(
-                characters=batch.count_characters(),
+                characters=texts.count_characters(),
                 sequences=len(sequences.sizes),
                 tokens=len(sequences.ids) - len(sequences.sizes),
                 unknown_tokens=sequences.unknown_tokens,
@@ -213,16 +236,29 @@ class Encode(Step[EncodeUnit, Encoded]):
                 empty=sequences.empty_documents,
             )
 
-        counts = Counter(characters=0, sequences=0, tokens=0, unknown_tokens=0, split_documents=0, empty=0)
+        counts: Counter[str] = Counter()
         text_file = draft.open(unit.target.name) if unit.is_text else None
-        with nullcontext() if text_file else DatasetWriter(draft, split, self._framer.dictionary.dtype) as dataset:
-            for sizes, own in reader.map(work):
+        with nullcontext() if text_file else DatasetWriter(draft, split, self._builder.dictionary.dtype) as dataset:
+            for sizes, batch_counts in reader.map(encode_batch):
                 if dataset:
-                    dataset.note(sizes)
-                counts.update(own)
-        if empty := counts.pop("empty"):
+                    dataset.add_sizes(sizes)
+                counts.update(batch_counts)
+        if empty := counts.pop("empty", 0):
             reader.counts.documents -= empty
             reader.counts.skipped["no tokens"] += empty
         reader.counts.require_text([reader.source])
         fields: dict[str, Any] = {**reader.counts.as_fields(), **counts}
         return EncodedSplit(**fields)
+
+
+def set_up_library(tokenizer: interface.Tokenizer, workers: Workers) -> None:
+    """If a library encodes in place of our kernel, tells the user why, and limits the threads of `tokenizers`."""
+    if tokenizer.library:
+        os.environ.setdefault("RAYON_NUM_THREADS", str(workers.threads))
+        report.say(tokenizer.library)
+
+
+def warn_of_dropped_characters(tokenizer: interface.Tokenizer) -> None:
+    """Warns if the tokenizer has left out characters since it was last asked."""
+    if dropped := tokenizer.take_dropped():
+        report.warn(f"{tokenizer.path} has no token for {dropped:,} characters, and leaves them out.")

@@ -1,6 +1,5 @@
-"""Which outputs `encode` makes of its inputs."""
+"""Decides which outputs `encode` makes of its inputs, and removes those of an earlier run that no longer belong."""
 
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -13,46 +12,44 @@ from bart_prep.base.steps import Unit
 from bart_prep.corpus.files import InputFile, opened
 from bart_prep.corpus.shard_folders import Sharded, is_valid, sharded_in, shards_in
 from bart_prep.corpus.sources import as_input
-from bart_prep.data.folders import data_output
+from bart_prep.data.folders import SHARD_NAME, data_output
 from bart_prep.settings.corpus_settings import ReadSettings
 from bart_prep.settings.data_settings import EncodeSettings
 from bart_prep.settings.declaration import recorded_settings
 
-_SHARD_NAME = re.compile(r"shard-\d{5,}")
-
 
 @dataclass(frozen=True, kw_only=True)
 class EncodeUnit(Unit):
-    """A data folder, one language's part of one, or a file of encoded text."""
+    """One output of `encode`: a data folder, one language's part of one, or a file of encoded text."""
 
-    target: Path
-    splits: dict[str, InputFile]  # train, valid or both
-    stage: int | None
+    target: Path  # the folder or the file
+    splits: dict[str, InputFile]  # the input for train, for valid, or for both
+    stage: int | None  # with --stages, the vocabulary size whose merges encode the training text
+    language: str | None
 
     @property
     def is_text(self) -> bool:
         return self.settings.get("format") == "text"
 
     @property
-    def language(self) -> str | None:
-        return next(iter(self.splits.values())).language if "languages" in self.settings else None
-
-    @property
     def shared_dictionary(self) -> Output | None:
-        """fairseq wants a dictionary above the languages' folders. The first language's unit writes it."""
-        first = self.language and self.language == self.settings["languages"][0]
-        return Output.for_file(self.target.parent / "dict.txt") if first else None
+        """The dictionary that fairseq wants above the languages' folders. Only the first language's unit has it."""
+        if self.language and self.language == self.settings["languages"][0]:
+            return Output.for_file(self.target.parent / "dict.txt")
+        return None
 
 
 @dataclass(frozen=True)
 class EncodeInputs:
+    """The files to encode."""
+
     train: Sequence[InputFile]
     valid: Sequence[InputFile]  # none, one, or one for each language
-    layout: Sharded | None = None  # if they are all that one `shard` wrote
+    layout: Sharded | None = None  # set if the files are all that one `shard` command wrote
 
     @classmethod
     def of_shards(cls, shards: Sequence[InputFile], layout: Sharded | None) -> "EncodeInputs":
-        return cls([one for one in shards if not is_valid(one)], list(filter(is_valid, shards)), layout)
+        return cls([file for file in shards if not is_valid(file)], list(filter(is_valid, shards)), layout)
 
     @property
     def languages(self) -> list[str]:
@@ -60,89 +57,114 @@ class EncodeInputs:
 
 
 @contextmanager
-def encode_inputs(inputs: Paths, output_dir: Path, keep_lines: bool) -> Iterator[EncodeInputs]:
+def open_inputs(inputs: Paths, output_dir: Path, keep_lines: bool) -> Iterator[EncodeInputs]:
+    """Finds the files that the arguments name. Only a folder that is named alone can supply a valid split."""
     arguments = as_list(inputs)
-    folder = Path(arguments[0]) if len(arguments) == 1 and Path(arguments[0]).is_dir() and not keep_lines else None
-    if folder and (shards := shards_in(folder)):
-        yield EncodeInputs.of_shards(shards, sharded_in(folder))
-        return
-    splits = None if keep_lines else ("train", "valid") if folder else ("train",)
+    folder = None
+    splits: tuple[str, ...] | None = ("train",)
+    if keep_lines:
+        splits = None  # every file is encoded, whatever its name
+    elif len(arguments) == 1 and Path(arguments[0]).is_dir():
+        folder = Path(arguments[0])
+        splits = ("train", "valid")
+        if shards := shards_in(folder):
+            yield EncodeInputs.of_shards(shards, sharded_in(folder))
+            return
     with opened(arguments, output_dir, splits=splits) as files:
         for file in files:
             if file.language:
                 raise UsageError(f"{file.name} is one language of a shard. Name its folder, {file.path.parent}, alone.")
-        valid = [one for one in files if one.path.parent == folder and one.plain_name.stem == "valid"]
-        valid = valid if len(valid) == 1 < len(files) else [one for one in files if folder and one.split == "valid"]
-        if 1 < len(valid) < len(files):
-            raise UsageError(f"{folder} has several validation files. Name the files to encode, or use `run`.")
-        valid = valid if len(valid) < len(files) else []
+        valid = _pick_valid_file(files, folder) if folder else []
         yield EncodeInputs([file for file in files if file not in valid], valid)
 
 
-def encode_units(
+def _pick_valid_file(files: Sequence[InputFile], folder: Path) -> list[InputFile]:
+    """Returns a list with the folder's validation file. It is empty if there is none, or nothing else to train on."""
+    valid = [file for file in files if file.path.parent == folder and file.plain_name.stem == "valid"]
+    if len(valid) != 1:
+        valid = [file for file in files if file.split == "valid"]
+    if len(valid) == len(files):
+        return []
+    if len(valid) > 1:
+        raise UsageError(f"{folder} has several validation files. Name the files to encode, or use `run`.")
+    return valid
+
+
+def plan_outputs(
     inputs: EncodeInputs, folder: Path, tokenizer_digest: str, reading: ReadSettings, settings: EncodeSettings
 ) -> list[EncodeUnit]:
-    """In training order; valid text comes last."""
+    """Returns the units in training order. Valid text goes into every data folder, or last into a file of its own."""
     if settings.keep_lines:
         if reading.documents not in ("auto", "lines"):
             raise UsageError(f"--keep-lines keeps each line, so it cannot go with --documents {reading.documents}.")
         settings = replace(settings, format="text", max_length=0)
-    epochs, languages = 1 + max(file.epoch for file in inputs.train), inputs.languages
-    if len(settings.stages) not in (0, 1, epochs):
+    stages = settings.stages
+    epochs = 1 + max(file.epoch for file in inputs.train)
+    if len(stages) not in (0, 1, epochs):
         raise UsageError(
-            f"--stages names {len(settings.stages)} sizes, one for each epoch, but the input has {epochs}. "
-            f"Give a folder from: bart-prep shard --epochs {len(settings.stages)}"
+            f"--stages names {len(stages)} sizes, one for each epoch, but the input has {epochs}. "
+            f"Give a folder from: bart-prep shard --epochs {len(stages)}"
         )
+    languages = inputs.languages
     check_format(settings, languages)
-    # Shards are known by what they were made from, so that they need never be stored.
+    # A manifest names the shuffle that its shard came from, and not the shard's file, which need never be stored.
     layout = inputs.layout
-    origin = {"shuffle": layout.origin, "shards": layout.count, "epochs": epochs} if layout and layout.origin else {}
+    shuffle = {"shuffle": layout.origin, "shards": layout.count, "epochs": epochs} if layout and layout.origin else {}
+    units: dict[str, EncodeUnit] = {}
 
-    def unit(splits: dict[str, InputFile]) -> EncodeUnit:
-        file = next(iter(splits.values()))
-        own = replace(settings, stages=(), dropout=settings.dropout if "train" in splits else 0)
-        kept = (
-            recorded_settings(replace(own, seed=own.seed if own.dropout else 0))
-            | {"tokenizer": tokenizer_digest}
-            | origin
-        )
-        kept |= {} if file.recorded else recorded_settings(reading)
-        kept |= {"languages": languages} if languages else {}
-        stage = None
-        if settings.stages and "train" in splits:
-            stage = kept["stage"] = settings.stages[file.epoch % len(settings.stages)]
+    def add_unit(file: InputFile, splits: dict[str, InputFile]) -> None:
+        """Adds the unit that is named after `file`. It records only the settings that affect its bytes."""
         name = _output_name(file, settings)
-        return EncodeUnit(
+        target = folder / name
+        if name in units:
+            rival, *_ = units[name].splits.values()
+            raise UsageError(
+                f"{rival.name} and {file.name} would both become {target}. "
+                "Rename one, or shard them together; for a language pair, pass --keep-lines."
+            )
+        dropout = settings.dropout if "train" in splits else 0
+        recorded = recorded_settings(
+            replace(settings, stages=(), dropout=dropout, seed=settings.seed if dropout else 0)
+        )
+        recorded |= {"tokenizer": tokenizer_digest, **shuffle}
+        if not file.recorded:  # a shard is always read in the same way
+            recorded |= recorded_settings(reading)
+        if languages:
+            recorded["languages"] = languages
+        if stages and "train" in splits:
+            recorded["stage"] = stages[file.epoch % len(stages)]
+        units[name] = EncodeUnit(
             name=name,
-            output=Output.for_file(folder / name) if settings.format == "text" else data_output(folder / name),
-            settings=kept,
-            inputs=[] if origin else list(map(as_input, splits.values())),
-            size=sum(one.recorded.size if one.recorded else one.size for one in splits.values()),
-            target=folder / name,
+            output=Output.for_file(target) if settings.format == "text" else data_output(target),
+            settings=recorded,
+            inputs=[] if shuffle else list(map(as_input, splits.values())),
+            size=sum((source.recorded or source).size for source in splits.values()),
+            target=target,
             splits=splits,
-            stage=stage,
+            stage=recorded.get("stage"),
+            language=file.language,
         )
 
-    valid = {file.language: {"valid": file} for file in inputs.valid}
-    if settings.format == "bin":
-        units = [unit({"train": file, **valid.get(file.language, {})}) for file in inputs.train]
-    else:
-        units = [*(unit({"train": file}) for file in inputs.train), *map(unit, valid.values())]
-    taken: dict[Path, EncodeUnit] = {}
-    for one in units:
-        if taken.setdefault(one.target, one) is not one:
-            first, second = (next(iter(rival.splits.values())).name for rival in (taken[one.target], one))
-            hint = "Rename one, or shard them together; for a language pair, pass --keep-lines."
-            raise UsageError(f"{first} and {second} would both become {one.target}. {hint}")
-    return units
+    valid_by_language = {file.language: file for file in inputs.valid}
+    for file in inputs.train:
+        splits = {"train": file}
+        if settings.format == "bin" and file.language in valid_by_language:
+            splits["valid"] = valid_by_language[file.language]
+        add_unit(file, splits)
+    if settings.format == "text":
+        for file in inputs.valid:
+            add_unit(file, {"valid": file})
+    return list(units.values())
 
 
 def check_format(settings: EncodeSettings, languages: Sequence[str]) -> None:
+    """Refuses --format text for a corpus that has languages."""
     if languages and settings.format == "text":
         raise UsageError("Sources with a language become fairseq's multilingual folders, so leave out --format text.")
 
 
 def _output_name(file: InputFile, settings: EncodeSettings) -> str:
+    """Returns a name such as shard-00000, shard-00000/sv, shard-00000.bpe, or with --keep-lines train.bpe.en."""
     name = file.plain_name
     if file.language:
         return f"{name.name.partition('.')[0]}/{file.language}"
@@ -151,33 +173,43 @@ def _output_name(file: InputFile, settings: EncodeSettings) -> str:
     return f"{name.stem}.bpe" if settings.format == "text" else name.stem
 
 
-def clear_other_layout(unit: EncodeUnit) -> None:
-    """Where a shard's folder had other languages, or none, removes what would be in the way or pass for data."""
+def remove_other_languages(unit: EncodeUnit) -> None:
+    """Clears a shard's folder of what an earlier run wrote there with other languages, or with none.
+
+    That data would be in the way, or would pass for part of the new.
+    """
     if unit.shared_dictionary:
-        if data_output(unit.target.parent).owned_names():
-            data_output(unit.target.parent).remove()
-        _remove_languages(unit.target.parent, unit.settings["languages"])
+        _remove_if_ours(data_output(unit.target.parent))
+        _remove_languages(unit.target.parent, kept=unit.settings["languages"])
     elif not unit.language and not unit.is_text and Output.for_file(unit.target / "dict.txt").manifest():
-        _remove_languages(unit.target, ())
+        _remove_languages(unit.target)
 
 
-def remove_leftovers(units: Sequence[EncodeUnit], folder: Path) -> None:
-    """Removes what `encode` made of shards that an earlier layout had, and this one has not."""
-    wanted, is_text = {unit.name.partition("/")[0] for unit in units}, units[0].is_text
+def remove_leftover_shards(units: Sequence[EncodeUnit], folder: Path) -> None:
+    """Removes what `encode` made of shards that an earlier layout had, and that this one does not have."""
+    wanted = {unit.name.partition("/")[0] for unit in units}
     for path in sorted(folder.iterdir()):
         if path.name in wanted:
             continue
         with suppress(FileNotFoundError):  # another task is removing it too
-            if is_text and path.suffix == ".bpe" and (_SHARD_NAME.fullmatch(path.stem) or path.stem == "valid"):
-                Output.for_file(path).remove()
-            elif not is_text and _SHARD_NAME.fullmatch(path.name) and path.is_dir():
-                _remove_languages(path, ())
+            if units[0].is_text:
+                if path.suffix == ".bpe" and (SHARD_NAME.fullmatch(path.stem) or path.stem == "valid"):
+                    Output.for_file(path).remove()
+            elif SHARD_NAME.fullmatch(path.name):
+                _remove_languages(path)
                 data_output(path).remove()
 
 
-def _remove_languages(folder: Path, kept: Sequence[str]) -> None:
-    for path in sorted(folder.iterdir()) if folder.is_dir() else ():
-        if path.name not in kept and path.is_dir() and data_output(path).owned_names():
-            data_output(path).remove()
-    if not kept and Output.for_file(folder / "dict.txt").owned_names():
-        Output.for_file(folder / "dict.txt").remove()
+def _remove_languages(folder: Path, kept: Sequence[str] = ()) -> None:
+    """Removes a multilingual folder's languages but those `kept`. If none is kept, their dictionary goes too."""
+    for path in sorted(folder.glob("*")):
+        if path.name not in kept:
+            _remove_if_ours(data_output(path))
+    if not kept:
+        _remove_if_ours(Output.for_file(folder / "dict.txt"))
+
+
+def _remove_if_ours(output: Output) -> None:
+    """Removes an output if bart-prep wrote it. Otherwise its folder stays, even if it is empty."""
+    if output.owned_names():
+        output.remove()

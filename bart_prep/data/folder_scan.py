@@ -1,11 +1,10 @@
-"""Reading one dataset through, for what would go wrong in training.
+"""Checks one data folder by itself: its dictionaries, its datasets, its checksums, and the sides of its pairs.
 
-What can be found out about one data folder alone. The result is small, so that a task can save it.
+The result is small, so that a SLURM task can save it in a manifest. `check.py` combines the results of all folders.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
@@ -18,108 +17,29 @@ from bart_prep.base.errors import DataError
 from bart_prep.base.manifest import digest_of, invalidate
 from bart_prep.base.output import Output
 from bart_prep.base.ranges import read_range
-from bart_prep.base.report import Advance
 from bart_prep.base.workers import Workers
-from bart_prep.data.bin_idx import Dataset, Sizes, Tokens, count_lengths
+from bart_prep.data.bin_idx import Dataset, SequenceRange, Sizes, Tokens, count_lengths
 from bart_prep.data.dictionary import BOS, EOS, PAD, UNK, Dictionary
 from bart_prep.data.folders import DataFolder, Split
 from bart_prep.settings.data_settings import CheckSettings
 
-
-@dataclass
-class Inspection:
-    checksum: str = ""
-    unknown: int = 0
-    first_unknown: int = 0
-    lengths: Counter[int] = field(default_factory=Counter)  # without the </s>
-    faults: dict[str, tuple[int, int]] = field(default_factory=dict)  # advice: (first sequence, how many)
-
-    def note(self, fault: str, first: int, rows: Ints) -> None:
-        if len(rows):
-            self.faults[fault] = (first + int(rows[0]), len(rows))
-
-    def absorb(self, later: "Inspection") -> None:
-        self.first_unknown = self.first_unknown if self.unknown else later.first_unknown
-        self.unknown += later.unknown
-        self.lengths.update(later.lengths)
-        for fault, (first, count) in later.faults.items():
-            first, earlier = self.faults.get(fault, (first, 0))
-            self.faults[fault] = (first, earlier + count)
-
-
-def inspect(
-    dataset: Dataset, symbols: int | None, max_length: int, workers: Workers, advance: Advance, *, paired: bool = False
-) -> Inspection:
-    """`symbols` is the size of the dictionary, if there is one."""
-    found, checksum = Inspection(), Checksum()
-
-    def inspect_range(job: tuple[int, int, int, Sizes]) -> Inspection:
-        own, (first, start, end, sizes) = Inspection(), job
-        ids = read_range(file.fileno(), start, end, checksum, 0).view(dataset.dtype)
-        _inspect_batch(own, first, ids, sizes, symbols, max_length, paired)
-        advance(ids.nbytes)
-        return own
-
-    with dataset.ids_path.open("rb") as file:
-        for own in workers.map(inspect_range, dataset.ranges()):
-            found.absorb(own)
-    found.checksum = checksum.hexdigest()
-    return found
-
-
-def _inspect_batch(
-    found: Inspection, first: int, ids: Tokens, sizes: Sizes, symbols: int | None, limit: int, paired: bool
-) -> None:
-    ends = np.cumsum(sizes, dtype=np.int64)
-
-    def rows_where(test: Callable[[Tokens], Tokens]) -> Ints:
-        return np.unique(np.searchsorted(ends, np.flatnonzero(test(ids)), "right"))
-
-    lowest, highest = (int(ids.min()), int(ids.max())) if len(ids) else (EOS, EOS)
-    if symbols is not None and (highest >= symbols or lowest < 0):
-        fault = (
-            f"an id is outside the dictionary of {symbols:,} symbols. Use the dictionary that the data was made with."
-        )
-        found.note(fault, first, rows_where(lambda ids: (ids.astype(np.int64) >= symbols) | (ids < 0)))
-    if lowest <= PAD:
-        advice = "is inside the sequence, which breaks training. bart-prep encode keeps such text as text."
-        if paired:
-            advice = "is inside the sequence, where no tokenizer would put it. bart-prep pairs keeps such text as text."
-        found.note(f"<s> (id {BOS}) {advice}", first, rows_where(lambda ids: ids == BOS))
-        found.note(f"<pad> (id {PAD}) {advice}", first, rows_where(lambda ids: ids == PAD))
-    unended = (sizes == 0) | (ids[np.maximum(ends - 1, 0)] != EOS) if len(ids) else sizes == 0
-    found.note("it does not end with </s>. Write the data again.", first, np.flatnonzero(unended))
-    lengths = np.maximum(sizes - 1, 0)
-    if limit:
-        fault = (
-            f"it is longer than {limit:,} tokens, so training would skip it. bart-prep encode splits long documents; "
-            "for a model with more positions, raise --max-length."
-        )
-        if paired:
-            fault = (
-                f"it is longer than {limit:,} tokens, so fairseq would skip the pair, or stop at it in validation. "
-                "bart-prep pairs truncates or drops such pairs; for a model with more positions, raise --max-length."
-            )
-        found.note(fault, first, np.flatnonzero(lengths > limit))
-    found.unknown = int(np.count_nonzero(ids == UNK))
-    if found.unknown:
-        found.first_unknown = first + int(rows_where(lambda ids: ids == UNK)[0])
-    found.lengths.update(count_lengths(sizes))
-
-
-_PARSED: dict[str, tuple[int, str]] = {}  # by a dictionary's checksum, its size and the digest of its symbols
+# By the digest of a dictionary's bytes: its size, and the digest of its symbols. Every folder of a series has the same
+# dictionary, so most need no parsing.
+_PARSED_DICTIONARIES: dict[str, tuple[int, str]] = {}
 
 
 class DatasetScan(msgspec.Struct):
-    """Tokens and lengths leave out each sequence's `</s>`."""
+    """The counts of one dataset. Tokens and lengths leave out each sequence's `</s>`."""
 
     sequences: int
     tokens: int
-    unknown_tokens: int | None = None  # None unless it was read through
+    unknown_tokens: int | None = None  # None unless all of it was read
     lengths: list[tuple[int, int]] = []  # a length, and how many sequences have it
 
 
 class FolderScan(msgspec.Struct):
+    """What was found in one data folder."""
+
     errors: list[str] = []
     warnings: list[str] = []
     damaged: list[str] = []  # the files whose checksums are wrong
@@ -127,106 +47,201 @@ class FolderScan(msgspec.Struct):
     datasets: dict[str, DatasetScan] = {}  # for each that can be opened, by its split's name
 
 
+class _RangeScan(msgspec.Struct):
+    """What a worker found in one range of a dataset. Sequences are numbered from the start of the dataset."""
+
+    faults: dict[str, Ints]  # by the fault's message, the sequences that have it
+    unknown: Ints  # for each <unk>, the sequence that it is in
+    lengths: Counter[int]
+
+
 def scan(
     path: Path, settings: CheckSettings, workers: Workers, advance: report.Advance, *, quick: bool = False
 ) -> FolderScan:
-    """`advance` is told the bytes of each .bin that have been read."""
-    folder, found = DataFolder.of(path), FolderScan()
-    sizes = _read_dictionaries(folder, found)
-    datasets = _open_datasets(folder.splits, found)
-
-    def read(split: Split) -> Inspection | DataError:
-        symbols = sizes.get(split.dictionary_path)
-        try:
-            return inspect(datasets[split], symbols, settings.max_length, workers, advance, paired=bool(split.side))
-        except DataError as error:
-            return error
-
+    """Checks one data folder. `advance` is told the bytes of the .bin files as they are read; `quick` reads none."""
+    folder = DataFolder.of(path)
+    result = FolderScan()
+    dictionary_sizes = _read_dictionaries(folder, result)
+    datasets = _open_datasets(folder, result)
     checksums = {}
-    for split, outcome in zip(datasets, [] if quick else map(read, datasets), strict=False):
-        if isinstance(outcome, DataError):
-            found.errors.append(str(outcome))
-        else:
-            checksums[datasets[split].ids_path] = outcome.checksum
-            _note(split, outcome, settings, found)
+    if not quick:
+        for split, dataset in datasets.items():
+            dictionary_size = dictionary_sizes.get(split.dictionary_path)
+            try:
+                checksums[dataset.ids_path] = _read_dataset(
+                    split, dataset, dictionary_size, settings, workers, advance, result
+                )
+            except DataError as error:
+                result.errors.append(str(error))
     for output in folder.outputs:
-        found.errors += _against_manifest(output, checksums, quick, found.damaged)
-    found.errors += _unmatched_sides(folder, datasets)
-    return found
+        _compare_with_manifest(output, checksums, quick, result)
+    result.errors += _find_unmatched_sides(folder, datasets)
+    return result
 
 
-def _read_dictionaries(folder: DataFolder, found: FolderScan) -> dict[Path, int]:
-    """Returns the size of each one that can be read. Every folder has the same, so most need no parsing."""
+def _read_dictionaries(folder: DataFolder, result: FolderScan) -> dict[Path, int]:
+    """Returns the size of each of the folder's dictionaries that can be read, and reports the others."""
     paths = [split.dictionary_path for split in folder.splits]
     if folder.kind == "multilingual":
         paths += filter(Path.exists, (folder.path / language / "dict.txt" for language in folder.languages))
     sizes = {}
     for path in dict.fromkeys(paths):
+        key = digest_of(path.read_bytes()) if path.is_file() else ""
         try:
-            if (checksum := digest_of(path.read_bytes()) if path.is_file() else "") not in _PARSED:
+            if key not in _PARSED_DICTIONARIES:
                 symbols = Dictionary.read(path).symbols
-                _PARSED[checksum] = len(symbols), digest_of(symbols)
-            sizes[path], found.dictionaries[str(path.relative_to(folder.path))] = _PARSED[checksum]
+                _PARSED_DICTIONARIES[key] = len(symbols), digest_of(symbols)
+            sizes[path], result.dictionaries[str(path.relative_to(folder.path))] = _PARSED_DICTIONARIES[key]
         except DataError as error:
-            found.errors.append(str(error))
+            result.errors.append(str(error))
     return sizes
 
 
-def _open_datasets(splits: Sequence[Split], found: FolderScan) -> dict[Split, Dataset]:
+def _open_datasets(folder: DataFolder, result: FolderScan) -> dict[Split, Dataset]:
+    """Returns the folder's datasets that can be opened, and reports those that cannot or are empty."""
     datasets = {}
-    for split in splits:
+    for split in folder.splits:
         try:
             dataset = datasets[split] = Dataset.open(split.prefix)
-            found.datasets[split.name] = DatasetScan(dataset.sequences, dataset.tokens - dataset.sequences)
+            result.datasets[split.name] = DatasetScan(dataset.sequences, dataset.tokens - dataset.sequences)
             if not dataset.sequences:
-                raise DataError(f"{split.prefix}.bin is empty, which crashes fairseq's loader. Remove it, or add text.")
+                raise DataError(f"{dataset.ids_path} is empty, which crashes fairseq's loader. Remove it, or add text.")
         except DataError as error:
-            found.errors.append(str(error))
+            result.errors.append(str(error))
     return datasets
 
 
-def _note(split: Split, inspection: Inspection, settings: CheckSettings, found: FolderScan) -> None:
-    dataset = found.datasets[split.name]
-    dataset.unknown_tokens, dataset.lengths = inspection.unknown, sorted(inspection.lengths.items())
-    for fault, (sequence, count) in inspection.faults.items():
-        more = f" (and {count - 1:,} more)" if count > 1 else ""
-        found.errors.append(f"{split.prefix}.bin: sequence {sequence}{more}: {fault}")
-    if (rate := inspection.unknown / max(dataset.tokens, 1)) > settings.max_unk_rate:
-        found.errors.append(
-            f"{split.prefix}.bin: {rate:.2%} of the tokens are unknown (<unk>), first in sequence "
-            f"{inspection.first_unknown}. The dictionary or tokenizer does not fit this text; to accept that, "
-            f"raise --max-unk-rate from {settings.max_unk_rate}."
+def _read_dataset(
+    split: Split,
+    dataset: Dataset,
+    dictionary_size: int | None,
+    settings: CheckSettings,
+    workers: Workers,
+    advance: report.Advance,
+    result: FolderScan,
+) -> str:
+    """Reads all of a dataset, and adds its counts and faults to `result`. Returns the checksum of its .bin."""
+    checksum = Checksum()
+
+    def scan_range(part: SequenceRange) -> _RangeScan:
+        ids = read_range(file.fileno(), part.start, part.end, checksum, 0).view(dataset.dtype)
+        advance(ids.nbytes)
+        faults = _find_faults(ids, part.sizes, dictionary_size, settings.max_length, paired=bool(split.side))
+        return _RangeScan(
+            {fault: part.first + sequences for fault, sequences in faults if len(sequences)},
+            part.first + _sequence_of_each(ids == UNK, part.sizes),
+            count_lengths(part.sizes),
         )
-    if split.side and inspection.lengths[0]:
-        found.warnings.append(
-            f"{split.prefix}.bin: this side is empty in {report.plural(inspection.lengths[0], 'pair')}. "
+
+    fault_counts: Counter[str] = Counter()
+    first_with_fault: dict[str, int] = {}
+    lengths: Counter[int] = Counter()
+    unknown = first_unknown = 0
+    with dataset.ids_path.open("rb") as file:
+        for range_scan in workers.map(scan_range, dataset.ranges()):
+            for fault, sequences in range_scan.faults.items():
+                first_with_fault.setdefault(fault, sequences[0])
+                fault_counts[fault] += len(sequences)
+            if len(range_scan.unknown) and not unknown:
+                first_unknown = range_scan.unknown[0]
+            unknown += len(range_scan.unknown)
+            lengths.update(range_scan.lengths)
+
+    counts = result.datasets[split.name]
+    counts.unknown_tokens = unknown
+    counts.lengths = sorted(lengths.items())
+    for fault, count in fault_counts.items():
+        more = f" (and {count - 1:,} more)" if count > 1 else ""
+        result.errors.append(f"{dataset.ids_path}: sequence {first_with_fault[fault]}{more}: {fault}")
+    if (rate := unknown / max(counts.tokens, 1)) > settings.max_unk_rate:
+        result.errors.append(
+            f"{dataset.ids_path}: {rate:.2%} of the tokens are unknown (<unk>), first in sequence {first_unknown}. The "
+            "dictionary or tokenizer does not fit this text; to accept that, raise --max-unk-rate from "
+            f"{settings.max_unk_rate}."
+        )
+    if split.side and lengths[0]:
+        result.warnings.append(
+            f"{dataset.ids_path}: this side is empty in {report.plural(lengths[0], 'pair')}. "
             "bart-prep pairs drops such pairs."
         )
+    return checksum.hexdigest()
 
 
-def _against_manifest(output: Output, checksums: dict[Path, str], quick: bool, damaged: list[str]) -> Iterator[str]:
+def _find_faults(
+    ids: Tokens, sizes: Sizes, dictionary_size: int | None, max_length: int, *, paired: bool
+) -> Iterator[tuple[str, Ints]]:
+    """Yields a message for each kind of fault, with the sequences of this batch that have it, which may be none."""
+    unended = sizes == 0
+    if len(ids):
+        # The lowest and the highest id are quick to find, and nearly always show that no search is needed.
+        lowest = ids.min()
+        if dictionary_size and (int(ids.max()) >= dictionary_size or lowest < 0):
+            outside = (ids.astype(np.int64) >= dictionary_size) | (ids < 0)
+            yield (
+                f"an id is outside the dictionary of {dictionary_size:,} symbols. "
+                "Use the dictionary that the data was made with.",
+                np.unique(_sequence_of_each(outside, sizes)),
+            )
+        if lowest <= PAD:
+            advice = "which breaks training. bart-prep encode"
+            if paired:
+                advice = "where no tokenizer would put it. bart-prep pairs"
+            for id, symbol in ((BOS, "<s>"), (PAD, "<pad>")):
+                message = f"{symbol} (id {id}) is inside the sequence, {advice} keeps such text as text."
+                yield message, np.unique(_sequence_of_each(ids == id, sizes))
+        unended |= ids[sizes.cumsum() - 1] != EOS
+    yield "it does not end with </s>. Write the data again.", np.flatnonzero(unended)
+    if max_length:
+        advice = "training would skip it. bart-prep encode splits long documents"
+        if paired:
+            advice = "fairseq would skip the pair, or stop at it in validation. "
+            advice += "bart-prep pairs truncates or drops such pairs"
+        yield (
+            f"it is longer than {max_length:,} tokens, so {advice}; "
+            "for a model with more positions, raise --max-length.",
+            np.flatnonzero(sizes - 1 > max_length),
+        )
+
+
+def _sequence_of_each(selected: Tokens, sizes: Sizes) -> Ints:
+    """Returns, for each token that a boolean mask selects, the number of the sequence that holds it."""
+    return np.searchsorted(sizes.cumsum(), np.flatnonzero(selected), "right")
+
+
+def _compare_with_manifest(output: Output, checksums: dict[Path, str], quick: bool, result: FolderScan) -> None:
+    """Reports an unfinished output, and files that are not as they were written. `checksums` are those known already.
+
+    A damaged file is invalidated, so that the command that wrote it sees that it is stale.
+    """
     manifest = output.manifest()
     if output.pending_path.exists():
-        yield f"{output.folder} is unfinished: its writer was stopped. Run that command again."
+        result.errors.append(f"{output.folder} is unfinished: its writer was stopped. Run that command again.")
     elif manifest is None and output.manifest_path.exists():
-        yield f"{output.manifest_path} is damaged. Remove the folder, and write it again."
-    for file in manifest.outputs if manifest else ():
-        path = output.folder / file.path
+        result.errors.append(f"{output.manifest_path} is damaged. Remove the folder, and write it again.")
+    if manifest is None:
+        return
+    for record in manifest.outputs:
+        path = output.folder / record.path
         if not path.is_file():
-            yield f"{path} is missing, though the manifest lists it. Write the data again."
-        elif path.stat().st_size != file.size or not (quick or file.has_checksum(path, checksums.get(path))):
-            damaged.append(str(path))
+            result.errors.append(f"{path} is missing, though the manifest lists it. Write the data again.")
+        elif path.stat().st_size != record.size or not (quick or record.has_checksum(path, checksums.get(path))):
             invalidate(path)
-            yield f"{path}: its checksum differs from the manifest's. Run the command that wrote it again."
+            result.damaged.append(str(path))
+            result.errors.append(
+                f"{path}: its checksum differs from the manifest's. Run the command that wrote it again."
+            )
 
 
-def _unmatched_sides(folder: DataFolder, datasets: dict[Split, Dataset]) -> Iterator[str]:
-    """A test split may lack its target, and so may a whole folder that is only for generating."""
-    sides: dict[str, list[Split]] = defaultdict(list)
+def _find_unmatched_sides(folder: DataFolder, datasets: dict[Split, Dataset]) -> Iterator[str]:
+    """Yields an error for each split of pairs that lacks a side, or whose sides have different numbers of sequences.
+
+    A test split may lack its target, and so may a whole folder that is only for generating.
+    """
+    sides_by_stem: dict[str, list[Split]] = defaultdict(list)
     for split in folder.splits:
         if split.side:
-            sides[split.name.removesuffix(split.side)].append(split)
-    for stem, (first, *others) in sides.items():
+            sides_by_stem[split.name.removesuffix(split.side)].append(split)
+    for stem, (first, *others) in sides_by_stem.items():
         if not others and not first.kind.startswith("test") and len(folder.dictionary_paths) == 2:
             for language in set(first.pair or ()) - {first.side}:
                 yield f"{folder.path / stem}{language}.bin is missing, so {first.name} has no other side. Write both."

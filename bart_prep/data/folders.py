@@ -1,8 +1,8 @@
-"""Finding fairseq data folders, and the datasets in them."""
+"""Finds fairseq's data folders, and tells from the names of their files which splits and languages they hold."""
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,32 +15,40 @@ from bart_prep.data.dictionary import language_of, tag_of
 from bart_prep.tokenizer.interface import Tokenizer
 from bart_prep.tokenizer.loading import load_tokenizer, tokenizer_output
 
-_USUAL_NAME = re.compile(r"(train|valid|test)\d*(\..+)?\.bin")
+SHARD_NAME = re.compile(r"shard-(\d{5,})")
+
+# A .bin with such a name counts as a dataset even if its .idx is missing. Other .bin files may be a model's weights.
+_USUAL_BIN_NAME = re.compile(r"(train|valid|test)\d*(\..+)?\.bin")
 
 
 def data_output(folder: Path) -> Output:
+    """Returns the output that a data folder's manifest describes."""
     return Output.in_folder(folder, "data")
 
 
 @dataclass(frozen=True)
 class Split:
-    """One .bin and .idx: `train`, `train.en-de.en` for one side of a pair, or `sv/train` for one of many languages."""
+    """One dataset in a data folder.
+
+    Its name is `train`; or `train.en-de.en` for one side of a pair; or `sv/train` for one of several languages.
+    """
 
     folder: Path
     name: str
 
     @property
     def prefix(self) -> Path:
+        """The path of its files, without .bin or .idx."""
         return self.folder / self.name
 
     @property
     def kind(self) -> str:
-        """`train`, `valid`, `valid1` and so on."""
+        """The name without any languages: `train`, `valid`, `valid1` and so on."""
         return self.prefix.name.partition(".")[0]
 
     @property
     def side(self) -> str | None:
-        """The language of this side of a pair."""
+        """The language of this side of a pair. None if it is no side of a pair."""
         parts = self.prefix.name.split(".", 2)
         return parts[2] if len(parts) == 3 else None
 
@@ -49,23 +57,34 @@ class Split:
         """The source and target languages, either of which may have a hyphen in it."""
         if self.side is None:
             return None
-        both = self.prefix.name.split(".", 2)[1]
-        if both.startswith(f"{self.side}-"):
-            return self.side, both.removeprefix(f"{self.side}-")
-        return both.removesuffix(f"-{self.side}"), self.side
+        direction = self.prefix.name.split(".")[1]
+        if self.is_target:
+            return direction.removesuffix(f"-{self.side}"), self.side
+        return self.side, direction.removeprefix(f"{self.side}-")
+
+    @property
+    def is_target(self) -> bool:
+        """Whether it is the second side of a pair."""
+        return self.side is not None and not self.prefix.name.startswith(f"{self.kind}.{self.side}-")
 
     @property
     def language(self) -> str | None:
+        """The side's language, or that of the subfolder. None in a plain folder."""
         return self.side or self.name.rpartition("/")[0] or None
 
     @property
     def dictionary_path(self) -> Path:
-        return self.folder / (f"dict.{self.side}.txt" if self.side else "dict.txt")
+        return self.folder / dictionary_name(self.side)
+
+
+def dictionary_name(language: str | None) -> str:
+    """Returns the file name of the dictionary for one side of a pair, or for text that is not in pairs."""
+    return f"dict.{language}.txt" if language else "dict.txt"
 
 
 @dataclass(frozen=True)
 class DataFolder:
-    """What fairseq-train takes as one data folder.
+    """What fairseq-train takes as one data folder. There are three kinds:
 
     plain         dict.txt      train.bin
     multilingual  dict.txt      sv/train.bin         en/train.bin
@@ -79,111 +98,128 @@ class DataFolder:
 
     @classmethod
     def of(cls, path: Path) -> "DataFolder":
-        if languages := _language_folders(path):
-            splits = (Split(path, f"{one}/{split.name}") for one in languages for split in _own_splits(path / one))
-            return cls(path, "multilingual", languages, tuple(splits))
-        own = tuple(_own_splits(path))
-        pair = next(filter(None, (split.pair for split in sorted(own, key=lambda one: one.kind != "train"))), ())
-        return cls(path, "pairs" if pair else "plain", pair, own)
+        """Looks at what the folder holds. If it has pairs in several directions, that of the train split counts."""
+        if languages := _language_subfolders(path):
+            names = [f"{language}/{name}" for language in languages for name in _dataset_names(path / language)]
+            return cls(path, "multilingual", languages, tuple(Split(path, name) for name in names))
+        splits = tuple(Split(path, name) for name in _dataset_names(path))
+        for split in sorted(splits, key=lambda split: split.kind != "train"):
+            if split.pair:
+                return cls(path, "pairs", split.pair, splits)
+        return cls(path, "plain", (), splits)
 
     @property
     def dictionary_paths(self) -> list[Path]:
-        """The one dictionary; or the source's, and the target's if there is a target."""
+        """The one dictionary; or for pairs the source's, and the target's if there is a target."""
         if self.kind != "pairs":
             return [self.path / "dict.txt"]
         sides = {split.side for split in self.splits}
-        return [self.path / f"dict.{language}.txt" for language in self.languages if language in sides]
+        return [self.path / dictionary_name(language) for language in self.languages if language in sides]
 
     @property
     def outputs(self) -> list[Output]:
-        """Where its manifests are, if bart-prep wrote it."""
+        """The outputs that describe its files. They have manifests only if bart-prep wrote the folder."""
         if self.kind != "multilingual":
             return [data_output(self.path)]
-        return [*(data_output(self.path / one) for one in self.languages), Output.for_file(self.path / "dict.txt")]
+        subfolders = [data_output(self.path / language) for language in self.languages]
+        return [*subfolders, Output.for_file(self.path / "dict.txt")]
 
     @property
     def text_languages(self) -> tuple[str, ...]:
-        """Those of the subfolders, or else what `run --language` said."""
-        above = self.path.resolve().parent
-        job = Output.in_folder(above.parent, "run").manifest() if above.name == "data-bin" else None
-        named = job.settings.get("running", {}).get("language") if job else None
-        return self.languages or ((named,) if named else ())
+        """The languages of the text: those that the files name, or else the one that `run --language` was given."""
+        parent = self.path.resolve().parent
+        if self.languages or parent.name != "data-bin":
+            return self.languages
+        run = Output.in_folder(parent.parent, "run").manifest()
+        language = run and run.settings.get("running", {}).get("language")
+        return (language,) if language else ()
 
     def has(self, kind: str) -> bool:
-        """Whether there is a `train`, `valid` or `test` split."""
+        """Returns whether there is a split of this kind, such as `valid`."""
         return any(split.kind == kind for split in self.splits)
 
+    def languages_without(self, kind: str, languages: Iterable[str]) -> list[str]:
+        """Returns, sorted, those of the languages for which the folder has no split of this kind."""
+        present = {split.language for split in self.splits if split.kind == kind}
+        return sorted(language for language in languages if language not in present)
+
     def tokenizer(self) -> Tokenizer | None:
-        """The one that the folder keeps, that `run` put beside the data, or that `encode` was given."""
+        """Loads the tokenizer that made the data. Returns None if it cannot be found.
+
+        It tries the path that `encode` was given, the folder itself, and the `tokenizer` folder of a run. If the
+        manifest has the tokenizer's digest, only a tokenizer with that digest will do.
+        """
         output = self.outputs[0]
         manifest = output.manifest()
-        nearby = [level / "tokenizer" for level in output.folder.resolve().parents[: 2 + (output.folder != self.path)]]
+        depth = 3 if self.kind == "multilingual" else 2  # how far below a run's folder the manifest lies
+        nearby = [parent / "tokenizer" for parent in output.folder.resolve().parents[:depth]]
         candidates = [self.path, *(path for path in nearby if tokenizer_output(path).manifest())]
         if manifest and isinstance(recorded := manifest.counts.get("tokenizer_path"), str):
             candidates.insert(0, output.folder / recorded)
         for path in filter(os.path.exists, candidates):
-            with suppress(DataError):  # it holds none, or a damaged one
+            with suppress(DataError):  # it holds no tokenizer, or a damaged one
                 tokenizer = load_tokenizer(path)
                 if manifest is None or manifest.settings.get("tokenizer", tokenizer.digest) == tokenizer.digest:
                     return tokenizer
         return None
 
 
-def splits_in(folder: Path) -> list[Split]:
-    return list(DataFolder.of(folder).splits)
-
-
-def _own_splits(folder: Path) -> list[Split]:
-    """Word alignments are stored in the same format, but are not text."""
-    names = {name[:-4] for name in os.listdir(folder) if name.endswith(".idx") or _USUAL_NAME.fullmatch(name)}
-    return [Split(folder, name) for name in sorted(names) if not name.startswith(".") and ".align." not in name]
-
-
-def _holds_data(folder: Path) -> bool:
-    output = data_output(folder)
-    return bool(_own_splits(folder)) or output.manifest_path.exists() or output.pending_path.exists()
-
-
-def _language_folders(folder: Path) -> tuple[str, ...]:
-    """A folder of shards has the same shape, but there each has a dict.txt, and no tag is named after one."""
-    if _holds_data(folder):
-        return ()
-    names = sorted(one.name for one in folder.iterdir() if language_of(tag_of(one.name)) and one.is_dir())
-    names = [name for name in names if _holds_data(folder / name)]
-    dictionaries = [path for path in (folder / name / "dict.txt" for name in ("", *names)) if path.is_file()]
-    if not names or not dictionaries:
-        return ()
-    if dictionaries == [folder / "dict.txt"] and not any(name.startswith("shard") for name in names):
-        return tuple(names)
-    rows = b"\n" + dictionaries[0].read_bytes()
-    return tuple(names) if any(f"\n{tag_of(name)} ".encode() in rows for name in names[:100]) else ()
-
-
 def find_data_folders(paths: Paths) -> list[Path]:
-    """The data folders at or below the paths, in training order."""
-    found: list[Path] = []
+    """Returns the data folders at or below the paths, in training order."""
+    folders: list[Path] = []
     for path in map(Path, as_list(paths)):
         if not path.is_dir():
             raise DataError(f"{path} is not a folder. Name a fairseq data folder, or a folder above some.")
         below = list(_walk(path, set()))
         if not below:
             raise DataError(f"{path} holds no fairseq data (.bin and .idx files). Make some with `bart-prep run`.")
-        found += below
-    return list(dict.fromkeys(found))
+        folders += below
+    return list(dict.fromkeys(folders))
 
 
 def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
+    """Yields the data folders at or below a folder. `seen` keeps symbolic links from leading in a circle."""
     seen.add(folder.resolve())
-    if _language_folders(folder):
+    if _language_subfolders(folder):
         yield folder
         return
     if _holds_data(folder):
         yield folder
-    for path in sorted(folder.iterdir(), key=_natural):
+    for path in sorted(folder.iterdir(), key=_natural_order):
         if path.is_dir() and not path.name.startswith(".") and path.resolve() not in seen:
             yield from _walk(path, seen)
 
 
-def _natural(path: Path) -> list[str | int]:
-    """So that shard2 comes before shard10."""
+def _natural_order(path: Path) -> list[str | int]:
+    """Returns a sort key by which shard2 comes before shard10."""
     return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", path.name))]
+
+
+def _dataset_names(folder: Path) -> list[str]:
+    """Lists the datasets directly in a folder. Word alignments have the same format, but are not text."""
+    names = {name[:-4] for name in os.listdir(folder) if name.endswith(".idx") or _USUAL_BIN_NAME.fullmatch(name)}
+    return sorted(name for name in names if not name.startswith(".") and ".align." not in name)
+
+
+def _holds_data(folder: Path) -> bool:
+    """Returns whether datasets lie directly in the folder, or did, or are about to."""
+    output = data_output(folder)
+    return bool(_dataset_names(folder)) or output.manifest_path.exists() or output.pending_path.exists()
+
+
+def _language_subfolders(folder: Path) -> tuple[str, ...]:
+    """Returns the languages of a multilingual data folder, and nothing for any other folder.
+
+    A folder of shards has the same shape. But there each subfolder has a dict.txt, and no tag is named after one.
+    """
+    if _holds_data(folder):
+        return ()
+    subfolders = [path for path in folder.iterdir() if language_of(tag_of(path.name)) and path.is_dir()]
+    names = tuple(sorted(path.name for path in subfolders if _holds_data(path)))
+    dictionaries = list(filter(Path.is_file, (folder / name / "dict.txt" for name in ("", *names))))
+    if not names or not dictionaries:
+        return ()
+    if dictionaries == [folder / "dict.txt"] and not any(name.startswith("shard") for name in names):
+        return names
+    lines = b"\n" + dictionaries[0].read_bytes()
+    return names if any(f"\n{tag_of(name)} ".encode() in lines for name in names[:100]) else ()

@@ -1,4 +1,4 @@
-"""The `make-dict` step."""
+"""Writes a tokenizer's dict.txt: as the `make-dict` command, and as a step of `run`."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,18 +10,17 @@ from bart_prep.base.errors import DataError, UsageError
 from bart_prep.base.manifest import FileRecord, record_file
 from bart_prep.base.output import Draft, Output
 from bart_prep.base.paths import PathLike, Paths, as_list
-from bart_prep.base.steps import FinishedUnit, Step, UnfinishedError, Unit
+from bart_prep.base.steps import Step, UnfinishedError, Unit
 from bart_prep.base.workers import Workers
-from bart_prep.data.dictionary import (
-    BUILT_IN,
-    DUMMY_COUNT,
-    Dictionary,
-    checked_languages,
-    starts_with_mbart_pieces,
-    tag_of,
-)
+from bart_prep.data.dictionary import DUMMY_COUNT, Dictionary, checked_languages, starts_with_mbart_pieces, tag_of
 from bart_prep.data.id_mapping import IdMapping
 from bart_prep.tokenizer.loading import load_token_list, locate_token_list, made_of
+
+
+class DictionaryCounts(msgspec.Struct):
+    """What the manifest of a dictionary counts."""
+
+    symbols: int
 
 
 def make_dict(
@@ -44,69 +43,72 @@ def make_dict(
         raise UsageError("Give --count or --counts-from, not both.")
     source, token_list = load_token_list(tokenizer)
     mapping = IdMapping(token_list, languages)
-    dictionary = mapping.dictionary(DUMMY_COUNT if count is None else count)
     if as_list(counts_from):
-        from bart_prep.data.preprocess_dictionaries import frequencies
+        from bart_prep.data.preprocess_dictionaries import count_frequencies
 
-        dictionary = mapping.dictionary(frequencies(counts_from, mapping.symbols, threads))
-    with Workers(1) as workers:
-        DictionaryStep(source, path, languages, content=dictionary).run(workers)
+        counts = count_frequencies(counts_from, mapping.symbols, threads)
+    else:
+        counts = [DUMMY_COUNT if count is None else count] * len(mapping.symbols)
+    content = Dictionary(mapping.symbols, counts).to_bytes()
+
+    file = Output.for_file(path)
+    inputs = made_of(source)
+    settings = _manifest_settings(languages) | {"method": DictionaryStep.method_version}
+    # The manifest does not say what the counts are, so the content is compared too.
+    if not (file.up_to_date(settings, inputs, verify=True) and path.read_bytes() == content):
+        with file.writing(inputs) as draft:
+            draft.write(path.name, content)
+            records = [record_file(input_path, path.parent) for input_path in inputs]
+            draft.commit(settings, records, DictionaryCounts(len(counts)))
     _announce(mapping, path, languages)
     return path
 
 
-class DictionaryCounts(msgspec.Struct):
-    symbols: int
-
-
 class DictionaryStep(Step[Unit, DictionaryCounts]):
-    """Writes the tokenizer's dictionary; or `content`, which the caller has made of it with other counts."""
+    """The step of `run` that writes dict.txt, once an earlier step has made the tokenizer."""
 
-    name, result_type, verify_checksums = "dictionary", DictionaryCounts, True
+    name = "dictionary"
+    result_type = DictionaryCounts
+    verify_checksums = True
 
-    def __init__(
-        self, tokenizer: PathLike, path: Path, languages: Sequence[str] = (), *, content: Dictionary | None = None
-    ) -> None:
-        self._tokenizer, self._path, self._content = tokenizer, path, content
-        self._languages = list(checked_languages(languages))
+    def __init__(self, tokenizer: Path, path: Path, languages: Sequence[str]) -> None:
+        self._tokenizer = tokenizer
+        self._path = path
+        self._languages = languages
 
     def plan_units(self) -> list[Unit]:
+        if not self._tokenizer.exists():  # it must not be taken for a name on the Hub
+            raise UnfinishedError(f"The tokenizer {self._tokenizer} does not exist yet. Run the command that makes it.")
         try:
-            if isinstance(self._tokenizer, Path) and not self._tokenizer.exists():  # it is no name on the Hub
-                raise DataError(f"The tokenizer {self._tokenizer} does not exist yet. Run the command that makes it.")
-            source = locate_token_list(self._tokenizer)
+            inputs = made_of(locate_token_list(self._tokenizer))
         except DataError as error:
-            raise UnfinishedError(str(error)) from None
-        settings = {"languages": self._languages} if self._languages else {}
-        return [
-            Unit(name=self._path.name, output=Output.for_file(self._path), settings=settings, inputs=made_of(source))
-        ]
-
-    def read_finished(self, unit: Unit) -> FinishedUnit[Unit, DictionaryCounts] | None:
-        """The manifest does not say what the counts are, so given ones are compared with the file's."""
-        finished = super().read_finished(unit)
-        return None if finished and self._content and self._content.to_bytes() != self._path.read_bytes() else finished
+            raise UnfinishedError(error) from None
+        settings = _manifest_settings(self._languages)
+        return [Unit(name=self._path.name, output=Output.for_file(self._path), settings=settings, inputs=inputs)]
 
     def write(
         self, unit: Unit, draft: Draft, workers: Workers, advance: report.Advance
     ) -> tuple[DictionaryCounts, list[FileRecord]]:
-        dictionary = self._content
-        if dictionary is None:
-            mapping = IdMapping(load_token_list(next(unit.paths))[1], self._languages)
-            dictionary = mapping.dictionary()
-            _announce(mapping, self._path, self._languages)
-        draft.write(self._path.name, dictionary.to_bytes())
-        return DictionaryCounts(len(dictionary)), [record_file(path, self._path.parent) for path in unit.paths]
+        _, token_list = load_token_list(next(unit.paths))
+        mapping = IdMapping(token_list, self._languages)
+        draft.write(unit.name, mapping.dictionary().to_bytes())
+        _announce(mapping, self._path, self._languages)
+        return DictionaryCounts(len(mapping.symbols)), [record_file(path, self._path.parent) for path in unit.paths]
+
+
+def _manifest_settings(languages: Sequence[str]) -> dict[str, object]:
+    return {"languages": list(checked_languages(languages))} if languages else {}
 
 
 def _announce(mapping: IdMapping, path: Path, languages: Sequence[str]) -> None:
+    """Tells the user which ids the dictionary gives, and where they may surprise."""
     report.say(
         f"Wrote {path}: {len(mapping.symbols):,} symbols with fairseq's own four, and <mask> at id {mapping.mask_id}."
     )
     if languages:
         ids = (f"{tag_of(language)} {mapping.tags[language]}" for language in checked_languages(languages))
         report.say(f"The tags' ids: {', '.join(ids)}.")
-    elif not mapping.tags and starts_with_mbart_pieces(mapping.symbols[len(BUILT_IN) :]):
+    elif not mapping.tags and starts_with_mbart_pieces(mapping.dictionary().listed_symbols):
         report.warn(
             "This is the vocabulary of XLM-R and mBART, with <mask> where XLM-R has it. For mBART, name a language, "
             "as in --languages en_XX, or fairseq will give every tag a wrong id."

@@ -1,6 +1,6 @@
-"""What pairs take from the model: their dictionary, their tags, and the special tokens that text may spell.
+"""Encodes batches of pairs, with the dictionary and the language tags that their model needs.
 
-From a batch of pairs to the two sides' sequences. A pair is kept or dropped whole, so the sides stay in step.
+A pair is kept or dropped whole, so the two sides stay in step.
 """
 
 from dataclasses import dataclass
@@ -11,69 +11,136 @@ from numpy.typing import NDArray
 from bart_prep.base.batch import Hashes, IdBatch, Ints, TextBatch, offsets_of
 from bart_prep.base.errors import DataError
 from bart_prep.data.dictionary import UNK, tag_of
-from bart_prep.data.framing import Framer, Sequences
-from bart_prep.data.id_mapping import IdMapping, mapping_of, released_mbart_tags
+from bart_prep.data.id_mapping import IdMapping, mapping_of, released_mbart_languages
 from bart_prep.data.model_description import NO_TAG, added_languages, describe, markers
 from bart_prep.data.pair_reading import PairBatch
+from bart_prep.data.sequences import SequenceBuilder, Sequences
 from bart_prep.settings.data_settings import PairSettings
 from bart_prep.tokenizer.interface import Tokenizer
+
+# Why a pair is dropped. The first reason that applies counts.
+DROP_REASONS = ("empty source", "empty target", "target too long", "source too long")
+
+# These tables say of a text's first two bytes whether it may start with white space, and of its last two, read
+# backwards, whether it may end with it. A character of one byte fills a whole row.
+_MAY_START_WHITE, _MAY_END_WHITE = np.zeros((2, 256, 256), bool)
+for _character in filter(str.isspace, map(chr, range(0x3001))):
+    _MAY_START_WHITE[tuple(_character.encode()[:2])] = True
+    _MAY_END_WHITE[tuple(_character.encode()[::-1][:2])] = True
 
 
 @dataclass(frozen=True)
 class PairVocabulary:
+    """What pairs take from the model whose tokenizer encodes them."""
+
     mapping: IdMapping
-    dictionary: bytes
-    tags: list[str] | None  # as `description.pair_tags` gives them
-    markers: list[str]
-    notice: str  # about the tags, for the user
+    dictionary: bytes  # the content of dict.txt
+    tags: list[str] | None  # as `pair_tags` returns them
+    markers: list[str]  # the special tokens that get their ids where a text spells them
+    notice: str  # what to tell the user about the tags, if anything
 
     @classmethod
-    def of(cls, tokenizer: Tokenizer, settings: PairSettings) -> "PairVocabulary":
-        sides, asked = (settings.source_lang, settings.target_lang), (settings.source_tag, settings.target_tag)
+    def choose(cls, tokenizer: Tokenizer, settings: PairSettings) -> "PairVocabulary":
+        """Chooses the two sides' tags, and takes the dictionary from --srcdict or else from the tokenizer."""
+        sides = settings.source_lang, settings.target_lang
+        asked = settings.source_tag, settings.target_tag
+        token_list = tokenizer.token_list
         description = describe(tokenizer)
         description.check_trainable(tokenizer.path.parent)
-        framing, listed = description.framing, tokenizer.token_list
-        mapping: IdMapping = mapping_of(settings.srcdict, tokenizer) if settings.srcdict else IdMapping(listed)
+        layout = description.framing
+        mapping: IdMapping
         if settings.srcdict:
-            more = added_languages(mapping)
-        else:  # Meta's mBART comes with its pieces alone
-            more = list(released_mbart_tags(listed, [*sides, *filter(None, asked)]))
-        framing = framing.with_tags([*framing.languages, *more])
-        tags = framing.tags_for(sides, asked)
-        if not settings.srcdict:
-            mapping = IdMapping(listed, [*framing.languages, *tags])
-        dictionary = settings.srcdict.read_bytes() if settings.srcdict else mapping.dictionary().to_bytes()
-        spelled = markers(tokenizer, framing.with_tags([*framing.languages, *tags]))
+            mapping = mapping_of(settings.srcdict, tokenizer)
+            layout = layout.with_tags([*layout.languages, *added_languages(mapping)])
+            tags = layout.tags_for(sides, asked)
+            dictionary = settings.srcdict.read_bytes()
+        else:  # the tokenizer of Meta's mBART has the pieces alone, without the model's tags
+            mbart_languages = released_mbart_languages(token_list, [*sides, *filter(None, asked)])
+            layout = layout.with_tags([*layout.languages, *mbart_languages])
+            tags = layout.tags_for(sides, asked)
+            mapping = IdMapping(token_list, [*layout.languages, *tags])
+            dictionary = mapping.dictionary().to_bytes()
+        special = markers(tokenizer, layout.with_tags([*layout.languages, *tags]))
         with_rows = [
-            token for id, token in enumerate(listed.tokens) if token in spelled and mapping.to_fairseq[id] > UNK
+            token for id, token in enumerate(token_list.tokens) if token in special and mapping.to_fairseq[id] > UNK
         ]
-        mapping.tags = {name: id for name, id in mapping.tags.items() if tag_of(name) not in spelled}
-        named = [tag if tag in framing.languages else f"{tag}, which is new to the model" for tag in tags]
-        notice = f"The sources get the tag of {named[0]}; the targets that of {named[1]}." if tags else ""
-        return cls(mapping, dictionary, tags if tags or NO_TAG in asked else None, with_rows, notice)
+        # A marker may look like a tag. Unlike a tag, it must keep its id in a text.
+        mapping.tags = {language: id for language, id in mapping.tags.items() if tag_of(language) not in special}
+        if not tags:
+            return cls(mapping, dictionary, [] if NO_TAG in asked else None, with_rows, notice="")
+        source, target = (tag if tag in layout.languages else f"{tag}, which is new to the model" for tag in tags)
+        notice = f"The sources get the tag of {source}; the targets that of {target}."
+        return cls(mapping, dictionary, tags, with_rows, notice)
 
 
-REASONS = ("empty source", "empty target", "target too long", "source too long")  # the first that applies counts
-_WHITE = [character.encode() for character in map(chr, range(0x3001)) if character.isspace()]
+@dataclass(frozen=True)
+class EncodedPairs:
+    """The pairs of one batch that are kept, and the lines of those that are dropped."""
+
+    sides: tuple[Sequences, Sequences]  # the sources and the targets
+    originals: tuple[TextBatch, TextBatch]  # their texts, before any cut
+    source_hashes: Hashes  # of those texts
+    file_name: str
+    dropped_lines: Ints
+    drop_reasons: Ints  # for each dropped line, an index into DROP_REASONS
 
 
-def _table(pairs: list[bytes]) -> NDArray[np.bool_]:
-    """Says of two bytes whether they are one of these pairs. A single byte stands for all pairs that start with it."""
-    table = np.zeros((256, 256), bool)
-    for pair in pairs:
-        table[tuple(pair)] = True
-    return table
+class PairEncoder:
+    """Encodes pairs, and truncates or drops those that are too long. Any number of threads may use it at once."""
+
+    def __init__(self, tokenizer: Tokenizer, vocabulary: PairVocabulary, settings: PairSettings) -> None:
+        self._encode = tokenizer.encoder(allow_special=vocabulary.markers)
+        self._builder = SequenceBuilder(
+            tokenizer, vocabulary.mapping, settings.max_length, keep_empty=True, truncate=True
+        )
+        self.dtype = self._builder.dictionary.dtype
+        self._max_length = settings.max_length or np.inf
+        self._too_long = settings.too_long
+
+    def encode(self, batch: PairBatch) -> EncodedPairs:
+        texts = strip_texts(batch.sources), strip_texts(batch.targets)
+        sources, targets = (self._builder.spell_out_tags(self._encode(side, None)) for side in texts)
+        empty_source = (texts[0].lengths == 0) | (sources.lengths == 0)
+        empty_target = (texts[1].lengths == 0) | (targets.lengths == 0)
+        long_target = targets.lengths > self._max_length
+        long_source = (sources.lengths > self._max_length) & (self._too_long != "truncate")
+        too_long = (long_source | long_target) & ~(empty_source | empty_target)
+        if self._too_long == "fail" and too_long.any():
+            row = too_long.argmax()
+            side = 0 if long_source[row] else 1
+            raise DataError(
+                f"{batch.file_names[side]}:{batch.lines[row]}: the {('source', 'target')[side]} has "
+                f"{(sources, targets)[side].lengths[row]:,} tokens, and --max-length is {self._max_length:,}. "
+                "Raise that, or pass --too-long truncate or --too-long drop."
+            )
+        faults = np.stack([empty_source, empty_target, long_target, long_source])  # in the order of DROP_REASONS
+        dropped = too_long | empty_source | empty_target
+        kept = ~dropped
+        originals = texts[0][kept], texts[1][kept]
+        return EncodedPairs(
+            (self._build(sources, kept), self._build(targets, kept)),
+            originals,
+            originals[0].hashes(0),
+            batch.file_names[0],
+            batch.lines[dropped],
+            faults[:, dropped].argmax(axis=0),
+        )
+
+    def _build(self, side: IdBatch, kept: NDArray[np.bool_]) -> Sequences:
+        """Returns the sequences of those texts of one side that a boolean mask keeps."""
+        if not kept.all():
+            side = IdBatch(side.ids[np.repeat(kept, side.lengths)], offsets_of(side.lengths[kept]))
+        return self._builder.build(side)
 
 
-_MAY_START_WHITE = _table([white[:2] for white in _WHITE])
-_MAY_END_WHITE = _table([white[::-1][:2] for white in _WHITE])
-
-
-def stripped(texts: TextBatch) -> TextBatch:
-    """`str.strip` of each. Only the few that may need it become Python objects."""
-    data, starts, ends = texts.data, texts.starts.copy(), texts.ends.copy()
+def strip_texts(texts: TextBatch) -> TextBatch:
+    """Applies `str.strip` to each text. Only the few whose first or last two bytes call for it become strings."""
+    data = texts.data
+    starts = texts.starts.copy()
+    ends = texts.ends.copy()
     rows = np.flatnonzero(ends > starts)
-    first, last = starts[rows], ends[rows] - 1
+    first = starts[rows]
+    last = ends[rows] - 1
     suspect = _MAY_START_WHITE[data[first], data[np.minimum(first + 1, last)]]
     suspect |= _MAY_END_WHITE[data[last], data[np.maximum(last - 1, first)]]
     for row in rows[suspect].tolist():
@@ -81,52 +148,3 @@ def stripped(texts: TextBatch) -> TextBatch:
         starts[row] = ends[row] - len(rest.encode())
         ends[row] = starts[row] + len(rest.rstrip().encode())
     return TextBatch(data, starts, ends)
-
-
-@dataclass(frozen=True)
-class EncodedPairs:
-    sides: tuple[Sequences, Sequences]
-    originals: tuple[TextBatch, TextBatch]  # the kept pairs' texts
-    source_hashes: Hashes  # of the kept pairs' sources, before any cut
-    file: str
-    dropped_lines: Ints
-    reasons: Ints  # for each dropped line, a place in REASONS
-
-
-class PairEncoder:
-    def __init__(self, tokenizer: Tokenizer, vocabulary: PairVocabulary, settings: PairSettings) -> None:
-        self._encode, self._settings = tokenizer.encoder(allow_special=vocabulary.markers), settings
-        self._framer = Framer(tokenizer, settings.max_length, True, mapping=vocabulary.mapping, truncate=True)
-
-    def encode(self, batch: PairBatch) -> EncodedPairs:
-        """Any number of threads may call it at once."""
-        texts = stripped(batch.sources), stripped(batch.targets)
-        sources, targets = (self._framer.without_tags(self._encode(side, None)) for side in texts)
-        limit, policy = self._settings.max_length or np.inf, self._settings.too_long
-        faults = np.stack(
-            [
-                (texts[0].lengths == 0) | (sources.lengths == 0),
-                (texts[1].lengths == 0) | (targets.lengths == 0),
-                targets.lengths > limit,
-                (sources.lengths > limit) & (policy != "truncate"),
-            ]
-        )
-        kept = faults.sum(axis=0) == 0
-        if policy == "fail" and (long := faults[2:].any(axis=0) & ~faults[:2].any(axis=0)).any():
-            row = int(long.argmax())
-            side = 0 if sources.lengths[row] > limit else 1
-            raise DataError(
-                f"{batch.files[side]}:{batch.lines[row]}: the {('source', 'target')[side]} has "
-                f"{(sources, targets)[side].lengths[row]:,} tokens, and --max-length is {limit:,}. "
-                "Raise that, or pass --too-long truncate or --too-long drop."
-            )
-        dropped, reasons = batch.lines[~kept], faults[:, ~kept].argmax(axis=0)
-        sides = self._framer.frame(_rows(sources, kept)), self._framer.frame(_rows(targets, kept))
-        originals = texts[0][kept], texts[1][kept]
-        return EncodedPairs(sides, originals, originals[0].hashes(0), batch.files[0], dropped, reasons)
-
-
-def _rows(batch: IdBatch, kept: NDArray[np.bool_]) -> IdBatch:
-    if kept.all():
-        return batch
-    return IdBatch(batch.ids[np.repeat(kept, batch.lengths)], offsets_of(batch.lengths[kept]))

@@ -1,6 +1,6 @@
-"""Which two columns of a table hold a pair, where the user has named only the languages.
+"""Finds the input of `pairs`, and reads each split's sources and targets in step.
 
-Reading a split's two sides in step, from tables or from two files that are aligned by line.
+A split is any number of tables, which have a pair in each row, or two files that are aligned by line.
 """
 
 import os
@@ -27,13 +27,152 @@ from bart_prep.corpus.tmx import variants_of
 from bart_prep.settings.corpus_settings import ReadSettings
 from bart_prep.settings.data_settings import PairSettings
 
+T = TypeVar("T")
 
-def pair_fields(file: InputFile, settings: PairSettings, reading: ReadSettings) -> dict[str, str]:
-    """The `fields` for a reader. Those in doubt stay as they were given, and its error lists the choices."""
-    fields, languages = [settings.source_field, settings.target_field], [settings.source_lang, settings.target_lang]
-    defaults = fields == [PairSettings.source_field, PairSettings.target_field]
-    format, names = field_names(file, replace(reading, text_field=fields[0]))
-    if format == "tmx" and defaults:
+
+@dataclass(frozen=True)
+class PairFiles:
+    """One split's input: any number of tables or, if `aligned`, the file of the sources and that of the targets."""
+
+    files: Sequence[InputFile]
+    aligned: bool
+
+
+@dataclass(frozen=True)
+class PairBatch:
+    """Some pairs of texts, and where they were read."""
+
+    sources: TextBatch
+    targets: TextBatch
+    file_names: tuple[str, str]  # of the sources and of the targets
+    lines: Ints  # each pair's line number
+
+
+@contextmanager
+def open_splits(
+    train: Paths, valid: Paths | None, test: Paths | None, languages: Sequence[str], output_dir: Path
+) -> Iterator[dict[str, PairFiles]]:
+    """Yields the files of each split, with train last. `languages` are those of the source and the target.
+
+    A folder that is given as `train` also supplies the splits that are not given.
+    """
+    with ExitStack() as stack:
+
+        def find_files(paths: Paths, *splits: str) -> Sequence[InputFile]:
+            aligned = _find_by_prefix(as_list(paths), languages)
+            return aligned or stack.enter_context(opened(paths, output_dir, splits=splits))
+
+        held_out = {"valid": valid, "test": test}
+        given = {split: find_files(paths, split) for split, paths in held_out.items() if paths}
+        not_given = [split for split in held_out if split not in given]
+        files = find_files(train, "train", *not_given)
+        if all(file.split in not_given for file in files):  # then they are meant for training, whatever their names
+            files = [msgspec.structs.replace(file, split=None) for file in find_files(train, "train")]
+        splits = {split: given.get(split) or [file for file in files if file.split == split] for split in held_out}
+        training = [file for file in files if file.split not in not_given]
+        given_paths = {file.real for split_files in given.values() for file in split_files}
+        splits["train"] = [file for file in training if file.real not in given_paths] or training
+        yield {split: _pair_up(split_files, languages) for split, split_files in splits.items() if split_files}
+
+
+def _find_by_prefix(arguments: Sequence[str], languages: Sequence[str]) -> list[InputFile]:
+    """Returns train.de and train.en for the one argument `train`. Returns no files if the arguments are no prefix."""
+    if len(arguments) != 1 or os.path.isfile(prefix := arguments[0]):
+        return []
+    names = [f"{prefix}.{language}" for language in languages]
+    source, target = map(_find_maybe_compressed, names)
+    if source and target:
+        return [InputFile(Path(name), name) for name in (source, target)]
+    if (source or target) and not os.path.isdir(prefix):
+        raise DataError(
+            f"{names[1] if source else names[0]} does not exist, though {source or target} does. "
+            "Check --source-lang and --target-lang, which are the two files' suffixes."
+        )
+    if prefix != "-" and not os.path.exists(prefix) and not set("*?[").intersection(prefix):
+        raise DataError(
+            f"There is no table {prefix}, and no files {' and '.join(names)}. "
+            "Check the path; for two files, give their suffixes as --source-lang and --target-lang."
+        )
+    return []
+
+
+def _find_maybe_compressed(name: str) -> str | None:
+    """Returns the name of the file or of a compressed form of it, such as NAME.gz, whichever exists."""
+    return next((name + suffix for suffix in ("", *COMPRESSED) if os.path.isfile(name + suffix)), None)
+
+
+def _pair_up(files: Sequence[InputFile], languages: Sequence[str]) -> PairFiles:
+    """Takes two files for aligned by line if their names differ only in the languages at their ends."""
+    prefixes = {file.path.parent / file.plain_name.stem for file in files}
+    by_language = {file.plain_name.suffix[1:]: file for file in files}
+    if len(files) == 2 and len(prefixes) == 1 and set(by_language) == set(languages):
+        return PairFiles([by_language[language] for language in languages], aligned=True)
+    return PairFiles(files, aligned=False)
+
+
+class PairReader:
+    """One pass over a split. The counts and records of its `readers` are complete once `map` is exhausted."""
+
+    def __init__(
+        self, split: PairFiles, settings: PairSettings, reading: ReadSettings, workers: Workers, advance: report.Advance
+    ) -> None:
+        self._aligned = split.aligned
+        self._workers = workers
+        if split.aligned:  # a line that looks like JSON or CSV is text too
+            as_lines = replace(reading, input_format="text")
+            self.readers = [Reader(file, as_lines, workers, advance, keep_lines=True) for file in split.files]
+        else:
+            self.readers = [
+                Reader(file, reading, workers, advance, fields=_choose_fields(file, settings, reading))
+                for file in split.files
+            ]
+
+    def map(self, work: Callable[[PairBatch], T]) -> Iterator[T]:
+        """Yields `work(batch)` for each batch in order, computed on the workers."""
+
+        def work_on_rows(rows: Documents) -> T:
+            sources, targets = rows.columns
+            return work(PairBatch(sources, targets, (rows.file.name, rows.file.name), rows.lines))
+
+        if self._aligned:
+            yield from self._workers.map(work, self._read_aligned())
+        else:
+            for reader in self.readers:
+                yield from reader.map(work_on_rows)
+
+    def _read_aligned(self) -> Iterator[PairBatch]:
+        """Reads two files side by side. Their blocks hold different numbers of lines, so the rest of one is kept."""
+        source_reader, target_reader = self.readers
+        names = source_reader.source.name, target_reader.source.name
+        source_blocks, target_blocks = (filter(len, reader.map(lambda lines: lines)) for reader in self.readers)
+        sources = next(source_blocks, None)
+        targets = next(target_blocks, None)
+        while sources and targets:
+            count = min(len(sources), len(targets))
+            yield PairBatch(sources.texts[:count], targets.texts[:count], names, sources.lines[:count])
+            sources = sources[count:] or next(source_blocks, None)
+            targets = targets[count:] or next(target_blocks, None)
+        if sources or targets:
+            for _ in chain(source_blocks, target_blocks):  # so that the longer file's lines are all counted
+                pass
+            raise DataError(
+                f"{names[0]} has {report.plural(source_reader.counts.documents, 'line')} and {names[1]} has "
+                f"{target_reader.counts.documents:,}, so the pairs are out of step. Look for a missing line, or for a "
+                "line break inside a text. A table, such as JSON Lines, cannot get out of step."
+            )
+
+
+def _choose_fields(file: InputFile, settings: PairSettings, reading: ReadSettings) -> dict[str, str]:
+    """Returns the two columns of a table that hold a pair, each by the flag that a reader's errors should name.
+
+    Where the user has named only the languages, it looks for columns that are named after them. In doubt, the fields
+    stay as they were given, and the reader's error lists the choices.
+    """
+    fields = [settings.source_field, settings.target_field]
+    languages = [settings.source_lang, settings.target_lang]
+    are_defaults = fields == [PairSettings.source_field, PairSettings.target_field]
+    format, columns = field_names(file, replace(reading, text_field=fields[0]))
+    if format == "tmx" and are_defaults:
         return {"--source-lang": languages[0], "--target-lang": languages[1]}
     if format == "text":
         raise DataError(
@@ -41,158 +180,29 @@ def pair_fields(file: InputFile, settings: PairSettings, reading: ReadSettings) 
             "train --source-lang de --target-lang en. For a table, name its columns, as in --source-field 1 "
             "--target-field 2 if it has tabs and no header, or its --input-format."
         )
-    if defaults and not set(fields) <= set(names):
-        fields = _by_language(names, languages) or _by_file_name(file, names, languages) or fields
-    elif fields[0] == fields[1]:  # a column that holds a field for each language
-        fields = _by_language([name for name in names if name.startswith(f"{fields[0]}.")], languages) or fields
-    if fields[0] == fields[1]:
-        raise UsageError("--source-field and --target-field name the same column. Name two different ones.")
+    if are_defaults and not set(fields) <= set(columns):
+        fields = _columns_by_language(columns, languages) or _columns_by_file_name(file, columns, languages) or fields
+    elif fields[0] == fields[1]:  # that column may hold a field for each language
+        nested = [column for column in columns if column.startswith(f"{fields[0]}.")]
+        fields = _columns_by_language(nested, languages)
+        if not fields:
+            raise UsageError("--source-field and --target-field name the same column. Name two different ones.")
     return {"--source-field": fields[0], "--target-field": fields[1]}
 
 
-def _by_language(names: Sequence[str], languages: Sequence[str]) -> list[str]:
-    """The columns de and en, or translation.de and translation.en, if no other two fit as well."""
-    found = []
-    for holder in {name[: name.rfind(".") + 1] for name in names}:
-        inside = [name.removeprefix(holder) for name in names if name.startswith(holder)]
+def _columns_by_language(columns: Sequence[str], languages: Sequence[str]) -> list[str]:
+    """Returns the columns de and en, or translation.de and translation.en; or none, unless exactly two fit."""
+    candidates = []
+    for parent in {column[: column.rfind(".") + 1] for column in columns}:
+        inside = [column.removeprefix(parent) for column in columns if column.startswith(parent)]
         sources, targets = (variants_of(language, inside) for language in languages)
-        found += [[holder + source, holder + target] for source in sources for target in targets]
-    return found[0] if len(found) == 1 and found[0][0] != found[0][1] else []
+        candidates += [[parent + source, parent + target] for source in sources for target in targets]
+    return candidates[0] if len(candidates) == 1 and len(set(candidates[0])) == 2 else []
 
 
-def _by_file_name(file: InputFile, names: Sequence[str], languages: Sequence[str]) -> list[str]:
-    """Two columns without a header are in the order of a name such as news.de-en.tsv."""
+def _columns_by_file_name(file: InputFile, columns: Sequence[str], languages: Sequence[str]) -> list[str]:
+    """Returns the two columns of a table without a header, if a name such as news.de-en.tsv gives their order."""
     source, target = (re.escape(language.partition("_")[0]) for language in languages)
     orders = {f"{source}[-_]{target}": ["1", "2"], f"{target}[-_]{source}": ["2", "1"]}
-    found = [order for pair, order in orders.items() if re.search(rf"(?<![a-z]){pair}(?![a-z])", file.path.name, re.I)]
-    return found[0] if len(found) == 1 and names == ["1", "2"] else []
-
-
-T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class PairBatch:
-    sources: TextBatch
-    targets: TextBatch
-    files: tuple[str, str]  # of the sources and of the targets, for messages
-    lines: Ints
-
-
-@dataclass(frozen=True)
-class PairFiles:
-    """One split's input: any number of tables, or a source file and a target file."""
-
-    files: Sequence[InputFile]
-    aligned: bool
-
-
-@contextmanager
-def pair_splits(
-    train: Paths, valid: Paths | None, test: Paths | None, settings: PairSettings, output_dir: Path
-) -> Iterator[dict[str, PairFiles]]:
-    """Train comes last. A folder that is given as `train` also supplies the splits that are not given."""
-    languages = settings.source_lang, settings.target_lang
-    with ExitStack() as stack:
-
-        def find(named: Paths, *splits: str) -> list[InputFile]:
-            aligned = _with_prefix(as_list(named), languages)
-            return aligned or list(stack.enter_context(opened(named, output_dir, splits=splits)))
-
-        named = {split: find(paths, split) for split, paths in (("valid", valid), ("test", test)) if paths}
-        lacking = [split for split in ("valid", "test") if split not in named]
-        found = find(train, "train", *lacking)
-        if all(file.split in lacking for file in found):
-            found = [msgspec.structs.replace(file, split=None) for file in find(train, "train")]
-        splits = {
-            split: named.get(split) or [one for one in found if one.split == split] for split in ("valid", "test")
-        }
-        own, held_out = (
-            [file for file in found if file.split not in lacking],
-            {one.real for one in chain(*named.values())},
-        )
-        splits["train"] = [file for file in own if file.real not in held_out] or own
-        yield {split: _paired(files, languages) for split, files in splits.items() if files}
-
-
-def _with_prefix(arguments: Sequence[str], languages: tuple[str, str]) -> list[InputFile]:
-    """train.de and train.en, for train; none if the argument is something else."""
-    if len(arguments) != 1 or os.path.isfile(prefix := arguments[0]):
-        return []
-    found = [_first_file(f"{prefix}.{language}") for language in languages]
-    if all(found):
-        return [InputFile(Path(name), name) for name in found]
-    if any(found) and not os.path.isdir(prefix):
-        raise DataError(
-            f"{prefix}.{languages[found.index('')]} does not exist, though {max(found)} does. "
-            "Check --source-lang and --target-lang, which are the two files' suffixes."
-        )
-    if prefix != "-" and not os.path.exists(prefix) and not set("*?[").intersection(prefix):
-        raise DataError(
-            f"There is no table {prefix}, and no files {prefix}.{languages[0]} and {prefix}.{languages[1]}. "
-            "Check the path; for two files, give their suffixes as --source-lang and --target-lang."
-        )
-    return []
-
-
-def _paired(files: list[InputFile], languages: tuple[str, str]) -> PairFiles:
-    """Two files are aligned by line if their names differ only in the languages at their ends."""
-    stems = [(file.path.parent / file.plain_name.stem, file.plain_name.suffix[1:]) for file in files]
-    if len(files) == 2 and stems[0][0] == stems[1][0] and {suffix for _, suffix in stems} == set(languages):
-        return PairFiles(files if stems[0][1] == languages[0] else files[::-1], aligned=True)
-    return PairFiles(files, aligned=False)
-
-
-def _first_file(name: str) -> str:
-    return next((name + suffix for suffix in ("", *COMPRESSED) if os.path.isfile(name + suffix)), "")
-
-
-class PairReader:
-    """One pass over a split. The tallies and records of its `readers` are known once `map` is exhausted."""
-
-    def __init__(
-        self, split: PairFiles, settings: PairSettings, reading: ReadSettings, workers: Workers, advance: report.Advance
-    ) -> None:
-        self._aligned, self._workers = split.aligned, workers
-        if split.aligned:  # a line that looks like JSON or CSV is text too
-            as_lines = replace(reading, input_format="text")
-            self.readers = [Reader(file, as_lines, workers, advance, keep_lines=True) for file in split.files]
-        else:
-            self.readers = [
-                Reader(file, reading, workers, advance, fields=pair_fields(file, settings, reading))
-                for file in split.files
-            ]
-
-    def map(self, work: Callable[[PairBatch], T]) -> Iterator[T]:
-        """`work(batch)` for each batch in order, computed on the workers."""
-
-        def work_on_rows(rows: Documents) -> T:
-            sources, targets = rows.columns
-            return work(PairBatch(sources, targets, (rows.file.name, rows.file.name), rows.lines))
-
-        if self._aligned:
-            yield from self._workers.map(work, self._line_by_line())
-        else:
-            for reader in self.readers:
-                yield from reader.map(work_on_rows)
-
-    def _line_by_line(self) -> Iterator[PairBatch]:
-        left, right = self.readers
-        source_blocks, target_blocks = (filter(len, reader.map(lambda lines: lines)) for reader in self.readers)
-        sources, targets = next(source_blocks, None), next(target_blocks, None)
-        while sources and targets:
-            count = min(len(sources), len(targets))
-            names = left.source.name, right.source.name
-            yield PairBatch(sources.texts[:count], targets.texts[:count], names, sources.lines[:count])
-            sources, targets = (
-                sources[count:] or next(source_blocks, None),
-                targets[count:] or next(target_blocks, None),
-            )
-        if sources or targets:
-            for _ in source_blocks if sources else target_blocks:  # to count the rest
-                pass
-            raise DataError(
-                f"{left.source.name} has {report.plural(left.counts.documents, 'line')} and {right.source.name} has "
-                f"{right.counts.documents:,}, so the pairs are out of step. Look for a missing line, or for a line "
-                "break inside a text. A table, such as JSON Lines, cannot get out of step."
-            )
+    named = [order for pair, order in orders.items() if re.search(rf"(?<![a-z]){pair}(?![a-z])", file.path.name, re.I)]
+    return named[0] if len(named) == 1 and columns == ["1", "2"] else []

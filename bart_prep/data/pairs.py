@@ -1,13 +1,13 @@
-"""What became of each split's pairs: the counts in a pair folder's manifest, and the summary made of them.
+"""The `pairs` command: writes pairs of texts as a checked data folder for fine-tuning.
 
-The `pairs` step.
+`pair_reading.py` reads the pairs, and `pair_encoding.py` encodes them. This module writes the folder, and counts what
+became of each split's pairs.
 """
 
 import json
-import os
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
 
 import msgspec
@@ -16,73 +16,74 @@ import numpy as np
 from bart_prep.base import report
 from bart_prep.base.batch import Hashes
 from bart_prep.base.errors import DataError, UsageError
-from bart_prep.base.manifest import FileRecord, digest_of
-from bart_prep.base.output import Draft, lock_folder
+from bart_prep.base.manifest import digest_of
+from bart_prep.base.output import Draft, Output, lock_folder
 from bart_prep.base.paths import PathLike, Paths
 from bart_prep.base.ranges import SharedFile
-from bart_prep.base.steps import Step, Unit
 from bart_prep.base.workers import Workers
-from bart_prep.corpus.read_counts import ReadCounts, total_counts
-from bart_prep.data.bin_idx import DatasetWriter, count_lengths, percentiles
+from bart_prep.corpus.read_counts import total_counts
+from bart_prep.data.bin_idx import DatasetWriter, count_lengths, dataset_file_names, length_percentiles
 from bart_prep.data.check import check
-from bart_prep.data.folders import data_output
-from bart_prep.data.pair_encoding import REASONS, EncodedPairs, PairEncoder, PairVocabulary
-from bart_prep.data.pair_reading import PairFiles, PairReader, pair_splits
+from bart_prep.data.encode import set_up_library, warn_of_dropped_characters
+from bart_prep.data.folders import data_output, dictionary_name
+from bart_prep.data.pair_encoding import DROP_REASONS, EncodedPairs, PairEncoder, PairVocabulary
+from bart_prep.data.pair_reading import PairFiles, PairReader, open_splits
 from bart_prep.settings.corpus_settings import ReadSettings
 from bart_prep.settings.data_settings import CheckSettings, PairSettings
 from bart_prep.settings.declaration import recorded_settings
 from bart_prep.tokenizer.interface import Tokenizer
 from bart_prep.tokenizer.loading import files_of, load_tokenizer
 
+_METHOD_VERSION = 2  # raise it when a correction changes the output: that makes earlier folders stale
+_DROPPED_FILE = "dropped.jsonl"
+
 
 class SideCounts(msgspec.Struct):
-    """As written. Tokens and lengths leave out each sequence's `</s>`."""
+    """The sources or the targets of one split, as they were written. The counts leave out each sequence's `</s>`."""
 
     tokens: int
     lengths: dict[str, int]  # p50, p90, p99 and max
 
 
 class SplitCounts(msgspec.Struct):
+    """What became of one split's pairs."""
+
     pairs: int  # those that were kept
     truncated: int
     dropped: dict[str, int]  # by reason
-    skipped: Counter[str]  # what could not be read, by reason
-    lost: Counter[str]  # the same, by file
-    replaced: Counter[str]
+    skipped: Counter[str]  # by reason, the rows that could not be read
+    lost: Counter[str]  # the same, by file name
+    replaced: Counter[str]  # by reason, the rows in which U+FFFD replaced bad bytes
     source: SideCounts
     target: SideCounts
-    sources_in_train: int = 0  # of valid and test pairs
+    sources_in_train: int = 0  # in valid and test, the pairs whose source also occurs in train
 
-    def summary(self, name: str) -> str:
-        parts = [f"{name}: {report.plural(self.pairs, 'pair')}."]
-        if self.truncated:
-            parts.append(f"Truncated: {report.plural(self.truncated, 'source')}.")
-        if self.dropped:
-            parts.append(f"Dropped: {report.format_reasons(self.dropped)}.")
-        if name != "train":
-            parts.append(f"Sources that also occur in train: {self.sources_in_train:,}.")
-        tally = ReadCounts(
-            documents=self.pairs, text_bytes=0, skipped=self.skipped, replaced=self.replaced, lost=self.lost
-        )
-        lines = [" ".join(parts) + tally.describe_losses()]
+    def summarize(self, split: str) -> str:
+        """Returns three lines for the user: one about the pairs, and one about each side."""
+        worst_files = sorted(self.lost.items(), key=lambda item: (-item[1], item[0]))
+        remarks = {
+            "Truncated": self.truncated and report.plural(self.truncated, "source"),
+            "Dropped": self.dropped and report.format_reasons(self.dropped),
+            "Sources that also occur in train": split != "train" and f"{self.sources_in_train:,}",
+            "Skipped": self.skipped and report.format_reasons(self.skipped),
+            "Errors cost most in": report.first_few([f"{name} ({count:,})" for name, count in worst_files], 3),
+            "Mended with U+FFFD": self.replaced and report.format_reasons(self.replaced),
+        }
+        summary = f"{split}: {report.plural(self.pairs, 'pair')}."
+        summary += "".join(f" {label}: {text}." for label, text in remarks.items() if text)
         for label, side in (("source", self.source), ("target", self.target)):
             lengths = ", ".join(f"{key} {length:,}" for key, length in side.lengths.items())
-            lines.append(f"  {label}: {report.plural(side.tokens, 'token')}; lengths {lengths}")
-        return "\n".join(lines)
+            summary += f"\n  {label}: {report.plural(side.tokens, 'token')}; lengths {lengths}"
+        return summary
 
 
 class PairCounts(msgspec.Struct, omit_defaults=True):
-    tokenizer_path: str
+    """What the manifest of a folder of pairs counts."""
+
+    tokenizer_path: str  # the name of the main file of the folder's copy of the tokenizer
     train: SplitCounts
     valid: SplitCounts | None = None
     test: SplitCounts | None = None
-
-    def by_split(self) -> dict[str, SplitCounts]:
-        splits = {"train": self.train, "valid": self.valid, "test": self.test}
-        return {name: counts for name, counts in splits.items() if counts}
-
-
-_DROPPED = "dropped.jsonl"
 
 
 def pairs(
@@ -101,19 +102,24 @@ def pairs(
     Each split is one or more tables, or the prefix of two files that are aligned by line. A folder as
     `train` gives all the splits that it has.
     """
-    folder, settings, reading = Path(output_dir), settings or PairSettings(), reading or ReadSettings()
+    folder = Path(output_dir)
+    settings = settings or PairSettings()
+    reading = reading or ReadSettings()
     if reading.documents not in ("auto", "lines") or reading.text_field != ReadSettings.text_field:
         raise UsageError("pairs reads a pair from each row or line. Name columns with source_field and target_field.")
     loaded = load_tokenizer(tokenizer)
-    named = pair_splits(train, valid, test, settings.naming_files(), folder)
-    with Workers(threads) as workers, lock_folder(folder), named as splits:
-        step = PairsStep(splits, folder, loaded, settings, reading)
-        step.run(workers)
-        counts = step.results()[0].result.by_split()
-    for split, one in counts.items():
-        report.say(one.summary(split))
-    if any(one.dropped for one in counts.values()):
-        report.say(f"{folder / _DROPPED} has the file and the line of each dropped pair.")
+    file_settings = settings.naming_files()
+    with (
+        Workers(threads) as workers,
+        lock_folder(folder),
+        open_splits(train, valid, test, _languages(file_settings), folder) as splits,
+    ):
+        vocabulary = PairVocabulary.choose(loaded, settings)
+        counts = _write_unless_up_to_date(splits, folder, loaded, vocabulary, file_settings, reading, workers)
+    if vocabulary.notice:
+        report.say(vocabulary.notice)
+    warn_of_dropped_characters(loaded)
+    _announce(counts, folder)
     limits = CheckSettings(max_length=settings.max_length, max_unk_rate=settings.max_unk_rate)
     result = check(folder, settings=limits, threads=threads)
     for warning in result.warnings:
@@ -124,151 +130,177 @@ def pairs(
     return folder
 
 
-class PairsStep(Step[Unit, PairCounts]):
-    name = "pairs"
-    progress_label = "Encoding pairs"
-    result_type = PairCounts
-    method_version = 2  # the first kept no originals
-
-    def __init__(
-        self,
-        splits: Mapping[str, PairFiles],
-        folder: Path,
-        tokenizer: Tokenizer,
-        settings: PairSettings,
-        reading: ReadSettings,
-    ) -> None:
-        self._splits, self._folder, self._tokenizer = splits, folder, tokenizer
-        self._settings, self._reading = settings.naming_files(), reading
-        self._languages = self._settings.source_lang, self._settings.target_lang
-        self._vocabulary = PairVocabulary.of(tokenizer, settings)
-
-    def plan_units(self) -> list[Unit]:
-        files = [file for split in self._splits.values() for file in split.files]
-        settings = recorded_settings(self._settings, self._reading) | {
-            "tokenizer": self._tokenizer.digest,
-            "dictionary": digest_of(self._vocabulary.dictionary),
-            "tags": self._vocabulary.tags,
-            "markers": digest_of(self._vocabulary.markers),
-            "splits": {name: "aligned" if one.aligned else len(one.files) for name, one in self._splits.items()},
-        }
-        inputs, size = [file.path for file in files], sum(file.size for file in files)
-        return [Unit(name="pairs", output=data_output(self._folder), settings=settings, inputs=inputs, size=size)]
-
-    def prepare(self, units: Sequence[Unit], workers: Workers) -> None:
-        names = [name for split in self._splits for name in self._names(split)]
-        files = [f"{name}.{suffix}" for name in names for suffix in ("bin", "idx")]
-        units[0].output.refuse_overwrite([_DROPPED, *files, *map(originals_name, self._splits.keys() - {"train"})])
-        if self._tokenizer.library:
-            os.environ.setdefault("RAYON_NUM_THREADS", str(workers.threads))
-            report.say(self._tokenizer.library)
-
-    def _names(self, split: str) -> list[str]:
-        return [f"{split}.{'-'.join(self._languages)}.{language}" for language in self._languages]
-
-    def write(
-        self, unit: Unit, draft: Draft, workers: Workers, advance: report.Advance
-    ) -> tuple[PairCounts, list[FileRecord]]:
-        tokenizer_path = self._write_vocabulary(draft, unit.output.owned_names())
-        encoder = PairEncoder(self._tokenizer, self._vocabulary, self._settings)
-        dropped_file = cache(lambda: draft.open(_DROPPED))
-        counts, records, overlap = {}, [], _Overlap()
-        for split, files in self._splits.items():
-            reader = PairReader(files, self._settings, self._reading, workers, advance)
-            counts[split] = self._write_split(split, reader, encoder, overlap, draft, dropped_file)
-            records += [one.record(self._folder) for one in reader.readers]
-        for split in counts.keys() - {"train"}:
-            counts[split].sources_in_train = overlap.in_train(split)
-        return PairCounts(tokenizer_path, **counts), records
-
-    def _write_vocabulary(self, draft: Draft, owned: set[str]) -> str:
-        """Writes the dictionaries and a copy of the tokenizer, and returns the name of its main file."""
-        copies = files_of(self._tokenizer.path)
-        files = {name: (path, path.read_bytes()) for name, path in copies.items()}
-        dictionaries = {
-            f"dict.{one}.txt": (self._settings.srcdict, self._vocabulary.dictionary) for one in self._languages
-        }
-        for name, (origin, content) in (files | dictionaries).items():
-            if name in owned or not origin or origin.resolve() != (self._folder / name).resolve():  # else the user's
-                draft.write(name, content)
-        return next(iter(copies))
-
-    def _write_split(
-        self,
-        split: str,
-        reader: PairReader,
-        encoder: PairEncoder,
-        overlap: "_Overlap",
-        draft: Draft,
-        dropped_file: Callable[[], SharedFile],
-    ) -> SplitCounts:
-        dtype, (source_name, target_name) = self._vocabulary.mapping.dictionary().dtype, self._names(split)
-        lengths: tuple[Counter[int], Counter[int]] = Counter(), Counter()
-        dropped: Counter[str] = Counter()
-        truncated, originals = 0, None if split == "train" else draft.open(originals_name(split))
-        with DatasetWriter(draft, source_name, dtype) as sources, DatasetWriter(draft, target_name, dtype) as targets:
-            for batch in reader.map(encoder.encode):
-                for writer, side, counted in zip((sources, targets), batch.sides, lengths, strict=True):
-                    writer.add(side.ids, side.sizes)
-                    counted.update(count_lengths(side.sizes))
-                truncated += batch.sides[0].split_documents
-                overlap.add(split, batch.source_hashes)
-                if originals:
-                    originals.write(_original_rows(batch))
-                if len(batch.reasons):
-                    dropped.update(REASONS[reason] for reason in batch.reasons.tolist())
-                    dropped_file().write(_dropped_rows(split, batch))
-        tally = total_counts(one.counts for one in reader.readers)
-        if not sources.sequences:
-            left_out = dropped + tally.skipped
-            cause = f"all were left out: {report.format_reasons(left_out)}" if left_out else "it is empty"
-            raise DataError(f"{reader.readers[0].source.name} gives no {split} pairs, since {cause}.")
-        source, target = (SideCounts(sum(size * n for size, n in one.items()), percentiles(one)) for one in lengths)
-        return SplitCounts(
-            sources.sequences, truncated, dropped, tally.skipped, tally.lost, tally.replaced, source, target
-        )
-
-    def conclude(self, units: Sequence[Unit], results: Sequence[PairCounts]) -> None:
-        if not units:
-            report.say(f"{self._folder}: up to date.")
-        if self._vocabulary.notice:
-            report.say(self._vocabulary.notice)
-        if dropped := self._tokenizer.take_dropped():
-            report.warn(f"{self._tokenizer.path} has no token for {dropped:,} characters, and leaves them out.")
-
-
 def originals_name(split: str) -> str:
-    """The file with a held-out split's pairs as they were written, since decoding them may give another text."""
+    """Returns the name of the file with a held-out split's texts. Decoding its ids may give other texts."""
     return f"{split}.originals.jsonl"
 
 
-def _original_rows(batch: EncodedPairs) -> bytes:
+def _write_unless_up_to_date(
+    splits: Mapping[str, PairFiles],
+    folder: Path,
+    tokenizer: Tokenizer,
+    vocabulary: PairVocabulary,
+    settings: PairSettings,
+    reading: ReadSettings,
+    workers: Workers,
+) -> PairCounts:
+    """Writes the folder, and returns its counts. Those of a folder that is up to date come from its manifest."""
+    output = data_output(folder)
+    files = [file for split in splits.values() for file in split.files]
+    inputs = [file.path for file in files]
+    manifest_settings = recorded_settings(settings, reading) | {
+        "tokenizer": tokenizer.digest,
+        "dictionary": digest_of(vocabulary.dictionary),
+        "tags": vocabulary.tags,
+        "markers": digest_of(vocabulary.markers),
+        "splits": {name: "aligned" if split.aligned else len(split.files) for name, split in splits.items()},
+        "method": _METHOD_VERSION,
+    }
+    manifest = output.up_to_date(manifest_settings, inputs)
+    if manifest and (result := manifest.result(PairCounts)):
+        report.say(f"{folder}: up to date.")
+        return result
+
+    datasets = (name for split in splits for name in _dataset_names(split, settings))
+    held_out = splits.keys() - {"train"}
+    output.refuse_overwrite([_DROPPED_FILE, *dataset_file_names(datasets), *map(originals_name, held_out)])
+    set_up_library(tokenizer, workers)
+    with (
+        report.progress("Encoding pairs", sum(file.size for file in files)) as advance,
+        output.writing(inputs) as draft,
+    ):
+        tokenizer_name = _write_vocabulary(output, draft, tokenizer, vocabulary, settings)
+        writer = _SplitWriter(draft, PairEncoder(tokenizer, vocabulary, settings), settings)
+        counts = {}
+        records = []
+        for split, split_files in splits.items():
+            reader = PairReader(split_files, settings, reading, workers, advance)
+            counts[split] = writer.write(split, reader)
+            records += [file_reader.record(folder) for file_reader in reader.readers]
+        for split in held_out:
+            counts[split].sources_in_train = writer.count_sources_in_train(split)
+        result = PairCounts(tokenizer_name, **counts)
+        draft.commit(manifest_settings, records, result)
+    return result
+
+
+def _languages(settings: PairSettings) -> tuple[str, str]:
+    return settings.source_lang, settings.target_lang
+
+
+def _dataset_names(split: str, settings: PairSettings) -> list[str]:
+    """Returns the names of a split's two datasets, such as train.de-en.de and train.de-en.en."""
+    return [f"{split}.{settings.source_lang}-{settings.target_lang}.{language}" for language in _languages(settings)]
+
+
+def _write_vocabulary(
+    output: Output, draft: Draft, tokenizer: Tokenizer, vocabulary: PairVocabulary, settings: PairSettings
+) -> str:
+    """Writes a copy of the tokenizer, and the two dictionaries. Returns the name of the tokenizer's main file."""
+    owned = output.owned_names()
+
+    def write_copy(name: str, original: Path | None, content: bytes) -> None:
+        """If the original is the user's own file in this very folder, it must not become one of ours."""
+        if name in owned or not original or original.resolve() != (output.folder / name).resolve():
+            draft.write(name, content)
+
+    tokenizer_files = files_of(tokenizer.path)
+    for name, path in tokenizer_files.items():
+        write_copy(name, path, path.read_bytes())
+    for language in _languages(settings):
+        write_copy(dictionary_name(language), settings.srcdict, vocabulary.dictionary)
+    return next(iter(tokenizer_files))
+
+
+class _SplitWriter:
+    """Writes the splits into a draft, and finds the valid and test sources that also occur in train.
+
+    For that it holds an 8-byte hash of each valid and test source, so train must be written last.
+    """
+
+    def __init__(self, draft: Draft, encoder: PairEncoder, settings: PairSettings) -> None:
+        self._draft = draft
+        self._encoder = encoder
+        self._settings = settings
+        self._held_out: dict[str, list[Hashes]] = defaultdict(list)  # by split, the hashes of each batch's sources
+        self._also_in_train: set[int] = set()
+
+    def write(self, split: str, reader: PairReader) -> SplitCounts:
+        """Writes a split's two datasets, its dropped pairs and, unless it is train, its original texts."""
+        source_name, target_name = _dataset_names(split, self._settings)
+        originals_file = None if split == "train" else self._draft.open(originals_name(split))
+        lengths = [Counter[int](), Counter[int]()]  # of the sources and of the targets
+        dropped: Counter[str] = Counter()
+        truncated = 0
+        with (
+            DatasetWriter(self._draft, source_name, self._encoder.dtype) as sources,
+            DatasetWriter(self._draft, target_name, self._encoder.dtype) as targets,
+        ):
+            for batch in reader.map(self._encoder.encode):
+                for writer, side, side_lengths in zip((sources, targets), batch.sides, lengths, strict=True):
+                    writer.add(side.ids, side.sizes)
+                    side_lengths.update(count_lengths(side.sizes))
+                truncated += batch.sides[0].split_documents
+                if originals_file:
+                    originals_file.write(_format_originals(batch))
+                    self._held_out[split].append(batch.source_hashes)
+                elif self._held_out:
+                    self._look_for_held_out(batch.source_hashes)
+                if len(batch.dropped_lines):
+                    dropped.update(DROP_REASONS[reason] for reason in batch.drop_reasons.tolist())
+                    self._dropped_file.write(_format_dropped(split, batch))
+        read = total_counts(file_reader.counts for file_reader in reader.readers)
+        if not sources.sequences:
+            left_out = dropped + read.skipped
+            cause = f"all were left out: {report.format_reasons(left_out)}" if left_out else "it is empty"
+            raise DataError(f"{reader.readers[0].source.name} gives no {split} pairs, since {cause}.")
+        source, target = map(_count_side, lengths)
+        return SplitCounts(
+            sources.sequences, truncated, dropped, read.skipped, read.lost, read.replaced, source, target
+        )
+
+    def count_sources_in_train(self, split: str) -> int:
+        """Returns how many pairs of a held-out split have a source that also occurs in train."""
+        return sum(source in self._also_in_train for source in np.concatenate(self._held_out[split]).tolist())
+
+    def _look_for_held_out(self, train_hashes: Hashes) -> None:
+        nearest = self._sorted_held_out.take(self._sorted_held_out.searchsorted(train_hashes), mode="clip")
+        self._also_in_train.update(train_hashes[nearest == train_hashes].tolist())
+
+    @cached_property
+    def _sorted_held_out(self) -> Hashes:
+        return np.unique(np.concatenate([hashes for batches in self._held_out.values() for hashes in batches]))
+
+    @cached_property
+    def _dropped_file(self) -> SharedFile:
+        """It exists only if a pair is dropped."""
+        return self._draft.open(_DROPPED_FILE)
+
+
+def _count_side(lengths: Counter[int]) -> SideCounts:
+    return SideCounts(sum(length * count for length, count in lengths.items()), length_percentiles(lengths))
+
+
+def _format_originals(batch: EncodedPairs) -> bytes:
+    """Returns a line of JSON for each pair that is kept."""
     rows = zip(*(side.to_strings() for side in batch.originals), strict=True)
     return "".join(f"{report.json_line({'source': source, 'target': target})}\n" for source, target in rows).encode()
 
 
-def _dropped_rows(split: str, batch: EncodedPairs) -> bytes:
-    rows = zip(batch.dropped_lines.tolist(), batch.reasons.tolist(), strict=True)
-    records = ({"split": split, "file": batch.file, "line": line, "reason": REASONS[reason]} for line, reason in rows)
+def _format_dropped(split: str, batch: EncodedPairs) -> bytes:
+    """Returns a line of JSON for each pair that is dropped."""
+    records = (
+        {"split": split, "file": batch.file_name, "line": line, "reason": DROP_REASONS[reason]}
+        for line, reason in zip(batch.dropped_lines.tolist(), batch.drop_reasons.tolist(), strict=True)
+    )
     return "".join(f"{json.dumps(record)}\n" for record in records).encode()
 
 
-class _Overlap:
-    """Which valid and test sources occur in train, which comes last. It holds 8 bytes for each of theirs."""
-
-    def __init__(self) -> None:
-        self._held_out: dict[str, list[Hashes]] = {}
-        self._sorted: Hashes | None = None
-        self._found: set[int] = set()
-
-    def add(self, split: str, hashes: Hashes) -> None:
-        if split != "train":
-            self._held_out.setdefault(split, []).append(hashes)
-        elif self._held_out:
-            if self._sorted is None:
-                self._sorted = np.unique(np.concatenate([one for parts in self._held_out.values() for one in parts]))
-            nearest = self._sorted.take(np.searchsorted(self._sorted, hashes), mode="clip")
-            self._found.update(hashes[nearest == hashes].tolist())
-
-    def in_train(self, split: str) -> int:
-        return sum(one in self._found for hashes in self._held_out[split] for one in hashes.tolist())
+def _announce(counts: PairCounts, folder: Path) -> None:
+    any_dropped = False
+    for name, split in (("train", counts.train), ("valid", counts.valid), ("test", counts.test)):
+        if split:
+            report.say(split.summarize(name))
+            any_dropped |= bool(split.dropped)
+    if any_dropped:
+        report.say(f"{folder / _DROPPED_FILE} has the file and the line of each dropped pair.")

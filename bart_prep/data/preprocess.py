@@ -1,15 +1,18 @@
-"""The `preprocess` step."""
+"""The `preprocess` command: turns encoded text into data folders, with the bytes that fairseq-preprocess would write.
+
+It takes either a folder of .bpe shards, each of which becomes a data folder, or fairseq-preprocess's own command line
+with its prefixes. `preprocess_outputs.py` plans the folders, and `preprocess_dictionaries.py` chooses the dictionaries.
+"""
 
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 from bart_prep.base import report
 from bart_prep.base.errors import DataError, UsageError
-from bart_prep.base.manifest import FileRecord
+from bart_prep.base.manifest import FileRecord, digest_of
 from bart_prep.base.output import Draft, lock_folder
 from bart_prep.base.paths import PathLike
 from bart_prep.base.programs import Fairseq
@@ -17,20 +20,24 @@ from bart_prep.base.steps import FinishedUnit, Step, Unit, run_share
 from bart_prep.base.tasks import ALONE, Task
 from bart_prep.base.workers import Workers
 from bart_prep.data.bin_idx import DatasetWriter
-from bart_prep.data.encoded_text import Binarizer, EncodedText, TextCounts
-from bart_prep.data.fairseq_preprocess import FairseqEngine, sweep_scratch
-from bart_prep.data.folders import data_output
-from bart_prep.data.preprocess_dictionaries import prefix_dictionaries, remove_unused_dictionary, shard_dictionary
+from bart_prep.data.encoded_text import Binarizer, EncodedTextReader, TextCounts
+from bart_prep.data.fairseq_preprocess import FairseqPreprocess, remove_scratch_folders
+from bart_prep.data.folders import data_output, dictionary_name
+from bart_prep.data.preprocess_dictionaries import (
+    choose_prefix_dictionaries,
+    choose_shard_dictionary,
+    remove_unused_dictionary,
+)
 from bart_prep.data.preprocess_outputs import (
-    Language,
+    PartialOutput,
     PreprocessJob,
-    SparingOutput,
-    dictionary_name,
-    leftover_folders,
-    prefix_job,
-    shard_jobs,
+    find_leftover_folders,
+    plan_prefix_job,
+    plan_shard_jobs,
 )
 from bart_prep.settings.data_settings import PreprocessSettings
+
+CountsByDataset = dict[str, TextCounts]
 
 
 def preprocess(
@@ -45,156 +52,153 @@ def preprocess(
     task_index: int = 0,
     task_count: int = 1,
 ) -> list[Path]:
-    """Makes a data folder of each .bpe shard in `encoded_dir`, or of a task's part of them. Returns the folders.
+    """Makes a data folder of each .bpe shard in `encoded_dir`, or of a task's share of them. Returns the folders.
 
     With None for `encoded_dir`, the settings' prefixes name the text, and `output_dir` is the one data folder.
     """
-    folder, task, settings = Path(output_dir), Task(task_index, task_count), settings or PreprocessSettings()
+    folder = Path(output_dir)
+    task = Task(task_index, task_count)
+    settings = settings or PreprocessSettings()
+    by_prefixes = encoded_dir is None
     if settings.engine == "builtin" and (fairseq_args or fairseq_env or container):
         raise UsageError("--fairseq-env, --container and flags after -- are for fairseq. Add --engine fairseq.")
-    if task != ALONE and (encoded_dir is None or settings.dict_only):
+    if task != ALONE and (by_prefixes or settings.dict_only):
         raise UsageError(
             "Tasks divide the shards in a folder among them. With --trainpref or --dict-only, run one task alone."
         )
-    if encoded_dir is not None and settings.dict_only and settings.srcdict:
-        raise UsageError("--dict-only builds the shards' dictionary, and --srcdict gives one. Leave one of them out.")
     if encoded_dir is None:
-        jobs = [prefix_job(folder, settings)]
+        jobs = [plan_prefix_job(folder, settings)]
+    elif settings.dict_only and settings.srcdict:
+        raise UsageError("--dict-only builds the shards' dictionary, and --srcdict gives one. Leave one of them out.")
     else:
         settings = replace(settings, only_source=True)
-        jobs = shard_jobs(Path(encoded_dir), folder, settings)
+        jobs = plan_shard_jobs(Path(encoded_dir), folder, settings)
     with Workers(threads) as workers, lock_folder(folder, shared=task != ALONE):
         engine = None
         if settings.engine == "fairseq" and not settings.dict_only:
             fairseq = Fairseq(Path(fairseq_env) if fairseq_env else None, Path(container) if container else None)
-            engine = FairseqEngine(fairseq, settings, fairseq_args, workers.threads)
-        if encoded_dir is None:
-            binarizers = prefix_dictionaries(jobs[0], settings, workers)
+            engine = FairseqPreprocess(fairseq, settings, fairseq_args, workers.threads)
+        if by_prefixes:
+            binarizers = choose_prefix_dictionaries(jobs[0], settings, workers)
+            if settings.dict_only:
+                jobs = [PreprocessJob(folder, {}, [])]
         else:
-            binarizers = {None: shard_dictionary(jobs, folder, settings, workers, task)}
-        if settings.dict_only:
-            if encoded_dir is not None:
+            binarizers = {"dict.txt": choose_shard_dictionary(jobs, folder, settings, workers, task)}
+            if settings.dict_only:
                 return []
-            jobs = [PreprocessJob(folder, [])]
-        keep_others = encoded_dir is None
-        run_share(_PreprocessStep(jobs, binarizers, settings, engine, fairseq_args, keep_others), workers, task)
-        if encoded_dir is not None and task.index == 0:
-            remove_unused_dictionary(folder, settings)
-            for path in leftover_folders(jobs, folder):
-                sweep_scratch(path)
+        run_share(PreprocessStep(jobs, binarizers, settings.max_unk_rate, engine, by_prefixes), workers, task)
+        if not by_prefixes and task.index == 0:
+            remove_unused_dictionary(folder, settings.srcdict)
+            for path in find_leftover_folders(jobs, folder):
+                remove_scratch_folders(path)
                 data_output(path).remove()
     return [job.folder for job in task.share_of(jobs) if job.texts]
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Folder(Unit):
+class PreprocessUnit(Unit):
+    """One data folder."""
+
     job: PreprocessJob
-    output: SparingOutput
+    output: PartialOutput
 
 
-Counts = dict[str, TextCounts]  # by dataset
+@dataclass(eq=False)
+class PreprocessStep(Step[PreprocessUnit, CountsByDataset]):
+    """Writes a data folder for each job. Even if fairseq is to write the files, it reads and checks the text first."""
 
-
-class _PreprocessStep(Step[_Folder, Counts]):
     name = "preprocess"
     progress_label = "Preprocessing"
-    result_type = Counts
+    result_type = CountsByDataset
     shareable = True
 
-    def __init__(
-        self,
-        jobs: Sequence[PreprocessJob],
-        binarizers: Mapping[Language, Binarizer],
-        settings: PreprocessSettings,
-        engine: FairseqEngine | None,
-        fairseq_args: Sequence[str],
-        keep_others: bool,
-    ) -> None:
-        self._jobs, self._binarizers, self._engine, self._keep_others = jobs, binarizers, engine, keep_others
-        self._dictionaries = {dictionary_name(language): one for language, one in binarizers.items()}
-        self._max_unk_rate, self._up_to_date = settings.max_unk_rate, 0
-        self._settings: dict[str, Any] = {
-            "dictionaries": {name: one.digest for name, one in self._dictionaries.items()}
-        }
-        if engine:
-            self._settings["fairseq_args"] = list(fairseq_args)
+    jobs: Sequence[PreprocessJob]
+    binarizers: Mapping[str, Binarizer]  # by the file names of their dictionaries
+    max_unk_rate: float
+    engine: FairseqPreprocess | None  # None for the built-in one
+    keep_other_splits: bool  # whether the splits that an earlier command wrote stay in the folder
+    up_to_date_count: int = 0
 
-    def plan_units(self) -> list[_Folder]:
+    def plan_units(self) -> list[PreprocessUnit]:
+        digests = {name: digest_of(binarizer.content) for name, binarizer in self.binarizers.items()}
+        engine_settings = {"fairseq_args": self.engine.extra_args} if self.engine else {}
         return [
-            _Folder(
+            PreprocessUnit(
                 name=job.folder.name,
                 job=job,
-                output=SparingOutput.of(job, self._dictionaries, self._keep_others),
-                settings=self._settings | {"datasets": [text.name for text in job.texts]},
+                output=PartialOutput.for_job(job, self.binarizers, self.keep_other_splits),
+                settings={"dictionaries": digests, **engine_settings, "datasets": [text.dataset for text in job.texts]},
                 inputs=[text.path for text in job.texts],
                 size=sum(text.path.stat().st_size for text in job.texts),
             )
-            for job in self._jobs
+            for job in self.jobs
         ]
 
-    def read_finished(self, unit: _Folder) -> FinishedUnit[_Folder, Counts] | None:
-        """--max-unk-rate shapes no output, but a lower one must still be able to refuse it."""
+    def read_finished(self, unit: PreprocessUnit) -> FinishedUnit[PreprocessUnit, CountsByDataset] | None:
+        """--max-unk-rate does not change the output, but a lower one must still be able to refuse finished work."""
         finished = super().read_finished(unit)
-        if finished is None or not all((unit.job.folder / name).exists() for name in self._dictionaries):
+        if finished is None or not all((unit.job.folder / name).exists() for name in self.binarizers):
             return None
-        if not all(counts.within(self._max_unk_rate) for counts in finished.result.values()):
+        if not all(counts.is_within(self.max_unk_rate) for counts in finished.result.values()):
             return None
-        self._up_to_date += 1
+        self.up_to_date_count += 1
         return finished
 
-    def prepare(self, units: Sequence[_Folder], workers: Workers) -> None:
-        self.max_parallel_units = 1 if self._engine else None  # each fairseq-preprocess starts all the workers
-        sources = [one.source for one in self._binarizers.values() if one.source]
+    def prepare(self, units: Sequence[PreprocessUnit], workers: Workers) -> None:
+        if self.engine:
+            self.max_parallel_units = 1  # each fairseq-preprocess starts all the workers
+        dictionaries = [binarizer.source for binarizer in self.binarizers.values() if binarizer.source]
         for unit in units:
-            unit.output.refuse_overwrite(unit.job.file_names, [*unit.paths, *sources])
+            unit.output.refuse_overwrite(unit.job.file_names, [*unit.paths, *dictionaries])
 
     def write(
-        self, unit: _Folder, draft: Draft, workers: Workers, advance: report.Advance
-    ) -> tuple[Counts, list[FileRecord]]:
-        sweep_scratch(unit.job.folder)
-        for name, binarizer in self._dictionaries.items():
+        self, unit: PreprocessUnit, draft: Draft, workers: Workers, advance: report.Advance
+    ) -> tuple[CountsByDataset, list[FileRecord]]:
+        job = unit.job
+        remove_scratch_folders(job.folder)
+        for name, binarizer in self.binarizers.items():
             if name not in unit.output.spared:
                 draft.write(name, binarizer.content)
-        counts, inputs = self._read(unit.job, None if self._engine else draft, workers, advance)
-        if self._engine:
-            self._engine.write(unit.job, self._binarizers, counts, unit.output, draft)
-        return counts, inputs
-
-    def _read(
-        self, job: PreprocessJob, draft: Draft | None, workers: Workers, advance: report.Advance
-    ) -> tuple[Counts, list[FileRecord]]:
-        """Checks and counts the job's text, and writes its datasets if there is a draft."""
-        counts, inputs = {}, []
+        counts = {}
+        records = []
         for text in job.texts:
-            binarizer, reader = self._binarizers[text.language], EncodedText(text.path, workers, advance)
-            with DatasetWriter(draft, text.name, binarizer.dtype) if draft else nullcontext() as writer:
-                counts[text.name] = binarizer.read(reader, self._max_unk_rate, writer)
-            inputs.append(reader.record(job.folder))
-        for source, target in pairwise(job.texts):
-            lines = counts[source.name].sequences, counts[target.name].sequences
-            if source.split == target.split and lines[0] != lines[1]:
-                raise DataError(
-                    f"{source.path} has {report.plural(lines[0], 'line')} and {target.path} has {lines[1]:,}, so the "
-                    "pairs are out of step. Align the raw files, and encode both with --keep-lines, or give them to "
-                    "bart-prep pairs."
-                )
-        return counts, inputs
+            binarizer = self.binarizers[dictionary_name(text.language)]
+            reader = EncodedTextReader(text.path, workers, advance)
+            with nullcontext() if self.engine else DatasetWriter(draft, text.dataset, binarizer.dtype) as writer:
+                counts[text.dataset] = binarizer.binarize(reader, self.max_unk_rate, writer)
+            records.append(reader.record(job.folder))
+        _refuse_unequal_sides(job, counts)
+        if self.engine:
+            self.engine.write(job, self.binarizers, counts, unit.output, draft)
+        return counts, records
 
-    def conclude(self, units: Sequence[_Folder], results: Sequence[Counts]) -> None:
-        if self._up_to_date:
-            report.say(
-                f"{self._up_to_date:,} of {report.plural(self._up_to_date + len(units), 'data folder')}: up to date."
-            )
+    def conclude(self, units: Sequence[PreprocessUnit], results: Sequence[CountsByDataset]) -> None:
+        if skipped := self.up_to_date_count:
+            report.say(f"{skipped:,} of {report.plural(skipped + len(units), 'data folder')}: up to date.")
         if not units:
             return
-        jobs = [unit.job for unit in units]
-        place = jobs[0].folder if len(jobs) == 1 else jobs[0].folder.parent
-        for text in jobs[0].texts:
-            counted = results if text.split == "train" else results[:1]  # the others are the same in every folder
-            sequences, tokens, unknown = map(sum, zip(*(astuple(one[text.name]) for one in counted), strict=True))
+        first = units[0].job
+        for text in first.texts:
+            counts = [result[text.dataset] for result in results]
+            if text.split != "train":  # it is the same in every folder
+                counts = counts[:1]
             report.say(
-                f"{text.name}: {report.plural(sequences, 'sequence')}, {report.plural(tokens, 'token')}, "
-                f"{unknown:,} unknown."
+                f"{text.dataset}: {report.plural(sum(count.sequences for count in counts), 'sequence')}, "
+                f"{report.plural(sum(count.tokens for count in counts), 'token')}, "
+                f"{sum(count.unknown_tokens for count in counts):,} unknown."
             )
-        written = report.plural(len(jobs), "data folder") if jobs[0].texts else " and ".join(self._dictionaries)
-        report.say(f"Wrote {written} in {place}.")
+        written = report.plural(len(units), "data folder") if first.texts else " and ".join(self.binarizers)
+        report.say(f"Wrote {written} in {first.folder if len(units) == 1 else first.folder.parent}.")
+
+
+def _refuse_unequal_sides(job: PreprocessJob, counts: CountsByDataset) -> None:
+    """Raises `DataError` if a split's source and target have different numbers of lines."""
+    for source, target in pairwise(job.texts):
+        source_lines = counts[source.dataset].sequences
+        target_lines = counts[target.dataset].sequences
+        if source.split == target.split and source_lines != target_lines:
+            raise DataError(
+                f"{source.path} has {report.plural(source_lines, 'line')} and {target.path} has {target_lines:,}, so "
+                "the pairs are out of step. Align the raw files, and encode both with --keep-lines, or give them to "
+                "bart-prep pairs."
+            )

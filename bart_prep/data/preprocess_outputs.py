@@ -1,11 +1,7 @@
-"""Which data folders `preprocess` makes, and from which files.
-
-Writing to a data folder without touching some of what it holds.
-"""
+"""Decides which data folders `preprocess` makes, from which files, and which files in them it must leave alone."""
 
 import glob
 import json
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,66 +13,62 @@ from bart_prep.base.errors import DataError, UsageError
 from bart_prep.base.manifest import FileRecord, Manifest
 from bart_prep.base.output import Output
 from bart_prep.corpus.shard_folders import shards_output
+from bart_prep.data.bin_idx import dataset_file_names
 from bart_prep.data.dictionary import Dictionary
 from bart_prep.data.encoded_text import Binarizer
-from bart_prep.data.folders import Split, data_output, splits_in
+from bart_prep.data.folders import SHARD_NAME, DataFolder, data_output
 from bart_prep.settings.data_settings import PreprocessSettings
 
-_SHARD_NAME = re.compile(r"shard-(\d{5,})")
-
-Language = str | None  # None where files have no suffix
+Language = str | None  # None where the files have no suffix for a language
 
 
 @dataclass(frozen=True)
-class Text:
+class EncodedFile:
     """A file of encoded text, and the dataset that it becomes."""
 
+    path: Path
     split: str
-    prefix: str
     language: Language
-    name: str  # train, or train.en-de.en
-
-    @property
-    def path(self) -> Path:
-        return Path(_suffixed(self.prefix, self.language))
+    dataset: str  # train, or train.en-de.en
 
 
 @dataclass(frozen=True)
 class PreprocessJob:
+    """One data folder to write."""
+
     folder: Path
-    texts: Sequence[Text]
+    prefixes: Mapping[str, str]  # by split
+    texts: Sequence[EncodedFile]  # for each split, the source and then any target
 
     @property
     def file_names(self) -> list[str]:
-        return [f"{text.name}.{suffix}" for text in self.texts for suffix in ("bin", "idx")]
+        return dataset_file_names(text.dataset for text in self.texts)
 
 
-def dictionary_name(language: Language) -> str:
-    return f"{_suffixed('dict', language)}.txt"
-
-
-def _suffixed(stem: str, language: Language) -> str:
-    return f"{stem}.{language}" if language else stem
+def text_path(prefix: str, language: Language) -> Path:
+    """Returns the file that a prefix names for one language."""
+    return Path(f"{prefix}.{language}" if language else prefix)
 
 
 def languages_of(settings: PreprocessSettings) -> list[Language]:
-    """The source, and then the target if there is one."""
+    """Returns the source language, and then the target language if there is one."""
     return [settings.source_lang] if settings.only_source else [settings.source_lang, settings.target_lang]
 
 
-def prefix_job(folder: Path, settings: PreprocessSettings) -> PreprocessJob:
-    """What fairseq-preprocess's own command line asks for."""
+def plan_prefix_job(folder: Path, settings: PreprocessSettings) -> PreprocessJob:
+    """Returns the one job that a command line in fairseq-preprocess's style asks for."""
     if not (settings.trainpref or settings.validpref or settings.testpref or settings.dict_only):
         raise UsageError("Name a folder of .bpe shards, or give --trainpref, --validpref or --testpref.")
-    if not settings.only_source and not (settings.source_lang and settings.target_lang):
-        raise UsageError("Give --only-source for one language, or both --source-lang and --target-lang for a pair.")
-    if not settings.only_source and settings.source_lang == settings.target_lang:
-        raise UsageError("--source-lang and --target-lang must differ. For one language, give --only-source.")
-    return _job(folder, _splits("train", settings.trainpref) | _held_out(settings), settings)
+    if not settings.only_source:
+        if not (settings.source_lang and settings.target_lang):
+            raise UsageError("Give --only-source for one language, or both --source-lang and --target-lang for a pair.")
+        if settings.source_lang == settings.target_lang:
+            raise UsageError("--source-lang and --target-lang must differ. For one language, give --only-source.")
+    return _make_job(folder, _parse_prefixes("train", settings.trainpref) | _held_out_prefixes(settings), settings)
 
 
-def shard_jobs(encoded: Path, folder: Path, settings: PreprocessSettings) -> list[PreprocessJob]:
-    """A job for each .bpe file, in training order. valid.bpe goes into every one."""
+def plan_shard_jobs(encoded: Path, folder: Path, settings: PreprocessSettings) -> list[PreprocessJob]:
+    """Returns a job for each .bpe file in `encoded`, in training order. valid.bpe goes into every one."""
     if settings.trainpref or settings.source_lang or settings.target_lang or settings.tgtdict:
         raise UsageError(
             f"A folder of shards ({encoded}) goes without --trainpref, --source-lang, --target-lang and --tgtdict."
@@ -85,24 +77,28 @@ def shard_jobs(encoded: Path, folder: Path, settings: PreprocessSettings) -> lis
         raise DataError(f"{encoded} is not a folder of .bpe files. For one file: --only-source --trainpref FILE")
     if any(encoded.glob(".*.bpe.manifest.json.pending")):
         raise DataError(f"{encoded} is unfinished. Run the command that encodes into it again.")
-    held_out = _held_out(settings)
+    held_out = _held_out_prefixes(settings)
     valid = encoded / "valid.bpe"
-    if valid.exists() and "valid" not in held_out:
-        held_out = {"valid": str(valid)} | held_out
-    taken = {path.resolve() for path in (valid, *map(Path, held_out.values()))}
-    files = [path for path in encoded.glob("[!.]*.bpe") if not path.is_dir() and path.resolve() not in taken]
+    if valid.exists():
+        held_out = {"valid": str(valid)} | held_out  # --validpref takes its place
+    not_for_training = {path.resolve() for path in (valid, *map(Path, held_out.values()))}
+    files = [path for path in encoded.glob("[!.]*.bpe") if not path.is_dir() and path.resolve() not in not_for_training]
     if not files:
         raise DataError(f"{encoded} holds no .bpe files to train on. Make them with: bart-prep encode --format text")
-    files.sort(key=lambda path: (len(path.name) if _SHARD_NAME.fullmatch(path.stem) else 0, path.name))
-    return [_job(folder / path.stem, {"train": str(path)} | held_out, settings) for path in files]
+    # The length comes first, so that shard-100000 follows shard-99999.
+    files.sort(key=lambda path: (len(path.name) if SHARD_NAME.fullmatch(path.stem) else 0, path.name))
+    return [_make_job(folder / path.stem, {"train": str(path)} | held_out, settings) for path in files]
 
 
-def _held_out(settings: PreprocessSettings) -> dict[str, str]:
-    return _splits("valid", settings.validpref) | _splits("test", settings.testpref)
+def _held_out_prefixes(settings: PreprocessSettings) -> dict[str, str]:
+    return _parse_prefixes("valid", settings.validpref) | _parse_prefixes("test", settings.testpref)
 
 
-def _splits(kind: str, prefixes: str | None) -> dict[str, str]:
-    """The list a,b gives valid and valid1. fairseq never cuts --trainpref, so that stays whole if it names files."""
+def _parse_prefixes(kind: str, prefixes: str | None) -> dict[str, str]:
+    """Returns each split's prefix: `--validpref a,b` gives {"valid": "a", "valid1": "b"}.
+
+    fairseq never cuts --trainpref at commas, so that stays whole if files start with it.
+    """
     if not prefixes:
         return {}
     if kind == "train" and glob.glob(f"{glob.escape(prefixes)}*"):
@@ -110,77 +106,86 @@ def _splits(kind: str, prefixes: str | None) -> dict[str, str]:
     return {f"{kind}{number or ''}": prefix for number, prefix in enumerate(prefixes.split(","))}
 
 
-def _job(folder: Path, prefixes: dict[str, str], settings: PreprocessSettings) -> PreprocessJob:
-    pair = f"{settings.source_lang}-{settings.target_lang}"
-    texts = [
-        Text(split, prefix, language, f"{split}.{pair}.{language}" if language else split)
-        for split, prefix in prefixes.items()
-        for language in languages_of(settings)
-    ]
-    for text in texts:
-        if not text.path.is_file():
-            problem = "is not a file" if text.path.exists() else "does not exist"
-            hint = "A file's name is its prefix, a dot and its language." if text.language else "Check the path."
-            raise DataError(f"{text.path}, the {text.split} text, {problem}. {hint}")
-    return PreprocessJob(folder, texts)
+def _make_job(folder: Path, prefixes: dict[str, str], settings: PreprocessSettings) -> PreprocessJob:
+    """Finds the files of each split, and refuses a prefix that names none."""
+    texts = []
+    for split, prefix in prefixes.items():
+        for language in languages_of(settings):
+            path = text_path(prefix, language)
+            if not path.is_file():
+                problem = "is not a file" if path.exists() else "does not exist"
+                hint = "A file's name is its prefix, a dot and its language." if language else "Check the path."
+                raise DataError(f"{path}, the {split} text, {problem}. {hint}")
+            dataset = f"{split}.{settings.source_lang}-{settings.target_lang}.{language}" if language else split
+            texts.append(EncodedFile(path, split, language, dataset))
+    return PreprocessJob(folder, prefixes, texts)
 
 
-def leftover_folders(jobs: Sequence[PreprocessJob], folder: Path) -> list[Path]:
-    """The shard folders of an earlier layout. Where shards are missing, their text may only have been put away."""
+def find_leftover_folders(jobs: Sequence[PreprocessJob], folder: Path) -> list[Path]:
+    """Returns the shard folders that only an earlier layout had.
+
+    While the jobs lack some of their own layout's shards, it returns none: their text may only have been put away.
+    """
     wanted = {job.folder.name for job in jobs}
-    numbers = {int(match[1]) for match in map(_SHARD_NAME.fullmatch, wanted) if match}
+    numbers = {int(match[1]) for match in map(SHARD_NAME.fullmatch, wanted) if match}
     if not numbers:
         return []
-    if missing := set(range(max(len(numbers), _shards_written(jobs[-1].texts[0].path)))) - numbers:
+    shard_count = max(len(numbers), _count_shards_behind(jobs[-1].texts[0].path))
+    if missing := set(range(shard_count)) - numbers:
         report.warn(f"Not every shard is encoded: there is no shard-{min(missing):05d}.bpe.")
         return []
-    return [path for path in sorted(folder.iterdir()) if _SHARD_NAME.fullmatch(path.name) and path.name not in wanted]
+    return [path for path in sorted(folder.iterdir()) if SHARD_NAME.fullmatch(path.name) and path.name not in wanted]
 
 
-def _shards_written(encoded: Path) -> int:
-    """How many shards there are in the folder that `encode` made this file from; 0 if that is not known."""
+def _count_shards_behind(encoded: Path) -> int:
+    """Returns how many shards there are in the folder that `encode` made this file from, or 0 if that is unknown."""
     manifest = Output.for_file(encoded).manifest()
-    if not manifest or not manifest.inputs:
-        return int(manifest.settings.get("shards", 0)) if manifest else 0
+    if not manifest:
+        return 0
+    if not manifest.inputs:
+        return int(manifest.settings.get("shards", 0))
     shards = shards_output((encoded.parent / manifest.inputs[0].path).parent).manifest()
     return sum(file.path.startswith("shard-") for file in shards.outputs) if shards else 0
 
 
 @dataclass(frozen=True)
-class SparingOutput(Output):
-    """A data folder whose `spared` files stay as they are, and stay in its manifest."""
+class PartialOutput(Output):
+    """A data folder of which a command writes only a part. The `spared` files stay, on disk and in the manifest."""
 
     spared: frozenset[str]
-    kept: tuple[FileRecord, ...]  # those of them that the manifest lists
+    spared_records: tuple[FileRecord, ...]  # of those that the old manifest lists
 
     @classmethod
-    def of(cls, job: PreprocessJob, dictionaries: Mapping[str, Binarizer], keep_others: bool) -> "SparingOutput":
-        """Spares a dictionary that is read from the folder; with `keep_others`, what the job does not write too.
+    def for_job(cls, job: PreprocessJob, binarizers: Mapping[str, Binarizer], keep_others: bool) -> "PartialOutput":
+        """Spares a dictionary that is read from the folder itself. `binarizers` are by their dictionaries' names.
 
-        That is what lets one command add a test split to a folder that another has made, as it can with fairseq.
+        With `keep_others`, it also spares the files that the job does not replace. That lets one command add a test
+        split to a folder that another has made, as it can with fairseq.
         """
         whole = data_output(job.folder)
-        sources = {binarizer.source.resolve() for binarizer in dictionaries.values() if binarizer.source}
-        spared = {name for name, one in dictionaries.items() if _is_source(job.folder / name, one, sources)}
-        listed = manifest.outputs if (manifest := whole.manifest()) else []
+        manifest = whole.manifest()
+        records = manifest.outputs if manifest else []
+        sources = {binarizer.source.resolve() for binarizer in binarizers.values() if binarizer.source}
+        spared = set()
+        for name, binarizer in binarizers.items():
+            path = job.folder / name
+            if path.resolve() in sources:
+                if Dictionary.read(path).symbols != binarizer.symbols:
+                    raise DataError(
+                        f"{path} is an input, and writing to {job.folder} would replace it. Choose another."
+                    )
+                spared.add(name)
         if keep_others and job.folder.is_dir():
-            owned = {file.path for file in listed if (job.folder / file.path).exists()}
-            replaced = {*job.file_names, *(name for name in owned if _is_superseded(name, job))}
-            replaced |= {name for name, one in dictionaries.items() if not _holds(job.folder / name, one, listed)}
-            spared |= owned - replaced
-            for split in splits_in(job.folder):
-                if f"{split.name}.bin" not in replaced and split.dictionary_path.name in dictionaries:
-                    _check_same_dictionary(split, dictionaries[split.dictionary_path.name])
-        return cls(
-            whole.folder, whole.manifest_name, frozenset(spared), tuple(one for one in listed if one.path in spared)
-        )
+            spared |= _files_to_keep(job, binarizers, records)
+        spared_records = tuple(record for record in records if record.path in spared)
+        return cls(job.folder, whole.manifest_name, frozenset(spared), spared_records)
 
     def owned_names(self) -> set[str]:
         return super().owned_names() - self.spared
 
     def begin_replacing(self, names: set[str]) -> None:
-        """The kept files stay in a manifest all along, so that an interruption does not disown them."""
-        if not self.kept:
+        """Leaves a manifest of the spared files alone, so that they are still ours after an interruption."""
+        if not self.spared_records:
             super().begin_replacing(names)
             return
         self.write_atomically(self.pending_path, json.dumps(sorted(names)).encode())
@@ -189,41 +194,53 @@ class SparingOutput(Output):
             (self.folder / name).unlink(missing_ok=True)
 
     def write_atomically(self, path: Path, content: bytes) -> None:
-        if path == self.manifest_path and self.kept:
+        """Adds the spared files to every manifest that is written."""
+        if path == self.manifest_path and self.spared_records:
             manifest = msgspec.convert(json.loads(content), Manifest)
-            listed = {file.path for file in manifest.outputs}
-            manifest.outputs.extend(file for file in self.kept if file.path not in listed)
+            listed = {record.path for record in manifest.outputs}
+            manifest.outputs.extend(record for record in self.spared_records if record.path not in listed)
             content = manifest.to_bytes()
         super().write_atomically(path, content)
 
 
-def _holds(path: Path, binarizer: Binarizer, listed: Sequence[FileRecord]) -> bool:
-    """Whether the folder has this very dictionary already."""
-    whole = any(one.path == path.name and one.matches(path, path.parent) for one in listed)
-    return whole and path.read_bytes() == binarizer.content
+def _files_to_keep(job: PreprocessJob, binarizers: Mapping[str, Binarizer], records: Sequence[FileRecord]) -> set[str]:
+    """Returns the names of the recorded files that the job need not replace.
 
-
-def _is_source(path: Path, binarizer: Binarizer, sources: set[Path]) -> bool:
-    if path.resolve() not in sources:
-        return False
-    if Dictionary.read(path).symbols != binarizer.symbols:
-        raise DataError(f"{path} is an input, and writing to {path.parent} would replace it. Choose another.")
-    return True
+    Raises `DataError` if a dataset would stay beside another dictionary than the one that it was made with.
+    """
+    kept = set()
+    replaced = set(job.file_names)
+    for record in records:
+        name = record.path
+        path = job.folder / name
+        if not path.exists():
+            continue
+        if name in binarizers:
+            if record.matches(path, job.folder) and path.read_bytes() == binarizers[name].content:
+                kept.add(name)
+        elif name in replaced or _is_superseded(name, job):
+            replaced.add(name)
+        else:
+            kept.add(name)
+    for split in DataFolder.of(job.folder).splits:
+        path = split.dictionary_path
+        if f"{split.name}.bin" in replaced or path.name not in binarizers:
+            continue
+        if path.exists() and Dictionary.read(path).symbols != binarizers[path.name].symbols:
+            raise DataError(
+                f"{split.prefix}.bin was made with another {path.name}, and would be misread with the new one. "
+                f"Give {path} as the dictionary, or remove that split, or choose another --destdir."
+            )
+    return kept
 
 
 def _is_superseded(name: str, job: PreprocessJob) -> bool:
-    """New training text outdates train1 and the word alignments too, and fairseq would still load them."""
-    kind, _, rest = name.partition(".")
-    kind = "train" if kind == "alignment" else kind.rstrip("0123456789")
+    """Returns whether the job makes a file obsolete that fairseq would still load.
+
+    New training text, for example, supersedes train1 and the word alignments too.
+    """
+    split, _, rest = name.partition(".")
+    kind = "train" if split == "alignment" else split.rstrip("0123456789")
     if name.startswith("alignment.") or rest.startswith("align."):
-        return any(text.split == kind for text in job.texts)
+        return kind in job.prefixes
     return f"{kind}.{rest}" in job.file_names
-
-
-def _check_same_dictionary(split: Split, binarizer: Binarizer) -> None:
-    path = split.dictionary_path
-    if path.exists() and Dictionary.read(path).symbols != binarizer.symbols:
-        raise DataError(
-            f"{split.prefix}.bin was made with another {path.name}, and would be misread with the new one. "
-            f"Give {path} as the dictionary, or remove that split, or choose another --destdir."
-        )

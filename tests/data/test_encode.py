@@ -8,7 +8,8 @@ from support import CORPUS_LINES, cli, contents, naive, read_lines, read_sequenc
 
 from bart_prep.base.batch import IdBatch, TextBatch
 from bart_prep.corpus import reader as reading
-from bart_prep.data.framing import Framer
+from bart_prep.data.id_mapping import IdMapping
+from bart_prep.data.sequences import SequenceBuilder
 from bart_prep.tokenizer.loading import load_tokenizer
 
 
@@ -21,7 +22,8 @@ def bytes_only(corpus, tmp_path_factory):
 
 
 def pieces(tokenizer, text, max_length):
-    sequences = Framer(tokenizer, max_length, False).frame(tokenizer.encoder()(TextBatch.of([text]), None))
+    builder = SequenceBuilder(tokenizer, IdMapping(tokenizer.token_list), max_length)
+    sequences = builder.build(tokenizer.encoder()(TextBatch.of([text]), None))
     ids = IdBatch(sequences.ids, [0, *sequences.sizes.cumsum()])
     return [ids.ids[start : end - 1].tolist() for start, end in zip(ids.offsets, ids.offsets[1:], strict=False)]
 

@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bart_prep.base.batch import IdBatch
-from bart_prep.data.framing import Framer
+from bart_prep.data.id_mapping import IdMapping
+from bart_prep.data.sequences import SequenceBuilder
 from bart_prep.tokenizer.interface import TokenList
 
 WORDS = [
@@ -70,5 +71,7 @@ def naive_pieces(ids, limit, truncate):
 def test_cuts_are_the_naive_ones(spellings, limit, truncate):
     ids = [id for spelling in spellings for id in spelling]
     tokenizer = SimpleNamespace(token_list=TOKENS, surfaces=lambda: SURFACES)
-    found = Framer(tokenizer, limit, False, truncate=truncate).frame(IdBatch.of([ids]))
+    found = SequenceBuilder(tokenizer, IdMapping(tokenizer.token_list), limit, truncate=truncate).build(
+        IdBatch.of([ids])
+    )
     assert found.ids.tolist() == [id for piece in naive_pieces(ids, limit, truncate) for id in (*piece, 2)]

@@ -14,8 +14,8 @@ from support.meta_bart import meta_dictionary
 from bart_prep.base.batch import TextBatch
 from bart_prep.base.errors import DataError
 from bart_prep.data.folders import DataFolder, find_data_folders
-from bart_prep.data.framing import Framer
 from bart_prep.data.id_mapping import IdMapping, mapping_of
+from bart_prep.data.sequences import SequenceBuilder
 from bart_prep.tokenizer.interface import TokenList
 from bart_prep.tokenizer.loading import load_token_list, load_tokenizer
 
@@ -83,9 +83,9 @@ def test_a_tag_in_the_text_stays_text_even_if_the_tokenizer_matches_it(bpe, tmp_
     library.add_tokens(["[sv]"])
     library.save(str(tmp_path / "tokenizer.json"))
     tokenizer = load_tokenizer(tmp_path)
-    framer = Framer(tokenizer, 100, False, languages=["sv"])
-    sequences = framer.frame(tokenizer.encoder()(TextBatch.of(["a[sv] b"]), None))
-    assert framer.mapping.tags == {"sv": 2000} and 2000 not in sequences.ids and not sequences.unknown_tokens
+    mapping = IdMapping(tokenizer.token_list, ["sv"])
+    sequences = SequenceBuilder(tokenizer, mapping, 100).build(tokenizer.encoder()(TextBatch.of(["a[sv] b"]), None))
+    assert mapping.tags == {"sv": 2000} and 2000 not in sequences.ids and not sequences.unknown_tokens
     assert library.decode(sequences.ids.tolist()) == "a[sv] b"
 
 
@@ -93,15 +93,15 @@ def test_each_kind_of_dictionary_is_recognized(bpe, spm, tmp_path):
     tokenizer, path = load_tokenizer(bpe), tmp_path / "dict.txt"
     cli("make-dict", bpe, "-o", path, "--languages", "sv,en")
     mapping = mapping_of(path, tokenizer)
-    assert (mapping.kind, mapping.tags) == ("own", {"sv": 2000, "en": 2001})
+    assert not mapping.is_numbered and mapping.same_ids and mapping.tags == {"sv": 2000, "en": 2001}
     with pytest.raises(DataError, match=r"dict.txt:\d+: .* is no token of"):
         mapping_of(path, load_tokenizer(spm))
 
     mapping = mapping_of(write_lines(path, ["b 2", "a 1", "madeupword0000 0"]), tokenizer, ["sv"])
-    assert (mapping.kind, mapping.tags, mapping.mask_id) == ("reordered", {"sv": 7}, 8)
+    assert not mapping.is_numbered and not mapping.same_ids and (mapping.tags, mapping.mask_id) == ({"sv": 7}, 8)
 
     mapping = mapping_of(write_lines(path, ["300 2", "20 1"]), tokenizer)
-    assert mapping.kind == "numbered" and mapping.to_fairseq[[300, 20, 21, 2]].tolist() == [4, 5, 3, 2]
+    assert mapping.is_numbered and mapping.to_fairseq[[300, 20, 21, 2]].tolist() == [4, 5, 3, 2]
     assert mapping.dictionary().to_bytes() == path.read_bytes()
     with pytest.raises(DataError, match=r"dict\.txt:2: this dictionary lists a tokenizer's ids as numbers"):
         mapping_of(write_lines(path, ["300 2", "2000 1"]), tokenizer)
@@ -110,7 +110,7 @@ def test_each_kind_of_dictionary_is_recognized(bpe, spm, tmp_path):
 @pytest.mark.parametrize("name", ["openai-community/gpt2", "facebook/bart-large-cnn"])
 def test_metas_dictionary_goes_with_either_tokenizer(hub, tmp_path, name):
     mapping = mapping_of(meta_dictionary(hub, tmp_path / "dict.txt"), load_tokenizer(hub(name)))
-    assert mapping.kind == "numbered" and mapping.symbols[4:7] == ["13", "262", "11"]
+    assert mapping.is_numbered and mapping.symbols[4:7] == ["13", "262", "11"]
     assert mapping.token_symbols == load_token_list(hub("facebook/bart-large-cnn"))[1].tokens
 
 

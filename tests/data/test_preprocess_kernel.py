@@ -1,4 +1,4 @@
-"""The compiled reader of encoded text against `str.split`, and `frequencies` on top of it."""
+"""The compiled reader of encoded text against `str.split`, and `count_frequencies` on top of it."""
 
 import itertools
 import sys
@@ -14,7 +14,7 @@ from bart_prep.base.workers import Workers
 from bart_prep.data import encoded_text
 from bart_prep.data.dictionary import BUILT_IN, Dictionary
 from bart_prep.data.encoded_text import Binarizer
-from bart_prep.data.preprocess_dictionaries import count_symbols, frequencies
+from bart_prep.data.preprocess_dictionaries import count_frequencies, count_symbols
 
 WHITE = [chr(code) for code in range(sys.maxunicode + 1) if chr(code).isspace() and chr(code) not in "\r\n"]
 # Around the length at which a symbol stops being its own key, and with bytes that begin white space elsewhere.
@@ -41,10 +41,10 @@ class Collected(list):
     def __init__(self):
         self.blocks, self.turns = {}, itertools.count()
 
-    def put(self, turn, ids):
+    def add_ids_in_turn(self, turn, ids):
         self.blocks[turn] = ids.tolist()
 
-    def note(self, sizes):
+    def add_sizes(self, sizes):
         rest = iter(self.blocks.pop(next(self.turns)))
         self += [[next(rest) for _ in range(size)] for size in sizes]
 
@@ -56,8 +56,8 @@ def lines_of(text):
 def binarized(path, symbols):
     found = Collected()
     with Workers(2) as workers:
-        text = encoded_text.EncodedText(path, workers, lambda amount: None)
-        counts = Binarizer(Dictionary(symbols, [1] * len(symbols))).read(text, 1, found)
+        text = encoded_text.EncodedTextReader(path, workers, lambda amount: None)
+        counts = Binarizer(Dictionary(symbols, [1] * len(symbols))).binarize(text, 1, found)
     return found, counts
 
 
@@ -86,7 +86,7 @@ def test_every_code_point_separates_or_not_as_in_python(tmp_path):
 def test_the_densest_texts_fit_the_buffers(tmp_path, text):
     (tmp_path / "dense.bpe").write_bytes(text.encode())
     assert binarized(tmp_path / "dense.bpe", [*BUILT_IN, "a"])[0] == [[4] * len(line) + [2] for line in lines_of(text)]
-    assert frequencies(tmp_path / "dense.bpe", [*BUILT_IN, "a"], 1)[4] == text.count("a")
+    assert count_frequencies(tmp_path / "dense.bpe", [*BUILT_IN, "a"], 1)[4] == text.count("a")
 
 
 def test_a_line_without_end_is_refused_before_it_fills_the_memory(tmp_path, monkeypatch):
@@ -128,12 +128,12 @@ def test_frequencies_are_by_fairseq_id(made):
     symbols = Dictionary.read(made / "dict.txt").symbols
     counted = Counter(id for ids in read_sequences(made / "data-bin/shard-00000/train") for id in [*ids, 2])
     for source in ("encoded/shard-00000.bpe", "data-bin/shard-00000"):
-        assert frequencies(made / source, symbols, 2) == [counted[id] for id in range(len(symbols))]
+        assert count_frequencies(made / source, symbols, 2) == [counted[id] for id in range(len(symbols))]
 
 
 def test_a_few_foreign_symbols_count_as_unknown(tmp_path):
     text = write_lines(tmp_path / "text.bpe", ["a " * 2000, "b <unk>"])
-    assert frequencies(text, [*BUILT_IN, "a"], 1) == [0, 0, 2, 2, 2000]
+    assert count_frequencies(text, [*BUILT_IN, "a"], 1) == [0, 0, 2, 2, 2000]
 
 
 def test_counts_from_refuses_what_the_tokenizer_did_not_encode(made, spm, tmp_path):

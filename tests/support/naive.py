@@ -1,4 +1,4 @@
-"""Slow, readable twins of the kernels, and the real `tokenizers` set up to do the same."""
+"""Slow, readable twins of the BPE kernels, and the real `tokenizers` library set up to do the same."""
 
 import json
 import re
@@ -19,19 +19,22 @@ documents = st.lists(texts, min_size=1, max_size=12)
 
 
 def split(text, phrases=False):
-    """GPT-2's pre-tokens, for the characters of `texts`."""
-    letter, number, white = "a-zé語", "1²", " \t\n\r\xa0\u3000\x85"
+    """Returns GPT-2's pre-tokens as bytes. It knows only the characters that `texts` draws from."""
+    letter = "a-zé語"
+    number = "1²"
+    white = " \t\n\r\xa0\u3000\x85"
     more = f"(?: [{letter}]+| [{number}]+)*" if phrases else ""
     runs = f" ?[{letter}]+{more}| ?[{number}]+{more}| ?[^{letter}{number}{white}]+|[{white}]+(?![^{white}])|[{white}]+"
     return [word.encode() for word in re.findall(f"'s|'t|'re|'ve|'m|'ll|'d|{runs}", text)]
 
 
 def spell(word):
+    """Returns the byte-level symbol of each byte."""
     return [ALPHABET[byte] for byte in word]
 
 
-def merged(symbols, pair):
-    """Every occurrence, from the left."""
+def apply_merge(symbols, pair):
+    """Joins every occurrence of the pair, from the left."""
     out = []
     for symbol in symbols:
         if out and (out[-1], symbol) == pair:
@@ -42,9 +45,10 @@ def merged(symbols, pair):
 
 
 def train(counts, size, special=BART_TOKENS, min_frequency=0):
-    """Counts every pair afresh before each merge."""
+    """Trains a BPE on word counts. It counts every pair afresh before each merge."""
     vocabulary = Vocabulary.initial(special)
-    ids, words = vocabulary.ids, [(spell(word), count) for word, count in counts.items()]
+    ids = vocabulary.ids
+    words = [(spell(word), count) for word, count in counts.items()]
     while len(ids) < size:
         pairs = Counter()
         for symbols, count in words:
@@ -55,11 +59,12 @@ def train(counts, size, special=BART_TOKENS, min_frequency=0):
             break
         vocabulary.merges.append(best)
         ids.setdefault("".join(best), len(ids))
-        words = [(merged(symbols, best), count) for symbols, count in words]
+        words = [(apply_merge(symbols, best), count) for symbols, count in words]
     return vocabulary
 
 
 def encode(vocabulary, text):
+    """Returns a text's ids. In each pre-token, it applies the earliest merge that fits until none does."""
     ids = []
     for symbols in map(spell, split(text)):
         while present := [pair for pair in vocabulary.merges if pair in pairwise(symbols)]:
@@ -70,12 +75,14 @@ def encode(vocabulary, text):
 
 
 def hf_tokenizer(vocabulary=None, prefix_space=False):
+    """Returns the library's byte-level BPE with this vocabulary, or an untrained one."""
     tokenizer = Tokenizer(models.BPE(vocabulary.ids, vocabulary.merges) if vocabulary else models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=prefix_space)
     return tokenizer
 
 
 def hf_train(lines, size, special=BART_TOKENS, min_frequency=0, prefix_space=False):
+    """Returns the vocabulary that the library's trainer learns from the lines."""
     tokenizer = hf_tokenizer(prefix_space=prefix_space)
     trainer = trainers.BpeTrainer(
         vocab_size=size,
@@ -90,9 +97,9 @@ def hf_train(lines, size, special=BART_TOKENS, min_frequency=0, prefix_space=Fal
 
 
 def hf_ids(path, lines):
-    """What the library gives with nothing added, and with special tokens read as text."""
+    """Returns the library's ids for each line. It adds no special tokens, and reads those in the text as text."""
     tokenizer = Tokenizer.from_file(str(path))
     tokenizer.no_truncation()
     tokenizer.no_padding()
     tokenizer.encode_special_tokens = True
-    return [one.ids for one in tokenizer.encode_batch_fast(lines, add_special_tokens=False)]
+    return [encoding.ids for encoding in tokenizer.encode_batch_fast(lines, add_special_tokens=False)]
