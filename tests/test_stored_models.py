@@ -11,11 +11,12 @@ import math
 import shutil
 
 import pytest
-from support import ROOT, cli, read_lines
+from support import ROOT, cli, contents, read_lines
 from support.exporting import load_exported, needing, read_checkpoint
 from support.pretraining import pretrain
 
 import bart_prep
+from bart_prep.training.plugin_copy import plugin_files
 
 SAMPLES = {"format-1": ROOT / "tests/stored/trained", "format-2": ROOT / "tests/stored/format-2/trained"}
 
@@ -96,6 +97,14 @@ def test_training_resumes(sample, save_dir, request):
     pretrain(*words, 4, command=command)
     assert [row["update"] for row in read_log(sample / save_dir) if "train_loss" in row] == [1, 2, 3, 4]
     assert [path.read_bytes() for path in held_out] == held_out_before
+
+
+@format_2
+def test_the_flat_copy_of_the_plugin_is_replaced(sample):
+    plugin = sample / "marks/plugin/bart_prep_fairseq"
+    assert (plugin / "task.py").exists()
+    cli("pretrain", "marks", "--config", "tiny.toml", "--engine", "fairseq", "--save-dir", "fairseq", "--dry-run")
+    assert {name: content for name, content in contents(plugin).items() if name.endswith(".py")} == plugin_files()
 
 
 @every_save_dir

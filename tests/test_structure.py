@@ -1,5 +1,6 @@
 """The direction of imports, the shape of the tree, and what every command owes its user."""
 
+import ast
 import os
 import re
 import subprocess
@@ -107,9 +108,19 @@ def test_click_and_fairseq_stay_in_their_places():
     assert "click" in packages("cli/*") and "click" not in packages(*(f"{layer}/**/*" for layer in LAYERS[1:]))
     outside = [path for path in PACKAGE.rglob("*.py") if path.parent.name != "plugin"]
     assert "fairseq" not in packages(*(str(path.relative_to(PACKAGE)) for path in outside))
-    # These are copied to where fairseq runs, without the rest of the package.
-    copied = plugin_files().values()
-    assert not any(name.startswith("bart_prep") for text in copied for name in imports_in(text.decode(), "plugin"))
+
+
+def test_the_copy_of_the_plugin_is_python_3_8_and_holds_all_that_it_imports_of_ours():
+    """The copy runs in fairseq's environment, without the rest of the package."""
+    files = plugin_files()
+    for path, content in files.items():
+        ast.parse(content, feature_version=(3, 8))
+        for name in imports_in(content.decode(), ".".join(["the_copy", *path.split("/")[:-1]])):
+            package, *parts = name.split(".")
+            assert package != "bart_prep"
+            if package == "the_copy":  # the last part names a module, or something in one
+                assert f"{'/'.join(parts)}.py" in files or f"{'/'.join(parts[:-1])}.py" in files, name
+        assert "/" not in path or content == (PACKAGE / path).read_bytes()
 
 
 def test_help_imports_nothing_heavy():

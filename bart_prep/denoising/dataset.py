@@ -1,4 +1,7 @@
-"""BART's denoising for PyTorch's `DataLoader` and transformers' `Trainer`. Only `collate` needs torch."""
+"""BART's pretraining samples as a dataset for PyTorch's `DataLoader` and transformers' `Trainer`.
+
+Only `collate` needs torch.
+"""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -22,15 +25,19 @@ if TYPE_CHECKING:
 
 IGNORED = -100  # the label that PyTorch leaves out of a loss
 
+_Ids = NDArray[np.int64]
+
 
 class DenoisingDataset:
-    """One epoch's samples, the same that `pretrain` trains on. A sample has `input_ids` and `labels`.
+    """One epoch's samples, the same that `pretrain` trains on. A sample is a dict with `input_ids` and `labels`.
 
-    `data` is what `run` wrote, or any data folders. `epoch` counts from 1: each epoch reads the next folder, and has
-    new noise. The arguments from `tokens_per_sample` on are the flags of a recipe, with the base recipe's values.
-    `pack=False` gives each document its own sample. Only a dictionary of numbers needs `tokenizer`.
-    `form` is for a published model that frames a text otherwise, as mBART-50 does with `TAG TEXT </s>`.
-    `language` stands in for `run --language`.
+    - `data` is the folder that `run` wrote, or any data folders.
+    - `epoch` counts from 1. Each epoch reads the next folder, and has new noise.
+    - `tokenizer` is needed only if the dictionary lists numbers in place of tokens.
+    - `form` is for a published model that puts other special tokens around a text, such as mBART-50's `TAG TEXT </s>`.
+    - `language` names the text's language, as `run --language` does.
+    - `pack=False` gives each document a sample of its own.
+    - The arguments from `tokens_per_sample` on are the flags of a recipe, and default to the base recipe's values.
     """
 
     def __init__(
@@ -57,12 +64,12 @@ class DenoisingDataset:
     ) -> None:
         if epoch < 1:
             raise UsageError(f"epoch counts from 1, so it cannot be {epoch}.")
-        longest = max_source_positions or max(tokens_per_sample, DenoisingSettings.max_source_positions)
+        max_source_positions = max_source_positions or max(tokens_per_sample, DenoisingSettings.max_source_positions)
         settings = DenoisingSettings(
             seed=seed,
             pack=pack,
-            tokens_per_sample=min(tokens_per_sample, longest),
-            max_source_positions=longest,
+            tokens_per_sample=min(tokens_per_sample, max_source_positions),
+            max_source_positions=max_source_positions,
             mask=mask,
             mask_length=mask_length,
             poisson_lambda=poisson_lambda,
@@ -72,64 +79,72 @@ class DenoisingDataset:
             permute_sentences=permute_sentences,
             rotate=rotate,
         )
-        folders = _folders_of(data)
+        folders = _find_folders(data)
         first = DataFolder.of(folders[0])
         if first.kind == "pairs":
             raise DataError(f"{first.path} holds pairs. Denoising takes plain text, as `bart-prep run` writes it.")
         if not first.has(split):
-            kinds = ", ".join(sorted({one.kind for one in first.splits})) or "none"
+            kinds = ", ".join(sorted({other.kind for other in first.splits})) or "none"
             raise DataError(f"{first.path} has no split named {split}. It has: {kinds}.")
-        repeat_from, spelled = last_stage(folders), _spelled(first, tokenizer)
-        named = [one for one in ([language] if language else first.text_languages) if one != NO_TAG]
-        languages = first.languages or [find_language(one, languages_in(spelled.symbols)) or one for one in named]
-        text = TextFolders(folders, repeat_from, languages, spelled, settings, form)
+        repeat_from = last_stage(folders)
+        dictionary = _read_spelled_dictionary(first, tokenizer)
+        languages = first.languages
+        if not languages:  # the text has no folder for each language, but the user may have named its one language
+            names = [language] if language else first.text_languages
+            tagged = languages_in(dictionary.symbols)
+            languages = [find_language(name, tagged) or name for name in names if name != NO_TAG]
+        text = TextFolders(folders, repeat_from, languages, dictionary, settings, form)
         if split == "train":
-            _require_alike(first, DataFolder.of(folder_of(epoch, folders, repeat_from)))
-        self._samples, self._epoch = text.samples(split, epoch), epoch
-        self.vocab_size: int = len(text.symbols)  # the rows that a model needs
+            _require_same_dictionary_and_languages(first, DataFolder.of(folder_of(epoch, folders, repeat_from)))
+        self._samples = text.samples(split, epoch)
+        self._epoch = epoch
+        self.vocab_size: int = len(text.symbols)  # the number of embedding rows that a model needs
         self.sizes: NDArray[np.int64] = self._samples.sizes  # the length of each sample's labels
 
     def __len__(self) -> int:
         return len(self.sizes)
 
-    def __getitem__(self, index: int) -> dict[str, NDArray[np.int64]]:
-        source, target = self._samples.sample(range(len(self))[index], self._epoch)
+    def __getitem__(self, index: int) -> dict[str, _Ids]:
+        index = range(len(self))[index]  # counts a negative index from the end, and raises IndexError as a list does
+        source, target = self._samples.sample(index, self._epoch)
         return {"input_ids": source, "labels": target}
 
 
-def collate(samples: Sequence[Mapping[str, NDArray[np.int64]]]) -> "dict[str, torch.Tensor]":
-    """A padded batch for a BART or an mBART: `input_ids`, `attention_mask`, `decoder_input_ids` and `labels`.
+def collate(samples: Sequence[Mapping[str, _Ids]]) -> "dict[str, torch.Tensor]":
+    """Returns a padded batch for a BART or an mBART: `input_ids`, `attention_mask`, `decoder_input_ids` and `labels`.
 
     The decoder starts from each label's last token, which is `</s>` or the language's tag.
     """
     import torch
 
-    sources, targets = ([sample[name] for sample in samples] for name in ("input_ids", "labels"))
+    sources = [sample["input_ids"] for sample in samples]
+    targets = [sample["labels"] for sample in samples]
     batch = {
-        "input_ids": _padded(sources, PAD),
-        "attention_mask": _padded([np.ones(len(source), np.int64) for source in sources], 0),
-        "decoder_input_ids": _padded([np.roll(target, 1) for target in targets], PAD),
-        "labels": _padded(targets, IGNORED),
+        "input_ids": _pad_rows(sources, PAD),
+        "attention_mask": _pad_rows([np.ones(len(source), np.int64) for source in sources], 0),
+        "decoder_input_ids": _pad_rows([np.roll(target, 1) for target in targets], PAD),
+        "labels": _pad_rows(targets, IGNORED),
     }
     return {name: torch.from_numpy(rows) for name, rows in batch.items()}
 
 
-def _padded(rows: Sequence[NDArray[np.int64]], filler: int) -> NDArray[np.int64]:
+def _pad_rows(rows: Sequence[_Ids], filler: int) -> _Ids:
     table = np.full((len(rows), max(map(len, rows))), filler, np.int64)
-    for place, row in zip(table, rows, strict=True):
-        place[: len(row)] = row
+    for number, row in enumerate(rows):
+        table[number, : len(row)] = row
     return table
 
 
-def _folders_of(data: Paths) -> list[Path]:
+def _find_folders(data: Paths) -> list[Path]:
+    """Returns the data folders at or below the paths. In a folder that `run` wrote, only data-bin is searched."""
     paths = [path / "data-bin" if (path / "data-bin").is_dir() else path for path in map(Path, as_list(data))]
     if not paths:
         raise UsageError("Name at least one data folder.")
     return find_data_folders(paths)
 
 
-def _require_alike(first: DataFolder, later: DataFolder) -> None:
-    """Or the later folder's ids would stand for other tokens, or one of its languages would be left out."""
+def _require_same_dictionary_and_languages(first: DataFolder, later: DataFolder) -> None:
+    """Refuses a later folder whose ids would stand for other tokens, or one of whose languages would be left out."""
     if later == first:
         return
     if later.languages != first.languages:
@@ -138,7 +153,8 @@ def _require_alike(first: DataFolder, later: DataFolder) -> None:
         raise DataError(f"{later.path} has another dict.txt than {first.path}. Name folders that belong together.")
 
 
-def _spelled(folder: DataFolder, tokenizer: PathLike | None) -> Dictionary:
+def _read_spelled_dictionary(folder: DataFolder, tokenizer: PathLike | None) -> Dictionary:
+    """Returns the folder's dictionary. If that lists a tokenizer's ids, as Meta's does, the tokens take their place."""
     path = folder.path / "dict.txt"
     dictionary = Dictionary.read(path)
     if not lists_ids(dictionary.symbols):

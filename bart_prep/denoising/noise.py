@@ -1,124 +1,159 @@
-"""BART's noise, for a sample `<s> document </s> document </s> ...`. The separators always stay where they are.
+"""BART's noise: shuffling sentences, rotating documents, and masking spans of words.
 
-Spans are drawn as fairseq draws them: they may overlap, so a budget of 30% of the words hides about 27%.
+A sample is `<s> document </s> document </s> ...`. Its separators, `<s>` and `</s>`, always stay where they are. Spans
+are drawn as fairseq draws them: they may overlap, so a budget of 30% of the words hides about 27%.
+
+The order in which random numbers are drawn decides the noise that a seed gives, so a change of that order changes every
+sample.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.random import Generator
 
-from .spelling import CHARACTER, SENTENCE, UNK, WORD, is_separator
-
-if TYPE_CHECKING:
-    from numpy.random import Generator
-
-    from .spelling import Array
+from .spelling import CHARACTER, SENTENCE, UNK, WORD, Array, is_separator
 
 MASK_LENGTHS = ("subword", "word", "span-poisson")
 
 
 @dataclass(frozen=True)
-class Noise:
-    """The fields from `mask` to `rotate` mean what the flags of fairseq's own denoising task mean."""
+class NoiseSettings:
+    """The kinds and amounts of noise. They mean what the flags of fairseq's own denoising task mean."""
 
+    mask: float = 0.0  # the share of the words to cover with spans
+    mask_length: str = "span-poisson"  # what one span covers
+    poisson_lambda: float = 3.0  # the mean number of words in a span
+    replace_length: int = 1  # the masks in place of a span: 0, 1, or -1 for one for each token
+    mask_random: float = 0.0  # the share of the masks that are random tokens instead
+    insert: float = 0.0  # further masks to insert, for each token
+    permute_sentences: float = 0.0  # the share of each document's sentences to shuffle
+    rotate: float = 0.0  # the share of the samples whose documents begin at a random word
+    max_source_positions: int = 1024  # no mask is inserted that would make a source longer, with its tag
+
+
+class NoiseSettingError(ValueError):
+    """A field of `NoiseSettings` has a value that is not allowed."""
+
+    def __init__(self, setting: str, allowed: str, value: object) -> None:
+        self.setting = setting
+        self.problem = f"must be {allowed}, not {value}."
+        super().__init__(f"{setting} {self.problem}")
+
+
+@dataclass(frozen=True)
+class Noise:
+    """Turns a sample into the damaged text from which the model has to restore it."""
+
+    settings: NoiseSettings
     mask_id: int
     vocab_size: int
-    max_length: int  # insertions stop here
-    mask: float
-    mask_length: str
-    poisson_lambda: float
-    replace_length: int
-    mask_random: float
-    insert: float
-    permute_sentences: float
-    rotate: float
-    tags: tuple[int, ...] = ()  # the ids of language tags, which are never drawn as random tokens
+    tags: Sequence[int] = ()  # the ids of the language tags, which are never drawn as random tokens
 
     def __post_init__(self) -> None:
+        settings = self.settings
         for name in ("mask", "mask_random", "insert", "permute_sentences", "rotate"):
-            if not 0 <= getattr(self, name) <= 1:
-                raise ValueError(f"{name} must be from 0 to 1, not {getattr(self, name)}.")
-        if self.mask_length not in MASK_LENGTHS:
-            raise ValueError(f"mask_length must be one of {', '.join(MASK_LENGTHS)}, not {self.mask_length}.")
-        if self.replace_length not in (-1, 0, 1):
-            raise ValueError(f"replace_length must be -1, 0 or 1, not {self.replace_length}.")
-        if not self.poisson_lambda > 0:
-            raise ValueError(f"poisson_lambda must be above 0, not {self.poisson_lambda}.")
+            if not 0 <= getattr(settings, name) <= 1:
+                raise NoiseSettingError(name, "from 0 to 1", getattr(settings, name))
+        if settings.mask_length not in MASK_LENGTHS:
+            raise NoiseSettingError("mask_length", f"one of {', '.join(MASK_LENGTHS)}", settings.mask_length)
+        if settings.replace_length not in (-1, 0, 1):
+            raise NoiseSettingError("replace_length", "-1, 0 or 1", settings.replace_length)
+        if not settings.poisson_lambda > 0:
+            raise NoiseSettingError("poisson_lambda", "above 0", settings.poisson_lambda)
 
     def __call__(self, ids: Array, starts: Array, random: Generator) -> Array:
-        """The model's input for the target `ids`, whose `Spelling.starts` are `starts`."""
-        order = _permutation(ids, starts, self.permute_sentences, random)
+        """Returns the model's input for the target `ids`. `starts` is what `Spelling.find_starts` gives for them."""
+        order = _shuffle_sentences(ids, starts, self.settings.permute_sentences, random)
         ids, starts = ids[order], starts[order]
-        if random.random() < self.rotate:
-            order = _rotation(ids, starts, random)
+        if random.random() < self.settings.rotate:
+            order = _rotate_documents(ids, starts, random)
             ids, starts = ids[order], starts[order]
-        return self._masked(ids, starts >= (CHARACTER if self.mask_length == "subword" else WORD), random)
+        unit = CHARACTER if self.settings.mask_length == "subword" else WORD
+        return self._mask_spans(ids, starts >= unit, random)
 
-    def _masked(self, ids: Array, opens: Array, random: Generator) -> Array:
+    def _mask_spans(self, ids: Array, starts_word: Array, random: Generator) -> Array:
+        """Returns the ids with random spans of words masked. `starts_word` is true for each word's first token."""
+        settings = self.settings
         separators = is_separator(ids)
-        opens = opens & ~separators
-        words = np.flatnonzero(opens)
-        if not len(words):
+        starts_word = starts_word & ~separators
+        word_offsets = np.flatnonzero(starts_word)
+        word_count = len(word_offsets)
+        if not word_count:
             return ids
-        lengths = self._span_lengths(int(self.mask * len(words) + random.random()), random)
-        spans = lengths[lengths > 0]
-        firsts = random.permutation(len(words))[: len(spans)]
-        # For each word, where the spans that start at or before it end.
-        reach = np.zeros(len(words), np.int64)
-        reach[firsts] = firsts + spans
-        reach, numbers = np.maximum.accumulate(reach), np.arange(len(words))
-        covered, continued = reach > numbers, np.append(0, reach[:-1]) > numbers
+
+        # Draw the spans. The random fraction rounds the budget up or down, so that it is right on average.
+        drawn_lengths = self._draw_span_lengths(int(settings.mask * word_count + random.random()), random)
+        span_lengths = drawn_lengths[drawn_lengths > 0]
+        first_words = random.permutation(word_count)[: len(span_lengths)]
+
+        # For each word, find where the spans that start at or before it end.
+        span_ends = np.zeros(word_count, np.int64)
+        span_ends[first_words] = first_words + span_lengths
+        span_ends = np.maximum.accumulate(span_ends)
+        word_numbers = np.arange(word_count)
+        is_covered = span_ends > word_numbers
+        continues_span = np.append(0, span_ends[:-1]) > word_numbers
         # A span runs on past a </s>, under a new mask. Stopping there would hide less of short documents.
-        continued &= ~separators[words - 1]
+        continues_span &= ~separators[word_offsets - 1]
 
-        hidden = covered[np.cumsum(opens) - 1] & ~separators
-        replaced = hidden.copy() if self.replace_length == -1 else np.zeros(len(ids), bool)
-        replaced[words[covered & ~continued]] = self.replace_length != 0
-        source, kept = ids.copy(), replaced | ~hidden
-        source[replaced] = self._masks(int(replaced.sum()), random)
+        # Each hidden token is either replaced by a mask, or deleted.
+        is_hidden = is_covered[np.cumsum(starts_word) - 1] & ~separators
+        is_replaced = is_hidden.copy() if settings.replace_length == -1 else np.zeros(len(ids), bool)
+        is_replaced[word_offsets[is_covered & ~continues_span]] = settings.replace_length != 0
+        is_kept = is_replaced | ~is_hidden
+        source = ids.copy()
+        source[is_replaced] = self._draw_masks(int(is_replaced.sum()), random)
+        source = source[is_kept]
 
-        # A span of no words is a mask between two words.
-        places = np.append(np.flatnonzero(opens[kept]), kept.sum() - 1)
-        wanted = len(lengths) - len(spans) + int(np.ceil(self.insert * kept.sum()))
-        count = max(0, min(wanted, self.max_length - int(kept.sum())))
-        return np.insert(source[kept], random.choice(places, count), self._masks(count, random))
+        # Insert masks between words: one for each span of no words, and those that `insert` asks for.
+        gaps = np.append(np.flatnonzero(starts_word[is_kept]), len(source) - 1)
+        wanted = len(drawn_lengths) - len(span_lengths) + int(np.ceil(settings.insert * len(source)))
+        room = settings.max_source_positions - len(source) - (1 if self.tags else 0)
+        count = max(0, min(wanted, room))
+        return np.insert(source, random.choice(gaps, count), self._draw_masks(count, random))
 
-    def _span_lengths(self, budget: int, random: Generator) -> Array:
-        """Lengths in words that add up to the budget."""
-        if self.mask_length != "span-poisson" or not budget:
+    def _draw_span_lengths(self, budget: int, random: Generator) -> Array:
+        """Returns random lengths in words that add up to the budget. Some may be 0."""
+        if self.settings.mask_length != "span-poisson" or not budget:
             return np.ones(budget, np.int64)
         lengths = np.zeros(0, np.int64)
         while lengths.sum() < budget:
-            lengths = np.append(lengths, random.poisson(self.poisson_lambda, budget))
+            lengths = np.append(lengths, random.poisson(self.settings.poisson_lambda, budget))
         lengths = lengths[: np.searchsorted(np.cumsum(lengths), budget) + 1]
         lengths[-1] -= lengths.sum() - budget
         return lengths
 
-    def _masks(self, count: int, random: Generator) -> Array:
-        others = random.integers(UNK + 1, self.vocab_size, count)
+    def _draw_masks(self, count: int, random: Generator) -> Array:
+        """Returns `count` ids, each of which is the mask's or, by the chance `mask_random`, a random token's."""
+        random_ids = random.integers(UNK + 1, self.vocab_size, count)
         for tag in self.tags:
-            others[others == tag] = self.mask_id
-        return np.where(random.random(count) < self.mask_random, others, self.mask_id)
+            random_ids[random_ids == tag] = self.mask_id
+        return np.where(random.random(count) < self.settings.mask_random, random_ids, self.mask_id)
 
 
-def _permutation(ids: Array, starts: Array, share: float, random: Generator) -> Array:
-    """An order of the tokens in which a share of each document's sentences have changed places at random."""
-    opens = starts == SENTENCE
-    separators = is_separator(ids[opens])
+def _shuffle_sentences(ids: Array, starts: Array, share: float, random: Generator) -> Array:
+    """Returns an order of the tokens in which a share of each document's sentences have changed places at random."""
+    starts_sentence = starts == SENTENCE
+    # These arrays have an entry for each sentence. A separator counts as a sentence that never moves.
+    separators = is_separator(ids[starts_sentence])
+    documents = np.cumsum(separators)
     moving = np.flatnonzero(~separators & (random.random(len(separators)) < share))
-    shuffled = moving[np.lexsort((random.random(len(moving)), np.cumsum(separators)[moving]))]
-    places = np.arange(len(separators))
-    places[shuffled] = moving
-    return np.argsort(places[np.cumsum(opens) - 1], kind="stable")
+    shuffled = moving[np.lexsort((random.random(len(moving)), documents[moving]))]  # by document, then by chance
+    new_places = np.arange(len(separators))
+    new_places[shuffled] = moving
+    return np.argsort(new_places[np.cumsum(starts_sentence) - 1], kind="stable")
 
 
-def _rotation(ids: Array, starts: Array, random: Generator) -> Array:
-    """An order of the tokens in which each document begins at a random word."""
-    order, edges = np.arange(len(ids)), np.flatnonzero(is_separator(ids))
-    for at in np.flatnonzero(np.diff(edges) > 1):
-        document = slice(edges[at] + 1, edges[at + 1])
-        order[document] = np.roll(order[document], -random.choice(np.flatnonzero(starts[document] >= WORD)))
+def _rotate_documents(ids: Array, starts: Array, random: Generator) -> Array:
+    """Returns an order of the tokens in which each document begins at a random word."""
+    order = np.arange(len(ids))
+    separator_offsets = np.flatnonzero(is_separator(ids))
+    for number in np.flatnonzero(np.diff(separator_offsets) > 1):
+        document = slice(separator_offsets[number] + 1, separator_offsets[number + 1])
+        new_start = random.choice(np.flatnonzero(starts[document] >= WORD))
+        order[document] = np.roll(order[document], -new_start)
     return order

@@ -1,54 +1,63 @@
-"""The text that a dictionary's symbols stand for, and where its words and sentences start.
+"""Works out the text that a dictionary's symbols stand for, and where its words and sentences start.
 
-Starts are judged on the text and not on single tokens, since a character may be several tokens, and a full stop ends
-a sentence only before a space.
+Starts are found in the text and not in single tokens, since a character may be several tokens, and a full stop ends a
+sentence only before a space.
 """
 
 from __future__ import annotations
 
 import re
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
-
     from numpy.typing import NDArray
 
     Array = NDArray[Any]
 else:
     Array = np.ndarray  # the NumPy beside an old fairseq may have no NDArray
 
-BOS, PAD, EOS, UNK = range(4)
-NOTHING, CHARACTER, WORD, SENTENCE = range(4)  # what a token starts; each implies those before it
+BOS, PAD, EOS, UNK = range(4)  # fairseq's ids of <s>, <pad>, </s> and <unk>
+# The largest unit of text that a token starts. Each implies those before it: a sentence's start is a word's too.
+NOTHING, CHARACTER, WORD, SENTENCE = range(4)
 
-_ESCAPED = re.compile(r"<U\+([0-9A-F]{4})?>")  # how dict.txt spells white space
-_BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
-_MARKED_AT_END = re.compile(r"\w(@@|</w>)$")  # as subword-nmt and fastBPE mark their pieces
-_PLAIN_WORD = re.compile(r"(?!madeupword)[A-Za-z0-9]{3,}")
-_SHOWN = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
-_BYTES = {chr(byte): byte for byte in _SHOWN}
-_BYTES.update((chr(0x100 + at), byte) for at, byte in enumerate(sorted(set(range(256)) - set(_SHOWN))))
+_ESCAPED = re.compile(r"<U\+([0-9A-F]{4})?>")  # how dict.txt spells white space; <U+> stands for no text
+_BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")  # how SentencePiece spells a single byte
+_MARKED_AT_END = re.compile(r"\w(@@|</w>)$")  # how subword-nmt and fastBPE mark their pieces
+_PLAIN_WORD = re.compile(r"(?!madeupword)[A-Za-z0-9]{3,}")  # a word or a number without any marker
+
+# A byte-level vocabulary spells each printable byte as itself, and the others as the characters from U+0100 on.
+_PRINTABLE_BYTES = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+_OTHER_BYTES = sorted(set(range(256)) - set(_PRINTABLE_BYTES))
+_BYTE_OF_CHARACTER = {chr(byte): byte for byte in _PRINTABLE_BYTES}
+_BYTE_OF_CHARACTER.update((chr(code), byte) for code, byte in enumerate(_OTHER_BYTES, 0x100))
 
 
 def _any_of(characters: str) -> bytes:
+    """Returns a regular expression that matches any of the characters in UTF-8."""
     return b"(?:" + b"|".join(re.escape(character.encode()) for character in characters) + b")"
 
 
-# These need no space after them: the signs of Chinese and Japanese, then Armenian, Arabic, Devanagari, Tibetan,
-# Myanmar, Ethiopic, Canadian syllabics, Khmer, Mongolian, Ol Chiki and Meetei. dataset/encode/_framing.pyx agrees.
+# These signs end a sentence without a space after them: those of Chinese and Japanese, then Armenian, Arabic,
+# Devanagari, Tibetan, Myanmar, Ethiopic, Canadian syllabics, Khmer, Mongolian, Ol Chiki and Meetei. The kernel in data/
+# that cuts long documents has the same list.
 _END = _any_of(
     "。！？｡\u0589\u061f\u06d4\u0964\u0965\u0f0d\u104b\u1362\u1367\u166e\u17d4\u17d5\u1803\u1c7e\u1c7f\uabeb"
 )
+# These may follow a sentence's end, and still belong to the sentence.
 _CLOSER = _any_of("\"')]»’”」』）\u200b")  # Khmer puts a zero-width space after a full stop
-_CJK = rb"(?!%b|%b)[\xe3-\xe9]" % (_END, _CLOSER)  # SentencePiece makes ！ and ？ narrow, and no space follows them
-_SENTENCE_END = re.compile(  # the group is the white space that follows
+# The first byte of a Chinese or Japanese letter. SentencePiece makes ！ and ？ narrow, and no space follows them.
+_CJK = rb"(?!%b|%b)[\xe3-\xe9]" % (_END, _CLOSER)
+# The end of a sentence. The group is the white space that follows it.
+_SENTENCE_END = re.compile(
     rb"(?:[.!?]%b*(?=\s)|[!?]%b*(?=%b)|%b(?:%b|%b)*)(\s*)" % (_CLOSER, _CLOSER, _CJK, _END, _END, _CLOSER)
 )
-_STACKERS = [int.from_bytes(sign.encode(), "big") for sign in "\u17d2\u1039"]  # put a letter under the one before
-# The letters of scripts that put no spaces between words, as half-open ranges. Marks that lean on a letter are left
-# out, and so is Hangul, which has spaces.
+# Khmer and Myanmar each have a sign that puts the next letter under the one before, so that letter starts no word.
+_KHMER_STACKER, _MYANMAR_STACKER = (int.from_bytes(sign.encode(), "big") for sign in "\u17d2\u1039")
+# The letters of scripts that put no spaces between words, as half-open ranges. Each of them starts a word.
+# Marks that lean on a letter are left out, and so is Hangul, which has spaces.
 _UNSPACED = np.array(
     [
         (0x0E01, 0x0E2F),  # Thai consonants
@@ -68,81 +77,112 @@ _UNSPACED = np.array(
 _UNSPACED_UTF8 = np.array([int.from_bytes(chr(code).encode().ljust(4, b"\0"), "big") for code in _UNSPACED])
 
 
-def _byte_level(token: str) -> bytes:
-    return bytes(map(_BYTES.__getitem__, token)) if _BYTES.keys() >= set(token) else token.encode()
+def _decode_byte_level(token: str) -> bytes:
+    if _BYTE_OF_CHARACTER.keys() >= set(token):
+        return bytes(map(_BYTE_OF_CHARACTER.__getitem__, token))
+    return token.encode()  # an added token, which is spelled as it is
 
 
-def _sentencepiece(token: str) -> bytes:
+def _decode_sentencepiece(token: str) -> bytes:
     byte = _BYTE_PIECE.fullmatch(token)
     return bytes.fromhex(byte[1]) if byte else token.replace("▁", " ").encode()
 
 
-def _wordpiece(token: str) -> bytes:
+def _decode_wordpiece(token: str) -> bytes:
     return (token[2:] if token.startswith("##") else f" {token}").encode()
 
 
-def _speller_of(tokens: Sequence[str]) -> Callable[[str], bytes]:
-    """Goes by the word marker that most tokens have, since any vocabulary may hold a few that look like another's."""
+def _choose_decoder(tokens: Sequence[str]) -> Callable[[str], bytes]:
+    """Returns the function that gives a token's text, for this kind of vocabulary. Raises ValueError if none fits.
+
+    It goes by the word marker that most tokens have, since any vocabulary may hold a few that look like another kind's.
+    """
     votes: dict[Callable[[str], bytes], int] = {
-        _byte_level: sum(token.startswith("Ġ") for token in tokens),
-        _sentencepiece: sum(token.startswith("▁") for token in tokens),
-        _wordpiece: sum(token.startswith("##") and token[2:].isalnum() for token in tokens),
+        _decode_byte_level: sum(token.startswith("Ġ") for token in tokens),
+        _decode_sentencepiece: sum(token.startswith("▁") for token in tokens),
+        _decode_wordpiece: sum(token.startswith("##") and token[2:].isalnum() for token in tokens),
     }
-    speller, known = max(votes, key=votes.__getitem__), set(tokens)
-    marked_at_end = sum(map(bool, map(_MARKED_AT_END.search, tokens)))
-    unmarked = sum(map(bool, map(_PLAIN_WORD.fullmatch, tokens)))
-    characters = set("".join(tokens))
-    if speller is _byte_level and known >= _BYTES.keys() and votes[speller] >= marked_at_end:
+    decoder = max(votes, key=votes.__getitem__)
+    marked = votes[decoder]
+    marked_at_end = sum(bool(_MARKED_AT_END.search(token)) for token in tokens)
+    plain_words = sum(bool(_PLAIN_WORD.fullmatch(token)) for token in tokens)
+    if decoder is _decode_byte_level and set(tokens) >= _BYTE_OF_CHARACTER.keys() and marked >= marked_at_end:
         fits = True  # it has all 256 bytes, whatever else it has learned
-    elif marked_at_end >= max(votes[speller], 1):
+    elif marked_at_end >= max(marked, 1):
         fits = False
-    elif not votes[speller]:  # bytes of a script without spaces
-        fits = _BYTES.keys() >= characters and max(characters) >= "\u0100" and 10 * unmarked < len(tokens)
+    elif not marked:  # it may still be byte-level, for a script without spaces
+        characters = set("".join(tokens))
+        spells_bytes = _BYTE_OF_CHARACTER.keys() >= characters and max(characters) >= "\u0100"
+        fits = spells_bytes and 10 * plain_words < len(tokens)
     else:  # a list of whole words or of numbers may hold a stray marker, which does no harm only as WordPiece's
-        fits = speller is _wordpiece or 10 * votes[speller] >= unmarked or (votes[speller] > 1 and "▁" in known)
+        fits = decoder is _decode_wordpiece or 10 * marked >= plain_words or (marked > 1 and "▁" in tokens)
     if not fits:
         raise ValueError(
             "its symbols do not show where words start, so whole words cannot be masked. "
             "Encode the text with a byte-level, SentencePiece or WordPiece tokenizer."
         )
-    return speller
+    return decoder
 
 
 class Spelling:
+    """The text of each id of a dictionary, which is given as its symbols in the order of fairseq's ids.
+
+    Raises ValueError if the vocabulary is not byte-level, SentencePiece or WordPiece.
+    """
+
     def __init__(self, symbols: Sequence[str]) -> None:
-        """A dictionary's symbols, by fairseq's id. Raises ValueError for an unknown kind of vocabulary."""
-        tokens = [_ESCAPED.sub(lambda match: chr(int(match[1], 16)) if match[1] else "", one) for one in symbols]
-        self.surfaces = list(map(_speller_of(tokens), tokens))
-        self._lengths = np.array([len(surface) for surface in self.surfaces])
-        self._bytes, self._ends = np.frombuffer(b"".join(self.surfaces), np.uint8), np.cumsum(self._lengths)
+        tokens = [_ESCAPED.sub(lambda match: chr(int(match[1], 16)) if match[1] else "", symbol) for symbol in symbols]
+        self.token_bytes = list(map(_choose_decoder(tokens), tokens))
+        self._all_bytes = np.frombuffer(b"".join(self.token_bytes), np.uint8)
+        self._lengths = np.array(list(map(len, self.token_bytes)))
+        self._ends = np.cumsum(self._lengths)  # where each token ends in `_all_bytes`
 
-    def bytes_of(self, ids: Array) -> bytes:
+    def join_bytes(self, ids: Array) -> bytes:
+        """Returns the text that the ids stand for, in UTF-8."""
         lengths = self._lengths[ids]
-        shifts = np.repeat(self._ends[ids] - np.cumsum(lengths), lengths)  # from each byte of the text to its source
-        return bytes(self._bytes[shifts + np.arange(len(shifts))].data)
+        # For each byte of the text, how much further on it lies in `_all_bytes`.
+        shifts = np.repeat(self._ends[ids] - np.cumsum(lengths), lengths)
+        return bytes(self._all_bytes[shifts + np.arange(len(shifts))].data)
 
-    def starts(self, ids: Array) -> Array:
-        """What each token starts. `<s>` and `</s>` are sentences of their own."""
-        text, lengths = self.bytes_of(ids), self._lengths[ids]
+    def find_starts(self, ids: Array) -> Array:
+        """Returns what each token starts: NOTHING, a CHARACTER, a WORD or a SENTENCE.
+
+        `<s>` and `</s>` are sentences of their own.
+        """
+        text = self.join_bytes(ids)
+        lengths = self._lengths[ids]
         offsets = np.cumsum(lengths) - lengths
+        # The bytes around each token's start. The zeros stand for what lies beyond either end of the text.
         data = np.frombuffer(text + b"\0\0\0\0", np.uint8).astype(np.int64)
-        first, before = data[offsets], data[offsets - 1]
-        ahead = first << 24 | data[offsets + 1] << 16 | data[offsets + 2] << 8 | data[offsets + 3]
+        first_byte = data[offsets]
+        previous_byte = data[offsets - 1]
+        first_four = first_byte << 24 | data[offsets + 1] << 16 | data[offsets + 2] << 8 | data[offsets + 3]
+        previous_three = data[offsets - 3] << 16 | data[offsets - 2] << 8 | previous_byte
 
-        starts = np.where(first & 0xC0 == 0x80, NOTHING, CHARACTER)
-        starts[(first == 32) | ((first >= 9) & (first <= 13)) | ((before >= 9) & (before <= 13))] = WORD
-        unspaced = np.searchsorted(_UNSPACED_UTF8, ahead, "right") % 2 == 1
-        behind = data[offsets - 3] << 16 | data[offsets - 2] << 8 | before
-        starts[unspaced & (behind != _STACKERS[0]) & (behind != _STACKERS[1])] = WORD
+        # A byte of the form 10xxxxxx continues a character.
+        starts = np.where(first_byte & 0xC0 == 0x80, NOTHING, CHARACTER)
+        starts[(first_byte == ord(" ")) | _is_tab_or_line_break(first_byte) | _is_tab_or_line_break(previous_byte)] = (
+            WORD
+        )
+        is_unspaced_letter = np.searchsorted(_UNSPACED_UTF8, first_four, "right") % 2 == 1
+        starts[is_unspaced_letter & (previous_three != _KHMER_STACKER) & (previous_three != _MYANMAR_STACKER)] = WORD
 
         # The next sentence starts at the first token in, or just after, the white space that follows an end.
         gaps = np.array([match.span(1) for match in _SENTENCE_END.finditer(text)], np.int64).reshape(-1, 2)
-        following = np.searchsorted(offsets, gaps[:, 0])
-        starts[following[np.append(offsets, len(text) + 1)[following] <= gaps[:, 1]]] = SENTENCE
+        next_tokens = np.searchsorted(offsets, gaps[:, 0])
+        next_offsets = np.append(offsets, len(text) + 1)[
+            next_tokens
+        ]  # the added offset is for an end with no next token
+        starts[next_tokens[next_offsets <= gaps[:, 1]]] = SENTENCE
         separators = is_separator(ids)
         starts[separators | np.append(True, separators[:-1])] = SENTENCE
         return starts
 
 
+def _is_tab_or_line_break(codes: Array) -> Array:
+    return (codes >= 0x09) & (codes <= 0x0D)
+
+
 def is_separator(ids: Array) -> Array:
+    """Returns for each id whether it is `<s>` or `</s>`."""
     return np.asarray((ids == BOS) | (ids == EOS))

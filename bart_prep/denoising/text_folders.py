@@ -1,7 +1,4 @@
-"""The sequences of a .bin and .idx in any order, from files that are mapped and not loaded.
-
-Data folders as a source of samples, without fairseq.
-"""
+"""Reads pretraining samples from data folders without fairseq, for the transformers engine and `DenoisingDataset`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,64 +12,62 @@ from bart_prep.base.errors import DataError, UsageError
 from bart_prep.data.bin_idx import Dataset
 from bart_prep.data.dictionary import MASK, Dictionary, as_loaded, tag_of
 from bart_prep.data.folders import DataFolder
-from bart_prep.denoising.noise import Noise
-from bart_prep.denoising.samples import NoisedSamples, folder_of
+from bart_prep.denoising.noise import Noise, NoiseSettingError, NoiseSettings
+from bart_prep.denoising.samples import NoisedSamples, folder_of, split_prefixes
 from bart_prep.denoising.spelling import Array, Spelling
 
 
 class MappedSequences:
+    """Gives the sequences of a .bin and an .idx in any order. The files are mapped into memory, and not loaded."""
+
     def __init__(self, prefix: Path) -> None:
         self._files = Dataset.open(prefix.absolute())
 
     def __getstate__(self) -> dict[str, Any]:
-        """A loader's worker maps the files itself, and gets no copy of them."""
+        """Leaves the arrays out of a pickle, so that a loader's worker maps the files itself and gets no copy."""
         return {"_files": self._files}
 
     def __len__(self) -> int:
         return self._files.sequences
 
     def __getitem__(self, row: int) -> Array:
-        """The ids, with the final `</s>`."""
-        start = int(self._offsets[row]) // self._files.dtype.itemsize
+        """Returns a sequence's ids, with the final `</s>`."""
+        start = int(self._byte_offsets[row]) // self._files.dtype.itemsize
         return self._ids[start : start + int(self.sizes[row])]
 
     @cached_property
     def sizes(self) -> Array:
-        return _mapped(self._files.index_path)[-12 * len(self) :][: 4 * len(self)].view(np.int32)
+        """Each sequence's length. The .idx ends with all the lengths as int32, and then all the offsets as int64."""
+        return _map_file(self._files.index_path)[-12 * len(self) :][: 4 * len(self)].view(np.int32)
 
     @cached_property
-    def _offsets(self) -> Array:
-        return _mapped(self._files.index_path)[-8 * len(self) :].view(np.int64)
+    def _byte_offsets(self) -> Array:
+        return _map_file(self._files.index_path)[-8 * len(self) :].view(np.int64)
 
     @cached_property
     def _ids(self) -> Array:
-        return _mapped(self._files.ids_path).view(self._files.dtype)
+        return _map_file(self._files.ids_path).view(self._files.dtype)
 
 
-def _mapped(path: Path) -> Array:
+def _map_file(path: Path) -> Array:
     return np.asarray(np.memmap(path, np.uint8, "r"))  # a plain array is quicker to slice
 
 
 @dataclass(frozen=True, kw_only=True)
-class DenoisingSettings:
-    """They mean what the flags of the plug-in's task mean, and have the same defaults."""
+class DenoisingSettings(NoiseSettings):
+    """How samples are made. The fields mean what the flags of the plug-in's task mean, and have the same defaults."""
 
     seed: int = 1
     tokens_per_sample: int = 1024
-    max_source_positions: int = 1024
-    pack: bool = True
-    mask: float = 0.0
-    mask_length: str = "span-poisson"
-    poisson_lambda: float = 3.0
-    replace_length: int = 1
-    mask_random: float = 0.0
-    insert: float = 0.0
-    permute_sentences: float = 0.0
-    rotate: float = 0.0
+    pack: bool = True  # False gives each document a sample of its own
 
 
 class TextFolders:
-    """`spelled` is their dictionary, with tokens in place of any numbers."""
+    """The data folders of a pretraining, as a source of samples for each epoch.
+
+    `spelled` is their dictionary, with tokens in place of any numbers. After the last folder, the epochs go on with
+    `folders[repeat_from]`. `form` names the special tokens around a text, if they are not BART's or mBART's.
+    """
 
     def __init__(
         self,
@@ -83,21 +78,22 @@ class TextFolders:
         settings: DenoisingSettings,
         form: str = "",
     ) -> None:
+        self._folders = folders
+        self._repeat_from = repeat_from
+        self._languages = languages
+        self._settings = settings
         self._form = form
-        self._folders, self._repeat_from, self._languages, self._settings = folders, repeat_from, languages, settings
-        # Rows that the dictionary lacks are appended as fairseq appends them.
-        self.symbols = symbols = as_loaded(spelled.symbols, languages)
-        self._tags = tuple(symbols.index(tag_of(language)) for language in languages)
         self.limit = settings.tokens_per_sample
-        if settings.tokens_per_sample < 3 + bool(languages):
-            raise UsageError(f"A sample of {settings.tokens_per_sample} tokens has no room for text. Allow more.")
+        # The tags and <mask> are appended if the dictionary lacks them, as fairseq appends them.
+        self.symbols = symbols = as_loaded(spelled.symbols, languages)
+        tags = [symbols.index(tag_of(language)) for language in languages]
+        if self.limit < (4 if tags else 3):  # <s>, one token of text, </s>, and any tag
+            raise UsageError(f"A sample of {self.limit} tokens has no room for text. Allow more.")
         if settings.seed < 0:
             raise UsageError(f"seed must be 0 or more, not {settings.seed}.")
-        amounts = {name: value for name, value in vars(settings).items() if name in Noise.__dataclass_fields__}
         try:
-            longest = settings.max_source_positions
-            self._noise = Noise(symbols.index(MASK), len(symbols), longest, **amounts, tags=self._tags)
-        except ValueError as error:
+            self._noise = Noise(settings, symbols.index(MASK), len(symbols), tags)
+        except NoiseSettingError as error:
             raise UsageError(str(error)) from None
         try:
             self._spelling = Spelling(symbols)
@@ -105,26 +101,20 @@ class TextFolders:
             raise DataError(f"{folders[0] / 'dict.txt'}: {error}") from None
 
     def samples(self, split: str, epoch: int) -> NoisedSamples:
-        """Only `train` moves from folder to folder. The other splits are the first folder's, as in fairseq."""
+        """Returns a split's samples for an epoch. As in fairseq, every split but `train` is the first folder's."""
         folder = folder_of(epoch if split == "train" else 1, self._folders, self._repeat_from)
-        prefixes = [folder / language / split for language in self._languages]
-        if not prefixes or (len(prefixes) == 1 and not prefixes[0].parent.is_dir()):
-            prefixes = [folder / split]
-        settings, texts = self._settings, list(map(MappedSequences, prefixes))
+        texts = list(map(MappedSequences, split_prefixes(folder, self._languages, split)))
+        settings = self._settings
         return NoisedSamples(
-            texts,
-            self._tags,
-            self._spelling,
-            self._noise,
-            self.limit,
-            pack=settings.pack,
-            seed=settings.seed,
-            form=self._form,
+            texts, self._spelling, self._noise, self.limit, pack=settings.pack, seed=settings.seed, form=self._form
         )
 
 
 def last_stage(folders: Sequence[Path]) -> int:
-    """The first of the folders at the end that belong to one stage. Without stages, that is the very first."""
+    """Returns the index of the first folder of the last stage (see --stages). Without stages, that is 0."""
     manifests = (DataFolder.of(folder).outputs[0].manifest() for folder in folders)
     stages = [manifest.settings.get("stage") if manifest else None for manifest in manifests]
-    return next((at + 1 for at in reversed(range(len(stages))) if stages[at] != stages[-1]), 0)
+    first = len(stages)
+    while first and stages[first - 1] == stages[-1]:
+        first -= 1
+    return first

@@ -1,9 +1,11 @@
-"""SAVE_DIR/training-log.jsonl: a line for each logged update, in one form for both engines. It needs only Python.
+"""Reads and writes SAVE_DIR/training-log.jsonl, which has a line for each logged update, in one form for both engines.
 
     {"version": 2, "engine": "fairseq", "update": 100, "train_loss": 7.25, "learning_rate": 4.5e-06, "tokens": 51200000}
 
-Version 1 had only the losses, with fairseq's in bits. It gave a validation a line of its own, and repeated updates
-after a restart.
+Lines of version 1 are read too. They have only the losses, with fairseq's in bits. A validation has a line of its own
+there, and updates are repeated after a restart.
+
+The plug-in carries a copy of this module, so it keeps to Python 3.8 and the standard library.
 """
 
 from __future__ import annotations
@@ -13,16 +15,18 @@ import math
 import os
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 NAME = "training-log.jsonl"
-_LOSSES = ("train_loss", "valid_loss")
+_TAIL_BYTES = 1 << 20  # the end of the log that is searched for the latest values
 
 
 class Row(NamedTuple):
+    """The figures of one logged update. The fields are the keys of the log, and of what `status --json` prints."""
+
     engine: str
     update: int
-    train_loss: float | None = None  # in nats per target token, since the row before
+    train_loss: float | None = None  # the mean since the row before, in nats per target token
     valid_loss: float | None = None
     learning_rate: float | None = None
     tokens: int | None = None  # since the training began; a pair counts with its longer side
@@ -30,19 +34,19 @@ class Row(NamedTuple):
     padding: float | None = None  # its share of the batches, since the training began or resumed
     epoch: int | None = None
     time: str | None = None
-    unit: str = "nats"
+    unit: str = "nats"  # of the losses; it is not written to the log
 
     def __str__(self) -> str:
         losses = (("training", self.train_loss), ("valid", self.valid_loss))
-        known = "".join(f", {name} loss {loss:.3f}" for name, loss in losses if loss is not None)
-        return f"update {self.update:,}{known}" + (f" ({self.unit} per token)" if known else "")
+        text = "".join(f", {name} loss {loss:.3f}" for name, loss in losses if loss is not None)
+        return f"update {self.update:,}{text}" + (f" ({self.unit} per token)" if text else "")
 
 
 def append(save_dir: Path, row: Row) -> None:
-    """Only one process of a training may call it."""
+    """Adds a row to the log. Only one process of a training may call it."""
     fields = {name: value for name, value in row._asdict().items() if value is not None and name != "unit"}
     for name, value in fields.items():
-        if isinstance(value, float):
+        if isinstance(value, float):  # JSON has no number for NaN or infinity
             fields[name] = float(f"{value:.6g}") if math.isfinite(value) else str(value)
     with Path(save_dir, NAME).open("a") as file:
         file.write(json.dumps({"version": 2, **fields}) + "\n")
@@ -52,46 +56,53 @@ def rewind(save_dir: Path, update: int) -> None:
     """Drops the updates after this one, which are about to be made again, and whatever a kill left of a line."""
     path = Path(save_dir, NAME)
     if path.exists():
-        lines = path.read_bytes().splitlines()
-        kept = (line for line in lines if getattr(_parsed(line), "update", math.inf) <= update)
-        draft = path.with_name(f".{NAME}.tmp")
-        draft.write_bytes(b"".join(line + b"\n" for line in kept))
-        draft.replace(path)
+        kept = [line for line in path.read_bytes().splitlines() if (row := _parse(line)) and row.update <= update]
+        temporary = path.with_name(f".{NAME}.tmp")
+        temporary.write_bytes(b"".join(line + b"\n" for line in kept))
+        temporary.replace(path)
 
 
 def rows_of(save_dir: Path, last_bytes: int | None = None) -> list[Row]:
-    """One for each update, in rising order. With `last_bytes`, only the end of the log is read."""
+    """Returns one row for each logged update, in rising order. With `last_bytes`, only the end of the log is read."""
     try:
         with Path(save_dir, NAME).open("rb") as file:
-            file.seek(max(0, file.seek(0, os.SEEK_END) - last_bytes) if last_bytes else 0)
+            if last_bytes:
+                size = file.seek(0, os.SEEK_END)
+                file.seek(max(0, size - last_bytes))
             lines = file.read().splitlines()
     except (FileNotFoundError, NotADirectoryError):
         return []
     rows: list[Row] = []
-    for row in filter(None, map(_parsed, lines)):
-        while rows and rows[-1].update > row.update:
+    for row in filter(None, map(_parse, lines)):
+        while rows and rows[-1].update > row.update:  # these updates were made again after a restart
             rows.pop()
-        rows.append(_filled(row, rows.pop()) if rows and rows[-1].update == row.update else row)
+        if rows and rows[-1].update == row.update:
+            row = _merge(rows.pop(), row)
+        rows.append(row)
     return rows
 
 
 def progress_of(save_dir: Path) -> Row | None:
-    """The latest of each value; None if nothing was logged. It is as quick after a month of training."""
+    """Returns a row with the latest of each value, or None if nothing was logged. It reads only the end of the log."""
     latest = None
-    for row in rows_of(save_dir, 1 << 20):
-        latest = _filled(row, latest or row)
+    for row in rows_of(save_dir, _TAIL_BYTES):
+        latest = _merge(latest or row, row)
     return latest
 
 
-def _filled(row: Row, earlier: Row) -> Row:
-    return Row._make(earlier[at] if value is None else value for at, value in enumerate(row))
+def _merge(earlier: Row, later: Row) -> Row:
+    """Returns the later row, with the earlier one's values where it has none."""
+    return Row._make(earlier[index] if value is None else value for index, value in enumerate(later))
 
 
-def _parsed(line: bytes) -> Row | None:
+def _parse(line: bytes) -> Row | None:
+    """Returns the row in a line of either version, or None if the line is damaged."""
     with suppress(ValueError, KeyError, TypeError):
-        found: dict[str, Any] = json.loads(line)
-        scale = math.log(2) if (found["version"], found["engine"]) == (1, "fairseq") else 1
-        found.update({name: float(found[name]) * scale for name in _LOSSES if name in found})
-        found["update"] = int(found["update"])
-        return Row(**{name: found[name] for name in Row._fields if name in found})
+        fields = json.loads(line)
+        nats_per_unit = math.log(2) if (fields["version"], fields["engine"]) == (1, "fairseq") else 1
+        for name in ("train_loss", "valid_loss"):
+            if name in fields:
+                fields[name] = float(fields[name]) * nats_per_unit
+        fields["update"] = int(fields["update"])
+        return Row(**{name: fields[name] for name in Row._fields if name in fields})
     return None

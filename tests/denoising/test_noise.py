@@ -1,7 +1,6 @@
 """Spelling, packing and noise, on cases worked out by hand. Tokens are separated by | here."""
 
 from collections import Counter
-from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -10,12 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bart_prep.bpe.vocabulary import ALPHABET
-from bart_prep.denoising.noise import Noise
+from bart_prep.denoising.noise import Noise, NoiseSettings
 from bart_prep.denoising.samples import PackedSamples
 from bart_prep.denoising.spelling import Spelling
 
 MASK = 4
-QUIET = Noise(MASK, 20, 1024, 0, "span-poisson", 3, 1, 0, 0, 0, 0)
 
 
 def encoded(tokens):
@@ -24,10 +22,10 @@ def encoded(tokens):
     return Spelling(symbols), np.array([symbols.index(token) for token in tokens]), symbols
 
 
-def outcomes(tokens, times=300, **amounts):
+def outcomes(tokens, times=300, tags=(), **amounts):
     spelling, ids, symbols = encoded(tokens)
-    noise = replace(QUIET, vocab_size=len(symbols), **amounts)
-    sources = (noise(ids, spelling.starts(ids), np.random.default_rng(seed)) for seed in range(times))
+    noise = Noise(NoiseSettings(**amounts), MASK, len(symbols), tags)
+    sources = (noise(ids, spelling.find_starts(ids), np.random.default_rng(seed)) for seed in range(times))
     return Counter("|".join(symbols[id] for id in source) for source in sources)
 
 
@@ -46,7 +44,7 @@ def outcomes(tokens, times=300, **amounts):
 )
 def test_what_each_token_starts(tokens, expected):
     spelling, ids, _ = encoded(tokens)
-    assert "".join("-cWS"[start] for start in spelling.starts(ids)) == expected
+    assert "".join("-cWS"[start] for start in spelling.find_starts(ids)) == expected
 
 
 WORDS = "the|river|runs|past|old|stone|bridge|and|small|village|saw|today"
@@ -77,7 +75,7 @@ def test_a_dictionary_that_marks_no_word_starts_is_refused_whatever_stray_symbol
     ids=["a stray @@", "SentencePiece with few spaces", "bytes with few spaces"],
 )
 def test_a_vocabulary_with_few_word_starts_is_taken(symbols):
-    assert Spelling(symbols).surfaces[0] == b" a"
+    assert Spelling(symbols).token_bytes[0] == b" a"
 
 
 def test_sentences_take_every_order_within_their_document():
@@ -96,7 +94,7 @@ def test_sentences_take_every_order_within_their_document():
         ({"mask": 0.25, "mask_length": "subword"}, {"<mask>|b|Ġc|d", "a|<mask>|Ġc|d", "a|b|<mask>|d", "a|b|Ġc|<mask>"}),
         ({"mask": 0, "rotate": 1}, {"a|b|Ġc|d", "Ġc|d|a|b"}),
         ({"mask": 0, "insert": 0.1}, {"<mask>|a|b|Ġc|d", "a|b|<mask>|Ġc|d", "a|b|Ġc|d|<mask>"}),
-        ({"mask": 0, "insert": 1, "max_length": 6}, {"a|b|Ġc|d"}),
+        ({"mask": 0, "insert": 1, "max_source_positions": 6}, {"a|b|Ġc|d"}),
     ],
 )
 def test_each_kind_of_noise_on_two_words(amounts, expected):

@@ -49,7 +49,7 @@ def test_whole_sentences_change_places(folder):
     samples, moved = bart_prep.DenoisingDataset(folder, mask=0.0, pack=False), set()
     spelling = Spelling(Dictionary.read(folder / "dict.txt").symbols)
     for index in range(len(samples)):
-        texts = (spelling.bytes_of(samples[index][name][1:-1]).decode() for name in ("labels", "input_ids"))
+        texts = (spelling.join_bytes(samples[index][name][1:-1]).decode() for name in ("labels", "input_ids"))
         before, after = (re.findall(rf"\S.*?[{ENDS}]", text) for text in texts)
         assert sorted(before) == sorted(after)
         moved |= {before[0][-1]} if before != after else set()

@@ -1,4 +1,4 @@
-"""What each process of either engine does after an update: count, agree on whether to stop, and write the log."""
+"""Counts tokens, agrees among the processes on whether to stop, and writes the training log. Both engines use it."""
 
 from __future__ import annotations
 
@@ -8,15 +8,18 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from bart_prep.model import training_log
-
+from ...model import training_log
 from .stopping import StopRequest
 
-_SECONDS_UNSAVED = 1800  # the most that a crash may cost
+_SECONDS_UNSAVED = 1800  # a checkpoint is due after this long, so it is the most that a crash can cost
 
 
 class Bookkeeper:
-    """`add_up` gives the sums of some numbers over all processes. The one that `leads` writes the log."""
+    """Keeps the figures of the training log, and decides when all processes save or stop.
+
+    `add_up` takes a list of numbers, and returns their sums over all processes. Only the process that `leads` writes
+    the log. If the samples are `paired`, each counts with its longer side, and otherwise with its target.
+    """
 
     def __init__(
         self,
@@ -28,64 +31,85 @@ class Bookkeeper:
         leads: bool,
         paired: bool,
     ) -> None:
-        self._save_dir, self._stop, self._add_up, self._leads, self._paired = save_dir, stop, add_up, leads, paired
-        self._latest = self._written = training_log.Row(engine, 0, tokens=0)
-        self._batches: list[tuple[Any, Any, int]] = []
-        self._losses: list[tuple[float, float]] = []
-        self._filled = self._room = 0.0
-        self._saved_at = self._written_at = time.monotonic()
+        self._save_dir = save_dir
+        self._stop = stop
+        self._add_up = add_up
+        self._writes_log = leads
+        self._paired = paired
+        self._latest_row = self._logged_row = training_log.Row(engine, 0, tokens=0)
+        self._saved_at = self._logged_at = time.monotonic()
+        # Of the current update's batches, in this process. The first two are tensors, to spare a GPU the waiting.
+        self._tokens: Any = 0
+        self._filled_cells: Any = 0
+        self._cells = 0
+        # Of all processes since the training began or resumed. A cell is a place in a batch: a token, or padding.
+        self._total_filled_cells = self._total_cells = 0.0
+        # Since the last logged row.
+        self._weighted_loss = self._loss_weight = 0.0
         self.stopping = self.save_due = False
 
     def begin(self, update: int) -> None:
-        """`update` is that of the checkpoint which the training goes on from, or 0."""
+        """Starts the count after `update`, which is that of the checkpoint that the training resumes, or 0."""
         tokens = None if update else 0
-        if self._leads:
+        if self._writes_log:
             training_log.rewind(self._save_dir, update)
             logged = training_log.progress_of(self._save_dir)
-            tokens = logged.tokens if logged and logged.update == update else tokens
-        self._latest = self._written = self._latest._replace(update=update, tokens=tokens)
-        self._saved_at = self._written_at = time.monotonic()
+            if logged and logged.update == update:
+                tokens = logged.tokens
+        self._latest_row = self._logged_row = self._latest_row._replace(update=update, tokens=tokens)
+        self._saved_at = self._logged_at = time.monotonic()
 
     def count(self, source: Any, target: Any) -> None:
-        """Notes a batch. Each side is a tensor that is true for the tokens, and false for the padding."""
-        self._batches.append((source.sum(1), target.sum(1), source.numel() + target.numel()))
+        """Counts a batch. Each side is a tensor that is true for the tokens, and false for the padding."""
+        self._tokens += (source.sum(1).maximum(target.sum(1)) if self._paired else target).sum()
+        self._filled_cells += source.sum() + target.sum()
+        self._cells += source.numel() + target.numel()
 
     def add_loss(self, nats: float, weight: float) -> None:
-        self._losses.append((nats, weight))
+        """Adds a training loss to the weighted mean that the next row of the log gives."""
+        self._weighted_loss += nats * weight
+        self._loss_weight += weight
 
     def end_update(self, update: int, epoch: int, learning_rate: float) -> None:
-        """All processes come to the same `stopping` and `save_due`, though only one may have been told."""
-        batches, self._batches = self._batches, []
-        own = [
-            sum((source.maximum(target) if self._paired else target).sum() for source, target, _ in batches),
-            sum(source.sum() + target.sum() for source, target, _ in batches),
-            sum(room for _, _, room in batches),
-            self._stop.cause is not None,
-            time.monotonic() > self._saved_at + _SECONDS_UNSAVED,
-        ]
-        tokens, filled, room, stops, overdue = self._add_up(list(map(float, own)))
-        self._filled, self._room = self._filled + filled, self._room + room
-        self.stopping, self.save_due = bool(stops), bool(stops or overdue)
-        if self._latest.tokens is None:  # the log does not tell, so the earlier updates are taken to be like this one
-            self._latest = self._written = self._latest._replace(tokens=int(tokens) * self._latest.update)
-        total = (self._latest.tokens or 0) + int(tokens)
-        self._latest = self._latest._replace(update=update, epoch=epoch, learning_rate=learning_rate, tokens=total)
+        """Adds up the counts of all processes, and sets `stopping` and `save_due`.
+
+        All processes come to the same two values, though only one of them may have been asked to stop.
+        """
+        is_overdue = time.monotonic() > self._saved_at + _SECONDS_UNSAVED
+        numbers = [self._tokens, self._filled_cells, self._cells, self._stop.cause is not None, is_overdue]
+        tokens, filled_cells, cells, asked_to_stop, overdue = self._add_up(list(map(float, numbers)))
+        self._tokens = self._filled_cells = self._cells = 0
+        self._total_filled_cells += filled_cells
+        self._total_cells += cells
+        self.stopping = bool(asked_to_stop)
+        self.save_due = bool(asked_to_stop or overdue)
+
+        earlier_tokens = self._latest_row.tokens
+        if earlier_tokens is None:  # the log does not tell, so the earlier updates are taken to be like this one
+            earlier_tokens = int(tokens) * self._latest_row.update
+            self._logged_row = self._logged_row._replace(tokens=earlier_tokens)
+        self._latest_row = self._latest_row._replace(
+            update=update, epoch=epoch, learning_rate=learning_rate, tokens=earlier_tokens + int(tokens)
+        )
 
     def write(self, valid_loss: float | None = None) -> None:
-        """Logs the latest update, unless that has been done. Call it before a save, which then has its row."""
-        if self._latest.update == self._written.update:
+        """Logs the latest update, unless that has been done. Call it before a save, so each checkpoint has a row."""
+        if self._latest_row.update == self._logged_row.update:
             return
-        now, weight = time.monotonic(), sum(weight for _, weight in self._losses)
-        row = self._latest._replace(
-            train_loss=sum(loss * share for loss, share in self._losses) / weight if weight else None,
+        now = time.monotonic()
+        new_tokens = (self._latest_row.tokens or 0) - (self._logged_row.tokens or 0)
+        self._logged_row = self._latest_row._replace(
+            train_loss=self._weighted_loss / self._loss_weight if self._loss_weight else None,
             valid_loss=valid_loss,
-            tokens_per_second=((self._latest.tokens or 0) - (self._written.tokens or 0)) / (now - self._written_at),
-            padding=1 - self._filled / max(self._room, 1),
+            tokens_per_second=new_tokens / (now - self._logged_at),
+            padding=1 - self._total_filled_cells / max(self._total_cells, 1),
             time=datetime.now().astimezone().isoformat(timespec="seconds"),
         )
-        self._written, self._written_at, self._losses = row, now, []
-        if self._leads:
-            training_log.append(self._save_dir, row)
+        self._logged_at = now
+        self._weighted_loss = self._loss_weight = 0.0
+        if self._writes_log:
+            training_log.append(self._save_dir, self._logged_row)
 
     def saved(self) -> None:
+        """Notes that a checkpoint has just been written."""
         self._saved_at = time.monotonic()

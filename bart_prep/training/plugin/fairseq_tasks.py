@@ -1,6 +1,9 @@
-"""The task and its dataset, as fairseq sees them.
+# mypy: disable-error-code="import-not-found, misc, untyped-decorator, valid-type"
+# ruff: noqa: RUF009 (`_flag` makes a field)
+"""The plug-in's two fairseq tasks.
 
-fairseq's translation task, with `<s>` and the language tags where the model has them.
+`bart_denoising` pretrains on the samples of `denoising/`. `bart_pairs` is fairseq's translation task, with `<s>` and
+the language tags where the model has them. Checkpoints store the tasks' names and the fields of their configs.
 """
 
 import logging
@@ -20,36 +23,39 @@ from fairseq.tasks import FairseqTask, register_task
 from fairseq.tasks.translation import TranslationConfig, TranslationTask
 from omegaconf import II, MISSING
 
-from bart_prep.denoising.noise import MASK_LENGTHS, Noise
-from bart_prep.denoising.samples import Frame, NoisedSamples, folder_of
-from bart_prep.denoising.spelling import EOS, PAD, Spelling
-
-# mypy: disable-error-code="import-not-found, misc, untyped-decorator, valid-type"
-# ruff: noqa: RUF009 (`_flag` makes a field)
-
+from ...denoising.noise import MASK_LENGTHS, Noise, NoiseSettingError, NoiseSettings
+from ...denoising.samples import Frame, NoisedSamples, folder_of, split_prefixes
+from ...denoising.spelling import EOS, PAD, Spelling
 
 logger = logging.getLogger(__name__)
 
 _BreakMode = ChoiceEnum(["complete", "complete_doc", "eos"])
 _MaskLength = ChoiceEnum(list(MASK_LENGTHS))
+_NO_LIMIT = 2**30  # more tokens than any sequence has
 
 
 def _flag(default: Any, help: str) -> Any:
+    """Returns a dataclass field, which fairseq turns into a flag."""
     return field(default=default, metadata={"help": help})
 
 
-def _stop(message: str) -> NoReturn:
+def _fail(message: str) -> NoReturn:
+    """Ends fairseq with a line that bart-prep finds in its output, and shows to the user."""
     raise SystemExit(f"Error: {message}")
+
+
+def _parse_languages(cfg: Any) -> "list[str]":
+    return [language for language in cfg.langs.split(",") if language]
 
 
 @dataclass
 class BartDenoisingConfig(FairseqDataclass):
-    """The noise is off by default: its amounts are the recipe's business."""
+    """The flags of `bart_denoising`. The noise is off by default, since the recipe sets its amounts."""
 
     data: str = _flag(MISSING, "data folders joined by colons, or a file with one on each line; an epoch reads one")
     repeat_from: int = _flag(0, "after the last folder, go on with this one, counted from 0")
     langs: str = _flag("", "languages joined by commas: each is in FOLDER/LANG, and its samples have the tag [LANG]")
-    form: str = _flag("", "what the encoder reads, if that is not: <s> TEXT </s>, and TAG with --langs")
+    form: str = _flag("", "the special tokens around a text; by default <s> TEXT </s>, then TAG with --langs")
     spelled_dict: str = _flag("", "for a dictionary of numbers, one that has the tokens themselves in the same rows")
     stop_file: str = _flag("", "save a checkpoint and stop once this file exists")
     tokens_per_sample: int = _flag(1024, "the most tokens in a sample, with its <s> and </s>")
@@ -67,6 +73,7 @@ class BartDenoisingConfig(FairseqDataclass):
     max_target_positions: int = _flag(1024, "the most tokens in a target")
     # fairseq 0.12.2 would keep its loader's workers, and they would never learn that a new epoch has begun.
     reuse_dataloader: bool = False
+    # These are read from fairseq's other groups of flags.
     seed: int = II("common.seed")
     max_tokens: Optional[int] = II("dataset.max_tokens")  # noqa: UP045 (evaluated, also on Python 3.8)
     disable_validation: bool = II("dataset.disable_validation")
@@ -74,8 +81,12 @@ class BartDenoisingConfig(FairseqDataclass):
 
 
 class NoisedDataset(FairseqDataset):
+    """`NoisedSamples` as a fairseq dataset."""
+
     def __init__(self, samples: NoisedSamples) -> None:
-        self.samples, self.sizes, self.epoch = samples, samples.sizes, 1
+        self.samples = samples
+        self.sizes = samples.sizes
+        self.epoch = 1
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -96,43 +107,43 @@ class NoisedDataset(FairseqDataset):
     num_tokens = num_tokens_vec = size
 
     def ordered_indices(self) -> Any:
-        """By size, so that batches need little padding. fairseq seeds this, and shuffles the batches."""
+        """Sorts the samples by size, to spare padding. fairseq seeds this, and then shuffles the batches."""
         indices = np.random.permutation(len(self))
         return indices[np.argsort(self.sizes[indices], kind="stable")]
 
 
 @register_task("bart_denoising", dataclass=BartDenoisingConfig)
 class BartDenoisingTask(FairseqTask):
-    """BART's denoising, with the words and sentences of the dictionary's own vocabulary."""
+    """BART's denoising, which finds words and sentences in whatever vocabulary the dictionary has."""
 
     def __init__(self, cfg: Any) -> None:
         super().__init__(cfg)
-        listed = os.path.isfile(cfg.data)
-        text = os.fsdecode(Path(cfg.data).read_bytes()) if listed else cfg.data
-        self.folders = [folder for folder in text.split("\n" if listed else os.pathsep) if folder]
-        self.dictionary_path = Path(self.folders[0], "dict.txt")
+        if os.path.isfile(cfg.data):
+            folders = os.fsdecode(Path(cfg.data).read_bytes()).split("\n")
+        else:
+            folders = cfg.data.split(os.pathsep)
+        self.folders = [Path(folder) for folder in folders if folder]
+        self.dictionary_path = self.folders[0] / "dict.txt"
         self.dictionary = Dictionary.load(str(self.dictionary_path))
-        self.languages = [language for language in cfg.langs.split(",") if language]
-        self.tags = tuple(self.dictionary.add_symbol(f"[{language}]") for language in self.languages)
+        self.languages = _parse_languages(cfg)
+        self.tags = [self.dictionary.add_symbol(f"[{language}]") for language in self.languages]
         self.mask_idx = self.dictionary.add_symbol("<mask>")
-        amounts = {one.name: getattr(cfg, one.name) for one in fields(Noise) if one.name in _CONFIG_NAMES}
-        amounts["mask_length"] = str(cfg.mask_length)
+        values = {setting.name: getattr(cfg, setting.name) for setting in fields(NoiseSettings)}
+        values["mask_length"] = str(cfg.mask_length)
         try:
-            self.noise = Noise(self.mask_idx, len(self.dictionary), cfg.max_source_positions, **amounts, tags=self.tags)
-        except ValueError as error:
-            name, _, problem = str(error).partition(" ")
-            _stop(f"--{name.replace('_', '-')} {problem}")
-        self._begun = False
+            self.noise = Noise(NoiseSettings(**values), self.mask_idx, len(self.dictionary), self.tags)
+        except NoiseSettingError as error:
+            _fail(f"--{error.setting.replace('_', '-')} {error.problem}")
+        self._has_begun = False
 
     @cached_property
     def spelling(self) -> Spelling:
-        """Only training needs it, so a model loads without the file that --spelled-dict names."""
-        path = self.cfg.spelled_dict or str(self.dictionary_path)
-        symbols = Dictionary.load(path).symbols if self.cfg.spelled_dict else self.dictionary.symbols
+        """The text of each token. Only training needs it, so a model loads without the file of --spelled-dict."""
+        symbols = Dictionary.load(self.cfg.spelled_dict).symbols if self.cfg.spelled_dict else []
         try:
-            return Spelling([*symbols, *self.dictionary.symbols[len(symbols) :]])
+            return Spelling(symbols + self.dictionary.symbols[len(symbols) :])
         except ValueError as error:
-            _stop(f"{path}: {error}")
+            _fail(f"{self.cfg.spelled_dict or self.dictionary_path}: {error}")
 
     @property
     def source_dictionary(self) -> Any:
@@ -147,24 +158,20 @@ class BartDenoisingTask(FairseqTask):
         return len(self.folders) > 1
 
     def load_dataset(self, split: str, epoch: int = 1, combine: bool = False, **unused: Any) -> None:
-        cfg, folder = self.cfg, folder_of(epoch, self.folders, self.cfg.repeat_from)
-        paths = [os.path.join(folder, language, split) for language in self.languages]
-        if not paths or (len(paths) == 1 and not os.path.isdir(os.path.dirname(paths[0]))):
-            paths = [os.path.join(folder, split)]
-        texts = [data_utils.load_indexed_dataset(path, self.dictionary, combine=combine) for path in paths]
+        cfg = self.cfg
+        prefixes = split_prefixes(folder_of(epoch, self.folders, cfg.repeat_from), self.languages, split)
+        texts = [data_utils.load_indexed_dataset(str(prefix), self.dictionary, combine=combine) for prefix in prefixes]
         if None in texts:
             if split == "valid" and cfg.disable_validation:  # fairseq asks for it all the same
                 return
-            _stop(f"{paths[texts.index(None)]}.bin does not exist. Check the data with `bart-prep check`.")
-        limit = min(cfg.tokens_per_sample, cfg.max_tokens or cfg.tokens_per_sample, *self.max_positions())
-        if limit < 3 + bool(self.tags):
-            _stop(f"A sample of {limit} tokens has no room for text. Raise --tokens-per-sample and --max-tokens.")
+            _fail(f"{prefixes[texts.index(None)]}.bin does not exist. Check the data with `bart-prep check`.")
+        limit = min(cfg.tokens_per_sample, cfg.max_tokens or _NO_LIMIT, *self.max_positions())
+        if limit < (4 if self.tags else 3):  # <s>, one token of text, </s>, and any tag
+            _fail(f"A sample of {limit} tokens has no room for text. Raise --tokens-per-sample and --max-tokens.")
         pack = str(cfg.sample_break_mode) != "eos"
-        samples = NoisedSamples(
-            texts, self.tags, self.spelling, self.noise, limit, pack=pack, seed=cfg.seed, form=cfg.form
-        )
-        for path, packed in zip(paths, samples.packed):  # noqa: B905 (Python 3.8)
-            logger.info(f"epoch {epoch}: {len(packed):,} samples from {path}")
+        samples = NoisedSamples(texts, self.spelling, self.noise, limit, pack=pack, seed=cfg.seed, form=cfg.form)
+        for prefix, packed in zip(prefixes, samples.packed):  # noqa: B905 (Python 3.8)
+            logger.info(f"epoch {epoch}: {len(packed):,} samples from {prefix}")
             if packed.cut_sequences:
                 logger.info(f"cut up {packed.cut_sequences:,} sequences that do not fit a sample of {limit:,} tokens")
         self.datasets[split] = NoisedDataset(samples)
@@ -173,80 +180,85 @@ class BartDenoisingTask(FairseqTask):
         return LanguagePairDataset(src_tokens, src_lengths, self.dictionary, left_pad_source=False, shuffle=False)
 
     def begin_epoch(self, epoch: int, model: Any) -> None:
-        if not self._begun and get_global_rank() == 0:
-            self._keep_dictionary(Path(self.cfg.save_dir, "dict.txt"))
-        self._begun = True
+        if not self._has_begun and get_global_rank() == 0:
+            self._check_and_save_dictionary(Path(self.cfg.save_dir, "dict.txt"))
+        self._has_begun = True
 
-    def _keep_dictionary(self, kept: Path) -> None:
-        """fairseq would resume with any dictionary of the same size, and read every id as another token."""
-        earlier = Dictionary.load(str(kept)).symbols if kept.exists() else []
-        if earlier != self.dictionary.symbols[: len(earlier)]:
-            _stop(
-                f"The checkpoints in {kept.parent} belong to {kept}, and {self.dictionary_path} has other symbols. "
-                "Choose another --save-dir."
+    def _check_and_save_dictionary(self, saved_path: Path) -> None:
+        """Keeps the dictionary beside the checkpoints, and refuses to resume with another.
+
+        fairseq would resume with any dictionary of the same size, and read every id as another token.
+        """
+        saved_symbols = Dictionary.load(str(saved_path)).symbols if saved_path.exists() else []
+        if saved_symbols != self.dictionary.symbols[: len(saved_symbols)]:
+            _fail(
+                f"The checkpoints in {saved_path.parent} belong to {saved_path}, and {self.dictionary_path} has other "
+                "symbols. Choose another --save-dir."
             )
-        if len(earlier) < len(self.dictionary):  # there is none yet, or the vocabulary has been extended
-            temporary = kept.with_name(f".dict.txt.{os.getpid()}.tmp")
+        if len(saved_symbols) < len(self.dictionary):  # there is none yet, or the vocabulary has been extended
+            temporary = saved_path.with_name(f".dict.txt.{os.getpid()}.tmp")
             temporary.write_bytes(self.dictionary_path.read_bytes())
-            temporary.replace(kept)
-
-
-_CONFIG_NAMES = {one.name for one in fields(BartDenoisingConfig)}
-
-
-# mypy: disable-error-code="import-not-found, misc, untyped-decorator, valid-type"
-
-
-_NO_LIMIT = 2**30
+            temporary.replace(saved_path)
 
 
 @dataclass
 class BartPairsConfig(TranslationConfig):
-    form: str = field(default="TEXT </s>", metadata={"help": "what the encoder reads, such as: TAG TEXT </s>"})
-    langs: str = field(default="", metadata={"help": "the model's languages, joined by commas"})
-    source_tag: str = field(default="", metadata={"help": "the language whose tag the sources get"})
-    target_tag: str = field(default="", metadata={"help": "the language whose tag the targets get"})
+    """The flags of `bart_pairs`, beyond those of fairseq's translation task."""
+
+    form: str = _flag("TEXT </s>", "the special tokens around a text, such as: TAG TEXT </s>")
+    langs: str = _flag("", "the model's languages, joined by commas")
+    source_tag: str = _flag("", "the language whose tag the sources get")
+    target_tag: str = _flag("", "the language whose tag the targets get")
 
 
-class FramedDataset(BaseWrapperDataset):
-    """Each stored sequence ends with `</s>`. One that would be longer than `limit` loses the end of its text."""
+class WrappedDataset(BaseWrapperDataset):
+    """One side of the pairs, with the model's special tokens in place of each sequence's stored `</s>`.
 
-    def __init__(self, dataset: Any, frame: Frame, limit: int) -> None:
+    A sequence that would be longer than `limit` loses the end of its text.
+    """
+
+    def __init__(self, dataset: Any, wrapper: Frame, limit: int = _NO_LIMIT) -> None:
         super().__init__(dataset)
-        self.frame, self._room = frame, limit - frame.size
+        self._wrapper = wrapper
+        self._text_limit = limit - wrapper.size
 
     @property
     def sizes(self) -> Any:
-        return np.minimum(np.asarray(self.dataset.sizes) - 1, self._room) + self.frame.size
+        return np.minimum(np.asarray(self.dataset.sizes) - 1, self._text_limit) + self._wrapper.size
 
     def __getitem__(self, index: int) -> Any:
-        return torch.from_numpy(self.frame(self.dataset[index].numpy()[:-1][: self._room]))
+        text = self.dataset[index].numpy()[:-1]
+        return torch.from_numpy(self._wrapper(text[: self._text_limit]))
 
 
 @register_task("bart_pairs", dataclass=BartPairsConfig)
 class BartPairsTask(TranslationTask):
+    """fairseq's translation task, with the special tokens that the model was pretrained with."""
+
     def __init__(self, cfg: Any, src_dict: Any, tgt_dict: Any) -> None:
         super().__init__(cfg, src_dict, tgt_dict)
-        self._take_form(cfg)
+        self._set_special_tokens(cfg)
 
-    def _take_form(self, cfg: Any) -> None:
-        tags = [f"[{language}]" for language in cfg.langs.split(",") if language]
-        for dictionary in (self.src_dict, self.tgt_dict):
-            for symbol in [*tags, "<mask>"] if tags else ():
-                dictionary.add_symbol(symbol)
-        source, target = (self.src_dict.index(f"[{language}]") for language in (cfg.source_tag, cfg.target_tag))
-        self.source_frame, self.target_frame = Frame(cfg.form, source), Frame(cfg.form, target, target=True)
+    def _set_special_tokens(self, cfg: Any) -> None:
+        """Adds any tags and `<mask>` to the dictionaries, in the rows that pretraining gave them."""
+        tags = [f"[{language}]" for language in _parse_languages(cfg)]
+        if tags:
+            for symbol in [*tags, "<mask>"]:
+                self.src_dict.add_symbol(symbol)
+                self.tgt_dict.add_symbol(symbol)
+        self.source_wrapper = Frame(cfg.form, self.src_dict.index(f"[{cfg.source_tag}]"))
+        self.target_wrapper = Frame(cfg.form, self.src_dict.index(f"[{cfg.target_tag}]"), target=True)
 
     def load_dataset(self, split: str, epoch: int = 1, combine: bool = False, task_cfg: Any = None, **_: Any) -> None:
-        """fairseq-generate passes the checkpoint's `task_cfg`, so it needs none of the task's flags."""
+        """Loads a split. fairseq-generate passes the checkpoint's `task_cfg`, so it needs none of the task's flags."""
         if hasattr(task_cfg, "form"):
-            self._take_form(task_cfg)
+            self._set_special_tokens(task_cfg)
         super().load_dataset(split, epoch, combine)
-        pairs, cfg = self.datasets[split], self.cfg
-        sources = FramedDataset(
-            pairs.src, self.source_frame, cfg.max_source_positions if cfg.truncate_source else _NO_LIMIT
-        )
-        targets = None if pairs.tgt is None else FramedDataset(pairs.tgt, self.target_frame, _NO_LIMIT)
+        cfg = self.cfg
+        pairs = self.datasets[split]
+        source_limit = cfg.max_source_positions if cfg.truncate_source else _NO_LIMIT
+        sources = WrappedDataset(pairs.src, self.source_wrapper, source_limit)
+        targets = None if pairs.tgt is None else WrappedDataset(pairs.tgt, self.target_wrapper)
         self.datasets[split] = LanguagePairDataset(
             sources,
             sources.sizes,
@@ -256,24 +268,29 @@ class BartPairsTask(TranslationTask):
             self.tgt_dict,
             left_pad_source=cfg.left_pad_source,
             left_pad_target=cfg.left_pad_target,
-            eos=self.target_frame.after[-1],  # which the decoder starts from
+            eos=self.target_wrapper.after[-1],  # the decoder starts from a target's last token
             num_buckets=cfg.num_batch_buckets,
             shuffle=pairs.shuffle,
             pad_to_multiple=cfg.required_seq_len_multiple,
         )
 
     def build_dataset_for_inference(self, src_tokens: Any, src_lengths: Any, constraints: Any = None) -> Any:
-        sources = [torch.from_numpy(self.source_frame(ids.numpy()[:-1])) for ids in src_tokens]
+        sources = [torch.from_numpy(self.source_wrapper(ids.numpy()[:-1])) for ids in src_tokens]
         return super().build_dataset_for_inference(sources, list(map(len, sources)), constraints)
 
-    def build_generator(self, models: Any, args: Any, **options: Any) -> Any:
-        frame = self.target_frame
-        extra = {**(options.pop("extra_gen_cls_kwargs", None) or {}), "eos": frame.after[-1]}
-        extra["symbols_to_strip_from_output"] = {*frame.before, *frame.after}
-        return super().build_generator(models, args, extra_gen_cls_kwargs=extra, **options)
+    def build_generator(self, models: Any, args: Any, extra_gen_cls_kwargs: Any = None, **options: Any) -> Any:
+        """Returns a generator that ends at a target's last special token, and leaves all of them out of its text."""
+        wrapper = self.target_wrapper
+        keywords = {
+            **(extra_gen_cls_kwargs or {}),
+            "eos": wrapper.after[-1],
+            "symbols_to_strip_from_output": {*wrapper.before, *wrapper.after},
+        }
+        return super().build_generator(models, args, extra_gen_cls_kwargs=keywords, **options)
 
     def inference_step(self, generator: Any, models: Any, sample: Any, prefix_tokens: Any = None, **more: Any) -> Any:
-        if prefix_tokens is None and self.target_frame.before:
+        """Generates a batch. Each output is made to begin with the special tokens that come before a target's text."""
+        if prefix_tokens is None and self.target_wrapper.before:
             sources = sample["net_input"]["src_tokens"]
-            prefix_tokens = sources.new_tensor(self.target_frame.before).repeat(len(sources), 1)
+            prefix_tokens = sources.new_tensor(self.target_wrapper.before).repeat(len(sources), 1)
         return super().inference_step(generator, models, sample, prefix_tokens, **more)

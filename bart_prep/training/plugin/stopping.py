@@ -1,4 +1,7 @@
-"""Asking a training to save and stop: by SIGTERM, by Ctrl-C or by a file. It needs only Python."""
+"""Tells a training when to save and stop: after SIGTERM or Ctrl-C, once a stop file exists, or when it overfits.
+
+Both engines use this module, which needs only the standard library.
+"""
 
 from __future__ import annotations
 
@@ -10,83 +13,99 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-SIGNALS = (signal.SIGTERM, signal.SIGINT)
-# A signal may reach only the bart-prep that started the engine. It then makes the file that this variable names.
+# A signal may reach only the bart-prep that started the engine. It then creates the file that this variable names.
 RELAY = "BART_PREP_SIGNAL_FILE"
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
 class StopRequest:
+    """Watches for a request to stop, which the training asks about after each update."""
+
     def __init__(self) -> None:
         self.files = [os.environ.get("BART_PREP_STOP_FILE"), os.environ.get(RELAY)]
-        self.signal = 0  # the first that came
-        self._since, self._parent = 0.0, os.getppid()
+        self.signal = 0  # the number of the first signal that came, if any has
+        self._signal_time = 0.0
+        self._parent_pid = os.getppid()
 
     @property
     def cause(self) -> str | None:
-        """Why the training should stop, if it should."""
+        """The reason to stop, in words for the user, or None while the training should go on."""
         if self.signal:
             return "Ctrl-C was pressed" if self.signal == signal.SIGINT else "SIGTERM came"
-        if RELAY in os.environ and os.getppid() != self._parent:
+        if RELAY in os.environ and os.getppid() != self._parent_pid:
             return "bart-prep has ended"
-        return next((f"{path} exists" for path in self.files if path and os.path.exists(path)), None)
+        for path in self.files:
+            if path and os.path.exists(path):
+                return f"{path} exists"
+        return None
 
-    def listen(self) -> list[Any]:
-        """From now on, a signal is only noted. Returns the handlers that were there."""
-        return [signal.signal(number, self._note) for number in SIGNALS]
+    def listen(self) -> dict[Any, Any]:
+        """Makes SIGTERM and Ctrl-C request a stop, and not end the process. Returns each signal's previous handler."""
+        return {number: signal.signal(number, self._handle_signal) for number in _STOP_SIGNALS}
 
     @contextmanager
     def listening(self) -> Iterator[None]:
-        handlers = self.listen()
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)  # a launcher's processes begin with them blocked
+        """Listens for the signals within a `with` block."""
+        previous_handlers = self.listen()
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)  # a launcher's processes begin with them blocked
         try:
             yield
         finally:
-            for at, number in enumerate(SIGNALS):
-                signal.signal(number, handlers[at])
+            for number, handler in previous_handlers.items():
+                signal.signal(number, handler)
 
-    def _note(self, number: int, frame: object) -> None:
-        """A second Ctrl-C stops at once, unless it is only the first, passed on again by a container."""
+    def _handle_signal(self, number: int, frame: object) -> None:
+        """Notes the first signal. A further Ctrl-C stops at once.
+
+        One that comes within a second is ignored, since it is the first one, passed on again by a container.
+        """
         if not self.signal:
-            self.signal, self._since = number, time.monotonic()
-        elif number == signal.SIGINT and time.monotonic() > self._since + 1:
+            self.signal = number
+            self._signal_time = time.monotonic()
+        elif number == signal.SIGINT and time.monotonic() > self._signal_time + 1:
             raise KeyboardInterrupt
 
 
 @contextmanager
 def signals_blocked() -> Iterator[None]:
-    """A process that is started meanwhile has them blocked too."""
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
+    """Blocks SIGTERM and Ctrl-C within a `with` block. A process that is started there keeps them blocked."""
+    previous_mask = signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
     try:
         yield
     finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+        signal.pthread_sigmask(signal.SIG_SETMASK, previous_mask)
 
 
 def shield_workers(loader_class: Any) -> None:
-    """The terminal and SLURM signal every process, and a `DataLoader` whose workers die takes the training along."""
-    begin = loader_class.__iter__
+    """Makes the workers of a `DataLoader` class ignore the stop signals, unless their parent sends them.
 
-    def shielded(loader: Any) -> Any:
+    The terminal and SLURM signal every process, and a loader whose workers die would end the training before it saves.
+    """
+    stock_iter = loader_class.__iter__
+
+    def start_shielded_workers(loader: Any) -> Any:
         loader.worker_init_fn = _obey_only_the_parent
         with signals_blocked():
-            return begin(loader)
+            return stock_iter(loader)
 
-    loader_class.__iter__ = shielded
+    loader_class.__iter__ = start_shielded_workers
 
 
 def _obey_only_the_parent(worker: int) -> None:
-    def wait() -> None:
+    """Runs in a new worker, and lets only its parent's SIGTERM end it."""
+
+    def exit_when_parent_asks() -> None:
         while signal.sigwaitinfo([signal.SIGTERM]).si_pid != os.getppid():
             pass
         os._exit(0)
 
     if hasattr(signal, "sigwaitinfo"):
-        signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)  # spawning a first process may have undone that
-        threading.Thread(target=wait, daemon=True).start()
+        signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)  # spawning a first process may have unblocked them
+        threading.Thread(target=exit_when_parent_asks, daemon=True).start()
     else:  # macOS does not tell who sent a signal
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
 
 
 def keeps_rising(losses: Sequence[float], patience: int) -> bool:
-    """Whether the last `patience` validations were all worse than an earlier one."""
+    """Returns whether the last `patience` validations were all worse than an earlier one. 0 means endless patience."""
     return 0 < patience < len(losses) and min(losses[-patience:]) > min(losses[:-patience])
