@@ -1,6 +1,5 @@
-"""What `pretrain` and `finetune` share."""
+"""The commands `pretrain` and `finetune`, which share most of their options and all of their work."""
 
-import os
 import re
 import shlex
 import sys
@@ -15,48 +14,54 @@ from bart_prep.base.errors import UsageError
 from bart_prep.cli.options import PATH, F, fairseq_options, tokenizer_option
 
 if TYPE_CHECKING:
-    from bart_prep.training.training_data import PairData, TextData
+    from bart_prep.training.training_data import TrainingData
     from bart_prep.training.training_run import Training
 
+_MODEL_HELP = "a fairseq checkpoint, a folder of them, a Hugging Face folder, or a name on the Hub"
+_TOKEN_COUNT = re.compile(r"(\d[\d_]*(?:\.\d+)?(?:E\+?\d\d?)?) ?([KMBGT]?)|\d{1,3}(?:,\d{3})+")
+_POWERS_OF_TEN = {"": 0, "K": 3, "M": 6, "B": 9, "G": 9, "T": 12}
+_SPECIAL_TOKEN = re.compile(r" ?(</?s>|<mask>) ?")
 
-MODEL_HELP = "a fairseq checkpoint, a folder of them, a Hugging Face folder, or a name on the Hub"
-_COUNT = re.compile(r"(\d[\d_]*(?:\.\d+)?(?:E\+?\d\d?)?) ?([KMBGT]?)|\d{1,3}(?:,\d{3})+")
-_POWERS = {"": 0, "K": 3, "M": 6, "B": 9, "G": 9, "T": 12}
 
-
-def _token_count(text: str) -> int:
-    """30B, 1.5M, 3e9 and 2,000 are all counts."""
-    match = _COUNT.fullmatch(text.upper())
-    count = int(Decimal(match[1] or text.replace(",", "")).scaleb(_POWERS[match[2] or ""])) if match else 0
+def _parse_token_count(text: str) -> int:
+    """Parses a count such as 30B, 1.5M, 3e9 or 2,000."""
+    count = 0
+    if match := _TOKEN_COUNT.fullmatch(text.upper()):
+        number = Decimal(match[1] or text.replace(",", ""))
+        count = int(number.scaleb(_POWERS_OF_TEN[match[2] or ""]))
     if not 0 < count <= 10**16:
         raise ValueError(f"{text} is no number of tokens. Write one like 500000, 20M or 30B.")
     return count
 
 
-def _pass_count(text: str) -> float:
+def _parse_pass_count(text: str) -> float:
     if not 0 < (passes := float(text)) <= 10**6:
-        raise ValueError(f"{text} is not above 0 and at most a million.")
+        raise ValueError(f"{text} is no number of passes. Give one above 0, and at most a million.")
     return passes
 
 
-def training_options(default_passes: str) -> Callable[[F], F]:
-    """The fields of a `Request` that both commands declare alike, and `for_tasks`."""
+def _training_options(default_passes: str) -> Callable[[F], F]:
+    """Returns a decorator that adds the options which both commands declare alike."""
     options = [
         click.option(
-            "--passes", type=_pass_count, metavar="N", help=f"Go through the data N times.  [default: {default_passes}]"
+            "--passes",
+            type=_parse_pass_count,
+            metavar="N",
+            help=f"Go through the data N times.  [default: {default_passes}]",
         ),
-        click.option("--tokens", type=_token_count, metavar="N", help="Train on N tokens instead, such as 30B."),
+        click.option("--tokens", type=_parse_token_count, metavar="N", help="Train on N tokens instead, such as 30B."),
         click.option(
             "--engine",
             type=click.Choice(["auto", "fairseq", "transformers"]),
             default="auto",
             show_default=True,
-            help="What trains the model: auto is the save dir's own, else fairseq if there is one, else transformers.",
+            help="What trains the model. auto takes the engine that began the save dir, else fairseq if it is "
+            "installed, else transformers.",
         ),
-        tokenizer_option("The data's tokenizer, if neither the data nor the model tells"),
+        tokenizer_option("The data's tokenizer, if neither the data nor the model has it"),
         click.option("--dry-run", is_flag=True, help="Show the plan and the engine's command, and do not train."),
         click.option("--for-tasks", is_flag=True, hidden=True),  # for train.sh, whose tasks run the printed command
-        click.option("--settled", is_flag=True, hidden=True),
+        click.option("--settled", is_flag=True, hidden=True),  # for the processes of a launcher
         fairseq_options,
     ]
 
@@ -68,48 +73,50 @@ def training_options(default_passes: str) -> Callable[[F], F]:
     return add
 
 
-def describe(data: "TextData | PairData", options: dict[str, Any]) -> "Training":
-    """Of several processes only the first speaks, and it does not repeat what its launcher has said."""
+def _set_up(data: "TrainingData", options: dict[str, Any]) -> "Training":
+    """Plans the training. Of several processes only the first speaks, and it does not repeat what its launcher said."""
     import logging
 
     from bart_prep.base.report import LOGGER
-    from bart_prep.training.training_run import Request, Training
+    from bart_prep.training.launch import is_first_process
+    from bart_prep.training.training_run import TrainingRequest
+    from bart_prep.training.training_setup import set_up_training
 
-    request = Request(**options)
-    level = LOGGER.level if os.environ.get("RANK", "0") == "0" else logging.ERROR
+    request = TrainingRequest(**options)
+    level = LOGGER.level if is_first_process() else logging.ERROR
     LOGGER.setLevel(logging.ERROR if request.settled else level)
-    training = Training.describe(data, request)
+    training = set_up_training(data, request)
     LOGGER.setLevel(level)
     return training
 
 
-def launch(training: "Training", *, for_tasks: bool) -> None:
-    from bart_prep.training.engines import engine_of, train
+def _train_or_print(training: "Training", *, for_tasks: bool) -> None:
+    """Trains, or in a dry run prints the command that would. `for_tasks` prepares all for a SLURM job's tasks."""
+    from bart_prep.model.training_plan import TrainingRecord
     from bart_prep.training.launch import BART_PREP
-    from bart_prep.training.progress import show_plan
+    from bart_prep.training.progress import show_plan, train_with_progress
 
     if not training.request.dry_run:
-        sys.exit(train(training))
+        sys.exit(train_with_progress(training))
     if for_tasks:
-        training.get_ready()
+        training.prepare_to_train()
     elif training.start and not training.resuming:  # the printed command reads the model from the save dir
-        training.settle()
-    words = engine_of(training).command(training)
+        training.fill_save_dir(TrainingRecord.read(training.save_dir))
+    command = training.engine.command(training)
     show_plan(training)
-    click.echo(shlex.join([*BART_PREP, *training.command_line(settled=True)] if for_tasks else words))
-
-
-_MARKER = re.compile(r" ?(</?s>|<mask>) ?")
+    if for_tasks:
+        command = [*BART_PREP, *training.command_line(settled=True)]
+    click.echo(shlex.join(command))
 
 
 @click.command("pretrain")
 @click.argument("out", type=PATH)
-@click.argument("words", metavar="[-- ENGINE_ARGS...]", nargs=-1, type=click.UNPROCESSED)
+@click.argument("engine_arguments", metavar="[-- ENGINE_ARGS...]", nargs=-1, type=click.UNPROCESSED)
 @click.option("--save-dir", type=PATH, metavar="DIR", help="Where the checkpoints go.  [default: OUT/checkpoints]")
 @click.option("--config", type=PATH, metavar="RECIPE", help="base, large, mbart, or a TOML file.  [default: base]")
-@click.option("--from", "model", metavar="MODEL", help=f"Go on from this model's weights: {MODEL_HELP}.")
+@click.option("--from", "model", metavar="MODEL", help=f"Go on from this model's weights: {_MODEL_HELP}.")
 @click.option("--preview", type=click.IntRange(min=1), metavar="N", help="Show N noised samples, and do not train.")
-@training_options("40, or 10 with --from, if the recipe's budget allows")
+@_training_options("40, or 10 with --from; at most the recipe's updates")
 def pretrain_command(out: Path, preview: int | None, for_tasks: bool, **options: Any) -> None:
     """Pretrain BART, or resume training.
 
@@ -122,33 +129,31 @@ def pretrain_command(out: Path, preview: int | None, for_tasks: bool, **options:
       bart-prep pretrain out --config large --tokens 30B
       bart-prep pretrain out --from facebook/bart-base --engine transformers
     """
-    from bart_prep.training.engines import engine_of
     from bart_prep.training.training_data import TextData
 
     if options["dry_run"] and preview:
         raise UsageError("Give --dry-run or --preview, not both.")
-    training = describe(TextData.open(out), options)
+    training = _set_up(TextData.open(out), options)
     if not preview:
-        launch(training, for_tasks=for_tasks)
+        _train_or_print(training, for_tasks=for_tasks)
         return
-    samples = engine_of(training).preview(training, preview)
-    for number, (source, target, source_tokens, target_tokens) in enumerate(samples, 1):
-        click.echo(f"Sample {number}: {source_tokens:,} tokens in, {target_tokens:,} out")
-        click.echo(f"input:  {_readable(source)}\ntarget: {_readable(target)}\n")
+    for number, sample in enumerate(training.engine.preview(training, preview), 1):
+        click.echo(f"Sample {number}: {sample.source_tokens:,} tokens in, {sample.target_tokens:,} out")
+        click.echo(f"input:  {_format_sample(sample.source)}\ntarget: {_format_sample(sample.target)}\n")
 
 
-def _readable(text: str) -> str:
-    """One line that is safe on a terminal, with a space on each side of a mask or a separator."""
+def _format_sample(text: str) -> str:
+    """Returns one line that is safe on a terminal, with a space on each side of a mask or a separator."""
     from bart_prep.base.report import escape_controls
 
-    spaced = _MARKER.sub(r" \1 ", text).replace(">  <", "> <").strip(" ")
+    spaced = _SPECIAL_TOKEN.sub(r" \1 ", text).replace(">  <", "> <").strip(" ")
     return escape_controls(spaced, keep="")
 
 
 @click.command("finetune")
 @click.argument("data", type=PATH)
-@click.argument("words", metavar="[-- ENGINE_ARGS...]", nargs=-1, type=click.UNPROCESSED)
-@click.option("--from", "model", metavar="MODEL", help=f"The model to fine-tune: {MODEL_HELP}.")
+@click.argument("engine_arguments", metavar="[-- ENGINE_ARGS...]", nargs=-1, type=click.UNPROCESSED)
+@click.option("--from", "model", metavar="MODEL", help=f"The model to fine-tune: {_MODEL_HELP}.")
 @click.option("--save-dir", type=PATH, metavar="DIR", required=True, help="Where the checkpoints go.")
 @click.option(
     "--config",
@@ -156,7 +161,7 @@ def _readable(text: str) -> str:
     metavar="RECIPE",
     help="summarization, translation, or a TOML file.  [default: summarization]",
 )
-@training_options("10")
+@_training_options("10")
 def finetune_command(data: Path, for_tasks: bool, **options: Any) -> None:
     """Fine-tune a BART on pairs of texts, or resume doing so.
 
@@ -170,4 +175,4 @@ def finetune_command(data: Path, for_tasks: bool, **options: Any) -> None:
     """
     from bart_prep.training.training_data import PairData
 
-    launch(describe(PairData.open(data), options), for_tasks=for_tasks)
+    _train_or_print(_set_up(PairData.open(data), options), for_tasks=for_tasks)

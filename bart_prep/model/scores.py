@@ -1,4 +1,7 @@
-"""What `evaluate` found, and SAVE_DIR/scores/, which keeps it for the model card."""
+"""The scores that `evaluate` gives a model. A save dir keeps them in scores/, for the model card.
+
+Training goes on in the same files, so scores are filed under a checksum of the weights that earned them.
+"""
 
 from pathlib import Path
 from typing import Any
@@ -11,8 +14,8 @@ from bart_prep.base.errors import DataError
 from bart_prep.base.manifest import digest_of
 from bart_prep.base.output import Output
 from bart_prep.model import training_log
-from bart_prep.training.save_dir import models_in
 
+# What people call each metric, by its key in the JSON of `evaluate`.
 LABELS = {
     "bleu": "BLEU",
     "chrf": "chrF",
@@ -25,60 +28,61 @@ LABELS = {
 
 
 class Evaluation(msgspec.Struct, kw_only=True):
+    """A model's scores on one split of some data."""
+
     data: str  # the folder's name, without its path
     split: str
     scores: dict[str, float]  # by the keys of LABELS
-    counts: dict[str, int | None]  # None where the data has no record of it
-    signatures: dict[str, str]
+    counts: dict[str, int | None]  # None where the data has no record of a count
+    signatures: dict[str, str]  # the settings behind the scores
     examples: list[dict[str, str]] = []
     version: int = 1
 
     def as_json(self) -> dict[str, Any]:
-        shown = {"split": self.split, **self.scores, "signatures": self.signatures, **self.counts}
-        return shown | ({"examples": self.examples} if self.examples else {})
+        """Returns what `evaluate --json` prints."""
+        fields = {"split": self.split, **self.scores, "signatures": self.signatures, **self.counts}
+        return fields | {"examples": self.examples} if self.examples else fields
 
 
 def weights_key(model: Path) -> str:
-    """Scores go by this checksum of a checkpoint or a Hugging Face folder, since training goes on in the same files."""
-    files = [model] if model.is_file() else filter(Path.is_file, models_in(model)["transformers"])
-    return digest_of([remembered_checksum(path) for path in files])
+    """Returns a checksum of the weights in a fairseq checkpoint or a Hugging Face folder."""
+    files = [model, *model.glob("model*.safetensors"), *model.glob("pytorch_model*.bin")]
+    return digest_of([remembered_checksum(path) for path in sorted(files) if path.is_file()])
 
 
 def keep(model: Path, key: str, evaluation: Evaluation) -> None:
-    """Replaces the earlier scores of these weights on this split. Only a save dir keeps scores."""
-    if folder := _scores_folder(model):
+    """Stores the scores in the model's save dir, if it has one. `key` is the `weights_key` from before the scoring.
+
+    They replace any earlier scores of the same weights on the same split.
+    """
+    if save_dir := save_dir_of(model):
+        folder = save_dir / "scores"
         path = folder / f"{key}-{digest_of([evaluation.data, evaluation.split])}.json"
+        content = msgspec.json.encode(msgspec.structs.replace(evaluation, examples=[]))
         try:
             folder.mkdir(exist_ok=True)
-            Output.for_file(path).write_atomically(
-                path, msgspec.json.encode(msgspec.structs.replace(evaluation, examples=[]))
-            )
+            Output.for_file(path).write_atomically(path, content)
         except OSError as error:
             report.warn(f"The scores could not be kept in {folder} for the model card: {error.strerror}.")
 
 
-def scores_files(model: Path) -> list[Path]:
-    folder = _scores_folder(model)
-    return sorted(folder.glob(f"{weights_key(model)}-*.json")) if folder and folder.is_dir() else []
-
-
-def read_evaluation(path: Path) -> Evaluation:
-    try:
-        evaluation = msgspec.json.decode(path.read_bytes(), type=Evaluation)
-    except msgspec.DecodeError as error:
-        raise DataError(f"{path} is damaged ({error}). Remove it, and run evaluate again.") from None
-    if evaluation.version != 1:
-        raise DataError(f"{path} is from a later bart-prep. Upgrade, or remove it and run evaluate again.")
-    return evaluation
-
-
-def _scores_folder(model: Path) -> Path | None:
+def read_evaluations(model: Path) -> list[Evaluation]:
+    """Returns the stored scores of exactly these weights."""
     save_dir = save_dir_of(model)
-    return save_dir / "scores" if save_dir else None
+    if save_dir is None or not (save_dir / "scores").is_dir():
+        return []
+    evaluations = []
+    for path in sorted(save_dir.glob(f"scores/{weights_key(model)}-*.json")):
+        try:
+            evaluations.append(msgspec.json.decode(path.read_bytes(), type=Evaluation))
+        except msgspec.DecodeError as error:
+            raise DataError(f"{path} is damaged ({error}). Remove it, and run evaluate again.") from None
+        if evaluations[-1].version != 1:
+            raise DataError(f"{path} is from a later bart-prep. Upgrade, or remove it and run evaluate again.")
+    return evaluations
 
 
 def save_dir_of(model: Path) -> Path | None:
-    """The save dir that a checkpoint or a Hugging Face folder lies in, or is."""
-    inside = model.is_file() or model.name.startswith("checkpoint-")
-    folder = model.parent if inside else model
+    """Returns the save dir that a checkpoint or a Hugging Face folder lies in, or is. Returns None if there is none."""
+    folder = model.parent if model.is_file() or model.name.startswith("checkpoint-") else model
     return folder if (folder / training_log.NAME).exists() else None

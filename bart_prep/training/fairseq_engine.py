@@ -1,51 +1,226 @@
-"""The fairseq task for each kind of data: text or pairs. Both are the plug-in's.
+"""The fairseq engine, which builds a fairseq-train command and runs it. See `Engine` for the public functions.
 
-Builds the fairseq-train command of a training.
-
-Runs fairseq's programs. Their output goes to a file, and only their warnings and errors reach the user.
+Text and pairs each have a task in the plug-in. fairseq's output goes to a file in the save dir, and only its warnings
+and errors reach the user.
 """
 
 import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
-from dataclasses import dataclass
 from pathlib import Path
 
 from bart_prep.base import report
 from bart_prep.base.errors import DataError, UsageError
-from bart_prep.data.bin_idx import Dataset
+from bart_prep.base.programs import Fairseq
 from bart_prep.data.dictionary import Dictionary
-from bart_prep.model.checkpoints import LAST_CHECKPOINT
-from bart_prep.training.launch import local_gpus, run_to_end
+from bart_prep.denoising.spelling import Array
+from bart_prep.model import training_log
+from bart_prep.model.architecture import export_obstacle
+from bart_prep.model.checkpoints import LAST_CHECKPOINT, fairseq_files, is_whole_archive
+from bart_prep.training.batching import BatchSize
+from bart_prep.training.launch import count_gpus, count_processes, is_first_process, run_training_process
 from bart_prep.training.plugin.stopping import StopRequest
 from bart_prep.training.plugin_copy import PLUGIN, write_plugin
-from bart_prep.training.recipe import Flags, Recipe, flags_among, words_of
-from bart_prep.training.starting_model import starting_checkpoint
-from bart_prep.training.training_data import PairData, TextData
-from bart_prep.training.training_run import Training
+from bart_prep.training.recipe import FIELD_OF_FLAG, Flags, Recipe, format_flags, parse_flags
+from bart_prep.training.save_dir import ResumePoint
+from bart_prep.training.starting_model import START_CHECKPOINT, start_output
+from bart_prep.training.training_data import PairData, TextData, count_added_tokens
+from bart_prep.training.training_run import SamplePreview, Training, TrainingRequest
 
+NAME = "fairseq"
+UPDATES_SPAN_FOLDERS = False
+PADS_TO_FIXED_WIDTHS = False
+
+FLAGS_THAT_NAME_A_MODEL = ("restore-file", "finetune-from-model", "continue-once")
+# A container must see the paths that these flags name.
+_PATH_FLAGS = (
+    *FLAGS_THAT_NAME_A_MODEL,
+    "user-dir",
+    "stop-file",
+    "save-dir",
+    "tensorboard-logdir",
+    "log-file",
+    "aim-repo",
+)
 _LONGEST_ARGUMENT = 100_000  # Linux takes 128 KiB in one, and `bash -c` needs the whole command to fit
+_NEVER = "1000000000"  # as an interval
+_WARNING = re.compile(r"\| WARNING \| (?!py\.warnings)\S+ \| (\w.*)")
+_ERROR = re.compile(r"^(?:Error|\S+: error): (.*)", re.MULTILINE)  # the plug-in's, or argparse's
+_END_OF_TRACEBACK = re.compile(r"^[\w.]*(?:Error|Exception)\b.*", re.MULTILINE)
+
+recipe_flags = parse_flags  # a recipe is written in fairseq's own flags
 
 
-def task_of(training: Training) -> tuple[Path, str, Flags]:
-    """Writes a copy of the plug-in. Returns its folder, the argument that names the data, and the task's flags."""
+def locate_fairseq(request: TrainingRequest) -> Fairseq:
+    """Returns the fairseq that the user has named or installed. A dry run can do without one."""
+    alternative = "To train without fairseq: pip install 'bart-prep[train]', for --engine transformers."
+    return Fairseq(request.fairseq_env, request.container, optional=request.dry_run, alternative=alternative)
+
+
+def find_resume_point(save_dir: Path, recipe: Recipe, verify: bool) -> ResumePoint:
+    """Takes the newest intact checkpoint, unless the user's flags tell fairseq what to read."""
+    flags = recipe.other_flags
+    if flags.get("restore-file") and any(save_dir.glob("*.pt")):
+        return ResumePoint(Path(str(flags["restore-file"])))
+    last = save_dir / f"checkpoint_last{flags.get('checkpoint-suffix') or ''}.pt"
+    if _user_names_checkpoint(recipe):
+        return ResumePoint(last if last.exists() else None)
+    if (
+        not last.exists() and not (save_dir / training_log.NAME).exists()
+    ):  # any checkpoints are not a training's of ours
+        return ResumePoint(None)
+    return ResumePoint.among(fairseq_files(save_dir), lambda path: not verify or is_whole_archive(path))
+
+
+def _user_names_checkpoint(recipe: Recipe) -> bool:
+    return any(map(recipe.other_flags.get, ("restore-file", "checkpoint-suffix")))
+
+
+def find_devices(recipe: Recipe) -> tuple[int, bool]:
+    return recipe.read_count("distributed-world-size") or count_processes(on_cpu=recipe.cpu), recipe.cpu
+
+
+def count_batches(lengths: Array, size: BatchSize) -> int:
+    """Counts as fairseq batches: it takes the samples in their order, and ends a batch when the next would not fit."""
+    batches = 1
+    samples = longest = 0
+    for length in lengths.tolist():
+        samples += 1
+        longest = max(longest, length)
+        if samples > size.most_samples(longest):
+            batches += 1
+            samples = 1
+            longest = length
+    return batches
+
+
+def prepare_save_dir(training: Training) -> None:
+    """Writes the weights to start from, or restores a damaged checkpoint_last.pt, which other programs read too."""
+    if training.start:
+        training.start.write(training.save_dir, training.data, with_weights=True)
+    checkpoint = training.resume_point.checkpoint
+    last = training.save_dir / LAST_CHECKPOINT
+    if checkpoint and not last.exists() and not _user_names_checkpoint(training.recipe):
+        shutil.copyfile(checkpoint, last.with_suffix(".pt.tmp")).replace(last)
+
+
+def command(training: Training) -> list[str]:
+    if not (training.start or training.resuming) and (obstacle := export_obstacle(training.recipe.other_flags)):
+        report.warn(f"export-hf, generate and --from will not take this model: {obstacle}.")
+    if not training.plan.on_cpu and training.plan.devices == 1 and not count_gpus():
+        report.warn(
+            "No GPU is visible here, so the plan is for one. For N GPUs add: -- --distributed-world-size N; "
+            "for the CPU: -- --cpu"
+        )
+    return _build_command(training)
+
+
+def run(training: Training, stop: StopRequest) -> int:
+    path = training.save_dir / ("fairseq.log" if is_first_process() else f"fairseq-{os.environ['RANK']}.log")
+    arguments = _build_command(training)
+    report.say(f"fairseq's own output goes to {path}")
+    with path.open("ab") as output, path.open(errors="replace") as log:
+        output.write(f"=== {shlex.join(arguments)}\n".encode(errors="replace"))
+        output.flush()
+        log.seek(0, os.SEEK_END)
+        log_tail = ""
+        shown = set()
+
+        def pass_on_warnings() -> None:
+            nonlocal log_tail
+            log_tail = log_tail[-20_000:] + log.read()
+            for warning in _WARNING.findall(log_tail.rpartition("\n")[0]):
+                if warning not in shown:
+                    shown.add(warning)
+                    report.warn(warning)
+
+        status = run_training_process(arguments, training.save_dir, stop, output=output, while_waiting=pass_on_warnings)
+    stopped_before_training = stop.signal and status == 128 + stop.signal
+    if status and not stopped_before_training:
+        error = DataError(f"{_find_cause(log_tail)}\nfairseq-train ended with status {status}. Its output is in {path}")
+        error.exit_status = status
+        raise error
+    return status
+
+
+def preview(training: Training, count: int) -> list[SamplePreview]:
+    """Has the task itself make the samples, in fairseq's environment."""
+    done = subprocess.run(_build_command(training, count), capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        error_type = UsageError if done.returncode == 2 else DataError
+        raise error_type(f"fairseq could not load the task: {_find_cause(done.stderr)}")
+    return list(map(SamplePreview._make, json.loads(done.stdout.splitlines()[-1])))
+
+
+def _find_cause(output: str) -> str:
+    """Returns the last message in fairseq's output that is meant for the user, or else the end of a traceback."""
+    causes = _ERROR.findall(output) or _END_OF_TRACEBACK.findall(output)
+    return str(causes[-1]) if causes else "fairseq gave no cause. It may have been killed for lack of memory."
+
+
+def _build_command(training: Training, previewed_samples: int = 0) -> list[str]:
+    """Returns the command that trains, or that prints some samples. It writes the copy of the plug-in that this needs.
+
+    The user's arguments come last, exactly as they were given.
+    """
     data = training.data
-    return _denoising(training, data) if isinstance(data, TextData) else _translation(training, data)
-
-
-def _denoising(training: Training, data: TextData) -> tuple[Path, str, Flags]:
-    writable = all(os.access(path, os.W_OK) for path in (data.out, data.out / PLUGIN) if path.exists())
-    plugin, files = (data.out if writable else training.save_dir) / PLUGIN, {}
-    flags: Flags = {
-        "task": "bart_denoising",
-        "repeat-from": str(data.repeat_from) if data.repeat_from else False,
-        "langs": ",".join(training.languages) or False,
+    _refuse_bf16(training.recipe.other_flags)
+    if isinstance(data, TextData):
+        plugin, data_argument, task_flags = _set_up_denoising(training, data)
+    else:
+        plugin, data_argument, task_flags = _set_up_pairs(training, data)
+    flags = {
+        "user-dir": str(plugin),
+        **task_flags,
         "form": training.framing.form,
+        "disable-validation": not data.has_valid,
+        **_process_flags(training),
+        **_first_model_flags(training),
+        **_flags_of_recipe(training.recipe),
+        "langs": ",".join(training.languages) or False,  # the recipe's may be "none", or not the model's spelling
+        "save-dir": str(training.save_dir),
     }
+    paths = [data.out, *data.folders, *(Path(path) for path in map(flags.get, _PATH_FLAGS) if isinstance(path, str))]
+    fairseq = locate_fairseq(training.request)
+    if previewed_samples:
+        program = [*fairseq.command("python", paths), str(plugin / "preview.py"), str(previewed_samples)]
+    else:
+        program = fairseq.command("fairseq-train", paths, gpus=not training.recipe.cpu)
+    users_arguments = training.request.engine_arguments
+    for flag in parse_flags(users_arguments):
+        flags.pop(flag, None)
+    return [*program, data_argument, *format_flags(flags), *users_arguments]
+
+
+def _flags_of_recipe(recipe: Recipe) -> Flags:
+    """Returns the recipe as fairseq's flags. A setting that has fairseq's default is left out."""
+    flags = dict(recipe.other_flags)
+    for flag, field in FIELD_OF_FLAG.items():
+        value = getattr(recipe, field.name)
+        if value != field.default:
+            flags[flag] = value if isinstance(value, bool | str) else _format_numbers(value)
+    return flags
+
+
+def _format_numbers(value: float | tuple[float, ...]) -> str:
+    """Returns "3" for 3.0 or (3.0,), since some flags take only whole numbers, and "(0.9, 0.98)" for that tuple."""
+    numbers = value if isinstance(value, tuple) else (value,)
+    text = ", ".join(str(number).removesuffix(".0") for number in numbers)
+    return f"({text})" if len(numbers) > 1 else text
+
+
+def _set_up_denoising(training: Training, data: TextData) -> tuple[Path, str, Flags]:
+    """Writes a copy of the plug-in. Returns its folder, the argument that names the data, and the task's flags."""
+    writable = all(os.access(path, os.W_OK) for path in (data.out, data.out / PLUGIN) if path.exists())
+    plugin = (data.out if writable else training.save_dir) / PLUGIN
+    files = {}
+    flags: Flags = {"task": "bart_denoising", "repeat-from": str(data.repeat_from) if data.repeat_from else False}
     argument = os.pathsep.join(map(str, data.folders))
-    if len(os.fsencode(argument)) > _LONGEST_ARGUMENT or argument.count(os.pathsep) >= len(data.folders):
+    has_colon_in_a_name = argument.count(os.pathsep) >= len(data.folders)
+    if has_colon_in_a_name or len(os.fsencode(argument)) > _LONGEST_ARGUMENT:
         files["folders.txt"] = b"".join(os.fsencode(folder) + b"\n" for folder in data.folders)
         argument = str(plugin / "folders.txt")
     if training.spelled and training.spelled.symbols != Dictionary.read(data.dictionary).symbols:
@@ -55,77 +230,43 @@ def _denoising(training: Training, data: TextData) -> tuple[Path, str, Flags]:
     return plugin, argument, flags
 
 
-def _translation(training: Training, data: PairData) -> tuple[Path, str, Flags]:
-    if os.pathsep in str(folder := data.folders[0]):
+def _set_up_pairs(training: Training, data: PairData) -> tuple[Path, str, Flags]:
+    """Does for pairs what `_set_up_denoising` does for text."""
+    folder = str(data.folders[0])
+    if os.pathsep in folder:
         raise DataError(f"fairseq would split the path {folder} at its colon. Move the folder, or link to it.")
+    _refuse_long_pairs(training, data)
     plugin = training.save_dir / PLUGIN
     write_plugin(plugin, {})
     flags: Flags = {
         "task": "bart_pairs",
-        "form": training.framing.form,
         "source-tag": training.framing.source_language or False,
         "target-tag": training.framing.target_language or False,
         "source-lang": data.source,
         "target-lang": data.target,
         "valid-subset": False if data.has_valid else "train",  # fairseq loads it even with --disable-validation
-        "langs": ",".join(training.languages) or False,
     }
-    return plugin, str(folder), flags
+    return plugin, folder, flags
 
 
-def refuse_long_pairs(training: Training, recipe: Recipe) -> None:
-    """fairseq would leave out such a training pair, and crash on a valid one when it first validates."""
-    data, flags = training.data, recipe.flags
-    if not isinstance(data, PairData) or flags.get("skip-invalid-size-inputs-valid-test"):
+def _refuse_long_pairs(training: Training, data: PairData) -> None:
+    """fairseq would leave out a training pair that is too long, and crash on a valid one when it first validates."""
+    recipe = training.recipe
+    if recipe.other_flags.get("skip-invalid-size-inputs-valid-test"):
         return
-    for role, side in (("source", data.source), ("target", data.target)):
-        positions = recipe.count(f"max-{role}-positions") or 1024
-        limit = min(positions, recipe.count("max-tokens") or positions)
-        if role == "source" and flags.get("truncate-source") and limit == positions:
-            continue
-        more = sum(map(len, training.framing.around(None, target=role == "target"))) - 1  # the stored </s>
-        for split in ("train", "valid")[: 1 + data.has_valid]:
-            dataset = Dataset.open(data.prefix(split, side))
-            if long := sum(int((sizes + more > limit).sum()) for _, _, sizes in dataset.batches()):
+    for split in data.split_names:
+        for side, lengths, positions in zip(("source", "target"), data.lengths(split), recipe.positions, strict=True):
+            limit = min(positions, recipe.max_tokens or positions)
+            if side == "source" and recipe.other_flags.get("truncate-source") and limit == positions:
+                continue
+            added = count_added_tokens(training.framing, target=side == "target")
+            if too_long := int((lengths + added > limit).sum()):
                 cause = "--max-tokens allows in a batch" if limit < positions else "the model has positions for"
                 raise DataError(
-                    f"{dataset.ids_path} has {report.plural(long, role)} of more than the {limit:,} tokens that "
-                    f"{cause}. Make the pairs with --max-length {limit - 3}, or have fairseq leave those out with: "
-                    "-- --skip-invalid-size-inputs-valid-test"
+                    f"The {split} split of {data.out} has {report.plural(too_long, side)} of more than the {limit:,} "
+                    f"tokens that {cause}. Make the pairs with --max-length {limit - 3}, or have fairseq leave those "
+                    "out with: -- --skip-invalid-size-inputs-valid-test"
                 )
-
-
-# A container must see what these name.
-_INPUT_FLAGS = ("user-dir", "restore-file", "finetune-from-model", "continue-once", "stop-file")
-_OUTPUT_FLAGS = ("save-dir", "tensorboard-logdir", "log-file", "aim-repo")
-_NEVER = "1000000000"
-
-
-@dataclass(frozen=True)
-class FairseqCommand:
-    training: Training
-    flags: Flags  # every one that fairseq gets
-    arguments: list[str]
-    plugin: Path
-
-    @classmethod
-    def prepare(cls, training: Training) -> "FairseqCommand":
-        """Writes the copy of the plug-in that the command needs."""
-        recipe, words = training.recipe, training.request.words
-        _refuse_bf16(recipe.flags)
-        plugin, argument, task = task_of(training)
-        refuse_long_pairs(training, recipe)
-        flags = {"user-dir": str(plugin), **task, "disable-validation": not training.data.has_valid}
-        flags |= recipe.filled(_layout(training) | _origin(training)).flags | {"save-dir": str(training.save_dir)}
-        ours = {name: value for name, value in flags.items() if name not in flags_among(words)}
-        return cls(training, flags, [argument, *words_of(ours), *words], plugin)
-
-    def words(self, program: str = "fairseq-train", *first: str) -> list[str]:
-        flags, data = self.flags, self.training.data
-        named = [Path(value) for name in _INPUT_FLAGS + _OUTPUT_FLAGS if isinstance(value := flags.get(name), str)]
-        gpus = program == "fairseq-train" and not flags.get("cpu")
-        start = self.training.request.fairseq.command(program, [data.out, *data.folders, *named], gpus=gpus)
-        return [*start, *first, *self.arguments]
 
 
 def _refuse_bf16(flags: Flags) -> None:
@@ -137,91 +278,30 @@ def _refuse_bf16(flags: Flags) -> None:
             )
 
 
-def _layout(training: Training) -> Flags:
-    """fairseq would also validate and save after each data folder, however small, and not only when the plan says."""
+def _process_flags(training: Training) -> Flags:
+    """Returns the flags that say how the processes work together, and that keep fairseq to the plan's intervals."""
     plan = training.plan
-    shared_cpus = plan.on_cpu and (plan.devices > 1 or "WORLD_SIZE" in os.environ)  # the default backends need GPUs
-    each_epoch = _NEVER if training.recipe.flags.get("no-epoch-checkpoints") else False
-    return {
-        "distributed-world-size": str(plan.devices),
-        "distributed-backend": "gloo" if shared_cpus else False,
-        "ddp-backend": "legacy_ddp" if shared_cpus else False,
-        "save-interval": each_epoch,
-        "validate-interval": each_epoch,
-    }
+    flags: Flags = {"distributed-world-size": str(plan.devices)}
+    if plan.on_cpu and (plan.devices > 1 or "WORLD_SIZE" in os.environ):  # the default backends need GPUs
+        flags |= {"distributed-backend": "gloo", "ddp-backend": "legacy_ddp"}
+    if training.recipe.other_flags.get("no-epoch-checkpoints"):
+        # It would otherwise validate and save after each data folder too, however small that is.
+        flags |= {"save-interval": _NEVER, "validate-interval": _NEVER}
+    return flags
 
 
-def _origin(training: Training) -> Flags:
-    """fairseq reads a first model only while there is no checkpoint_last.pt, so the same command also resumes."""
-    checkpoint = training.holdings.checkpoint
-    if checkpoint:  # a dry run has not mended the save dir
-        stands_in = training.request.dry_run and not checkpoint.name.startswith(Path(LAST_CHECKPOINT).stem)
+def _first_model_flags(training: Training) -> Flags:
+    """Returns the flag that names the weights to load, if they are not in checkpoint_last.pt.
+
+    fairseq reads a first model only while there is no checkpoint_last.pt, so the same command also resumes.
+    """
+    if checkpoint := training.resume_point.checkpoint:
+        # A dry run has not restored a damaged checkpoint_last.pt.
+        stands_in = training.request.dry_run and not checkpoint.name.startswith("checkpoint_last")
         return {"restore-file": str(checkpoint)} if stands_in else {}
     if training.start is None:
         return {}
-    for name in ("restore-file", "finetune-from-model", "continue-once"):
-        if training.recipe.flags.get(name):
-            raise UsageError(f"--from and --{name} both name the model to start from. Leave one out.")
-    return {"finetune-from-model": str(starting_checkpoint(training.save_dir))}
-
-
-_WARNING = re.compile(r"\| WARNING \| (?!py\.warnings)\S+ \| (\w.*)")
-_ERROR = re.compile(r"^(?:Error|\S+: error): (.*)", re.MULTILINE)  # the plug-in's, or argparse's
-
-
-def command(training: Training) -> list[str]:
-    plan = training.plan
-    if not (training.request.settled or plan.on_cpu) and plan.devices == 1 and not local_gpus():
-        report.warn(
-            "No GPU is visible here, so the plan is for one. For N GPUs add: -- --distributed-world-size N; "
-            "for the CPU: -- --cpu"
-        )
-    return FairseqCommand.prepare(training).words()
-
-
-def run(training: Training, stop: StopRequest) -> int:
-    rank = os.environ.get("RANK", "0")
-    path, words = (
-        training.save_dir / f"fairseq{'' if rank == '0' else f'-{rank}'}.log",
-        FairseqCommand.prepare(training).words(),
-    )
-    report.say(f"fairseq's own output goes to {path}")
-    with path.open("ab") as output, path.open(errors="replace") as log:
-        output.write(f"=== {shlex.join(words)}\n".encode(errors="replace"))
-        output.flush()
-        log.seek(0, os.SEEK_END)
-        latest, shown = "", set()
-
-        def pass_on_warnings() -> None:
-            nonlocal latest
-            latest = latest[-20_000:] + log.read()
-            for warning in _WARNING.findall(latest.rpartition("\n")[0]):
-                if warning not in shown:
-                    shown.add(warning)
-                    report.warn(warning)
-
-        status = run_to_end(words, training.save_dir, stop, output=output, meanwhile=pass_on_warnings)
-    if status and stop.signal and status == 128 + stop.signal:  # it had not yet begun to train
-        return status
-    if status:
-        error = DataError(f"{_cause(latest)}\nfairseq-train ended with status {status}. Its output is in {path}")
-        error.exit_status = status
-        raise error
-    return 0
-
-
-def preview(training: Training, count: int) -> list[tuple[str, str, int, int]]:
-    """From the task itself, in fairseq's environment."""
-    prepared = FairseqCommand.prepare(training)
-    words = prepared.words("python", str(prepared.plugin / "preview.py"), str(count))
-    done = subprocess.run(words, capture_output=True, text=True, errors="replace")
-    if done.returncode:
-        problem = UsageError if done.returncode == 2 else DataError
-        raise problem(f"fairseq could not load the task: {_cause(done.stderr)}")
-    return list(map(tuple, json.loads(done.stdout.splitlines()[-1])))
-
-
-def _cause(output: str) -> str:
-    """A message that is meant for the user, or else the line that ends a traceback."""
-    causes = _ERROR.findall(output) or re.findall(r"^[\w.]*(?:Error|Exception)\b.*", output, re.MULTILINE)
-    return str(causes[-1]) if causes else "fairseq gave no cause. It may have been killed for lack of memory."
+    for flag in FLAGS_THAT_NAME_A_MODEL:
+        if training.recipe.other_flags.get(flag):
+            raise UsageError(f"--from and --{flag} both name the model to start from. Leave one out.")
+    return {"finetune-from-model": str(start_output(training.save_dir).folder / START_CHECKPOINT)}

@@ -1,4 +1,4 @@
-"""What both engines need to start their processes."""
+"""Starting the processes of a training, and finding out how many there are. Both engines use this."""
 
 import os
 import shutil
@@ -8,12 +8,14 @@ import time
 import uuid
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
+from itertools import takewhile
 from pathlib import Path
 from typing import IO
 
 from bart_prep.training.plugin.stopping import RELAY, StopRequest, signals_blocked
 
-# With `python -m`, a clone of bart-prep in the current folder would be imported, and its kernels are not compiled.
+# The command that starts this bart-prep. With `python -m`, a clone of bart-prep in the current folder would be
+# imported, and its kernels are not compiled.
 BART_PREP = [
     sys.executable,
     "-c",
@@ -22,40 +24,55 @@ BART_PREP = [
 ]
 
 
-def run_to_end(
+def run_training_process(
     command: Sequence[str],
     save_dir: Path,
     stop: StopRequest,
     *,
     output: IO[bytes] | None = None,
-    meanwhile: Callable[[], None] = lambda: None,
-    deaf: bool = False,
+    while_waiting: Callable[[], None] = lambda: None,
+    block_signals: bool = False,
 ) -> int:
-    """Returns the exit status as a shell would. A signal to this process asks the training to save and stop.
+    """Runs the command to its end, and returns its exit status as a shell would.
 
-    A `deaf` program gets no signals itself. That is for a launcher, which would kill the training before it has saved.
+    A signal to this process is passed on through a file, which asks the training to save and stop. `block_signals`
+    keeps all signals from the command itself. That is for a launcher, which would kill the training before it saves.
     """
     relay = save_dir / f".stop-{uuid.uuid4().hex}"
-    with signals_blocked() if deaf else nullcontext():
+    with signals_blocked() if block_signals else nullcontext():
         process = subprocess.Popen(command, stdout=output, stderr=output, env=os.environ | {RELAY: str(relay)})
     try:
         while process.poll() is None:
             if stop.signal:
                 relay.touch()
-            meanwhile()
+            while_waiting()
             time.sleep(0.1)
     finally:
         process.kill()
         relay.unlink(missing_ok=True)
-    meanwhile()
+    while_waiting()
     return process.returncode if process.returncode >= 0 else 128 - process.returncode
 
 
-def local_gpus() -> int:
+def is_first_process() -> bool:
+    """Returns whether this process is alone, or is the first of those that a launcher has started."""
+    return os.environ.get("RANK", "0") == "0"
+
+
+def count_processes(*, on_cpu: bool) -> int:
+    """Returns how many processes train: as many as a launcher has started, else one for each GPU."""
+    launched = os.environ.get("WORLD_SIZE", "")
+    if launched.isdecimal():
+        return int(launched) or 1
+    return 1 if on_cpu else count_gpus() or 1
+
+
+def count_gpus() -> int:
+    """Returns the number of GPUs that this process may use, without importing torch."""
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     if visible is not None:  # CUDA ignores an entry that is no device, such as -1, and all after it
-        entries = [*visible.replace(" ", "").split(","), ""]
-        return next(at for at, one in enumerate(entries) if not (one.isdecimal() or one.startswith(("GPU-", "MIG-"))))
+        entries = visible.replace(" ", "").split(",")
+        return len(list(takewhile(lambda entry: entry.isdecimal() or entry.startswith(("GPU-", "MIG-")), entries)))
     if shutil.which("nvidia-smi"):
         with suppress(subprocess.SubprocessError):
             listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, timeout=60).stdout

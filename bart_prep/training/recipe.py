@@ -1,160 +1,296 @@
-"""Recipes: training settings under the names of fairseq-train's flags, in layers with the user's own on top."""
+"""Recipes: the settings of a training, for either engine.
+
+A recipe is built in layers: the default built-in recipe, another built-in recipe or the user's file, the arguments
+after `--`, and last the plan's numbers wherever the user has set none. Users write settings under the names of
+fairseq-train's flags. Those that bart-prep works with are parsed once, into typed fields. The others pass through.
+"""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
 from bart_prep.base.errors import DataError, UsageError
+from bart_prep.model import architecture
 
-T = TypeVar("T")
-
-# By a flag's name without dashes: its value; True if it takes none; False if it is to be left out.
+# A value for each flag's name without its dashes: True if the flag takes none, and False if it is to be left out.
 Flags = dict[str, str | bool]
 
-# The built-in recipes of each command. The first is its default, and lies under all others.
+# The built-in recipes of each command. The first is its default, and all others state only what they change in it.
 PRETRAINING = ("base", "large", "mbart")
 FINETUNING = ("summarization", "translation")
 
 _FLAG_NAME = re.compile(r"[a-z][a-z0-9-]*")
 _ALIASES = {"max-sentences": "batch-size", "learning-rate": "lr", "wd": "weight-decay", "a": "arch"}
-# fairseq knows these flags only beside the choice that they belong to, so they go when a higher layer changes it.
-_BELONGING = {
+_COUNTS = ("tokens-per-sample", "max-tokens", "batch-size", "total-num-update")  # these must be above 0
+# fairseq knows these flags only beside the choice that they belong to, so they go when a later layer changes it.
+_FLAGS_OF_CHOICE = {
     "optimizer": ("adam-betas", "adam-eps"),
     "criterion": ("label-smoothing",),
     "lr-scheduler": ("total-num-update", "power", "end-learning-rate"),
 }
-_POSITIONS = ("max-source-positions", "max-target-positions")
 _NOT_WITH_FP16 = ("cpu", "tpu", "amp", "bf16", "memory-efficient-bf16")
 
 
-@dataclass(frozen=True)
-class Recipe:
-    name: str  # of the built-in recipe that it is, or that lies under it
+@dataclass(frozen=True, kw_only=True)
+class TrainingSettings:
+    """Each field means what the flag of fairseq-train with that name means. A default is fairseq's, or None."""
+
+    # The samples and their noise
+    langs: str | None = None
+    tokens_per_sample: int | None = None
+    sample_break_mode: str | None = None
+    mask: float | None = None
+    mask_length: str | None = None
+    mask_random: float | None = None
+    poisson_lambda: float | None = None
+    replace_length: int | None = None
+    insert: float | None = None
+    permute_sentences: float | None = None
+    rotate: float | None = None
+
+    # The loss and the optimizer
+    criterion: str | None = None
+    label_smoothing: float = 0.0
+    optimizer: str | None = None
+    adam_betas: tuple[float, float] = (0.9, 0.999)
+    adam_eps: float = 1e-8
+    weight_decay: float = 0.0
+    clip_norm: float = 0.0
+
+    # The schedule and the end
+    lr: tuple[float, ...] = (0.25,)  # one for each epoch, and the last for all later ones
+    lr_scheduler: str | None = None
+    warmup_updates: int | None = None  # its default depends on the schedule
+    total_num_update: int | None = None
+    power: float = 1.0
+    end_learning_rate: float = 0.0
+    max_update: int | None = None
+    max_epoch: float = 0.0
+    patience: int = 0
+
+    # The batches and the machine
+    max_tokens: int | None = None
+    batch_size: int | None = None
+    update_freq: tuple[float, ...] = ()  # for each epoch, as `lr` is
+    seed: int = 1
+    cpu: bool = False
+    num_workers: int | None = None
+
+    # Validating, saving and logging
+    disable_validation: bool = False
+    validate_interval_updates: int = 0
+    save_dir: str | None = None
+    save_interval_updates: int = 0
+    keep_interval_updates: int = -1
+    log_interval: int = 100
+
+
+FIELD_OF_FLAG = {field.name.replace("_", "-"): field for field in fields(TrainingSettings)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe(TrainingSettings):
+    """The typed settings, the flags that pass through, and which of them all the user has chosen."""
+
+    name: str  # of the built-in recipe that this is, or that the user has changed
     tokens_per_update: int
-    flags: Flags
-    own: frozenset[str] = frozenset()  # what the user has set, and the plan leaves alone
+    other_flags: Flags  # the architecture, and all that only fairseq knows
+    user_set: frozenset[str] = frozenset()  # the names of the fields that the plan must leave alone
 
     @classmethod
     def load(cls, config: Path | None, built_in: Sequence[str] = PRETRAINING) -> "Recipe":
-        """`config` is a TOML file, or the name of a built-in recipe. An unchanged copy of one counts as that recipe."""
+        """Reads what --config names: a TOML file, or one of the `built_in` recipes.
+
+        An unchanged copy of a built-in recipe counts as that recipe, so the plan may still lower its numbers.
+        """
         if config is None or (str(config) in built_in and not config.is_file()):
-            return cls._named(str(config or built_in[0]))
+            return _load_built_in(str(config or built_in[0]))
         if not config.exists() or config.is_dir():
             raise DataError(f"The recipe {config} does not exist. Check the path, or name {' or '.join(built_in)}.")
-        content = config.read_bytes()
-        copied = next((name for name in built_in if _file_of(name).read_bytes() == content), None)
-        return cls._named(copied) if copied else cls._named(built_in[0])._with_file(config, content)
-
-    @classmethod
-    def _named(cls, name: str) -> "Recipe":
-        recipe = cls(name, 0, {})
-        for path in map(_file_of, ((PRETRAINING if name in PRETRAINING else FINETUNING)[0], name)):
-            recipe = recipe._with_file(path, path.read_bytes())
-        return replace(recipe, own=frozenset())
+        content = config.read_bytes()  # only once, since it may be a pipe
+        for name in built_in:
+            if _path_of(name).read_bytes() == content:
+                return _load_built_in(name)
+        return _apply_file(_load_built_in(built_in[0]), config, content)
 
     def built_in(self) -> "Recipe":
-        return self._named(self.name)
+        """Returns the built-in recipe that this one began as."""
+        return _load_built_in(self.name)
 
-    def under(self, flags: Mapping[str, str | bool]) -> "Recipe":
-        """The recipe with these flags laid over it, as the user's own."""
-        dropped = {"fp16"} if any(flags.get(name) for name in _NOT_WITH_FP16) else set()
-        for choice, names in _BELONGING.items():
-            if choice in flags and flags[choice] != self.flags.get(choice):
-                dropped.update(names)
-        kept = {name: value for name, value in self.flags.items() if name not in dropped}
-        return replace(self, flags=kept | dict(flags), own=self.own.union(flags))
+    def with_user_flags(self, flags: Flags) -> "Recipe":
+        """Returns the recipe with these flags as the user's choices, and without the settings that they contradict."""
+        displaced = ["fp16"] if any(map(flags.get, _NOT_WITH_FP16)) else []
+        for choice, belonging in _FLAGS_OF_CHOICE.items():
+            if choice in flags and flags[choice] != getattr(self, FIELD_OF_FLAG[choice].name):
+                displaced += belonging
+        settings = {}
+        other_flags = dict(self.other_flags)
+        for flag, value in (dict.fromkeys(displaced, False) | flags).items():
+            if flag in FIELD_OF_FLAG:
+                settings[FIELD_OF_FLAG[flag].name] = _parse_setting(flag, value)
+            else:
+                other_flags[flag] = value
+        user_set = self.user_set.union(flag.replace("-", "_") for flag in flags)
+        return replace(self, **settings, other_flags=other_flags, user_set=user_set)
 
-    def filled(self, flags: Mapping[str, str | bool], tokens_per_update: int | None = None) -> "Recipe":
-        """The recipe with these values wherever the user has set none."""
-        decays = self.flags.get("lr-scheduler") == "polynomial_decay"
-        closed = self.own.union(() if decays else _BELONGING["lr-scheduler"])
-        tokens = (None if "tokens_per_update" in closed else tokens_per_update) or self.tokens_per_update
-        new = {name: value for name, value in flags.items() if name not in closed}
-        return replace(self, tokens_per_update=tokens, flags=self.flags | new)
+    def with_defaults(self, **settings: Any) -> "Recipe":
+        """Returns the recipe with these values, wherever the user has set none."""
+        if self.lr_scheduler != "polynomial_decay":  # no other schedule has a length
+            settings.pop("total_num_update", None)
+        return replace(self, **{name: value for name, value in settings.items() if name not in self.user_set})
 
-    def value(self, name: str, kind: Callable[[str], T], default: T) -> T:
-        text = self.flags.get(name, False)
-        try:
-            return default if text is False else kind(str(text))
-        except ValueError:
-            raise UsageError(f"The setting {name} cannot be {text}. Give it a value like {default}.") from None
+    @property
+    def built_in_updates(self) -> int:
+        """The number of updates that the built-in recipe is meant for."""
+        return self.built_in().max_update or 1
 
-    def count(self, name: str) -> int | None:
-        """The value of a flag that counts something, if it is there."""
-        value = self.flags.get(name, False)
-        if value is False:
-            return None
-        if value is True or not value.isdecimal() or not int(value):
-            raise UsageError(f"--{name} must be followed by a whole number above 0.")
-        return int(value)
+    @property
+    def first_update_freq(self) -> int | None:
+        """Each device's batches in an update of the first epoch, if that is set."""
+        return max(1, int(self.update_freq[0])) if self.update_freq else None
 
+    @property
+    def model_options(self) -> dict[str, Any]:
+        """The architecture, with what fairseq fills in for its --arch."""
+        return architecture.with_defaults(architecture.options_of(self.other_flags))
+
+    @property
+    def positions(self) -> list[int]:
+        """The most tokens that the model takes in a source, and in a target."""
+        return [self.read_count(f"max-{side}-positions") or 1024 for side in ("source", "target")]
+
+    @property
     def batch_tokens(self) -> int:
         """The most tokens in one GPU's batch."""
-        by_samples = (self.count("batch-size") or 0) * (self.count("tokens-per-sample") or 1024)
-        limits = [limit for limit in (self.count("max-tokens"), by_samples) if limit]
-        if not limits:
+        by_samples = (self.batch_size or 0) * (self.tokens_per_sample or 1024)
+        if not self.max_tokens and not by_samples:
             raise UsageError("The recipe has no batch size. Give max-tokens or batch-size.")
-        return min(limits)
+        return min(filter(None, (self.max_tokens, by_samples)))
 
+    @property
     def sample_limit(self) -> int:
         """The most tokens in a sample of text."""
-        limits = [self.count(name) or 1024 for name in ("tokens-per-sample", *_POSITIONS)]
-        return min(*limits, self.count("max-tokens") or limits[0])
+        return min(filter(None, (self.tokens_per_sample or 1024, self.max_tokens, *self.positions)))
 
-    def _with_file(self, path: Path, text: bytes) -> "Recipe":
-        try:
-            content = msgspec.toml.decode(text.removeprefix(b"\xef\xbb\xbf"), type=dict[str, Any])
-        except (ValueError, msgspec.DecodeError) as error:
-            raise UsageError(f"{path} is not valid TOML: {error}.") from None
-        own = self.own | (content.keys() & {"tokens_per_update"})
-        tokens, table = content.pop("tokens_per_update", self.tokens_per_update), content.pop("fairseq", {})
-        for key in content:
+    def read_count(self, flag: str) -> int | None:
+        """Returns the value of one of the other flags that counts something, if it is there."""
+        value = self.other_flags.get(flag, False)
+        return None if value is False else _parse_count(flag, value)
+
+
+def _parse_count(flag: str, value: str | bool) -> int:
+    if not str(value).isdecimal() or not int(value):
+        raise UsageError(f"--{flag} must be followed by a whole number above 0.")
+    return int(value)
+
+
+def _parse_numbers(text: str) -> tuple[float, ...]:
+    """Parses one number or several, with or without brackets around them."""
+    return tuple(map(float, text.strip("[](), ").split(",")))
+
+
+def _parse_two_numbers(text: str) -> tuple[float, float]:
+    first, second = _parse_numbers(text)
+    return first, second
+
+
+# For the type of each field, its parser and what the user is told to write.
+_PARSERS: dict[object, tuple[Callable[[str], Any], str]] = {
+    int: (int, "a whole number"),
+    int | None: (int, "a whole number"),
+    float: (float, "a number"),
+    float | None: (float, "a number"),
+    tuple[float, ...]: (_parse_numbers, "a number"),
+    tuple[float, float]: (_parse_two_numbers, "two numbers"),
+    str | None: (str, ""),
+    bool: (bool, ""),
+}
+
+
+def _parse_setting(flag: str, value: str | bool) -> Any:
+    field = FIELD_OF_FLAG[flag]
+    if value is False:
+        return field.default
+    if flag in _COUNTS:
+        return _parse_count(flag, value)
+    parse, wanted = _PARSERS[field.type]
+    try:
+        return parse(str(value))
+    except ValueError:
+        raise UsageError(f"The setting {flag} cannot be {value}. Give it {wanted}.") from None
+
+
+def _path_of(name: str) -> Path:
+    return Path(__file__).with_name(f"recipe-{name}.toml")
+
+
+def _load_built_in(name: str) -> Recipe:
+    default = PRETRAINING[0] if name in PRETRAINING else FINETUNING[0]
+    recipe = Recipe(name=name, tokens_per_update=0, other_flags={})
+    for path in map(_path_of, (default, name)):
+        recipe = _apply_file(recipe, path, path.read_bytes())
+    return replace(recipe, user_set=frozenset())
+
+
+def _apply_file(recipe: Recipe, path: Path, content: bytes) -> Recipe:
+    """Returns the recipe with the settings of a TOML file as the user's choices."""
+    try:
+        keys = msgspec.toml.decode(content.removeprefix(b"\xef\xbb\xbf"), type=dict[str, Any])
+    except (ValueError, msgspec.DecodeError) as error:
+        raise UsageError(f"{path} is not valid TOML: {error}.") from None
+    table = keys.pop("fairseq", {})
+    for key, value in keys.items():
+        if key != "tokens_per_update":
             raise UsageError(
                 f"{path}: unknown key {key}. A recipe has tokens_per_update, and then fairseq's flags in a [fairseq] "
                 "table."
             )
-        if type(tokens) is not int or tokens < 1:
-            raise UsageError(f"{path}: tokens_per_update must be a whole number above 0, not {tokens!r}.")
-        if not isinstance(table, dict):
-            raise UsageError(f"{path}: fairseq must be a table. Write [fairseq] above the flags.")
-        flags: Flags = {}
-        for key, value in table.items():
-            name = key.replace("_", "-")
-            if name == "tokens-per-update":
-                raise UsageError(f"{path}: {key} is no flag of fairseq's. Move it above [fairseq].")
-            if not _FLAG_NAME.fullmatch(name) or isinstance(value, dict):
-                raise UsageError(f"{path}: {key} is no flag. Write a flag's name without its dashes.")
-            words = ",".join(map(str, value)) if isinstance(value, list) else str(value)
-            flags[_ALIASES.get(name, name)] = value if isinstance(value, bool) else words
-        recipe = replace(self, tokens_per_update=tokens, own=own).under(flags)
-        recipe.sample_limit()  # refuses what is no number
-        return recipe
-
-
-def _file_of(name: str) -> Path:
-    return Path(__file__).with_name(f"recipe-{name}.toml")
-
-
-def flags_among(words: Sequence[str]) -> Flags:
-    """["--lr", "0.1", "--cpu", "--seed=3"] gives {"lr": "0.1", "cpu": True, "seed": "3"}."""
+        if type(value) is not int or value < 1:
+            raise UsageError(f"{path}: tokens_per_update must be a whole number above 0, not {value!r}.")
+        recipe = replace(recipe, tokens_per_update=value, user_set=recipe.user_set | {key})
+    if not isinstance(table, dict):
+        raise UsageError(f"{path}: fairseq must be a table. Write [fairseq] above the flags.")
     flags: Flags = {}
-    for word, following in zip(words, [*words[1:], "--"], strict=False):
-        if word.startswith("--") or word == "-a":
-            name, equals, value = word.lstrip("-").partition("=")
-            bare = following.startswith("--") or following == "-a"
-            flags[_ALIASES.get(name, name)] = value if equals else bare or following
+    for key, value in table.items():
+        flag = key.replace("_", "-")
+        if flag == "tokens-per-update":
+            raise UsageError(f"{path}: {key} is no flag of fairseq's. Move it above [fairseq].")
+        if not _FLAG_NAME.fullmatch(flag) or isinstance(value, dict):
+            raise UsageError(f"{path}: {key} is no flag. Write a flag's name without its dashes.")
+        text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
+        flags[_ALIASES.get(flag, flag)] = value if isinstance(value, bool) else text
+    return recipe.with_user_flags(flags)
+
+
+def parse_flags(arguments: Sequence[str]) -> Flags:
+    """Returns the flags on a command line.
+
+    ["--lr", "0.1", "--cpu", "--seed=3"] gives {"lr": "0.1", "cpu": True, "seed": "3"}.
+    """
+    flags: Flags = {}
+    waiting = None  # the flag before this argument, if it has no value yet
+    for argument in arguments:
+        if argument.startswith("--") or argument == "-a":
+            name, equals, value = argument.lstrip("-").partition("=")
+            name = _ALIASES.get(name, name)
+            flags[name] = value if equals else True
+            waiting = None if equals else name
+        elif waiting:
+            flags[waiting] = argument
+            waiting = None
     return flags
 
 
-def words_of(flags: Mapping[str, str | bool]) -> list[str]:
-    words = []
+def format_flags(flags: Mapping[str, str | bool]) -> list[str]:
+    """Returns the arguments of a command line with these flags."""
+    arguments = []
     for name, value in flags.items():
         if isinstance(value, str):
-            words += [f"--{name}={value}"] if value.startswith("-") else [f"--{name}", value]
+            arguments += [f"--{name}={value}"] if value.startswith("-") else [f"--{name}", value]
         elif value:
-            words.append(f"--{name}")
-    return words
+            arguments.append(f"--{name}")
+    return arguments

@@ -1,4 +1,4 @@
-"""A recipe, which is in fairseq's words, as transformers' `TrainingArguments`. The user's own arguments win."""
+"""Turns a recipe into transformers' `TrainingArguments`. The user's own arguments after `--` win."""
 
 import re
 from argparse import Namespace
@@ -8,9 +8,10 @@ from typing import Any, NoReturn
 
 from bart_prep.base.errors import UsageError
 from bart_prep.model.training_plan import Plan
-from bart_prep.training.recipe import Flags, Recipe, flags_among
+from bart_prep.training.recipe import Flags, Recipe, parse_flags
 
-# The arguments that bear on the plan, and their names in a recipe.
+# The arguments that bear on the plan, and their flags in a recipe. The first table's may also be given as a share of
+# the training, which the plan leaves to the Trainer.
 _COUNTS = {
     "max_steps": "max-update",
     "warmup_steps": "warmup-updates",
@@ -21,35 +22,31 @@ _COUNTS = {
     "logging_steps": "log-interval",
 }
 _NUMBERS = {"learning_rate": "lr", "num_train_epochs": "max-epoch", "max_tokens": "max-tokens", "patience": "patience"}
+# The values that this engine has for some of a recipe's fields.
 _CHOICES = {
     "criterion": ("cross_entropy", "label_smoothed_cross_entropy"),
     "optimizer": ("adam",),
-    "lr-scheduler": ("polynomial_decay", "inverse_sqrt", "fixed"),
-    "sample-break-mode": ("complete", "complete_doc", "eos"),
+    "lr_scheduler": ("polynomial_decay", "inverse_sqrt", "fixed"),
+    "sample_break_mode": ("complete", "complete_doc", "eos"),
 }
-# The flags of a recipe that this engine follows, or that change nothing that is learned.
-_KNOWN = re.compile(
+_HALF_PRECISION = re.compile(r"amp|(memory-efficient-)?(fp|bf)16")
+# Those of a recipe's other flags that this engine follows, or that change nothing that is learned.
+_KNOWN_FLAGS = re.compile(
     r"arch|(en|de)coder-(layers|(ffn-)?embed-dim|attention-heads|normalize-before|layerdrop|learned-pos)"
     r"|(attention-|activation-|relu-)?dropout|activation-fn|no-scale-embedding|layernorm-embedding"
     r"|share-(all-embeddings|decoder-input-output-embed)|max-(source|target)-positions"
-    r"|tokens-per-sample|sample-break-mode|mask(-length|-random)?|poisson-lambda|replace-length|insert|rotate"
-    r"|permute(-sentences)?|criterion|label-smoothing|optimizer|adam-(betas|eps)|weight-decay|clip-norm"
-    r"|lr(-scheduler)?|warmup-updates|total-num-update|power|end-learning-rate|max-(update|epoch|tokens)|batch-size"
-    r"|update-freq|seed|cpu|amp|(memory-efficient-)?(fp|bf)16|num-workers|(save|keep|validate)-interval-updates"
-    r"|disable-validation|patience|langs"
-    r"|log-(interval|format)|save-dir|no-epoch-checkpoints|required-batch-size-multiple"
+    rf"|permute|log-format|no-epoch-checkpoints|required-batch-size-multiple|{_HALF_PRECISION.pattern}"
 )
-_HALF_PRECISION = ("fp16", "amp", "bf16", "memory-efficient-fp16", "memory-efficient-bf16")
 
 
-def as_recipe_flags(words: Sequence[str]) -> Flags:
-    """What the plan must know of the user's arguments. An interval that is a share of the training is left out."""
-    given = {name.replace("-", "_"): str(value) for name, value in flags_among(words).items()}
+def to_recipe_flags(arguments: Sequence[str]) -> Flags:
+    """Returns what the plan must know of the user's arguments, as the flags of a recipe. It does not import torch."""
+    given = {name.replace("-", "_"): str(value) for name, value in parse_flags(arguments).items()}
     flags: Flags = {flag: given[name] for name, flag in _NUMBERS.items() if name in given}
     flags |= {flag: given[name] for name, flag in _COUNTS.items() if given.get(name, "").isdecimal()}
     if "batch-size" in flags:
         flags["max-tokens"] = False
-    if "max-epoch" in flags:  # as in transformers, epochs count in place of any updates but those named here
+    if "max-epoch" in flags:  # as in transformers, epochs replace the recipe's number of updates
         flags.setdefault("max-update", False)
     if "use_cpu" in given:
         flags["cpu"] = given["use_cpu"].lower() in ("true", "yes", "t", "y", "1")
@@ -59,18 +56,21 @@ def as_recipe_flags(words: Sequence[str]) -> Flags:
 
 
 @dataclass(frozen=True)
-class Arguments:
+class TrainerSettings:
+    """A recipe together with the user's arguments for the Trainer."""
+
     recipe: Recipe  # with the plan's numbers
-    given: dict[str, Any]  # the user's, by their names in TrainingArguments
+    given: dict[str, Any]  # the user's arguments, by their names in TrainingArguments
 
     @classmethod
-    def parse(cls, recipe: Recipe, words: Sequence[str]) -> "Arguments":
-        given = _given(words) if words else {}
+    def parse(cls, recipe: Recipe, arguments: Sequence[str]) -> "TrainerSettings":
+        """Parses the arguments after --, and refuses any setting that this engine cannot follow."""
+        given = _parse_arguments(arguments) if arguments else {}
         for name, choices in _CHOICES.items():
-            if (value := recipe.flags.get(name)) and value not in choices:
+            if (value := getattr(recipe, name)) and value not in choices:
                 raise UsageError(
-                    f"--engine transformers has no {name} {value}. Put {' or '.join(choices)} in the recipe, "
-                    "or use --engine fairseq."
+                    f"--engine transformers has no {name.replace('_', '-')} {value}. Put {' or '.join(choices)} in "
+                    "the recipe, or use --engine fairseq."
                 )
         for name in ("eval", "save", "logging"):
             if given.get(f"{name}_strategy") == "epoch":
@@ -83,35 +83,41 @@ class Arguments:
         return cls(recipe, given)
 
     @property
-    def unused(self) -> list[str]:
-        return [name for name, value in self.recipe.flags.items() if value and not _KNOWN.fullmatch(name)]
+    def unused_flags(self) -> list[str]:
+        """The recipe's flags that have no effect with this engine."""
+        return [flag for flag, value in self.recipe.other_flags.items() if value and not _KNOWN_FLAGS.fullmatch(flag)]
 
     @property
     def seed(self) -> int:
-        """For the noise and the order of the samples."""
-        chosen = (self.given.get("data_seed"), self.given.get("seed"), self.recipe.value("seed", int, 1))
-        return int(next(seed for seed in chosen if seed is not None))
+        """The seed of the noise and of the order of the samples."""
+        return int(self.given.get("data_seed", self.given.get("seed", self.recipe.seed)))
 
-    def for_trainer(self, plan: Plan, *, gpu: bool, bf16: bool) -> dict[str, Any]:
-        """All but the save dir and the number of updates. `bf16` is whether the GPU has it."""
-        given = self.given
-        half = gpu and any(map(self.recipe.flags.get, _HALF_PRECISION)) and not given.keys() & {"bf16", "fp16"}
-        beta1, beta2 = self.recipe.value("adam-betas", _two_numbers, (0.9, 0.999))
-        ours = {
-            "seed": self.recipe.value("seed", int, 1),
+    @property
+    def checkpoints_kept(self) -> int:
+        """How many checkpoints stay, or 0 for all. We delete the others, since the Trainer might delete the newest."""
+        from_intervals = self.recipe.keep_interval_updates
+        with_the_best = from_intervals + 1 if from_intervals > 0 else 0
+        return max(0, int(self.given.get("save_total_limit") or with_the_best))
+
+    def to_training_arguments(self, plan: Plan, *, gpu: bool, has_bf16: bool) -> dict[str, Any]:
+        """Returns the keywords for `TrainingArguments`, all but the save dir and the number of updates."""
+        recipe = self.recipe
+        wants_half = any(value and _HALF_PRECISION.fullmatch(flag) for flag, value in recipe.other_flags.items())
+        half = gpu and wants_half and not self.given.keys() & {"bf16", "fp16"}
+        from_recipe = {
+            "seed": recipe.seed,
             "use_cpu": not gpu,
-            "bf16": half and bf16,
-            "fp16": half and not bf16,
+            "bf16": half and has_bf16,
+            "fp16": half and not has_bf16,
             "gradient_accumulation_steps": plan.update_freq,
             "learning_rate": plan.learning_rate,
             "warmup_steps": plan.warmup_updates,
-            **({} if "lr_scheduler_type" in given else self._schedule()),
-            "adam_beta1": beta1,
-            "adam_beta2": beta2,
-            "adam_epsilon": self.recipe.value("adam-eps", float, 1e-8),
-            "weight_decay": self.recipe.value("weight-decay", float, 0.0),
-            "max_grad_norm": self.recipe.value("clip-norm", float, 0.0),
-            "label_smoothing_factor": self.recipe.value("label-smoothing", float, 0.0),
+            "adam_beta1": recipe.adam_betas[0],
+            "adam_beta2": recipe.adam_betas[1],
+            "adam_epsilon": recipe.adam_eps,
+            "weight_decay": recipe.weight_decay,
+            "max_grad_norm": recipe.clip_norm,
+            "label_smoothing_factor": recipe.label_smoothing,
             "save_steps": plan.save_every,
             "eval_strategy": "steps" if plan.validate_every else "no",
             "eval_steps": plan.validate_every or None,
@@ -119,49 +125,39 @@ class Arguments:
             "logging_nan_inf_filter": False,
             "disable_tqdm": True,
             "report_to": "none",
-            "dataloader_num_workers": self.recipe.value("num-workers", int, int(gpu)),
+            "dataloader_num_workers": int(gpu) if recipe.num_workers is None else recipe.num_workers,
             "dataloader_pin_memory": gpu,
             "ddp_backend": "gloo" if plan.devices > 1 and not gpu else None,
             "ddp_find_unused_parameters": any(
-                self.recipe.value(f"{x}coder-layerdrop", float, 0.0) for x in ("en", "de")
+                map(recipe.model_options.get, ("encoder_layerdrop", "decoder_layerdrop"))
             ),
         }
-        # The loader starts where the checkpoint stopped, and the loss is divided by the whole update's tokens.
-        return (
-            ours | given | {"ignore_data_skip": True, "average_tokens_across_devices": True, "save_total_limit": None}
-        )
-
-    @property
-    def checkpoints_kept(self) -> int:
-        """0 for all. We delete the others ourselves, since the Trainer might delete the newest."""
-        kept = self.recipe.value("keep-interval-updates", int, -1)
-        return max(0, int(self.given.get("save_total_limit") or (kept + 1 if kept > 0 else 0)))  # one more for the best
-
-    def _schedule(self) -> dict[str, Any]:
-        name = self.recipe.value("lr-scheduler", str, "fixed")
-        if name != "polynomial_decay":
-            return {"lr_scheduler_type": "constant_with_warmup" if name == "fixed" else name}
-        shape = {
-            "lr_end": self.recipe.value("end-learning-rate", float, 0.0),
-            "power": self.recipe.value("power", float, 1.0),
-        }
-        if shape == {"lr_end": 0, "power": 1}:
-            return {"lr_scheduler_type": "linear"}
-        return {"lr_scheduler_type": "polynomial", "lr_scheduler_kwargs": shape}
+        if "lr_scheduler_type" not in self.given:
+            from_recipe |= _schedule_of(recipe)
+        # Our loader starts where the checkpoint stopped, and our loss is divided by the whole update's tokens.
+        required = {"ignore_data_skip": True, "average_tokens_across_devices": True, "save_total_limit": None}
+        return from_recipe | self.given | required
 
 
-def _two_numbers(text: str) -> tuple[float, float]:
-    first, second = map(float, text.strip("()[] ").split(","))
-    return first, second
+def _schedule_of(recipe: Recipe) -> dict[str, Any]:
+    """Returns the arguments that give the Trainer the recipe's schedule of the learning rate."""
+    if recipe.lr_scheduler == "inverse_sqrt":
+        return {"lr_scheduler_type": "inverse_sqrt"}
+    if recipe.lr_scheduler != "polynomial_decay":
+        return {"lr_scheduler_type": "constant_with_warmup"}
+    if recipe.end_learning_rate == 0 and recipe.power == 1:
+        return {"lr_scheduler_type": "linear"}
+    shape = {"lr_end": recipe.end_learning_rate, "power": recipe.power}
+    return {"lr_scheduler_type": "polynomial", "lr_scheduler_kwargs": shape}
 
 
-def _given(words: Sequence[str]) -> dict[str, Any]:
-    """Only what the words name, without the defaults of the rest."""
+def _parse_arguments(arguments: Sequence[str]) -> dict[str, Any]:
+    """Returns the fields of `TrainingArguments` that the arguments name, without the defaults of the rest."""
     from transformers import HfArgumentParser, TrainingArguments
 
     def refuse(message: str) -> NoReturn:
         raise UsageError(
-            f"After --, --engine transformers takes the flags of TrainingArguments, such as --max_steps, "
+            "After --, --engine transformers takes the flags of TrainingArguments, such as --max_steps, "
             f"--max_tokens and --patience: {message}. The model's size and the noise go in a recipe (--config)."
         )
 
@@ -171,5 +167,5 @@ def _given(words: Sequence[str]) -> dict[str, Any]:
     parser.add_argument("--patience", help="Stop after so many validations that are worse than the best.")
     absent = object()
     names = [field.name for field in fields(TrainingArguments)]
-    found = parser.parse_args(list(words), Namespace(**dict.fromkeys(names, absent)))
-    return {name: value for name, value in vars(found).items() if name in names and value is not absent}
+    parsed = parser.parse_args(list(arguments), Namespace(**dict.fromkeys(names, absent)))
+    return {name: value for name, value in vars(parsed).items() if name in names and value is not absent}

@@ -1,6 +1,6 @@
-"""What we keep in the Trainer's folders in order to resume, and which of those folders stay. It needs no torch.
+"""The callback that tells the Trainer when to validate, save and stop, and the upkeep of its checkpoints.
 
-Tells the Trainer when to validate, save and stop, and keeps the position, the log and the checkpoints.
+The callback also writes the training log, and stores in each checkpoint where in the data the training stands.
 """
 
 import json
@@ -18,78 +18,186 @@ from transformers import TrainerCallback
 from bart_prep.base import report
 from bart_prep.base.errors import DataError, UsageError
 from bart_prep.model.checkpoints import CHECKSUMS, TRAINER_STATE, WEIGHTS, TrainerFolder, result_of, trainer_folders
-from bart_prep.model.training_plan import Plan
 from bart_prep.training.plugin.bookkeeping import Bookkeeper
 from bart_prep.training.plugin.stopping import StopRequest, keeps_rising
-from bart_prep.training.trainer_arguments import Arguments
-from bart_prep.training.trainer_samples import BatchOrder, BatchPosition, SplitBatches, digest_of_sizes
+from bart_prep.training.trainer_samples import BatchOrder, BatchPosition, SplitBatches, digest_of_lengths
+from bart_prep.training.training_data import PairData
+from bart_prep.training.training_run import Training
 
-KEY = "bart_prep"  # in the `stateful_callbacks` of trainer_state.json
+_STATE_KEY = "bart_prep"  # in the `stateful_callbacks` of trainer_state.json
+_LOWEST_LOSS_SCALE = 1e-4  # as in fairseq
+_ADVICE = "Lower the learning rate"
+_FP16_ADVICE = "Pass -- --fp16 false, or lower the learning rate"
 
 
 @dataclass(frozen=True)
-class Resumption:
+class ResumeState:
+    """What bart-prep stores in each of the Trainer's checkpoints, in order to resume from it."""
+
     position: BatchPosition
-    sampling: dict[str, int]  # the seed, and the length of a sample of text
+    sampling: dict[str, int]  # the "seed", and for text the "tokens-per-sample"
     architecture: dict[str, str | bool]
     version: int = 1
 
     @classmethod
-    def read(cls, folder: TrainerFolder) -> "Resumption":
+    def read(cls, checkpoint: TrainerFolder) -> "ResumeState":
         try:
-            kept = folder.state["stateful_callbacks"][KEY]
-            if kept["version"] != cls.version:
-                raise UsageError(f"{folder.path} is from a later bart-prep. Upgrade to resume from it.")
-            return msgspec.convert(kept, cls)
+            stored = checkpoint.state["stateful_callbacks"][_STATE_KEY]
+            if stored["version"] != cls.version:
+                raise UsageError(f"{checkpoint.path} is from a later bart-prep. Upgrade to resume from it.")
+            return msgspec.convert(stored, cls)
         except (msgspec.DecodeError, KeyError, TypeError):
             raise DataError(
-                f"{folder.path} is not a whole checkpoint of bart-prep's. Remove it to start again, or pass it to "
+                f"{checkpoint.path} is not a whole checkpoint of bart-prep's. Remove it to start again, or pass it to "
                 "--from and choose another --save-dir."
             ) from None
 
-    def position_in(self, train: SplitBatches, sampling: dict[str, int], *, give_up: bool) -> BatchPosition:
-        """Where to go on. `give_up` is the user's wish to start the next folder whatever is left of this one."""
+    def find_position(self, train: SplitBatches, sampling: dict[str, int], *, skip_epoch: bool) -> BatchPosition:
+        """Returns where to go on. With `skip_epoch`, that is the next data folder, whatever is left of this one."""
         position = self.position
-        if give_up:
+        if skip_epoch:
             return BatchPosition(position.epoch + 1)
-        before, now = (one.get("tokens-per-sample") for one in (self.sampling, sampling))
+        before = self.sampling.get("tokens-per-sample")
+        now = sampling.get("tokens-per-sample")
         if before != now:
             raise UsageError(
                 "The checkpoint's place in the data depends on tokens-per-sample (or max-tokens, where that is less), "
                 f"which was {before} and is now {now}. Change it back, or go on with the next data folder: "
                 "-- --ignore_data_skip"
             )
-        if digest_of_sizes(train.sizes_of(position.epoch)) != position.digest:
+        if digest_of_lengths(train.lengths(position.epoch)) != position.digest:
             report.warn(f"The data has changed since the checkpoint, so epoch {position.epoch} begins again.")
             return BatchPosition(position.epoch)
         return replace(position, seed=self.sampling["seed"]) if position.seed is None else position
 
-    def at(self, position: BatchPosition) -> Any:
-        """For JSON."""
-        return msgspec.to_builtins(replace(self, position=position))
+
+class SteeringCallback(TrainerCallback):
+    """Keeps the Trainer to the plan, stops it when that is asked for or when it diverges, and writes the log."""
+
+    accelerator: Any  # the Trainer's, which sets it
+
+    def __init__(
+        self, training: Training, order: BatchOrder, resume_state: ResumeState, checkpoints_kept: int, stop: StopRequest
+    ) -> None:
+        self._order = order
+        self._resume_state = resume_state
+        self._checkpoints_kept = checkpoints_kept
+        self._save_dir = training.save_dir
+        self._patience = training.plan.patience
+        self._is_tuning = isinstance(training.data, PairData)
+        self._has_applied_an_update = False
+        self.bookkeeper = Bookkeeper(
+            self._save_dir, training.engine.NAME, stop, self._add_up, leads=order.rank == 0, paired=self._is_tuning
+        )
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
+        """Applies this run's intervals and learning rate. A resumed Trainer would keep the checkpoint's."""
+        self._first_update = state.global_step
+        state.compute_steps(args, args.max_steps)
+        state.best_model_checkpoint = state.best_global_step = None
+        schedule = parts["lr_scheduler"]
+        if self._first_update and isinstance(schedule, torch.optim.lr_scheduler.LambdaLR):
+            schedule.base_lrs = [args.learning_rate] * len(schedule.base_lrs)
+            schedule.last_epoch -= 1
+            schedule.step()
+        if self.accelerator.scaler is not None:
+            self._loss_scale = self.accelerator.scaler.get_scale()
+        self.bookkeeper.begin(self._first_update)
+
+    def on_step_begin(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
+        self._learning_rate = float(parts["optimizer"].param_groups[0]["lr"])
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
+        update = state.global_step
+        is_last = update >= state.max_steps
+        position = self._order.position_after((update - self._first_update) * args.gradient_accumulation_steps)
+        state.stateful_callbacks[_STATE_KEY] = msgspec.to_builtins(replace(self._resume_state, position=position))
+        self.bookkeeper.end_update(update, position.epoch, self._learning_rate)
+        if is_last:
+            control.should_evaluate = args.eval_strategy != "no"
+        control.should_save |= is_last or self.bookkeeper.save_due
+        control.should_training_stop |= self.bookkeeper.stopping
+        control.should_log |= control.should_save or control.should_evaluate
+        if control.should_log and not all(weight.isfinite().all() for weight in parts["model"].parameters()):
+            raise _divergence_error(update, "some weights are NaN or infinite", _ADVICE)
+        if self.accelerator.scaler is not None:
+            # fp16 skips an update that overflows, so the weights never show it. Only the loss scale does, by falling.
+            scale = self.accelerator.scaler.get_scale()
+            self._has_applied_an_update |= scale >= self._loss_scale
+            self._loss_scale = scale
+            if scale < _LOWEST_LOSS_SCALE or (is_last and not self._has_applied_an_update and not self._first_update):
+                raise _divergence_error(update, "every update overflows in fp16", _FP16_ADVICE)
+
+    def on_log(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
+        if "loss" in parts["logs"]:
+            self.bookkeeper.add_loss(parts["logs"]["loss"], 1)
+            if not control.should_evaluate:  # or else the row waits for its valid loss
+                self.bookkeeper.write()
+
+    def on_evaluate(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
+        """Logs the valid loss. It ends a training that overfits, and saves the best model of a fine-tuning."""
+        losses = valid_losses(state.log_history)
+        if not math.isfinite(losses[-1]):
+            advice = _FP16_ADVICE if args.fp16 else _ADVICE
+            raise _divergence_error(state.global_step, f"the valid loss is {losses[-1]}", advice)
+        self.bookkeeper.write(losses[-1])
+        overfits = keeps_rising(losses, self._patience)
+        is_new_best = state.global_step > self._first_update and losses[-1] == min(losses)
+        control.should_training_stop |= overfits
+        control.should_save |= overfits or (self._is_tuning and is_new_best)
+
+    def on_save(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
+        self.accelerator.wait_for_everyone()  # each process writes its own random state
+        if args.should_save:
+            TrainerFolder(self._save_dir / f"checkpoint-{state.global_step}").seal()
+            if self._checkpoints_kept:
+                _delete_old_checkpoints(self._save_dir, self._checkpoints_kept)
+        self.bookkeeper.saved()
+
+    def _add_up(self, numbers: list[float]) -> list[float]:
+        """Returns the sum of each number over all processes."""
+        if self.accelerator.num_processes == 1:
+            return numbers
+        tensor = torch.tensor(numbers, dtype=torch.float64, device=self.accelerator.device)
+        return list(self.accelerator.reduce(tensor, "sum").tolist())
 
 
-def prune(save_dir: Path, most: int) -> None:
+def valid_losses(log_history: Iterable[dict[str, Any]]) -> list[float]:
+    return [row["eval_loss"] for row in log_history if "eval_loss" in row]
+
+
+def _divergence_error(update: int, sign: str, advice: str) -> DataError:
+    return DataError(
+        f"Training diverged: by update {update:,} {sign}. {advice}. "
+        "The same command then resumes from the last checkpoint."
+    )
+
+
+def _delete_old_checkpoints(save_dir: Path, kept: int) -> None:
     """Keeps the newest checkpoint and the best, and then the newest others until there are so many."""
     folders = trainer_folders(save_dir)
-    needed = {folders[0], min(folders, key=lambda one: one.valid_loss)}
-    for folder in [one for one in folders if one not in needed][max(0, most - len(needed)) :]:
-        (folder.path / TRAINER_STATE).unlink(missing_ok=True)  # first, so that a kill leaves no half that counts
+    needed = {folders[0], min(folders, key=lambda folder: folder.valid_loss)}
+    others = [folder for folder in folders if folder not in needed]
+    for folder in others[max(0, kept - len(needed)) :]:
+        (folder.path / TRAINER_STATE).unlink(missing_ok=True)  # first, so that a kill leaves no half that looks whole
         shutil.rmtree(folder.path)
 
 
-def withdraw_result(save_dir: Path) -> None:
-    """A training that goes on leaves the model of its earlier stop behind."""
+def remove_final_model(save_dir: Path) -> None:
+    """Removes the model that `write_final_model` left at an earlier stop."""
     for path in (save_dir / "config.json", *save_dir.glob(WEIGHTS)):
         path.unlink(missing_ok=True)
 
 
-def publish_result(save_dir: Path) -> None:
-    """Makes the save dir itself a model for `from_pretrained`. config.json, which marks it as one, comes last."""
+def write_final_model(save_dir: Path) -> None:
+    """Makes the save dir itself a model for `from_pretrained`, by copying the training's result into it.
+
+    config.json, which marks the folder as a model, comes last.
+    """
     result = result_of(save_dir)
     if result is None or result == save_dir:
         return
-    withdraw_result(save_dir)
+    remove_final_model(save_dir)
     draft = save_dir / ".model.tmp"
     for path in result.iterdir():
         if path.name not in (TRAINER_STATE, CHECKSUMS, "config.json") and not path.match("*.pt*") and path.is_file():
@@ -97,104 +205,3 @@ def publish_result(save_dir: Path) -> None:
     config = json.loads((result / "config.json").read_bytes()) | {"use_cache": True}  # the Trainer turns it off
     draft.write_text(json.dumps(config, indent=2) + "\n")
     draft.replace(save_dir / "config.json")
-
-
-_LOWEST_LOSS_SCALE = 1e-4  # as in fairseq
-_FP16_ADVICE = "Pass -- --fp16 false, or lower the learning rate"
-
-
-def valid_losses(history: Iterable[dict[str, Any]]) -> list[float]:
-    return [row["eval_loss"] for row in history if "eval_loss" in row]
-
-
-class Steering(TrainerCallback):
-    accelerator: Any  # the Trainer's
-
-    def __init__(
-        self, order: BatchOrder, resumption: Resumption, plan: Plan, arguments: Arguments, args: Any, stop: StopRequest
-    ) -> None:
-        self._order, self._resumption, self._plan, self._kept = order, resumption, plan, arguments.checkpoints_kept
-        self._save_dir, self._first, self._applied, self._rate = Path(args.output_dir), 0, False, 0.0
-        self._tuning = plan.command == "finetune"
-        self.books = Bookkeeper(
-            self._save_dir, "transformers", stop, self._add_up, leads=args.process_index == 0, paired=self._tuning
-        )
-
-    def on_train_begin(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
-        """A resumed Trainer would keep the checkpoint's intervals and learning rate, whatever it is given now."""
-        self._first = state.global_step
-        state.compute_steps(args, args.max_steps)
-        state.best_model_checkpoint = state.best_global_step = None
-        schedule = parts["lr_scheduler"]
-        if self._first and isinstance(schedule, torch.optim.lr_scheduler.LambdaLR):
-            schedule.base_lrs = [args.learning_rate] * len(schedule.base_lrs)
-            schedule.last_epoch -= 1
-            schedule.step()
-        self._scale = self.accelerator.scaler.get_scale() if self.accelerator.scaler is not None else 1.0
-        self.books.begin(self._first)
-
-    def on_step_begin(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
-        self._rate = float(parts["optimizer"].param_groups[0]["lr"])
-
-    def on_step_end(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
-        update = state.global_step
-        position = self._order.position_after((update - self._first) * args.gradient_accumulation_steps)
-        state.stateful_callbacks[KEY] = self._resumption.at(position)
-        self.books.end_update(update, position.epoch, self._rate)
-        if update >= state.max_steps:
-            control.should_save, control.should_evaluate = True, args.eval_strategy != "no"
-        control.should_save |= self.books.save_due
-        control.should_training_stop |= self.books.stopping
-        control.should_log |= control.should_save or control.should_evaluate
-        if control.should_log and not all(weight.isfinite().all() for weight in parts["model"].parameters()):
-            raise _diverged(update, "some weights are NaN or infinite", "Lower the learning rate")
-        if self.accelerator.scaler is not None:
-            self._watch_overflows(update, last=update >= state.max_steps)
-
-    def _watch_overflows(self, update: int, *, last: bool) -> None:
-        """fp16 skips an update that overflows, so the weights never show it. Only the loss scale does, by falling."""
-        scale = self.accelerator.scaler.get_scale()
-        self._applied |= scale >= self._scale
-        self._scale = scale
-        if scale < _LOWEST_LOSS_SCALE or (last and not self._applied and not self._first):
-            raise _diverged(update, "every update overflows in fp16", _FP16_ADVICE)
-
-    def on_log(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
-        logs = parts["logs"]
-        if "loss" in logs:
-            self.books.add_loss(logs["loss"], 1)
-            if not control.should_evaluate:
-                self.books.write()
-
-    def on_evaluate(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
-        losses = valid_losses(state.log_history)
-        if not math.isfinite(losses[-1]):
-            advice = _FP16_ADVICE if args.fp16 else "Lower the learning rate"
-            raise _diverged(state.global_step, f"the valid loss is {losses[-1]}", advice)
-        self.books.write(losses[-1])
-        overfits = keeps_rising(losses, self._plan.patience)
-        control.should_training_stop |= overfits
-        control.should_save |= overfits or (
-            self._tuning and state.global_step > self._first and losses[-1] == min(losses)
-        )
-
-    def on_save(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
-        self.accelerator.wait_for_everyone()  # each process writes its own random state
-        if args.should_save:
-            TrainerFolder(self._save_dir / f"checkpoint-{state.global_step}").seal()
-            if self._kept:
-                prune(self._save_dir, self._kept)
-        self.books.saved()
-
-    def _add_up(self, numbers: list[float]) -> list[float]:
-        if self.accelerator.num_processes == 1:
-            return numbers
-        own = torch.tensor(numbers, dtype=torch.float64, device=self.accelerator.device)
-        return list(self.accelerator.reduce(own, "sum").tolist())
-
-
-def _diverged(update: int, sign: str, advice: str) -> DataError:
-    return DataError(
-        f"Training diverged: by update {update:,} {sign}. {advice}. "
-        "The same command then resumes from the last checkpoint."
-    )

@@ -1,6 +1,6 @@
-"""transformers' `Trainer` with batches of so many tokens, and with fairseq's loss and weight decay.
+"""One process of the transformers engine. It puts the model, the data and the Trainer together, and trains.
 
-One process of a training: puts the model, the data and the Trainer together, and trains.
+The Trainer is changed to take batches of so many tokens, and to have fairseq's loss and weight decay.
 """
 
 import gc
@@ -22,85 +22,100 @@ from transformers.trainer_utils import EvalLoopOutput
 from bart_prep.base import report
 from bart_prep.base.errors import DataError, UsageError
 from bart_prep.denoising.dataset import IGNORED
+from bart_prep.denoising.text_folders import TextFolders
 from bart_prep.model import architecture
 from bart_prep.model.checkpoints import TrainerFolder, trainer_folders
 from bart_prep.model.to_transformers import new_model
 from bart_prep.model.training_log import rewind
 from bart_prep.model.transformers_models import load_model, load_model_tokenizer
-from bart_prep.training.batching import BatchSize, cut
+from bart_prep.training.batching import BatchSize, cut_into_batches
 from bart_prep.training.plugin.stopping import StopRequest, keeps_rising, shield_workers
 from bart_prep.training.recipe import Flags
 from bart_prep.training.save_dir import set_aside
-from bart_prep.training.starting_model import Start
-from bart_prep.training.trainer_arguments import Arguments
-from bart_prep.training.trainer_callback import Resumption, Steering, publish_result, valid_losses, withdraw_result
+from bart_prep.training.starting_model import StartingModel
+from bart_prep.training.trainer_arguments import TrainerSettings
+from bart_prep.training.trainer_callback import (
+    ResumeState,
+    SteeringCallback,
+    remove_final_model,
+    valid_losses,
+    write_final_model,
+)
 from bart_prep.training.trainer_samples import (
     BatchOrder,
     BatchPosition,
-    FixedShapes,
+    FixedShapeBatches,
     PairFolder,
     SplitBatches,
-    positions_of,
-    text_of,
+    open_text,
 )
 from bart_prep.training.training_data import PairData
 from bart_prep.training.training_run import Training
 
 # mypy: disable-error-code="no-untyped-call"
 
+# The Trainer says these of tied weights, of intervals that we then change, and of checkpoints a second apart.
+_FALSE_ALARMS = ("There were missing keys", "Warning: The following arguments do not match", "mtime may not be")
 
-class _Loader(DataLoader[Any]):
-    pass
+
+class _ShieldedLoader(DataLoader[Any]):
+    """A loader whose workers outlive the signal that asks the training to save and stop."""
 
 
-shield_workers(_Loader)
+shield_workers(_ShieldedLoader)
 
 
 class RecipeTrainer(Trainer):
-    """A key of its `train_dataset` or `eval_dataset` gives a whole batch."""
+    """A Trainer that trains as fairseq does. A key of its `train_dataset` or `eval_dataset` gives a whole batch."""
 
     def __init__(
-        self, order: BatchOrder, valid_size: BatchSize, schedule_length: int, steering: Steering, **stock: Any
+        self, order: BatchOrder, valid_size: BatchSize, schedule_length: int, steering: SteeringCallback, **stock: Any
     ) -> None:
-        super().__init__(**stock, compute_loss_func=self._loss, callbacks=[steering])
-        self._order, self._valid_size, self._schedule_length = order, valid_size, schedule_length
-        self._steering, steering.accelerator = steering, self.accelerator
+        super().__init__(**stock, compute_loss_func=self._token_loss, callbacks=[steering])
+        self._order = order
+        self._valid_size = valid_size
+        self._schedule_length = schedule_length
+        self._bookkeeper = steering.bookkeeper
+        steering.accelerator = self.accelerator
         self.remove_callback(PrinterCallback)
         if self.args.torch_compile and order.size.widths:  # one static graph for each of the few shapes
             torch._dynamo.config.automatic_dynamic_shapes = False
             torch._dynamo.config.cache_size_limit = 64
 
     def training_step(self, model: Any, inputs: Any, *others: Any, **keywords: Any) -> Any:
-        self._steering.books.count(inputs["attention_mask"], inputs["labels"] != IGNORED)
+        self._bookkeeper.count(inputs["attention_mask"], inputs["labels"] != IGNORED)
         return super().training_step(model, inputs, *others, **keywords)
 
     def _save_checkpoint(self, *arguments: Any, **keywords: Any) -> None:
+        """Saves as the Trainer does, but leaves no half of a checkpoint behind when the disk is full."""
         try:
             super()._save_checkpoint(*arguments, **keywords)
         except (OSError, RuntimeError, SafetensorError) as error:  # each library has its own for a full disk
-            folder, cause = Path(str(self.args.output_dir), f"checkpoint-{self.state.global_step}"), str(error)
+            folder = Path(str(self.args.output_dir), f"checkpoint-{self.state.global_step}")
             shutil.rmtree(folder, ignore_errors=True)
             raise DataError(
-                f"{folder} could not be written: {cause.splitlines()[0]}. "
+                f"{folder} could not be written: {str(error).splitlines()[0]}. "
                 "If the disk is full, free some space, and run the same command again."
             ) from None
 
     def _load_scaler(self, checkpoint: Any) -> None:
-        """Only fp16 has one, and a training may resume on another kind of GPU."""
+        """Loads the loss scale only for fp16. A training may resume on another kind of GPU, which needs none."""
         if self.accelerator.scaler is not None:
             super()._load_scaler(checkpoint)
 
     def get_train_dataloader(self) -> Any:
-        return self._loader(self.train_dataset, self._order)
+        return self._make_loader(self.train_dataset, self._order)
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
         split: Any = self.eval_dataset
-        sizes = split.sizes_of(1)
-        batches = cut(np.arange(len(sizes)), sizes, self._valid_size)
-        return self._loader(split, [(1, batch) for batch in batches[self.args.process_index :: self.args.world_size]])
+        lengths = split.lengths(1)
+        batches = cut_into_batches(np.arange(len(lengths)), lengths, self._valid_size)
+        return self._make_loader(
+            split, [(1, batch) for batch in batches[self.args.process_index :: self.args.world_size]]
+        )
 
-    def _loader(self, split: Any, keys: Iterable[Any]) -> Any:
-        return _Loader(
+    def _make_loader(self, split: Any, keys: Iterable[Any]) -> Any:
+        return _ShieldedLoader(
             split,
             batch_size=None,
             sampler=keys,
@@ -111,14 +126,19 @@ class RecipeTrainer(Trainer):
         )
 
     def get_decay_parameter_names(self, model: Any) -> list[str]:
+        """Returns all parameters, since fairseq decays the biases and the norms too."""
         return [name for name, _ in model.named_parameters()]
 
     def create_scheduler(self, num_training_steps: int, optimizer: Any = None) -> Any:
+        """Gives the schedule the plan's length, even if this run ends earlier."""
         length = max(self._schedule_length, self.args.get_warmup_steps(self._schedule_length) + 1)
         return super().create_scheduler(length, optimizer)
 
-    def _loss(self, outputs: Any, labels: torch.Tensor, num_items_in_batch: Any = None) -> torch.Tensor:
-        """The batch's sum, over the tokens of the whole update. The model's own mean would weigh all batches alike."""
+    def _token_loss(self, outputs: Any, labels: torch.Tensor, num_items_in_batch: Any = None) -> torch.Tensor:
+        """Returns the batch's summed loss, divided by the tokens of the whole update if those are given.
+
+        The model's own mean would give all batches of an update the same weight.
+        """
         logits = outputs["logits"].flatten(0, 1).float()
         # fairseq spreads the smoothing over the wrong tokens only, and PyTorch over all.
         smoothing = self.args.label_smoothing_factor * logits.shape[1] / (logits.shape[1] - 1)
@@ -126,122 +146,149 @@ class RecipeTrainer(Trainer):
         return total if num_items_in_batch is None else total / num_items_in_batch
 
     def evaluation_loop(self, dataloader: Any, description: str, *unused: Any, **keywords: Any) -> EvalLoopOutput:
-        """The loss per token. The stock loop takes the mean over samples, and needs batches of one size."""
+        """Returns the loss per token. The stock loop takes the mean over samples, and needs batches of one size."""
         model: Any = self.model
         sums = torch.zeros(3, dtype=torch.float64, device=self.args.device)
         model.eval()
         with torch.no_grad():
             for batch in map(self._prepare_inputs, dataloader):
                 labels = batch.pop("labels")
-                sums[0] += self._loss(model(**batch), labels)
+                sums[0] += self._token_loss(model(**batch), labels)
                 sums[1] += (labels != IGNORED).sum()
                 sums[2] += len(labels)
         loss, tokens, samples = self.accelerator.reduce(sums, "sum").tolist()
         return EvalLoopOutput(np.zeros(0), None, {"eval_loss": loss / tokens}, int(samples))
 
 
-# The Trainer says these of tied weights, of intervals that we then change, and of checkpoints a second apart.
-_FALSE_ALARMS = ("There were missing keys", "Warning: The following arguments do not match", "mtime may not be")
-
-
-def train(training: Training, arguments: Arguments, stop: StopRequest) -> None:
-    gc.set_threshold(700)  # Python's own. The command line raises it, and garbage here can hold a GPU's memory.
+def train_in_this_process(training: Training, settings: TrainerSettings, stop: StopRequest) -> None:
+    """Trains or resumes until the plan's end or a stop, and leaves the resulting model in the save dir."""
+    gc.set_threshold(700)  # Python's default. The command line raises it, and garbage here can hold a GPU's memory.
     transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call, unused-ignore]
     for name in ("trainer", "trainer_utils"):
         logging.getLogger(f"transformers.{name}").addFilter(
             lambda record: not str(record.msg).startswith(_FALSE_ALARMS)
         )
-    args, plan = _training_arguments(training, arguments), training.plan
-    if arguments.unused:
-        report.warn(f"--engine transformers has no use for the recipe's {', '.join(arguments.unused)}.")
-    named = args.resume_from_checkpoint or "true"
-    path = training.holdings.checkpoint if named.lower() == "true" else Path(named)
-    checkpoint = TrainerFolder(path) if path else None
-    resumption = Resumption.read(checkpoint) if checkpoint else None
-    transformers.set_seed(args.seed)
-    model, tokenizer = _resumed_model(training, path, resumption) if path and resumption else _first_model(training)
-    train_split, valid_split, sampling = _splits(training, arguments, model.config)
+    plan, save_dir = training.plan, training.save_dir
+    args = _make_training_arguments(training, settings)
+    if settings.unused_flags:
+        report.warn(f"--engine transformers has no use for the recipe's {', '.join(settings.unused_flags)}.")
+    checkpoint = training.resume_point.checkpoint
+    if args.resume_from_checkpoint and args.resume_from_checkpoint.lower() != "true":
+        checkpoint = Path(args.resume_from_checkpoint)
 
-    position, state = BatchPosition(), checkpoint.state if checkpoint else {}
-    if resumption:
-        position = resumption.position_in(train_split, sampling, give_up=bool(arguments.given.get("ignore_data_skip")))
-    size, done = BatchSize(plan.max_tokens, plan.batch_size, plan.widths), state.get("global_step", 0)
-    order = BatchOrder(train_split.sizes_of, size, arguments.seed, position, args.process_index, args.world_size)
-    args.max_steps = _last_update(training, order, done, args.world_size * args.gradient_accumulation_steps)
-    if args.should_save:
-        rewind(training.save_dir, done)
-    if done < args.max_steps and not keeps_rising(valid_losses(state.get("log_history", ())), plan.patience):
+    transformers.set_seed(args.seed)
+    data, sampling = _open_data(training, settings.seed)
+    train_split = SplitBatches("train", data)
+    model_flags = architecture.flags_of(training.recipe.model_options)
+    if checkpoint:
+        resume_state = ResumeState.read(TrainerFolder(checkpoint))
+        trainer_state = TrainerFolder(checkpoint).state
+        model, tokenizer = _load_checkpoint(training, checkpoint, resume_state.architecture, model_flags)
+        skip_epoch = settings.given.get("ignore_data_skip", False)
+        position = resume_state.find_position(train_split, sampling, skip_epoch=skip_epoch)
+    else:
+        trainer_state = {"global_step": 0, "log_history": []}
+        model, tokenizer = _make_first_model(training)
+        position = BatchPosition()
+    if len(data.symbols) > model.config.vocab_size:
+        raise DataError(
+            f"{training.data.dictionary} makes {len(data.symbols):,} tokens, and the model in {save_dir} has "
+            f"{model.config.vocab_size:,}. Extend it with `bart-prep extend-model`, then pass that model to --from and "
+            "choose another --save-dir."
+        )
+
+    size = BatchSize(plan.max_tokens, plan.batch_size, plan.widths)
+    order = BatchOrder(train_split.lengths, size, settings.seed, position, args.process_index, args.world_size)
+    done = trainer_state["global_step"]
+    args.max_steps = _find_last_update(training, order, done, args.world_size * args.gradient_accumulation_steps)
+    if args.should_save:  # only one process writes files
+        rewind(save_dir, done)
+    if done < args.max_steps and not keeps_rising(valid_losses(trainer_state["log_history"]), plan.patience):
         if args.should_save:
-            withdraw_result(training.save_dir)
-            for later in (one for one in trainer_folders(training.save_dir) if one.update > done):
-                set_aside(later.path)  # the user has named an earlier one
-        valid_samples = arguments.given.get("per_device_eval_batch_size")
+            remove_final_model(save_dir)
+            for folder in trainer_folders(save_dir):
+                if folder.update > done:  # the user has named an earlier checkpoint
+                    set_aside(folder.path)
+        valid_samples = settings.given.get("per_device_eval_batch_size")
+        valid_size = BatchSize(None, valid_samples) if valid_samples else size._replace(widths=())
+        schedule_length = max(plan.updates, args.max_steps) if "max_steps" in settings.given else plan.updates
+        resume_state = ResumeState(position, sampling, model_flags)
         positions = model.config.max_position_embeddings
-        trainer = RecipeTrainer(
+        RecipeTrainer(
             order,
-            BatchSize(None, valid_samples) if valid_samples else size._replace(widths=()),
-            max(plan.updates, args.max_steps if "max_steps" in arguments.given else 0),
-            Steering(order, Resumption(position, sampling, _architecture(training)), plan, arguments, args, stop),
+            valid_size,
+            schedule_length,
+            SteeringCallback(training, order, resume_state, settings.checkpoints_kept, stop),
             model=model,
             processing_class=tokenizer,
             args=args,
-            train_dataset=FixedShapes.of(train_split, size, positions) if size.widths else train_split,
-            eval_dataset=valid_split,
-        )
-        trainer.train(str(path) if path else None)
+            train_dataset=FixedShapeBatches(train_split, size, positions) if size.widths else train_split,
+            eval_dataset=SplitBatches("valid", data) if training.data.has_valid else None,
+        ).train(str(checkpoint) if checkpoint else None)
     if args.should_save:
-        publish_result(training.save_dir)
+        write_final_model(save_dir)
     if torch.distributed.is_initialized():
         torch.distributed.barrier()
         torch.distributed.destroy_process_group()
 
 
-def _training_arguments(training: Training, arguments: Arguments) -> Any:
-    """Making them joins this process to the others."""
-    wants_cpu = training.recipe.flags.get("cpu")
-    gpu = not wants_cpu and torch.cuda.is_available()
-    if not gpu and not wants_cpu:
+def _make_training_arguments(training: Training, settings: TrainerSettings) -> Any:
+    """Returns the `TrainingArguments`. Making them also joins this process to the others."""
+    gpu = not training.recipe.cpu and torch.cuda.is_available()
+    if not gpu and not training.recipe.cpu:
         report.warn("PyTorch sees no GPU, so this trains on the CPU. That suits only a tiny model.")
-    bf16 = gpu and torch.cuda.is_bf16_supported(including_emulation=False)
-    values = arguments.for_trainer(training.plan, gpu=gpu, bf16=bf16)
-    values["output_dir"] = str(training.save_dir)
+    has_bf16 = gpu and torch.cuda.is_bf16_supported(including_emulation=False)
+    keywords = settings.to_training_arguments(training.plan, gpu=gpu, has_bf16=has_bf16)
+    keywords["output_dir"] = str(training.save_dir)
     try:
-        return transformers.TrainingArguments(**values)
+        return transformers.TrainingArguments(**keywords)
     except ValueError as error:
         raise UsageError(f"transformers refuses these arguments: {error}") from None
 
 
-def _with_dropouts(flags: Flags) -> Flags:
-    """As with fairseq, a rate that the recipe does not name is not taken from the model."""
-    options = architecture.with_defaults(architecture.options_of(flags))
-    return flags | {name.replace("_", "-"): str(options.get(name) or 0) for name in architecture.DROPOUTS}
+def _open_data(training: Training, seed: int) -> tuple[TextFolders | PairFolder, dict[str, int]]:
+    """Returns the data, and the settings that decide which samples an epoch has and in what order."""
+    if not isinstance(training.data, PairData):
+        text = open_text(training, seed)
+        return text, {"seed": seed, "tokens-per-sample": text.limit}
+    positions = training.recipe.positions
+    pairs = PairFolder(training.data, training.framing, positions)
+    for split in training.data.split_names:
+        if too_long := pairs.samples(split, 1).too_long:
+            report.warn(
+                f"Left out {report.plural(too_long, f'{split} pair')} with more than {min(positions):,} tokens on one "
+                "side. `bart-prep pairs --max-length` cuts them."
+            )
+    return pairs, {"seed": seed}
 
 
-def _architecture(training: Training) -> dict[str, str | bool]:
-    return architecture.flags_of(architecture.with_defaults(architecture.options_of(training.recipe.flags)))
-
-
-def _first_model(training: Training) -> tuple[Any, Any]:
-    if training.start:
-        # The processes of a launcher have only its record.
-        start = training.start
-        model = start.model or Start.open(start.name, training.data, training.tokenizer, training.recipe.name).model
+def _make_first_model(training: Training) -> tuple[Any, Any]:
+    """Returns the model and the tokenizer that a new training begins with."""
+    recipe, start = training.recipe, training.start
+    if start:
+        # A process that a launcher has started knows the model only from the record.
+        model = start.model or StartingModel.open(start.origin.name, training.data, training.tokenizer, recipe).model
         assert model
-        return model.to_transformers(training.framing, _with_dropouts(training.recipe.flags))
+        # As with fairseq, a dropout rate that the recipe does not name is not taken from the model.
+        rates = {name: str(recipe.model_options.get(name) or 0) for name in architecture.DROPOUTS}
+        return model.to_transformers(training.framing, rates)
     if training.tokenizer is None:
         raise DataError("A transformers model needs the data's tokenizer, which is not known. Pass --tokenizer.")
-    return new_model(training.recipe.flags, training.data.dictionary, training.tokenizer, training.framing)
+    return new_model(recipe.other_flags, training.data.dictionary, training.tokenizer, training.framing)
 
 
-def _resumed_model(training: Training, checkpoint: Path, resumption: Resumption) -> tuple[Any, Any]:
-    saved = resumption.architecture
-    for name, value in {} if training.start else _architecture(training).items():
-        if saved.get(name, value) != value:
+def _load_checkpoint(training: Training, checkpoint: Path, saved: Flags, wanted: Flags) -> tuple[Any, Any]:
+    """Returns a checkpoint's model, with the recipe's dropout, and its tokenizer.
+
+    `saved` is the checkpoint's architecture, and `wanted` is the recipe's.
+    """
+    for flag, value in wanted.items():
+        if saved.get(flag, value) != value and not training.start:
             raise UsageError(
-                f"{checkpoint} holds another model than the recipe describes: its {name} is {saved[name]}, "
+                f"{checkpoint} holds another model than the recipe describes: its {flag} is {saved[flag]}, "
                 f"not {value}. Resume with the same --config and --from, or choose another --save-dir."
             )
-    options = architecture.options_of(training.recipe.flags)
+    options = architecture.options_of(training.recipe.other_flags)
     rates = {name: float(options[name]) for name in architecture.DROPOUTS if name in options}
     model = load_model(checkpoint)
     if any(getattr(model.config, name) != rate for name, rate in rates.items()):
@@ -249,37 +296,9 @@ def _resumed_model(training: Training, checkpoint: Path, resumption: Resumption)
     return model, load_model_tokenizer(checkpoint)
 
 
-def _splits(
-    training: Training, arguments: Arguments, config: Any
-) -> tuple[SplitBatches, SplitBatches | None, dict[str, int]]:
-    """The train and valid splits, and the settings that decide which samples an epoch has and in what order."""
-    data, sampling = training.data, {"seed": arguments.seed}
-    names = ["train", "valid"][: 1 + data.has_valid]
-    if isinstance(data, PairData):
-        positions = positions_of(arguments, config.max_position_embeddings)
-        pairs = PairFolder(data, training.framing, positions)
-        for name in names:
-            if count := pairs.samples(name, 1).too_long:
-                report.warn(
-                    f"Left out {report.plural(count, f'{name} pair')} with more than {min(positions):,} tokens on one "
-                    "side. `bart-prep pairs --max-length` cuts them."
-                )
-        rows, splits = len(pairs.symbols), [SplitBatches(name, pairs.samples) for name in names]
-    else:
-        text = text_of(training, arguments, config.max_position_embeddings)
-        sampling["tokens-per-sample"] = text.limit
-        rows, splits = len(text.symbols), [SplitBatches(name, text.samples) for name in names]
-    if rows > config.vocab_size:
-        raise DataError(
-            f"{data.dictionary} makes {rows:,} tokens, and the model in {training.save_dir} has {config.vocab_size:,}. "
-            "Extend it with `bart-prep extend-model`, then pass that model to --from and choose another --save-dir."
-        )
-    return splits[0], splits[1] if splits[1:] else None, sampling
-
-
-def _last_update(training: Training, order: BatchOrder, done: int, batches_per_update: int) -> int:
-    """The plan can only estimate where a number of epochs ends."""
-    limits = [training.recipe.value("max-update", int, 0)]
-    if epochs := training.recipe.value("max-epoch", float, 0.0):
-        limits.append(done + math.ceil(order.batches_until(epochs) / batches_per_update))
-    return min((limit for limit in limits if limit > 0), default=training.plan.last_update)
+def _find_last_update(training: Training, order: BatchOrder, done: int, batches_per_update: int) -> int:
+    """Returns the update to end with. For a number of epochs it counts their batches, which the plan only estimates."""
+    ends = [training.recipe.max_update or 0]
+    if epochs := training.recipe.max_epoch:
+        ends.append(done + math.ceil(order.count_batches_until(epochs) / batches_per_update))
+    return min((end for end in ends if end > 0), default=training.plan.last_update)

@@ -1,19 +1,16 @@
-"""The samples of a training, noised text or pairs, behind one interface.
-
-The order of the batches, and a position in it that holds for any number of processes and any batch size.
+"""The samples and batches of the transformers engine, and the order in which it takes them.
 
 An epoch's samples are sorted by length and cut into batches, which are then shuffled. The epochs follow each other in
-one row of batches, and the processes take these in turn. So a position counts the batches of all processes together.
-When the batch size changes, the samples that the epoch has left are cut into batches anew.
-
-Pads the batches of a pretraining to a few shapes, since `torch.compile` compiles each shape anew.
+one row of batches, and the processes take these in turn. So a position counts the batches of all processes together,
+and holds for any number of them. When the batch size changes, the samples that the epoch has left are cut anew.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, fields, replace
 from itertools import count, islice
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -25,208 +22,209 @@ from bart_prep.denoising.dataset import IGNORED, collate
 from bart_prep.denoising.samples import Frame, NoisedSamples
 from bart_prep.denoising.spelling import Array
 from bart_prep.denoising.text_folders import DenoisingSettings, MappedSequences, TextFolders
-from bart_prep.training.batching import BatchSize, cut, few_widths
-from bart_prep.training.trainer_arguments import Arguments
+from bart_prep.training.batching import BatchSize, choose_widths, cut_into_batches
 from bart_prep.training.training_data import PairData, TextData
 from bart_prep.training.training_run import Training
 
+_SAMPLES_MEASURED = 2048  # about so many are noised to choose the widths of the sources
+_WIDTH_MARGIN = 1.015  # for later batches, whose noise may leave a little more text
+_PADDING = {"input_ids": PAD, "attention_mask": 0, "decoder_input_ids": PAD, "labels": IGNORED}
 
-class EpochSamples(Protocol):
-    sizes: Array  # what each counts for in a batch
 
-    def sample(self, index: int, epoch: int) -> tuple[Array, Array]: ...
+def open_text(training: Training, seed: int) -> TextFolders:
+    """Returns the text of a pretraining, with the settings that the plug-in's task takes from the same recipe."""
+    data, recipe = training.data, training.recipe
+    assert isinstance(data, TextData) and training.spelled
+    settings = {setting.name: getattr(recipe, setting.name, None) for setting in fields(DenoisingSettings)}
+    settings |= {
+        "seed": seed,
+        "tokens_per_sample": recipe.sample_limit,
+        "max_source_positions": recipe.positions[0],
+        "pack": recipe.sample_break_mode != "eos",
+    }
+    denoising = DenoisingSettings(**{name: value for name, value in settings.items() if value is not None})
+    return TextFolders(
+        data.folders, data.repeat_from, training.languages, training.spelled, denoising, training.framing.form
+    )
+
+
+class PairFolder:
+    """The pairs of a fine-tuning. It does for pairs what `TextFolders` does for text."""
+
+    def __init__(self, data: PairData, framing: Framing, positions: list[int]) -> None:
+        self._data = data
+        self._positions = positions
+        self.symbols = as_loaded(Dictionary.read(data.dictionary).symbols, framing.languages)
+        source_tag, target_tag = (
+            self.symbols.index(tag_of(language)) if language else 0
+            for language in (framing.source_language, framing.target_language)
+        )
+        self._frames = [Frame(framing.form, source_tag), Frame(framing.form, target_tag, target=True)]
+
+    def samples(self, split: str, epoch: int) -> "FramedPairs":
+        """Returns the pairs of a split, which are the same in every epoch."""
+        return FramedPairs(list(map(MappedSequences, self._data.prefixes(split))), self._frames, self._positions)
+
+
+class FramedPairs:
+    """The pairs of one split that fit the model. Each side's special tokens take the place of its stored </s>."""
+
+    def __init__(self, sides: list[MappedSequences], frames: list[Frame], positions: list[int]) -> None:
+        self._sides = list(zip(sides, frames, strict=True))
+        sources, targets = (side.sizes - 1 + frame.size for side, frame in self._sides)
+        self._rows = np.flatnonzero((sources <= positions[0]) & (targets <= positions[1]))
+        self.sizes: Array = np.maximum(sources, targets)[self._rows]  # what each pair counts for in a batch
+        self.too_long = len(sources) - len(self._rows)
+
+    def sample(self, index: int, epoch: int) -> tuple[Array, Array]:
+        """Returns the ids of a source and of its target."""
+        source, target = (frame(side[int(self._rows[index])][:-1]) for side, frame in self._sides)
+        return source, target
 
 
 @dataclass
 class SplitBatches:
-    """What a `DataLoader` reads: the key (epoch, indices) gives that batch. A worker opens the epoch for itself."""
+    """One split as a `DataLoader` reads it: the key (epoch, indices) gives that batch.
+
+    An epoch is opened when it is first needed, so each of the loader's workers opens it for itself.
+    """
 
     name: str
-    open: Callable[[str, int], EpochSamples]
-    _opened: dict[int, EpochSamples] = field(default_factory=dict)
+    data: TextFolders | PairFolder
+    _open_epochs: dict[int, NoisedSamples | FramedPairs] = field(default_factory=dict)
 
-    def sizes_of(self, epoch: int) -> Array:
-        if not len(sizes := self.samples(epoch).sizes):
+    def samples(self, epoch: int) -> NoisedSamples | FramedPairs:
+        if epoch not in self._open_epochs:
+            # The epoch before stays open, since the processes change over one after another.
+            self._open_epochs = {number: kept for number, kept in self._open_epochs.items() if number == epoch - 1}
+            self._open_epochs[epoch] = self.data.samples(self.name, epoch)
+        return self._open_epochs[epoch]
+
+    def lengths(self, epoch: int) -> Array:
+        """Returns the lengths of the epoch's samples."""
+        if not len(lengths := self.samples(epoch).sizes):
             raise DataError(f"The {self.name} split has no samples in epoch {epoch}. See `bart-prep check`.")
-        return sizes
+        return lengths
 
     def __getitem__(self, key: tuple[int, Array]) -> dict[str, Any]:
         epoch, indices = key
         samples = (self.samples(epoch).sample(index, epoch) for index in indices.tolist())
         return collate([{"input_ids": source, "labels": target} for source, target in samples])
 
-    def samples(self, epoch: int) -> EpochSamples:
-        if epoch not in self._opened:  # the one before stays, since the processes change over one after another
-            self._opened = {number: one for number, one in self._opened.items() if number == epoch - 1}
-            self._opened[epoch] = self.open(self.name, epoch)
-        return self._opened[epoch]
 
+class FixedShapeBatches:
+    """The batches of a pretraining, padded to a few shapes, since `torch.compile` compiles each shape anew.
 
-def positions_of(arguments: Arguments, most: int | None) -> list[int]:
-    """The most tokens in a source and in a target. `most` is what the model takes."""
-    limits = [arguments.recipe.value(f"max-{side}-positions", int, most or 1024) for side in ("source", "target")]
-    return [min(limit, most or limit) for limit in limits]
+    The targets have the plan's widths. The noise shortens the sources, so they have widths of their own.
+    """
 
+    def __init__(self, split: SplitBatches, size: BatchSize, positions: int) -> None:
+        """Chooses the sources' widths from some batches of the first epoch, so a resumed training has the same."""
+        self._split = split
+        self._size = size
+        samples = split.samples(1)
+        assert isinstance(samples, NoisedSamples)
+        lengths = samples.sizes
+        batches = cut_into_batches(np.random.default_rng(0).permutation(len(lengths)), lengths, size)
+        longest_sources = defaultdict(list)  # of each measured batch, by the width of its targets
+        tokens = 0.0  # in one source and one target of each measured batch
+        for batch in batches[:: math.ceil(len(lengths) / _SAMPLES_MEASURED)]:
+            width = size.width(int(lengths[batch].max()))
+            longest = max(map(samples.likely_source_length, batch.tolist()))
+            longest_sources[width].append(min(width, round(_WIDTH_MARGIN * longest)))
+            tokens += 2 * float(lengths[batch].mean())
+        # Rarely, inserted masks make a source longer than its target. It is then padded to all the model's positions.
+        self._source_widths = {
+            width: (*choose_widths(np.array(longest_sources[width]), width, round(tokens)), positions)
+            for width in size.widths
+        }
 
-def text_of(training: Training, arguments: Arguments, most_positions: int | None = None) -> TextFolders:
-    """With the settings that the plug-in's task takes from the same recipe."""
-    data = training.data
-    assert isinstance(data, TextData) and training.spelled
-    named = {
-        one.name: arguments.recipe.value(one.name.replace("_", "-"), type(one.default), one.default)
-        for one in fields(DenoisingSettings)
-    }
-    settings, positions = DenoisingSettings(**named), positions_of(arguments, most_positions)  # type: ignore[arg-type]
-    settings = replace(
-        settings,
-        seed=arguments.seed,
-        tokens_per_sample=min(arguments.recipe.sample_limit(), *positions),
-        max_source_positions=positions[0],
-        pack=arguments.recipe.flags.get("sample-break-mode") != "eos",
-    )
-    return TextFolders(
-        data.folders, data.repeat_from, training.languages, training.spelled, settings, training.framing.form
-    )
-
-
-class PairFolder:
-    """A folder of pairs, which is the same in every epoch."""
-
-    def __init__(self, data: PairData, framing: Framing, positions: list[int]) -> None:
-        self._data, self._positions = data, positions
-        self.symbols = as_loaded(Dictionary.read(data.dictionary).symbols, framing.languages)
-        source, target = (
-            self.symbols.index(tag_of(one)) if one else 0 for one in (framing.source_language, framing.target_language)
+    def __getitem__(self, key: Any) -> dict[str, Any]:
+        """Returns the padded batch. The last one of an epoch is filled up with rows that have no labels."""
+        batch = self._split[key]
+        target_width = self._size.width(batch["labels"].shape[1])
+        source_width = next(
+            width for width in self._source_widths[target_width] if width >= batch["input_ids"].shape[1]
         )
-        self._frames = [Frame(framing.form, source), Frame(framing.form, target, target=True)]
-
-    def samples(self, split: str, epoch: int) -> "Pairs":
-        sides = [MappedSequences(self._data.prefix(split, side)) for side in (self._data.source, self._data.target)]
-        return Pairs(sides, self._frames, self._positions)
-
-
-class Pairs:
-    """Those that fit the model. Each side's frame takes the place of its stored </s>."""
-
-    def __init__(self, sides: list[MappedSequences], frames: list[Frame], positions: list[int]) -> None:
-        self._sides = list(zip(sides, frames, strict=True))
-        sources, targets = (side.sizes - 1 + frame.size for side, frame in self._sides)
-        self._rows = np.flatnonzero((sources <= positions[0]) & (targets <= positions[1]))
-        self.sizes: Array = np.maximum(sources, targets)[self._rows]
-        self.too_long = len(sources) - len(self._rows)
-
-    def sample(self, index: int, epoch: int) -> tuple[Array, Array]:
-        source, target = (frame(side[int(self._rows[index])][:-1]) for side, frame in self._sides)
-        return source, target
+        padded = {}
+        for name, rows in batch.items():
+            width = source_width if name in ("input_ids", "attention_mask") else target_width
+            padded[name] = rows.new_full((self._size.most_samples(target_width), width), _PADDING[name])
+            padded[name][: len(rows), : rows.shape[1]] = rows
+        padded["attention_mask"][:, 0] = 1  # attention to nothing would give NaN
+        return padded
 
 
 @dataclass(frozen=True)
 class BatchPosition:
+    """A place in the order of the batches. Checkpoints store it."""
+
     epoch: int = 1
-    taken: tuple[tuple[BatchSize, int], ...] = ()  # how many batches of each size in turn the epoch has given
+    taken: tuple[tuple[BatchSize, int], ...] = ()  # each batch size that the epoch has had, and its batches so far
     digest: str = ""  # of the lengths of the epoch's samples, which shows whether they are still the same
     seed: int | None = None  # of the epoch's order, which stays when the training's seed changes
 
 
-def digest_of_sizes(sizes: Array) -> str:
-    return digest_of(sizes.astype("<i8").tobytes())
+def digest_of_lengths(lengths: Array) -> str:
+    return digest_of(lengths.astype("<i8").tobytes())
 
 
 @dataclass
 class BatchOrder:
     """One process's batches from `start` on, without end. Each is an epoch and the indices of some of its samples."""
 
-    sizes_of: Callable[[int], Array]  # the lengths of an epoch's samples
+    lengths_of: Callable[[int], Array]  # gives the lengths of an epoch's samples
     size: BatchSize
     seed: int
     start: BatchPosition
     rank: int = 0
     processes: int = 1
-
-    def __post_init__(self) -> None:
-        self._begun: dict[int, BatchPosition] = {}  # each epoch that was begun, by the number of batches before it
+    # Where each epoch so far was taken up, by the number of batches between `start` and there.
+    _epoch_starts: dict[int, BatchPosition] = field(default_factory=dict)
 
     def __iter__(self) -> Iterator[tuple[int, Array]]:
-        batches = self._of_all_processes()
+        batches = self._batches_of_all_processes()
         while True:
             yield list(islice(batches, self.processes))[self.rank]
 
     def position_after(self, batches: int) -> BatchPosition:
-        """Where the training stands once each process has used so many. The loader may have read further."""
+        """Returns the position once each process has used so many batches. The loader may have read further."""
         used = batches * self.processes
-        before = max(number for number in self._begun if number < used)
-        position = self._begun[before]
+        before_epoch = max(number for number in self._epoch_starts if number < used)
+        position = self._epoch_starts[before_epoch]
         *earlier, (size, taken) = position.taken
-        return replace(position, taken=(*earlier, (size, taken + used - before)))
+        return replace(position, taken=(*earlier, (size, taken + used - before_epoch)))
 
-    def batches_until(self, epochs: float) -> int:
-        """How many all processes take together, until so many epochs have passed since the training began."""
+    def count_batches_until(self, epochs: float) -> int:
+        """Returns how many batches all processes take, until so many epochs have passed since the training began."""
         total = 0
-        for epoch in range(self.start.epoch, int(np.ceil(epochs)) + 1):
-            position, left = self._left_of(epoch)
-            unwanted = int((len(left) + position.taken[-1][1]) * max(0, epoch - epochs))
-            total += max(0, len(left) - unwanted)
+        for epoch in range(self.start.epoch, math.ceil(epochs) + 1):
+            position, remaining = self._take_up(epoch)
+            _, taken = position.taken[-1]
+            unwanted = int((len(remaining) + taken) * max(0, epoch - epochs))
+            total += max(0, len(remaining) - unwanted)
         return total
 
-    def _of_all_processes(self) -> Iterator[tuple[int, Array]]:
-        before = 0
+    def _batches_of_all_processes(self) -> Iterator[tuple[int, Array]]:
+        before_epoch = 0
         for epoch in count(self.start.epoch):
-            self._begun[before], left = self._left_of(epoch)
-            yield from ((epoch, batch) for batch in left)
-            before += len(left)
+            self._epoch_starts[before_epoch], remaining = self._take_up(epoch)
+            for batch in remaining:
+                yield epoch, batch
+            before_epoch += len(remaining)
 
-    def _left_of(self, epoch: int) -> tuple[BatchPosition, list[Array]]:
-        """The position at which this process takes up the epoch, and the batches that follow it."""
-        begun = self.start if epoch == self.start.epoch else BatchPosition(epoch)
-        sizes, taken, seed = self.sizes_of(epoch), begun.taken, self.seed if begun.seed is None else begun.seed
+    def _take_up(self, epoch: int) -> tuple[BatchPosition, list[Array]]:
+        """Returns the position at which this run takes up the epoch, and the epoch's batches from there on."""
+        position = self.start if epoch == self.start.epoch else BatchPosition(epoch)
+        lengths = self.lengths_of(epoch)
+        seed = self.seed if position.seed is None else position.seed
+        taken = position.taken
         if not taken or taken[-1][0] != self.size:
             taken = (*taken, (self.size, 0))
+        # This replays the epoch so far: each batch size cuts what the one before has left.
         random = np.random.default_rng([seed, epoch])
-        left = [random.permutation(len(sizes))]
+        remaining = [random.permutation(len(lengths))]
         for size, used in taken:
-            batches = cut(np.concatenate(left), sizes, size) if left else []
-            left = [batches[at] for at in random.permutation(len(batches))[used:]]
-        return BatchPosition(epoch, taken, digest_of_sizes(sizes), seed), left
-
-
-_SAMPLES_NOISED = 2048
-_MARGIN = 1.015  # for later batches, whose noise may leave a little more
-_FILLERS = {"input_ids": PAD, "attention_mask": 0, "decoder_input_ids": PAD, "labels": IGNORED}
-
-
-@dataclass(frozen=True)
-class FixedShapes:
-    """A split whose targets have the plan's widths. The noise shortens the sources, so they have their own."""
-
-    split: SplitBatches
-    size: BatchSize
-    source_widths: dict[int, tuple[int, ...]]  # for each width of the targets
-
-    @classmethod
-    def of(cls, split: SplitBatches, size: BatchSize, positions: int) -> "FixedShapes":
-        """From some batches of the first epoch, so that a resumed training has the same shapes."""
-        samples = split.samples(1)
-        assert isinstance(samples, NoisedSamples)
-        sizes = samples.sizes
-        batches = cut(np.random.default_rng(0).permutation(len(sizes)), sizes, size)
-        longest, whole = defaultdict(list), 0.0
-        for batch in batches[:: -(-len(sizes) // _SAMPLES_NOISED)]:
-            width = size.width(int(sizes[batch].max()))
-            longest[width].append(min(width, round(_MARGIN * max(map(samples.likely_source_length, batch.tolist())))))
-            whole += 2 * float(sizes[batch].mean())
-        # Rarely, inserted masks make a source longer than its target.
-        widths = {one: (*few_widths(np.array(longest[one]), one, round(whole)), positions) for one in size.widths}
-        return cls(split, size, widths)
-
-    def __getitem__(self, key: Any) -> dict[str, Any]:
-        """The last batch of an epoch is filled up with rows that have no labels."""
-        batch = self.split[key]
-        width = self.size.width(batch["labels"].shape[1])
-        source_width = next(one for one in self.source_widths[width] if one >= batch["input_ids"].shape[1])
-        padded = {}
-        for name, rows in batch.items():
-            shape = self.size.most_samples(width), source_width if name in ("input_ids", "attention_mask") else width
-            padded[name] = rows.new_full(shape, _FILLERS[name])
-            padded[name][: len(rows), : rows.shape[1]] = rows
-        padded["attention_mask"][:, 0] = 1  # attention to nothing would give NaN
-        return padded
+            batches = cut_into_batches(np.concatenate(remaining), lengths, size) if remaining else []
+            remaining = [batches[index] for index in random.permutation(len(batches))[used:]]
+        return BatchPosition(epoch, taken, digest_of_lengths(lengths), seed), remaining

@@ -1,10 +1,9 @@
-"""Pairs to validate on, where the data has no valid split. The save dir gets a copy of the data with one.
+"""The checked data of a training: folders of text to pretrain on, or one folder of pairs to fine-tune on.
 
-The checked data of a training: folders of text to pretrain on, or one folder of pairs to fine-tune on.
+Where pairs have no valid split, some are held out, and the save dir gets a copy of the data with that split.
 """
 
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import ClassVar
@@ -22,66 +21,46 @@ from bart_prep.data.check import check
 from bart_prep.data.dictionary import Dictionary, lists_ids
 from bart_prep.data.folders import DataFolder, data_output
 from bart_prep.data.id_mapping import mapping_of
+from bart_prep.data.model_description import Framing
 from bart_prep.denoising.spelling import Array, Spelling
 from bart_prep.denoising.text_folders import MappedSequences, last_stage
 from bart_prep.tokenizer.interface import Tokenizer
 from bart_prep.training.recipe import FINETUNING, PRETRAINING
 
-FOLDER = ".held-out"
-_MOST, _ONE_IN = 1000, 20
-
-
-def chosen(prefix: Path) -> Array:
-    """For each of these sources, whether it is held out. Its text decides, so no copy of it is trained on."""
-    sources = MappedSequences(prefix)
-    keys = np.array([xxhash.xxh3_64_intdigest(sources[row].data) for row in range(len(sources))], np.uint64)
-    wanted = min(_MOST, len(sources) // _ONE_IN)
-    distinct, counts = np.unique(keys, return_counts=True)
-    fitting = counts <= wanted
-    return np.isin(keys, distinct[fitting][np.cumsum(counts[fitting]) <= wanted])
-
-
-def write(folder: Path, sides: Sequence[Path], dictionaries: Sequence[Path], held: Array) -> None:
-    """`sides` are the prefixes of the two sides of the training pairs."""
-    datasets = list(map(Dataset.open, sides))
-    inputs = [*dictionaries, *(path for one in datasets for path in (one.ids_path, one.index_path))]
-    output, settings = data_output(folder), {"held": digest_of(held.tobytes())}
-    with lock_folder(folder):
-        if output.up_to_date(settings, inputs):
-            return
-        with output.writing(inputs) as draft:
-            for path in dict.fromkeys(dictionaries):
-                draft.write(path.name, path.read_bytes())
-            for prefix, dataset in zip(sides, datasets, strict=True):
-                for split, rows in (("train", ~held), ("valid", held)):
-                    with DatasetWriter(draft, split + prefix.name.removeprefix("train"), dataset.dtype.type) as writer:
-                        for first, ids, sizes in dataset.batches():
-                            taken = rows[first : first + len(sizes)]
-                            writer.add(ids[np.repeat(taken, sizes)], sizes[taken])
-            draft.commit(settings, [record_file(path, folder) for path in inputs], {})
-
-
+_MOST_HELD_OUT = 1000
+_HOLD_OUT_ONE_IN = 20
 _ERRORS_SHOWN = 10
 
 
 @dataclass(frozen=True)
-class TextData:
-    command: ClassVar = "pretrain"
-    recipes: ClassVar = PRETRAINING
+class _Data:
+    """What text and pairs have in common."""
 
-    out: Path  # absolute, as are the folders
-    folders: list[Path]  # in training order
-    repeat_from: int  # the folder that follows the last
+    out: Path  # the folder that the user named, absolute
+    folders: list[Path]  # those that the engine reads, absolute and in training order
+    dictionary: Path
     has_valid: bool
-    languages: tuple[str, ...]  # none for untagged text
 
     @property
-    def dictionary(self) -> Path:
-        return self.folders[0] / "dict.txt"
+    def split_names(self) -> list[str]:
+        return ["train", "valid"] if self.has_valid else ["train"]
+
+
+@dataclass(frozen=True)
+class TextData(_Data):
+    """Folders of text, for `pretrain`."""
+
+    command: ClassVar = "pretrain"
+    recipes: ClassVar = PRETRAINING
+    held_out: ClassVar = 0
+
+    repeat_from: int  # the index of the folder that follows the last
+    languages: tuple[str, ...]  # empty for text without tags
 
     @classmethod
     def open(cls, out: Path) -> "TextData":
-        folders = _checked_folders(out / "data-bin" if (out / "data-bin").is_dir() else out)
+        """Checks what `run` wrote, or any folders of fairseq data."""
+        folders = _check_folders(out / "data-bin" if (out / "data-bin").is_dir() else out)
         layouts = list(map(DataFolder.of, folders))
         for layout in layouts:
             if layout.kind == "pairs" or not layout.has("train"):
@@ -90,10 +69,11 @@ class TextData:
                     "`preprocess --only-source` writes it. For pairs, use `bart-prep finetune`."
                 )
         first = layouts[0]
-        return cls(Path(os.path.abspath(out)), folders, last_stage(folders), first.has("valid"), first.text_languages)
+        out = Path(os.path.abspath(out))
+        return cls(out, folders, folders[0] / "dict.txt", first.has("valid"), last_stage(folders), first.text_languages)
 
-    def spelled(self, tokenizer: Tokenizer | None) -> Dictionary:
-        """The dictionary with tokens in place of any numbers, which tells the noise where words start."""
+    def spell_dictionary(self, tokenizer: Tokenizer | None) -> Dictionary:
+        """Returns the dictionary with tokens in place of any numbers, so that the noise can tell where words start."""
         dictionary = Dictionary.read(self.dictionary)
         if lists_ids(dictionary.symbols):
             if tokenizer is None:
@@ -111,95 +91,131 @@ class TextData:
 
 
 @dataclass(frozen=True)
-class PairData:
+class PairData(_Data):
+    """One folder of pairs, for `finetune`. If some are held out, the engine reads a copy in place of `out`."""
+
     command: ClassVar = "finetune"
     recipes: ClassVar = FINETUNING
 
-    out: Path  # the folder, absolute
-    source: str  # the sides' names in the files' names
+    source: str  # the names of the two sides, as in the files' names
     target: str
-    has_valid: bool
-    copy: Path | None = None  # where the engine reads them, if some are held out
-    held: Array | None = field(default=None, compare=False)  # for each training pair in `out`, whether it is
-
-    @property
-    def folders(self) -> list[Path]:
-        return [self.copy or self.out]
-
-    @property
-    def held_out(self) -> int:
-        return 0 if self.held is None else int(self.held.sum())
-
-    @property
-    def dictionary(self) -> Path:
-        return self.out / f"dict.{self.source}.txt"
-
-    def prefix(self, split: str, side: str) -> Path:
-        """The path of a .bin and an .idx, without the ending."""
-        return self.folders[0] / f"{split}.{self.source}-{self.target}.{side}"
-
-    def sizes(self, split: str) -> list[Array]:
-        """The lengths of the sources, and those of the targets."""
-        if self.held is None:
-            return [MappedSequences(prefix).sizes for prefix in self._sides(split)]
-        return [MappedSequences(prefix).sizes[self.held == (split == "valid")] for prefix in self._sides("train")]
-
-    def holding_out(self, save_dir: Path) -> "PairData":
-        """With some of the training pairs as a valid split, if there are enough. `write_copy` then stores them."""
-        held = chosen(self._sides("train")[0])
-        return replace(self, has_valid=True, copy=save_dir / FOLDER, held=held) if held.any() else self
-
-    def write_copy(self) -> None:
-        if self.copy and self.held is not None:
-            dictionaries = [self.dictionary, self.out / f"dict.{self.target}.txt"]
-            write(self.copy, self._sides("train"), dictionaries, self.held)
-
-    def _sides(self, split: str) -> list[Path]:
-        return [self.out / self.prefix(split, side).name for side in (self.source, self.target)]
+    is_held_out: Array | None = field(default=None, compare=False)  # a truth value for each training pair in `out`
 
     @classmethod
     def open(cls, data: Path) -> "PairData":
-        folder, *others = _checked_folders(data)
+        """Checks what `pairs` wrote, or any folder of fairseq pairs with one dictionary."""
+        folder, *others = _check_folders(data)
         layout = DataFolder.of(folder)
-        training = [split for split in layout.splits if split.name.startswith("train.")]
-        if layout.kind != "pairs" or len(training) < 2:
+        training_sides = sum(split.name.startswith("train.") for split in layout.splits)
+        if layout.kind != "pairs" or training_sides < 2:
             raise DataError(f"{folder} holds no training pairs. Make them with `bart-prep pairs`.")
-        if others or len(training) > 2:
+        if others or training_sides > 2:
             raise DataError(f"{data} holds several sets of pairs, and finetune takes one. Give each its own folder.")
-        source, target = layout.languages
-        pairs = cls(folder, source, target, layout.has("valid"))
-        other = folder / f"dict.{target}.txt"
-        if Dictionary.read(other).symbols != Dictionary.read(pairs.dictionary).symbols:
+        source_dictionary, target_dictionary = (folder / f"dict.{side}.txt" for side in layout.languages)
+        if Dictionary.read(source_dictionary).symbols != Dictionary.read(target_dictionary).symbols:
             raise DataError(
-                f"{other} differs from {pairs.dictionary}, and BART has one vocabulary for both sides. "
+                f"{target_dictionary} differs from {source_dictionary}, and BART has one vocabulary for both sides. "
                 "Make the pairs with `bart-prep pairs`, or with `preprocess --joined-dictionary`."
             )
-        return pairs
+        source, target = layout.languages
+        return cls(folder, [folder], source_dictionary, layout.has("valid"), source, target)
+
+    @property
+    def held_out(self) -> int:
+        """The number of training pairs that stand in for a valid split."""
+        return 0 if self.is_held_out is None else int(self.is_held_out.sum())
+
+    def prefixes(self, split: str, folder: Path | None = None) -> list[Path]:
+        """Returns the paths of the split's sources and of its targets, without .bin or .idx.
+
+        They lie in the folder that the engine reads, unless another is given.
+        """
+        folder = folder or self.folders[0]
+        return [folder / f"{split}.{self.source}-{self.target}.{side}" for side in (self.source, self.target)]
+
+    def lengths(self, split: str) -> list[Array]:
+        """Returns the lengths of the split's sources, and those of its targets. It needs no copy to be written."""
+        if self.is_held_out is None:
+            return [MappedSequences(prefix).sizes for prefix in self.prefixes(split)]
+        in_split = self.is_held_out == (split == "valid")
+        return [MappedSequences(prefix).sizes[in_split] for prefix in self.prefixes("train", self.out)]
+
+    def hold_out(self, save_dir: Path) -> "PairData":
+        """Returns the data with some training pairs as its valid split, if there are enough. See `write_copy`.
+
+        A hash of the source decides, so that no other pair with the same source is trained on.
+        """
+        sources = MappedSequences(self.prefixes("train")[0])
+        hashes = np.array([xxhash.xxh3_64_intdigest(sources[row].data) for row in range(len(sources))], np.uint64)
+        wanted = min(_MOST_HELD_OUT, len(sources) // _HOLD_OUT_ONE_IN)
+        distinct, counts = np.unique(hashes, return_counts=True)
+        fitting = counts <= wanted
+        is_held_out = np.isin(hashes, distinct[fitting][np.cumsum(counts[fitting]) <= wanted])
+        if not is_held_out.any():
+            return self
+        return replace(self, has_valid=True, folders=[save_dir / ".held-out"], is_held_out=is_held_out)
+
+    def write_copy(self) -> None:
+        """Writes the copy with the held-out pairs as its valid split, if any are held out."""
+        if self.is_held_out is None:
+            return
+        folder = self.folders[0]
+        datasets = list(map(Dataset.open, self.prefixes("train", self.out)))
+        dictionaries = DataFolder.of(self.out).dictionary_paths
+        inputs = [*dictionaries, *(path for dataset in datasets for path in (dataset.ids_path, dataset.index_path))]
+        output = data_output(folder)
+        settings = {"held": digest_of(self.is_held_out.tobytes())}
+        with lock_folder(folder):
+            if output.up_to_date(settings, inputs):
+                return
+            with output.writing(inputs) as draft:
+                for path in dict.fromkeys(dictionaries):
+                    draft.write(path.name, path.read_bytes())
+                for split, in_split in (("train", ~self.is_held_out), ("valid", self.is_held_out)):
+                    for prefix, dataset in zip(self.prefixes(split), datasets, strict=True):
+                        with DatasetWriter(draft, prefix.name, dataset.dtype.type) as writer:
+                            for first, ids, lengths in dataset.batches():
+                                taken = in_split[first : first + len(lengths)]
+                                writer.add(ids[np.repeat(taken, lengths)], lengths[taken])
+                draft.commit(settings, [record_file(path, folder) for path in inputs], {})
 
 
-def _checked_folders(data: Path) -> list[Path]:
+TrainingData = TextData | PairData
+
+
+def count_added_tokens(framing: Framing, *, target: bool) -> int:
+    """Returns how many more tokens one side of a pair has in training than it is stored with, which includes </s>."""
+    return sum(map(len, framing.around(None, target=target))) - 1
+
+
+def _check_folders(data: Path) -> list[Path]:
+    """Returns the data folders at or below the path, absolute and in training order, if they pass the quick check."""
     result = check(data, quick=True)
     if not result.ok:
-        shown = "".join(f"\n  {error}" for error in result.errors[:_ERRORS_SHOWN])
-        more = len(result.errors) - _ERRORS_SHOWN
-        raise DataError(f"{data} fails `bart-prep check --quick`:{shown}" + (f"\n  and {more:,} more" * (more > 0)))
+        lines = [f"{data} fails `bart-prep check --quick`:", *result.errors[:_ERRORS_SHOWN]]
+        if more := result.errors[_ERRORS_SHOWN:]:
+            lines.append(f"and {len(more):,} more")
+        raise DataError("\n  ".join(lines))
     return [Path(os.path.abspath(folder)) for folder in result.folders]
 
 
-def verify(data: TextData | PairData) -> None:
+def verify_checksums(data: TrainingData) -> None:
     """Reads all the data once, since a file can be damaged and keep its size and time."""
     folders = data.folders if isinstance(data, TextData) else [data.out]
-    outputs = (output for folder in folders for output in DataFolder.of(folder).outputs)
-    files = [(one.folder, file) for one in outputs if (manifest := one.manifest()) for file in manifest.outputs]
-    with Workers() as workers, report.progress("Verifying the data", sum(file.size for _, file in files)) as advance:
+    files = []
+    for folder in folders:
+        for output in DataFolder.of(folder).outputs:
+            if manifest := output.manifest():
+                files += [(output.folder / record.path, record) for record in manifest.outputs]
+    total = sum(record.size for _, record in files)
+    with Workers() as workers, report.progress("Verifying the data", total) as advance:
 
-        def compare(entry: tuple[Path, FileRecord]) -> None:
-            folder, file = entry
-            if not file.has_checksum(folder / file.path):
+        def verify(file: tuple[Path, FileRecord]) -> None:
+            path, record = file
+            if not record.has_checksum(path):
                 raise DataError(
-                    f"{folder / file.path} is damaged: its checksum differs from the manifest's. "
-                    "Delete it, and write the data again."
+                    f"{path} is damaged: its checksum differs from the manifest's. Delete it, and write the data again."
                 )
-            advance(file.size)
+            advance(record.size)
 
-        workers.map_streams(compare, files)
+        workers.map_streams(verify, files)

@@ -1,4 +1,4 @@
-"""The page of `status --html`."""
+"""The page of `status --html`, which draws a training's log as charts and lists its plan."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,6 +10,7 @@ from bart_prep.model.training_log import Row, progress_of, rows_of
 from bart_prep.model.training_plan import Plan
 from bart_prep.training.save_dir import save_dirs_of
 
+# For the title of each chart, the names of its lines and the fields of the log that they show.
 _CHARTS = {
     "Loss, in nats per token": {"Training": "train_loss", "Valid": "valid_loss"},
     "Learning rate": {"Learning rate": "learning_rate"},
@@ -18,36 +19,40 @@ _CHARTS = {
 
 
 def write_training_page(folder: Path, page: Path) -> None:
-    """`folder` is a save dir, or data that has been trained on."""
+    """Writes the page for a save dir, or for all the trainings on the data in `folder`."""
     save_dirs = [folder] if progress_of(folder) else list(filter(progress_of, save_dirs_of(folder)))
     if not save_dirs:
         raise DataError(f"{folder} has no training that has logged an update, so there is nothing to draw.")
     check_page_path(page, [])
-    write_page(page, "Training", (part for save_dir in save_dirs for part in _parts(save_dir)))
+    write_page(page, "Training", (part for save_dir in save_dirs for part in _draw_training(save_dir)))
 
 
-def _parts(save_dir: Path) -> Iterator[str]:
-    rows, plan = rows_of(save_dir), Plan.read(save_dir)
+def _draw_training(save_dir: Path) -> Iterator[str]:
+    """Yields the HTML for one training."""
+    rows = rows_of(save_dir)
     yield f"<h2>{escape_text(str(save_dir))}</h2>\n<p>At {escape_text(str(progress_of(save_dir)))}.</p>"
     for title, fields in _CHARTS.items():
         yield f"<h3>{title}</h3>"
-        yield from _chart(title, rows, fields)
-    if plan:
-        items = "".join(f"<dt>{escape_text(label)}</dt><dd>{escape_text(text)}</dd>" for label, text in plan.rows())
-        yield f"<h3>The plan</h3>\n<dl>{items}</dl>"
+        yield from _draw_chart(title, rows, fields)
+    if plan := Plan.read(save_dir):
+        items = (f"<dt>{label}</dt><dd>{escape_text(text)}</dd>" for label, text in plan.describe().items())
+        yield f"<h3>The plan</h3>\n<dl>{''.join(items)}</dl>"
 
 
-def _chart(title: str, rows: Sequence[Row], fields: Mapping[str, str]) -> Iterator[str]:
+def _draw_chart(title: str, rows: Sequence[Row], fields: Mapping[str, str]) -> Iterator[str]:
+    """Yields the HTML of one chart, after a note on any values that cannot be drawn."""
     lines = {}
     for name, field in fields.items():
-        logged = [(row.update, float(getattr(row, field))) for row in rows if getattr(row, field) is not None]
+        logged = [(row.update, float(value)) for row in rows if (value := getattr(row, field)) is not None]
         if broken := [update for update, value in logged if not math.isfinite(value)]:
             yield f"<p><b>{name}: NaN or infinite, first at update {broken[0]:,} and last at {broken[-1]:,}.</b></p>"
-        if points := [point for point in logged if math.isfinite(point[1])]:
+        if points := [(update, value) for update, value in logged if math.isfinite(value)]:
             lines[name] = points
-    if losses := len(fields) > 1:
+    shows_losses = len(fields) > 1
+    if shows_losses:
         legend = "".join(f'<li class="{colour_of(number)}">{name}</li>' for number, name in enumerate(lines))
         yield f"<ul>{legend}</ul>"
-    yield (
-        line_chart(title, lines, "Update", from_zero=not losses) if lines else "<p>The log has no values for this.</p>"
-    )
+    if lines:
+        yield line_chart(title, lines, "Update", from_zero=not shows_losses)
+    else:
+        yield "<p>The log has no values for this.</p>"

@@ -1,46 +1,35 @@
-"""What the user gave `pretrain` or `finetune` besides the data, and the engine that follows from it.
+"""One training as `pretrain` and `finetune` hand it to an engine, and what an engine must be able to do with it.
 
-One training, as `pretrain` or `finetune` hands it to an engine. Nothing here belongs to either engine.
+`training_setup.py` makes a `Training` from a `TrainingRequest`. Nothing here belongs to either engine.
 """
 
-import os
-import shutil
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from importlib.util import find_spec
 from pathlib import Path
+from typing import NamedTuple, Protocol
 
-from bart_prep.base import report
-from bart_prep.base.errors import DataError, UsageError
-from bart_prep.base.programs import Fairseq
-from bart_prep.data.dictionary import Dictionary, as_loaded, checked_languages
-from bart_prep.data.folders import DataFolder
-from bart_prep.data.id_mapping import mapping_of
-from bart_prep.data.model_description import NO_TAG, Description, Framing
-from bart_prep.model.architecture import export_obstacle
-from bart_prep.model.training_log import rows_of
-from bart_prep.model.training_plan import Plan
+from bart_prep.base.errors import UsageError
+from bart_prep.base.output import lock_folder
+from bart_prep.data.dictionary import Dictionary
+from bart_prep.data.model_description import Description, Framing
+from bart_prep.denoising.spelling import Array
+from bart_prep.model.training_plan import Plan, TrainingRecord
 from bart_prep.tokenizer.interface import Tokenizer
-from bart_prep.tokenizer.loading import load_tokenizer
-from bart_prep.training import planning
-from bart_prep.training import save_dir as save_dirs
-from bart_prep.training.planning import Extent
-from bart_prep.training.recipe import Flags, Recipe, flags_among, words_of
-from bart_prep.training.starting_model import Start, forget_start
-from bart_prep.training.trainer_arguments import as_recipe_flags
-from bart_prep.training.training_data import PairData, TextData, verify
-
-_PACKAGES = ("torch", "transformers", "accelerate")
+from bart_prep.training.batching import BatchSize
+from bart_prep.training.plugin.stopping import StopRequest
+from bart_prep.training.recipe import Flags, Recipe, format_flags
+from bart_prep.training.save_dir import ResumePoint, copy_dictionary, copy_tokenizer, note_save_dir, set_aside
+from bart_prep.training.starting_model import StartingModel, start_output
+from bart_prep.training.training_data import PairData, TrainingData, verify_checksums
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
-    """The fields are the commands' options."""
+class TrainingRequest:
+    """The options of `pretrain` or `finetune`."""
 
-    words: tuple[str, ...]  # the user's own arguments for the engine
+    engine_arguments: tuple[str, ...]  # what follows --
     save_dir: Path | None
     config: Path | None
-    model: str | None
+    model: str | None  # --from
     tokenizer: str | None
     passes: float | None
     tokens: int | None
@@ -48,182 +37,141 @@ class Request:
     fairseq_env: Path | None
     container: Path | None
     dry_run: bool
-    settled: bool  # this is one process of a launcher, and the save dir has been made ready for it
+    settled: bool  # whether this is one process of a launcher, for which the save dir has been prepared
 
     def __post_init__(self) -> None:
         if self.passes and self.tokens:
             raise UsageError("Give --passes or --tokens, not both.")
-        if self.words and not self.words[0].startswith("-"):
-            raise UsageError(
-                f"The command takes one folder, and then the engine's flags after --. {self.words[0]} is neither."
-            )
+        if self.engine_arguments and not (first := self.engine_arguments[0]).startswith("-"):
+            raise UsageError(f"The command takes one folder, and then the engine's flags after --. {first} is neither.")
 
     @property
-    def fairseq(self) -> Fairseq:
-        alternative = "To train without fairseq: pip install 'bart-prep[train]', for --engine transformers."
-        return Fairseq(self.fairseq_env, self.container, optional=self.dry_run, alternative=alternative)
+    def budget(self) -> str:
+        """The flag that sets the training's length, or "" if there is none."""
+        if self.passes:
+            return f"--passes {self.passes:g}"
+        return f"--tokens {self.tokens}" if self.tokens else ""
 
-    def engine_for(self, save_dir: Path) -> str:
-        """Refuses one that is not installed, before any long work."""
-        missing = [package for package in _PACKAGES if find_spec(package) is None]
-        named = self.fairseq_env or self.container
-        found = named or os.environ.get("BART_PREP_FAIRSEQ_ENV") or shutil.which("fairseq-train")
-        engine = self.engine
-        if engine == "auto":
-            engine = save_dirs.engine_in(save_dir) or ("fairseq" if found or missing else "transformers")
-        if engine == "fairseq" and not self.dry_run:
-            self.fairseq.command("fairseq-train")
-        if self.engine == "transformers" and named:
-            raise UsageError("--fairseq-env and --container say where fairseq is, and --engine transformers uses none.")
-        if engine == "transformers" and missing:
-            names = " ".join(missing)
-            raise UsageError(f"--engine transformers needs the packages of bart-prep[train]: pip install {names}")
-        return engine
 
-    def command_line(self, data: TextData | PairData) -> list[str]:
-        options = {name.replace("_", "-"): value for name, value in vars(self).items()} | {"from": self.model}
-        names = ["engine", "save-dir", "config", "from", "tokenizer", "passes", "tokens"]
-        names += ["fairseq-env", "container"] * (self.engine == "fairseq")
-        words = words_of({name: str(options[name]) for name in names if options[name]})
-        return [data.command, str(data.out), *words, *["--settled"] * self.settled, "--", *self.words]
+class SamplePreview(NamedTuple):
+    """A noised sample, as `pretrain --preview` shows it."""
+
+    source: str
+    target: str
+    source_tokens: int
+    target_tokens: int
+
+
+class Engine(Protocol):
+    """A program that trains. The modules `fairseq_engine` and `transformers_engine` are the two engines."""
+
+    NAME: str
+    UPDATES_SPAN_FOLDERS: bool  # if not, each data folder ends with a smaller update
+    PADS_TO_FIXED_WIDTHS: bool  # whether batches of text have only a few widths
+
+    def recipe_flags(self, arguments: tuple[str, ...]) -> Flags:
+        """Returns the user's arguments after -- as the flags of a recipe."""
+
+    def find_resume_point(self, save_dir: Path, recipe: Recipe, verify: bool) -> ResumePoint:
+        """Finds the checkpoint to go on from, and changes nothing. Without `verify`, it takes each for intact."""
+
+    def find_devices(self, recipe: Recipe) -> tuple[int, bool]:
+        """Returns the number of processes, and whether they train on the CPU."""
+
+    def count_batches(self, lengths: Array, size: BatchSize) -> int:
+        """Returns how many batches it makes of samples with these lengths."""
+
+    def prepare_save_dir(self, training: "Training") -> None:
+        """Writes what only this engine needs in the save dir, which is locked meanwhile."""
+
+    def command(self, training: "Training") -> list[str]:
+        """Returns what one process of the training runs. It refuses what the engine cannot do."""
+
+    def run(self, training: "Training", stop: StopRequest) -> int:
+        """Trains, and returns the exit status."""
+
+    def preview(self, training: "Training", count: int) -> list[SamplePreview]:
+        """Returns the first samples of a pretraining."""
 
 
 @dataclass(frozen=True)
 class Training:
-    request: Request
-    engine: str  # fairseq or transformers
-    data: TextData | PairData
+    """A training that has been checked and planned."""
+
+    request: TrainingRequest
+    engine: Engine
+    data: TrainingData
     plan: Plan
-    recipe: Recipe  # with the architecture of `start`, the user's flags, and the plan's numbers
+    recipe: Recipe  # with the user's flags, the architecture of `start`, and the plan's numbers
     save_dir: Path  # absolute
-    holdings: save_dirs.Holdings
-    start: Start | None  # None for a model that began with random weights
-    tokenizer: Tokenizer | None  # None if neither the data nor `start` tells
-    languages: tuple[str, ...]  # those whose tags the model has, in the order of their rows; none for untagged data
-    spelled: Dictionary | None  # for pretraining: the data's dictionary, with tokens in place of any numbers
-
-    @classmethod
-    def describe(cls, data: TextData | PairData, request: Request) -> "Training":
-        """Checks that the data, the model to start from and the save dir fit together. It writes nothing."""
-        recipe, model = Recipe.load(request.config, data.recipes), request.model
-        folder = _save_dir(flags_among(request.words), request.save_dir, recipe, data)
-        engine = request.engine_for(folder)
-        given = flags_among(request.words) if engine == "fairseq" else as_recipe_flags(request.words)
-        recipe = recipe.under(given)
-        flags = recipe.flags
-        holdings = save_dirs.Holdings.of(folder, engine, flags, verify=not request.settled)
-        if resuming := holdings.checkpoint is not None:
-            save_dirs.refuse_other_symbols(folder, data.dictionary)
-        if isinstance(data, TextData) and isinstance(named := flags.get("langs"), str):
-            data = replace(data, languages=checked_languages(named))  # as for one language's text, to give it a tag
-
-        recorded = resuming or request.settled
-        loaded = _tokenizer_of(data, request.tokenizer, folder if recorded else None)
-        start = Start.resumed(folder, model, data) if recorded else None
-        if model and not recorded:
-            start = Start.open(model, data, loaded, recipe.name)
-            if start.fairseq_obstacle and engine == "fairseq" and request.engine == "auto":
-                report.say(f"fairseq cannot train {model}: {start.fairseq_obstacle}. So transformers does.")
-                return cls.describe(data, replace(request, engine="transformers"))
-        if start:
-            start.refuse_contradictions(given, flags)
-            recipe, loaded = recipe.under(start.flags), loaded or (start.model.tokenizer if start.model else None)
-        elif isinstance(data, PairData):
-            raise UsageError(f"{folder} has no fine-tuning to resume. Give --from MODEL and an empty --save-dir.")
-        elif not resuming and engine == "fairseq" and (obstacle := export_obstacle(flags)):
-            report.warn(f"export-hf, generate and --from will not take this model: {obstacle}.")
-
-        if isinstance(data, TextData) and data.languages == (NO_TAG,):
-            data = replace(data, languages=())
-        languages = start.languages if start else data.languages if isinstance(data, TextData) else ()
-        spelled = data.spelled(loaded) if isinstance(data, TextData) else None
-
-        earlier = Plan.read(folder) if resuming else None
-        # The command that --dry-run prints stores no plan, and gets the same one again. Its log tells it apart.
-        fresh = not resuming or (not earlier and any(row.tokens for row in rows_of(folder)[:1]))
-        recipe = planning.resumed(recipe, earlier) if earlier else recipe
-        if not data.has_valid and not flags.get("disable-validation"):
-            if isinstance(data, PairData) and (fresh or (earlier and earlier.held_out)):
-                data = data.holding_out(folder)
-            if not data.has_valid:
-                report.warn(f"{data.out} has no valid split, so training will not validate.")
-        if isinstance(data, PairData):
-            special = sum(map(len, start.description.framing.around(None, target=True))) - 1 if start else 0
-            extent = Extent.of_pairs(data, special, recipe)
-        else:
-            extent = Extent.of_text(data, spelled or data.spelled(loaded), recipe)
-        planner = planning.Planner(
-            data=data,
-            save_dir=folder,
-            extent=extent,
-            engine=engine,
-            budget=planning.Budget(request.passes, request.tokens),
-            embeddings=len(as_loaded(Dictionary.read(data.dictionary).symbols, languages)),
-            from_a_model=start is not None,
-            resuming=not fresh,
-            earlier=earlier,
-        )
-        plan, recipe = planner.plan(recipe)
-        return cls(request, engine, data, plan, recipe, folder, holdings, start, loaded, languages, spelled)
+    resume_point: ResumePoint
+    start: StartingModel | None  # None for a model that began with random weights
+    tokenizer: Tokenizer | None  # None if neither the data nor `start` has one
+    languages: tuple[str, ...]  # those whose tags the model has, in the order of their embeddings
+    spelled: Dictionary | None  # for pretraining, the data's dictionary with tokens in place of any numbers
 
     @property
     def resuming(self) -> bool:
-        return self.holdings.checkpoint is not None
-
-    def command_line(self, *, settled: bool) -> list[str]:
-        """The words after `bart-prep` that repeat this training."""
-        request = replace(self.request, engine=self.engine, save_dir=self.save_dir, settled=settled)
-        return request.command_line(self.data)
+        return self.resume_point.checkpoint is not None
 
     @property
     def description(self) -> Description:
+        """The description of the model that the training makes."""
         if self.start:
             return self.start.description
-        saved = (Description.saved(self.save_dir) if self.resuming else None) or Description()  # as `trim` leaves one
-        return replace(saved, framing=saved.framing.with_tags(self.languages))
+        saved = Description.saved(self.save_dir) if self.resuming else None  # `trim` leaves one, for example
+        description = saved or Description()
+        return replace(description, framing=description.framing.with_tags(self.languages))
 
     @property
     def framing(self) -> Framing:
         return self.description.framing
 
-    def settle(self) -> None:
-        """Puts into the save dir what the engine starts from, and what the checkpoints need to stand alone."""
-        if self.start:
-            self.start.keep(self.save_dir, self.data, for_fairseq=self.engine == "fairseq")
-        elif not self.resuming:
-            forget_start(self.save_dir)
-        if self.tokenizer is None:
-            report.warn("The data's tokenizer is not known, so the save dir cannot keep it. Pass --tokenizer.")
-        save_dirs.furnish(self.save_dir, self.data.dictionary, self.tokenizer, resuming=self.resuming)
-        self.description.save(self.save_dir)
-        save_dirs.register(self.save_dir, self.data.out)
+    def command_line(self, *, settled: bool) -> list[str]:
+        """Returns the arguments of a bart-prep command that repeats this training."""
+        request = self.request
+        options = {
+            "engine": self.engine.NAME,
+            "save-dir": self.save_dir,
+            "config": request.config,
+            "from": request.model,
+            "tokenizer": request.tokenizer,
+            "passes": request.passes,
+            "tokens": request.tokens,
+            "fairseq-env": request.fairseq_env,
+            "container": request.container,
+        }
+        flags: Flags = {name: str(value) for name, value in options.items() if value}
+        flags["settled"] = settled
+        return [self.data.command, str(self.data.out), *format_flags(flags), "--", *request.engine_arguments]
+
+    def prepare_to_train(self, *, verify_data: bool = True) -> None:
+        """Sets damaged checkpoints aside, adds this start to the record, and fills the save dir.
+
+        A plain dry run must not call it, since a training may be running in the same save dir.
+        """
+        if verify_data:
+            verify_checksums(self.data)
+        record = TrainingRecord.read(self.save_dir) if self.resuming else TrainingRecord()
+        record.add_start(self.save_dir, self.plan, self.data.out, resuming=self.resuming)
+        with lock_folder(self.save_dir):
+            for checkpoint in self.resume_point.damaged:
+                set_aside(checkpoint)
+        self.fill_save_dir(record)
+
+    def fill_save_dir(self, record: TrainingRecord) -> None:
+        """Writes what the engine starts from, and what the checkpoints need to stand alone. Any process may call it."""
+        save_dir = self.save_dir
+        record.command = self.data.command
+        record.origin = self.start.origin if self.start else None
+        with lock_folder(save_dir):
+            if not self.start and not self.resuming:
+                start_output(save_dir).remove()  # an earlier training with --from may have saved nothing else
+            self.engine.prepare_save_dir(self)
+            copy_dictionary(save_dir, self.data.dictionary, resuming=self.resuming)
+            copy_tokenizer(save_dir, self.tokenizer, resuming=self.resuming)
+            self.description.save(save_dir)
+            record.write(save_dir)
+        note_save_dir(save_dir, self.data.out)
         if isinstance(self.data, PairData):
             self.data.write_copy()
-
-    def get_ready(self, *, verifying: bool = True) -> None:
-        """For a training that is about to start. A dry run must leave alone what a running one may be using."""
-        if verifying:
-            verify(self.data)
-        self.settle()
-        self.holdings.mend(self.save_dir, self.engine, self.recipe.flags)
-        self.plan.write(self.save_dir)
-
-
-def _save_dir(given: Flags, option: Path | None, recipe: Recipe, data: TextData | PairData) -> Path:
-    """What follows -- wins here too, in either engine's spelling."""
-    named = [*map(given.get, ("save-dir", "output-dir", "output_dir")), option, recipe.flags.get("save-dir")]
-    return Path(os.path.abspath(next((one for one in named if isinstance(one, str | Path)), data.out / "checkpoints")))
-
-
-def _tokenizer_of(data: TextData | PairData, name: str | None, save_dir: Path | None) -> Tokenizer | None:
-    """The one that the user named, else the one that made the data, else the one that the save dir keeps."""
-    if name:
-        tokenizer = load_tokenizer(name)
-        mapping_of(data.dictionary, tokenizer)  # refuses one that does not fit
-        return tokenizer
-    with suppress(DataError):
-        found = DataFolder.of(data.folders[0]).tokenizer()
-        if found := found or (load_tokenizer(save_dir / "tokenizer") if save_dir else None):
-            mapping_of(data.dictionary, found)
-            return found
-    return None

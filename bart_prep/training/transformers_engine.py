@@ -1,38 +1,86 @@
-"""What `pretrain` and `finetune` call. Importing this module does not import torch."""
+"""The transformers engine, which trains with the `Trainer`. See `Engine` for what its functions do.
+
+Importing this module does not import torch. The training itself is in `trainer_process.py`.
+"""
 
 import os
 import sys
+from pathlib import Path
 
-from bart_prep.training.launch import BART_PREP, run_to_end
+import numpy as np
+
+from bart_prep.denoising.spelling import Array
+from bart_prep.model import training_log
+from bart_prep.model.checkpoints import TrainerFolder, trainer_folders
+from bart_prep.training.batching import BatchSize, cut_into_batches
+from bart_prep.training.launch import BART_PREP, count_gpus, count_processes, run_training_process
 from bart_prep.training.plugin.stopping import StopRequest
-from bart_prep.training.trainer_arguments import Arguments
-from bart_prep.training.trainer_samples import text_of
-from bart_prep.training.training_run import Training
+from bart_prep.training.recipe import Recipe
+from bart_prep.training.save_dir import ResumePoint
+from bart_prep.training.trainer_arguments import TrainerSettings, to_recipe_flags
+from bart_prep.training.trainer_samples import open_text
+from bart_prep.training.training_run import SamplePreview, Training
+
+NAME = "transformers"
+UPDATES_SPAN_FOLDERS = True
+PADS_TO_FIXED_WIDTHS = True
+
+recipe_flags = to_recipe_flags
+
+
+def find_resume_point(save_dir: Path, recipe: Recipe, verify: bool) -> ResumePoint:
+    folders = trainer_folders(save_dir)
+    killed_in_first_save = len(folders) == 1 and not folders[0].state and (save_dir / training_log.NAME).exists()
+    return ResumePoint.among(
+        [folder.path for folder in folders],
+        lambda path: not verify or TrainerFolder(path).is_whole(to_resume=True),
+        may_start_again=killed_in_first_save,
+    )
+
+
+def find_devices(recipe: Recipe) -> tuple[int, bool]:
+    on_cpu = recipe.cpu
+    if not on_cpu and not count_gpus():
+        import torch
+
+        on_cpu = not torch.cuda.is_available()
+    return count_processes(on_cpu=on_cpu), on_cpu
+
+
+def count_batches(lengths: Array, size: BatchSize) -> int:
+    return len(cut_into_batches(np.arange(len(lengths)), lengths, size))
+
+
+def prepare_save_dir(training: Training) -> None:
+    """Writes no weights, since each process reads the model that --from names."""
+    if training.start:
+        training.start.write(training.save_dir, training.data, with_weights=False)
 
 
 def command(training: Training) -> list[str]:
     """Every process of a training runs the same bart-prep command, and learns its place from RANK and WORLD_SIZE."""
-    _arguments(training)
+    _parse_settings(training)
     return [*BART_PREP, *training.command_line(settled=False)]
 
 
 def run(training: Training, stop: StopRequest) -> int:
-    """With several GPUs and no launcher around it, it starts a process for each."""
+    """Trains in this process. With several GPUs and no launcher around it, it starts a process for each instead."""
     devices = training.plan.devices
     if devices > 1 and "WORLD_SIZE" not in os.environ:
         launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={devices}"]
-        words = [*launcher, "--no-python", "--", *BART_PREP, *training.command_line(settled=True)]
-        return run_to_end(words, training.save_dir, stop, deaf=True)
+        arguments = [*launcher, "--no-python", "--", *BART_PREP, *training.command_line(settled=True)]
+        return run_training_process(arguments, training.save_dir, stop, block_signals=True)
 
-    from bart_prep.training.trainer_process import train
+    from bart_prep.training.trainer_process import train_in_this_process
 
-    train(training, _arguments(training), stop)
+    train_in_this_process(training, _parse_settings(training), stop)
     return 0
 
 
-def preview(training: Training, count: int) -> list[tuple[str, str, int, int]]:
-    return text_of(training, _arguments(training)).samples("train", 1).preview(count)
+def preview(training: Training, count: int) -> list[SamplePreview]:
+    samples = open_text(training, _parse_settings(training).seed).samples("train", 1)
+    return list(map(SamplePreview._make, samples.preview(count)))
 
 
-def _arguments(training: Training) -> Arguments:
-    return Arguments.parse(training.recipe, training.request.words)
+def _parse_settings(training: Training) -> TrainerSettings:
+    return TrainerSettings.parse(training.recipe, training.request.engine_arguments)

@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-import time
 from itertools import pairwise
 
 import pytest
@@ -13,11 +12,12 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from support import CORPUS_LINES, ROOT, cli, write_lines
 from support.exporting import needing
-from support.transformers_engine import recipe
+from support.transformers_engine import recipe, train
 
-from bart_prep.model.card import table
+from bart_prep.model.card import format_table
 
 STORED = ROOT / "tests/stored/trained"
+FORMAT_2 = ROOT / "tests/stored/format-2/trained"
 TAGGED = ["fairseq-tagged", "transformers-tuned"]
 HOSTILE = "<img src=x> *a* [b](c) | `d` $e$"
 
@@ -36,7 +36,7 @@ def cells_of(markdown):
 
 @given(st.lists(st.sampled_from([*"\\`*_[]()<>|&#!~;:/-. aक", "&amp;", "<b>", "http://"]), max_size=12).map("".join))
 def test_a_cell_shows_its_text(text):
-    assert cells_of(table(["a", "b"], [[text, "next"]]))[1] == [text.strip(), "next"]
+    assert cells_of(format_table(["a", "b"], [[text, "next"]]))[1] == [text.strip(), "next"]
 
 
 @pytest.fixture(scope="module")
@@ -116,12 +116,49 @@ def test_the_scores_of_other_weights_are_left_out(tmp_path, monkeypatch, save_di
     assert own.eval_results and not other.eval_results and other.language == ["en", "hi"]
 
 
-def test_data_that_was_made_again_is_questioned(root, tmp_path):
+def card_of(save_dir, tmp_path):
+    """Exports the model, and returns its card and the command's messages."""
+    said = cli("export-hf", save_dir, "-o", tmp_path / "exported").stderr
+    return (tmp_path / "exported/README.md").read_text(), said
+
+
+def test_the_card_needs_neither_the_data_nor_the_earlier_save_dir(root, tmp_path):
     copy = shutil.copytree(root, tmp_path / "copy")
-    assert "newer" not in cli("export-hf", copy / "out/checkpoints", "-o", tmp_path / "exported").stderr
-    time.sleep(1)
-    cli("run", copy / "a.txt", "-o", copy / "out")
-    assert "is newer" in cli("export-hf", copy / "out/checkpoints", "-o", tmp_path / "exported").stderr
+    before, _ = card_of(copy / "tuned", tmp_path)
+    shutil.rmtree(copy / "pairs")
+    shutil.rmtree(copy / "out")
+    cli("run", copy / "a.txt", "-o", copy / "out", "-v", 300)
+    assert card_of(copy / "tuned", tmp_path)[0] == before
+    assert "## Pretraining" in before and "--min-chars 3" in before
+
+
+def test_the_card_has_all_data_that_was_trained_on_and_no_other(root, tmp_path):
+    save_dir = shutil.copytree(root / "out/checkpoints", tmp_path / "model")
+    config = recipe(tmp_path, max_source_positions=64, max_target_positions=64)
+
+    def resume(documents, last_update):
+        text = write_lines(tmp_path / f"{documents}.txt", CORPUS_LINES[:documents])
+        cli("run", text, "--tokenizer", root / "out", "-o", tmp_path / str(documents))
+        train(tmp_path / str(documents), save_dir, config, "--max_steps", last_update)
+
+    resume(71, 2)  # which it has reached already
+    resume(72, 3)
+    resume(72, 4)
+    resume(73, 4)
+    card, _ = card_of(save_dir, tmp_path)
+    assert re.findall(r"The corpus has (\d+) documents", card) == ["91", "72"]
+    assert "at update 4" in card
+
+
+def test_the_data_of_an_earlier_release_is_left_out_if_it_was_made_again(tmp_path, monkeypatch):
+    needing("torch"), needing("transformers")
+    monkeypatch.chdir(shutil.copytree(FORMAT_2, tmp_path / "stored"))
+    card, said = card_of("fairseq", tmp_path)
+    assert "The corpus has" in card and "newer" not in said
+    log = tmp_path / "stored/fairseq/training-log.jsonl"
+    log.write_text(re.sub(r'"time": "\d+', '"time": "2001', log.read_text()))
+    card, said = card_of("fairseq", tmp_path)
+    assert "The corpus has" not in card and "is newer" in said
 
 
 def test_a_base_model_from_the_hub_is_named(root, tmp_path):

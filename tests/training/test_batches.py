@@ -55,4 +55,4 @@ def test_a_resumed_order_is_the_undisturbed_one_also_on_more_processes(folders, 
 def test_epochs_are_counted_in_batches_from_the_position_on():
     _, position = leg([[5] * 20], BatchSize(10, None), 1, 13, BatchPosition())
     order = BatchOrder(lambda epoch: np.full(20, 5), BatchSize(10, None), 1, position)
-    assert [order.batches_until(epochs) for epochs in (1, 1.5, 2, 3)] == [0, 2, 7, 17]
+    assert [order.count_batches_until(epochs) for epochs in (1, 1.5, 2, 3)] == [0, 2, 7, 17]

@@ -24,7 +24,7 @@ from bart_prep.model.training_plan import Plan
 from bart_prep.training import trainer_samples
 from bart_prep.training.plugin import bookkeeping
 from bart_prep.training.recipe import FINETUNING, PRETRAINING, Recipe
-from bart_prep.training.trainer_arguments import Arguments
+from bart_prep.training.trainer_arguments import TrainerSettings
 
 # ruff: noqa: F811 (the fixture `out` is imported)
 
@@ -290,7 +290,9 @@ def test_a_flag_that_has_no_effect_gets_a_warning_and_the_built_in_recipes_have_
         out, tmp_path / "m", recipe(tmp_path, ema_decay=1, max_update=1)
     )
     for names in (PRETRAINING, FINETUNING):
-        assert [flag for name in names for flag in Arguments(Recipe.load(Path(name), names), {}).unused] == []
+        assert [
+            flag for name in names for flag in TrainerSettings(Recipe.load(Path(name), names), {}).unused_flags
+        ] == []
 
 
 @pytest.mark.parametrize(
@@ -298,7 +300,9 @@ def test_a_flag_that_has_no_effect_gets_a_warning_and_the_built_in_recipes_have_
     [([], True, (True, False)), ([], False, (False, True)), (["--fp16"], True, (False, True))],
 )
 def test_on_gpus_it_takes_bf16_where_there_is_one(trained, words, gpu_has_bf16, expected):
-    values = Arguments.parse(Recipe.load(None), words).for_trainer(Plan.read(trained[0]), gpu=True, bf16=gpu_has_bf16)
+    values = TrainerSettings.parse(Recipe.load(None), words).to_training_arguments(
+        Plan.read(trained[0]), gpu=True, has_bf16=gpu_has_bf16
+    )
     assert (values["bf16"], values["fp16"]) == expected
 
 

@@ -8,7 +8,7 @@ from support import BART_PREP
 from support.pretraining import environment
 from support.transformers_engine import arguments, history, out, recipe  # noqa: F401
 
-from bart_prep.training.launch import local_gpus
+from bart_prep.training.launch import count_gpus
 
 # ruff: noqa: F811 (the fixture `out` is imported)
 
@@ -21,7 +21,7 @@ def train_on(gpus, *words):
     return done.stderr
 
 
-@pytest.mark.skipif(local_gpus() < 1, reason="needs a GPU")
+@pytest.mark.skipif(count_gpus() < 1, reason="needs a GPU")
 @pytest.mark.parametrize("precision", ["default", "fp16"])
 def test_half_precision_on_a_gpu_learns_what_the_cpu_does(out, tmp_path, precision):
     import torch
@@ -34,7 +34,7 @@ def test_half_precision_on_a_gpu_learns_what_the_cpu_does(out, tmp_path, precisi
     assert history(tmp_path / "gpu", "eval_loss") == pytest.approx(history(tmp_path / "cpu", "eval_loss"), rel=0.03)
 
 
-@pytest.mark.skipif(local_gpus() < 2, reason="needs two GPUs")
+@pytest.mark.skipif(count_gpus() < 2, reason="needs two GPUs")
 def test_two_gpus_resume_from_one(out, tmp_path):
     config = recipe(tmp_path, cpu=False, update_freq=1, num_workers=1)
     train_on(1, out, tmp_path / "model", config, "--max_steps", 10)

@@ -17,9 +17,10 @@ from support.pretraining import flags_of
 from bart_prep.model import training_log
 from bart_prep.model.training_log import Row
 from bart_prep.model.training_plan import Plan
-from bart_prep.training import training_run
-from bart_prep.training.batching import few_widths
+from bart_prep.training import training_setup
+from bart_prep.training.batching import choose_widths
 from bart_prep.training.plugin.stopping import keeps_rising
+from bart_prep.training.training_run import TrainingRequest
 
 
 @pytest.fixture(scope="module")
@@ -83,10 +84,10 @@ def test_a_small_corpus_gets_40_passes_in_enough_updates_with_several_validation
 
 
 def test_a_large_corpus_gets_the_recipe_as_it_is(monkeypatch):
-    from bart_prep.training.planning import Extent
+    from bart_prep.training.planning import DataExtent
 
-    huge = Extent([2.5e8] * 100, 0, 1, [np.full(4096, 1000)], 1024)
-    monkeypatch.setattr(Extent, "of_text", lambda *arguments: huge)
+    huge = DataExtent([2.5e8] * 100, 0, 1, [np.full(4096, 1000)], 1024)
+    monkeypatch.setattr(DataExtent, "of_text", lambda *arguments: huge)
     plan = planned()
     assert (plan.updates, plan.warmup_updates, plan.max_tokens, plan.update_freq) == (500_000, 10_000, 8192, 64)
     assert (plan.save_every, plan.passes) == (5000, pytest.approx(10.23, abs=0.01))
@@ -174,10 +175,10 @@ def test_a_training_that_the_printed_command_began_keeps_that_plan():
 
 def test_auto_takes_the_save_dirs_engine_then_fairseq_then_transformers(here, monkeypatch):
     def chosen(save_dir="new"):
-        fields = dict.fromkeys(training_run.Request.__dataclass_fields__) | {"engine": "auto", "dry_run": True}
-        return training_run.Request(**fields).engine_for(here / save_dir)
+        fields = dict.fromkeys(TrainingRequest.__dataclass_fields__) | {"engine": "auto", "dry_run": True}
+        return training_setup.choose_engine(TrainingRequest(**fields), here / save_dir).NAME
 
-    monkeypatch.setattr(training_run, "_PACKAGES", ())
+    monkeypatch.setattr(training_setup, "_TRANSFORMERS_PACKAGES", ())
     monkeypatch.delenv("BART_PREP_FAIRSEQ_ENV", raising=False)
     monkeypatch.setenv("PATH", str(here / "bin"))
     Path("model").mkdir()
@@ -238,7 +239,7 @@ def test_widths_are_added_until_the_padding_is_small_or_none_would_help(lengths)
     def padded(widths):
         return sum(min(width for width in widths if width >= length) for length in lengths)
 
-    widths = few_widths(np.array(lengths), 100)
+    widths = choose_widths(np.array(lengths), 100)
     assert list(widths) == sorted(set(widths))
     saving = max(padded(widths) - padded([*widths, other]) for other in range(2, 100, 2))
     assert padded(widths) <= 1.04 * sum(lengths) or saving < 0.005 * sum(lengths)

@@ -47,9 +47,9 @@ def test_the_folders_come_in_order_and_the_plugin_is_copied(out):
     assert words[2:4] == ["--user-dir", str(plugin)]
     sources = plugin_files()
     assert contents(plugin) == sources | {"manifest-plugin.json": None}
-    (plugin / "task.py").write_text("damaged")
+    (plugin / "fairseq_tasks.py").write_text("damaged")
     assert command(out) == words
-    assert (plugin / "task.py").read_bytes() == sources["task.py"]
+    assert (plugin / "fairseq_tasks.py").read_bytes() == sources["fairseq_tasks.py"]
 
 
 def test_the_base_recipe_is_barts(out):
@@ -121,6 +121,14 @@ def test_a_recipe_states_only_what_it_changes(out, tmp_path):
     assert "fp16" not in found
 
 
+def test_lists_and_unknown_flags_reach_fairseq_and_langs_none_does_not(out, tmp_path):
+    lines = ["[fairseq]", "lr = [0.5, 0.25]", "update-freq = '2,4'", "ema-decay = '0.90'", "langs = 'none'"]
+    found = flags(out, "--config", write_lines(tmp_path / "mine.toml", [*lines, "warmup-updates = 0"]))
+    names = ("lr", "update-freq", "ema-decay", "warmup-updates")
+    assert [found[name] for name in names] == ["(0.5, 0.25)", "(2, 4)", "0.90", "0"]
+    assert "langs" not in found
+
+
 @pytest.mark.parametrize(
     ("lines", "message"),
     [
@@ -129,6 +137,7 @@ def test_a_recipe_states_only_what_it_changes(out, tmp_path):
         (["[fairseq]", "tokens_per_update = 5"], "mine.toml: tokens_per_update is no flag"),
         (["[fairseq]", "--lr = 1"], "mine.toml: --lr is no flag"),
         (["[fairseq]", "max-tokens = 'many'"], "--max-tokens must be followed by a whole number"),
+        (["[fairseq]", "adam-betas = 0.9"], "adam-betas cannot be 0.9. Give it two numbers"),
         (["[fairseq"], "not valid TOML"),
     ],
 )

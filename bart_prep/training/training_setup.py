@@ -1,0 +1,172 @@
+"""Turns the options of `pretrain` or `finetune` into a planned `Training`. It writes nothing.
+
+This is where the engine is chosen, and where the data, the model to start from and the save dir must prove to fit.
+"""
+
+import os
+import shutil
+from contextlib import suppress
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+
+from bart_prep.base import report
+from bart_prep.base.errors import DataError, UsageError
+from bart_prep.data.dictionary import Dictionary, as_loaded, checked_languages
+from bart_prep.data.folders import DataFolder
+from bart_prep.data.id_mapping import mapping_of
+from bart_prep.data.model_description import NO_TAG
+from bart_prep.model.checkpoints import LAST_CHECKPOINT, fairseq_files, trainer_folders
+from bart_prep.model.training_log import rows_of
+from bart_prep.model.training_plan import TrainingRecord
+from bart_prep.tokenizer.interface import Tokenizer
+from bart_prep.tokenizer.loading import load_tokenizer
+from bart_prep.training import fairseq_engine, transformers_engine
+from bart_prep.training.planning import DataExtent, Planner, restore_plan
+from bart_prep.training.recipe import Recipe, parse_flags
+from bart_prep.training.save_dir import ResumePoint, find_models, refuse_other_dictionary
+from bart_prep.training.starting_model import StartingModel
+from bart_prep.training.training_data import PairData, TextData, TrainingData, count_added_tokens
+from bart_prep.training.training_run import Engine, Training, TrainingRequest
+
+_TRANSFORMERS_PACKAGES = ("torch", "transformers", "accelerate")
+
+
+def set_up_training(data: TrainingData, request: TrainingRequest) -> Training:
+    """Checks that the data, the model to start from and the save dir fit together, and plans the training."""
+    recipe = Recipe.load(request.config, data.recipes)
+    save_dir = _choose_save_dir(request, recipe, data)
+    engine = choose_engine(request, save_dir)
+    if engine is transformers_engine:
+        request = replace(request, fairseq_env=None, container=None)
+    given = engine.recipe_flags(request.engine_arguments)
+    recipe = recipe.with_user_flags(given)
+    resume_point = engine.find_resume_point(save_dir, recipe, verify=not request.settled)
+    resuming = resume_point.checkpoint is not None
+    if resuming:
+        refuse_other_dictionary(save_dir, data.dictionary)
+    else:
+        _refuse_ignored_models(save_dir, engine, recipe, resume_point)
+    if isinstance(data, TextData) and recipe.langs:  # this gives a tag to the text of one language
+        data = replace(data, languages=checked_languages(recipe.langs))
+
+    start = earlier_plan = None
+    if resuming or request.settled:
+        record = TrainingRecord.read(save_dir)
+        earlier_plan = record.plan if resuming else None
+        tokenizer = _find_tokenizer(data, request.tokenizer, save_dir)
+        start = StartingModel.from_record(record, save_dir, request.model, data)
+    else:
+        tokenizer = _find_tokenizer(data, request.tokenizer)
+        if request.model:
+            start = StartingModel.open(request.model, data, tokenizer, recipe)
+    if start and start.model:
+        if (obstacle := start.model.fairseq_obstacle) and engine is fairseq_engine and request.engine == "auto":
+            report.say(f"fairseq cannot train {request.model}: {obstacle}. So transformers does.")
+            return set_up_training(data, replace(request, engine="transformers", fairseq_env=None, container=None))
+        tokenizer = tokenizer or start.model.tokenizer
+    if start:
+        recipe = start.apply_architecture(recipe, given)
+    if earlier_plan:
+        recipe = restore_plan(recipe, earlier_plan)
+    # The command that --dry-run prints stores no plan, so it gets the same one again. A save dir of format 1 has none
+    # either, and began with the recipe's numbers. Only the log of the former counts tokens.
+    is_new = not resuming or (not earlier_plan and any(row.tokens for row in rows_of(save_dir)[:1]))
+
+    if not data.has_valid and not recipe.disable_validation:
+        if isinstance(data, PairData) and (is_new or (earlier_plan and earlier_plan.held_out)):
+            data = data.hold_out(save_dir)
+        if not data.has_valid:
+            report.warn(f"{data.out} has no valid split, so training will not validate.")
+    spelled = None
+    if isinstance(data, TextData):
+        if data.languages == (NO_TAG,):
+            data = replace(data, languages=())
+        languages = start.languages if start else data.languages
+        spelled = data.spell_dictionary(tokenizer)
+        extent = DataExtent.of_text(data, spelled, recipe)
+    elif start:
+        languages = start.languages
+        extent = DataExtent.of_pairs(data, count_added_tokens(start.description.framing, target=True), recipe)
+    else:
+        raise UsageError(f"{save_dir} has no fine-tuning to resume. Give --from MODEL and an empty --save-dir.")
+    plan, recipe = Planner(
+        request=request,
+        engine=engine,
+        data=data,
+        extent=extent,
+        embeddings=len(as_loaded(Dictionary.read(data.dictionary).symbols, languages)),
+        from_a_model=start is not None,
+        is_new=is_new,
+        earlier=earlier_plan,
+    ).plan(recipe)
+    return Training(request, engine, data, plan, recipe, save_dir, resume_point, start, tokenizer, languages, spelled)
+
+
+def choose_engine(request: TrainingRequest, save_dir: Path) -> Engine:
+    """Returns the engine that --engine asks for. It refuses one that is not installed, before any long work."""
+    missing = [package for package in _TRANSFORMERS_PACKAGES if find_spec(package) is None]
+    names_fairseq = request.fairseq_env or request.container
+    engine: Engine
+    if request.engine == "auto":
+        has_fairseq = names_fairseq or os.environ.get("BART_PREP_FAIRSEQ_ENV") or shutil.which("fairseq-train")
+        engine = _find_engine_of(save_dir) or (fairseq_engine if has_fairseq or missing else transformers_engine)
+    elif request.engine == "fairseq":
+        engine = fairseq_engine
+    elif names_fairseq:
+        raise UsageError("--fairseq-env and --container say where fairseq is, and --engine transformers uses none.")
+    else:
+        engine = transformers_engine
+    if engine is fairseq_engine and not request.dry_run:
+        fairseq_engine.locate_fairseq(request).command("fairseq-train")
+    if engine is transformers_engine and missing:
+        names = " ".join(missing)
+        raise UsageError(f"--engine transformers needs the packages of bart-prep[train]: pip install {names}")
+    return engine
+
+
+def _find_engine_of(save_dir: Path) -> Engine | None:
+    """Returns the engine whose checkpoints the save dir holds."""
+    if fairseq_files(save_dir):
+        return fairseq_engine
+    return transformers_engine if trainer_folders(save_dir) else None
+
+
+def _refuse_ignored_models(save_dir: Path, engine: Engine, recipe: Recipe, resume_point: ResumePoint) -> None:
+    """Refuses to begin anew in a folder with a model, unless a flag has the engine read that model."""
+    named = map(recipe.other_flags.get, fairseq_engine.FLAGS_THAT_NAME_A_MODEL)
+    read = [Path(name).resolve() for name in named if isinstance(name, str)]
+    for path in find_models(save_dir):
+        if path.resolve() in read or path in resume_point.damaged:
+            continue
+        advice = f"To start from it, pass --from {path if path.suffix == '.pt' else save_dir} and another --save-dir"
+        other = _find_engine_of(save_dir)
+        if other and other is not engine:
+            advice += f"; to resume it, --engine {other.NAME}"
+        elif path.match("checkpoint*.pt"):
+            advice += f"; to resume it, copy it to {LAST_CHECKPOINT}"
+        raise DataError(f"{save_dir} holds a model ({path.name}) that --engine {engine.NAME} would ignore. {advice}.")
+
+
+def _choose_save_dir(request: TrainingRequest, recipe: Recipe, data: TrainingData) -> Path:
+    """Returns the save dir as an absolute path. A flag after -- wins here too, in either engine's spelling."""
+    given = parse_flags(request.engine_arguments)
+    choices = [*map(given.get, ("save-dir", "output-dir", "output_dir")), request.save_dir, recipe.save_dir]
+    folder = next((choice for choice in choices if isinstance(choice, str | Path)), data.out / "checkpoints")
+    return Path(os.path.abspath(folder))
+
+
+def _find_tokenizer(data: TrainingData, name: str | None, save_dir: Path | None = None) -> Tokenizer | None:
+    """Returns the tokenizer that the user named, else the one that made the data, else the save dir's copy."""
+    if name:
+        named = load_tokenizer(name)
+        mapping_of(data.dictionary, named)  # refuses one that does not fit
+        return named
+    with suppress(DataError):
+        tokenizer = DataFolder.of(data.folders[0]).tokenizer()
+        if tokenizer is None and save_dir:
+            tokenizer = load_tokenizer(save_dir / "tokenizer")
+        if tokenizer:
+            mapping_of(data.dictionary, tokenizer)
+        return tokenizer
+    return None
