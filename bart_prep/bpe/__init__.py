@@ -1,1 +1,1 @@
-"""The built-in byte-level BPE. It knows nothing of files, fairseq or the command line."""
+"""The built-in byte-level BPE: compiled counting, training and encoding, on batches in memory."""

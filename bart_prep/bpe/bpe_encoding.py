@@ -1,11 +1,6 @@
-"""Encoding text with a byte-level BPE, on any number of threads.
+"""Encodes text with the compiled BPE encoder, on any number of threads.
 
-SentencePiece's BPE, put as merges of bytes so that the compiled encoder runs it.
-
-It starts from characters, and joins the two neighbours that spell the best piece, the leftmost if there are several.
-So the first merges here assemble each known character from its bytes, and then every way to cut a piece in two is a
-merge, in the pieces' order. The order of one piece's cuts is of no concern, since the same text always comes down to
-the same two halves. Bytes that are left over, alone or half assembled, belong to unknown characters.
+`Encoder` runs a byte-level BPE, and `PieceEncoder` runs SentencePiece's BPE on the same kernel.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -20,13 +15,15 @@ from bart_prep.bpe._ranks import Ranks
 from bart_prep.bpe._scanner import JoinScanner, Scanner
 from bart_prep.bpe.vocabulary import Vocabulary, spans_words
 
-MOST_IDS = 2**21 - 3
-MOST_MERGES = 2**22 - 1
-CACHE_BITS = 21
+# The kernel keeps a merge in 64 bits: 21 for each of its two ids, and 22 for its rank. It reserves the highest values.
+MAX_IDS = 2**21 - 3
+MAX_MERGES = 2**22 - 1
+_CACHE_BITS = 21  # the cache of words has 2**21 slots
+_SPACE = "▁"  # as SentencePiece spells it
 
 
 class CachingEncoder:
-    """A worker for each thread, and the cache of words that they share."""
+    """Gives each thread a worker of the kernel, and holds the cache of encoded words that they share."""
 
     def __init__(self, make_worker: Callable[[], Worker], cache_bits: int) -> None:
         self._workers = PerThread(make_worker)
@@ -34,13 +31,19 @@ class CachingEncoder:
         self._cache = Cache(cache_bits)
 
     def encode(self, batch: TextBatch, seeds: Hashes | None = None) -> IdBatch:
-        """With dropout, each text's seed decides which of its merges are skipped."""
-        if self._cache.outworn():
+        """Returns the ids of each text. With dropout, each text's seed decides which of its merges are skipped."""
+        if self._cache.outworn():  # it is full, and misses so often that an empty one serves better
             self._cache = Cache(self._cache_bits)
         return IdBatch(*self._workers.get().encode(self._cache, batch, seeds))
 
 
 class Encoder(CachingEncoder):
+    """Encodes with a byte-level BPE, exactly as `tokenizers` does.
+
+    `prefix_space`, `phrases` and `pretokenizer` say how text is cut into words: see `patterns.py`. `dropout` is the
+    chance that a merge is skipped.
+    """
+
     def __init__(
         self,
         vocabulary: Vocabulary,
@@ -49,13 +52,15 @@ class Encoder(CachingEncoder):
         phrases: bool = False,
         pretokenizer: str = "gpt2",
         dropout: float = 0.0,
-        cache_bits: int = CACHE_BITS,
+        cache_bits: int = _CACHE_BITS,
     ) -> None:
         lefts, rights, results = vocabulary.merge_ids()
         # Of a pair that is listed twice, `tokenizers` keeps the later rank.
-        _, from_end = np.unique((lefts.astype(np.int64) << 32 | rights)[::-1], return_index=True)
-        kept = np.sort(len(lefts) - 1 - from_end)
+        pair_keys = lefts.astype(np.int64) << 32 | rights
+        _, places_from_end = np.unique(pair_keys[::-1], return_index=True)
+        kept = np.sort(len(lefts) - 1 - places_from_end)
         ranks = Ranks(vocabulary.byte_ids(), lefts[kept], rights[kept], results[kept])
+        # With `rejoin`, the words of a phrase are encoded and cached one by one, and then merged further together.
         rejoin = phrases and not dropout and _words_come_first(vocabulary)
 
         def make_worker() -> Worker:
@@ -70,70 +75,83 @@ def _words_come_first(vocabulary: Vocabulary) -> bool:
     return all(dropwhile(lambda spans: not spans, spanning))
 
 
-_SPACE = "▁"
+def can_encode_pieces(pieces: Collection[str], size: int) -> bool:
+    """Whether `PieceEncoder` takes these normal pieces of a model with `size` ids.
 
-
-def can_encode(pieces: Collection[str], size: int) -> bool:
-    """Whether all the characters of the pieces are pieces too, and the kernel has ids and ranks enough."""
+    Every character of a piece must be a piece too, and the kernel must have enough ids and ranks.
+    """
     text = "".join(pieces)
     # A character has up to two runs of leading bytes, and a piece gives fewer merges than it has bytes.
-    fits = 3 * size + 256 <= MOST_IDS and len(text.encode()) <= MOST_MERGES
-    return fits and " " not in text and all(one in pieces for one in {_SPACE, *text})
+    fits = 3 * size + 256 <= MAX_IDS and len(text.encode()) <= MAX_MERGES
+    return fits and " " not in text and all(character in pieces for character in {_SPACE, *text})
 
 
 class PieceEncoder(CachingEncoder):
-    """`pieces` has the ids of the ordinary pieces, best first; all the model's ids are below `size`.
+    """Encodes normalized text with SentencePiece's BPE, which is restated as merges of bytes for the compiled encoder.
 
-    `unknown` is the id that a run of unknown characters gets, or the 256 ids that spell them byte by byte.
+    SentencePiece starts from characters, and joins the two neighbours that spell the best piece, the leftmost if there
+    are several. So the first merges here assemble each known character from its bytes. After those, every way to cut a
+    piece in two is a merge, in the pieces' order. The order of one piece's cuts does not matter, since the same text
+    always comes down to the same two halves. Bytes that are left over, alone or half assembled, belong to unknown
+    characters. These "fragments" have temporary ids from `size` on.
+
+    `pieces` has the ids of the normal pieces, best first, and all the model's ids are below `size`. `unknown` is the id
+    that a run of unknown characters gets, or else the 256 ids that spell them byte by byte.
     """
 
     def __init__(self, pieces: Mapping[str, int], size: int, unknown: int | Sequence[int]) -> None:
         characters = {piece.encode(): id for piece, id in pieces.items() if len(piece) == 1} | {b" ": pieces[_SPACE]}
-        leads = dict.fromkeys(bytes([byte]) for byte in range(256))
-        leads |= dict.fromkeys(one[:end] for one in characters for end in range(2, len(one)))
-        ids = {lead: id for id, lead in enumerate(leads, size)} | characters
-        merges = [(ids[one[:-1]], ids[one[-1:]], id) for one, id in ids.items() if len(one) > 1]
+        fragments = dict.fromkeys(bytes([byte]) for byte in range(256))
+        fragments |= dict.fromkeys(char[:end] for char in characters for end in range(2, len(char)))
+        ids = {fragment: id for id, fragment in enumerate(fragments, size)} | characters
+        merges = [(ids[text[:-1]], ids[text[-1:]], id) for text, id in ids.items() if len(text) > 1]
         merges += [
             (pieces[piece[:cut]], pieces[piece[cut:]], id)
             for piece, id in pieces.items()
             for cut in range(1, len(piece))
             if piece[:cut] in pieces and piece[cut:] in pieces
         ]
-        lefts, rights, results = np.array(merges, np.uint32).T.copy()
         byte_ids = np.array([ids[bytes([byte])] for byte in range(256)], np.uint32)
-        ranks = Ranks(byte_ids, lefts, rights, results)
-        cuts = _cuts(pieces)
-        super().__init__(lambda: Worker(ranks, JoinScanner(False, cuts), False, 0), CACHE_BITS)
-        self._size, self._unknown, self._leads = size, unknown, TextBatch.of(leads)
+        ranks = Ranks(byte_ids, *np.array(merges, np.uint32).T.copy())
+        cuts = _word_cuts(pieces)
+        super().__init__(lambda: Worker(ranks, JoinScanner(False, cuts), False, 0), _CACHE_BITS)
+        self._size = size
+        self._unknown = unknown
+        self._fragments = TextBatch.of(fragments)
 
     def encode(self, batch: TextBatch, seeds: Hashes | None = None) -> IdBatch:
         encoded = super().encode(batch)
         ids, offsets = encoded.ids, encoded.offsets
-        left_over = np.flatnonzero(ids >= self._size)
-        if not len(left_over):
+        fragments_at = np.flatnonzero(ids >= self._size)
+        if not len(fragments_at):
             return encoded
         if isinstance(self._unknown, int):
-            ids[left_over] = self._unknown
-            repeats = left_over[(np.diff(left_over, prepend=-2) == 1) & ~np.isin(left_over, offsets)]
+            # Each run of fragments within a text becomes one unknown token.
+            ids[fragments_at] = self._unknown
+            follows_fragment = np.diff(fragments_at, prepend=-2) == 1
+            repeats = fragments_at[follows_fragment & ~np.isin(fragments_at, offsets)]
             return IdBatch(np.delete(ids, repeats), offsets - np.searchsorted(repeats, offsets))
-        leads = self._leads[ids[left_over] - self._size]
-        spelled = np.array(self._unknown, np.uint32)[leads.join()]
-        firsts, more = offsets_of(leads.lengths)[:-1], leads.lengths - 1
-        ids[left_over] = spelled[firsts]
-        ids = np.insert(ids, np.repeat(left_over + 1, more), np.delete(spelled, firsts))
-        return IdBatch(ids, offsets + offsets_of(more)[np.searchsorted(left_over, offsets)])
+        # A fragment's first byte takes its place, and its other bytes are inserted after that.
+        fragments = self._fragments[ids[fragments_at] - self._size]
+        byte_ids = np.array(self._unknown, np.uint32)[fragments.join()]
+        first_bytes = offsets_of(fragments.lengths)[:-1]
+        inserted = fragments.lengths - 1
+        ids[fragments_at] = byte_ids[first_bytes]
+        ids = np.insert(ids, np.repeat(fragments_at + 1, inserted), np.delete(byte_ids, first_bytes))
+        return IdBatch(ids, offsets + offsets_of(inserted)[np.searchsorted(fragments_at, offsets)])
 
 
-def _cuts(pieces: Collection[str]) -> Bytes:
-    """For each two bytes, 1 if no piece has them side by side. A space may be in the text as either character."""
+def _word_cuts(pieces: Collection[str]) -> Bytes:
+    """Returns a flat 256 by 256 table with a 1 for each two bytes that no piece has side by side. Words end there."""
     marked = b"\xff".join(piece.encode() for piece in pieces)
     spaced = marked.replace(_SPACE.encode(), b" ")
     cuts = np.ones((256, 256), np.uint8)
     for text in (marked, spaced):
         data = np.frombuffer(text, np.uint8)
         cuts[data[:-1], data[1:]] = 0
+    # The text may spell a space either way, so the bytes of ▁ join whatever " " joins.
     first, _, last = _SPACE.encode()
     cuts[last] &= cuts[ord(" ")]
     cuts[:, first] &= cuts[:, ord(" ")]
-    cuts[0xFF] = cuts[:, 0xFF] = 1
+    cuts[0xFF] = cuts[:, 0xFF] = 1  # this byte ends a text
     return cuts.ravel()

@@ -15,14 +15,22 @@ _WHITE_SPACE = r"\s+(?!\S)|\s+"
 
 
 def pattern_of(pretokenizer: str, phrases: bool) -> str:
-    """Saved tokenizers are recognized by these very strings, so they must never change."""
-    letters = r"\p{L}" if pretokenizer == "gpt2" else _LETTERS_AND_MARKS
-    letter, digit, sign = letters if pretokenizer == "gpt2" else f"[{letters}]", r"\p{N}", rf"[^\s{letters}\p{{N}}]"
+    """Returns the regular expression that matches the pre-tokenizer's words, or with `phrases` its phrases.
+
+    Saved tokenizers are recognized by these very strings, so they must never change.
+    """
+    if pretokenizer == "gpt2":
+        letters = letter = r"\p{L}"
+    else:
+        letters = _LETTERS_AND_MARKS
+        letter = f"[{letters}]"
+    digit = r"\p{N}"
+    sign = rf"[^\s{letters}\p{{N}}]"
     if pretokenizer == "punctuation":
         word = f"(?:{letter}+(?:['’]{letter}+)*|{digit}+)"
-        more = f"(?:[,;:]? {word})*" if phrases else ""
+        more_words = f"(?:[,;:]? {word})*" if phrases else ""
         # No word starts with < or [, so that no merge spells a special token such as <s> or [sv].
         opener = rf"[^\s{letters}\p{{N}}<\[]"
-        return f" ?{opener}?{word}{more}{sign}*| ?{sign}+|{_WHITE_SPACE}"
+        return f" ?{opener}?{word}{more_words}{sign}*| ?{sign}+|{_WHITE_SPACE}"
     words = f" ?(?:{letter}+|{digit}+)(?: {letter}+| {digit}+)*" if phrases else f" ?{letter}+| ?{digit}+"
     return f"{_CONTRACTIONS}|{words}| ?{sign}+|{_WHITE_SPACE}"

@@ -1,6 +1,6 @@
-"""Refusing a sample that does not fit the memory. The machine's size may stop a training, but never change it.
+"""Counts the words of a tokenizer's training sample, on all threads, and refuses a sample that does not fit the memory.
 
-Counting words on all threads.
+The size of the machine may stop a training, but never changes its result.
 """
 
 import math
@@ -21,9 +21,17 @@ from bart_prep.base.workers import PerThread, Workers, memory_limit
 from bart_prep.bpe._counter import Counter
 from bart_prep.bpe._scanner import Scanner
 
+_MAX_THREADS = 16  # for adding tables up
+_WORDS_AT_A_TIME = 500_000  # that one thread adds up
+_BYTES_FOR_ALL_TABLES = 400_000_000  # the budget for the hash tables of all threads together
+_MIN_BYTES_PER_TABLE = 70_000_000  # however many threads there are, each may have this much
+_BYTES_PER_WORD = 17  # besides its text: an offset, a count and a bucket
+_MEMORY_SHARE = 0.85  # of the memory, that a recommended sample is to fill
+_WORST_MEMORY_PER_BYTE = 12  # for counting and training on text in which no word comes twice
+
 
 def memory_left() -> int:
-    """The bytes that this process may still allocate."""
+    """Returns the bytes that this process may still allocate."""
     import resource
 
     try:
@@ -31,27 +39,24 @@ def memory_left() -> int:
     except OSError:
         return memory_limit()
     mapped, resident = (int(count) * os.sysconf("SC_PAGE_SIZE") for count in pages)
-    left, address_space = memory_limit() - resident, resource.getrlimit(resource.RLIMIT_AS)[0]
-    return max(0, min(left, address_space - mapped) if address_space > 0 else left)
+    left = memory_limit() - resident
+    address_space = resource.getrlimit(resource.RLIMIT_AS)[0]
+    if address_space > 0:  # set by `ulimit -v`
+        left = min(left, address_space - mapped)
+    return max(left, 0)
 
 
 def too_large(problem: str, fitting_text: float, also: str = "") -> DataError:
-    """`fitting_text` is the bytes of a sample that fits, or 0 if none does. `also` is another way out."""
+    """Returns the error for a sample that does not fit the memory.
+
+    `fitting_text` is the size in bytes of a sample that does fit, or 0 if none does. `also` is added to the advice.
+    """
     advice = "Give it more memory, or lower --vocab-size"
     if fitting_text >= 1000:
         step = 10 ** (int(math.log10(fitting_text)) - 1)  # two digits, rounded down
         gigabytes = f"{fitting_text // step * step / 1e9:.7f}".rstrip("0").rstrip(".")
         advice = f"A smaller sample fits: pass -m {gigabytes} (--max-data-gb). Or give the job more memory"
     return DataError(f"{problem}, and this job has {format_size(memory_limit())}. {advice}{also}.")
-
-
-_MOST_THREADS = 16  # that add tables up
-_WORDS_AT_A_TIME = 500_000  # that a thread adds up
-_ALL_TABLES = 400_000_000  # bytes for the threads' hash tables together
-_SMALLEST_TABLE = 70_000_000  # with many threads, each may still have this much
-_BYTES_A_WORD = 17  # beside its text: an offset, a count and a bucket
-_MARGIN = 0.85  # the share of the memory that a recommended sample is to fill
-_WORST_BYTES_A_BYTE = 12  # the memory of counting and training, for text in which no word comes twice
 
 
 @dataclass(frozen=True)
@@ -64,15 +69,17 @@ class WordCounts:
 
     @classmethod
     def of(cls, words: TextBatch, counts: Ints) -> "WordCounts":
+        """Returns the counts of these words, after adding up those of any word that is listed twice."""
         counter = Counter()
         counter.expect(len(words))
         counter.add_counted(words, counts)
-        return _exported(counter)
+        return _export_counts(counter)
 
     def __len__(self) -> int:
         return len(self.counts)
 
     def at_least(self, count: int) -> "WordCounts":
+        """Returns the counts of only the words that occur at least so often."""
         if count <= 1:
             return self
         kept = self.counts >= count
@@ -80,40 +87,51 @@ class WordCounts:
 
     @property
     def memory(self) -> int:
-        return len(self.words.data) + _BYTES_A_WORD * len(self)
+        """The bytes that these counts take."""
+        return len(self.words.data) + _BYTES_PER_WORD * len(self)
 
-    def require_memory(self, need: Callable[[float, float], float]) -> None:
-        """Refuses, and names a sample that fits, unless `need(distinct words, their bytes)` can still be allocated."""
-        left, size = memory_left(), len(self.words.data)
-        if need(len(self), size) <= left:
+    def require_memory(self, memory_needed: Callable[[float, float], float]) -> None:
+        """Raises an error that names a sample that fits, unless training's memory can still be allocated.
+
+        `memory_needed` takes a number of distinct words and their size in bytes, and returns what training takes.
+        """
+        available = memory_left()
+        needed = memory_needed(len(self), len(self.words.data))
+        if needed <= available:
             return
-        some = slice(None, None, 1 + len(self) // 100_000)
-        counts, lengths = self.counts[some].astype(float), self.words[some].lengths
-
-        def fits(share: float) -> bool:
-            kept = 1 - (1 - share) ** counts  # each word's chance to be in that share of the text
-            words, text = len(self) * kept.mean(), size * np.average(kept, weights=lengths)
-            table = text + _BYTES_A_WORD * words
-            return bool(table + max(need(words, text), 2 * table) <= _MARGIN * (left + self.memory))
-
-        share = next(filter(fits, (0.95**step for step in range(1, 200))), 0) if len(self) else 0
-        needed = format_size(memory_limit() - left + need(len(self), size))
+        text_bytes = 0
+        for start in range(0, len(self), _WORDS_AT_A_TIME):  # in slices, since memory is short
+            rows = slice(start, start + _WORDS_AT_A_TIME)
+            text_bytes += int(np.dot(self.words[rows].lengths, self.counts[rows]))
+        share = self._fitting_share(memory_needed, _MEMORY_SHARE * (available + self.memory)) if len(self) else 0
+        total = format_size(memory_limit() - available + needed)
         raise too_large(
-            f"Training on {len(self):,} distinct words needs about {needed} of memory",
-            share * sum(int(np.dot(self.words[rows].lengths, self.counts[rows])) for rows in _slices(len(self))),
+            f"Training on {len(self):,} distinct words needs about {total} of memory",
+            share * text_bytes,
             ", or leave out rare words with --min-word-count 2",
         )
 
-
-def _slices(rows: int) -> list[slice]:
-    return [slice(start, start + _WORDS_AT_A_TIME) for start in range(0, rows, _WORDS_AT_A_TIME)]
+    def _fitting_share(self, memory_needed: Callable[[float, float], float], budget: float) -> float:
+        """Estimates the largest share of the text that could be counted and trained on within the budget, or 0."""
+        sample = slice(None, None, 1 + len(self) // 100_000)
+        counts = self.counts[sample].astype(float)
+        lengths = self.words[sample].lengths
+        for step in range(1, 200):
+            share = 0.95**step
+            chances = 1 - (1 - share) ** counts  # for each word, to occur in that share of the text
+            words = len(self) * chances.mean()
+            word_bytes = len(self.words.data) * np.average(chances, weights=lengths)
+            table = word_bytes + _BYTES_PER_WORD * words
+            if table + max(memory_needed(words, word_bytes), 2 * table) <= budget:
+                return share
+        return 0
 
 
 class WordCounter:
-    """Any number of threads may call `add` at once.
+    """Cuts texts into words and counts them. Any number of threads may call `add` at once.
 
-    A hash table takes several times the memory of its words. So a thread whose table has grown large sets the words
-    aside and starts afresh, and what has been set aside is added up whenever it has doubled.
+    Each thread has a hash table, which takes several times the memory of its words. So a thread whose table has grown
+    large sets the words aside and starts afresh, and what has been set aside is added up whenever it has doubled.
     """
 
     def __init__(self, *, prefix_space: bool = False, phrases: bool = False, pretokenizer: str = "gpt2") -> None:
@@ -125,77 +143,94 @@ class WordCounter:
         self._memory = memory_left()
 
     def add(self, batch: TextBatch) -> None:
+        """Counts the words of these texts."""
         thread = threading.get_ident()
         counter = self._counters.setdefault(thread, Counter())
         self._text_bytes[thread] += int(batch.lengths.sum())
-        with self._advising():
+        with self._explain_memory_error():
             counter.count(self._scanners.get(), batch)
             threads = len(self._counters)
-            if counter.memory() > min(max(_ALL_TABLES / threads, _SMALLEST_TABLE), self._memory / 6 / threads):
-                table, self._counters[thread] = _exported(counter), Counter()
-                del counter
+            budget = max(_BYTES_FOR_ALL_TABLES / threads, _MIN_BYTES_PER_TABLE)
+            if counter.memory() > min(budget, self._memory / 6 / threads):
+                table = _export_counts(counter)
+                self._counters[thread] = Counter()
+                del counter  # frees the hash table before any adding up
                 self._put_aside(table)
 
     @contextmanager
-    def _advising(self) -> Iterator[None]:
-        """Should an allocation fail in spite of the budget, the error still names a smaller sample."""
+    def _explain_memory_error(self) -> Iterator[None]:
+        """Turns an allocation that fails in spite of the budget into an error that names a smaller sample."""
         try:
             yield
         except MemoryError:
-            fitting = min(self._memory / _WORST_BYTES_A_BYTE, sum(self._text_bytes.values()) / 2)
+            fitting = min(self._memory / _WORST_MEMORY_PER_BYTE, sum(self._text_bytes.values()) / 2)
             raise too_large("Counting the sample's words ran out of memory", fitting) from None
 
     def _put_aside(self, table: WordCounts) -> None:
+        """Keeps the counts, and adds up all that are kept if they have grown large."""
         with self._lock:
             self._set_aside.append(table)
-            held, first = sum(one.memory for one in self._set_aside), self._set_aside[0].memory
+            held = sum(counts.memory for counts in self._set_aside)
+            last_sum = self._set_aside[0].memory
             # Adding up needs room for a copy. A third of the memory is left to the hash tables.
-            if held > min(max(2 * first, _ALL_TABLES), self._memory / 3):
-                if first > self._memory / 3.5:
+            if held > min(max(2 * last_sum, _BYTES_FOR_ALL_TABLES), self._memory / 3):
+                if last_sum > self._memory / 3.5:
                     problem = (
-                        f"The distinct words so far take {format_size(first)}, counting needs over three times that"
+                        f"The distinct words so far take {format_size(last_sum)}, counting needs over three times that"
                     )
-                    raise too_large(problem, self._memory / _WORST_BYTES_A_BYTE)
+                    raise too_large(problem, self._memory / _WORST_MEMORY_PER_BYTE)
                 # The other threads soon wait for the lock. Each helper needs memory, so only large machines get any.
-                with Workers(min(max(len(self._counters) // 4, 1), _MOST_THREADS)) as helpers:
+                with Workers(min(max(len(self._counters) // 4, 1), _MAX_THREADS)) as helpers:
                     self._set_aside = [add_up(self._set_aside, helpers)]
 
     def finish(self, workers: Workers) -> WordCounts:
+        """Returns the counts of all the texts. No thread may still be adding."""
         counters = (self._counters.pop(thread) for thread in list(self._counters))
-        with self._advising():
-            tables, self._set_aside = [*self._set_aside, *workers.map(_exported, counters)], []
+        with self._explain_memory_error():
+            tables = [*self._set_aside, *workers.map(_export_counts, counters)]
+            self._set_aside = []
             return add_up(tables, workers)
 
 
 def add_up(tables: Sequence[WordCounts], workers: Workers) -> WordCounts:
-    """A few buckets at a time, so that it needs little memory beside the tables and their sum."""
+    """Returns the sum of the tables. It adds a few buckets at a time, so it needs little memory besides them and the
+    sum.
+    """
     if len(tables) == 1:
         return tables[0]
-    most = sum(map(len, tables))
-    parts = min(max(min(workers.threads, _MOST_THREADS), most // _WORDS_AT_A_TIME), 256)
+    max_words = sum(map(len, tables))
+    threads = min(workers.threads, _MAX_THREADS)
+    parts = min(max(threads, max_words // _WORDS_AT_A_TIME), 256)
 
     def add_part(part: int) -> WordCounts:
-        first, last = 256 * part // parts, 256 * (part + 1) // parts - 1
-        rows = [np.flatnonzero(table.buckets - np.uint8(first) <= last - first) for table in tables]
+        first = 256 * part // parts
+        last = 256 * (part + 1) // parts - 1
         counter = Counter()
-        for table, chosen in zip(tables, rows, strict=True):
-            counter.expect(len(chosen))
-            counter.add_counted(table.words[chosen], table.counts[chosen])
-        return _exported(counter)
+        for table in tables:
+            rows = np.flatnonzero(table.buckets - np.uint8(first) <= last - first)  # lower buckets wrap around
+            counter.expect(len(rows))
+            counter.add_counted(table.words[rows], table.counts[rows])
+        return _export_counts(counter)
 
+    # The arrays have room for every word of every table, and are shrunk in place at the end.
     data = np.empty(sum(len(table.words.data) for table in tables), np.uint8)
-    offsets, counts, buckets = np.zeros(most + 1, np.int64), np.empty(most, np.int64), np.empty(most, np.uint8)
+    offsets = np.zeros(max_words + 1, np.int64)
+    counts = np.empty(max_words, np.int64)
+    buckets = np.empty(max_words, np.uint8)
     words = size = 0
     for part in workers.map(add_part, range(parts)):
         rows = slice(words, words + len(part))
-        offsets[1:][rows], counts[rows], buckets[rows] = part.words.ends + size, part.counts, part.buckets
+        offsets[1:][rows] = part.words.ends + size
+        counts[rows] = part.counts
+        buckets[rows] = part.buckets
         data[size : size + len(part.words.data)] = part.words.data
-        words, size = rows.stop, size + len(part.words.data)
+        words += len(part)
+        size += len(part.words.data)
     for array, length in ((data, size), (offsets, words + 1), (counts, words), (buckets, words)):
         array.resize(length, refcheck=False)
     return WordCounts(TextBatch.from_offsets(data, offsets), counts, buckets)
 
 
-def _exported(counter: Counter) -> WordCounts:
-    data, offsets, counts, shares = counter.export()
-    return WordCounts(TextBatch.from_offsets(data, offsets), counts, shares)
+def _export_counts(counter: Counter) -> WordCounts:
+    data, offsets, counts, buckets = counter.export()
+    return WordCounts(TextBatch.from_offsets(data, offsets), counts, buckets)

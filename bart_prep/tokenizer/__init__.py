@@ -1,1 +1,1 @@
-"""One interface over every kind of tokenizer; training, extending and comparing them."""
+"""Tokenizers: loading every kind behind one interface, and training, extending, trimming and comparing them."""

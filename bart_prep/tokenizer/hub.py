@@ -1,6 +1,5 @@
-"""Downloading a tokenizer from the Hugging Face Hub, or finding it in the Hub's cache."""
+"""Downloads a tokenizer from the Hugging Face Hub, or finds it in the Hub's cache."""
 
-from contextlib import nullcontext, suppress
 from pathlib import Path
 
 from huggingface_hub import errors, get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
@@ -8,17 +7,18 @@ from huggingface_hub import errors, get_hf_file_metadata, hf_hub_download, hf_hu
 from bart_prep.base.errors import DataError
 from bart_prep.tokenizer.auto_tokenizer import COMPANIONS, KEPT_PIECES, Declared
 
-_PIECES = "sentencepiece.bpe.model"
-_MAIN_FILES = ("tokenizer.json", "spiece.model", _PIECES, "tokenizer.model", "vocab.json", "vocab.txt")  # best first
+_MBART_MODEL = "sentencepiece.bpe.model"
+# The first of these that a model has is its main file.
+_MAIN_FILES = ("tokenizer.json", "spiece.model", _MBART_MODEL, "tokenizer.model", "vocab.json", "vocab.txt")
 
 
-def download(name: str) -> Path:
-    """The tokenizer's main file."""
+def download_tokenizer(name: str) -> Path:
+    """Fetches the files of a model's tokenizer, and returns the main one."""
     failure: Exception | None = None
     for file in _MAIN_FILES:
         try:
             if main := _fetch(name, file):
-                return _with_companions(name, main)
+                return _fetch_companions(name, main)
         except errors.LocalEntryNotFoundError as error:  # offline or refused, and the cache may hold one of the others
             failure = failure or error
         except Exception as error:  # what the Hub's client raises depends on its HTTP library
@@ -30,29 +30,35 @@ def download(name: str) -> Path:
     )
 
 
-def _with_companions(name: str, main: Path) -> Path:
-    for file in ("config.json", *COMPANIONS, *["merges.txt"] * (main.name == "vocab.json")):
-        # A tokenizer.json has its ids in itself, so one that is alone in the cache will do.
-        with suppress(errors.LocalEntryNotFoundError) if main.name == "tokenizer.json" else nullcontext():
+def _fetch_companions(name: str, main: Path) -> Path:
+    """Fetches the files that go with the main file. Returns the main file, which they may show to be another."""
+    for file in ("config.json", *COMPANIONS):
+        try:
             _fetch(name, file)
+        except errors.LocalEntryNotFoundError:
+            if main.name != "tokenizer.json":  # that has its ids in itself, so it may be alone in the cache
+                raise
+    if main.name == "vocab.json":
+        _fetch(name, "merges.txt")
     if Declared.beside(main).family != KEPT_PIECES:
         return main
     _fetch(name, "dict.txt")
-    return _fetch(name, _PIECES) or main
+    return _fetch(name, _MBART_MODEL) or main
 
 
 def explained(name: str, error: BaseException) -> str:
-    """The cause in brackets, and what to do. The client reports a refusal as the cause of a missing file."""
-    statuses = {getattr(getattr(one, "response", None), "status_code", 0) for one in (error, error.__cause__)}
+    """Returns the end of a message about a failed download: the cause in brackets, and what to do."""
     if isinstance(error, errors.GatedRepoError):
         return f" (it is gated). Ask for access on the page of {name}, and log in with `hf auth login`."
     if isinstance(error, errors.RepositoryNotFoundError):
         return " (it has no such model, or a private one). Check the path or the name, or log in with `hf auth login`."
-    if refusal := statuses.intersection([401, 403]):
-        return (
-            f" (access was refused, with HTTP {min(refusal)}). Log in with `hf auth login`, and check that your token "
-            "and any proxy allow this model."
-        )
+    for failure in (error, error.__cause__):  # the client reports a refusal as the cause of a missing file
+        status = getattr(getattr(failure, "response", None), "status_code", None)
+        if status in (401, 403):
+            return (
+                f" (access was refused, with HTTP {status}). Log in with `hf auth login`, and check that your token "
+                "and any proxy allow this model."
+            )
     if isinstance(error, errors.LocalEntryNotFoundError):
         return (
             " (the Hub cannot be reached, and it is not in the cache). Check the path or the name; or on a machine "
@@ -63,6 +69,7 @@ def explained(name: str, error: BaseException) -> str:
 
 
 def is_reachable(name: str) -> bool:
+    """Whether the Hub answers for this model, even if only to say that it has no config.json."""
     try:
         get_hf_file_metadata(hf_hub_url(name, "config.json"))
     except Exception as error:
@@ -71,10 +78,10 @@ def is_reachable(name: str) -> bool:
 
 
 def _fetch(name: str, file: str) -> Path | None:
-    """None if the model is known not to have the file."""
+    """Returns the path of a model's file in the cache, or None if the model is known not to have the file."""
     try:
         return Path(hf_hub_download(name, file))
     except errors.EntryNotFoundError as error:
         if isinstance(error, errors.LocalEntryNotFoundError) and try_to_load_from_cache(name, file) is None:
-            raise
+            raise  # the Hub did not answer, and the cache does not know either
         return None

@@ -1,4 +1,7 @@
-"""What every kind of tokenizer offers. Ids here are the tokenizer's own; `formats.id_mapping` gives fairseq's."""
+"""The interface that every kind of tokenizer offers.
+
+Ids here are the tokenizer's own. `data.id_mapping` turns them into fairseq's.
+"""
 
 import re
 from abc import ABC, abstractmethod
@@ -9,65 +12,82 @@ from pathlib import Path
 from bart_prep.base.batch import Hashes, IdBatch, TextBatch
 from bart_prep.base.errors import UsageError
 
-CONTROL_TOKENS = ("<s>", "<pad>", "</s>", "<unk>", "<mask>")
+CONTROL_TOKENS = ("<s>", "<pad>", "</s>", "<unk>", "<mask>")  # fairseq gives these a meaning
 _BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
 
-# Any number of threads may call one at once. The second argument is a seed for each text, and only dropout needs it.
+# Encodes texts, and any number of threads may call it at once. The second argument is a seed for each text, which only
+# dropout needs.
 Encode = Callable[[TextBatch, Hashes | None], IdBatch]
 
 
 @dataclass(frozen=True)
 class TokenList:
-    """All that a dictionary needs to know."""
+    """A tokenizer's tokens and their roles, which is all that a dictionary needs to know."""
 
     tokens: Sequence[str | None]  # by id; None where an id is not used
     unknown: str | None = None
-    stand_ins: Mapping[str, str] = field(default_factory=dict)  # in a model's own tokenizer: {"[CLS]": "<s>"}
-    tags: Mapping[str, str] = field(default_factory=dict)  # and its tokens for languages: {"<2hi>": "hi"}
+    # Only a model's own tokenizer has the next two.
+    stand_ins: Mapping[str, str] = field(default_factory=dict)  # tokens in place of fairseq's: {"[CLS]": "<s>"}
+    tags: Mapping[str, str] = field(default_factory=dict)  # tokens for languages: {"<2hi>": "hi"}
 
 
 class Tokenizer(ABC):
-    path: Path
-    digest: str  # of the file's content
+    """A loaded tokenizer of any kind. `loading.load_tokenizer` makes one."""
+
+    path: Path  # of its main file
+    digest: str  # of the files that decide its ids
     token_list: TokenList
-    special: frozenset[str]  # tokens that text cannot spell, unless it is allowed to
-    library: str | None = None  # says which library encodes and why, if the compiled encoder does not
-    byte_level = False  # a plain byte-level BPE, whose merges can be skipped
+    special: frozenset[str]  # text never gives these tokens, unless they are allowed
+    library: str | None = None  # if no compiled encoder takes it: a message that says which library does, and why
+    byte_level = False  # whether it is a plain byte-level BPE, whose merges can be skipped
 
     def encoder(self, *, allow_special: Collection[str] = (), dropout: float = 0, stage: int | None = None) -> Encode:
-        """Encodes without framing. With `stage`, it uses only the merges of a vocabulary of that size."""
-        for token in sorted(set(allow_special) - self.special):
+        """Returns a function that encodes texts, and adds no `<s>` or `</s>`.
+
+        The tokens in `allow_special` get their ids where a text spells them. `dropout` is the chance that a merge is
+        skipped. With `stage`, only the merges of a vocabulary of that size are used.
+        """
+        if unknown := set(allow_special) - self.special:
             known = ", ".join(sorted(self.special)[:12]) or "none"
-            raise UsageError(f"--allow-special {token}: {self.path} has no such special token. It has: {known}.")
+            raise UsageError(f"--allow-special {min(unknown)}: {self.path} has no such special token. It has: {known}.")
         if (dropout or stage) and not self.byte_level:
             raise UsageError(
-                f"--dropout and --stages need a plain byte-level BPE, such as train-tokenizer makes by default. "
+                "--dropout and --stages need a plain byte-level BPE, such as train-tokenizer makes by default. "
                 f"{self.path} is not one."
             )
         return self._encoder(frozenset(allow_special), dropout, stage)
 
     @abstractmethod
-    def _encoder(self, allowed: frozenset[str], dropout: float, stage: int | None) -> Encode: ...
+    def _encoder(self, allowed: frozenset[str], dropout: float, stage: int | None) -> Encode:
+        """Does the work of `encoder`, whose arguments have been checked."""
 
     @abstractmethod
     def decode(self, ids: Sequence[int]) -> str:
-        """The text, special tokens included."""
+        """Returns the text of the ids, special tokens included."""
 
-    @abstractmethod
     def surfaces(self) -> list[bytes]:
-        """By id, the UTF-8 that a token stands for, with a space in front if it starts a word."""
+        """Returns, by id, the UTF-8 that each token stands for, with a space in front if the token starts a word.
+
+        This default is for tokens in SentencePiece's spelling.
+        """
+        return [piece_bytes(token or "") for token in self.token_list.tokens]
 
     def take_dropped(self) -> int:
-        """How many characters its encoders have left out, for want of any token for them, since the last call."""
+        """Returns how many characters its encoders have left out since the last call, because no token spells them."""
         return 0
 
 
 def special_among(token_list: TokenList, declared: Iterable[str]) -> frozenset[str]:
-    """Tokens that fairseq gives a meaning are special, whatever the tokenizer's file says."""
+    """Returns a tokenizer's special tokens: those that its file declares, its unknown token, and fairseq's."""
     return frozenset({*declared, *CONTROL_TOKENS, token_list.unknown or ""}.intersection(token_list.tokens)) - {""}
 
 
-def piece_surface(piece: str) -> bytes:
-    """The surface of a piece in SentencePiece's spelling."""
+def piece_bytes(piece: str) -> bytes:
+    """Returns the UTF-8 that a SentencePiece piece stands for: b" the" for "▁the", and b"A" for "<0x41>"."""
     byte = _BYTE_PIECE.fullmatch(piece)
     return bytes.fromhex(byte[1]) if byte else piece.replace("▁", " ").encode()
+
+
+def library_notice(library: str, reason: str) -> str:
+    """Returns the message that a library encodes. `reason` follows the word "because"."""
+    return f"Encoding with the {library} library, not the compiled encoder, because {reason}."

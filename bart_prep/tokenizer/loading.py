@@ -1,4 +1,9 @@
-"""Finding and opening the tokenizer that a user names: a file, a folder, or a name on the Hugging Face Hub."""
+"""Finds and opens the tokenizer that a user names: a file, a folder, or a name on the Hugging Face Hub.
+
+A tokenizer is known by its main file, which is a tokenizer.json, a SentencePiece .model or a bare vocabulary. `locate`
+finds that file, `load_tokenizer` opens it, and `files_of` lists the files that go with it. Modules that import a
+tokenizer library are imported only when a tokenizer needs them.
+"""
 
 import os
 import re
@@ -14,68 +19,100 @@ from bart_prep.base.manifest import digest_of
 from bart_prep.base.output import Output
 from bart_prep.base.paths import PathLike
 from bart_prep.tokenizer import vocab_files
-from bart_prep.tokenizer.auto_tokenizer import COMPANIONS, KEPT_PIECES, LIKE_BERT, TAGGED_CLASS, Declared
+from bart_prep.tokenizer.auto_tokenizer import (
+    COMPANIONS,
+    KEPT_PIECES,
+    LIKE_BERT,
+    LIKE_MBART,
+    TAGGED_CLASS,
+    Declared,
+    json_in,
+)
 from bart_prep.tokenizer.byte_level import ByteLevelTokenizer, obstacle
 from bart_prep.tokenizer.interface import Tokenizer, TokenList
-from bart_prep.tokenizer.tokenizer_json import Spec, added_tokens, broken, parse_json, token_list_of, tokens_by_id
+from bart_prep.tokenizer.tokenizer_json import (
+    JsonTokenizer,
+    Spec,
+    added_tokens,
+    broken,
+    parse_json,
+    replace_step,
+    token_list_of,
+    tokens_by_id,
+)
 
-SAME_TOKENIZER = "bart_prep_digests"  # in tokenizer_config.json: of a .model, and of the tokenizer.json made of it
+# A key of tokenizer_config.json. It holds the digests of a .model that we trained, and of its tokenizer.json.
+SAME_TOKENIZER = "bart_prep_digests"
+# In a copy of a tokenizer: the tokenizer.json that transformers made of its files, under the digest of those files.
+_CONVERSION_FILE = "from_transformers.json"
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _BESIDE_JSON = ("tokenizer_config.json", "special_tokens_map.json", "vocab.json", "merges.txt", TAGGED_CLASS)
 _PYTHON_ONLY = ("Phobert", "Bertweet", "BertJapanese", "PLBart", "M2M100", "Marian")  # these ignore a tokenizer.json
-_UNSPACED = r"[\p{Han}\x{3000}-\x{30FF}\x{FF00}-\x{FFEF}]"
+_UNSPACED = r"[\p{Han}\x{3000}-\x{30FF}\x{FF00}-\x{FFEF}]"  # Chinese and Japanese, and their punctuation
 _VOCAB_LINE = re.compile(r"(.+?)\t[-+.\deinfa]+\r?(?:\n|\Z)", re.DOTALL)  # a piece may be a tab or a line feed
 
 
 def tokenizer_output(folder: Path) -> Output:
+    """Returns the output that a tokenizer's folder is written through."""
     return Output.in_folder(folder, "tokenizer")
 
 
 def locate(name: PathLike) -> Path:
-    """The tokenizer's main file. Where there is a tokenizer.json, that is it, unless we made it of a `.model`."""
+    """Returns the tokenizer's main file, after downloading it if the name is one on the Hub."""
     path = Path(name)
+    if path.is_dir():
+        return _locate_in_folder(path)
     if path.is_file():
-        path = vocab_files.main_file(path)
-        whole = path.with_name("tokenizer.json")
-        return whole if path.name in ("vocab.json", "vocab.txt") and whole.is_file() else path
-    if not path.is_dir():
-        is_file_name = path.suffix in (".json", ".model", ".vocab", ".txt")
-        if is_file_name or (len(path.parts) > 1 and path.parent.exists()) or not _HUB_NAME.fullmatch(os.fspath(name)):
-            raise DataError(f"The tokenizer {path} does not exist. Check the path, or make one with train-tokenizer.")
-        from bart_prep.tokenizer.hub import download
+        path = vocab_files.vocabulary_for(path)
+        complete = path.with_name("tokenizer.json")
+        return complete if path.name in ("vocab.json", "vocab.txt") and complete.is_file() else path
+    is_file_name = path.suffix in (".json", ".model", ".vocab", ".txt")
+    is_in_local_folder = len(path.parts) > 1 and path.parent.exists()
+    if is_file_name or is_in_local_folder or not _HUB_NAME.fullmatch(os.fspath(name)):
+        raise DataError(f"The tokenizer {path} does not exist. Check the path, or make one with train-tokenizer.")
+    from bart_prep.tokenizer.hub import download_tokenizer
 
-        return download(os.fspath(name))
-    if tokenizer_output(path).pending_path.exists():
-        raise DataError(f"The tokenizer in {path} is unfinished. Run the command that makes it again.")
-    as_json = [] if Declared.of(path).family == KEPT_PIECES else list(path.glob("tokenizer.json"))
-    found = _trained_models(path) or as_json or sorted(path.glob("*.model"))
-    if not found and (path / "tokenizer").is_dir():
-        return locate(path / "tokenizer")
-    found = found or sorted(file for pattern in vocab_files.MAIN_FILES for file in path.glob(pattern))
-    if len(found) > 1:
-        raise DataError(f"{path} holds several models: {', '.join(file.name for file in found)}. Name one of them.")
-    if not found:
+    return download_tokenizer(os.fspath(name))
+
+
+def _locate_in_folder(folder: Path) -> Path:
+    """Searches in the order that docs/tokenizers.md gives."""
+    if tokenizer_output(folder).pending_path.exists():
+        raise DataError(f"The tokenizer in {folder} is unfinished. Run the command that makes it again.")
+    # BARTpho comes with a tokenizer.json that its class does not use.
+    json_files = [] if Declared.of(folder).family == KEPT_PIECES else list(folder.glob("tokenizer.json"))
+    candidates = _trained_models(folder) or json_files or sorted(folder.glob("*.model"))
+    if not candidates:
+        if (folder / "tokenizer").is_dir():
+            return _locate_in_folder(folder / "tokenizer")
+        candidates = sorted(path for pattern in vocab_files.VOCABULARY_PATTERNS for path in folder.glob(pattern))
+    if len(candidates) > 1:
+        names = ", ".join(path.name for path in candidates)
+        raise DataError(f"{folder} holds several models: {names}. Name one of them.")
+    if not candidates:
         raise DataError(
-            f"{path} holds no tokenizer.json and no SentencePiece .model, nor vocab.json, encoder.json or vocab.txt. "
+            f"{folder} holds no tokenizer.json and no SentencePiece .model, nor vocab.json, encoder.json or vocab.txt. "
             "Name a folder that does."
         )
-    return found[0]
+    return candidates[0]
 
 
 def _trained_models(folder: Path) -> list[Path]:
-    """A `.model` that train-tokenizer wrote, if it and the tokenizer.json that was made of it are both unchanged."""
+    """Returns the `.model` that train-tokenizer wrote, if it and the tokenizer.json made of it are both unchanged."""
     models = list(folder.glob("spm.*.model"))
-    try:
-        noted = msgspec.json.decode((folder / "tokenizer_config.json").read_bytes())[SAME_TOKENIZER] if models else None
-        twin = (folder / "tokenizer.json").read_bytes() if noted else b""
-    except (OSError, msgspec.DecodeError, KeyError, TypeError):
+    if not models:
         return []
-    return [model for model in models if noted == [digest_of(model.read_bytes()), digest_of(twin)]]
+    try:
+        recorded = json_in(folder, "tokenizer_config.json").get(SAME_TOKENIZER)
+        json_digest = digest_of((folder / "tokenizer.json").read_bytes())
+    except (OSError, DataError):
+        return []
+    return [model for model in models if recorded == [digest_of(model.read_bytes()), json_digest]]
 
 
 @contextmanager
-def _blaming(path: Path) -> Iterator[None]:
-    """A file of the wrong shape fails in many ways, and they all mean the same."""
+def _report_malformed(path: Path) -> Iterator[None]:
+    """Turns the many errors that a file of the wrong shape can cause into one that names the file."""
     try:
         yield
     except KeyError as missing:
@@ -85,45 +122,82 @@ def _blaming(path: Path) -> Iterator[None]:
 
 
 def load_tokenizer(name: PathLike) -> Tokenizer:
-    """A model's tokenizer gets the ids that AutoTokenizer gives, which its class may have a say in."""
+    """Opens a tokenizer. One that belongs to a BART model gives the ids of its AutoTokenizer, or is refused."""
     path = locate(name)
-    with _blaming(path):
+    with _report_malformed(path):
         declared = Declared.beside(path)
         if declared.bart_type and declared.family in _PYTHON_ONLY:
-            raise _unknown_class(path, declared)
-        tokenizer = _opened(path, declared)
-        spec = getattr(tokenizer, "spec", None)
-        tokenizer.token_list = listed = declared.with_roles(tokenizer.token_list, added_tokens(spec) if spec else [])
-    tokenizer.special |= {*listed.stand_ins, *listed.tags}
+            raise _unknown_class_error(path, declared)
+        digest = tokenizer_digest(path)
+        if _needs_transformers(path, declared):
+            tokenizer = _open_spec(_converted_spec(path, digest, declared), path, digest, declared)
+        elif vocab_files.is_vocabulary(path):
+            tokenizer = _open_spec(vocab_files.read_spec(path, declared), path, digest, declared)
+        elif _is_json(path):
+            tokenizer = _open_spec(_read_tokenizer_json(path, declared), path, digest, declared)
+        else:
+            tokenizer = _open_sentencepiece(path, digest, declared)
+        added = tokenizer.added if isinstance(tokenizer, JsonTokenizer) else []
+        tokenizer.token_list = declared.with_roles(tokenizer.token_list, added)
+    tokenizer.special |= {*tokenizer.token_list.stand_ins, *tokenizer.token_list.tags}
     return tokenizer
 
 
-def _opened(path: Path, declared: Declared) -> Tokenizer:
-    content, digest = path.read_bytes(), tokenizer_digest(path)
-    if vocab_files.is_main(path):
-        return _of_spec(_for_model(vocab_files.whole_spec(path, declared), declared), path, digest)
-    if _is_json(path, content):
-        spec = parse_json(content, path)
-        if vocab_files.is_bare(spec):
-            raise broken(
-                path, "it only lists tokens, which would do if it were named vocab.json and had its merges.txt"
-            )
-        if declared.bart_type and (cause := declared.contradiction(spec)):
-            raise DataError(
-                f"{path} disagrees with the tokenizer_config.json of its model: {cause}. So AutoTokenizer gives other "
-                "ids than the file does. Correct whichever of the two the model was not trained with."
-            )
-        return _of_spec(_for_model(spec, declared), path, digest)
-    from bart_prep.tokenizer.published_pieces import KeptPiecesTokenizer, unigram_spec
+def _needs_transformers(main: Path, declared: Declared) -> bool:
+    """Whether the main file is a model's, and only the code of its class says which ids it gives."""
+    if main.suffix == ".model":
+        return declared.family != KEPT_PIECES and bool(declared.bart_type or declared.family in LIKE_MBART)
+    if not declared.bart_type or main.with_name("tokenizer.json").is_file():
+        return False
+    return main.suffix == ".txt" or (main.name == "vocab.json" and main.with_name("merges.txt").is_file())
+
+
+def _converted_spec(main: Path, digest: str, declared: Declared) -> Spec:
+    """Returns the tokenizer.json that transformers makes of a model's files. A copy of them may hold it already."""
+    spec: Spec | None = json_in(main.parent, _CONVERSION_FILE).get(digest)
+    if not spec:
+        from bart_prep.tokenizer.from_transformers import convert_with_transformers
+
+        spec = convert_with_transformers(main, files_of(main), declared)
+    if not spec:
+        raise _unknown_class_error(main, declared)
+    return spec
+
+
+def _read_tokenizer_json(path: Path, declared: Declared) -> Spec:
+    spec = parse_json(path.read_bytes(), path)
+    if vocab_files.only_lists_tokens(spec):
+        raise broken(path, "it only lists tokens. Such a file must be named vocab.json, and have its merges.txt")
+    if declared.bart_type and (cause := declared.contradiction(spec)):
+        raise DataError(
+            f"{path} disagrees with the tokenizer_config.json of its model: {cause}. So AutoTokenizer gives other "
+            "ids than the file does. Correct whichever of the two the model was not trained with."
+        )
+    return spec
+
+
+def _open_spec(spec: Spec, path: Path, digest: str, declared: Declared) -> Tokenizer:
+    """Opens a tokenizer.json with a compiled encoder if one takes it, and otherwise with the `tokenizers` library."""
+    if declared.bart_type and (spec.get("decoder") or {}).get("type") == "WordPiece":
+        # BERT's decoder puts a space around every Chinese character, which a model that writes text must not do.
+        unspace = replace_step(f"(?<={_UNSPACED}) | (?={_UNSPACED})", "")
+        spec["decoder"] = {"type": "Sequence", "decoders": [spec["decoder"], {"type": "Fuse"}, unspace]}
+    is_unigram = isinstance(spec["model"].get("vocab"), list)  # old files do not name their model's type
+    if not is_unigram and not obstacle(spec):
+        return ByteLevelTokenizer(spec, path, digest)
+    from bart_prep.tokenizer.hugging_face import HuggingFaceTokenizer, UnigramJsonTokenizer, why_not_compiled_unigram
+
+    reason = why_not_compiled_unigram(spec) if is_unigram else obstacle(spec)
+    return HuggingFaceTokenizer(spec, path, digest, reason) if reason else UnigramJsonTokenizer(spec, path, digest)
+
+
+def _open_sentencepiece(path: Path, digest: str, declared: Declared) -> Tokenizer:
+    from bart_prep.tokenizer.published_pieces import KeptPiecesTokenizer
     from bart_prep.tokenizer.sentence_piece import SentencePieceTokenizer
 
-    tokenizer = SentencePieceTokenizer(content, path, digest)
+    tokenizer = SentencePieceTokenizer(path.read_bytes(), path, digest)
     if declared.family == KEPT_PIECES:
         return KeptPiecesTokenizer(tokenizer, declared)
-    if declared.renumbers_pieces:
-        return _of_spec(unigram_spec(tokenizer.model, declared), path, digest)
-    if declared.bart_type:
-        raise _unknown_class(path, declared)
     if left_out := Declared.of(path.parent).added.keys() - tokenizer.token_list.tokens:
         report.warn(
             f"{path.name} lacks {report.plural(len(left_out), 'token')} of the added_tokens.json beside it, such "
@@ -132,58 +206,49 @@ def _opened(path: Path, declared: Declared) -> Tokenizer:
     return tokenizer
 
 
-def _for_model(spec: Spec, declared: Declared) -> Spec:
-    """BERT's decoder puts a space around every Chinese character, which a model that writes text must not."""
-    if not declared.bart_type or (spec.get("decoder") or {}).get("type") != "WordPiece":
-        return spec
-    joining = {"type": "Replace", "pattern": {"Regex": f"(?<={_UNSPACED}) | (?={_UNSPACED})"}, "content": ""}
-    return spec | {"decoder": {"type": "Sequence", "decoders": [spec["decoder"], {"type": "Fuse"}, joining]}}
-
-
-def _unknown_class(path: Path, declared: Declared) -> DataError:
+def _unknown_class_error(path: Path, declared: Declared) -> DataError:
     return DataError(
         f"The model in {path.parent} cuts text with {declared.family}Tokenizer, whose ids bart-prep cannot repeat from "
         f"{path.name}. If the class has a tokenizer.json, save that there; docs/models.md lists the models that work."
     )
 
 
-def _of_spec(spec: Spec, path: Path, digest: str) -> Tokenizer:
-    if isinstance(spec["model"].get("vocab"), list):
-        from bart_prep.tokenizer import hugging_face
-
-        if not (reason := hugging_face.obstacle(spec)):
-            return hugging_face.UnigramJsonTokenizer(spec, path, digest)
-    elif not (reason := obstacle(spec)):
-        return ByteLevelTokenizer(spec, path, digest)
-    from bart_prep.tokenizer.hugging_face import HuggingFaceTokenizer
-
-    return HuggingFaceTokenizer(spec, path, digest, reason)
-
-
-def _is_json(path: Path, content: bytes) -> bool:
-    return path.suffix == ".json" or content.startswith((b"{", b"\xef\xbb\xbf"))
+def _is_json(path: Path) -> bool:
+    return path.suffix == ".json" or path.read_bytes().startswith((b"{", b"\xef\xbb\xbf"))
 
 
 def made_of(main: Path) -> list[Path]:
-    """The main file, and any others that bear on the tokens or the ids."""
-    declared, files = Declared.beside(main), [main]
-    if vocab_files.is_main(main):
-        files = vocab_files.files_with(main)
-    elif main.suffix == ".model" and declared.renumbers_pieces:
-        files += map(main.with_name, [*COMPANIONS, *["dict.txt"] * (declared.family == KEPT_PIECES)])
-    if declared.bart_type and (main.suffix == ".model" or declared.family in (*LIKE_BERT, "Albert")):
-        files.append(main.with_name("config.json"))  # it names the class, or makes [CLS] and its like stand in
-    return list(filter(Path.is_file, files))
+    """Returns the main file, and the others that bear on the tokens or the ids.
+
+    Stored data records the digest of these files, so neither the choice nor the order may change.
+    """
+    declared = Declared.beside(main)
+    is_sentencepiece = main.suffix == ".model"
+    names = [main.name]
+    if vocab_files.is_vocabulary(main):
+        if main.suffix == ".json":
+            names.append(vocab_files.merges_for(main).name)
+        names += COMPANIONS
+    elif declared.family == KEPT_PIECES and is_sentencepiece:
+        names += [*COMPANIONS, "dict.txt"]
+    elif _needs_transformers(main, declared):
+        names += COMPANIONS
+    if declared.bart_type and (is_sentencepiece or declared.family in (*LIKE_BERT, "Albert")):
+        names.append("config.json")  # it names the class, or makes [CLS] and its like stand in for fairseq's symbols
+    return list(filter(Path.is_file, map(main.with_name, names)))
 
 
 def tokenizer_digest(main: Path) -> str:
-    """The `digest` of the tokenizer whose main file this is, without loading it."""
+    """Returns the `digest` of the tokenizer with this main file, without loading it."""
     digests = [digest_of(path.read_bytes()) for path in made_of(main)]
     return digest_of(digests) if len(digests) > 1 else digests[0]
 
 
 def locate_token_list(name: PathLike) -> Path:
-    """As `locate`, but a vocab.json that is named is the list, and so is one in a folder without a tokenizer.json."""
+    """Returns the file that `load_token_list` reads.
+
+    Unlike `locate`, it takes a JSON file that is named as it is, and prefers a folder's vocab.json to its `.model`.
+    """
     path = Path(name)
     if (path / "vocab.json").is_file() and not (path / "tokenizer.json").exists():
         return path / "vocab.json"
@@ -191,30 +256,33 @@ def locate_token_list(name: PathLike) -> Path:
 
 
 def load_token_list(name: PathLike) -> tuple[Path, TokenList]:
-    """The file and the tokens of a tokenizer, or of a bare vocab.json or SentencePiece .vocab."""
+    """Returns the file and the tokens of a tokenizer. A lone vocab.json or SentencePiece .vocab will do too."""
     path = locate_token_list(name)
-    with _blaming(path):
+    with _report_malformed(path):
         if path.suffix == ".vocab":
             text = path.read_bytes().decode("utf-8-sig")
             if not text or _VOCAB_LINE.sub("", text).strip():
                 raise ValueError("each line of a .vocab must be a piece, a tab and a score")
             pieces = _VOCAB_LINE.findall(text)
             return path, TokenList(tokens_by_id({piece: id for id, piece in enumerate(pieces)}))
-        if vocab_files.is_main(path):
-            spec = vocab_files.tokens_spec(path, declared := Declared.beside(path))
-            return path, declared.with_roles(token_list_of(spec), added_tokens(spec))
-        if path.suffix == ".json" and vocab_files.is_bare(ids := parse_json(path.read_bytes(), path)):
+        if vocab_files.is_vocabulary(path):
+            declared = Declared.beside(path)
+            if not _needs_transformers(path, declared):
+                spec = vocab_files.read_tokens(path, declared)
+                return path, declared.with_roles(token_list_of(spec), added_tokens(spec))
+        elif path.suffix == ".json" and vocab_files.only_lists_tokens(ids := parse_json(path.read_bytes(), path)):
             return path, TokenList(tokens_by_id(ids))
     return path, load_tokenizer(path).token_list
 
 
 def files_of(main: Path) -> dict[str, Path]:
-    """The files to copy for a tokenizer, by the names that they get in a folder of their own."""
+    """Returns the files that a copy of the tokenizer is made from, by the names that they get in its folder."""
     files = {path.name: path for path in made_of(main)}
     if main.name == "tokenizer.json":
         files |= {name: main.with_name(name) for name in _BESIDE_JSON}
-    elif len(files) == 1 and not vocab_files.is_main(main):
-        if _is_json(main, main.read_bytes()):
+    elif len(files) == 1 and not vocab_files.is_vocabulary(main):
+        # The file may have any name, and gets one by which `locate` finds it.
+        if _is_json(main):
             return {"tokenizer.json": main}
         files = {f"{main.stem}.model": main, f"{main.stem}.vocab": main.with_suffix(".vocab")}
         if main in _trained_models(main.parent):
@@ -222,3 +290,11 @@ def files_of(main: Path) -> dict[str, Path]:
     if Declared.beside(main).bart_type:
         files["config.json"] = main.with_name("config.json")
     return {name: path for name, path in files.items() if path.is_file()}
+
+
+def copy_contents(tokenizer: Tokenizer) -> dict[str, bytes]:
+    """Returns the contents of a copy of the tokenizer, by file name. The copy loads without transformers."""
+    contents = {name: path.read_bytes() for name, path in files_of(tokenizer.path).items()}
+    if isinstance(tokenizer, JsonTokenizer) and _needs_transformers(tokenizer.path, Declared.beside(tokenizer.path)):
+        contents[_CONVERSION_FILE] = msgspec.json.encode({tokenizer.digest: tokenizer.spec})
+    return contents

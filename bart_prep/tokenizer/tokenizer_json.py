@@ -1,4 +1,8 @@
-"""Reading and writing tokenizer.json without importing `tokenizers`."""
+"""Reads and writes the tokenizer.json format without importing `tokenizers`.
+
+A "spec" is the parsed content of such a file. Old files, BART's among them, lack keys that new ones have, such as the
+model's "type". So the kind of a model is told by its shape: a BPE has "merges", and a Unigram's "vocab" is a list.
+"""
 
 import json
 from collections.abc import Sequence
@@ -11,10 +15,11 @@ import msgspec
 from bart_prep.base.errors import DataError
 from bart_prep.bpe.patterns import PRETOKENIZERS, pattern_of
 from bart_prep.bpe.vocabulary import Vocabulary
-from bart_prep.tokenizer.interface import TokenList
+from bart_prep.tokenizer.interface import Tokenizer, TokenList, special_among
 
 Spec = dict[str, Any]
 
+# For each --preset, the special token in each role. Their order here is that of their ids.
 PRESETS = {
     "bart": {
         "bos_token": "<s>",
@@ -32,18 +37,21 @@ PRESETS = {
         "eos_token": "<|im_end|>",
     },
 }
-_LARGEST_ID = 50_000_000
+NORMALIZERS = {"none": None, "nfc": {"type": "NFC"}, "nfkc": {"type": "NFKC"}}  # by the value of --normalize
+_MAX_ID = 50_000_000  # tokens are kept in a list by id, so a larger one would fill the memory
 
 
 class Splitting(NamedTuple):
-    """How a byte-level BPE cuts text before it merges."""
+    """How a byte-level BPE cuts text into words before it merges."""
 
     pretokenizer: str = "gpt2"
-    prefix_space: bool = False
-    phrases: bool = False
+    prefix_space: bool = False  # whether a space is put before each text
+    phrases: bool = False  # whether merges may cross the spaces between words
 
 
 class AddedToken(msgspec.Struct):
+    """An entry of "added_tokens": a token that is matched in the text before the model cuts the rest."""
+
     id: int
     content: str
     single_word: bool = False
@@ -53,7 +61,20 @@ class AddedToken(msgspec.Struct):
     special: bool = False
 
 
+class JsonTokenizer(Tokenizer):
+    """The base of the tokenizers that a tokenizer.json describes."""
+
+    def __init__(self, spec: Spec, path: Path, digest: str) -> None:
+        self.spec = spec
+        self.path = path
+        self.digest = digest
+        self.token_list = token_list_of(spec)
+        self.added = added_tokens(spec)
+        self.special = special_among(self.token_list, (token.content for token in self.added if token.special))
+
+
 def broken(path: Path, cause: object) -> DataError:
+    """Returns the error for a file that cannot be read as a tokenizer."""
     return DataError(
         f"{path} is not a usable tokenizer: {str(cause).rstrip('.')}. Give a tokenizer.json, a SentencePiece .model "
         "or the folder that holds one; if it is one, copy or train it again."
@@ -61,6 +82,7 @@ def broken(path: Path, cause: object) -> DataError:
 
 
 def parse_json(content: bytes, path: Path) -> Spec:
+    """Parses a JSON object, which may start with a byte order mark. `path` is only for the error."""
     try:
         return msgspec.json.decode(content.removeprefix(b"\xef\xbb\xbf"), type=dict[str, Any])
     except (ValueError, msgspec.MsgspecError, RecursionError) as error:
@@ -72,7 +94,7 @@ def added_tokens(spec: Spec) -> list[AddedToken]:
 
 
 def merges_of(model: Spec) -> list[tuple[str, str]]:
-    """Older files write a merge as "a b", newer ones as ["a", "b"]."""
+    """Returns a BPE model's merges as pairs. Older files write a merge as "a b", and newer ones as ["a", "b"]."""
     merges = model["merges"]
     if merges and isinstance(merges[0], str):
         merges = [merge.split(" ") for merge in msgspec.convert(merges, list[str])]
@@ -80,14 +102,16 @@ def merges_of(model: Spec) -> list[tuple[str, str]]:
 
 
 def merges_with_results(model: Spec) -> list[tuple[tuple[str, str], str]]:
+    """Returns each merge of a BPE model with the token that it makes."""
     prefix = model.get("continuing_subword_prefix") or ""
     return [((left, right), left + right[len(prefix) :]) for left, right in merges_of(model)]
 
 
 def tokens_by_id(ids: Any) -> list[str | None]:
+    """Turns an object of tokens and ids into a list by id, with None in the gaps. Raises `ValueError` for bad ids."""
     ids = msgspec.convert(ids, dict[str, int])
-    if not ids or not 0 <= min(ids.values()) <= max(ids.values()) <= _LARGEST_ID:
-        raise ValueError(f"it needs tokens, with ids from 0 to {_LARGEST_ID:,}")
+    if not ids or not 0 <= min(ids.values()) <= max(ids.values()) <= _MAX_ID:
+        raise ValueError(f"it needs tokens, with ids from 0 to {_MAX_ID:,}")
     tokens: list[str | None] = [None] * (max(ids.values()) + 1)
     for token, id in ids.items():
         if tokens[id] is not None:
@@ -97,14 +121,17 @@ def tokens_by_id(ids: Any) -> list[str | None]:
 
 
 def token_list_of(spec: Spec) -> TokenList:
+    """Returns the tokens of the model and the added tokens. An added token whose id is taken goes at the end."""
     model = spec["model"]
-    ids, unknown = model["vocab"], model.get("unk_token")
+    ids = model["vocab"]
+    unknown = model.get("unk_token")
     if isinstance(ids, list):  # Unigram. Of a piece that is listed twice, only the later one is ever used.
         unknown = None if model.get("unk_id") is None else ids[model["unk_id"]][0]
         ids = {piece: id for id, (piece, _) in enumerate(ids)}
     tokens = tokens_by_id(ids)
-    for added in {token.content: token for token in added_tokens(spec) if token.content not in ids}.values():
-        if 0 <= added.id <= _LARGEST_ID:
+    new_tokens = {token.content: token for token in added_tokens(spec) if token.content not in ids}
+    for added in new_tokens.values():
+        if 0 <= added.id <= _MAX_ID:
             tokens += [None] * (added.id + 1 - len(tokens))
         if 0 <= added.id < len(tokens) and tokens[added.id] is None:
             tokens[added.id] = added.content
@@ -114,58 +141,72 @@ def token_list_of(spec: Spec) -> TokenList:
 
 
 def special_tokens_of(preset: str, extra: Sequence[str]) -> list[str]:
+    """Returns the special tokens of a preset and then the extra ones, each once."""
     return list(dict.fromkeys([*PRESETS[preset].values(), *extra]))
 
 
-def _byte_level(prefix_space: bool, use_regex: bool = True) -> Spec:
+def _byte_level_step(prefix_space: bool, use_regex: bool = True) -> Spec:
     return {"type": "ByteLevel", "add_prefix_space": prefix_space, "trim_offsets": True, "use_regex": use_regex}
 
 
+def split_step(pattern: str) -> Spec:
+    """Returns a pre-tokenizer that makes a word of each match of a regular expression."""
+    return {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
+
+
+def replace_step(pattern: str, content: str) -> Spec:
+    """Returns a normalizer or a decoder that replaces each match of a regular expression."""
+    return {"type": "Replace", "pattern": {"Regex": pattern}, "content": content}
+
+
 def pre_tokenizer_spec(splitting: Splitting) -> Spec:
+    """Returns the "pre_tokenizer" with which `tokenizers` cuts text in this way."""
     pretokenizer, prefix_space, phrases = splitting
     if pretokenizer == "gpt2" and not phrases:
-        return _byte_level(prefix_space)
-    pattern = {"Regex": pattern_of(pretokenizer, phrases)}
-    split = {"type": "Split", "pattern": pattern, "behavior": "Isolated", "invert": False}
-    # ByteLevel's own prefix would go before every piece of the split, so Metaspace puts it before the text alone.
-    prefix = [{"type": "Metaspace", "replacement": " ", "prepend_scheme": "always", "split": False}]
-    return {"type": "Sequence", "pretokenizers": [*(prefix if prefix_space else []), split, _byte_level(False, False)]}
+        return _byte_level_step(prefix_space)
+    steps = [split_step(pattern_of(pretokenizer, phrases)), _byte_level_step(prefix_space=False, use_regex=False)]
+    if prefix_space:
+        # ByteLevel's own prefix would go before every word of the split, so Metaspace puts it before the text alone.
+        steps.insert(0, {"type": "Metaspace", "replacement": " ", "prepend_scheme": "always", "split": False})
+    return {"type": "Sequence", "pretokenizers": steps}
 
 
 def splitting_of(spec: Spec) -> Splitting | None:
-    """None for a pre-tokenizer that the scanner does not know."""
-    found: Any = spec.get("pre_tokenizer") or {}
-    if found.get("type") == "Sequence" and len(found["pretokenizers"]) == 1:
-        found = found["pretokenizers"][0]
-    if found.get("type") == "ByteLevel" and found.get("use_regex", True):
-        return Splitting(prefix_space=msgspec.convert(found["add_prefix_space"], bool))
+    """Returns how a tokenizer.json cuts text, or None if the compiled scanner does not know its pre-tokenizer."""
+    step: Any = spec.get("pre_tokenizer") or {}
+    if step.get("type") == "Sequence" and len(step["pretokenizers"]) == 1:
+        step = step["pretokenizers"][0]
+    if step.get("type") == "ByteLevel" and step.get("use_regex", True):
+        return Splitting(prefix_space=msgspec.convert(step["add_prefix_space"], bool))
     known = map(Splitting._make, product(PRETOKENIZERS, (False, True), (False, True)))
-    return next((one for one in known if found == pre_tokenizer_spec(one)), None)
+    return next((splitting for splitting in known if step == pre_tokenizer_spec(splitting)), None)
 
 
 def new_spec(vocabulary: Vocabulary, special: Sequence[str], normalize: str, splitting: Splitting) -> Spec:
-    """A byte-level BPE. It frames text as `<s> ... </s>` if it has those tokens."""
-    ids, prefix_space = vocabulary.ids, splitting.prefix_space
-    framing = _byte_level(prefix_space) | {"trim_offsets": False}
+    """Returns a byte-level tokenizer.json. It frames text as `<s> ... </s>` if `special` starts with `<s>`."""
+    ids = vocabulary.ids
+    prefix_space = splitting.prefix_space
+    framing = _byte_level_step(prefix_space) | {"trim_offsets": False}
     if "<s>" in special[:1]:
         ends = {"sep": ["</s>", ids["</s>"]], "cls": ["<s>", ids["<s>"]]}
         framing = {"type": "RobertaProcessing", **ends, "trim_offsets": True, "add_prefix_space": prefix_space}
-    unused = dict.fromkeys(["dropout", "unk_token", "continuing_subword_prefix", "end_of_word_suffix"])
-    off = dict.fromkeys(["fuse_unk", "byte_fallback", "ignore_merges"], False)
+    unset = dict.fromkeys(["dropout", "unk_token", "continuing_subword_prefix", "end_of_word_suffix"])
+    switched_off = dict.fromkeys(["fuse_unk", "byte_fallback", "ignore_merges"], False)
     return {
         "version": "1.0",
         "truncation": None,
         "padding": None,
         "added_tokens": [msgspec.to_builtins(AddedToken(ids[token], token, special=True)) for token in special],
-        "normalizer": None if normalize == "none" else {"type": normalize.upper()},
+        "normalizer": NORMALIZERS[normalize],
         "pre_tokenizer": pre_tokenizer_spec(splitting),
         "post_processor": framing,
-        "decoder": _byte_level(True),
-        "model": {"type": "BPE", **unused, **off, "vocab": ids, "merges": vocabulary.merges},
+        "decoder": _byte_level_step(True),
+        "model": {"type": "BPE", **unset, **switched_off, "vocab": ids, "merges": vocabulary.merges},
     }
 
 
 def new_config(roles: dict[str, str], special: Sequence[str], prefix_space: bool) -> Spec:
+    """Returns a tokenizer_config.json. `roles` maps settings such as "bos_token" to their tokens."""
     others = [token for token in special if token not in roles.values()]
     return {
         # BartTokenizer would put its own pre-tokenizer and normalizer in place of the saved ones.
@@ -180,7 +221,7 @@ def new_config(roles: dict[str, str], special: Sequence[str], prefix_space: bool
 
 
 def byte_level_files(spec: Spec, config: Spec) -> dict[str, bytes]:
-    """The four files of a tokenizer folder."""
+    """Returns the four files of a byte-level BPE's folder, by name."""
     merges = "".join([f"{left} {right}\n" for left, right in spec["model"]["merges"]])
     return {
         "tokenizer.json": msgspec.json.format(msgspec.json.encode(spec), indent=2) + b"\n",

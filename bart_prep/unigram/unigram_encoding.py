@@ -1,8 +1,8 @@
-"""Pieces as the kernels take them: code points, with " " for SentencePiece's "▁" and a 0 after each piece.
+"""Normalizes text as SentencePiece does, and encodes it with a Unigram model, on any number of threads.
 
-SentencePiece's normalization, on any number of threads. A space in the result is " ", where the library has "▁".
-
-Encoding normalized text with a Unigram model, on any number of threads.
+In normalized text a space is " ", where the libraries have "▁". The kernels take pieces as one array of code points,
+with the same spelling of a space, and a 0 after each piece. A "charsmap" is a model's `precompiled_charsmap`: its table
+of replacements.
 """
 
 import sys
@@ -18,79 +18,86 @@ from bart_prep.unigram._encoder import UnigramWorker
 from bart_prep.unigram._trie import Trie
 
 SPACE = "▁"
+# Unicode's white space, which is what `tokenizers` strips and splits at.
+WHITE_SPACE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
+OTHER_SPLITS = WHITE_SPACE.replace(" ", SPACE)  # what the library's pre-tokenizers cut at, besides a space
+MAX_SCORE = 1e30  # sums of larger ones may not be finite
+_UNKNOWN_PENALTY = 10  # both libraries score an unknown character so far below the worst piece
+_CACHE_BITS = 19  # each thread's cache of words has 2**19 slots
 
 
-def joined(pieces: Iterable[str]) -> str:
+def _join_pieces(pieces: Iterable[str]) -> str:
+    """Returns the pieces as one string, with a NUL after each."""
     return "\0".join([*pieces, ""])
 
 
-def codes_of(text: str) -> Ids:
+def code_points(text: str) -> Ids:
     return np.frombuffer(text.encode("utf-32-le"), np.uint32)
 
 
-# Unicode's white space, which is that of `tokenizers`.
-WHITE_SPACE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
-OTHER_SPLITS = WHITE_SPACE.replace(" ", SPACE)  # what its pre-tokenizers cut at, besides a space
-
-
-def normalizer(
-    table: bytes, *, prefix: bool, suffix: bool = False, squeeze: bool = False, protected: Collection[str] = ()
+def make_normalizer(
+    charsmap: bytes, *, prefix: bool, suffix: bool = False, squeeze: bool = False, protected: Collection[str] = ()
 ) -> Callable[[TextBatch], TextBatch]:
-    """`table` is a model's `precompiled_charsmap`, and `protected` are its user-defined pieces.
+    """Returns a function that normalizes texts as SentencePiece does, and leaves the `protected` pieces as they are.
 
-    A text gets a space as `prefix` or `suffix`. `squeeze` is the library's `remove_extra_whitespaces`.
+    Each text gets a space as `prefix` or as `suffix`. `squeeze` is the library's `remove_extra_whitespaces`.
     """
-    trie = Trie(codes_of(joined(protected))) if protected else None
-    kernel = _normalizer.Normalizer(*parts_of(table), trie, None, prefix, suffix, squeeze, False)
+    trie = Trie(code_points(_join_pieces(protected))) if protected else None
+    kernel = _normalizer.Normalizer(*split_charsmap(charsmap), trie, None, prefix, suffix, squeeze, False)
     return lambda batch: TextBatch.from_offsets(*kernel.normalize(batch)[:2])
 
 
-def normalizer_like_tokenizers(
-    table: bytes, *, keeps_last_space: bool
+def make_tokenizers_normalizer(
+    charsmap: bytes, *, keeps_last_space: bool
 ) -> Callable[[TextBatch], tuple[TextBatch, Ints]]:
-    """The table as `tokenizers` applies it, with one space before each word. It also gives the rows that may be wrong.
+    """Returns a function that applies the charsmap as `tokenizers` does, and puts one space before each word.
 
-    Those have a rare kind of grapheme or white space, or they end in a space that the tokenizer keeps.
+    The function also returns the rows that it may have got wrong. Those have a rare kind of grapheme or white space, or
+    they end in a space that the tokenizer keeps.
     """
-    kernel = _normalizer.Normalizer(*parts_of(table), None, _traits(), True, False, True, keeps_last_space)
+    kernel = _normalizer.Normalizer(
+        *split_charsmap(charsmap), None, _character_traits(), True, False, True, keeps_last_space
+    )
 
     def normalize(batch: TextBatch) -> tuple[TextBatch, Ints]:
-        data, offsets, doubts = kernel.normalize(batch)
-        return TextBatch.from_offsets(data, offsets), np.flatnonzero(doubts)
+        data, offsets, is_doubtful = kernel.normalize(batch)
+        return TextBatch.from_offsets(data, offsets), np.flatnonzero(is_doubtful)
 
     return normalize
 
 
-def parts_of(table: bytes) -> tuple[Ids, bytes]:
-    """The trie, whose size comes first, and the replacements, each of which ends in a NUL."""
-    end = 4 + int.from_bytes(table[:4], "little")
-    return np.frombuffer(table[4:end], np.uint32).copy(), table[end:]
+def split_charsmap(charsmap: bytes) -> tuple[Ids, bytes]:
+    """Returns the two parts of a charsmap: its trie, and its replacements, each of which ends in a NUL."""
+    end = 4 + int.from_bytes(charsmap[:4], "little")  # the size of the trie comes first
+    return np.frombuffer(charsmap[4:end], np.uint32).copy(), charsmap[end:]
 
 
-def _traits() -> Bytes:
-    """They err on the side of joining, so that they hold for any version of Unicode."""
+def _character_traits() -> Bytes:
+    """Returns flags for each code point: whether it can join a neighbour in a grapheme, and whether it splits words.
+
+    They err on the side of joining, so that they hold for any version of Unicode.
+    """
     traits = np.zeros(sys.maxunicode + 1, np.uint8)
     traits[0x10000:] = _normalizer.JOINS_PREVIOUS | _normalizer.JOINS_NEXT
-    kinds = np.array([unicodedata.category(chr(code)) for code in range(0x10000)])
-    joining = np.isin(kinds, ["Mn", "Me", "Mc", "Cf", "Cn", "Lm"])
+    categories = np.array([unicodedata.category(chr(code)) for code in range(0x10000)])
+    joining = np.isin(categories, ["Mn", "Me", "Mc", "Cf", "Cn", "Lm"])
     joining[[0xE33, 0xEB3]] = True  # the Thai and Lao vowel AM
-    traits[:0x10000] = joining * _normalizer.JOINS_PREVIOUS
-    signs_before_numbers = 0x600 + np.flatnonzero(np.isin(kinds[0x600:0x900], ["Cf", "Cn"]))
+    traits[np.flatnonzero(joining)] = _normalizer.JOINS_PREVIOUS
+    signs_before_numbers = 0x600 + np.flatnonzero(np.isin(categories[0x600:0x900], ["Cf", "Cn"]))
     traits[[*signs_before_numbers, 0xD4E]] |= _normalizer.JOINS_NEXT  # and the Malayalam dot reph
-    traits[codes_of(OTHER_SPLITS)] |= _normalizer.SPLITS
+    traits[code_points(OTHER_SPLITS)] |= _normalizer.SPLITS
     return traits
 
 
-CACHE_BITS = 19
-LARGEST_SCORE = 1e30  # sums of larger ones may not be finite
-_UNKNOWN_PENALTY = 10
-
-
 class UnigramEncoder:
-    """`pieces` and `scores` go by id, with "" for a piece that no text gives. One piece must be "▁", and none hold NUL.
+    """Cuts normalized text into the pieces whose scores have the highest sum.
 
-    An unknown character scores 10 below `lowest_score`. It is spelled by the 256 `byte_ids`; without them, a run of
-    such characters gets the id `unknown`. With `whole_line` ties break as in SentencePiece, else as in `tokenizers`.
+    `pieces` and `scores` go by id, with "" for a piece that text must not give. One piece must be "▁", and none may
+    hold a NUL.
+
+    An unknown character scores 10 below `lowest_score`. It is spelled with the 256 `byte_ids`; without them, a run of
+    such characters gets the id `unknown`. With `whole_line`, scores add up along the whole text, so that ties break as
+    in SentencePiece. Otherwise they break as in `tokenizers`.
     """
 
     def __init__(
@@ -102,19 +109,21 @@ class UnigramEncoder:
         lowest_score: float,
         byte_ids: Sequence[int] = (),
         whole_line: bool,
-        cache_bits: int = CACHE_BITS,
+        cache_bits: int = _CACHE_BITS,
     ) -> None:
-        text = joined(pieces)
+        text = _join_pieces(pieces)
         if " " in text:  # the libraries have replaced every space before they look for pieces
-            text = joined("" if " " in piece else piece for piece in pieces)
+            text = _join_pieces("" if " " in piece else piece for piece in pieces)
         text = text.replace(SPACE, " ")
-        by_id, spelling = np.array(scores, np.float64), np.array(byte_ids, np.uint32)
-        trie, cuts = Trie(codes_of(text), by_id.astype(np.float32)), _cuts(text)
-        if not whole_line:  # sums start from 0 at each space, and nowhere else
+        score_array = np.array(scores, np.float64)
+        byte_array = np.array(byte_ids, np.uint32)
+        trie = Trie(code_points(text), score_array.astype(np.float32))
+        cuts = _word_cuts(text)
+        if not whole_line:  # `tokenizers` starts its sums from 0 at each space, and nowhere else
             cuts[:] = np.tile(np.arange(256) == ord(" "), 256)
         unknown_score = lowest_score - _UNKNOWN_PENALTY
         self._workers = PerThread(
-            lambda: UnigramWorker(trie, by_id, cuts, unknown, unknown_score, spelling, whole_line, cache_bits)
+            lambda: UnigramWorker(trie, score_array, cuts, unknown, unknown_score, byte_array, whole_line, cache_bits)
         )
 
     def encode(self, batch: TextBatch) -> IdBatch:
@@ -122,13 +131,17 @@ class UnigramEncoder:
 
 
 def user_defined_score(piece: str) -> float:
-    """In SentencePiece such a piece competes with the others, from a head start."""
+    """Returns the score of a user-defined piece. In SentencePiece it competes with the others, from this head start."""
     return 0.1 * (len(piece.encode()) - 1)
 
 
-def _cuts(pieces: str) -> Bytes:
-    """For each two bytes, 1 if a word may end between them: a character does, and no piece has them side by side."""
+def _word_cuts(pieces: str) -> Bytes:
+    """Returns a flat 256 by 256 table with a 1 for each two bytes between which a word may end.
+
+    That is so if a character ends there, and no piece has the two side by side.
+    """
     data = np.frombuffer(pieces.encode(), np.uint8)
     cuts = np.ones((256, 256), np.uint8)
-    cuts[data[:-1], data[1:]] = cuts[:, 0x80:0xC0] = 0
+    cuts[data[:-1], data[1:]] = 0
+    cuts[:, 0x80:0xC0] = 0  # these bytes continue a character
     return cuts.ravel()

@@ -1,9 +1,11 @@
-"""From word counts to the pieces that training starts with: an alphabet, and the most frequent substrings.
+"""Trains a Unigram model from word counts.
 
-Training a Unigram model from word counts.
+Training starts with "seeds": an alphabet and the most frequent substrings, which are many more pieces than it may keep.
+Each round estimates how often every piece is used, over all the ways to cut each word, and then drops the pieces that
+save the fewest tokens.
 
-It starts with many more pieces than it may keep. Each round estimates how often every piece is used, over all the ways
-to cut each word, and then drops the pieces that save the fewest tokens.
+It works on "runs", which are the stretches of a word that have only characters of the alphabet. A "lattice" says which
+pieces match at each character of a run: see `_lattice.pyx`.
 """
 
 import math
@@ -22,17 +24,30 @@ from bart_prep.base.workers import PerThread, Workers
 from bart_prep.bpe.word_counting import WordCounts
 from bart_prep.unigram import _lattice, _substrings
 from bart_prep.unigram._trie import Trie
-from bart_prep.unigram.unigram_encoding import SPACE, codes_of
+from bart_prep.unigram.unigram_encoding import SPACE, code_points
+
+Floats = NDArray[np.float64]
 
 COVERAGE = 0.9995  # of the text by the alphabet, as in SentencePiece. The other characters are spelled in bytes.
+
 # A search reads all the runs and sorts its part of their suffixes, so more searches take more time and less memory.
-_FEWEST_SEARCHES, _MOST_SEARCHES, _PLACES_A_SEARCH = 16, 64, 2_000_000
-_MOST_PLACES = 2**32  # a suffix is a 32-bit number
+_MIN_SEARCHES = 16
+_MAX_SEARCHES = 64
+_PLACES_PER_SEARCH = 2_000_000
+_MAX_PLACES = 2**32  # a suffix is a 32-bit number
+
+_SEEDS_PER_PIECE = 8  # for each piece of the final vocabulary
+_MIN_SEEDS = 100_000
+_KEPT_SHARE = 0.75  # of the pieces, in each round
+_MIN_LOSS = 0.5  # a small corpus leaves room for pieces that it has no use for, and those are dropped too
+_BLOCK = 1 << 18  # characters that a thread takes at a time
+# A character's probability is between 2**-26 and 1. The kernel gets it 2**13 times as large, so products stay in range.
+_SCALE_BITS = 13
 
 
 @dataclass(frozen=True)
-class Runs:
-    """Strings of code points, and a count for each. Number i is `codes[offsets[i]:offsets[i + 1]]`, and ends in a 0."""
+class CountedStrings:
+    """Strings of code points, and a count for each. String i is `codes[offsets[i]:offsets[i + 1]]`, and ends in a 0."""
 
     codes: Ids
     offsets: Ints
@@ -43,6 +58,7 @@ class Runs:
 
     @property
     def lengths(self) -> Ints:
+        """The length of each string, without its 0."""
         return np.diff(self.offsets) - 1
 
     def to_strings(self) -> list[str]:
@@ -51,166 +67,199 @@ class Runs:
 
 @dataclass(frozen=True)
 class Alphabet:
-    """Code points in rising order. A space is always among them, and a control character never."""
+    """The characters that get a piece, as rising code points. A space is always among them, and a control character
+    never.
+    """
 
     codes: Ints
-    counts: Ints  # in the text
-    places: Ints  # in the distinct words
+    counts: Ints  # how often each occurs in the text
+    places: Ints  # how often each occurs in the distinct words
 
     @classmethod
     def of(cls, words: WordCounts) -> "Alphabet":
+        """Returns the fewest characters that make up `COVERAGE` of the text."""
         counts = _substrings.count_characters(words.words, words.counts)
         counts[: ord(" ")] = 0
         seen = np.flatnonzero(counts)
         seen = seen[np.argsort(-counts[seen], kind="stable")]
         covered = offsets_of(counts[seen])
         codes = np.union1d(seen[covered[:-1] < COVERAGE * covered[-1]], [ord(" ")])
-        return cls(codes, counts[codes], _substrings.count_characters(words.words, np.ones_like(words.counts))[codes])
+        places = _substrings.count_characters(words.words, np.ones_like(words.counts))
+        return cls(codes, counts[codes], places[codes])
 
-    def runs_in(self, words: WordCounts) -> Runs:
+    def cut_runs(self, words: WordCounts) -> CountedStrings:
+        """Cuts the words at characters outside the alphabet. Returns the runs, each with its word's count."""
         known = np.zeros(0x110000, np.uint8)
         known[self.codes] = 1
-        runs = Runs(*_substrings.cut_runs(words.words, words.counts, known))
-        if len(runs.codes) > _MOST_PLACES:
+        runs = CountedStrings(*_substrings.cut_runs(words.words, words.counts, known))
+        if len(runs.codes) > _MAX_PLACES:
             raise DataError(
-                f"The sample's distinct words have over {_MOST_PLACES:,} characters, which is more than the Unigram "
+                f"The sample's distinct words have over {_MAX_PLACES:,} characters, which is more than the Unigram "
                 "trainer takes. Pass -m 2 (--max-data-gb), or leave out rare words with --min-word-count 2."
             )
         return runs
 
-    def parts(self) -> list[slice]:
-        """Ranges of the alphabet with about as many places each, unless one character has more."""
-        before = offsets_of(self.places)
-        searches = min(max(before[-1] // _PLACES_A_SEARCH, _FEWEST_SEARCHES), _MOST_SEARCHES)
-        part = before[:-1] * searches // max(before[-1], 1)
-        starts = np.unique(part, return_index=True)[1].tolist()
-        return list(map(slice, starts, [*starts[1:], len(part)]))
+    def split_for_searches(self) -> list[slice]:
+        """Returns ranges of the alphabet with about the same number of places each, unless one character has more."""
+        places_before = offsets_of(self.places)
+        total = places_before[-1]
+        searches = min(max(total // _PLACES_PER_SEARCH, _MIN_SEARCHES), _MAX_SEARCHES)
+        search_numbers = places_before[:-1] * searches // max(total, 1)
+        starts = np.unique(search_numbers, return_index=True)[1].tolist()
+        return list(map(slice, starts, [*starts[1:], len(self.codes)]))
 
 
-def seeds(runs: Runs, alphabet: Alphabet, most: int, banned: Collection[str], workers: Workers) -> Runs:
-    """An empty piece, the alphabet, and then at most `most` substrings that occur twice, the most frequent first."""
+def find_seeds(
+    runs: CountedStrings, alphabet: Alphabet, limit: int, banned: Collection[str], workers: Workers
+) -> CountedStrings:
+    """Returns the pieces that training starts with.
+
+    They are an empty piece, the alphabet, and then at most `limit` substrings that occur at least twice and are not
+    `banned`, the most frequent first.
+    """
     searches = PerThread(lambda: _substrings.Search(runs.codes, runs.offsets, runs.counts))
-    found = np.zeros((0, 3), np.int64)
+    best = np.zeros((0, 3), np.int64)  # a row for each substring: its start in `runs.codes`, its length and its count
 
     def search(part: slice) -> Ints:
-        # Whatever `found` holds by now, a substring that is rarer than its last cannot be among the final ones.
-        least = int(found[-1, 2]) if len(found) == most else 2
+        # Whatever `best` holds by now, a substring that is rarer than its last cannot be among the final ones.
+        min_count = int(best[-1, 2]) if len(best) == limit else 2
         codes = alphabet.codes[part]
-        return searches.get().frequent(codes[0], codes[-1], int(alphabet.places[part].sum()), least)
+        return searches.get().frequent(codes[0], codes[-1], int(alphabet.places[part].sum()), min_count)
 
-    for rows in workers.map(search, alphabet.parts()):
-        rows = np.concatenate([found, _without(rows, runs.codes, banned)])
-        found = rows[np.argsort(-rows[:, 2], kind="stable")[:most]]
+    for substrings in workers.map(search, alphabet.split_for_searches()):
+        substrings = np.concatenate([best, _drop_banned(substrings, runs.codes, banned)])
+        best = substrings[np.argsort(-substrings[:, 2], kind="stable")[:limit]]
     searches.drain()
-    starts, lengths, counts = found.T
+
+    starts, lengths, counts = best.T
     offsets = offsets_of(np.concatenate([[0], np.ones_like(alphabet.codes), lengths]) + 1)
-    codes, first = np.zeros(offsets[-1], np.uint32), 1 + len(alphabet.codes)
-    codes[offsets[1:first]] = alphabet.codes
-    for at in range(lengths.max(initial=0)):
-        rows = np.flatnonzero(lengths > at)
-        codes[offsets[first + rows] + at] = runs.codes[starts[rows] + at]
-    return Runs(codes, offsets, np.concatenate([[0], alphabet.counts, counts]))
+    codes = np.zeros(offsets[-1], np.uint32)
+    first_substring = 1 + len(alphabet.codes)
+    codes[offsets[1:first_substring]] = alphabet.codes
+    for position in range(lengths.max(initial=0)):  # copies one character of every substring at a time
+        rows = np.flatnonzero(lengths > position)
+        codes[offsets[first_substring + rows] + position] = runs.codes[starts[rows] + position]
+    return CountedStrings(codes, offsets, np.concatenate([[0], alphabet.counts, counts]))
 
 
-def _without(found: Ints, codes: Ids, banned: Collection[str]) -> Ints:
-    kept = np.ones(len(found), bool)
+def _drop_banned(substrings: Ints, codes: Ids, banned: Collection[str]) -> Ints:
+    """Returns the rows of (start, length, count) that spell none of the banned texts."""
+    starts, lengths, _ = substrings.T
+    kept = np.ones(len(substrings), bool)
     for text in banned:
-        rows = np.flatnonzero(found[:, 1] == len(text))
-        for at, code in enumerate(codes_of(text.replace(SPACE, " "))):
-            rows = rows[codes[found[rows, 0] + at] == code]
+        rows = np.flatnonzero(lengths == len(text))
+        for position, code in enumerate(code_points(text.replace(SPACE, " "))):
+            rows = rows[codes[starts[rows] + position] == code]
         kept[rows] = False
-    return found[kept]
+    return substrings[kept]
 
 
-Floats = NDArray[np.float64]
+class UnigramModel:
+    """A Unigram model in training: the pieces that are left, and the lattices of the runs and of the pieces themselves.
 
-_SEEDS_A_PIECE = 8
-_FEWEST_SEEDS = 100_000
-_KEPT_SHARE = 0.75
-_LEAST_LOSS = 0.5  # a small corpus leaves room for pieces that it has no use for, and those are dropped too
-_BLOCK = 1 << 18  # characters that a thread takes at a time
-# A character's probability is between 2**-26 and 1 in the kernel, and it is given 2**13 times as large.
-_SCALE_BITS = 13
+    Arrays by piece start with an entry 0 that stands for no piece.
+    """
 
-
-class Model:
-    """The pieces that are left, and the lattices of the words and of the pieces themselves. Piece 0 is no piece."""
-
-    def __init__(self, runs: Runs, pieces: Runs, workers: Workers) -> None:
-        """It takes over `runs.codes`."""
-        self._runs, self._seeds, self._workers = runs, pieces, workers
-        self._rows = np.arange(len(pieces))  # of the pieces that are left, among the seeds
+    def __init__(self, runs: CountedStrings, pieces: CountedStrings, workers: Workers) -> None:
+        """Starts with the seeds as pieces. It overwrites `runs.codes` with the lattices of the runs."""
+        self._runs = runs
+        self._seeds = pieces
+        self._workers = workers
+        self._seed_rows = np.arange(len(pieces))  # for each piece that is left, its number among the seeds
         cuts = np.searchsorted(runs.offsets, np.arange(0, len(runs.codes), _BLOCK)).tolist()
-        self._blocks = list(pairwise([*cuts, len(runs)]))
-        self._own, prefixes = pieces.codes.copy(), pieces.codes.copy()
+        self._blocks = list(pairwise([*cuts, len(runs)]))  # ranges of runs
+        self._piece_lattice = pieces.codes.copy()
+        # Without its last character, the lattice of a piece starts with the piece's longest prefix that is a piece.
+        prefixes = pieces.codes.copy()
         prefixes[pieces.offsets[2:] - 2] = 0
         trie = Trie(pieces.codes)
-        list(workers.map(lambda codes: _lattice.link(trie, codes), [self._own, prefixes, *self._lattices()]))
+        list(
+            workers.map(
+                lambda codes: _lattice.link(trie, codes), [self._piece_lattice, prefixes, *self._word_lattices()]
+            )
+        )
         self._table: NDArray[Any] = np.zeros(len(pieces), _lattice.PIECE)
-        self._table["shorter"], self._table["length"] = prefixes[pieces.offsets[:-1]], pieces.lengths
+        self._table["shorter"] = prefixes[pieces.offsets[:-1]]
+        self._table["length"] = pieces.lengths
         characters = int(pieces.counts[pieces.lengths == 1].sum())
+        # The kernel adds up whole numbers, with this many to one use of a piece. No sum can overflow 63 bits.
         self._unit = 2.0 ** min(62 - characters.bit_length(), 30)
-        self.counts: Floats = pieces.counts.astype(np.float64)
+        self.counts: Floats = pieces.counts.astype(np.float64)  # the expected uses of each piece
 
     def __len__(self) -> int:
-        return len(self._rows) - 1
+        return len(self._seed_rows) - 1
 
-    def _lattices(self) -> list[Ids]:
+    def _word_lattices(self) -> list[Ids]:
+        """Returns a view of the lattices of each block of runs."""
         return [self._runs.codes[self._runs.offsets[first] : self._runs.offsets[end]] for first, end in self._blocks]
 
     def probabilities(self) -> Floats:
-        """Half a use is taken off each count, which starves pieces that are hardly needed. None gets to 0."""
+        """Returns the probability of each piece, which is never 0.
+
+        Half a use is taken off each count, which starves pieces that are hardly needed.
+        """
         counts = np.where(self.counts < 1, self.counts * self.counts / 2, self.counts - 0.5)
         shares = counts / max(self.counts.sum(), 1)
         return np.maximum(shares, np.ldexp(1.0, -2 * _SCALE_BITS * self._table["length"].astype(np.int32)))
 
-    def _weighed(self) -> NDArray[Any]:
+    def _weighted_table(self) -> NDArray[Any]:
+        """Returns the kernel's table of pieces, with weights from the current counts."""
         self._table["weight"] = np.ldexp(self.probabilities(), _SCALE_BITS * self._table["length"].astype(np.int32))
         return self._table
 
     def estimate(self) -> None:
-        """One step of expectation and maximization."""
-        table, runs = self._weighed(), self._runs
+        """Updates `counts` by one step of expectation and maximization."""
+        table = self._weighted_table()
+        runs = self._runs
         totals = PerThread(lambda: np.zeros(len(table), np.int64))
 
         def add(block: tuple[int, int]) -> None:
-            offsets, counts = runs.offsets[block[0] : block[1] + 1], runs.counts[block[0] : block[1]]
-            _lattice.add_expected(table, runs.codes, offsets, counts, self._unit, totals.get())
+            first, end = block
+            offsets = runs.offsets[first : end + 1]
+            _lattice.add_expected(table, runs.codes, offsets, runs.counts[first:end], self._unit, totals.get())
 
         list(self._workers.map(add, self._blocks))
         self.counts = sum(totals.drain(), np.zeros(len(table), np.int64)) / self._unit
 
     def losses(self) -> Floats:
-        """How many more tokens the text would take without each piece. A character cannot be done without."""
-        sizes = _lattice.alternatives(self._weighed(), self._own, self._seeds.offsets[self._rows])
+        """Returns how many more tokens the text would take without each piece. For a character, that is infinite."""
+        sizes = _lattice.alternatives(self._weighted_table(), self._piece_lattice, self._seeds.offsets[self._seed_rows])
         return np.where(self._table["length"] > 1, self.counts * (sizes - 1), np.inf)
 
     def keep(self, size: int) -> None:
-        """Keeps the pieces whose loss would be largest."""
-        kept = np.zeros(len(self._rows), bool)
+        """Keeps the `size` pieces with the largest losses, and drops the others."""
+        kept = np.zeros(len(self._seed_rows), bool)
         kept[np.argsort(-self.losses(), kind="stable")[: size + 1]] = True
+        # In the lattices, a dropped piece gives way to its longest prefix that is kept.
         stand_ins = np.where(kept, np.arange(len(kept)), self._table["shorter"])
         while not kept[stand_ins].all():
             stand_ins = stand_ins[stand_ins]
-        numbers = (np.cumsum(kept) - 1).astype(np.uint32)[stand_ins]
-        list(self._workers.map(lambda lattice: numbers.take(lattice, out=lattice), [self._own, *self._lattices()]))
-        self._table, self._rows, self.counts = self._table[kept], self._rows[kept], self.counts[kept]
-        self._table["shorter"] = numbers[self._table["shorter"]]
+        new_numbers = (np.cumsum(kept) - 1).astype(np.uint32)[stand_ins]
+        list(
+            self._workers.map(
+                lambda lattice: new_numbers.take(lattice, out=lattice), [self._piece_lattice, *self._word_lattices()]
+            )
+        )
+        self._table = self._table[kept]
+        self._seed_rows = self._seed_rows[kept]
+        self.counts = self.counts[kept]
+        self._table["shorter"] = new_numbers[self._table["shorter"]]
 
     def pieces(self) -> list[str]:
+        """Returns the pieces that are left, in SentencePiece's spelling."""
         spelled = self._seeds.to_strings()
-        return [spelled[row].replace(" ", SPACE) for row in self._rows[1:].tolist()]
+        return [spelled[row].replace(" ", SPACE) for row in self._seed_rows[1:].tolist()]
 
 
 def train(
     words: WordCounts, alphabet: Alphabet, size: int, banned: Collection[str], workers: Workers
 ) -> dict[str, float]:
-    """At most `size` pieces, none of them `banned`, and the logarithms of their probabilities."""
-    most = max(_SEEDS_A_PIECE * size, _FEWEST_SEEDS)
-    _require_memory(words, alphabet, most, workers.threads)
-    runs = alphabet.runs_in(words)
-    model = Model(runs, seeds(runs, alphabet, most, banned, workers), workers)
-    sizes = [len(model)] * 2  # the seeds get two estimates
+    """Returns at most `size` pieces, none of them `banned`, with the logarithms of their probabilities."""
+    max_seeds = max(_SEEDS_PER_PIECE * size, _MIN_SEEDS)
+    _require_memory(words, alphabet, max_seeds, workers.threads)
+    runs = alphabet.cut_runs(words)
+    model = UnigramModel(runs, find_seeds(runs, alphabet, max_seeds, banned, workers), workers)
+    sizes = [len(model)] * 2  # the pieces that each round keeps; the seeds get two estimates before any is dropped
     while sizes[-1] > size:
         sizes.append(max(size, int(sizes[-1] * _KEPT_SHARE)))
     with report.progress("Learning pieces", len(sizes)) as advance:
@@ -219,19 +268,21 @@ def train(
                 model.keep(kept)
             model.estimate()
             advance(1)
-        model.keep(int(np.count_nonzero(model.losses()[1:] >= _LEAST_LOSS)))
+        model.keep(int(np.count_nonzero(model.losses()[1:] >= _MIN_LOSS)))
         model.estimate()
     return dict(zip(model.pieces(), map(math.log, model.probabilities()[1:]), strict=True))
 
 
-def _require_memory(words: WordCounts, alphabet: Alphabet, most_seeds: int, threads: int) -> None:
+def _require_memory(words: WordCounts, alphabet: Alphabet, max_seeds: int, threads: int) -> None:
+    """Refuses the training if its runs, searches and seeds will not fit the memory."""
     places = max(int(alphabet.places.sum()), 1)
-    at_once = sorted(int(alphabet.places[part].sum()) for part in alphabet.parts())[-threads:]
+    # At worst, the threads run the largest searches at the same time.
+    at_once = sorted(int(alphabet.places[part].sum()) for part in alphabet.split_for_searches())[-threads:]
 
-    def need(count: float, text_bytes: float) -> float:
+    def memory_needed(word_count: float, text_bytes: float) -> float:
         characters = places * text_bytes / max(len(words.words.data), 1)
-        runs = 4 * characters + 20 * (count + characters / 64)
+        runs = 4 * characters + 20 * (word_count + characters / 64)
         searching = 40 * characters * sum(at_once) / places + 20e6 * len(at_once)
-        return runs + searching + min(most_seeds, characters / 2) * (400 + 8 * threads)
+        return runs + searching + min(max_seeds, characters / 2) * (400 + 8 * threads)
 
-    words.require_memory(need)
+    words.require_memory(memory_needed)

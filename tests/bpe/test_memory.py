@@ -71,7 +71,7 @@ def test_ids_at_the_edge_of_sixteen_bits(tokens):
 
 @pytest.mark.parametrize("threads", [1, 3, 12])
 def test_counts_are_the_same_when_tables_are_set_aside_and_added_up(threads, monkeypatch):
-    for name, value in {"_ALL_TABLES": 50_000, "_SMALLEST_TABLE": 0, "_WORDS_AT_A_TIME": 700}.items():
+    for name, value in {"_BYTES_FOR_ALL_TABLES": 50_000, "_MIN_BYTES_PER_TABLE": 0, "_WORDS_AT_A_TIME": 700}.items():
         monkeypatch.setattr(word_counting, name, value)
     lines = chinese(50_000) + CORPUS_LINES
     with Workers(threads) as workers:

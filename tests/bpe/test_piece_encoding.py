@@ -11,7 +11,7 @@ from support import CORPUS_LINES, cli, read_sequences
 
 from bart_prep import DataError
 from bart_prep.base.batch import TextBatch
-from bart_prep.bpe.bpe_encoding import can_encode
+from bart_prep.bpe.bpe_encoding import can_encode_pieces
 from bart_prep.tokenizer.sentence_piece import SentencePieceTokenizer
 
 Piece = ModelProto.SentencePiece
@@ -52,8 +52,8 @@ def test_any_pieces_in_any_order(data, byte_fallback, prefix):
 
 def test_more_merges_than_the_kernel_can_rank_are_not_taken():
     runs = ["▁", *("a" * length for length in range(1, 3000))]  # every cut of each is a merge: 4.5 million
-    assert can_encode(runs[:2000], 2000)
-    assert not can_encode(runs, len(runs))
+    assert can_encode_pieces(runs[:2000], 2000)
+    assert not can_encode_pieces(runs, len(runs))
 
 
 def test_a_piece_that_is_not_utf8_is_refused():

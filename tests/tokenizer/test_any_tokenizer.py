@@ -162,6 +162,22 @@ def test_no_model_reaches_a_control_token_through_its_vocabulary(tmp_path, kind)
     assert len(found) >= 5
 
 
+@pytest.mark.parametrize("name", [BART, XLMR, BERT])
+def test_a_file_without_the_keys_of_newer_versions_gives_the_same_ids(hub, tmp_path, name):
+    spec = json.loads(hub(name).read_bytes())
+    for key in ("type", "byte_fallback", "fuse_unk", "ignore_merges", "dropout"):
+        spec["model"].pop(key, None)
+    for key in ("use_regex", "prepend_scheme", "split"):
+        spec["pre_tokenizer"].pop(key, None)
+    (tmp_path / "old.json").write_text(json.dumps(spec))
+    old = load_tokenizer(tmp_path / "old.json")
+    assert (old.library is None) == (name != BERT)
+    for allowed in ([], old.special):
+        assert old.encoder(allow_special=allowed)(TextBatch.of(LINES), None).to_lists() == naive.hf_ids(
+            hub(name), LINES
+        )
+
+
 def test_characters_that_a_tokenizer_drops_are_reported(tmp_path):
     trained(models.BPE(), trainers.BpeTrainer(show_progress=False), pre_tokenizers.Whitespace(), ["ab ab"]).save(
         str(tmp_path / "t.json")

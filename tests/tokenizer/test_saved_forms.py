@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 import threading
 from hashlib import sha1
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -15,7 +16,14 @@ from transformers import AutoTokenizer
 
 from bart_prep import DataError
 from bart_prep.base.batch import TextBatch
-from bart_prep.tokenizer.loading import files_of, load_token_list, load_tokenizer, locate, tokenizer_digest
+from bart_prep.tokenizer.loading import (
+    copy_contents,
+    files_of,
+    load_token_list,
+    load_tokenizer,
+    locate,
+    tokenizer_digest,
+)
 
 LINES = [*CORPUS_LINES[::20], *CORPUS_LINES[-5:], "Café ÅR <sep> a[TITLE]b"]
 
@@ -151,6 +159,66 @@ def test_a_trained_folder_stands_for_its_model_until_its_tokenizer_json_is_chang
     changed.add_tokens(["<sep>"])
     changed.save_pretrained(folder)
     assert load_token_list(folder)[1].tokens[-1] == "<sep>"
+
+
+def published(name, folder):
+    """The tokenizer's files and the config.json of a tiny stand-in for a published model."""
+    folder.mkdir()
+    layout = LAYOUTS[name]
+    (folder / "config.json").write_text(json.dumps(layout.write(folder) | {"model_type": layout.kind.lower()}))
+    return folder
+
+
+@pytest.mark.parametrize("name", ["BART", "mBART-25", "mBART-50", "Chinese BART", "IndicBART"])
+def test_a_model_without_a_tokenizer_json_needs_transformers_and_its_copy_does_not(name, tmp_path, monkeypatch):
+    model, copy = published(name, tmp_path / "model"), tmp_path / "copy"
+    expected = LAYOUTS[name].tokenizer(model)(LINES, add_special_tokens=False).input_ids
+    original = load_tokenizer(model)
+    copy.mkdir()
+    for file, content in copy_contents(original).items():
+        (copy / file).write_bytes(content)
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    assert ids_of(copy) == expected
+    copied = load_tokenizer(copy)
+    assert (copied.digest, copied.special) == (original.digest, original.special)
+    assert load_token_list(copy)[1] == original.token_list
+    (copy / "added_tokens.json").write_text('{"<sep>": 5000}')  # the stored answer is for other files
+    for folder in (model, copy):
+        with pytest.raises(DataError, match=r"needs transformers, from bart-prep\[export\]"):
+            load_tokenizer(folder)
+
+
+def test_other_tokenizers_load_without_transformers(bpe, spm, pair, tmp_path, monkeypatch):
+    models = [published(name, tmp_path / name) for name in ("BARThez", "BARTpho", "KoBART")]
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    for name in (bpe, spm, pair, shutil.copy(spm / "spm.bpe.model", tmp_path / "spiece.model"), *models):
+        assert all(ids_of(name, ["The old bridge"]))
+
+
+@pytest.mark.parametrize("named", ["TheirTokenizer", "MBartTokenizer"])
+def test_code_that_comes_with_a_model_is_not_run(named, tmp_path):
+    model = published("mBART-25", tmp_path / "model")
+    (model / "their_code.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    auto_map = {"AutoTokenizer": ["their_code.TheirTokenizer", None]}
+    (model / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": named, "auto_map": auto_map}))
+    if named == "MBartTokenizer":
+        load_tokenizer(model)
+    else:
+        with pytest.raises(DataError, match="cuts text with TheirTokenizer"):
+            load_tokenizer(model)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_model_whose_class_cannot_read_its_files_is_refused(tmp_path):
+    model = published("Chinese BART", tmp_path / "other")
+    (model / "config.json").write_text('{"model_type": "bart"}')
+    with pytest.raises(DataError, match=r"cuts text with BartTokenizer.*vocab\.txt"):
+        load_tokenizer(model)
+    pieces = published("mBART-25", tmp_path / "cut") / "sentencepiece.bpe.model"
+    for size in (999, 0):
+        pieces.write_bytes(pieces.read_bytes()[:size])
+        with pytest.raises(DataError, match=f"{pieces} is not a usable"):
+            load_tokenizer(pieces.parent)
 
 
 @pytest.fixture

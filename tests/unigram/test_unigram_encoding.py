@@ -14,7 +14,7 @@ from bart_prep.base.batch import TextBatch
 from bart_prep.base.workers import Workers
 from bart_prep.tokenizer.loading import load_tokenizer
 from bart_prep.tokenizer.sentence_piece import SentencePieceTokenizer, normalizer_of
-from bart_prep.unigram.unigram_encoding import UnigramEncoder, normalizer, normalizer_like_tokenizers
+from bart_prep.unigram.unigram_encoding import UnigramEncoder, make_normalizer, make_tokenizers_normalizer
 
 Piece = ModelProto.SentencePiece
 XLMR, T5, FLAN = "FacebookAI/xlm-roberta-base", "google-t5/t5-small", "google/flan-t5-small"
@@ -97,7 +97,7 @@ def test_pretrained_tokenizer_json(hub, name):
 
 
 def test_ordinary_text_is_not_handed_to_tokenizers():
-    normalize = normalizer_like_tokenizers(table_of(rule_name="nmt_nfkc"), keeps_last_space=False)
+    normalize = make_tokenizers_normalizer(table_of(rule_name="nmt_nfkc"), keeps_last_space=False)
     lines = [*CORPUS_LINES, "हिन्दी में लिखा", "می\u200cروم", "ภาษาไทย น้ำ", "один\nдва ", "e\u0301", "a\r\nb", "a\x85b"]
     assert normalize(TextBatch.of(lines))[1].tolist() == list(range(len(lines) - 3, len(lines)))
 
@@ -143,12 +143,12 @@ def test_a_damaged_table_or_text_is_never_overrun():
     encoder = UnigramEncoder(["▁", "é"], [-1, -2], unknown=2, lowest_score=-2, byte_ids=range(256), whole_line=True)
     for _ in range(200):
         damaged = table[:4] + mutated(table[4:], generator).ljust(len(table))
-        assert len(encoder.encode(normalizer(damaged, prefix=True)(texts))) == len(texts)
+        assert len(encoder.encode(make_normalizer(damaged, prefix=True)(texts))) == len(texts)
 
 
 def test_threads_and_a_tiny_cache_change_nothing(hub):
     pieces = ModelProto.FromString(hub(T5, "spiece.model").read_bytes()).pieces
-    batch = normalizer(b"", prefix=True)(TextBatch.of(CORPUS_LINES))
+    batch = make_normalizer(b"", prefix=True)(TextBatch.of(CORPUS_LINES))
 
     def encoder(bits):
         texts, scores = zip(*((one.piece, one.score) for one in pieces), strict=True)

@@ -14,7 +14,7 @@ from bart_prep.base.batch import TextBatch
 from bart_prep.base.workers import Workers
 from bart_prep.bpe.word_counting import WordCounts
 from bart_prep.unigram import unigram_training
-from bart_prep.unigram.unigram_training import Alphabet, seeds
+from bart_prep.unigram.unigram_training import Alphabet, find_seeds
 
 UNIGRAM = ["--model-type", "unigram"]
 
@@ -27,7 +27,7 @@ def tables(longest):
 def prepared(table):
     words = WordCounts.of(TextBatch.of(table), np.array(list(table.values())))
     alphabet = Alphabet.of(words)
-    return alphabet, alphabet.runs_in(words)
+    return alphabet, alphabet.cut_runs(words)
 
 
 def naive_alphabet(table):
@@ -83,7 +83,7 @@ def test_the_alphabet_the_runs_and_the_seeds(table, repeats, most, threads):
     alphabet, runs = prepared(table)
     assert sorted(zip(runs.to_strings(), runs.counts, strict=True)) == sorted(naive_runs(table))
     with Workers(threads) as workers:
-        found = seeds(runs, alphabet, most, ["aa", "▁a"], workers)
+        found = find_seeds(runs, alphabet, most, ["aa", "▁a"], workers)
     spelled, first = found.to_strings(), 1 + len(alphabet.codes)
     assert spelled[:first] == ["", *sorted(naive_alphabet(table))]
     expected = [one for one in naive_substrings(naive_runs(table)) if one[0] not in ("aa", " a")]
@@ -94,7 +94,7 @@ def test_the_alphabet_the_runs_and_the_seeds(table, repeats, most, threads):
 def test_expected_counts_losses_and_pruning(table):
     alphabet, runs = prepared(table)
     with Workers(2) as workers:
-        model = unigram_training.Model(runs, seeds(runs, alphabet, 100, [], workers), workers)
+        model = unigram_training.UnigramModel(runs, find_seeds(runs, alphabet, 100, [], workers), workers)
         for _ in range(3):
             pieces, expected = probabilities_of(model), Counter()
             for run, count in naive_runs(table):
@@ -136,7 +136,7 @@ def unigram(corpus, tmp_path_factory):
 
 def test_threads_and_the_division_of_the_work_change_nothing(corpus, unigram, tmp_path, monkeypatch):
     monkeypatch.setattr(unigram_training, "_BLOCK", 999)
-    monkeypatch.setattr(unigram_training, "_FEWEST_SEARCHES", 3)
+    monkeypatch.setattr(unigram_training, "_MIN_SEARCHES", 3)
     cli("train-tokenizer", corpus, "-o", tmp_path, "-v", 1500, *UNIGRAM, "-t", 3)
     assert contents(tmp_path) == contents(unigram)
 
