@@ -19,7 +19,7 @@ cpdef enum:
 
 
 def split(batch):
-    """(starts, ends) of what `text.split("\\n")` gives for each text in turn, and where each text's lines begin."""
+    """Returns the starts and ends of what `text.split("\\n")` gives, and where each text's lines begin."""
     cdef Texts texts = texts_of(batch)
     offsets = np.zeros(texts.count + 1, np.int64)
     cdef int64_t* lines_before = i64(offsets)
@@ -45,7 +45,7 @@ cdef as_array(vector[int64_t]& numbers):
 
 
 def strip(batch):
-    """(starts, ends) of the texts without the white space at their ends. They must be valid UTF-8."""
+    """Returns the starts and ends of the texts without the white space at their ends. They must be valid UTF-8."""
     cdef Texts texts = texts_of(batch)
     starts, ends = np.empty(texts.count, np.int64), np.empty(texts.count, np.int64)
     cdef int64_t* first = i64(starts)
@@ -68,7 +68,7 @@ def strip(batch):
 
 
 def suspects(batch, roles):
-    """Whether each text has characters that spell the start of a UTF-8 sequence in some code page."""
+    """Returns whether each text has characters that spell the start of a UTF-8 sequence in some code page."""
     cdef Texts texts = texts_of(batch)
     found = np.zeros(texts.count, np.uint8)
     cdef uint8_t* out = u8(found)

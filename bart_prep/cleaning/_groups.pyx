@@ -29,7 +29,7 @@ cpdef enum:
 
 
 cdef class Groups:
-    """For keys whose first 16 bits are from `low` to before `high`."""
+    """A table for keys whose first 16 bits are from `low` to before `high`."""
 
     cdef object array
     cdef uint64_t* slots
@@ -76,7 +76,7 @@ cdef class Groups:
         self.used += 1
 
     def first_equal(self, rows):
-        """For each row, the number of the first with its key and tag, or -1 if there was none."""
+        """Returns, for each row, the number of the first row with its key and tag, or -1 if there was none."""
         cdef const uint64_t* row = self.room_for(rows, BITS)
         found = np.empty(len(rows), np.int64)
         cdef int64_t* out = i64(found)
@@ -92,7 +92,7 @@ cdef class Groups:
         return found
 
     def first_similar(self, rows, int most_different):
-        """For each sketch, the number of the first with its key and nearly its bits, or -1.
+        """Returns, for each sketch, the number of the first one with its key and nearly its bits, or -1.
 
         A copy of a kept text gets -1 too: `first_equal` finds those.
         """
@@ -136,6 +136,7 @@ cdef class Groups:
                 row += BITS
 
     def counts_of(self, rows):
+        """Returns, for each row, how many documents `count` has found to hold its line."""
         assert rows.shape[1] == BITS and rows.flags.c_contiguous
         cdef const uint64_t* row = <const uint64_t*>i64(rows.reshape(-1))
         counts = np.empty(len(rows), np.int64)
@@ -147,7 +148,7 @@ cdef class Groups:
         return counts
 
     cdef inline uint64_t* find(self, const uint64_t* row, int ignored_bits) noexcept nogil:
-        """The slot with the row's key and tag, or the empty one where it belongs."""
+        """Returns the slot with the row's key and tag, or the empty one where it belongs."""
         cdef uint64_t* slot = self.home(row)
         while slot[KEY] and (slot[KEY] != row[KEY] | 1 or (slot[TAG] ^ row[TAG]) >> ignored_bits):
             slot = self.after(slot)

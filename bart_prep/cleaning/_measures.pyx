@@ -64,7 +64,7 @@ cdef struct Set:
 
 
 cdef class Measurer:
-    """Scratch space for one thread."""
+    """Measures texts. It holds scratch space, so each thread needs its own."""
 
     cdef object arrays
     cdef const uint8_t* classes
@@ -180,7 +180,7 @@ cdef inline void add_piece(
 cdef inline void count_letters(
     const uint8_t* at, const uint8_t* end, const uint8_t* classes, int64_t enough, Counts* counts
 ) noexcept nogil:
-    """Exactly, with the spacing, unless there are `enough`."""
+    """Counts the letters and the spacing exactly, but may stop once there are `enough` letters."""
     cdef int64_t letters = 0, spacing = 0
     cdef uint8_t kind
     while at < end and letters < enough:

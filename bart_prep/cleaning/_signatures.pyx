@@ -37,7 +37,7 @@ def exact(batch):
 
 
 def folded(batch, foldings):
-    """(data, starts, ends) of the folded texts."""
+    """Returns the data, starts and ends of the folded texts."""
     cdef Texts texts = texts_of(batch)
     starts, ends = np.empty(texts.count, np.int64), np.empty(texts.count, np.int64)
     data, room = np.empty(0, np.uint8), int(batch.lengths.sum()) + texts.count

@@ -38,7 +38,7 @@ cpdef enum:
 
 
 def sketch(batch, kinds, int64_t band_bins):
-    """The rows of the texts that have a shingle."""
+    """Returns the rows of the texts that have a shingle."""
     assert 0 < band_bins * BANDS <= BINS
     cdef Texts texts = texts_of(batch)
     rows = np.empty(texts.count * BANDS * WIDTH, np.uint64)
@@ -69,7 +69,7 @@ def sketch(batch, kinds, int64_t band_bins):
 
 
 def least_shingles(batch, kinds):
-    """A hash of one shingle of each text. Two texts choose the same one as often as they are similar."""
+    """Returns a hash of one shingle of each text. Two texts choose the same one as often as they are similar."""
     cdef Texts texts = texts_of(batch)
     hashes = np.empty(texts.count, np.uint64)
     cdef uint64_t* out = u64(hashes)
@@ -135,7 +135,7 @@ cdef inline uint64_t list_shingles(
 cdef inline int add_token(
     uint64_t token, uint64_t* window, int64_t* tokens, vector[uint64_t]& shingles
 ) except -1 nogil:
-    """0 is no token. Each moves the window up by 13 bits, so the sixth pushes the first out."""
+    """Adds a token, unless it is 0. Each moves the window up by 13 bits, so the sixth pushes the first out."""
     if token:
         window[0] = (window[0] << 13) + token
         tokens[0] += 1

@@ -1,10 +1,11 @@
-"""All that is done to a document by its own record alone, in order: `edit`, then `filter`.
+"""Applies a source's edits and filters to its documents.
 
-One pass over a part of the corpus. Each pass cleans it anew, which costs less than storing the cleaned text.
+A `Cleaner` works on one batch at a time. A `CleanReader` reads a part of the corpus through one. Every pass over the
+corpus cleans it anew, which costs less than storing the cleaned text.
 """
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple, TypeVar
 
@@ -14,99 +15,120 @@ from bart_prep.base import report
 from bart_prep.base.batch import Bytes, Ints, TextBatch
 from bart_prep.base.errors import DataError
 from bart_prep.base.workers import Workers
-from bart_prep.cleaning import editing, filters
-from bart_prep.cleaning.dropped import Ledger
-from bart_prep.cleaning.editing import Lines, stripped
-from bart_prep.cleaning.filters import Filters, Pattern
+from bart_prep.cleaning.dropped import CleaningCounts
+from bart_prep.cleaning.editing import Lines, find_repairs, strip
+from bart_prep.cleaning.filters import Filters, Pattern, failing_rows
 from bart_prep.corpus.documents import Documents
 from bart_prep.corpus.parts import Part
 from bart_prep.corpus.read_counts import Amount
 from bart_prep.corpus.workspace import Workspace
 from bart_prep.settings.corpus_settings import Condition, FilterSettings
 
-NO_FIELD, MOJIBAKE, REPEATED_LINES, NOTHING_LEFT = "no field", "mojibake", "repeated lines", "no line left"
+T = TypeVar("T")
+
+# Reasons for dropping or changing a document.
+NO_FIELD = "no field: "  # followed by the field's name
+MOJIBAKE = "mojibake"
+REPEATED_LINES = "repeated lines"
+NOTHING_LEFT = "no line left"
+
+# Takes a line's number in its part, and a count. Returns a byte for each of those lines, which is 0 if the line stays.
+RepeatLookup = Callable[[int, int], Bytes]
 
 
 class Cleaner:
-    """Any number of threads may use one. What it takes is written in `ledger`."""
+    """All that is done to a document by its own record alone: first `edit`, then `filter`.
 
-    def __init__(self, settings: FilterSettings, ledger: Ledger | None = None) -> None:
-        self.ledger, self._fixes, self._filters = ledger or Ledger(), settings.fix_text, Filters(settings)
+    What it drops or changes is added to `counts`. Any number of threads may use one.
+    """
+
+    def __init__(self, settings: FilterSettings) -> None:
+        self.counts = CleaningCounts()
+        self._fix_text = settings.fix_text
+        self._filters = Filters(settings)
+        # These three are keyed by the reason that each gives.
         self._conditions = {f"where: {text}": Condition.parse(text) for text in settings.where}
         self._line_patterns = {f"line pattern: {text}": Pattern("--drop-line", text) for text in settings.drop_line}
-        self._patterns = {f"pattern: {text}": Pattern("--drop", text) for text in settings.drop}
-        self.patterns = self._line_patterns | self._patterns
-        self.fields = list(dict.fromkeys(one.field for one in self._conditions.values()))  # for the reader
-        self.filter_reasons = [*self._conditions, *self._filters.reasons, *self._patterns]
-        self.drop_reasons = [*(f"{NO_FIELD}: {field}" for field in self.fields), NOTHING_LEFT, *self.filter_reasons]
-        self.edit_reasons = [MOJIBAKE] * self._fixes + list(self._line_patterns)
+        self._drop_patterns = {f"pattern: {text}": Pattern("--drop", text) for text in settings.drop}
+        self.patterns = self._line_patterns | self._drop_patterns
+        # The reader must give these fields of each record, besides the text.
+        self.fields = list(dict.fromkeys(condition.field for condition in self._conditions.values()))
+        self.filter_reasons = [*self._conditions, *self._filters.reasons, *self._drop_patterns]
+        self.drop_reasons = [*(NO_FIELD + field for field in self.fields), NOTHING_LEFT, *self.filter_reasons]
+        self.edit_reasons = list(self._line_patterns)
+        if settings.fix_text:
+            self.edit_reasons.insert(0, MOJIBAKE)
 
     def edit(self, documents: Documents) -> Documents:
-        """`--where`, `--fix-text` and `--drop-line`."""
+        """Applies `--where`, `--fix-text` and `--drop-line`."""
         for column, field in enumerate(self.fields):
-            documents = self.drop(
-                documents, np.flatnonzero(documents.others[column].lengths == 0), f"{NO_FIELD}: {field}"
-            )
+            documents = self._drop(documents, np.flatnonzero(documents.others[column].lengths == 0), NO_FIELD + field)
         for reason, condition in self._conditions.items():
             values = documents.others[self.fields.index(condition.field)]
-            rows = filters.failing(condition, values)
-            self.ledger.drop(replace(documents, others=(values,))[rows], reason, beside="value")
+            rows = failing_rows(condition, values)
+            self.counts.add_dropped(replace(documents, others=(values,))[rows], reason, extra_field="value")
             documents = _without(documents, rows)
-        if self._fixes:
-            documents = self._repaired(documents)
+        if self._fix_text:
+            documents = self._repair(documents)
         for reason, pattern in self._line_patterns.items():
             lines = Lines.of(documents)
-            documents = self.remove(documents, lines, _matching(pattern, documents, lines), reason)
+            documents = self.remove_lines(documents, lines, _matching_lines(pattern, documents, lines), reason)
         return documents
 
     def filter(self, documents: Documents) -> Documents:
+        """Applies the numeric filters and `--drop`."""
         if self._filters.reasons:
-            verdicts = self._filters.judge(documents.texts)
-            for verdict, reason in enumerate(self._filters.reasons, 1):
-                self.ledger.drop(documents[np.flatnonzero(verdicts == verdict)], reason)
-            documents = _without(documents, np.flatnonzero(verdicts))
-        for reason, pattern in self._patterns.items():
-            documents = self.drop(documents, pattern.rows_in(documents), reason)
+            failed = self._filters.first_failed(documents.texts)
+            for number, reason in enumerate(self._filters.reasons, 1):
+                self.counts.add_dropped(documents[np.flatnonzero(failed == number)], reason)
+            documents = _without(documents, np.flatnonzero(failed))
+        for reason, pattern in self._drop_patterns.items():
+            documents = self._drop(documents, pattern.matching_rows(documents), reason)
         return documents
 
-    def drop(self, documents: Documents, rows: Ints, reason: str) -> Documents:
-        self.ledger.drop(documents[rows], reason)
-        return _without(documents, rows)
-
-    def remove(self, documents: Documents, lines: Lines, rows: Ints, reason: str) -> Documents:
-        """The documents without these rows of their `lines`."""
+    def remove_lines(self, documents: Documents, lines: Lines, rows: Ints, reason: str) -> Documents:
+        """Returns the documents without these rows of their `lines`."""
         if not len(rows):
             return documents
-        return self._edited(documents, lines.without(rows), lines.only(rows), reason)
+        return self._replace_lines(documents, lines.without(rows), lines.only(rows), reason)
 
-    def _repaired(self, documents: Documents) -> Documents:
+    def _drop(self, documents: Documents, rows: Ints, reason: str) -> Documents:
+        self.counts.add_dropped(documents[rows], reason)
+        return _without(documents, rows)
+
+    def _repair(self, documents: Documents) -> Documents:
         lines = Lines.of(documents)
-        if not (repairs := editing.repairs(lines.texts)):
+        if not (repairs := find_repairs(lines.texts)):
             return documents
-        new, rows = Lines(lines.texts.replace(repairs), lines.offsets), np.array(list(repairs))
-        return self._edited(documents, new, lines.only(rows), MOJIBAKE, new.only(rows).joined())
+        rows = np.array(list(repairs))
+        new_lines = Lines(lines.texts.replace(repairs), lines.offsets)
+        return self._replace_lines(documents, new_lines, lines.only(rows), MOJIBAKE, new_lines.only(rows).join())
 
-    def _edited(
-        self, documents: Documents, new: Lines, touched: Lines, reason: str, repaired: TextBatch | None = None
+    def _replace_lines(
+        self, documents: Documents, new_lines: Lines, touched: Lines, reason: str, repaired: TextBatch | None = None
     ) -> Documents:
-        edited, rows = new.put_into(documents), np.flatnonzero(np.diff(touched.offsets))
-        parts = replace(documents, texts=touched.joined(), others=() if repaired is None else (repaired,))[rows]
-        lost = int(documents.texts.lengths.sum() - edited.texts.lengths.sum())
-        self.ledger.change(parts, reason, lost, beside="" if repaired is None else "repaired")
-        empty = rows[stripped(edited.texts[rows]).lengths == 0]
-        self.ledger.sample.add(documents[empty], NOTHING_LEFT)
-        self.ledger.drop(edited[empty], NOTHING_LEFT, sampled=False)
-        return _without(edited, empty)
+        """Gives the documents new lines, counts the change, and drops the documents that are left blank.
+
+        The examples show the old lines that were `touched`, and beside them what those were `repaired` to, if given.
+        """
+        edited = new_lines.put_into(documents)
+        rows = np.flatnonzero(np.diff(touched.offsets))
+        excerpts = replace(documents, texts=touched.join(), others=() if repaired is None else (repaired,))[rows]
+        lost_bytes = documents.texts.size - edited.texts.size
+        self.counts.add_changed(excerpts, reason, lost_bytes, extra_field="" if repaired is None else "repaired")
+        blank = rows[strip(edited.texts[rows]).lengths == 0]
+        self.counts.sample.add(documents[blank], NOTHING_LEFT)  # the example shows the text before the edit
+        self.counts.add_dropped(edited[blank], NOTHING_LEFT, sampled=False)
+        return _without(edited, blank)
 
 
 def require_fields(dropped: Mapping[str, Amount], documents: int, name: str) -> None:
     """Stops if none of a source's documents has the fields that `--where` compares."""
-    lacking = {
-        reason.partition(": ")[2]: one.documents for reason, one in dropped.items() if reason.startswith(NO_FIELD)
-    }
-    if lacking and sum(lacking.values()) == documents:
+    reasons = [reason for reason in dropped if reason.startswith(NO_FIELD)]
+    if reasons and sum(dropped[reason].documents for reason in reasons) == documents:
+        fields = " and in ".join(reason.removeprefix(NO_FIELD) for reason in reasons)
         raise DataError(
-            f"{name}: no record has a value in the field {' and in '.join(lacking)}, which --where compares. "
+            f"{name}: no record has a value in the field {fields}, which --where compares. "
             "Check the spelling; a.b is the field b inside a."
         )
 
@@ -115,80 +137,87 @@ def _without(documents: Documents, rows: Ints) -> Documents:
     return documents[np.delete(np.arange(len(documents)), rows)] if len(rows) else documents
 
 
-def _matching(pattern: Pattern, documents: Documents, lines: Lines) -> Ints:
-    rows = lines.filled()
+def _matching_lines(pattern: Pattern, documents: Documents, lines: Lines) -> Ints:
+    """Returns the rows of the lines that hold a match. Blank lines and a final carriage return are not searched."""
+    rows = np.flatnonzero(strip(lines.texts).lengths)
     texts = lines.texts[rows]
     texts = replace(texts, ends=texts.ends - (texts.data[texts.ends - 1] == ord("\r")))
-    return rows[pattern.rows_in(replace(documents[lines.owners()[rows]], texts=texts))]
+    return rows[pattern.matching_rows(replace(documents[lines.document_rows()[rows]], texts=texts))]
 
 
-T = TypeVar("T")
-Repeats = Callable[[int, int], Bytes]  # from a line's number in the part and a count, to which of those lines go
+@dataclass(frozen=True, kw_only=True)
+class HeldOutPart(Part):
+    """The files of `--valid` or of `--exclude`. They are compared with the corpus, but never cleaned or trained on."""
+
+    is_valid: bool
 
 
-class Cleaned(NamedTuple):
-    """A block of documents as it was read, and what is left of it."""
+class CleanedBlock(NamedTuple):
+    """A block of documents as it was read, and what cleaning has left of it."""
 
     read: Documents
     left: Documents
-    offset: int  # plus a document's position, its number in the part
+    offset: int  # added to a document's position in its file, this gives its number in the part
 
     @property
     def numbers(self) -> Ints:
+        """The number in the part of each document that is left."""
         return self.left.positions + self.offset
 
     @property
-    def places(self) -> Ints:
-        """Where each document that is left stands in `read`."""
+    def rows_read(self) -> Ints:
+        """The row in `read` of each document that is left."""
         return np.searchsorted(self.read.positions, self.left.positions)
 
 
-class CleanPass:
+class CleanReader:
+    """Reads one part of the corpus, and cleans it block by block on the workers' threads."""
+
     def __init__(
         self,
-        space: Workspace,
+        workspace: Workspace,
         part: Part,
         workers: Workers,
-        advance: report.Advance = lambda amount: None,
+        advance: report.Advance = report.no_progress,
         block_size: int | None = None,
     ) -> None:
-        """Files that are not trained on stay as they are."""
-        self._space, self.part, self._workers = space, part, workers
-        self.cleaner = Cleaner(filtering_of(space, part))
-        self.readers = space.index.readers(part, workers, advance, block_size=block_size, extra=self.cleaner.fields)
+        self.part = part
+        self.cleaner = Cleaner(FilterSettings() if isinstance(part, HeldOutPart) else workspace.filtering_of(part))
+        self.readers = workspace.index.readers(part, workers, advance, block_size=block_size, extra=self.cleaner.fields)
+        self._workspace = workspace
+        self._workers = workers
 
-    def edited(self, work: Callable[[Cleaned], T]) -> Iterator[T]:
-        """`work` for each block, up to where repeated lines are removed."""
+    def map_edited(self, work: Callable[[CleanedBlock], T]) -> Iterator[T]:
+        """Yields `work` of each block after `Cleaner.edit`, which is the text in which repeated lines are counted."""
 
         def edit(offset: int, read: Documents) -> T:
-            return work(Cleaned(read, self.cleaner.edit(read), offset))
+            return work(CleanedBlock(read, self.cleaner.edit(read), offset))
 
-        offset = -self._space.index.before(self.part).documents
-        with self._space.corpus.naming_source(self.part.files[0]):
+        offset = -self._workspace.index.before(self.part).documents
+        with self._workspace.corpus.naming_source(self.part.files[0]):
             for reader in self.readers:
                 yield from reader.map(partial(edit, offset))
                 offset += reader.counts.documents
 
-    def filtered(self, work: Callable[[Cleaned], T], repeats: Repeats | None) -> Iterator[T]:
-        """`work` for each block, after the filters."""
+    def map_cleaned(self, work: Callable[[CleanedBlock], T], find_repeats: RepeatLookup | None) -> Iterator[T]:
+        """Yields `work` of each block after the edits, the removal of repeated lines, and the filters."""
 
-        def finish(block: Cleaned) -> T:
+        def filter_block(block: CleanedBlock) -> T:
             return work(block._replace(left=self.cleaner.filter(block.left)))
 
-        def numbered(repeats: Repeats) -> Iterator[tuple[Cleaned, Lines, Bytes]]:
-            first = 0
-            for block, lines in self.edited(lambda block: (block, Lines.of(block.left))):
-                yield block, lines, repeats(first, len(lines.texts))
-                first += len(lines.texts)
+        if not find_repeats:
+            return self.map_edited(filter_block)
 
-        def remove(job: tuple[Cleaned, Lines, Bytes]) -> T:
-            block, lines, repeated = job
-            left = self.cleaner.remove(block.left, lines, np.flatnonzero(repeated), REPEATED_LINES)
-            return finish(block._replace(left=left))
+        def blocks_with_repeats() -> Iterator[tuple[CleanedBlock, Lines, Bytes]]:
+            """Runs on one thread, because a line's number depends on all the blocks before it."""
+            first_line = 0
+            for block, lines in self.map_edited(lambda block: (block, Lines.of(block.left))):
+                yield block, lines, find_repeats(first_line, len(lines.texts))
+                first_line += len(lines.texts)
 
-        return self._workers.map(remove, numbered(repeats)) if repeats else self.edited(finish)
+        def remove_repeats(job: tuple[CleanedBlock, Lines, Bytes]) -> T:
+            block, lines, is_repeated = job
+            left = self.cleaner.remove_lines(block.left, lines, np.flatnonzero(is_repeated), REPEATED_LINES)
+            return filter_block(block._replace(left=left))
 
-
-def filtering_of(space: Workspace, part: Part) -> FilterSettings:
-    corpus = space.corpus
-    return corpus.filtering_of(corpus.sources[corpus.number_of(part.files[0])]) if part.first >= 0 else FilterSettings()
+        return self._workers.map(remove_repeats, blocks_with_repeats())

@@ -1,16 +1,14 @@
-"""Samples of dropped documents, for people to read.
+"""The counts of what cleaning dropped or changed, and examples of it for people to read.
 
-Each document has a random number that depends only on where it is. A sample keeps those with the smallest numbers, so
-it is the same in whatever order, and in however many parts, the documents come.
-
-What cleaning has taken from one source.
+The examples are a bottom-k sample, by a random key that depends only on where a document is. So they are the same in
+whatever order, and in however many parts, the documents come.
 """
 
 import os
 import re
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterable
-from itertools import groupby
 from pathlib import Path
 
 import msgspec
@@ -19,117 +17,141 @@ from msgspec.structs import replace
 
 from bart_prep.base.batch import TextBatch
 from bart_prep.base.report import json_line
+from bart_prep.cleaning.bottom_k import BottomK
 from bart_prep.corpus.documents import Documents
 from bart_prep.corpus.random_keys import position_keys
 from bart_prep.corpus.read_counts import Amount, by_reason
 
 SAMPLE_SIZE = 50  # for each source and reason
-MOST_CHARACTERS, BEFORE_MARK = 1000, 30
-Find = Callable[[str, str], tuple[int, int]]  # from a text and a reason to the span that shows the reason
+MOST_CHARACTERS = 1000  # of an example
+BEFORE_MARK = 30  # the characters that an example shows before its marked span
+
+# Takes a text and the reason why it was dropped, and returns the span of the text that shows the reason.
+SpanFinder = Callable[[str, str], tuple[int, int]]
 
 
 class Example(msgspec.Struct, frozen=True, order=True):
-    """One document of a sample. A list of them can be kept in a manifest."""
+    """One dropped or changed document."""
 
     reason: str
     source: str
-    key: int
+    key: int  # by which it was drawn
     file: str
     line: int
     size: int  # the bytes of the whole document
     text: str  # its start
-    more: tuple[tuple[str, str | int], ...] = ()  # what is shown beside it, by key
-    mark: tuple[int, int] = (0, 0)
+    extra_fields: tuple[tuple[str, str | int], ...] = ()  # the names and values that are shown beside it
+    mark: tuple[int, int] = (0, 0)  # the span of `text` that shows the reason
 
 
 class DroppedSample:
-    """Up to `size` documents for each source and reason. Any number of threads may add to one."""
+    """Up to `size` examples for each source and reason. Any number of threads may add to one."""
 
-    def __init__(self, examples: Iterable[Example] = (), size: int = SAMPLE_SIZE, find: Find | None = None) -> None:
-        """To merge samples, pass all of their examples. With `find`, an example shows the place that it finds."""
-        self._size, self._find, self._lock = size, find, threading.Lock()
-        self._kept: dict[tuple[str, str], list[Example]] = {}
-        self._keep(examples)
+    def __init__(self, size: int = SAMPLE_SIZE, find_span: SpanFinder | None = None) -> None:
+        """With `find_span`, an example shows the span that it finds, and not the start of the document."""
+        self._size = size
+        self._find_span = find_span
+        self._keys: dict[tuple[str, str], BottomK] = {}  # by reason and source
+        # All that were in the sample at some time. Their number grows with the logarithm of the documents' number.
+        self._candidates: list[Example] = []
 
-    def add(self, documents: Documents, reason: str, beside: str = "") -> None:
-        """`beside` is the key under which to show the documents' second column."""
+    def add(self, documents: Documents, reason: str, extra_field: str = "") -> None:
+        """Offers documents to the sample. With `extra_field`, their second column is shown under that name."""
         file = documents.file
         keys = position_keys((reason, file.source, file.number), documents.positions)
-        kept = self._kept.get((reason, file.source), [])
-        rows = np.flatnonzero(keys < np.uint64(kept[-1].key)) if len(kept) == self._size else np.arange(len(keys))
-        examples = []
-        for row in rows[np.argsort(keys[rows])[: self._size]].tolist():
-            one = example_of(documents, row, reason, int(keys[row]))
-            if self._find:
+        sample = self._keys_of(reason, file.source)
+        sample.add(keys)
+        for row in sample.candidates(keys).tolist():
+            example = make_example(documents, row, reason, int(keys[row]))
+            if self._find_span:
                 text = documents.texts.bytes_at(row).decode()
-                start, end = self._find(text, reason)
+                start, end = self._find_span(text, reason)
                 skip = max(start - BEFORE_MARK, 0)
-                one = replace(
-                    one, file=file.name, text=text[skip : skip + MOST_CHARACTERS], mark=(start - skip, end - skip)
-                )
-            more = ((beside, start_of(documents.others[0], row)),) if beside else ()
-            examples.append(replace(one, more=more))
-        self._keep(examples)
+                text = text[skip : skip + MOST_CHARACTERS]
+                example = replace(example, file=file.name, text=text, mark=(start - skip, end - skip))
+            if extra_field:
+                example = replace(example, extra_fields=((extra_field, _start_of(documents.others[0], row)),))
+            self._candidates.append(example)
+
+    def merge(self, examples: Iterable[Example]) -> None:
+        """Offers the examples of another sample."""
+        for example in examples:
+            sample = self._keys_of(example.reason, example.source)
+            if example.key <= int(sample.limit):
+                sample.add(np.array([example.key], np.uint64))
+                self._candidates.append(example)
 
     def examples(self) -> list[Example]:
-        with self._lock:
-            return [example for group in sorted(self._kept) for example in self._kept[group]]
+        """Returns the sample, sorted by reason, source and key."""
+        for sample in self._keys.values():
+            sample.merge()
+        return sorted(
+            example
+            for example in self._candidates
+            if example.key <= int(self._keys[example.reason, example.source].limit)
+        )
 
-    def _keep(self, examples: Iterable[Example]) -> None:
-        for group, more in groupby(examples, lambda example: (example.reason, example.source)):
-            with self._lock:
-                self._kept[group] = sorted({*self._kept.get(group, []), *more})[: self._size]
-
-
-def example_of(documents: Documents, row: int, reason: str, key: int) -> Example:
-    file, texts = documents.file, documents.texts
-    size = int(texts.ends[row] - texts.starts[row])
-    return Example(
-        reason, file.source, key, usual_name(file.name), int(documents.lines[row]), size, start_of(texts, row)
-    )
+    def _keys_of(self, reason: str, source: str) -> BottomK:
+        return self._keys.setdefault((reason, source), BottomK(self._size))
 
 
-def start_of(texts: TextBatch, row: int, characters: int = MOST_CHARACTERS) -> str:
-    start = texts.starts[row]
-    head = texts.data[start : min(texts.ends[row], start + 4 * characters)]
-    return head.tobytes().decode(errors="ignore")[:characters]
-
-
-def usual_name(name: str) -> str:
-    """The same however the path was typed: from the current folder if it lies below that, else absolute."""
-    path = Path(os.path.abspath(name))
-    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
-
-
-def dropped_files(examples: Iterable[Example]) -> dict[str, bytes]:
-    """The merged examples as JSON Lines, by file name: too-short.jsonl, or pattern.jsonl for "pattern: x"."""
-    files: dict[str, bytes] = {}
-    merged = DroppedSample(examples).examples()
-    for one in sorted(merged, key=lambda one: (one.reason, one.source, one.file, one.line)):
-        name = "-".join(re.findall(r"\w+", one.reason.partition(":")[0].lower())) + ".jsonl"
-        record = {"reason": one.reason, "source": one.source, "file": one.file, "line": one.line}
-        line = json_line(record | {"bytes": one.size, "text": one.text} | dict(one.more))
-        files[name] = files.get(name, b"") + f"{line}\n".encode()
-    return files
-
-
-class Ledger:
-    """Any number of threads may add. `changed` has the documents that were edited, and the bytes that they lost."""
+class CleaningCounts:
+    """What cleaning has taken from one source, by reason. Any number of threads may add to it."""
 
     def __init__(self, sample: DroppedSample | None = None) -> None:
         self.dropped: dict[str, Amount] = {}
-        self.changed: dict[str, Amount] = {}
-        self.sample, self._lock = sample or DroppedSample(), threading.Lock()
+        self.changed: dict[str, Amount] = {}  # the documents that were edited, and the bytes that they lost
+        self.sample = sample or DroppedSample()
+        self._lock = threading.Lock()
 
-    def drop(self, documents: Documents, reason: str, beside: str = "", *, sampled: bool = True) -> None:
+    def add_dropped(self, documents: Documents, reason: str, extra_field: str = "", *, sampled: bool = True) -> None:
+        """Counts dropped documents. Without `sampled`, the caller sees to their examples."""
         if sampled:
-            self.sample.add(documents, reason, beside)
-        amount = Amount(len(documents), int(documents.texts.lengths.sum()))
+            self.sample.add(documents, reason, extra_field)
         with self._lock:
-            self.dropped = by_reason([self.dropped, {reason: amount}])
+            self.dropped = by_reason([self.dropped, {reason: Amount(len(documents), documents.texts.size)}])
 
-    def change(self, parts: Documents, reason: str, lost_bytes: int, beside: str = "") -> None:
-        """The texts of `parts` are just the lines that were changed or removed."""
-        self.sample.add(parts, reason, beside)
+    def add_changed(self, excerpts: Documents, reason: str, lost_bytes: int, extra_field: str = "") -> None:
+        """Counts edited documents. The texts of `excerpts` are just the lines that were changed or removed."""
+        self.sample.add(excerpts, reason, extra_field)
         with self._lock:
-            self.changed = by_reason([self.changed, {reason: Amount(len(parts), lost_bytes)}])
+            self.changed = by_reason([self.changed, {reason: Amount(len(excerpts), lost_bytes)}])
+
+
+def make_example(documents: Documents, row: int, reason: str, key: int) -> Example:
+    """Returns the example of one document.
+
+    Its file has the same name however the path was typed: relative if it lies below the current folder, else absolute.
+    """
+    texts = documents.texts
+    path = Path(os.path.abspath(documents.file.name))
+    if path.is_relative_to(Path.cwd()):
+        path = path.relative_to(Path.cwd())
+    size = int(texts.ends[row] - texts.starts[row])
+    return Example(
+        reason, documents.file.source, key, str(path), int(documents.lines[row]), size, _start_of(texts, row)
+    )
+
+
+def _start_of(texts: TextBatch, row: int) -> str:
+    """Returns the first characters of a text, without decoding all of it."""
+    start = texts.starts[row]
+    head = texts.data[start : min(texts.ends[row], start + 4 * MOST_CHARACTERS)]
+    return head.tobytes().decode(errors="ignore")[:MOST_CHARACTERS]
+
+
+def dropped_files(examples: Iterable[Example]) -> dict[str, bytes]:
+    """Returns the examples as JSON Lines, by file name: too-short.jsonl, or pattern.jsonl for "pattern: x"."""
+    files: dict[str, bytes] = defaultdict(bytes)
+    for example in sorted(examples, key=lambda example: (example.reason, example.source, example.file, example.line)):
+        name = "-".join(re.findall(r"\w+", example.reason.partition(":")[0].lower())) + ".jsonl"
+        record = {
+            "reason": example.reason,
+            "source": example.source,
+            "file": example.file,
+            "line": example.line,
+            "bytes": example.size,
+            "text": example.text,
+        }
+        files[name] += f"{json_line(record | dict(example.extra_fields))}\n".encode()
+    return files

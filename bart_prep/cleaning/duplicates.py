@@ -1,18 +1,15 @@
-"""The pass before the shuffle that lists each cleaned document, for finding duplicates and for weighing languages.
+"""Finds the documents that repeat an earlier one, a test set's or a valid one.
 
-From the documents' rows to verdicts on those that repeat an earlier one, a test set's or a valid one.
-
-The examples of dropped duplicates, each beside the document that it matched.
-
-The dedup step chooses the pairs, by number. Their two texts may lie in different parts of the corpus, so the pass over
-each part notes those that it meets, and they are put together at the end.
+`HashDocuments` writes rows for each cleaned document, and `FindDuplicates` groups them. The examples of dropped
+duplicates show each beside the document that it matched. `FindDuplicates` only chooses those pairs, by number. Their
+two texts may lie in different parts of the corpus, so later passes collect them in `DuplicateExamples`.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from itertools import pairwise, product
 
-import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from bart_prep.base import report
 from bart_prep.base.batch import Bytes, Ids, Ints, TextBatch
@@ -20,12 +17,13 @@ from bart_prep.base.manifest import FileRecord
 from bart_prep.base.output import Draft, Output
 from bart_prep.base.workers import Workers
 from bart_prep.cleaning._groups import NUMBER, Groups
-from bart_prep.cleaning.characters import folded
-from bart_prep.cleaning.cleaner import Cleaned, CleanPass
-from bart_prep.cleaning.dropped import SAMPLE_SIZE, Example, example_of
-from bart_prep.cleaning.hash_index import Buckets, Judging, Listing, RowsWritten, Stream
-from bart_prep.cleaning.hash_rows import HASH_WIDTH, hash_rows, most_different, sketch_rows
-from bart_prep.cleaning.repeated_lines import FindRepeats, RepeatedLines
+from bart_prep.cleaning.bottom_k import BottomK
+from bart_prep.cleaning.characters import fold
+from bart_prep.cleaning.cleaner import CleanedBlock, CleanReader, HeldOutPart
+from bart_prep.cleaning.dropped import SAMPLE_SIZE, Example, make_example
+from bart_prep.cleaning.hash_index import NO_DROPS, DropList, GroupingStep, HashingStep, RowSource, RowsWritten
+from bart_prep.cleaning.hash_rows import HASH_WIDTH, NUMBER_STEP, PROBE, hash_rows, max_differing_bits, sketch_rows
+from bart_prep.cleaning.repeated_lines import FindRepeatedLines
 from bart_prep.corpus.documents import Documents
 from bart_prep.corpus.parts import Part, records_of
 from bart_prep.corpus.random_keys import position_keys
@@ -33,175 +31,203 @@ from bart_prep.corpus.read_counts import total_counts
 from bart_prep.corpus.workspace import Workspace
 from bart_prep.settings.declaration import recorded_settings
 
-VALID, EXCLUDED = -2, -1  # `first` in the parts of the files that are not trained on
+COPY_OF_VALID = "copy of a valid document"
+
+# Why a document is dropped. If there are several reasons, the greatest counts.
+STAYS, _NEAR, _EQUAL, _EXCLUDED, _VALID = range(5)
+REASON_NAMES = ("", "near-duplicate", "duplicate", "excluded", COPY_OF_VALID)
 
 
-class Sign(Listing):
-    name, progress_label = "sign", "Listing the documents"
+class HashDocuments(HashingStep):
+    """Writes the rows of each cleaned document, and adds up their sizes, by which languages are weighed."""
 
-    def __init__(self, space: Workspace, repeats: FindRepeats | None, compares: bool) -> None:
-        """Unless it `compares`, it only adds up the sizes."""
-        super().__init__(space)
-        self._repeats, self._compares, self.follows = repeats, compares, [repeats or space.index]
-        self._keeps_sizes = compares and space.settings.language_alpha != 1
+    name = "sign"
+    progress_label = "Listing the documents"
+
+    def __init__(self, workspace: Workspace, repeats: FindRepeatedLines | None, writes_rows: bool) -> None:
+        """Without `writes_rows`, it only adds up the sizes."""
+        super().__init__(workspace)
+        self.follows = [repeats or workspace.index]
+        self._settings = workspace.settings
+        self._repeats = repeats
+        self._writes_rows = writes_rows
+        self._writes_sizes = writes_rows and self._settings.language_alpha != 1
 
     def expected_units(self) -> int:
-        return super().expected_units() + bool(self.space.settings.valid) + bool(self.space.settings.exclude)
+        return super().expected_units() + bool(self._settings.valid) + bool(self._settings.exclude)
 
     def plan_units(self) -> list[Part]:
-        """The files that are not trained on come first."""
-        space, corpus, settings = self.space, self.space.corpus, self.space.settings
-        own: dict[str, object] = {"dedup": settings.dedup, "similarity": settings.similarity, "rows": self._compares}
-        others = [
-            Part(
+        """The held-out files come first, so that a document of the corpus is the later one of a matching pair."""
+        corpus = self.workspace.corpus
+        settings: dict[str, object] = {
+            "dedup": self._settings.dedup,
+            "similarity": self._settings.similarity,
+            "rows": self._writes_rows,
+        }
+        units: list[Part] = [
+            HeldOutPart(
                 name=", ".join(file.name for file in files),
-                output=Output.in_folder(space.scratch, f"sign{kind}"),
-                settings=own | recorded_settings(corpus.reading),
+                output=Output.in_folder(self.workspace.scratch_dir, f"sign-{kind}"),
+                settings=settings | recorded_settings(corpus.reading),
                 inputs=[file.path for file in files],
-                first=kind,
+                first=len(corpus.files),  # no part of the corpus starts there
                 files=files,
+                is_valid=kind == "valid",
             )
-            for kind, files in ((VALID, corpus.valid_files), (EXCLUDED, corpus.excluded_files))
+            for kind, files in (("valid", corpus.valid_files), ("excluded", corpus.excluded_files))
             if files
         ]
-        own |= {"probes": bool(others), "sizes": self._keeps_sizes, "repeats": self._repeats and self._repeats.digest()}
-        return others + [replace(part, settings=part.settings | own | more) for part, more in space.parts(self.name)]
+        repeats = self._repeats and self._repeats.digest()
+        settings |= {"probes": bool(units), "sizes": self._writes_sizes, "repeats": repeats}
+        for part in self.workspace.parts(self.name):
+            part.settings.update(settings)
+            units.append(part)
+        return units
 
     def prepare(self, units: Sequence[Part], workers: Workers) -> None:
         super().prepare(units, workers)
-        self._lines = RepeatedLines(self._repeats) if self._repeats else None
+        self._repeated_lines = DropList(self._repeats) if self._repeats else None
 
     def write(
         self, unit: Part, draft: Draft, workers: Workers, advance: report.Advance
     ) -> tuple[RowsWritten, list[FileRecord]]:
-        reading = CleanPass(
-            self.space, unit, workers, advance, self.run_bytes // 8 + 1 if self._near else self.run_bytes
-        )
-        writer, result = self.writer(unit, draft), RowsWritten(0, [])
-        sizes_file = draft.open(f"{unit.output.kind}.sizes") if self._keeps_sizes else None
-        for listed, sizes in reading.filtered(self._listed, self._lines.of(unit) if self._lines else None):
-            for rows in listed:
+        # The sketches of short documents are many times as large as their text.
+        block_size = self.run_bytes // 8 + 1 if self._settings.dedup == "near" else self.run_bytes
+        reader = CleanReader(self.workspace, unit, workers, advance, block_size)
+        writer = self.open_writer(unit, draft)
+        sizes_file = draft.open(f"{unit.output.kind}.sizes") if self._writes_sizes else None
+        find_repeats = self._repeated_lines.lookup_for(unit) if self._repeated_lines else None
+        result = RowsWritten(0, [])
+        for row_arrays, sizes in reader.map_cleaned(self._hash_block, find_repeats):
+            for rows in row_arrays:
                 writer.add(rows)
             if sizes_file:
                 sizes_file.write(sizes)
             result.numbered += len(sizes)
             result.kept_bytes += int(sizes.sum())
         result.runs = writer.flush()
-        if unit.first < 0:
-            total_counts(reader.counts for reader in reading.readers).require_text(unit.files)
-        return result, records_of(unit, reading.readers)
+        if isinstance(unit, HeldOutPart):
+            total_counts(file_reader.counts for file_reader in reader.readers).require_text(unit.files)
+        return result, records_of(unit, reader.readers)
 
-    @property
-    def _near(self) -> bool:
-        return self.space.settings.dedup == "near"
-
-    def _listed(self, block: Cleaned) -> tuple[list[Ints], Ids]:
-        """The rows, and the size that is left of each document that was read."""
-        places, sizes = block.places, np.zeros(len(block.read), np.uint32)
-        sizes[places] = block.left.texts.lengths
-        if not self._compares:
+    def _hash_block(self, block: CleanedBlock) -> tuple[list[Ints], Ids]:
+        """Returns the block's rows, and the size that cleaning left of each document that was read."""
+        texts = block.left.texts
+        rows_read = block.rows_read
+        sizes = np.zeros(len(block.read), np.uint32)
+        sizes[rows_read] = texts.lengths
+        if not self._writes_rows:
             return [], sizes
-        listed, settings = self._rows(block.left.texts, block.numbers), self.space.settings
-        if (settings.valid or settings.exclude) and block.left.texts.data is not block.read.texts.data:
+        row_arrays = self._rows_of(texts, block.numbers)
+        if (self._settings.valid or self._settings.exclude) and texts.data is not block.read.texts.data:
             # A test set may hold the document as it was before its lines were removed or repaired.
-            before = block.read.texts[places]
-            edited = np.flatnonzero(before.hashes(0) != block.left.texts.hashes(0))
-            for probes in self._rows(before[edited], block.numbers[edited]):
-                probes[:, NUMBER] += 1
-                listed.append(probes)
-        return listed, sizes
+            unedited = block.read.texts[rows_read]
+            changed = np.flatnonzero(unedited.hashes(0) != texts.hashes(0))
+            for probes in self._rows_of(unedited[changed], block.numbers[changed]):
+                probes[:, NUMBER] += PROBE
+                row_arrays.append(probes)
+        return row_arrays, sizes
 
-    def _rows(self, texts: TextBatch, numbers: Ints) -> list[Ints]:
-        settings = self.space.settings
-        texts = folded(texts) if settings.dedup in ("normalized", "near") else texts
+    def _rows_of(self, texts: TextBatch, numbers: Ints) -> list[Ints]:
+        """Returns an array of hash rows, and for `--dedup near` also one of sketch rows."""
+        if self._settings.dedup in ("normalized", "near"):
+            texts = fold(texts)
         hashes = hash_rows(texts, numbers)
-        return [hashes, sketch_rows(texts, hashes, settings.similarity)] if self._near else [hashes]
+        if self._settings.dedup == "near":
+            return [hashes, sketch_rows(texts, hashes, self._settings.similarity)]
+        return [hashes]
 
 
-COPY_OF_VALID = "copy of a valid document"
-REASONS = ("", "near-duplicate", "duplicate", "excluded", COPY_OF_VALID)  # of several, the last counts
-_NEAR, _EQUAL, _OF_KIND = 1, 2, {EXCLUDED: 3, VALID: 4}
+class FindDuplicates(GroupingStep):
+    """Drops each document that matches a held-out one, and with `--dedup` each that matches an earlier one."""
 
+    name = "dedup"
+    progress_label = "Finding duplicates"
 
-class Dedup(Judging):
-    name, progress_label = "dedup", "Finding duplicates"
+    def locate_parts(self) -> None:
+        super().locate_parts()
+        parts = self.hashing.units
+        self._sources = np.zeros(len(parts), np.int64)
+        self._held_out_reasons = np.full(len(parts), STAYS)  # for a held-out part, why its copies are dropped
+        for place, part in enumerate(parts):
+            if isinstance(part, HeldOutPart):
+                self._held_out_reasons[place] = _VALID if part.is_valid else _EXCLUDED
+            else:
+                self._sources[place] = self.workspace.source_of(part)
 
-    def prepare(self, units: Sequence[Buckets], workers: Workers) -> None:
-        super().prepare(units, workers)
-        self._locate_parts()
+    def find_drops(self, read_rows: RowSource, groups: Groups) -> Iterator[Ints]:
+        settings = self.workspace.settings
+        for rows in read_rows():
+            if rows.shape[1] == HASH_WIDTH:
+                earlier = groups.first_equal(rows)
+                duplicate_reason = _EQUAL
+            else:
+                earlier = groups.first_similar(rows, max_differing_bits(settings.similarity))
+                duplicate_reason = _NEAR
+            matching = np.flatnonzero(earlier >= 0)
+            numbers, probes = np.divmod(rows[matching, NUMBER], NUMBER_STEP)
+            matched = earlier[matching] // NUMBER_STEP
+            reasons = self._held_out_reasons[self.parts_of(matched)]
+            if settings.dedup != "none":
+                reasons[(reasons == STAYS) & (probes != PROBE)] = duplicate_reason
+            is_dropped = (reasons != STAYS) & (self._held_out_reasons[self.parts_of(numbers)] == STAYS)
+            if is_dropped.any():
+                yield np.column_stack([numbers, reasons, matched])[is_dropped]
 
-    def judge(self, rows: Stream, groups: Groups) -> Iterator[tuple[Ints, Ints]]:
-        settings = self.space.settings
-        for some in rows():
-            equal = some.shape[1] == HASH_WIDTH
-            firsts = (
-                groups.first_equal(some) if equal else groups.first_similar(some, most_different(settings.similarity))
-            )
-            found = np.flatnonzero(firsts >= 0)
-            (numbers, is_probe), matched = np.divmod(some[found, NUMBER], 2), firsts[found] // 2
-            reasons = self._held_reasons[self._parts_of(matched)]
-            reasons[(reasons == 0) & (is_probe == 0) & (settings.dedup != "none")] = _EQUAL if equal else _NEAR
-            dropped = (reasons > 0) & (self._held_reasons[self._parts_of(numbers)] == 0)
-            if dropped.any():
-                yield (8 * numbers + reasons)[dropped], matched[dropped]
-
-    def sample(self, pairs: Ints) -> Ints:
-        """For each source and reason, the documents with the smallest random keys, each with its first match."""
-        numbers = pairs[:, 0] >> 3
+    def choose_examples(self, drops: Ints) -> Ints:
+        """Returns a bottom-k sample of the documents of each source and reason, each with its earliest match."""
+        drops = drops[np.argsort(drops[:, 2])]  # by the match, since the sample keeps a document's first row
+        numbers, reasons, _ = drops.T
         keys = position_keys(("duplicates",), numbers)
-        kinds = 8 * self._sources[self._parts_of(numbers)] + (pairs[:, 0] & 7)
-        chosen = [pairs[:0]]
-        for kind in np.unique(kinds):
-            own = np.flatnonzero(kinds == kind)
-            own = own[keys[own] <= np.unique(keys[own])[:SAMPLE_SIZE][-1]]
-            own = own[np.lexsort((pairs[own, 1], keys[own]))]
-            chosen.append(pairs[own[np.unique(keys[own], return_index=True)[1]]])
-        return np.concatenate(chosen)
+        sources = self._sources[self.parts_of(numbers)]
+        examples = [NO_DROPS]
+        for source, reason in product(np.unique(sources), np.unique(reasons)):
+            rows = np.flatnonzero((sources == source) & (reasons == reason))
+            sample = BottomK(SAMPLE_SIZE)
+            sample.add(keys[rows], drops[rows])
+            sample.merge()
+            examples.append(sample.values)
+        return np.concatenate(examples)
 
-    def examples(self) -> Ints:
-        """The sample of all units together."""
-        self._locate_parts()
-        return self.sample(
-            np.array([pair for done in self.results() for pair in done.result.sample], int).reshape(-1, 2)
-        )
-
-    def _locate_parts(self) -> None:
-        parts, corpus = self.listing.units, self.space.corpus
-        self._firsts = np.array(self.listing.first_numbers())
-        self._held_reasons = np.array([_OF_KIND.get(part.first, 0) for part in parts])
-        self._sources = np.array([corpus.number_of(part.files[0]) if part.first >= 0 else -1 for part in parts])
-
-    def _parts_of(self, numbers: Ints) -> Ints:
-        return np.searchsorted(self._firsts, numbers, "right") - 1
+    def example_drops(self) -> Ints:
+        """Returns the sample of all units together."""
+        self.locate_parts()
+        drops = [drop for done in self.results() for drop in done.result.examples]
+        return self.choose_examples(np.array(drops, np.int64).reshape(-1, 3))
 
 
-class Matches:
-    """Any number of threads may note."""
+class DuplicateExamples:
+    """Collects the texts of the documents in some drops, as a pass over the corpus meets them. Any thread may add."""
 
-    def __init__(self, pairs: Ints) -> None:
-        """Each pair is a verdict and the number that it matched."""
-        self._pairs, self._wanted = pairs, np.union1d(pairs[:, 0] >> 3, pairs[:, 1])
-        self.noted: list[Example] = []  # with a document's number as the key
+    def __init__(self, drops: Ints) -> None:
+        self.collected: list[Example] = []  # each with its document's number as the key
+        self._drops = drops
+        numbers, _, matched = drops.T
+        self._wanted = np.union1d(numbers, matched)
 
-    def note(self, documents: Documents, numbers: Ints, reasons: Bytes) -> None:
-        """`numbers` is sorted, and not empty."""
-        wanted = self._wanted[slice(*np.searchsorted(self._wanted, [numbers[0], numbers[-1] + 1]))]
-        for row in np.searchsorted(numbers, wanted).tolist():
-            self.noted.append(example_of(documents, row, REASONS[reasons[row]], int(numbers[row])))
+    def add(self, documents: Documents, numbers: Ints, reasons: Bytes) -> None:
+        """Keeps those of the documents that are wanted. `numbers` must be sorted, and not empty."""
+        for row in np.searchsorted(numbers, self._wanted_between(numbers[0], numbers[-1] + 1)).tolist():
+            self.collected.append(make_example(documents, row, REASON_NAMES[reasons[row]], int(numbers[row])))
 
-    def note_untrained(self, dedup: Dedup, workers: Workers) -> None:
-        """No pass of the shuffle reads the test sets and the valid file."""
-        listing = dedup.listing
-        for done, first in zip(listing.results(), listing.first_numbers(), strict=False):
-            if done.unit.first < 0 and ((first <= self._wanted) & (self._wanted < first + done.result.numbered)).any():
-                for block in CleanPass(dedup.space, done.unit, workers).edited(lambda block: block):
+    def add_held_out(self, hashing: HashingStep, workers: Workers) -> None:
+        """Reads the test sets and the valid file, if they hold wanted documents. No other pass reads them."""
+        for part, (first, end) in zip(hashing.units, pairwise(hashing.first_numbers()), strict=True):
+            if isinstance(part, HeldOutPart) and len(self._wanted_between(first, end)):
+                for block in CleanReader(hashing.workspace, part, workers).map_edited(lambda block: block):
                     if len(block.left):
-                        self.note(block.left, block.numbers + first, np.zeros(len(block.left), np.uint8))
+                        self.add(block.left, block.numbers + first, np.full(len(block.left), STAYS))
 
-    def paired(self, noted: Iterable[Example]) -> Iterator[Example]:
-        by_number = {one.key: one for one in noted}
-        for verdict, number in self._pairs.tolist():
-            one, other = by_number[verdict >> 3], by_number[number]
-            if one.reason == REASONS[verdict & 7]:  # else it was dropped for a weightier reason too
-                more = ("matched_file", other.file), ("matched_line", other.line), ("matched_text", other.text)
-                yield msgspec.structs.replace(one, more=more)
+    def pairs(self) -> Iterator[Example]:
+        """Yields an example for each drop, with the document that it matched. All parts must have been collected."""
+        by_number = {example.key: example for example in self.collected}
+        for number, reason, matched in self._drops.tolist():
+            example = by_number[number]
+            match = by_number[matched]
+            if example.reason == REASON_NAMES[reason]:  # otherwise it was also dropped for a greater reason
+                fields = ("matched_file", match.file), ("matched_line", match.line), ("matched_text", match.text)
+                yield replace(example, extra_fields=fields)
+
+    def _wanted_between(self, first: int, end: int) -> Ints:
+        low, high = np.searchsorted(self._wanted, [first, end])
+        return self._wanted[low:high]

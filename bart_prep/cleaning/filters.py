@@ -1,9 +1,4 @@
-"""The filters that measure a document's text.
-
-`--where`: compares another field of each record with a value.
-
-The user's regular expressions, searched within a time limit. Some take hours for one long document.
-"""
+"""The tests that decide whether a document is dropped: measures of its text, `--where`, and regular expressions."""
 
 import operator
 import threading
@@ -18,13 +13,21 @@ from numpy.typing import NDArray
 from bart_prep.base.batch import Bytes, Ints, TextBatch
 from bart_prep.base.errors import DataError
 from bart_prep.cleaning._measures import Measurer
-from bart_prep.cleaning.characters import classes
+from bart_prep.cleaning.characters import character_classes
 from bart_prep.corpus.documents import Documents
 from bart_prep.settings.corpus_settings import Condition, FilterSettings
 
-TOO_SHORT, FEW_LETTERS, REPETITIVE = "too short", "too few letters", "repetitive"
+TOO_SHORT = "too short"
+FEW_LETTERS = "too few letters"
+REPETITIVE = "repetitive"
 
-_THREAD = threading.local()
+SECONDS = 3.0  # that a pattern may take for any batch; large batches and long patterns get more
+_LONG_TEXT = 1000  # for a shorter one, releasing the GIL costs more than the search
+# A leading `.*` never changes whether a search finds a match, but makes it quadratic.
+_LEADING_WILDCARD = regex.compile(r"^((?:\(\?[imsu]+\))?)\.\*\??(?![+*?{])")
+_COMPARISONS = {"=": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}  # names in the module `operator`
+
+_per_thread = threading.local()
 
 
 class Measures(NamedTuple):
@@ -36,15 +39,19 @@ class Measures(NamedTuple):
 
 
 def measure(texts: TextBatch, min_letter_share: float = 2, max_repeat_share: float = -1) -> Measures:
-    """Exact by default. It is faster with limits: a share that keeps to its limit is then only a bound."""
-    if not hasattr(_THREAD, "measurer"):
-        _THREAD.measurer = Measurer(classes())
-    characters, letters, spacing, repeated = _THREAD.measurer.measure(texts, min_letter_share, max_repeat_share)
+    """Measures the texts.
+
+    Limits make it faster, because a share that surely keeps to its limit is then only a bound. No text can keep to the
+    default limits, so they give exact shares.
+    """
+    if not hasattr(_per_thread, "measurer"):
+        _per_thread.measurer = Measurer(character_classes())
+    characters, letters, spacing, repeated = _per_thread.measurer.measure(texts, min_letter_share, max_repeat_share)
     return Measures(characters, letters / np.maximum(characters - spacing, 1), repeated / np.maximum(characters, 1))
 
 
 class Filters:
-    """Those that the settings switch on. Any number of threads may use one."""
+    """The numeric filters that the settings switch on. Any number of threads may use one."""
 
     def __init__(self, settings: FilterSettings) -> None:
         self._settings = settings
@@ -55,41 +62,43 @@ class Filters:
         }
         self.reasons = [reason for reason, is_on in switches.items() if is_on]
 
-    def judge(self, texts: TextBatch) -> Bytes:
-        """0 for a text to keep, else 1 + the index in `reasons` of the first filter that drops it."""
-        verdicts = np.zeros(len(texts), np.uint8)
-        measures = measure(texts, self._settings.min_letter_share, self._settings.max_repeat_share)
+    def first_failed(self, texts: TextBatch) -> Bytes:
+        """Returns, for each text, the first filter that drops it, counting `reasons` from 1. A text to keep gets 0."""
+        settings = self._settings
+        measures = measure(texts, settings.min_letter_share, settings.max_repeat_share)
         fails = {
-            TOO_SHORT: measures.characters < self._settings.min_chars,
-            FEW_LETTERS: measures.letter_share < self._settings.min_letter_share,
-            REPETITIVE: measures.repeat_share > self._settings.max_repeat_share,
+            TOO_SHORT: measures.characters < settings.min_chars,
+            FEW_LETTERS: measures.letter_share < settings.min_letter_share,
+            REPETITIVE: measures.repeat_share > settings.max_repeat_share,
         }
-        for verdict, reason in reversed(list(enumerate(self.reasons, 1))):
-            verdicts[fails[reason]] = verdict
-        return verdicts
+        failed = np.zeros(len(texts), np.uint8)
+        for number, reason in enumerate(self.reasons, 1):
+            failed[fails[reason] & (failed == 0)] = number
+        return failed
 
 
-_OPERATORS = dict(zip(["=", "!=", "<", "<=", ">", ">="], ["eq", "ne", "lt", "le", "gt", "ge"], strict=True))
-
-
-def failing(condition: Condition, values: TextBatch) -> Ints:
-    """The rows whose values do not compare so. A number is compared with numbers, and all else as text."""
-    compare, wanted = getattr(operator, _OPERATORS[condition.operator]), condition.value
-    number, is_truth = _number(wanted), wanted.lower() in ("true", "false")
-    wanted = wanted[1:-1] if wanted[0] in "'\"" else wanted
+def failing_rows(condition: Condition, values: TextBatch) -> Ints:
+    """Returns the rows whose values fail a `--where`. A number is compared with numbers, and all else as text."""
+    compare = getattr(operator, _COMPARISONS[condition.operator])
+    wanted = condition.value
+    wanted_number = _parse_number(wanted)
+    is_boolean = wanted.lower() in ("true", "false")
+    if wanted[0] in "'\"":
+        wanted = wanted[1:-1]
 
     def holds(value: str) -> bool:
-        if number is None:
-            return bool(compare(value.lower(), wanted.lower()) if is_truth else compare(value, wanted))
-        own = _number(value)
-        return condition.operator == "!=" if own is None else bool(compare(own, number))
+        if wanted_number is None:
+            return bool(compare(value.lower(), wanted.lower()) if is_boolean else compare(value, wanted))
+        number = _parse_number(value)
+        return condition.operator == "!=" if number is None else bool(compare(number, wanted_number))
 
-    each = values.to_bytes()
-    fails = {value: not holds(value.decode(errors="replace")) for value in set(each)}
-    return np.flatnonzero(np.fromiter(map(fails.get, each), bool, len(each)))
+    column = values.to_bytes()
+    fails = {value: not holds(value.decode(errors="replace")) for value in set(column)}
+    return np.flatnonzero(np.fromiter(map(fails.get, column), bool, len(column)))
 
 
-def _number(text: str) -> Decimal | None:
+def _parse_number(text: str) -> Decimal | None:
+    """Returns None if the text is not a finite number."""
     try:
         number = Decimal(text)
     except InvalidOperation:
@@ -97,36 +106,40 @@ def _number(text: str) -> Decimal | None:
     return number if number.is_finite() else None
 
 
-SECONDS = 3.0  # for any batch; large batches and long patterns get more
-_LONG_TEXT = 1000  # for a shorter one, handing over the GIL costs more than the search
-# A leading `.*` never changes whether a search finds a match, but makes it quadratic.
-_ANY_START = regex.compile(r"^((?:\(\?[imsu]+\))?)\.\*\??(?![+*?{])")
-
-
 class Pattern:
-    """Any number of threads may use one."""
+    """A regular expression of the user's. Any number of threads may use one.
+
+    It is searched within a time limit, because some patterns take hours for one long document.
+    """
 
     def __init__(self, flag: str, text: str) -> None:
-        self.text, self._flag = text, flag
-        self._search = regex.compile(_ANY_START.sub(r"\1", text)).search
+        """`flag` is the option that gave the pattern, for the error message."""
+        self.text = text
+        self._flag = flag
+        self._search = regex.compile(_LEADING_WILDCARD.sub(r"\1", text)).search
 
-    def rows_in(self, documents: Documents) -> Ints:
-        """Those that hold a match."""
-        texts = documents.texts
-        left = allowed = SECONDS + int(texts.lengths.sum()) / 1e6 * (2 + len(self.text) / 50)
-        rows, deadline, checked = [], time.thread_time() + allowed, time.monotonic()
-        for row, text in enumerate(texts.to_strings()):
-            if time.monotonic() > checked + 0.1:  # the thread's own clock is slow to read
-                left, checked = deadline - time.thread_time(), time.monotonic()
-            # regex counts the time of all threads together, so it may give up while this one still has time.
-            tries = 1
-            while left > 0:
+    def matching_rows(self, documents: Documents) -> Ints:
+        """Returns the rows of the documents that hold a match."""
+        allowed = SECONDS + documents.texts.size / 1e6 * (2 + len(self.text) / 50)
+        time_left = allowed
+        deadline = time.thread_time() + allowed
+        last_check = time.monotonic()
+        rows = []
+        for row, text in enumerate(documents.texts.to_strings()):
+            if time.monotonic() > last_check + 0.1:  # the thread's own clock is slow to read
+                time_left = deadline - time.thread_time()
+                last_check = time.monotonic()
+            patience = 1
+            while time_left > 0:
                 try:
-                    rows += [row] * bool(self._search(text, concurrent=len(text) > _LONG_TEXT, timeout=left * tries))
+                    if self._search(text, concurrent=len(text) > _LONG_TEXT, timeout=time_left * patience):
+                        rows.append(row)
                     break
                 except TimeoutError:
-                    spent = deadline - time.thread_time() < allowed / 4
-                    left, tries = 0 if spent else left, 2 * tries
+                    # regex counts the time of all threads together, so it may give up while this one still has time.
+                    if deadline - time.thread_time() < allowed / 4:
+                        time_left = 0
+                    patience *= 2
             else:
                 raise DataError(
                     f"{documents.file.name}:{documents.lines[row]}: {self._flag} '{self.text}' is too slow on this "
@@ -135,7 +148,7 @@ class Pattern:
                 )
         return np.array(rows, np.int64)
 
-    def span_in(self, text: str) -> tuple[int, int]:
-        """Of the first match, in a text that `rows_in` has searched in time."""
+    def first_span(self, text: str) -> tuple[int, int]:
+        """Returns the span of the first match. It has no time limit, so give it a text that `matching_rows` passed."""
         match = self._search(text)
         return match.span() if match else (0, 0)

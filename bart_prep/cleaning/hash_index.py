@@ -1,16 +1,21 @@
-"""The first half of finding repeats: a pass over the corpus that lists each line or document as rows.
+"""Finds what repeats in a corpus of any size. Repeated lines and duplicate documents are both found in two steps:
 
-The second half of finding repeats: from a listing's rows to verdicts on its lines or documents.
+1. A `HashingStep` reads the corpus, and writes rows of hashes for each line or document. Those are numbered through the
+   whole corpus.
+2. A `GroupingStep` groups equal hashes, and writes the numbers of the lines or documents to drop. Each of its units
+   takes a range of buckets, in pieces whose distinct keys fit in memory. Their copies need not fit, since the rows
+   stream past the table.
 
-Each unit takes a range of buckets, in pieces whose distinct keys fit in memory. Their copies need not fit, since the
-rows stream past the table. A verdict is a number times eight, plus a reason from 1 on. They lie in sorted runs.
+Later passes over the corpus look the numbers up in a `DropList`.
 """
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -22,193 +27,235 @@ from bart_prep.base.output import Draft, Output
 from bart_prep.base.steps import Step, Unit
 from bart_prep.base.workers import Workers
 from bart_prep.cleaning._groups import Groups
-from bart_prep.cleaning.hash_rows import BUCKETS, SECTION, RowPlace, RowRun, RowWriter
+from bart_prep.cleaning.hash_rows import BUCKETS, SECTION_BUCKETS, SECTIONS, RowPlace, RowRun, RowWriter
 from bart_prep.corpus.parts import Part
-from bart_prep.corpus.workspace import Workspace
+from bart_prep.corpus.workspace import CorpusPass
 
-PartKey = tuple[int, int]
-_SHORT_RUN = 4 << 20
+_SHORT_RUN = 4 << 20  # bytes of rows
+_MOST_BATCH_ROWS = 1 << 16  # that are read at a time
+_WINDOW = 1 << 20  # a `DropList` loads so many neighbouring numbers at a time
 
+# An array of drops has three columns: the number of a line or document to drop, the reason as a number from 1 to 255,
+# and the number of what it matched.
+NO_DROPS = np.empty((0, 3), np.int64)
 
-def key_of(part: Part) -> PartKey:
-    """The same for the units of different steps that read the same text."""
-    return part.first, part.slice.number if part.slice else 0
+# Each call reads the same rows again, in batches. The rows of one key come in the order of their numbers.
+RowSource = Callable[[], Iterator[Ints]]
 
 
 class RowsWritten(msgspec.Struct):
+    """The result of hashing one part of the corpus."""
+
     numbered: int  # the part's lines or documents, also those that have no row
     runs: list[RowPlace]
-    kept_bytes: int = 0
+    kept_bytes: int = 0  # of the documents that cleaning left
 
 
-class Listing(Step[Part, RowsWritten]):
-    """Lines or documents are numbered through all its units."""
+class HashingStep(CorpusPass[RowsWritten]):
+    """Reads the corpus, and writes the rows of its lines or documents."""
 
     result_type = RowsWritten
-    shareable = temporary = True
 
-    def __init__(self, space: Workspace) -> None:
-        self.space, self.follows = space, [space.index]
+    @property
+    def run_bytes(self) -> int:
+        """The size of a run of rows.
 
-    def expected_units(self) -> int:
-        return len(list(self.space.parts(self.name)))
+        Short runs stay in the processor's cache, but each costs the next step a seek. So they grow with the corpus.
+        """
+        return min(max(_SHORT_RUN, self.workspace.corpus.size // 300), self.buffer_size // 4) + 1
 
-    def discard_work(self) -> None:
-        self.space.give_up()
+    def open_writer(self, unit: Part, draft: Draft) -> RowWriter:
+        return RowWriter(draft.open(_path_of(unit, "rows").name), self.run_bytes)
 
-    def prepare(self, units: Sequence[Part], workers: Workers) -> None:
-        self.space.begin()
-        self.max_parallel_units = self.space.streams
-        self.space.index.complete(units, workers)
-        # Short runs stay in the processor's cache, but each costs the next step a seek. So they grow with the corpus.
-        wanted = max(_SHORT_RUN, self.space.corpus.size // 300)
-        self.run_bytes = min(wanted, self.space.memory(len(units), workers) // 4) + 1
-
-    def writer(self, unit: Part, draft: Draft) -> RowWriter:
-        return RowWriter(draft.open(f"{unit.output.kind}.rows"), self.run_bytes)
-
-    def first_numbers(self) -> list[int]:
-        """Of each unit, and then the total."""
-        return list(offsets_of([done.result.numbered for done in self.results()]).tolist())
-
-    def firsts_by_part(self) -> dict[PartKey, int]:
-        return dict(zip(map(key_of, self.units), self.first_numbers(), strict=False))
+    def first_numbers(self) -> Ints:
+        """Returns the number of each unit's first line or document, and then the total."""
+        return offsets_of([done.result.numbered for done in self.results()])
 
     def runs(self) -> Iterator[RowRun]:
-        for done, first in zip(self.results(), self.first_numbers(), strict=False):
-            path = done.unit.output.folder / f"{done.unit.output.kind}.rows"
-            yield from (RowRun(path, place, first) for place in done.result.runs)
+        for done, first_number in zip(self.results(), self.first_numbers().tolist(), strict=False):
+            for place in done.result.runs:
+                yield RowRun(_path_of(done.unit, "rows"), place, first_number)
 
     def digest(self) -> str:
-        """Of all that the next step depends on. The units' settings say which source and limit each has."""
+        """Returns a digest of all that the next step depends on. The settings hold each unit's source and limit."""
         manifests = [done.manifest for done in self.results()]
-        return digest_of([(one.content_digest(), one.counts, one.settings) for one in manifests])
-
-
-_WINDOW_BITS = 20  # verdicts are looked up for 2**20 neighbouring numbers at a time
-_MOST_READ = 1 << 16  # rows at a time
-Stream = Callable[[], Iterator[Ints]]  # a piece's rows, those of one key in the order of their numbers
+        return digest_of([(manifest.content_digest(), manifest.counts, manifest.settings) for manifest in manifests])
 
 
 @dataclass(frozen=True, kw_only=True)
-class Buckets(Unit):
+class BucketRange(Unit):
+    """The buckets from `low` to before `high`."""
+
     low: int
     high: int
 
 
-class Judged(msgspec.Struct):
-    runs: list[int]  # their lengths
-    sample: list[tuple[int, int]]  # some verdicts, each with the number of what it matched
+class DropRun(NamedTuple):
+    """A sorted array of numbers in a file, all of which are dropped for one reason."""
+
+    reason: int
+    start: int
+    length: int
 
 
-class Judging(Step[Buckets, Judged]):
-    result_type = Judged
+class DropsWritten(msgspec.Struct):
+    """The result of grouping one range of buckets."""
+
+    runs: list[DropRun]
+    examples: list[list[int]]  # some drops, with all three columns
+
+
+class GroupingStep(Step[BucketRange, DropsWritten]):
+    """Groups the rows of a `HashingStep` by their hashes, and writes the numbers of the lines or documents to drop."""
+
+    result_type = DropsWritten
+    method_version = 3
     shareable = temporary = verify_checksums = True
 
-    def __init__(self, listing: Listing) -> None:
-        self.listing, self.space, self.follows = listing, listing.space, [listing]
+    def __init__(self, hashing: HashingStep) -> None:
+        self.hashing = hashing
+        self.workspace = hashing.workspace
+        self.follows = [hashing]
 
     @abstractmethod
-    def judge(self, rows: Stream, groups: Groups) -> Iterator[tuple[Ints, Ints]]:
-        """Verdicts, and the numbers that they matched."""
+    def find_drops(self, read_rows: RowSource, groups: Groups) -> Iterator[Ints]:
+        """Yields arrays of drops. `groups` is an empty table with room for the distinct rows."""
 
-    def sample(self, pairs: Ints) -> Ints:
-        """Those of the (verdict, match) pairs to keep as examples."""
-        return pairs[:0]
+    def choose_examples(self, drops: Ints) -> Ints:
+        """Returns those of the drops that are to be shown as examples."""
+        return NO_DROPS
+
+    def locate_parts(self) -> None:
+        """Prepares `parts_of`. A subclass also notes here what it needs to know of each part."""
+        self._first_numbers = self.hashing.first_numbers()
+
+    def parts_of(self, numbers: Ints) -> Ints:
+        """Returns, for each line or document, the place of its part among the hashing step's units."""
+        return np.searchsorted(self._first_numbers, numbers, "right") - 1
 
     def expected_units(self) -> int:
-        return min(max(self.listing.expected_units(), 4), 256)
+        return min(max(self.hashing.expected_units(), 4), SECTIONS)
 
-    def plan_units(self) -> list[Buckets]:
-        settings, sections = {"listed": self.listing.digest()}, _ranges(0, BUCKETS // SECTION, self.expected_units())
+    def plan_units(self) -> list[BucketRange]:
+        settings = {"rows": self.hashing.digest()}
         return [
-            Buckets(
+            BucketRange(
                 name=f"buckets {low} to {high - 1}",
-                output=Output.in_folder(self.space.scratch, f"{self.name}-{low}-{high}"),
+                output=Output.in_folder(self.workspace.scratch_dir, f"{self.name}-{low}-{high}"),
                 settings=settings,
                 size=high - low,
                 low=low,
                 high=high,
             )
-            for low, high in ((low * SECTION, high * SECTION) for low, high in sections)
+            for low, high in pairwise(SECTION_BUCKETS * cut for cut in _even_cuts(0, SECTIONS, self.expected_units()))
         ]
 
     def digest(self) -> str:
-        return digest_of([(done.manifest.content_digest(), done.result.sample) for done in self.results()])
+        """Returns a digest of what was found, for the fingerprints of later steps."""
+        return digest_of([(done.manifest.content_digest(), done.manifest.counts) for done in self.results()])
 
-    def prepare(self, units: Sequence[Buckets], workers: Workers) -> None:
-        self.space.begin()
-        self.max_parallel_units = self.space.streams
-        self._runs, self._memory = list(self.listing.runs()), self.space.memory(len(units), workers)
+    def prepare(self, units: Sequence[BucketRange], workers: Workers) -> None:
+        self.workspace.create_folders()
+        self.max_parallel_units = self.workspace.streams
+        self._buffer_size = self.workspace.buffer_size(len(units), workers, self.workspace.streams)
+        self._runs = list(self.hashing.runs())
+        self.locate_parts()
 
     def write(
-        self, unit: Buckets, draft: Draft, workers: Workers, advance: report.Advance
-    ) -> tuple[Judged, list[FileRecord]]:
-        file, runs = draft.open(f"{unit.output.kind}.verdicts"), []
-        waiting, count, sample = [np.empty(0, np.int64)], 0, np.empty((0, 2), np.int64)
+        self, unit: BucketRange, draft: Draft, workers: Workers, advance: report.Advance
+    ) -> tuple[DropsWritten, list[FileRecord]]:
+        file = draft.open(_path_of(unit, "drops").name)
+        runs = []
+        examples = NO_DROPS
+        waiting = [NO_DROPS]
+        waiting_bytes = 0
 
         def flush() -> None:
-            verdicts = np.concatenate(waiting)
-            verdicts.sort()
-            file.write(verdicts)
-            runs.extend([len(verdicts)] * bool(len(verdicts)))
+            numbers, reasons, _ = np.concatenate(waiting).T
             del waiting[1:]
+            for reason in np.flatnonzero(np.bincount(reasons)).tolist():
+                run = np.sort(numbers[reasons == reason])
+                runs.append(DropRun(reason, file.size, len(run)))
+                file.write(run)
 
         for width in sorted({run.place.width for run in self._runs}):
-            for verdicts, matched in self._judged(unit, width):
-                waiting.append(verdicts)
-                sample = self.sample(np.concatenate([sample, np.stack([verdicts, matched], axis=1)]))
-                count += len(verdicts)
-                if 64 * count > self._memory:
+            for drops in self._drops_in(unit, width):
+                examples = self.choose_examples(np.concatenate([examples, drops]))
+                waiting.append(drops)
+                waiting_bytes += drops.nbytes
+                if waiting_bytes > self._buffer_size // 4:
                     flush()
-                    count = 0
+                    waiting_bytes = 0
         flush()
         advance(unit.size)
-        return Judged(runs, [(verdict, matched) for verdict, matched in sample.tolist()]), []
+        return DropsWritten(runs, examples.tolist()), []
 
-    def _judged(self, unit: Buckets, width: int) -> Iterator[tuple[Ints, Ints]]:
+    def _drops_in(self, unit: BucketRange, width: int) -> Iterator[Ints]:
+        """Yields the drops among the unit's rows of one width."""
         runs = [run for run in self._runs if run.place.width == width]
-        expected = sum(run.place.rows for run in runs) * unit.size // BUCKETS
-        most = max(self._memory // (40 * width), 16)  # a table has room to spare, and may have to grow
-        at_once = min(most // 8, _MOST_READ)
+        expected_rows = sum(run.place.rows for run in runs) * unit.size // BUCKETS
+        most_rows = max(self._buffer_size // (40 * width), 16)  # a table has room to spare, and may have to grow
+        batch_rows = min(most_rows // 8, _MOST_BATCH_ROWS)
         for run in runs:
-            run.verify(unit.low, unit.high, at_once)
-        pieces = _ranges(unit.low, unit.high, expected // most + 1)
+            run.verify(unit.low, unit.high, batch_rows)
+
+        def read_rows(spans: Sequence[tuple[RowRun, range]]) -> Iterator[Ints]:
+            for run, span in spans:
+                yield from run.read(span, batch_rows)
+
+        pieces = list(pairwise(_even_cuts(unit.low, unit.high, expected_rows // most_rows + 1)))
         for low, high in pieces:
-            spans = [(run, run.between(low, high)) for run in runs]
-
-            def rows(spans: Sequence[tuple[RowRun, range]] = spans) -> Iterator[Ints]:
-                return (rows for run, span in spans for rows in run.read(span, at_once))
-
-            yield from self.judge(rows, Groups(width, expected // len(pieces), low, high))
+            spans = [(run, run.rows_between(low, high)) for run in runs]
+            yield from self.find_drops(
+                partial(read_rows, spans), Groups(width, expected_rows // len(pieces), low, high)
+            )
 
 
-class Verdicts:
-    """Looks up the verdicts of a step. Any thread may ask."""
+class DropList:
+    """Looks up what a finished `GroupingStep` drops. Any thread may ask."""
 
-    def __init__(self, step: Judging) -> None:
-        self._runs = [
-            (done.unit.output.folder / f"{done.unit.output.kind}.verdicts", 8 * start, end - start)
-            for done in step.results()
-            for start, end in pairwise(offsets_of(done.result.runs).tolist())
-        ]
-        self._window = lru_cache(maxsize=2 * step.space.streams + 2)(self._load)
+    def __init__(self, step: GroupingStep) -> None:
+        # Sorted by reason, so that a greater reason overwrites a smaller one.
+        self._runs = sorted((run, _path_of(done.unit, "drops")) for done in step.results() for run in done.result.runs)
+        self._window = lru_cache(maxsize=2 * step.workspace.streams + 2)(self._load_window)
+        hashing = step.hashing
+        first_numbers: list[int] = hashing.first_numbers().tolist()
+        self._first_numbers = dict(zip(map(_key_of, hashing.units), first_numbers, strict=False))
+
+    def first_number(self, part: Part) -> int:
+        """Returns the number of the part's first line or document."""
+        return self._first_numbers[_key_of(part)]
+
+    def lookup_for(self, part: Part) -> Callable[[int, int], Bytes] | None:
+        """Returns `reasons` for numbers that count from the part's start, or None if the part was not hashed."""
+        if _key_of(part) not in self._first_numbers:
+            return None
+        return lambda first, count: self.reasons(self.first_number(part) + first, count)
 
     def reasons(self, first: int, count: int) -> Bytes:
-        """For so many numbers from `first` on: the greatest reason given, or 0."""
-        windows = range(first >> _WINDOW_BITS, (first + count >> _WINDOW_BITS) + 1)
-        pieces = (self._window(one)[max(first - (one << _WINDOW_BITS), 0) :][:count] for one in windows)
-        return np.concatenate(list(pieces))[:count]
+        """Returns, for so many numbers from `first` on, the greatest reason to drop each, or 0 if it stays."""
+        starts = range(first - first % _WINDOW, first + count + 1, _WINDOW)
+        return np.concatenate([self._window(start)[max(first - start, 0) : first + count - start] for start in starts])
 
-    def _load(self, window: int) -> Bytes:
-        reasons, first = np.zeros(1 << _WINDOW_BITS, np.uint8), window << _WINDOW_BITS
-        for path, offset, count in self._runs:
-            run = np.asarray(np.memmap(path, np.int64, "r", offset, count))
-            verdicts = run[slice(*np.searchsorted(run, [8 * first, 8 * (first + len(reasons))]))]
-            np.maximum.at(reasons, (verdicts >> 3) - first, (verdicts & 7).astype(np.uint8))
+    def _load_window(self, first: int) -> Bytes:
+        reasons = np.zeros(_WINDOW, np.uint8)
+        for run, path in self._runs:
+            numbers = np.asarray(np.memmap(path, np.int64, "r", run.start, run.length))
+            low, high = np.searchsorted(numbers, [first, first + _WINDOW])
+            reasons[numbers[low:high] - first] = run.reason
         return reasons
 
 
-def _ranges(low: int, high: int, count: int) -> list[tuple[int, int]]:
+def _key_of(part: Part) -> tuple[int, int]:
+    """Returns a key that is the same for the units of different steps that read the same text."""
+    return part.first, part.slice.number if part.slice else 0
+
+
+def _path_of(unit: Unit, suffix: str) -> Path:
+    return unit.output.folder / f"{unit.output.kind}.{suffix}"
+
+
+def _even_cuts(low: int, high: int, count: int) -> list[int]:
+    """Returns the bounds of `count` nearly equal ranges from `low` to `high`, or of fewer, so that none is empty."""
     count = min(count, high - low)
-    return list(pairwise(low + (high - low) * step // count for step in range(count + 1)))
+    return [low + (high - low) * step // count for step in range(count + 1)]

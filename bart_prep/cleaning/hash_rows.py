@@ -1,8 +1,11 @@
-"""Texts as rows of numbers, which `_groups` compares. Its header has their layout.
+"""Turns lines and documents into rows of 64-bit numbers, and stores those rows on disk.
 
-Rows on disk. A run is as many as fit in memory, sorted by their bucket, which is the first 16 bits of the key.
+The kernel `_groups` compares the rows, and its header has their layout. A hash row stands for a whole text. A sketch
+row is one band of a text's MinHash sketch.
 
-A run is read in pieces by many tasks. So it ends with a checksum for each section of 256 buckets: its words added up.
+On disk the rows lie in runs. A run is as many rows as fit in memory, sorted by their bucket, which is the first 16 bits
+of the key. Many tasks read a piece of it each. So it ends with a checksum for each section of 256 buckets, which is
+the sum of the section's words.
 """
 
 import math
@@ -20,66 +23,89 @@ from bart_prep.base.manifest import DamagedFileError
 from bart_prep.base.ranges import SharedFile
 from bart_prep.cleaning import _sketches
 from bart_prep.cleaning._groups import KEY, NUMBER, TAG
-from bart_prep.cleaning.characters import classes, signatures
-from bart_prep.cleaning.editing import Lines, stripped
+from bart_prep.cleaning.characters import character_classes, signatures
+from bart_prep.cleaning.editing import Lines, strip
 
-HASH_WIDTH, SKETCH_WIDTH, BANDS = 3, _sketches.WIDTH, _sketches.BANDS
-_WITHOUT_SPACES = ("Han", "Hiragana", "Katakana", "Khmer", "Lao", "Myanmar", "Thai", "Yi")
+HASH_WIDTH = 3  # the words in a hash row
+SKETCH_WIDTH = _sketches.WIDTH
+BANDS = _sketches.BANDS  # the sketch rows of one text
+
+# The kernel takes a row's NUMBER to be NUMBER_STEP times the number of its line or document, plus PROBE if the row is
+# only to be looked up, and not to be matched by later rows.
+NUMBER_STEP = 2
+PROBE = 1
+
+BUCKETS = 1 << 16
+SECTION_BUCKETS = 256
+SECTIONS = BUCKETS // SECTION_BUCKETS
+_BUCKET_SHIFT = 48
+_EMPTY_SUM = 1  # the checksum of a section without rows; not 0, which is what a power cut leaves
+
+_SCRIPTS_WITHOUT_SPACES = ("Han", "Hiragana", "Katakana", "Khmer", "Lao", "Myanmar", "Thai", "Yi")
+_WORD_SEPARATORS = [0xF0B, 0xF0C, 0x1361, 0x200B]  # Tibetan's and Ethiopic's, and the zero-width space
 
 
 def hash_rows(texts: TextBatch, numbers: Ints) -> Ints:
+    """Returns a row for each text, with its 128-bit hash and the given number."""
     rows = np.empty((len(texts), HASH_WIDTH), np.int64)
     rows[:, KEY], rows[:, TAG] = signatures(texts).view(np.int64).T
-    rows[:, NUMBER] = 2 * numbers
+    rows[:, NUMBER] = NUMBER_STEP * numbers
     return rows
 
 
 def line_rows(lines: Lines) -> Ints:
-    """Of those that are not blank, numbered among all. White space at a line's ends does not count."""
-    texts = stripped(lines.texts)
-    filled = np.flatnonzero(texts.lengths)
-    rows = hash_rows(texts[filled], filled)
-    rows[:, TAG] = rows[:, TAG] << 32 | filled - lines.offsets[lines.owners()[filled]]
+    """Returns a row for each line that is not blank, numbered among all the lines.
+
+    White space at a line's ends does not count. The low half of the tag is the line's place in its document, by which
+    the kernel counts a document only once.
+    """
+    texts = strip(lines.texts)
+    numbers = np.flatnonzero(texts.lengths)
+    places = numbers - lines.offsets[lines.document_rows()[numbers]]
+    rows = hash_rows(texts[numbers], numbers)
+    rows[:, TAG] = rows[:, TAG] << 32 | places
     return rows
 
 
 def sketch_rows(folded: TextBatch, hashes: Ints, similarity: float) -> Ints:
-    """`hashes` are the texts' `hash_rows`.
+    """Returns `BANDS` rows for each text that has a shingle. They get the number and tag of its row in `hashes`.
 
-    A band is as long as can be while a quarter of the pairs at the limit agree in it, so that nearly all agree in one.
+    A band is as long as it can be while a quarter of the pairs that are just similar enough agree in it. Then nearly
+    all of those pairs agree in at least one band.
     """
     longest = _sketches.BINS // BANDS
-    band = max(size for size in range(1, longest + 1) if similarity**size >= 0.25)
-    rows = _sketches.sketch(folded, _kinds(), band)
+    band_size = max(size for size in range(1, longest + 1) if similarity**size >= 0.25)
+    rows = _sketches.sketch(folded, _character_kinds(), band_size)
     rows[:, [NUMBER, TAG]] = hashes[:, [NUMBER, TAG]].take(rows[:, NUMBER], axis=0)
     return rows
 
 
-def most_different(similarity: float) -> int:
-    """The bits in which two sketches at the limit differ, on average. Unequal bins give equal bits half of the time."""
+def max_differing_bits(similarity: float) -> int:
+    """Returns the bits in which the sketches of two texts of this similarity differ, on average.
+
+    A sketch holds one bit of each bin, so unequal bins give equal bits half of the time.
+    """
     return math.floor(_sketches.BINS * (1 - similarity) / 2)
 
 
 def least_shingles(folded: TextBatch) -> Hashes:
-    return _sketches.least_shingles(folded, _kinds())
+    """Returns the hash of one shingle of each text. Two texts choose the same one as often as they are similar."""
+    return _sketches.least_shingles(folded, _character_kinds())
 
 
 @cache
-def _kinds() -> Bytes:
-    kinds = np.full(256, _sketches.IN_WORD, np.uint8)
-    kinds[list(map(classes().names.index, _WITHOUT_SPACES))] = _sketches.ALONE
-    by_code = kinds[classes().of_code]
-    by_code[[0xF0B, 0xF0C, 0x1361, 0x200B]] = _sketches.SEPARATOR  # Tibetan's and Ethiopic's, and the zero-width space
+def _character_kinds() -> Bytes:
+    """Returns, for each code point, whether it is a part of a word, a word by itself, or a separator."""
+    classes = character_classes()
+    by_class = np.full(256, _sketches.IN_WORD, np.uint8)
+    by_class[list(map(classes.names.index, _SCRIPTS_WITHOUT_SPACES))] = _sketches.ALONE
+    by_code = by_class[classes.of_code]
+    by_code[_WORD_SEPARATORS] = _sketches.SEPARATOR
     return by_code
 
 
-BUCKETS, SECTION = 1 << 16, 256
-_SECTIONS = BUCKETS // SECTION
-_EMPTY_SUM = 1  # not 0, which is what a power cut leaves
-
-
 class RowPlace(NamedTuple):
-    """A run, as a manifest holds it."""
+    """Where a run of rows lies in its file, as a manifest holds it."""
 
     start: int
     rows: int
@@ -87,56 +113,65 @@ class RowPlace(NamedTuple):
 
 
 class RowWriter:
+    """Collects rows, and writes them as runs of about `run_bytes`. Rows of each width get runs of their own."""
+
     def __init__(self, file: SharedFile, run_bytes: int) -> None:
-        self._file, self._run_bytes, self._size = file, run_bytes, 0
+        self._file = file
+        self._run_bytes = run_bytes
         self._waiting: dict[int, list[Ints]] = defaultdict(list)  # by width
+        self._waiting_bytes = 0
         self._places: list[RowPlace] = []
 
     def add(self, rows: Ints) -> None:
         self._waiting[rows.shape[1]].append(rows)
-        self._size += rows.nbytes
-        if self._size >= self._run_bytes:
+        self._waiting_bytes += rows.nbytes
+        if self._waiting_bytes >= self._run_bytes:
             self.flush()
 
     def flush(self) -> list[RowPlace]:
-        """Returns all runs so far."""
+        """Writes the rows that wait, and returns the places of all runs so far."""
         while self._waiting:
             rows = np.concatenate(self._waiting.popitem()[1])
             if len(rows):
                 self._places.append(RowPlace(self._file.size, *rows.shape))
-                buckets = (rows[:, KEY] >> 48).astype(np.uint16)
+                buckets = (rows[:, KEY] >> _BUCKET_SHIFT).astype(np.uint16)
                 rows = rows.take(np.argsort(buckets, kind="stable"), axis=0)
-                counts, sums = np.bincount(buckets // SECTION, minlength=_SECTIONS), np.full(_SECTIONS, _EMPTY_SUM)
+                counts = np.bincount(buckets // SECTION_BUCKETS, minlength=SECTIONS)
+                sums = np.full(SECTIONS, _EMPTY_SUM)
                 sums[counts > 0] += np.add.reduceat(rows.ravel(), offsets_of(counts)[:-1][counts > 0] * rows.shape[1])
                 self._file.write(rows)
                 self._file.write(sums)
-        self._size = 0
+        self._waiting_bytes = 0
         return self._places
 
 
 class RowRun(NamedTuple):
+    """A run of rows on disk."""
+
     path: Path
     place: RowPlace
-    first: int  # the rows are numbered within their part; this is the part's first number
+    first_number: int  # of its part of the corpus; on disk, each part's numbers start at 0
 
-    def between(self, low: int, high: int) -> range:
-        """The rows with buckets from `low` to before `high`."""
+    def rows_between(self, low: int, high: int) -> range:
+        """Returns which rows have buckets from `low` to before `high`."""
         start, count, width = self.place
         keys = np.asarray(np.memmap(self.path, np.uint64, "r", start, (count, width)))[:, KEY]
-        return range(*(bisect_left(keys, bucket << 48, key=int) for bucket in (low, high)))
+        return range(*(bisect_left(keys, bucket << _BUCKET_SHIFT, key=int) for bucket in (low, high)))
 
-    def verify(self, low: int, high: int, most: int) -> None:
-        """The buckets must be whole sections."""
-        (start, count, width), sections = self.place, (high - low) // SECTION
-        sums = np.fromfile(self.path, np.int64, sections, offset=start + 8 * (count * width + low // SECTION))
-        found = sum(int(rows.sum()) for rows in self._replace(first=0).read(self.between(low, high), most))
-        if (found + _EMPTY_SUM * sections - int(sums.sum())) % 2**64:
+    def verify(self, low: int, high: int, batch_rows: int) -> None:
+        """Compares the buckets from `low` to before `high` with their checksums. They must be whole sections."""
+        start, count, width = self.place
+        sections = (high - low) // SECTION_BUCKETS
+        sums = np.fromfile(self.path, np.int64, sections, offset=start + 8 * (count * width + low // SECTION_BUCKETS))
+        batches = self._replace(first_number=0).read(self.rows_between(low, high), batch_rows)
+        if (sum(int(rows.sum()) for rows in batches) + _EMPTY_SUM * sections - int(sums.sum())) % 2**64:
             raise DamagedFileError(self.path)
 
-    def read(self, span: range, most: int) -> Iterator[Ints]:
+    def read(self, wanted: range, batch_rows: int) -> Iterator[Ints]:
+        """Yields the wanted rows in batches, numbered through the whole corpus."""
         start, _, width = self.place
-        for at in span[::most]:
-            count = min(most, span.stop - at)
-            rows = np.fromfile(self.path, np.int64, count * width, offset=start + 8 * width * at).reshape(count, width)
-            rows[:, NUMBER] += 2 * self.first
+        for row in wanted[::batch_rows]:
+            count = min(batch_rows, wanted.stop - row)
+            rows = np.fromfile(self.path, np.int64, count * width, offset=start + 8 * width * row).reshape(count, width)
+            rows[:, NUMBER] += NUMBER_STEP * self.first_number
             yield rows

@@ -1,227 +1,170 @@
-"""Counts duplicates in bounded memory.
+"""What `inspect` finds out about repeats, in bounded memory: duplicates, the commonest texts, and near-duplicates.
 
-The smallest hashes are kept, each with its number of copies. While there is room for all, the count is exact. After
-that they are a random sample of the distinct texts: if they reach a tenth of the way to 2^64, they are a tenth of them.
-
-Finds the documents or lines with the most copies, from a random sample of bounded size.
-
-Estimates the near-duplicates in bounded memory.
-
-A random sample of documents would hardly ever hold both of a pair. So a document is chosen by the hash of one of its
-shingles, which similar documents mostly share. Those with the smallest hashes are then compared as `--dedup near` does.
+Each is a bottom-k sample. While the sample has room for everything, its figures are exact.
 """
 
 import math
-import threading
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from bart_prep.base.batch import Hashes, Ints, TextBatch
-from bart_prep.cleaning import hash_rows
-from bart_prep.cleaning._groups import TAG, Groups
-from bart_prep.cleaning.characters import folded
-from bart_prep.cleaning.dropped import start_of
+from bart_prep.cleaning._groups import NUMBER, TAG, Groups
+from bart_prep.cleaning.bottom_k import LARGEST_KEY, BottomK
+from bart_prep.cleaning.characters import fold
+from bart_prep.cleaning.hash_rows import (
+    BANDS,
+    BUCKETS,
+    HASH_WIDTH,
+    SKETCH_WIDTH,
+    least_shingles,
+    max_differing_bits,
+    sketch_rows,
+)
 from bart_prep.cleaning.inspect_results import Repeated
 from bart_prep.corpus.documents import Documents
 
 HASH_CAPACITY = 1_000_000
-_MOST_HASH_BATCHES = 10_000  # late in a huge corpus, each is nearly empty
-_ALL = np.uint64(2**64 - 1)
+SAMPLE_CAPACITY = 60_000
+SKETCH_CAPACITY = 30_000
+
+_SHOWN = 10  # of the commonest texts
+_HEAD_BYTES = 120  # that are shown of each
+_FEWEST_SEEN = 3  # fewer copies in the sample say too little of how many there are
+_SAMPLED_TEXT = np.dtype([("hash", np.uint64), ("file", np.int64), ("line", np.int64), ("head", object)])
+_HALF = np.uint64(32)  # the bits in half of a key
 
 
-class HashSample:
-    """The smallest distinct hashes. Any number of threads may add; call `settle` before reading."""
+class HashSample(BottomK):
+    """Counts duplicates from the smallest hashes of the texts, and the number of copies of each.
+
+    Those are a random sample of the distinct texts. If they reach a tenth of the way to 2^64, they are a tenth of them.
+    """
 
     def __init__(self) -> None:
-        self.hashes, self.copies = np.empty(0, np.uint64), np.empty(0, np.int64)
-        self.limit, self.added = _ALL, 0  # every hash up to the limit is here
-        self._waiting: list[Hashes] = []
-        self._waiting_count = 0
-        self._lock = threading.Lock()
-
-    @property
-    def complete(self) -> bool:
-        return bool(self.limit == _ALL)
+        super().__init__(HASH_CAPACITY)
 
     @property
     def _rate(self) -> float:
-        return float(self.limit) / float(_ALL)
+        """The share of the distinct texts that are in the sample."""
+        return float(self.limit) / float(LARGEST_KEY)
 
-    def add(self, hashes: Hashes) -> None:
-        wanted = hashes[hashes <= self.limit]
-        with self._lock:
-            self.added += len(hashes)
-            self._waiting.append(wanted)
-            self._waiting_count += len(wanted)
-            if self._waiting_count > HASH_CAPACITY or len(self._waiting) > _MOST_HASH_BATCHES:
-                self.settle()
-
-    def settle(self) -> None:
-        merged = np.concatenate([self.hashes, *self._waiting])
-        self._waiting, self._waiting_count = [], 0
-        merged.sort()
-        merged = merged[: np.searchsorted(merged, self.limit, "right")]
-        bounds = np.flatnonzero(np.concatenate([[True], merged[1:] != merged[:-1], [len(merged) > 0]]))
-        hashes, copies = merged[bounds[:-1]], np.diff(bounds)
-        known = (self.copies > 1) & (self.hashes <= self.limit)
-        copies[np.searchsorted(hashes, self.hashes[known])] += self.copies[known] - 1
-        self.hashes, self.copies = hashes[:HASH_CAPACITY], copies[:HASH_CAPACITY]
-        if len(hashes) > HASH_CAPACITY:
-            self.limit = self.hashes[-1]
-
-    def absorb(self, other: "HashSample") -> None:
-        """Takes in the other's distinct hashes."""
+    def include(self, other: "HashSample") -> None:
+        """Adds the other's distinct hashes."""
         self.limit = min(self.limit, other.limit)
-        self._waiting.append(other.hashes)
-        self.settle()
+        self.add(other.keys)
+        self.merge()
 
     def copies_of(self, hashes: Hashes) -> Ints:
-        """0 for a hash that is not here."""
-        if not len(self.hashes):
+        """Returns how often each hash was added, or 0 if it is not in the sample."""
+        if not len(self.keys):
             return np.zeros(len(hashes), np.int64)
-        places = np.minimum(np.searchsorted(self.hashes, hashes), len(self.hashes) - 1)
-        return np.where(self.hashes[places] == hashes, self.copies[places], 0)
+        places = np.minimum(np.searchsorted(self.keys, hashes), len(self.keys) - 1)
+        return np.where(self.keys[places] == hashes, self.copies[places], 0)
 
     def duplicates(self) -> int:
-        """How many of the hashes repeat an earlier one."""
+        """Returns how many of the added hashes repeat an earlier one."""
         # Scaling up the copies in the sample is precise, unless a few texts have very many. Scaling up the distinct
-        # hashes always has a small error, which would show as duplicates in a corpus that has none.
-        by_copies = (int(self.copies.sum()) - len(self.hashes)) / self._rate
-        distinct = len(self.hashes) / self._rate
+        # hashes always has a small error, which would show as duplicates in a corpus that has none. So the first is
+        # used if the two agree within that error.
+        by_copies = (int(self.copies.sum()) - len(self.keys)) / self._rate
+        distinct = len(self.keys) / self._rate
         agree = abs(self.added - distinct - by_copies) <= 3 * distinct / math.sqrt(HASH_CAPACITY)
         return max(0, round(by_copies if agree else self.added - distinct))
 
     def share_above(self, most: int) -> float:
-        """The share of all that were added whose hash came more than `most` times. `duplicates` explains the choice."""
-        often = self.copies > most
-        by_those, by_others = (int(self.copies[rows].sum()) / self._rate for rows in (often, ~often))
-        agree = abs(self.added - by_others - by_those) <= 3 * self.added * math.sqrt(most / HASH_CAPACITY)
-        return min(max(by_those if agree else self.added - by_others, 0) / max(self.added, 1), 1)
+        """Returns the share of the added hashes that came more than `most` times."""
+        # As in `duplicates`, there are two estimates.
+        common = int(self.copies[self.copies > most].sum()) / self._rate
+        rare = int(self.copies[self.copies <= most].sum()) / self._rate
+        agree = abs(self.added - rare - common) <= 3 * self.added * math.sqrt(most / HASH_CAPACITY)
+        return min(max(common if agree else self.added - rare, 0) / max(self.added, 1), 1)
 
     def share_in(self, other: "HashSample") -> float:
-        """The share of the distinct hashes that the other has too."""
-        comparable = self.hashes[self.hashes <= other.limit]
+        """Returns the share of the distinct hashes that the other has too."""
+        comparable = self.keys[other.candidates(self.keys)]
         return int(np.count_nonzero(other.copies_of(comparable))) / max(len(comparable), 1)
 
 
-SAMPLE_CAPACITY = 60_000
-_MOST_SAMPLE_BATCHES = 2000  # late in a huge corpus, each is nearly empty
-_SHOWN = 10
-_HEAD_BYTES = 120
-_FEWEST_SEEN = 3  # fewer copies in the sample say too little of how many there are
-
-
-class _Rows(NamedTuple):
-    keys: Hashes
-    hashes: Hashes
-    files: Ints
-    lines: Ints
-    heads: TextBatch
-
-    def where(self, rows: Ints) -> "_Rows":
-        return _Rows(self.keys[rows], self.hashes[rows], self.files[rows], self.lines[rows], self.heads[rows].compact())
-
-
 class MostRepeated:
-    """Keeps the starts of the documents with the smallest random keys. Any number of threads may add."""
+    """Finds the documents or lines with the most copies, from a random sample. Any number of threads may add."""
 
     def __init__(self) -> None:
-        self.counted = HashSample()
-        self._batches: list[_Rows] = []
-        self._limit, self._count = np.uint64(2**64 - 1), 0
-        self._lock = threading.Lock()
+        self.hashes = HashSample()
+        self._sample = BottomK(SAMPLE_CAPACITY)
 
     @property
     def complete(self) -> bool:
-        return self.counted.added <= SAMPLE_CAPACITY and self.counted.complete
+        """Whether the figures of `top` are exact."""
+        return self.hashes.added <= SAMPLE_CAPACITY and self.hashes.complete
 
     def add(self, documents: Documents, keys: Hashes, hashes: Hashes) -> None:
-        self.counted.add(hashes)
-        texts = documents.texts
-        heads = TextBatch(texts.data, texts.starts, np.minimum(texts.ends, texts.starts + _HEAD_BYTES))
-        batch = _Rows(keys, hashes, np.full(len(keys), documents.file.number), documents.lines, heads)
-        batch = batch.where(np.flatnonzero(keys <= self._limit))
-        with self._lock:
-            self._batches += [batch] if len(batch.keys) else []
-            self._count += len(batch.keys)
-            if self._count > 2 * SAMPLE_CAPACITY or len(self._batches) > _MOST_SAMPLE_BATCHES:
-                self._batches = [self._smallest()]
-                self._count = len(self._batches[0].keys)
-
-    def _smallest(self) -> _Rows:
-        if self._count > SAMPLE_CAPACITY:
-            every_key = np.concatenate([batch.keys for batch in self._batches])
-            self._limit = np.partition(every_key, SAMPLE_CAPACITY - 1)[SAMPLE_CAPACITY - 1]
-        kept = [batch.where(np.flatnonzero(batch.keys <= self._limit)) for batch in self._batches]
-        keys, hashes, files, lines, heads = zip(*kept, strict=True)
-        columns = np.concatenate(keys), np.concatenate(hashes), np.concatenate(files), np.concatenate(lines)
-        return _Rows(*columns, TextBatch.concatenate(heads))
+        """`keys` are the random numbers by which the documents are drawn, and `hashes` are those of their texts."""
+        self.hashes.add(hashes)
+        rows = self._sample.candidates(keys)
+        texts = documents.texts[rows]
+        values = np.empty(len(rows), _SAMPLED_TEXT)
+        values["hash"] = hashes[rows]
+        values["file"] = documents.file.number
+        values["line"] = documents.lines[rows]
+        values["head"] = TextBatch(
+            texts.data, texts.starts, np.minimum(texts.ends, texts.starts + _HEAD_BYTES)
+        ).to_bytes()
+        self._sample.add(keys[rows], values)
 
     def top(self, file_names: Sequence[str]) -> list[Repeated]:
-        """The copies are exact for the texts that `counted` has, and scaled up from the sample for the others."""
-        if not self._batches:
+        """Returns the commonest texts, each at the first place where the sample has it.
+
+        The copies are exact for the texts that `hashes` holds, and scaled up from the sample for the others.
+        """
+        if not self.hashes.added:
             return []
-        sample, counted = self._smallest(), self.counted
-        hashes, seen = np.unique(sample.hashes, return_counts=True)
-        scaled = np.where(seen >= _FEWEST_SEEN, np.round(seen * counted.added / len(sample.hashes)), 0)
-        copies = np.where(hashes <= counted.limit, counted.copies_of(hashes), scaled).astype(np.int64)
-        found = []
-        for one in np.argsort(-copies, kind="stable")[: min(_SHOWN, np.count_nonzero(copies > 1))]:
-            rows = np.flatnonzero(sample.hashes == hashes[one])
-            row = rows[np.lexsort((sample.lines[rows], sample.files[rows]))[0]]
-            place = file_names[sample.files[row]], int(sample.lines[row])
-            found.append(Repeated(*place, start_of(sample.heads, row), int(copies[one])))
-        return found
-
-
-SKETCH_CAPACITY = 30_000
-_MOST_SKETCH_BATCHES = 2000  # late in a huge corpus, each is nearly empty
+        self._sample.merge()
+        sample = self._sample.values
+        hashes, seen = np.unique(sample["hash"], return_counts=True)
+        scaled = np.where(seen >= _FEWEST_SEEN, np.round(seen * self.hashes.added / len(sample)), 0)
+        copies = np.where(hashes <= self.hashes.limit, self.hashes.copies_of(hashes), scaled).astype(np.int64)
+        commonest = []
+        for row in np.argsort(-copies, kind="stable")[: min(_SHOWN, np.count_nonzero(copies > 1))]:
+            _, file, line, head = min(sample[sample["hash"] == hashes[row]].tolist())
+            commonest.append(Repeated(file_names[file], line, head.decode(errors="ignore"), int(copies[row])))
+        return commonest
 
 
 class NearSample:
-    """Any number of threads may add."""
+    """Estimates the share of near-duplicates. Any number of threads may add.
+
+    A random sample of documents would hardly ever hold both of a pair. So a document is drawn by the hash of one of its
+    shingles, which similar documents mostly share. The sample is then compared as `--dedup near` does.
+    """
 
     def __init__(self, similarity: float) -> None:
-        self._similarity, self._lock = similarity, threading.Lock()
-        self._chosen = [np.empty((0, 2), np.uint64)]  # each document's shingle and hash
-        self._sketches = [np.empty((0, hash_rows.SKETCH_WIDTH), np.int64)]
-        self._limit, self._count, self.complete = np.uint64(2**64 - 1), 0, True
+        self._similarity = similarity
+        self.sample = BottomK(SKETCH_CAPACITY)  # a document's value is its sketch rows, or zeros if it has none
 
     def add(self, texts: TextBatch, hashes: Hashes) -> None:
-        texts = folded(texts)
-        shingles = hash_rows.least_shingles(texts)
-        wanted = np.flatnonzero(shingles < self._limit)
-        tagged = np.zeros((len(wanted), hash_rows.HASH_WIDTH), np.int64)
-        tagged[:, TAG] = hashes[wanted].view(np.int64)
-        sketches = hash_rows.sketch_rows(texts[wanted], tagged, self._similarity)
-        with self._lock:
-            self._chosen.append(np.stack([shingles[wanted], hashes[wanted]], axis=1))
-            self._sketches.append(sketches)
-            self._count += len(wanted)
-            if self._count > SKETCH_CAPACITY or len(self._chosen) > _MOST_SKETCH_BATCHES:
-                self._settle()
+        texts = fold(texts)
+        # The keys sort by shingle first. Their low halves come from the hashes, so each distinct document has its own.
+        keys = least_shingles(texts) >> _HALF << _HALF | hashes >> _HALF
+        rows = self.sample.candidates(keys)
+        tagged = np.zeros((len(rows), HASH_WIDTH), np.int64)
+        tagged[:, NUMBER] = np.arange(len(rows))
+        tagged[:, TAG] = hashes[rows].view(np.int64)
+        sketches = sketch_rows(texts[rows], tagged, self._similarity).reshape(-1, BANDS, SKETCH_WIDTH)
+        values = np.zeros((len(rows), BANDS, SKETCH_WIDTH), np.int64)
+        values[sketches[:, 0, NUMBER]] = sketches
+        values[:, :, NUMBER] = 0  # an odd number would mark a probe
+        self.sample.add(keys[rows], values)
 
     def share(self) -> float:
-        """Of the distinct documents, those that are similar to another one that stays."""
-        self._settle()
-        [sketches] = self._sketches
-        groups = Groups(hash_rows.SKETCH_WIDTH, len(sketches), 0, 1 << 16)
-        similar = groups.first_similar(sketches, hash_rows.most_different(self._similarity)) >= 0
-        return len(np.unique(sketches[similar, TAG])) / max(len(self._chosen[0]), 1)
-
-    def _settle(self) -> None:
-        """Leaves each distinct document once, in the order of the hashes."""
-        chosen, sketches = np.concatenate(self._chosen), np.concatenate(self._sketches)
-        chosen = chosen[np.unique(chosen[:, 1], return_index=True)[1]]
-        if len(chosen) > SKETCH_CAPACITY:
-            self._limit, self.complete = (
-                min(self._limit, np.partition(chosen[:, 0], SKETCH_CAPACITY)[SKETCH_CAPACITY]),
-                False,
-            )
-        chosen = chosen[chosen[:, 0] < self._limit]
-        pages = sketches.reshape(-1, hash_rows.BANDS, hash_rows.SKETCH_WIDTH)
-        tags, firsts = np.unique(pages[:, 0, TAG].view(np.uint64), return_index=True)
-        kept = pages[firsts[np.isin(tags, chosen[:, 1])]].reshape(-1, hash_rows.SKETCH_WIDTH)
-        self._chosen, self._sketches, self._count = [chosen], [kept], 0
+        """Returns the share of the distinct documents that are similar to another one that stays."""
+        sample = self.sample
+        sample.merge()
+        documents = sample.values
+        if not sample.complete:  # then some of the documents with the last shingle are missing, so none of them counts
+            documents = documents[sample.keys >> _HALF < sample.limit >> _HALF]
+        tags, by_hash = np.unique(documents[:, 0, TAG].view(np.uint64), return_index=True)
+        sketches = documents[by_hash[tags != 0]].reshape(-1, SKETCH_WIDTH)
+        groups = Groups(SKETCH_WIDTH, len(sketches), 0, BUCKETS)
+        is_similar = groups.first_similar(sketches, max_differing_bits(self._similarity)) >= 0
+        return len(np.unique(sketches[is_similar, TAG])) / max(len(documents), 1)

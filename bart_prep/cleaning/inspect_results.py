@@ -16,6 +16,8 @@ class Excerpt:
 
 @dataclass(frozen=True)
 class Repeated(Excerpt):
+    """The start of a document or line that has many copies."""
+
     copies: int
 
 
@@ -30,6 +32,8 @@ class Finding:
 
 @dataclass(frozen=True)
 class SourceReport:
+    """What one source holds, before cleaning."""
+
     name: str
     files: int
     documents: int
@@ -40,7 +44,7 @@ class SourceReport:
     replaced: dict[str, int]
     lengths: dict[str, int]  # percentiles, in characters
     histograms: dict[str, list[float]]
-    scripts: dict[str, float]  # each one's share of the letters
+    scripts: dict[str, float]  # each script's share of the letters
     duplicate_share: float  # the documents that repeat an earlier one, of this source or an earlier source
     in_earlier_sources: int  # the source's distinct documents that an earlier source has too
     most_repeated: list[Repeated]

@@ -1,7 +1,4 @@
-"""One pass over one source.
-
-The `inspect` step.
-"""
+"""The `inspect` command: it reads each source once, and reports what the corpus holds."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -17,11 +14,11 @@ from bart_prep.base.report import Advance
 from bart_prep.base.workers import Workers
 from bart_prep.cleaning.characters import signatures
 from bart_prep.cleaning.cleaner import Cleaner, require_fields
-from bart_prep.cleaning.editing import Lines, stripped
-from bart_prep.cleaning.inspect_profile import EXACT_BELOW, SIGNS, Profile, finding, new_ledger
+from bart_prep.cleaning.editing import Lines, strip
+from bart_prep.cleaning.inspect_profile import EXACT_BELOW, SIGNS, Profile, counts_with_marked_examples, make_finding
 from bart_prep.cleaning.inspect_repeats import HashSample, MostRepeated, NearSample
-from bart_prep.cleaning.inspect_report import advice_for, dedup_advice, line_limit, parts_of
-from bart_prep.cleaning.inspect_results import CorpusReport, SourceReport
+from bart_prep.cleaning.inspect_report import choose_line_limit, page_sections, recommend_dedup, recommend_filters
+from bart_prep.cleaning.inspect_results import CorpusReport, Finding, SourceReport
 from bart_prep.corpus.documents import Documents, InputFile
 from bart_prep.corpus.random_keys import position_keys
 from bart_prep.corpus.read_counts import ReadCounts, total_counts
@@ -30,101 +27,120 @@ from bart_prep.corpus.sources import Corpus, EmptySource, Sources
 from bart_prep.settings.corpus_settings import FilterSettings, ReadSettings, ShardSettings
 from bart_prep.settings.declaration import settings_from
 
-# Of a source with N times these bytes on disk, one document in N gets the close look.
+# Of a source with N times these bytes on disk, one document in N goes into the profile.
 PROFILE_BYTES = 5_000_000
-_LARGEST_STRIDE = 32
+_LARGEST_STRIDE = 32  # the most that N can be
 
 
 class SourceScan:
-    """What is gathered does not depend on the order in which the batches come."""
+    """One pass over one source. What it gathers does not depend on the order in which the batches come."""
 
     def __init__(
         self, files: Sequence[InputFile], filtering: FilterSettings, normalized: bool, near: NearSample
     ) -> None:
-        self.documents, self.tally, self._largest = MostRepeated(), total_counts(), 0
-        self._files, self._filtering, self._normalized, self._near = files, filtering, normalized, near
+        """With `normalized`, texts that are equal when folded count as duplicates. All sources add to one `near`."""
+        self.documents = MostRepeated()
+        self.cleaner = Cleaner(filtering)
+        self.cleaner.counts = counts_with_marked_examples(self.cleaner.patterns)
+        self._files = files
+        self._filtering = filtering
+        self._normalized = normalized
+        self._near = near
         self._stride = min(max(sum(file.size for file in files) // PROFILE_BYTES, 1), _LARGEST_STRIDE)
-        self.cleaner, self._profile, self._lines = Cleaner(filtering), Profile(), MostRepeated()
-        self.cleaner.ledger = new_ledger(self.cleaner.patterns)
+        self._profile = Profile()
+        self._lines = MostRepeated()
 
-    def read(self, reading: ReadSettings, workers: Workers, advance: Advance) -> None:
+    def read(self, reading: ReadSettings, workers: Workers, advance: Advance) -> ReadCounts:
+        """Reads the source's files. Call it before `report`."""
+
         def read_file(file: InputFile) -> tuple[int, ReadCounts]:
             reader = Reader(file, reading, workers, advance, extra=self.cleaner.fields)
             return max(reader.map(self._add), default=0), reader.counts
 
-        largest, tallies = zip(*workers.map_streams(read_file, self._files), strict=True)
-        self._largest, self.tally = max(largest), total_counts(tally for tally in tallies)
-        self.documents.counted.settle()
-        self._lines.counted.settle()
+        largest, counts = zip(*workers.map_streams(read_file, self._files), strict=True)
+        self._largest_bytes = max(largest)
+        self.documents.hashes.merge()
+        self._lines.hashes.merge()
+        return total_counts(counts)
 
     def _add(self, documents: Documents) -> int:
-        """Returns the size of the largest."""
+        """Takes in a batch, and returns the size of its largest document."""
         keys = position_keys(("inspect", documents.file.number), documents.positions)
         hashes = signatures(documents.texts, self._normalized)[:, 0]
         self.documents.add(documents, keys, hashes)
         self._near.add(documents.texts, hashes)
         self._add_lines(documents)
-        chosen = keys % np.uint64(self._stride) == 0
+        is_profiled = keys % np.uint64(self._stride) == 0
         if documents.file.number == 0:
-            chosen |= documents.positions == 0  # a source may be a few huge documents
-        self._profile.add(documents[np.flatnonzero(chosen)])
+            is_profiled |= documents.positions == 0  # a source may be a few huge documents
+        self._profile.add(documents[np.flatnonzero(is_profiled)])
         self.cleaner.filter(self.cleaner.edit(documents))
         return int(documents.texts.lengths.max(initial=0))
 
     def _add_lines(self, documents: Documents) -> None:
-        """Each distinct line of each document that has several."""
+        """Takes in each distinct line of each document that has several lines."""
         lines = Lines.of(documents)
         if len(lines.texts) > len(documents):
-            texts, owners = stripped(lines.texts), lines.owners()
-            rows = np.flatnonzero((texts.lengths > 0) & (np.diff(lines.offsets)[owners] > 1))
-            each = replace(documents[owners[rows]], texts=texts[rows])
-            hashes = signatures(each.texts)[:, 0]
-            keys = position_keys(("lines", documents.file.number), each.positions + hashes.view(np.int64))
+            texts = strip(lines.texts)
+            document_rows = lines.document_rows()
+            rows = np.flatnonzero((texts.lengths > 0) & (np.diff(lines.offsets)[document_rows] > 1))
+            as_documents = replace(documents[document_rows[rows]], texts=texts[rows])
+            hashes = signatures(as_documents.texts)[:, 0]
+            # A line that a document holds twice gets the same key twice.
+            keys = position_keys(("lines", documents.file.number), as_documents.positions + hashes.view(np.int64))
             keys, firsts = np.unique(keys, return_index=True)
-            self._lines.add(each[firsts], keys, hashes[firsts])
+            self._lines.add(as_documents[firsts], keys, hashes[firsts])
 
-    def report(self, earlier: HashSample) -> SourceReport:
-        """`earlier` has the hashes of the sources before this one."""
-        documents, profile, hashes, cleaner = self.tally.documents, self._profile, self.documents.counted, self.cleaner
-        own_duplicates, names = hashes.duplicates(), [file.name for file in self._files]
-        in_earlier = round(hashes.share_in(earlier) * (documents - own_duplicates))
-        sampled, limit = profile.documents < documents, line_limit(documents, self._filtering)
+    def report(self, counts: ReadCounts, earlier: HashSample) -> SourceReport:
+        """`counts` are what `read` returned, and `earlier` has the hashes of the sources before this one."""
+        documents = counts.documents
+        profile = self._profile
+        hashes = self.documents.hashes
+        cleaner = self.cleaner
+        file_names = [file.name for file in self._files]
+        duplicates = hashes.duplicates()
+        in_earlier = round(hashes.share_in(earlier) * (documents - duplicates))
+        line_limit = choose_line_limit(documents, self._filtering)
+        is_sampled = profile.documents < documents
         is_estimate = {
-            "lengths": sampled or profile.percentiles()["p99"] >= EXACT_BELOW,
-            **dict.fromkeys(["histograms", "scripts", "signs"], sampled),
+            "lengths": is_sampled or profile.percentiles()["p99"] >= EXACT_BELOW,
+            **dict.fromkeys(["histograms", "scripts", "signs"], is_sampled),
             **dict.fromkeys(["duplicate_share", "in_earlier_sources"], not (hashes.complete and earlier.complete)),
             "most_repeated": not self.documents.complete,
             "repeated_lines": not self._lines.complete,
-            "repeated_line_share": not self._lines.counted.complete,
+            "repeated_line_share": not self._lines.hashes.complete,
         }
-        reasons = dict.fromkeys([*cleaner.filter_reasons, *cleaner.ledger.dropped])
-        found = SourceReport(
+
+        def findings(*reasons: str) -> dict[str, Finding]:
+            return {reason: make_finding(cleaner.counts, reason, documents, documents) for reason in reasons}
+
+        source = SourceReport(
             name=self._files[0].source,
             files=len(self._files),
             documents=documents,
-            bytes=self.tally.text_bytes,
-            largest_bytes=self._largest,
-            read_as=dict(sorted(self.tally.read_as.items())),
-            skipped=dict(sorted(self.tally.skipped.items())),
-            replaced=dict(sorted(self.tally.replaced.items())),
+            bytes=counts.text_bytes,
+            largest_bytes=self._largest_bytes,
+            read_as=dict(sorted(counts.read_as.items())),
+            skipped=dict(sorted(counts.skipped.items())),
+            replaced=dict(sorted(counts.replaced.items())),
             lengths=profile.percentiles(),
             histograms=profile.histograms(),
             scripts=profile.scripts(),
-            duplicate_share=(own_duplicates + in_earlier) / documents,
+            duplicate_share=(duplicates + in_earlier) / documents,
             in_earlier_sources=in_earlier,
-            most_repeated=self.documents.top(names),
-            repeated_lines=self._lines.top(names),
-            line_limit=limit,
-            repeated_line_share=self._lines.counted.share_above(limit),
-            signs={name: finding(profile.signs, name, profile.documents, documents) for name in SIGNS},
-            dropped={reason: finding(cleaner.ledger, reason, documents, documents) for reason in reasons},
-            changed={reason: finding(cleaner.ledger, reason, documents, documents) for reason in cleaner.edit_reasons},
+            most_repeated=self.documents.top(file_names),
+            repeated_lines=self._lines.top(file_names),
+            line_limit=line_limit,
+            repeated_line_share=self._lines.hashes.share_above(line_limit),
+            signs={name: make_finding(profile.signs, name, profile.documents, documents) for name in SIGNS},
+            dropped=findings(*cleaner.filter_reasons, *cleaner.counts.dropped),
+            changed=findings(*cleaner.edit_reasons),
             recommended={},
             notes=[],
-            estimates=[key for key, is_one in is_estimate.items() if is_one],
+            estimates=[key for key in is_estimate if is_estimate[key]],
         )
-        recommended, notes = advice_for(found, self._filtering)
-        return replace(found, recommended=recommended, notes=notes)
+        recommended, notes = recommend_filters(source, self._filtering)
+        return replace(source, recommended=recommended, notes=notes)
 
 
 def inspect(
@@ -146,39 +162,44 @@ def inspect(
     with Workers(threads) as workers, Corpus(corpus, reading or ReadSettings(), filtering=filtering) as opened:
         if html is not None:
             check_page_path(Path(html), opened.paths())
-        sources = list(_scanned(opened, normalized, near, workers))
+        sources = list(_scan_sources(opened, normalized, near, workers))
     documents = sum(source.documents for source in sources)
-    share = sum(round(source.duplicate_share * source.documents) for source in sources) / documents
-    near_share, sampled = near.share() * (1 - share), any("duplicate_share" in one.estimates for one in sources)
+    duplicate_share = sum(round(source.duplicate_share * source.documents) for source in sources) / documents
+    near_share = near.share() * (1 - duplicate_share)
+    estimates = []
+    if any("duplicate_share" in source.estimates for source in sources):
+        estimates.append("duplicate_share")
+    if estimates or not near.sample.complete:
+        estimates.append("near_duplicate_share")
     result = CorpusReport(
         documents=documents,
         bytes=sum(source.bytes for source in sources),
-        duplicate_share=share,
+        duplicate_share=duplicate_share,
         near_duplicate_share=near_share,
-        estimates=["duplicate_share"] * sampled + ["near_duplicate_share"] * (sampled or not near.complete),
-        recommended=dedup_advice(share, near_share, dedup),
+        estimates=estimates,
+        recommended=recommend_dedup(duplicate_share, near_share, dedup),
         sources=sources,
     )
     if html is not None:
-        write_page(Path(html), "Corpus inspected", parts_of(result))
+        write_page(Path(html), "Corpus inspected", page_sections(result))
     return result
 
 
-def _scanned(corpus: Corpus, normalized: bool, near: NearSample, workers: Workers) -> Iterator[SourceReport]:
+def _scan_sources(corpus: Corpus, normalized: bool, near: NearSample, workers: Workers) -> Iterator[SourceReport]:
     earlier = HashSample()
     with report.progress("Inspecting", corpus.size) as advance:
         for number, source in enumerate(corpus.sources):
             files = [file for file in corpus.files if file.source == source.name]
             scan = SourceScan(files, corpus.filtering_of(source), normalized, near)
             with corpus.naming_source(files[0]):
-                scan.read(corpus.reading, workers, advance)
+                counts = scan.read(corpus.reading, workers, advance)
             try:
-                scan.tally.require_text(files)
-                require_fields(scan.cleaner.ledger.dropped, scan.tally.documents, files[0].name)
+                counts.require_text(files)
+                require_fields(scan.cleaner.counts.dropped, counts.documents, files[0].name)
             except DataError as error:
                 if corpus.plain:
                     raise
                 raise EmptySource(f"Source {source.name}: {error}", number) from None
-            yield scan.report(earlier)
+            yield scan.report(counts, earlier)
             if source is not corpus.sources[-1]:
-                earlier.absorb(scan.documents.counted)
+                earlier.include(scan.documents.hashes)

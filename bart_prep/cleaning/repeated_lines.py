@@ -3,8 +3,7 @@
 A line is counted in all sources that have the setting, and each of them applies its own limit.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -14,59 +13,55 @@ from bart_prep.base.manifest import FileRecord
 from bart_prep.base.output import Draft
 from bart_prep.base.workers import Workers
 from bart_prep.cleaning._groups import NUMBER, Groups
-from bart_prep.cleaning.cleaner import Cleaned, CleanPass, Repeats, filtering_of
+from bart_prep.cleaning.cleaner import CleanedBlock, CleanReader
 from bart_prep.cleaning.editing import Lines
-from bart_prep.cleaning.hash_index import Buckets, Judging, Listing, RowsWritten, Stream, Verdicts, key_of
-from bart_prep.cleaning.hash_rows import line_rows
+from bart_prep.cleaning.hash_index import GroupingStep, HashingStep, RowSource, RowsWritten
+from bart_prep.cleaning.hash_rows import NUMBER_STEP, line_rows
 from bart_prep.corpus.parts import Part, records_of
 
 
-class ListLines(Listing):
-    name, progress_label = "lines", "Listing the lines"
+class HashLines(HashingStep):
+    """Writes a hash row for each line that is not blank."""
+
+    name = "lines"
+    progress_label = "Listing the lines"
 
     def plan_units(self) -> list[Part]:
-        parts = self.space.parts(self.name)
-        return [replace(part, settings=part.settings | more) for part, more in parts if more.get("max_line_repeats")]
+        return [part for part in self.workspace.parts(self.name) if part.settings.get("max_line_repeats")]
 
     def write(
         self, unit: Part, draft: Draft, workers: Workers, advance: report.Advance
     ) -> tuple[RowsWritten, list[FileRecord]]:
-        def listed(block: Cleaned) -> tuple[Ints, int]:
+        def hash_block(block: CleanedBlock) -> tuple[Ints, int]:
             lines = Lines.of(block.left)
             return line_rows(lines), len(lines.texts)
 
-        reading, writer = CleanPass(self.space, unit, workers, advance, self.run_bytes), self.writer(unit, draft)
-        lines = 0
-        for rows, count in reading.edited(listed):
-            rows[:, NUMBER] += 2 * lines
+        reader = CleanReader(self.workspace, unit, workers, advance, self.run_bytes)
+        writer = self.open_writer(unit, draft)
+        lines_before = 0
+        for rows, line_count in reader.map_edited(hash_block):
+            rows[:, NUMBER] += NUMBER_STEP * lines_before
             writer.add(rows)
-            lines += count
-        return RowsWritten(lines, writer.flush()), records_of(unit, reading.readers)
+            lines_before += line_count
+        return RowsWritten(lines_before, writer.flush()), records_of(unit, reader.readers)
 
 
-class FindRepeats(Judging):
-    name, progress_label = "repeats", "Counting the lines"
+class FindRepeatedLines(GroupingStep):
+    """Counts the documents that hold each line, and then drops the lines that are over their source's limit."""
 
-    def prepare(self, units: Sequence[Buckets], workers: Workers) -> None:
-        super().prepare(units, workers)
-        self._firsts = np.array(self.listing.first_numbers())
-        self._limits = np.array([filtering_of(self.space, part).max_line_repeats for part in self.listing.units])
+    name = "repeats"
+    progress_label = "Counting the lines"
 
-    def judge(self, rows: Stream, groups: Groups) -> Iterator[tuple[Ints, Ints]]:
-        for some in rows():
-            groups.count(some)
-        for some in rows():  # all of one part
-            limit = self._limits[np.searchsorted(self._firsts, some[0, NUMBER] // 2, "right") - 1]
-            numbers = some[groups.counts_of(some) > limit, NUMBER] // 2
-            yield 8 * numbers + 1, numbers
+    def locate_parts(self) -> None:
+        super().locate_parts()
+        self._limits = np.array([part.settings["max_line_repeats"] for part in self.hashing.units])
 
-
-class RepeatedLines:
-    """What the steps have found, for the later passes."""
-
-    def __init__(self, step: FindRepeats) -> None:
-        self._verdicts, self._firsts = Verdicts(step), step.listing.firsts_by_part()
-
-    def of(self, part: Part) -> Repeats | None:
-        first = self._firsts.get(key_of(part))
-        return None if first is None else lambda number, count: self._verdicts.reasons(first + number, count)
+    def find_drops(self, read_rows: RowSource, groups: Groups) -> Iterator[Ints]:
+        for rows in read_rows():
+            groups.count(rows)
+        for rows in read_rows():
+            numbers = rows[:, NUMBER] // NUMBER_STEP
+            limit = self._limits[self.parts_of(numbers[:1])]  # the rows of a batch are all of one part
+            repeated = numbers[groups.counts_of(rows) > limit]
+            # There is only one reason, and no other line to show as the match.
+            yield np.column_stack([repeated, np.ones_like(repeated), repeated])

@@ -10,9 +10,12 @@ from bart_prep.base.batch import Hashes, Ints
 
 
 def position_keys(stream: tuple[int | str, ...], positions: Ints) -> Hashes:
-    """A uniform 64-bit number of the named stream for the document at each position."""
-    origin = xxhash.xxh3_64_intdigest(" ".join(map(str, stream)).encode(errors="surrogateescape"))
-    keys = positions.view(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(origin)
+    """Returns a uniform 64-bit number for the document at each position.
+
+    `stream` names the purpose and the seed, as in `("shuffle", 0)`. Different streams give unrelated numbers.
+    """
+    start = xxhash.xxh3_64_intdigest(" ".join(map(str, stream)).encode(errors="surrogateescape"))
+    keys = positions.view(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(start)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         keys ^= keys >> np.uint64(shift)
         keys *= np.uint64(factor)

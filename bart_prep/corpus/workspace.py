@@ -1,4 +1,4 @@
-"""What the shuffle's steps have in common: the corpus, the settings, and where they keep their files."""
+"""What the steps of cleaning and shuffling share: the corpus, the settings, the memory and the work folders."""
 
 import os
 import shutil
@@ -8,32 +8,37 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from bart_prep.base.errors import DataError, UsageError
 from bart_prep.base.manifest import digest_of
 from bart_prep.base.output import Input, Output, make_private_folder
+from bart_prep.base.steps import Step
 from bart_prep.base.workers import Workers, memory_limit
 from bart_prep.corpus.parts import Index, Part
 from bart_prep.corpus.shard_folders import shards_output
 from bart_prep.corpus.sources import Corpus
-from bart_prep.settings.corpus_settings import ShardSettings
+from bart_prep.settings.corpus_settings import FilterSettings, ShardSettings
 from bart_prep.settings.declaration import recorded_settings
 
-WORK = ".bart-prep-work"
-_PART_SIZE = 32 << 20  # small files are read together, since each run costs every shard a seek
-_SMALL_FILE = 64 << 10
+R = TypeVar("R")
+
+WORK_FOLDER = ".bart-prep-work"
+_PART_SIZE = 32 << 20  # small files are read together, since each sorted run costs every shard a seek
 _LEAST_BUFFER = 125_000_000  # for the same reason, fewer files are read at once rather than into smaller buffers
+_SMALL_FILE = 64 << 10  # files under this average size are mostly work for Python, which threads only slow down
 
 
 @dataclass(frozen=True)
 class Workspace:
+    """One corpus on its way into the shards in `folder`."""
+
     corpus: Corpus
     folder: Path
     settings: ShardSettings
     index: Index
-    dropped_dir: Path
-    alone: bool  # one process does all the steps
+    dropped_dir: Path  # gets the examples of dropped documents
+    alone: bool = True
 
     def __post_init__(self) -> None:
         if self.settings.language_alpha != 1 and not self.corpus.languages:
@@ -41,19 +46,21 @@ class Workspace:
 
     @property
     def output(self) -> Output:
+        """The published shards."""
         return shards_output(self.folder)
 
     @cached_property
-    def work(self) -> Path:
-        return self.folder / WORK
+    def work_dir(self) -> Path:
+        """The hidden folder for the plan, and for shards that wait to be published."""
+        return self.folder / WORK_FOLDER
 
     @cached_property
-    def scratch(self) -> Path:
-        """For the large files. Its name follows from the output's, so that every task finds it."""
+    def scratch_dir(self) -> Path:
+        """The folder for the large temporary files. Its name follows from the output's, so every task finds it."""
         if not self.settings.tmp_dir:
-            return self.work
+            return self.work_dir
         folder = self.settings.tmp_dir / f".bart-prep-{digest_of(str(self.folder.resolve()))}"
-        _require_own(folder)
+        _refuse_foreign_folder(folder)
         return folder
 
     @cached_property
@@ -62,74 +69,111 @@ class Workspace:
         inputs, settings = self.corpus.fingerprint(self.output)
         return inputs, settings | recorded_settings(self.settings)
 
-    @property
+    @cached_property
     def streams(self) -> int:
-        """The most units to work on at once. Small files are mostly work for Python, which threads only slow down."""
-        return 1 if self._small_files else max(2, self._buffers // _LEAST_BUFFER)
+        """The most parts of the corpus to read at once."""
+        if self.corpus.size < _SMALL_FILE * len(self.corpus.files):
+            return 1
+        return self._buffer_count
 
     @property
     def gathering_streams(self) -> int:
-        return 4 * max(2, self._buffers // _LEAST_BUFFER)  # a small buffer costs less here: it leaves no small runs
+        """The most shards to gather at once. A small buffer costs less here, because it leaves no small runs."""
+        return 4 * self._buffer_count
 
-    @cached_property
-    def _small_files(self) -> bool:
-        return self.corpus.size < _SMALL_FILE * len(self.corpus.files)
+    def buffer_size(self, units: int, workers: Workers, streams: int) -> int:
+        """Returns the bytes that each of so many units may use, if at most `streams` of them run at once."""
+        return max(1, self._total_buffer_size // workers.stream_count(units, streams))
 
-    def memory(self, units: int, workers: Workers, streams: int | None = None) -> int:
-        """The buffer of each of so many units."""
-        return max(1, self._buffers // workers.stream_count(units, streams or self.streams))
+    def parts(self, step_name: str) -> Iterator[Part]:
+        """Yields the units of a step that reads the corpus. Their settings say how each is read and filtered."""
+        for part in self.index.parts(step_name, self.scratch_dir, min(_PART_SIZE, self.corpus.size // 64)):
+            part.settings.update(recorded_settings(self.filtering_of(part)))
+            yield part
 
-    def parts(self, name: str) -> Iterator[tuple[Part, dict[str, Any]]]:
-        """Each with its source's filters, as a manifest records them."""
-        corpus = self.corpus
-        for part in self.index.parts(name, self.scratch, min(_PART_SIZE, corpus.size // 64)):
-            yield part, recorded_settings(corpus.filtering_of(corpus.sources[corpus.number_of(part.files[0])]))
+    def source_of(self, part: Part) -> int:
+        """Returns the number of the source that the part belongs to."""
+        return self.corpus.number_of(part.files[0])
+
+    def filtering_of(self, part: Part) -> FilterSettings:
+        return self.corpus.filtering_of(self.corpus.sources[self.source_of(part)])
 
     def expected_shards(self) -> int:
-        """A shard counts once, however many languages it has."""
+        """Guesses the number of shards in all epochs. A shard counts once, however many languages it has."""
         settings = self.settings
         return (settings.num_shards or int(self.corpus.text_estimate) // settings.shard_size + 1) * settings.epochs
 
     def expected_files(self) -> int:
+        """Guesses the number of shard files. A shard has one for each language."""
         return self.expected_shards() * max(len(self.corpus.languages), 1)
 
-    def begin(self) -> None:
+    def create_folders(self) -> None:
         self.check_free()
-        make_private_folder(self.work)
-        if self.scratch != self.work:
-            make_private_folder(self.scratch)
-            _require_own(self.scratch)
+        make_private_folder(self.work_dir)
+        if self.scratch_dir != self.work_dir:
+            make_private_folder(self.scratch_dir)
+            _refuse_foreign_folder(self.scratch_dir)
 
     def check_free(self) -> None:
         """Refuses, before the long work, what would stop the shards from being put in place."""
         if self.corpus.languages and not all(file.language for file in self.corpus.valid_files):
             raise UsageError("Each language needs its own valid documents, so use --valid-docs in place of --valid.")
-        stems = ["shard-00000", *([] if self.settings.valid_docs == 0 else ["valid"])]
-        names = [f"{stem}.{suffix}" for stem in stems for suffix in ("txt", "jsonl")]
+        names = ["shard-00000.txt", "shard-00000.jsonl"]
+        if self.settings.valid_docs != 0:
+            names += ["valid.txt", "valid.jsonl"]
         self.output.refuse_overwrite(names, self.corpus.paths())
 
-    def give_up(self) -> None:
-        """After bad input. What has been made of the good files stays, so that they need not be read again."""
-        if len(self.corpus.files) == 1 or not any(self.scratch.glob("manifest-*.json")):
-            self.clean_up()
+    def discard_unless_resumable(self) -> None:
+        """Cleans up after bad input. If other files were read well, that work stays for the next run."""
+        if len(self.corpus.files) == 1 or not any(self.scratch_dir.glob("manifest-*.json")):
+            self.remove_work()
             with suppress(OSError):
                 self.folder.rmdir()
 
-    def clean_up(self) -> None:
-        with suppress(OSError):  # first, so that what a kill leaves of the folders does not pass for work to finish
-            Output.in_folder(self.work, "plan").manifest_path.unlink()
-        with ThreadPoolExecutor() as threads:  # deleting a GB takes the kernel up to a second
-            threads.map(Path.unlink, list(self.scratch.glob("*.runs")))
-        for folder in (self.scratch, self.work):
+    def remove_work(self) -> None:
+        """Deletes the temporary folders."""
+        # The plan goes first, so that what a kill leaves of the folders does not pass for work to finish.
+        with suppress(OSError):
+            Output.in_folder(self.work_dir, "plan").manifest_path.unlink()
+        with ThreadPoolExecutor() as threads:  # deleting a GB takes the operating system up to a second
+            threads.map(Path.unlink, list(self.scratch_dir.glob("*.runs")))
+        for folder in (self.scratch_dir, self.work_dir):
             shutil.rmtree(folder, ignore_errors=True)
 
     @cached_property
-    def _buffers(self) -> int:
-        """The rest of the budget is for the blocks on their way, and for Python itself."""
+    def _total_buffer_size(self) -> int:
+        """Half of the memory. The rest is for the blocks that are being worked on, and for Python itself."""
         return min(self.settings.memory, memory_limit()) // 2
 
+    @property
+    def _buffer_count(self) -> int:
+        return max(2, self._total_buffer_size // _LEAST_BUFFER)
 
-def _require_own(folder: Path) -> None:
+
+class CorpusPass(Step[Part, R]):
+    """A step that reads the corpus, a part in each unit, and writes temporary files."""
+
+    shareable = temporary = True
+
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace = workspace
+        self.follows = [workspace.index]
+
+    def expected_units(self) -> int:
+        return len(list(self.workspace.parts(self.name)))
+
+    def prepare(self, units: Sequence[Part], workers: Workers) -> None:
+        workspace = self.workspace
+        workspace.create_folders()
+        workspace.index.complete(units, workers)
+        self.max_parallel_units = workspace.streams
+        self.buffer_size = workspace.buffer_size(len(units), workers, workspace.streams)
+
+    def discard_work(self) -> None:
+        self.workspace.discard_unless_resumable()
+
+
+def _refuse_foreign_folder(folder: Path) -> None:
     """In a shared place, someone else could have made a folder of that name, to read or plant text."""
     if folder.is_symlink() or (folder.exists() and folder.stat().st_uid != os.geteuid()):
         raise DataError(f"{folder} belongs to someone else, or is a link. Choose another --tmp-dir.")

@@ -1,18 +1,14 @@
-"""Choosing the valid documents, and the keys at which shards are cut.
+"""The shuffle's second phase: it chooses the valid documents, and the range of keys that each shard gets.
 
-It reads the runs' keys and hashes, and of their text only what is held out.
-
-The shuffle's second phase: which documents are held out, and which keys each shard gets.
-
-Each language is a shuffle of its own, cut into as many shards as the others.
+It reads the runs' keys and hashes, and of their text only what is held out. The valid documents are those with the
+smallest hashes. Each language is a shuffle of its own, and is cut into as many shards as the others.
 """
 
 import os
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import chain
-from typing import IO
+from itertools import product
+from typing import IO, NamedTuple
 
 import msgspec
 import numpy as np
@@ -24,314 +20,370 @@ from bart_prep.base.manifest import DamagedFileError, FileRecord, digest_of, dig
 from bart_prep.base.output import Draft, Output
 from bart_prep.base.steps import Step, Unit
 from bart_prep.base.workers import Workers
+from bart_prep.cleaning.bottom_k import BottomK
 from bart_prep.cleaning.cleaner import require_fields
 from bart_prep.cleaning.duplicates import COPY_OF_VALID
 from bart_prep.corpus._json import as_json_lines
 from bart_prep.corpus.parts import refuse_lost_files
-from bart_prep.corpus.read_counts import Amount, SourceAccount, by_reason, total_counts
+from bart_prep.corpus.read_counts import Amount, ReadCounts, SourceAccount, by_reason, total_counts
 from bart_prep.corpus.reader import Reader
 from bart_prep.corpus.shard_folders import ShardCounts, Sharded
 from bart_prep.corpus.sources import Corpus, EmptySource
-from bart_prep.corpus.workspace import Workspace
 from bart_prep.settings.corpus_settings import MOST_VALID_BY_DEFAULT
 from bart_prep.shuffle.scatter import Scatter
-from bart_prep.shuffle.sorted_runs import KEY_BITS, Run, held_rows
+from bart_prep.shuffle.sorted_runs import KEY_BITS, Run, held_out_rows
 
-_BRANCH_BITS = 4
+_BRANCH_BITS = 4  # each round of the search for a cut finds so many more bits of its key
+_HASH_BATCH = 1 << 16  # the first batches set a limit, so that few of the later hashes have to be sorted
+_DOCUMENTS, _BYTES = range(2)  # the rows of `Epoch._amounts_below`
 
 
 def smallest_hashes(runs: Sequence[Run], wanted: int) -> Hashes:
-    """The smallest distinct hashes, in order; fewer than wanted if there are no more."""
-    best = np.empty(0, np.uint64)
-    for run in runs if wanted else ():
-        hashes = run.columns()[1]
-        for start in range(0, len(hashes), step := max(4 * wanted, 1 << 16)):  # the first few set a limit for the rest
-            some = hashes[start : start + step]
-            merged = np.sort(np.concatenate([best, some[some < best[-1]] if len(best) == wanted else some]))
-            best = merged[np.append(True, merged[1:] != merged[:-1])][:wanted]
-    return best
+    """Returns the smallest distinct hashes in order. They are fewer than wanted if there are no more."""
+    sample = BottomK(wanted)
+    for run in runs:
+        _, hashes, _ = run.columns()
+        for start in range(0, run.count, _HASH_BATCH):
+            sample.add(hashes[start : start + _HASH_BATCH])
+    sample.merge()
+    return sample.keys
 
 
-def held_out_texts(runs: Sequence[Run], held_out: Hashes, seed: int) -> tuple[TextBatch, list[int]]:
-    """One copy of each text whose hash is in `held_out`, ordered by hash, and the source that has it first."""
-    texts: dict[int, tuple[bytes, int]] = {}
+def read_held_out(runs: Sequence[Run], held_out: Hashes, seed: int) -> list[tuple[bytes, int]]:
+    """Returns one copy of each text whose hash is in `held_out`, ordered by hash, and the first source that has it."""
+    by_hash: dict[int, tuple[bytes, int]] = {}
     for run in runs:
         _, hashes, offsets = run.columns()
-        rows = held_rows(hashes, held_out)
+        rows = held_out_rows(hashes, held_out)
         distinct, firsts = np.unique(hashes[rows], return_index=True)
-        new = {int(hash): row for hash, row in zip(distinct, rows[firsts], strict=True) if int(hash) not in texts}
-        buffers = {hash: np.empty(offsets[row + 1] - offsets[row], np.uint8) for hash, row in new.items()}
-        for hash, row in new.items():
-            run.read_text(int(offsets[row]), buffers[hash])
-        if TextBatch.of(map(bytes, buffers.values())).hashes(seed).tolist() != list(buffers):
+        texts = {}
+        for text_hash, row in zip(distinct.tolist(), rows[firsts], strict=True):
+            if text_hash not in by_hash:
+                text = np.empty(offsets[row + 1] - offsets[row], np.uint8)
+                run.read_text(int(offsets[row]), text)
+                texts[text_hash] = text.tobytes()
+                by_hash[text_hash] = (texts[text_hash], run.source)
+        if TextBatch.of(texts.values()).hashes(seed).tolist() != list(texts):
             raise DamagedFileError(run.path)
-        texts.update((hash, (buffer.tobytes(), run.source)) for hash, buffer in buffers.items())
-    ordered = [texts[hash] for hash in sorted(texts)]
-    return TextBatch.of(text for text, _ in ordered), [source for _, source in ordered]
+    return [by_hash[text_hash] for text_hash in sorted(by_hash)]
 
 
-def held_amount(run: Run, held_out: Hashes) -> Amount:
+def _held_out_in(run: Run, held_out: Hashes) -> tuple[Ints, Ints]:
+    """Returns the run's held-out rows, and the running totals of their bytes, from 0."""
     _, hashes, offsets = run.columns()
-    rows = held_rows(hashes, held_out)
-    return Amount(len(rows), int((offsets[rows + 1] - offsets[rows]).sum()))
+    rows = held_out_rows(hashes, held_out)
+    return rows, offsets_of(offsets[rows + 1] - offsets[rows])
 
 
-@dataclass(frozen=True)
-class _Kept:
-    """A run without its held-out rows."""
+class _TrainingRun(NamedTuple):
+    """A run, and the part of it that is held out."""
 
     run: Run
-    held: Amount
-    place: int  # in the epoch's file: the held-out rows, and then the running totals of their bytes
+    held_out: Amount
+    place: int  # where the two arrays of `_held_out_in` lie in the epoch's file
 
 
 class Epoch:
-    """The training documents of one epoch, in the order of their keys."""
+    """The training documents of one epoch and language, in the order of their keys."""
 
     def __init__(self, runs: Sequence[Run], held_out: Hashes, file: IO[bytes]) -> None:
-        """A valid document may have any number of copies, so their rows wait at the end of `file`."""
-        self._runs, self._file = [], file
+        """A valid document may have any number of copies, so their rows are kept in `file` and not in memory."""
+        self.runs = []
+        self._file = file
         for run in runs:
-            _, hashes, offsets = run.columns()
-            rows = held_rows(hashes, held_out)
-            totals = offsets_of(offsets[rows + 1] - offsets[rows])
-            self._runs.append(_Kept(run, Amount(len(rows), int(totals[-1])), file.seek(0, os.SEEK_END)))
+            rows, totals = _held_out_in(run, held_out)
+            self.runs.append(_TrainingRun(run, Amount(len(rows), int(totals[-1])), file.seek(0, os.SEEK_END)))
             file.writelines([rows.data, totals.data])
         file.flush()
-        self.documents, self.size = self._below(np.array([1 << KEY_BITS]))[:, 0].tolist()
+        self.documents, self.size = self._amounts_below(np.array([1 << KEY_BITS]))[:, 0].tolist()
 
-    def amounts(self) -> list[tuple[int, Amount]]:
-        """Each run's source, and what it gives to the epoch."""
-        return [(one.run.source, Amount(one.run.count, one.run.text_bytes) - one.held) for one in self._runs]
+    def cut(self, shards: int) -> list[tuple[int, int, int, int]]:
+        """Returns each shard's first key, the key after its last, its documents and its bytes.
 
-    def cuts(self, shards: int) -> list[tuple[int, int, int, int]]:
-        """So many shards, as even as whole documents allow and never empty: low and high key, documents, size."""
+        The shards are as even as whole documents allow, and never empty.
+        """
         targets = np.array([-(-self.size * shard // shards) for shard in range(1, shards)], np.int64)
-        keys, ranks = self._search(1, targets)
+        keys, ranks = self._search(_BYTES, targets)
         # Past a very large document several cuts fall together. Spread them, a document apart.
         steps = np.arange(1, shards)
         spread = np.minimum(np.maximum.accumulate(np.maximum(ranks - steps, 0)), self.documents - shards) + steps
         if (spread != ranks).any():
-            keys, _ = self._search(0, spread)
+            keys, _ = self._search(_DOCUMENTS, spread)
         bounds = np.array([0, *keys, 1 << KEY_BITS])
-        return list(zip(bounds[:-1].tolist(), bounds[1:].tolist(), *np.diff(self._below(bounds)).tolist(), strict=True))
+        documents, sizes = np.diff(self._amounts_below(bounds)).tolist()
+        return list(zip(bounds[:-1].tolist(), bounds[1:].tolist(), documents, sizes, strict=True))
 
-    def _below(self, keys: Ints) -> Ints:
-        """Row 0: the documents before each key. Row 1: their bytes, with a line end each."""
+    def _amounts_below(self, keys: Ints) -> Ints:
+        """Returns two rows: the documents that sort before each key, and their bytes with a line end each."""
         totals = np.zeros((2, *keys.shape), np.int64)
-        for kept in self._runs:
-            rows, size = kept.run.below(keys)
-            if count := kept.held.documents:
-                held = np.asarray(np.memmap(self._file, np.int64, "r", kept.place, 2 * count + 1))
-                dropped = np.searchsorted(held[:count], rows)
-                rows, size = rows - dropped, size - held[count + dropped]
+        for run, held_out, place in self.runs:
+            rows, size = run.amounts_below(keys)
+            if count := held_out.documents:
+                stored = np.asarray(np.memmap(self._file, np.int64, "r", place, 2 * count + 1))
+                held_before = np.searchsorted(stored[:count], rows)
+                rows = rows - held_before
+                size = size - stored[count + held_before]
             totals += [rows, size + rows]
         return totals
 
     def _search(self, measure: int, targets: Ints) -> tuple[Ints, Ints]:
-        """For each target, a key just past the document at which that row of `_below` reaches it, and its rank."""
-        lows, each = np.zeros(len(targets), np.int64), np.arange(len(targets))
-        highs = ranks = lows
-        for shift in range(KEY_BITS - _BRANCH_BITS, -1, -_BRANCH_BITS) if len(targets) else ():
+        """Finds the document at which the `_DOCUMENTS` or the `_BYTES` reach each target.
+
+        Returns a key just past each such document, and the number of documents before that key.
+        """
+        lows = highs = ranks = np.zeros(len(targets), np.int64)
+        if not len(targets):
+            return highs, ranks
+        rows = np.arange(len(targets))
+        for shift in reversed(range(0, KEY_BITS, _BRANCH_BITS)):
             probes = lows[:, None] + (np.arange((1 << _BRANCH_BITS) + 1) << shift)
-            totals = self._below(probes)
+            totals = self._amounts_below(probes)
             reached = (totals[measure] < targets[:, None]).sum(axis=1)
-            lows, highs, ranks = probes[each, reached - 1], probes[each, reached], totals[0][each, reached]
-            if (ranks - totals[0][each, reached - 1] == 1).all():
+            lows = probes[rows, reached - 1]
+            highs = probes[rows, reached]
+            ranks = totals[_DOCUMENTS, rows, reached]
+            if (ranks - totals[_DOCUMENTS, rows, reached - 1] == 1).all():  # each range holds a single document
                 break
         return highs, ranks
 
 
 class Planned(msgspec.Struct):
+    """The plan of a shuffle."""
+
     layout: Sharded
     keys: dict[str, tuple[int, int]]  # each shard's range
     held_out: list[int]  # the hashes of the valid documents, in order
 
 
 class PlanShards(Step[Unit, Planned]):
-    """Its fingerprint is that of the shards, so its method is raised for a correction anywhere before it too."""
+    """Writes the valid files, and plans the shards.
 
-    name, result_type, temporary = "plan", Planned, True
+    Its fingerprint is that of the shards. So raise its `method_version` if a correction to any earlier step changes
+    their bytes.
+    """
 
-    def __init__(self, space: Workspace, scatter: Scatter) -> None:
-        self._space, self._scatter, self.follows = space, scatter, [scatter, space.index]
-        self._languages: Sequence[str | None] = space.corpus.languages or [None]
-        self._hopeless = False
+    name = "plan"
+    result_type = Planned
+    temporary = True
+
+    def __init__(self, scatter: Scatter) -> None:
+        self.follows = [scatter, scatter.workspace.index]
+        self._scatter = scatter
+        self._workspace = scatter.workspace
+        self._corpus = self._workspace.corpus
+        self._settings = self._workspace.settings
+        self._languages: Sequence[str | None] = self._corpus.languages or [None]
+        self._nothing_to_train_on = False
 
     def plan_units(self) -> list[Unit]:
-        inputs, settings = self._space.fingerprint
-        output = Output.in_folder(self._space.work, self.name)
+        inputs, settings = self._workspace.fingerprint
+        output = Output.in_folder(self._workspace.work_dir, self.name)
         return [Unit(name=self.name, output=output, settings=settings, inputs=inputs)]
 
     def discard_work(self) -> None:
-        if self._hopeless and len(self._space.corpus.sources) == 1:
-            self._space.clean_up()
-        self._space.give_up()
+        if self._nothing_to_train_on and len(self._corpus.sources) == 1:
+            self._workspace.remove_work()
+        self._workspace.discard_unless_resumable()
 
     def prepare(self, units: Sequence[Unit], workers: Workers) -> None:
         self._runs = self._scatter.runs()
-        self._space.begin()
-        for _ in workers.map(lambda run: len(run.columns(verify=True)), self._runs):
-            pass
+        self._first_copies = [run for run in self._runs if run.is_first_copy]
+        self._workspace.create_folders()
+        # The columns are dropped at once, because each mapping holds a file open.
+        list(workers.map(lambda run: len(run.columns(verify=True)), self._runs))
 
     def write(
         self, unit: Unit, draft: Draft, workers: Workers, advance: report.Advance
     ) -> tuple[Planned, Sequence[FileRecord]]:
-        space, scattered = self._space, self._scatter.results()
-        refuse_lost_files(scattered)
-        accounts, suffix = self._accounts(), ".jsonl" if any(one.result.newlines for one in scattered) else ".txt"
-        readers = [Reader(file, space.corpus.reading, workers) for file in space.corpus.valid_files]
-        valid = self._given_valid(readers) if readers else self._chosen_valid(accounts)
-        held_out, valid_languages = np.empty(0, np.uint64), dict[str, str]()
+        corpus = self._corpus
+        work_dir = self._workspace.work_dir
+        parts = self._scatter.results()
+        refuse_lost_files(parts)
+        accounts = list(map(self._account_of, range(len(corpus.sources))))
+        suffix = ".jsonl" if any(done.result.newlines for done in parts) else ".txt"
+
+        readers = [Reader(file, corpus.reading, workers) for file in corpus.valid_files]
+        valid = self._read_valid(readers) if readers else self._draw_valid(accounts)
+        valid_suffix = ".jsonl" if any(reader.may_hold_newlines for reader in readers) else suffix
+        held_out = np.empty(0, np.uint64)
         for language, texts in valid.items():
-            own_suffix = ".jsonl" if any(reader.may_hold_newlines for reader in readers) else suffix
-            name = _file_name("valid", language, own_suffix)
-            draft.open(name).write(lines_of(texts, own_suffix))
-            held_out = np.union1d(held_out, texts.hashes(space.settings.seed))
-            valid_languages |= {name: language} if language else {}
-        origins = self._origins(None if readers else held_out)
-        held_out = np.union1d(held_out, origins[:, 0])
-        tally = total_counts([*(one.result for one in scattered), *(reader.counts for reader in readers)])
-        for number, account in enumerate(accounts):
-            own = (run for run in self._runs if run.once and run.source == number)
-            held = sum((held_amount(run, held_out) for run in own), Amount())
-            account.dropped = by_reason([account.dropped, {COPY_OF_VALID: held - account.valid}])
+            draft.open(_file_name("valid", language, valid_suffix)).write(as_file_content(texts, valid_suffix))
+            held_out = np.union1d(held_out, texts.hashes(self._settings.seed))
+        cleaned_hashes, origins = self._valid_origins(None if readers else held_out).T
+        held_out = np.union1d(held_out, cleaned_hashes)
+
+        held_by_source = [Amount()] * len(accounts)
+        for run in self._first_copies:
+            rows, totals = _held_out_in(run, held_out)
+            held_by_source[run.source] += Amount(len(rows), int(totals[-1]))
+        counts = total_counts([*(done.result for done in parts), *(reader.counts for reader in readers)])
+        for account, held in zip(accounts, held_by_source, strict=True):
             account.kept -= held
-            tally.skipped.update({reason: amount.documents for reason, amount in account.dropped.items()})
-        with tempfile.TemporaryFile(dir=space.work) as file:
+            account.dropped = by_reason([account.dropped, {COPY_OF_VALID: held - account.valid}])
+            counts.skipped.update(_documents_by_reason(account))
+
+        with tempfile.TemporaryFile(dir=work_dir) as file:
             shards, keys = self._cut(suffix, held_out, accounts, file)
-        others = [reader.record(space.work) for reader in readers] + self._scatter.cleaning.excluded_records(space.work)
-        inputs = list(chain(space.index.records(scattered, space.work), others))
+        inputs = [
+            *self._workspace.index.records(parts, work_dir),
+            *(reader.record(work_dir) for reader in readers),
+            *self._scatter.cleaning.excluded_records(work_dir),
+        ]
         layout = Sharded(
-            **tally.as_fields(),
+            **counts.as_fields(),
             train_documents=sum(account.written.documents for account in accounts),
             valid_documents=sum(map(len, valid.values())),
             shards=shards,
-            valid_languages=valid_languages,
-            valid_origins=np.unique(origins[:, 1]).tolist(),
-            sources={source.name: account for source, account in zip(space.corpus.sources, accounts, strict=True)},
-            left_out=space.corpus.left_out or [],
+            valid_languages={_file_name("valid", language, valid_suffix): language for language in valid if language},
+            valid_origins=np.unique(origins).tolist(),
+            sources={source.name: account for source, account in zip(corpus.sources, accounts, strict=True)},
+            left_out=corpus.left_out or [],
             origin=digest_of([self.manifest_settings(unit), digest_of_content(inputs)]),
         )
         return Planned(layout, keys, held_out.tolist()), inputs
 
-    def _accounts(self) -> list[SourceAccount]:
-        """As far as the first phase knows them."""
-        corpus, accounts = self._space.corpus, []
-        parts = self._scatter.results()
-        for number, source in enumerate(corpus.sources):
-            units, own = zip(*((one.unit, one.result) for one in parts if one.unit.source == number), strict=True)
-            tally, dropped = total_counts(own), by_reason(one.dropped for one in own)
-            read = Amount(tally.documents, tally.text_bytes)
-            changed = by_reason(one.changed for one in own)
-            kept = read - sum(dropped.values(), Amount(0, sum(one.bytes for one in changed.values())))
-            if not kept.documents:
-                self._hopeless = True
-                if corpus.plain and not read.documents:
-                    tally.require_text(corpus.files)
-                lost = tally.skipped | {reason: amount.documents for reason, amount in dropped.items()}
-                cause = f"all was dropped: {report.format_reasons(lost)}" if lost else "it is empty"
-                name = corpus.files[0].name if corpus.plain else f"the source {source.name}"
-                require_fields(dropped, read.documents, name if corpus.plain else f"Source {source.name}")
-                advice = (
-                    "Earlier sources hold all its text."
-                    if lost and set(lost) <= {"duplicate", "near-duplicate"}
-                    else "Check its paths and filters."
-                )
-                raise EmptySource(f"Nothing is left of {name}, since {cause}. {advice}", number)
-            accounts.append(
-                SourceAccount(
-                    language=source.language,
-                    weight=units[0].drawing.weight,
-                    skipped=dict(sorted(tally.skipped.items())),
-                    read_as=dict(sorted(tally.read_as.items())),
-                    read=read,
-                    changed=changed,
-                    dropped=dropped,
-                    kept=kept,
-                )
-            )
-        return accounts
+    def _account_of(self, number: int) -> SourceAccount:
+        """Returns what became of a source's documents in the first phase. Stops if none is left."""
+        results = [done.result for done in self._scatter.results() if self._workspace.source_of(done.unit) == number]
+        counts = total_counts(results)
+        account = SourceAccount(
+            language=self._corpus.sources[number].language,
+            weight=self._scatter.sources[number].weight,
+            skipped=dict(sorted(counts.skipped.items())),
+            read_as=dict(sorted(counts.read_as.items())),
+            read=Amount(counts.documents, counts.text_bytes),
+            changed=by_reason(result.changed for result in results),
+            dropped=by_reason(result.dropped for result in results),
+            kept=Amount(),
+        )
+        edited_away = Amount(0, sum(amount.bytes for amount in account.changed.values()))
+        account.kept = account.read - sum(account.dropped.values(), edited_away)
+        if not account.kept.documents:
+            self._nothing_to_train_on = True
+            self._refuse_empty_source(number, account, counts)
+        return account
 
-    def _origins(self, drawn: Hashes | None) -> Hashes:
-        """Of the documents that were drawn as valid, or else of all that the first phase knew again."""
-        found = np.empty((0, 2), np.uint64)
+    def _refuse_empty_source(self, number: int, account: SourceAccount, counts: ReadCounts) -> None:
+        corpus = self._corpus
+        if corpus.plain:
+            counts.require_text(corpus.files)
+            name = heading = corpus.files[0].name
+        else:
+            name = f"the source {corpus.sources[number].name}"
+            heading = f"Source {corpus.sources[number].name}"
+        require_fields(account.dropped, counts.documents, heading)
+        lost = dict(counts.skipped) | _documents_by_reason(account)
+        cause = f"all was dropped: {report.format_reasons(lost)}" if lost else "it is empty"
+        only_duplicates = lost and set(lost) <= {"duplicate", "near-duplicate"}
+        advice = "Earlier sources hold all its text." if only_duplicates else "Check its paths and filters."
+        raise EmptySource(f"Nothing is left of {name}, since {cause}. {advice}", number)
+
+    def _valid_origins(self, drawn: Hashes | None) -> Hashes:
+        """Returns distinct rows of a valid document's hash and its origin.
+
+        If the valid documents were `drawn`, the rows are theirs. Otherwise they are all that the first phase wrote.
+        """
+        distinct = np.empty((0, 2), np.uint64)
         for rows in self._scatter.origins():
-            if len(own := rows if drawn is None else rows[np.isin(rows[:, 0], drawn)]):
-                found = np.unique(np.concatenate([found, own]), axis=0)
-        return found
+            if drawn is not None:
+                rows = rows[np.isin(rows[:, 0], drawn)]
+            if len(rows):
+                distinct = np.unique(np.concatenate([distinct, rows]), axis=0)
+        return distinct
 
-    def _given_valid(self, readers: Sequence[Reader]) -> dict[str | None, TextBatch]:
-        batches: dict[str | None, list[TextBatch]] = {}
+    def _read_valid(self, readers: Sequence[Reader]) -> dict[str | None, TextBatch]:
+        """Returns the documents of `--valid`, by language."""
+        by_language: dict[str | None, list[TextBatch]] = {}
         for reader in readers:
-            language = reader.source.language if self._space.corpus.languages else None
-            batches.setdefault(language, []).extend(reader.map(lambda documents: documents.texts.compact()))
-        total_counts(reader.counts for reader in readers).require_text(self._space.corpus.valid_files)
-        return {language: TextBatch.concatenate(own) for language, own in batches.items()}
+            language = reader.source.language if self._corpus.languages else None
+            by_language.setdefault(language, []).extend(reader.map(lambda documents: documents.texts.compact()))
+        total_counts(reader.counts for reader in readers).require_text(self._corpus.valid_files)
+        return {language: TextBatch.concatenate(batches) for language, batches in by_language.items()}
 
-    def _chosen_valid(self, accounts: Sequence[SourceAccount]) -> dict[str | None, TextBatch]:
-        once, valid = [run for run in self._runs if run.once], {}
-        sizes = [sum(one.kept.documents for one in accounts if one.language == name) for name in self._languages]
-        for language, wanted in zip(self._languages, self._valid_counts(sizes), strict=True):
-            runs = runs_of(once, self._space.corpus, language)
-            if len(hashes := smallest_hashes(runs, wanted)):
-                valid[language], sources = held_out_texts(runs, hashes, self._space.settings.seed)
-                for source, size in zip(sources, valid[language].lengths.tolist(), strict=True):
-                    accounts[source].valid += Amount(1, size)
-        return valid
+    def _draw_valid(self, accounts: Sequence[SourceAccount]) -> dict[str | None, TextBatch]:
+        """Returns valid documents from the corpus, by language, and adds them to their sources' accounts.
 
-    def _valid_counts(self, sizes: Sequence[int]) -> list[int]:
-        """For languages of so many documents: in proportion, and at least one each."""
-        settings, documents = self._space.settings, sum(sizes)
+        Each language gets one, and a share of the rest that is in proportion to its documents.
+        """
+        settings = self._settings
         if settings.valid_docs == 0:
-            return [0] * len(sizes)
-        rest = max((settings.valid_docs or min(documents // 100, MOST_VALID_BY_DEFAULT)) - len(sizes), 0)
-        return [1 + count for count in np.diff([0, *(rest * int(one) // documents for one in np.cumsum(sizes))])]
+            return {}
+        documents = sum(account.kept.documents for account in accounts)
+        wanted = settings.valid_docs or min(documents // 100, MOST_VALID_BY_DEFAULT)
+        rest = max(wanted - len(self._languages), 0)
+        valid = {}
+        before = 0  # the documents of the earlier languages
+        for language in self._languages:
+            after = before + sum(account.kept.documents for account in accounts if account.language == language)
+            runs = runs_of_language(self._first_copies, self._corpus, language)
+            hashes = smallest_hashes(runs, 1 + rest * after // documents - rest * before // documents)
+            before = after
+            drawn = read_held_out(runs, hashes, settings.seed)
+            valid[language] = TextBatch.of(text for text, _ in drawn)
+            for text, source in drawn:
+                accounts[source].valid += Amount(1, len(text))
+        return valid
 
     def _cut(
         self, suffix: str, held_out: Hashes, accounts: Sequence[SourceAccount], file: IO[bytes]
     ) -> tuple[dict[str, ShardCounts], dict[str, tuple[int, int]]]:
-        space, shards, keys, first = self._space, {}, {}, 0
-        for number in range(space.settings.epochs):
-            own = [run for run in self._runs if run.epoch == number]
-            epochs = {one: Epoch(runs_of(own, space.corpus, one), held_out, file) for one in self._languages}
+        """Returns each shard's counts and its range of keys, by file name. Adds the first epoch to the accounts."""
+        shards = {}
+        keys = {}
+        first_shard = 0
+        for number in range(self._settings.epochs):
+            runs = [run for run in self._runs if run.epoch == number]
+            epochs = {
+                language: Epoch(runs_of_language(runs, self._corpus, language), held_out, file)
+                for language in self._languages
+            }
             count = self._shard_count(epochs, accounts, number)
-            for place, ranges in enumerate(zip(*(epoch.cuts(count) for epoch in epochs.values()), strict=True), first):
-                for language, (low, high, documents, size) in zip(epochs, ranges, strict=True):
-                    name = _file_name(f"shard-{place:05d}", language, suffix)
-                    shards[name], keys[name] = ShardCounts(documents, number, language, size), (low, high)
-            first += count
-            for source, amount in (pair for epoch in epochs.values() for pair in epoch.amounts() if number == 0):
-                accounts[source].written += amount
+            cuts = {language: epoch.cut(count) for language, epoch in epochs.items()}
+            for shard, language in product(range(count), epochs):
+                low, high, documents, size = cuts[language][shard]
+                name = _file_name(f"shard-{first_shard + shard:05d}", language, suffix)
+                shards[name] = ShardCounts(documents, number, language, size)
+                keys[name] = (low, high)
+            first_shard += count
+            if number == 0:
+                for epoch in epochs.values():
+                    for run, held_amount, _ in epoch.runs:
+                        accounts[run.source].written += Amount(run.count, run.text_bytes) - held_amount
         return shards, keys
 
     def _shard_count(self, epochs: dict[str | None, Epoch], accounts: Sequence[SourceAccount], number: int) -> int:
-        settings = self._space.settings
+        """Returns how many shards the epoch with this number gets. Stops if it has too few documents."""
+        settings = self._settings
         wanted = settings.num_shards or max(-(-sum(epoch.size for epoch in epochs.values()) // settings.shard_size), 1)
-        language, documents = min(((name, epoch.documents) for name, epoch in epochs.items()), key=lambda one: one[1])
+        language = min(epochs, key=lambda language: epochs[language].documents)
+        documents = epochs[language].documents
         if language and documents < wanted:
             raise DataError(
                 f"The language {language} has {report.plural(documents, 'document')} to train on, and each of the "
-                f"{report.plural(wanted, 'shard')} needs one. Give more text, fewer shards (--num-shards), a smaller "
-                "--valid-docs, or a higher weight to its sources, which a lower --language-alpha also does."
+                f"{report.plural(wanted, 'shard')} needs one. Give more text, fewer shards (--num-shards) or a smaller "
+                "--valid-docs. Or give its sources a higher weight, directly or with a lower --language-alpha."
             )
         if not documents:
-            self._hopeless = True
+            self._nothing_to_train_on = True
             if any(account.kept.documents for account in accounts):
                 raise DataError(f"The weights draw no document in epoch {number + 1}. Raise them, or give more text.")
             if settings.valid:
                 raise DataError(f"{settings.valid} holds every document of the corpus. Give another --valid.")
             raise DataError(
-                f"{self._space.corpus.files[0].name}: holding out validation documents leaves none of the "
-                f"{sum(one.read.documents for one in accounts):,} to train on. Give more text, a smaller --valid-docs, "
-                "or --valid-docs 0."
+                f"{self._corpus.files[0].name}: holding out validation documents leaves none of the "
+                f"{sum(account.read.documents for account in accounts):,} to train on. Give more text, a smaller "
+                "--valid-docs, or --valid-docs 0."
             )
         if number == 0 and wanted > documents and settings.num_shards:
-            report.warn(f"There are only {documents:,} documents, so as many shards, not {wanted:,}.")
+            report.warn(f"There are only {documents:,} documents, so each is a shard. You asked for {wanted:,} shards.")
         return min(wanted, documents)
 
 
-def runs_of(runs: Sequence[Run], corpus: Corpus, language: str | None) -> list[Run]:
+def _documents_by_reason(account: SourceAccount) -> dict[str, int]:
+    return {reason: amount.documents for reason, amount in account.dropped.items()}
+
+
+def runs_of_language(runs: Sequence[Run], corpus: Corpus, language: str | None) -> list[Run]:
     return [run for run in runs if corpus.sources[run.source].language == language]
 
 
@@ -339,5 +391,6 @@ def _file_name(stem: str, language: str | None, suffix: str) -> str:
     return f"{stem}.{language}{suffix}" if language else f"{stem}{suffix}"
 
 
-def lines_of(texts: TextBatch, suffix: str) -> Bytes:
+def as_file_content(texts: TextBatch, suffix: str) -> Bytes:
+    """Returns the texts as a shard or valid file with this suffix holds them."""
     return as_json_lines(texts) if suffix == ".jsonl" else texts.join(b"\n")

@@ -1,10 +1,7 @@
-"""The third phase of `shard`: each shard collects its range of keys from all the runs. `run` does it as it encodes.
+"""The `shard` command: scatter the corpus into sorted runs, plan the cuts, gather each shard, and publish them all.
 
-The shuffle's end: the shards move into place under one manifest, and the temporary files go.
-
-The `shard` command: scatter the corpus into sorted runs, plan the cuts, gather each shard, and publish them all.
-
-Each phase keeps its results, with manifests, in a hidden folder, so that it resumes and can be shared among tasks.
+This module has the last two of those phases. Each phase keeps its results, with manifests, in a hidden folder, so that
+it resumes and can be shared among tasks.
 """
 
 from collections.abc import Sequence
@@ -25,10 +22,10 @@ from bart_prep.cleaning.cleaner import Cleaner
 from bart_prep.cleaning.dropped import dropped_files
 from bart_prep.corpus.files import InputFile
 from bart_prep.corpus.parts import Index
-from bart_prep.corpus.read_counts import is_itemized
+from bart_prep.corpus.read_counts import Amount, is_itemized
 from bart_prep.corpus.shard_folders import Sharded
 from bart_prep.corpus.sources import Corpus, Sources
-from bart_prep.corpus.workspace import WORK, Workspace
+from bart_prep.corpus.workspace import WORK_FOLDER, Workspace
 from bart_prep.settings.corpus_settings import FilterSettings, ReadSettings, ShardSettings
 from bart_prep.shuffle.shard_plan import PlanShards
 from bart_prep.shuffle.shuffled_text import Shuffled
@@ -36,106 +33,127 @@ from bart_prep.shuffle.shuffled_text import Shuffled
 
 @dataclass(frozen=True, kw_only=True)
 class ShardUnit(Unit):
+    """One shard to gather."""
+
     file: InputFile
 
 
 class Gather(Step[ShardUnit, NoResult]):
-    name, progress_label, result_type = "gather", "Writing the shards", NoResult
+    """Collects each shard's range of keys from all the runs, and stages its text. `run` does this as it encodes."""
+
+    name = "gather"
+    progress_label = "Writing the shards"
+    result_type = NoResult
     shareable = temporary = True
 
-    def __init__(self, text: Shuffled) -> None:
-        self._text, self.follows = text, text.steps
+    def __init__(self, shuffled: Shuffled) -> None:
+        self._shuffled = shuffled
+        self.follows = shuffled.steps
 
     def plan_units(self) -> list[ShardUnit]:
-        text, layout = self._text, self._text.layout
+        layout = self._shuffled.layout
+        settings = {"shuffle": layout.origin}
         return [
-            ShardUnit(
-                name=name, output=text.staged(name), settings={"shuffle": layout.origin}, size=one.size, file=file
-            )
-            for file, (name, one) in zip(text.files(), layout.shards.items(), strict=False)
+            ShardUnit(name=name, output=self._shuffled.staged(name), settings=settings, size=counts.size, file=file)
+            for file, (name, counts) in zip(self._shuffled.files(), layout.shards.items(), strict=False)
         ]
 
     def prepare(self, units: Sequence[ShardUnit], workers: Workers) -> None:
-        self.max_parallel_units = self._text.space.gathering_streams
-        self._text.prepare(len(units), self.max_parallel_units, workers)
+        self.max_parallel_units = self._shuffled.space.gathering_streams
+        self._shuffled.prepare(len(units), self.max_parallel_units, workers)
 
     def write(
         self, unit: ShardUnit, draft: Draft, workers: Workers, advance: report.Advance
     ) -> tuple[NoResult, list[FileRecord]]:
-        for _ in self._text.reader(unit.file, workers, advance, store=draft.open(unit.name)).map(len):
-            pass
+        reader = self._shuffled.reader(unit.file, workers, advance, store=draft.open(unit.name))
+        sum(reader.map(len))  # reading is what stores the text
         return NoResult(), []
 
 
 class Publish(Step[Unit, Sharded]):
-    """It follows the step that stages the shards' text. Unless it `stores` that, the manifest only lists the shards."""
+    """Moves the shards and valid files into place under one manifest, and removes the temporary files.
 
-    name, result_type, method_version = "shard", Sharded, PlanShards.method_version
+    It must follow the step that stages the shards' text.
+    """
 
-    def __init__(self, text: Shuffled, *, stores: bool = True) -> None:
-        self.text, self.space, self._stores = text, text.space, stores
+    name = "shard"
+    result_type = Sharded
+    method_version = PlanShards.method_version
+
+    def __init__(self, shuffled: Shuffled, *, stores: bool = True) -> None:
+        """Without `stores`, the shards' text is not kept, and the manifest only lists them."""
+        self.text = shuffled
+        self._workspace = shuffled.space
+        self._stores = stores
 
     def plan_units(self) -> list[Unit]:
-        inputs, settings = self.space.fingerprint
-        return [Unit(name=self.name, output=self.space.output, settings=settings, inputs=inputs)]
+        inputs, settings = self._workspace.fingerprint
+        return [Unit(name=self.name, output=self._workspace.output, settings=settings, inputs=inputs)]
 
     def read_finished(self, unit: Unit) -> FinishedUnit[Unit, Sharded] | None:
         """A manifest that only lists the shards does not count as done."""
         finished = super().read_finished(unit)
-        stored = {file.path for file in finished.manifest.outputs} if finished else set()
-        return finished if finished and stored.issuperset(finished.result.shards) else None
+        if finished and {file.path for file in finished.manifest.outputs}.issuperset(finished.result.shards):
+            return finished
+        return None
 
     def write(
         self, unit: Unit, draft: Draft, workers: Workers, advance: report.Advance
     ) -> tuple[Sharded, Sequence[FileRecord]]:
-        space, [planned] = self.space, self.text.plan.results()
-        layout, files = planned.result.layout, list(planned.manifest.outputs)
-        for name in layout.shards if self._stores else ():
-            if not (staged := self.text.staged_text(name)):
-                raise UnfinishedError(f"{space.work / name} is unfinished. Run the command again.")
-            files += staged
-        self._write_dropped(workers)
+        work_dir = self._workspace.work_dir
+        [planned] = self.text.plan.results()
+        layout = planned.result.layout
+        files = list(planned.manifest.outputs)
+        if self._stores:
+            for name in layout.shards:
+                if not (staged := self.text.staged_text(name)):
+                    raise UnfinishedError(f"{work_dir / name} is unfinished. Run the command again.")
+                files.append(staged)
+        self._write_dropped_examples(workers)
         for file in files:
-            draft.adopt(file.path, space.work / file.path, file.checksum)
-        return layout, [file.rebased(space.work, space.folder) for file in planned.manifest.inputs]
+            draft.adopt(file.path, work_dir / file.path, file.checksum)
+        return layout, [file.rebased(work_dir, self._workspace.folder) for file in planned.manifest.inputs]
 
     def conclude(self, units: Sequence[Unit], results: Sequence[Sharded]) -> None:
-        self.space.clean_up()
+        self._workspace.remove_work()
+        folder = self._workspace.folder
         if not results:
-            report.say(f"The shards in {self.space.folder} are up to date.")
+            report.say(f"The shards in {folder} are up to date.")
             return
-        [result] = results
+        [layout] = results
+        shards = report.plural(layout.count, "shard")
+        done = f"Wrote {shards} to {folder}" if self._stores else f"Listed {shards} in {folder}"
+        losses = "" if is_itemized(layout.sources_as_json()) else layout.describe_losses()
         report.say(
-            f"{'Wrote' if self._stores else 'Listed'} {report.plural(result.count, 'shard')} "
-            f"{'to' if self._stores else 'in'} {self.space.folder}: "
-            f"{report.plural(result.train_documents, 'document')} an epoch, and {result.valid_documents:,} "
-            f"for validation.{'' if is_itemized(result.sources_as_json()) else result.describe_losses()}"
+            f"{done}: {report.plural(layout.train_documents, 'document')} an epoch, and {layout.valid_documents:,} "
+            f"for validation.{losses}"
         )
-        self._warn_of_small_sources(result)
+        self._warn_of_great_losses(layout)
 
-    def _write_dropped(self, workers: Workers) -> None:
-        output = Output.in_folder(self.space.dropped_dir, "dropped")
-        if not (files := dropped_files(self.text.scatter.dropped_examples(workers))):
-            if output.owned_names():
-                output.remove()
-            return
-        with output.writing() as draft:
-            for name, content in files.items():
-                draft.write(name, content)
-            draft.commit({}, [], {})
+    def _write_dropped_examples(self, workers: Workers) -> None:
+        output = Output.in_folder(self._workspace.dropped_dir, "dropped")
+        if files := dropped_files(self.text.scatter.dropped_examples(workers)):
+            with output.writing() as draft:
+                for name, content in files.items():
+                    draft.write(name, content)
+                draft.commit({}, [], {})
+        elif output.owned_names():
+            output.remove()
 
-    def _warn_of_small_sources(self, result: Sharded) -> None:
-        corpus = self.space.corpus
+    def _warn_of_great_losses(self, layout: Sharded) -> None:
+        """Warns of a source that is missing from the first epoch, and of a filter that drops most of a source."""
+        corpus = self._workspace.corpus
         for source in corpus.sources:
-            account = result.sources[source.name]
+            account = layout.sources[source.name]
             if not account.written.documents:
                 report.warn(f"The first epoch has no document of {source.name}. Raise its weight, or give more text.")
             for reason in Cleaner(corpus.filtering_of(source)).drop_reasons:
-                if reason in account.dropped and 2 * account.dropped[reason].documents > account.read.documents:
+                share = account.dropped.get(reason, Amount()).documents / account.read.documents
+                if share > 0.5:
                     report.warn(
-                        f'The filter "{reason}" drops {account.dropped[reason].documents / account.read.documents:.0%} '
-                        f"of the documents of {'the corpus' if corpus.plain else source.name}. Read some in "
-                        f"{self.space.dropped_dir}, and loosen it if they are good."
+                        f'The filter "{reason}" drops {share:.0%} of the documents of '
+                        f"{'the corpus' if corpus.plain else source.name}. Read some in "
+                        f"{self._workspace.dropped_dir}, and loosen it if they are good."
                     )
 
 
@@ -149,7 +167,8 @@ def shard(
     threads: int | None = None,
 ) -> list[Path]:
     """Shuffles a corpus into shards and a valid file. Returns the shards' paths, in training order."""
-    folder, settings = Path(output_dir), settings or ShardSettings()
+    folder = Path(output_dir)
+    settings = settings or ShardSettings()
     sharded = shard_as_task(corpus_for(corpus, folder, reading, filtering, settings), folder, settings, threads)
     assert sharded
     return [folder / name for name in sharded.shards]
@@ -158,6 +177,7 @@ def shard(
 def corpus_for(
     corpus: Sources, out: Path, reading: ReadSettings | None, filtering: FilterSettings | None, settings: ShardSettings
 ) -> Corpus:
+    """Returns the corpus of a shuffle into `out`, with the valid file and the test sets that the settings name."""
     reading = reading or ReadSettings()
     return Corpus(
         corpus, reading, out, filtering=filtering, valid=settings.valid, excluded=settings.exclude, left_out=[]
@@ -173,32 +193,35 @@ def shard_as_task(
     phase: str | None = None,
     slice_size: int | None = None,
 ) -> Sharded | None:
-    """A task's part of one phase; with no phase, of all the work. A process that does everything gets the result."""
+    """Runs a task's share of one phase, or of all phases if none is named.
+
+    Only a process that does all the work gets the result. The others get None.
+    """
     alone = task == ALONE and phase is None
     if not alone:
         corpus.require_files()
     if phase == "plan" and task != ALONE:
         raise UsageError("--phase plan is one process. Submit it without an array.")
-    index = Index(corpus, folder / WORK, None if alone else slice_size)
-    space = Workspace(corpus, folder, settings, index, folder / "dropped", alone)
+    index = Index(corpus, folder / WORK_FOLDER, None if alone else slice_size)
+    workspace = Workspace(corpus, folder, settings, index, folder / "dropped")
 
-    def graph() -> Graph:
+    def plan_graph() -> Graph:
         index.forget()
-        text = Shuffled(space)
-        last = Publish(text)
-        last.follows = [Gather(text), *text.steps]
-        last.verify_checksums = alone  # each task of an array would read every shard
-        return Graph(last)
+        shuffled = Shuffled(workspace)
+        publish = Publish(shuffled)
+        publish.follows = [Gather(shuffled), *shuffled.steps]
+        publish.verify_checksums = alone  # otherwise each task of an array would read every shard
+        return Graph(publish)
 
-    def do_everything() -> Sharded:
-        steps = graph()
-        steps.run(workers)
-        return cast(Sharded, steps.goals[0].results()[0].result)
+    def run_all_phases() -> Sharded:
+        graph = plan_graph()
+        graph.run(workers)
+        return cast(Sharded, graph.goals[0].results()[0].result)
 
     with Workers(threads) as workers, lock_folder(folder, shared=task != ALONE), corpus:
         if alone:
-            return retry_after_damaged_file(do_everything)
+            return retry_after_damaged_file(run_all_phases)
         if task.index == 0 and phase in (None, "scatter"):
             index.advise()
-        run_as_task(graph(), index.folder, workers, task, phase)
+        run_as_task(plan_graph(), index.folder, workers, task, phase)
     return None

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
@@ -16,89 +17,107 @@ from bart_prep.base.steps import AnyStep
 from bart_prep.base.workers import Workers
 from bart_prep.corpus.documents import Documents
 from bart_prep.corpus.files import InputFile
-from bart_prep.corpus.read_counts import total_counts
+from bart_prep.corpus.read_counts import ReadCounts, total_counts
 from bart_prep.corpus.reader import Reader
 from bart_prep.corpus.shard_folders import Sharded, listed
 from bart_prep.corpus.workspace import Workspace
 from bart_prep.shuffle.scatter import Scatter
-from bart_prep.shuffle.shard_plan import PlanShards, lines_of, runs_of
-from bart_prep.shuffle.sorted_runs import PIECE, Load, Run, damage_in, loads_between
+from bart_prep.shuffle.shard_plan import PlanShards, as_file_content, runs_of_language
+from bart_prep.shuffle.sorted_runs import PIECE_SIZE, Load, Run, damage_in, loads_between
 
 T = TypeVar("T")
 
-_LEAST_READ = 1 << 20  # from each run, if the memory allows: cluster file systems want large reads
+_LEAST_READ = 1 << 20  # bytes from each run, if the memory allows: cluster file systems want large reads
 
 
 class Published(NamedTuple):
+    """The manifest of shards that are up to date, and the counts that it holds."""
+
     manifest: Manifest
     layout: Sharded
 
 
 class Shuffled:
-    """A step that reads it follows its `steps`, which are none if the text is `stored`."""
+    """The shuffled corpus as later steps read it, whether or not its shards have been written.
 
-    def __init__(self, space: Workspace) -> None:
-        self.space, self.stored = space, False
-        self.published: Published | None = None  # if the shards' manifest is up to date
-        self._same_corpus: Manifest | None = None  # the shards' manifest, if only the settings may differ
-        self.scatter = Scatter(space)
-        self.plan = PlanShards(space, self.scatter)
+    A step that reads it must follow its `steps`. There are none if it is `stored`, which means read from the shards.
+    """
+
+    def __init__(self, workspace: Workspace) -> None:
+        self.space = workspace
+        self.stored = False
+        self.published: Published | None = None
+        self.scatter = Scatter(workspace)
+        self.plan = PlanShards(self.scatter)
         self.steps: Sequence[AnyStep] = [self.scatter, self.plan]
+        self._same_corpus: Manifest | None = None  # the shards' manifest, if only the settings may differ
 
     @classmethod
-    def found(cls, space: Workspace) -> "Shuffled":
-        """With what the shards' manifest tells. Shards that have been deleted to free space still count."""
-        text, (inputs, settings), output = cls(space), space.fingerprint, space.output
+    def found(cls, workspace: Workspace) -> "Shuffled":
+        """Returns the shuffle with what the manifest of earlier shards tells of it.
+
+        Shards that have been deleted to free space still count as published.
+        """
+        shuffled = cls(workspace)
+        inputs, settings = workspace.fingerprint
+        output = workspace.output
         manifest = output.manifest()
-        usable = manifest and manifest.version == FORMAT_VERSION and not output.pending_path.exists()
-        if manifest and usable and output.has_inputs(manifest, inputs):
-            text._same_corpus = manifest
-            paths = ((file, space.folder / file.path) for file in manifest.outputs)
-            current = manifest.settings == settings | {"method": PlanShards.method_version}
-            intact = current and all(file.matches(path, space.folder) or not path.exists() for file, path in paths)
-            if intact and (layout := manifest.result(Sharded)):
-                text.published = Published(manifest, layout)
-        return text
+        if not manifest or manifest.version != FORMAT_VERSION or output.pending_path.exists():
+            return shuffled
+        if not output.has_inputs(manifest, inputs):
+            return shuffled
+        shuffled._same_corpus = manifest
+        if manifest.settings == settings | {"method": PlanShards.method_version}:
+            paths = ((file, output.folder / file.path) for file in manifest.outputs)
+            is_intact = all(file.matches(path, output.folder) or not path.exists() for file, path in paths)
+            if is_intact and (layout := manifest.result(Sharded)):
+                shuffled.published = Published(manifest, layout)
+        return shuffled
 
     def as_stored(self) -> "Shuffled":
-        text = copy.copy(self)
-        text.stored, text.steps = True, []
-        return text
+        """Returns a copy that reads the published shards, and not the sorted runs."""
+        shuffled = copy.copy(self)
+        shuffled.stored = True
+        shuffled.steps = []
+        return shuffled
 
     @property
     def corpus_digest(self) -> str:
-        """Like `layout`, it raises `Unfinished` until the corpus has been read."""
+        """A digest of the input files. Like `layout`, it raises `UnfinishedError` until the corpus has been read."""
         return digest_of_content((self._same_corpus or self.plan.results()[0].manifest).inputs)
 
     @property
     def layout(self) -> Sharded:
+        """The shards and their counts."""
         return self.published.layout if self.published else self.plan.results()[0].result.layout
 
     def files(self) -> list[InputFile]:
-        """The shards in order, and then the valid files, which lie with the plan until they are published."""
+        """Returns the shards in order, and then the valid files. Those lie with the plan until they are published."""
         folder = self.space.folder
         if self.published and (self.stored or not self.plan.is_done()):
             return listed(self.layout, self.published.manifest.outputs, folder, folder)
-        return listed(self.layout, self.plan.results()[0].manifest.outputs, folder, self.space.work)
+        return listed(self.layout, self.plan.results()[0].manifest.outputs, folder, self.space.work_dir)
 
     def staged(self, name: str) -> Output:
-        """Where a shard's text waits until all are published."""
-        return Output.in_folder(self.space.work, name)
+        """Returns the output in which a shard's text waits until all shards are published."""
+        return Output.in_folder(self.space.work_dir, name)
 
-    def staged_text(self, name: str) -> list[FileRecord]:
-        """The record of the shard's staged file, in a list that is empty if the file is missing or out of date."""
+    def staged_text(self, name: str) -> FileRecord | None:
+        """Returns the record of the shard's staged file, or None if that is missing or out of date."""
         output = self.staged(name)
         manifest = output.manifest()
-        current = manifest and manifest.settings.get("shuffle") == self.layout.origin and output.is_intact(manifest)
-        return manifest.outputs if manifest and current else []
+        if manifest and manifest.settings.get("shuffle") == self.layout.origin and output.is_intact(manifest):
+            return next(iter(manifest.outputs), None)
+        return None
 
     def prepare(self, units: int, streams: int, workers: Workers) -> None:
-        """Before so many shards are read, at most `streams` at once."""
+        """Prepares for reading so many shards, at most `streams` at once. Call it before `reader`."""
         if not self.stored:
-            self._runs, self._plan = self.scatter.runs(), self.plan.results()[0].result
-            self._held_out = np.array(self._plan.held_out, np.uint64)
-            threads = -(-workers.threads // workers.stream_count(units, streams))
-            self._largest_load = self.space.memory(units, workers, streams) // (4 + 2 * threads) + 1
+            self._runs = self.scatter.runs()
+            self._planned = self.plan.results()[0].result
+            self._held_out = np.array(self._planned.held_out, np.uint64)
+            threads_per_shard = -(-workers.threads // workers.stream_count(units, streams))
+            self._largest_load = self.space.buffer_size(units, workers, streams) // (4 + 2 * threads_per_shard) + 1
 
     def reader(
         self,
@@ -109,81 +128,84 @@ class Shuffled:
         store: SharedFile | None = None,
         enough: int | None = None,
     ) -> "Reader | RangeReader":
-        """`store` gets the shard's text as it passes. The reader may stop after `enough` documents."""
-        space, name = self.space, file.path.name
-        if self.stored or name not in self._plan.keys:
-            return Reader(file, space.corpus.reading, workers, advance)
-        runs = [run for run in runs_of(self._runs, space.corpus, file.language) if run.epoch == file.epoch]
+        """Returns a reader of one of the `files`.
+
+        `store` gets a shard's text as it passes from the sorted runs. The reader may stop after `enough` documents.
+        """
+        corpus = self.space.corpus
+        name = file.path.name
+        if self.stored or name not in self._planned.keys:
+            return Reader(file, corpus.reading, workers, advance)
+        runs = [run for run in runs_of_language(self._runs, corpus, file.language) if run.epoch == file.epoch]
         shard = self.layout.shards[name]
-        on_disk = sum(not run.section for run in runs)
-        wanted = max(min(PIECE, shard.size // (16 * workers.threads)), _LEAST_READ * max(on_disk, 1))
-        loads = loads_between(runs, *self._plan.keys[name], self._held_out, min(wanted, self._largest_load))
-        own = _Range(runs, loads, shard.documents, enough or shard.documents, space.settings.seed)
-        return RangeReader(file, own, workers, advance, store)
-
-
-class _Range(NamedTuple):
-    runs: Sequence[Run]
-    loads: Iterator[Load]
-    documents: int
-    enough: int
-    seed: int  # of the texts' hashes
+        runs_per_load = max(sum(run.section == 0 for run in runs), 1)  # a key lies in one section of each buffer
+        load_size = max(min(PIECE_SIZE, shard.size // (16 * workers.threads)), _LEAST_READ * runs_per_load)
+        loads = loads_between(runs, *self._planned.keys[name], self._held_out, min(load_size, self._largest_load))
+        seed = self.space.settings.seed
+        return RangeReader(file, runs, loads, shard.documents, enough or shard.documents, seed, workers, advance, store)
 
 
 class _Piece(NamedTuple):
     """Some rows of a load. A load is large so that reads are large, and a worker goes through it piece by piece."""
 
-    turn: int
+    turn: int  # its number among the shard's pieces
     rows: slice
-    position: int
+    position: int  # of its first document in the shard
 
 
+@dataclass
 class RangeReader:
-    """Gives what a `Reader` of the shard's file would."""
+    """Reads a shard's range of keys from the sorted runs, and gives what a `Reader` of the shard's file would."""
 
-    def __init__(
-        self, source: InputFile, shard: _Range, workers: Workers, advance: report.Advance, store: SharedFile | None
-    ) -> None:
-        self.source, self.counts = source, total_counts()
-        self._shard, self._workers, self._advance, self._store = shard, workers, advance, store
-        self._suffix = source.path.suffix
+    source: InputFile
+    runs: Sequence[Run]
+    loads: Iterator[Load]
+    documents: int  # that the plan says the shard has
+    enough: int  # it may stop after so many
+    seed: int  # of the texts' hashes
+    workers: Workers
+    advance: report.Advance
+    store: SharedFile | None
+    counts: ReadCounts = field(default_factory=total_counts)
 
     def map(self, work: Callable[[Documents], T]) -> Iterator[T]:
+        """Yields `work` of each batch of documents, in order."""
+
         def read_and_work(job: tuple[Load, list[_Piece]]) -> tuple[int, int, list[T]]:
             load, pieces = job
             texts = load.read()
-            return len(texts), texts.size, [work(self._verified(texts, load.hashes, piece)) for piece in pieces]
+            return len(texts), texts.size, [work(self._documents_of(texts, load.hashes, piece)) for piece in pieces]
 
         keep_freed_memory()
-        for documents, size, results in self._workers.map(read_and_work, self._jobs()):
+        for documents, size, results in self.workers.map(read_and_work, self._jobs()):
             self.counts.documents += documents
             self.counts.text_bytes += size
-            self._advance(size + documents)
+            self.advance(size + documents)
             yield from results
 
     def _jobs(self) -> Iterator[tuple[Load, list[_Piece]]]:
-        shard, turn, position = self._shard, 0, 0
-        for load in shard.loads:
+        turn = position = 0
+        for load in self.loads:
             rows = len(load.hashes)
-            count = min(2 * load.size // (3 * PIECE) + 1, rows)
-            cuts = pairwise(rows * number // count for number in range(count + 1))
-            yield (
-                load,
-                [_Piece(at, slice(first, last), position + first) for at, (first, last) in enumerate(cuts, turn)],
-            )
-            turn, position = turn + count, position + rows
-            if shard.enough <= position < shard.documents:
+            count = min(2 * load.size // (3 * PIECE_SIZE) + 1, rows)
+            pieces = []
+            for first, end in pairwise(rows * number // count for number in range(count + 1)):
+                pieces.append(_Piece(turn, slice(first, end), position + first))
+                turn += 1
+            yield load, pieces
+            position += rows
+            if self.enough <= position < self.documents:
                 return
-        if position != shard.documents:
-            raise damage_in(shard.runs)
+        if position != self.documents:
+            raise damage_in(self.runs)
 
-    def _verified(self, loaded: TextBatch, hashes: Hashes, piece: _Piece) -> Documents:
+    def _documents_of(self, loaded: TextBatch, hashes: Hashes, piece: _Piece) -> Documents:
+        """Verifies the piece's texts, and writes them to the store."""
         texts = loaded[piece.rows].as_lines()
-        if (texts.hashes(self._shard.seed) != hashes[piece.rows]).any():
-            raise damage_in(self._shard.runs)
-        if self._store:
-            self._store.write_in_turn(
-                piece.turn, texts.data if self._suffix == ".txt" else lines_of(texts, self._suffix)
-            )
+        if (texts.hashes(self.seed) != hashes[piece.rows]).any():
+            raise damage_in(self.runs)
+        if self.store:
+            suffix = self.source.path.suffix
+            self.store.write_in_turn(piece.turn, texts.data if suffix == ".txt" else as_file_content(texts, suffix))
         positions = np.arange(piece.position, piece.position + len(texts))
         return Documents(texts, self.source, positions, positions + 1, turn=piece.turn)

@@ -31,10 +31,10 @@ SOUND = [
 
 def cleaned(texts, **settings):
     cleaner = Cleaner(FilterSettings(**settings))
-    left, ledger = cleaner.filter(cleaner.edit(documents_of(texts))).texts.to_strings(), cleaner.ledger
-    lost = sum(one.bytes for one in (*ledger.dropped.values(), *ledger.changed.values()))
+    left, counts = cleaner.filter(cleaner.edit(documents_of(texts))).texts.to_strings(), cleaner.counts
+    lost = sum(one.bytes for one in (*counts.dropped.values(), *counts.changed.values()))
     assert len("".join(left).encode()) + lost == len("".join(texts).encode())
-    assert len(left) + sum(one.documents for one in ledger.dropped.values()) == len(texts)
+    assert len(left) + sum(one.documents for one in counts.dropped.values()) == len(texts)
     return left
 
 
@@ -91,7 +91,7 @@ def test_where_compares_numbers_as_numbers_and_drops_what_has_no_value(condition
     values = ["0.9", "0.90", "1e1", "-1", "9007199254740993", "NaN", "sv", "SV", "a>b", "true", ""]
     cleaner = Cleaner(FilterSettings(where=[condition]))
     assert cleaner.edit(replace(documents_of(values), others=(TextBatch.of(values),))).texts.to_strings() == kept
-    assert cleaner.ledger.dropped["no field: x"].documents == 1
+    assert cleaner.counts.dropped["no field: x"].documents == 1
 
 
 @pytest.mark.parametrize("text", ["score", "score=>0.9", "=1", "score>=", "a>1 and b<2", "__import__('os')", "a<>b"])

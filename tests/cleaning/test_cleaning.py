@@ -225,7 +225,7 @@ def test_a_similarity_needs_near_duplicates(crawl):
 
 @pytest.mark.parametrize(
     ("phases", "pattern"),
-    [(1, "lines-*.rows"), (2, "repeats-*.verdicts"), (3, "sign-0*.rows"), (4, "dedup-*.verdicts")],
+    [(1, "lines-*.rows"), (2, "repeats-*.drops"), (3, "sign-0*.rows"), (4, "dedup-*.drops")],
 )
 def test_zeros_in_a_work_file_never_reach_the_shards(phases, pattern, crawl, tmp_path):
     cli("shard", *crawl, "-o", "undisturbed")

@@ -22,7 +22,9 @@ def test_the_sample_is_the_same_in_any_order_and_any_parts(generator, tasks, bat
     for batch in np.array_split(rows, batches):
         generator.choice(parts).add(everything[batch], "too short")
     stored = json.dumps([msgspec.to_builtins(example) for part in parts for example in part.examples()])
-    files = dropped_files(msgspec.convert(json.loads(stored), list[Example]))
+    merged = DroppedSample()
+    merged.merge(msgspec.convert(json.loads(stored), list[Example]))
+    files = dropped_files(merged.examples())
     assert files == dropped_files(whole.examples())
     found = records(files["too-short.jsonl"])
     assert len(found) == SAMPLE_SIZE and all(one["text"] == f"line {one['line']}" for one in found)

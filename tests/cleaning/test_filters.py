@@ -35,7 +35,7 @@ PROSE = [
 def reasons(texts, **settings):
     cleaner = Cleaner(FilterSettings(**settings))
     cleaner.filter(documents_of(texts))
-    by_line = {one.line: one.reason for one in cleaner.ledger.sample.examples()}
+    by_line = {one.line: one.reason for one in cleaner.counts.sample.examples()}
     return [by_line.get(line + 1) for line in range(len(texts))]
 
 
@@ -73,8 +73,8 @@ def test_every_character_has_the_class_that_python_gives_it():
     known = [chr(code) for code in range(0x20000) if unicodedata.category(chr(code)) not in ("Cn", "Cs")]
     shares = measure(TextBatch.of(f"a{one}." for one in known)).letter_share
     assert shares.tolist() == [naive.letter_share(f"a{one}.") for one in known]
-    verdicts = Filters(FilterSettings(min_letter_share=0.5)).judge(TextBatch.of(f"a{one}." for one in known))
-    assert verdicts.tolist() == (shares < 0.5).tolist()
+    failed = Filters(FilterSettings(min_letter_share=0.5)).first_failed(TextBatch.of(f"a{one}." for one in known))
+    assert failed.tolist() == (shares < 0.5).tolist()
 
 
 @given(
@@ -116,8 +116,8 @@ def test_filters_are_off_by_default():
 def test_threads_share_one_set_of_filters():
     filters, texts = Filters(FilterSettings(max_repeat_share=0.1)), TextBatch.of(CORPUS_LINES)
     with ThreadPoolExecutor(4) as pool:
-        results = {verdicts.tobytes() for verdicts in pool.map(filters.judge, [texts] * 16)}
-    assert results == {filters.judge(texts).tobytes()} and filters.judge(texts).any()
+        results = {failed.tobytes() for failed in pool.map(filters.first_failed, [texts] * 16)}
+    assert results == {filters.first_failed(texts).tobytes()} and filters.first_failed(texts).any()
 
 
 @pytest.mark.parametrize(

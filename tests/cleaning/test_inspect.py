@@ -203,8 +203,8 @@ def test_the_hash_sample_keeps_the_smallest_with_their_copies(batches):
         sample, counts = inspect_repeats.HashSample(), Counter(one for batch in batches for one in batch)
         for batch in batches:
             sample.add(np.array(batch, np.uint64))
-        sample.settle()
-        assert list(zip(sample.hashes.tolist(), sample.copies.tolist(), strict=True)) == sorted(counts.items())[:12]
+        sample.merge()
+        assert list(zip(sample.keys.tolist(), sample.copies.tolist(), strict=True)) == sorted(counts.items())[:12]
         assert sample.complete == (len(counts) <= 12)
         assert not sample.complete or sample.duplicates() == counts.total() - len(counts)
 

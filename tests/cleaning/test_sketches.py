@@ -11,7 +11,7 @@ from support import naive_cleaning as naive
 from bart_prep.base.batch import TextBatch
 from bart_prep.cleaning import hash_rows
 from bart_prep.cleaning._groups import MOST_KEPT, NUMBER, Groups
-from bart_prep.cleaning.characters import folded
+from bart_prep.cleaning.characters import fold
 
 TOKENS = {
     "English": [f"w{number:x}{'o' * (number % 13)} " for number in range(5000)],
@@ -23,13 +23,15 @@ TOKENS = {
 
 
 def sketches(texts, similarity=0.8):
-    texts = folded(TextBatch.of(texts))
+    texts = fold(TextBatch.of(texts))
     return hash_rows.sketch_rows(texts, hash_rows.hash_rows(texts, np.arange(len(texts))), similarity)
 
 
 def dropped(texts, similarity=0.8):
     listed = sketches(texts, similarity)
-    firsts = Groups(hash_rows.SKETCH_WIDTH, 0, 0, 1 << 16).first_similar(listed, hash_rows.most_different(similarity))
+    firsts = Groups(hash_rows.SKETCH_WIDTH, 0, 0, 1 << 16).first_similar(
+        listed, hash_rows.max_differing_bits(similarity)
+    )
     return set((listed[firsts >= 0, NUMBER] // 2).tolist())
 
 

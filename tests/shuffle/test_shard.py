@@ -15,7 +15,7 @@ from support import BART_PREP, CORPUS_LINES, cli, contents, read_lines, write_li
 import bart_prep
 from bart_prep import ShardSettings
 from bart_prep.corpus.random_keys import position_keys
-from bart_prep.shuffle import run_buffer
+from bart_prep.shuffle import sorted_runs
 from bart_prep.shuffle.sorted_runs import stable_order
 
 
@@ -187,7 +187,7 @@ def test_a_slice_names_the_true_line_and_a_large_archive_gets_advice(tmp_path):
 def test_runs_in_sections_give_the_same_bytes(tmp_path, corpus, monkeypatch, flags):
     words = ["shard", corpus, "--num-shards", 3, "--memory=200kB", "-t", 5, *flags, "-o"]
     cli(*words, tmp_path / "whole")
-    monkeypatch.setattr(run_buffer, "_LEAST_SECTION", 1000)
+    monkeypatch.setattr(sorted_runs, "_LEAST_SECTION", 1000)
     cli(*words, tmp_path / "cut", "--phase=scatter")
     assert len(list(tmp_path.glob("cut/.*/*.runs"))) == 5
     cli(*words, tmp_path / "cut")
