@@ -1,23 +1,14 @@
-"""Commands."""
+"""The commands that make pairs, and that look into fairseq data: `pairs`, `check` and `decode`."""
 
 import os
 import sys
-from pathlib import Path
 from typing import Any
 
 import click
 
-from bart_prep.cli.options import (
-    given,
-    json_option,
-    output_dir_option,
-    settings_flags,
-    threads_option,
-    tokenizer_option,
-)
+from bart_prep.cli.options import json_option, output_dir_option, settings_option, threads_option, tokenizer_option
 from bart_prep.settings.corpus_settings import ReadSettings
 from bart_prep.settings.data_settings import CheckSettings, PairSettings
-from bart_prep.settings.declaration import settings_from
 
 
 @click.command("pairs")
@@ -26,17 +17,10 @@ from bart_prep.settings.declaration import settings_from
 @click.option("--test", multiple=True, metavar="PAIRS", help="The test pairs. Repeatable.")
 @tokenizer_option("The model's tokenizer", required=True)
 @output_dir_option
-@settings_flags(PairSettings, ReadSettings)
+@settings_option("settings", PairSettings)
+@settings_option("reading", ReadSettings)
 @threads_option
-def pairs_command(
-    train: tuple[str, ...],
-    valid: tuple[str, ...],
-    test: tuple[str, ...],
-    tokenizer: str,
-    output_dir: Path,
-    threads: int | None,
-    **flags: Any,
-) -> None:
+def pairs_command(**arguments: Any) -> None:
     """Turn pairs of texts into checked fairseq data, for fine-tuning.
 
     TRAIN is a table (CSV, TSV, JSON, JSON Lines, Parquet, Arrow or TMX), a folder with a dataset's splits, or the
@@ -49,18 +33,7 @@ def pairs_command(
     """
     from bart_prep.data.pairs import pairs
 
-    values = given(flags)
-    settings, reading = settings_from(PairSettings, values), settings_from(ReadSettings, values)
-    pairs(
-        train,
-        output_dir,
-        tokenizer=tokenizer,
-        valid=valid,
-        test=test,
-        settings=settings,
-        reading=reading,
-        threads=threads,
-    )
+    pairs(**arguments)
 
 
 # These reading flags say what a document is, and a pair is always a row or a line.
@@ -71,14 +44,12 @@ pairs_command.params = [
 
 @click.command("check")
 @click.argument("folders", metavar="DIR...", nargs=-1, required=True)
-@tokenizer_option("Also check the dictionaries against this one")
+@tokenizer_option("Also check the dictionaries against this tokenizer")
 @click.option("--quick", is_flag=True, help="Look only at headers, sizes and dictionaries.")
-@settings_flags(CheckSettings)
+@settings_option("settings", CheckSettings)
 @json_option
 @threads_option
-def check_command(
-    folders: tuple[str, ...], tokenizer: str | None, quick: bool, as_json: bool, threads: int | None, **flags: Any
-) -> None:
+def check_command(folders: tuple[str, ...], as_json: bool, **arguments: Any) -> None:
     """Check fairseq data for what would spoil training.
 
     DIR is any fairseq data folder, or a folder above some. Sequences are numbered from 0, as fairseq numbers them.
@@ -93,9 +64,7 @@ def check_command(
     from bart_prep.base import report
     from bart_prep.data.check import check
 
-    result = check(
-        folders, tokenizer=tokenizer, settings=settings_from(CheckSettings, given(flags)), quick=quick, threads=threads
-    )
+    result = check(folders, **arguments)
     for warning in result.warnings:
         report.warn(warning)
     for error in result.errors:
@@ -120,11 +89,13 @@ def check_command(
     "--split",
     default="train",
     show_default=True,
-    help="The split. One side of a pair is train.en-de.de, and one of many languages is sv/train.",
+    help="The split to print. For one side of the pairs, write train.en-de.de; for one language, sv/train.",
 )
-@click.option("--limit", type=click.IntRange(min=0), metavar="N", help="Stop after so many sequences.")
+@click.option("--limit", type=click.IntRange(min=0), metavar="N", help="Stop after this many sequences.")
 @tokenizer_option("The tokenizer, if it is not the one that the data was encoded with")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON Lines: one line each, even with line breaks inside.")
+@click.option(
+    "--json", "as_json", is_flag=True, help="Print JSON Lines, so that a text with line breaks stays on one line."
+)
 def decode_command(folder: str, split: str, limit: int | None, tokenizer: str | None, as_json: bool) -> None:
     """Print fairseq data as text, one sequence after another.
 
@@ -139,13 +110,13 @@ def decode_command(folder: str, split: str, limit: int | None, tokenizer: str | 
 
     on_terminal = sys.stdout.isatty()
 
-    def line(record: dict[str, str]) -> str:
+    def format_line(record: dict[str, str]) -> str:
         if as_json:
             return json_line(record)
         return "\t".join(escape_controls(text, keep="") if on_terminal else text for text in texts_in(record))
 
     try:
-        sys.stdout.writelines(f"{line(record)}\n" for record in decode_records(folder, tokenizer, split, limit))
+        sys.stdout.writelines(f"{format_line(record)}\n" for record in decode_records(folder, tokenizer, split, limit))
         sys.stdout.flush()
     except BrokenPipeError:  # as in `bart-prep decode out | head`, where the reader has all that it wants
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

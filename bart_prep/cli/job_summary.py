@@ -1,4 +1,4 @@
-"""What `run` and `status` print about a job."""
+"""Prints what `run`, `shard` and `status` tell about a job: its plan, its summary, and what became of each source."""
 
 import shlex
 import shutil
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 
 def print_plan(job: "Job") -> None:
+    """Prints which steps would run, and the disk space that they would need."""
     from bart_prep.pipeline.job_steps import plan
     from bart_prep.pipeline.reuse import keeping
     from bart_prep.pipeline.status import disk_estimate, refuse_pipes, states_of
@@ -24,15 +25,17 @@ def print_plan(job: "Job") -> None:
     with job.opened() as corpus:
         refuse_pipes(corpus)
         graph = plan(keeping(job, corpus, dry_run=True), corpus)
-        states, (shards, data, temporary) = states_of(graph), disk_estimate(graph)
+        states = states_of(graph)
+        shard_bytes, data_bytes, temporary_bytes = disk_estimate(graph)
     for step in dict.fromkeys(state.step for state in states):
         stale = any(state.step == step and state.state != "done" for state in states)
         _print(f"{step:<11}{'would run' if stale else 'up to date':<12}{job.places.get(step, '')}")
-    peak = shards + data + (0 if job.sharding.tmp_dir else temporary)
-    free = shutil.disk_usage(next(level for level in (job.folder, *job.folder.parents) if level.exists())).free
+    peak = shard_bytes + data_bytes + (0 if job.sharding.tmp_dir else temporary_bytes)
+    nearest_existing = next(folder for folder in (job.folder, *job.folder.parents) if folder.exists())
+    free = shutil.disk_usage(nearest_existing).free
     _print(
-        f"Disk space, about: {format_size(shards)} of shards, {format_size(data)} of encoded data, and "
-        f"{format_size(temporary)} while shuffling. "
+        f"Disk space, about: {format_size(shard_bytes)} of shards, {format_size(data_bytes)} of encoded data, and "
+        f"{format_size(temporary_bytes)} while shuffling. "
         f"{job.folder} needs {format_size(peak)} at most, and has {format_size(free)}."
     )
     if peak > free:
@@ -40,39 +43,45 @@ def print_plan(job: "Job") -> None:
 
 
 def print_summary(summary: "RunSummary", job: "Job") -> None:
+    """Prints the totals of a finished job, and the commands that come next."""
     from bart_prep.corpus.read_counts import format_read_as, is_itemized
 
-    out, data = shlex.quote(str(job.folder)), shlex.quote(str(job.data_dir))
-    itemized = is_itemized(summary.sources)
-    rows = {
-        **({} if itemized else {"read as": format_read_as(summary.sources[PLAIN]["read_as"])}),
-        "documents": f"{summary.train_documents:,} to train on, {summary.valid_documents:,} for validation",
-        "tokens": f"{summary.tokens:,} in {plural(summary.sequences, 'sequence')}",
-        "characters per token": f"{summary.characters / summary.tokens:.2f}",
-        "split for length": plural(summary.split_documents, "document"),
-        "skipped": plural(sum(summary.skipped.values()), "document") if itemized else format_reasons(summary.skipped),
-        **({"mended with U+FFFD": format_reasons(summary.replaced)} if summary.replaced else {}),
-    }
-    checked = ", checked" if job.encoding.format == "bin" else ""
-    _print(f"{job.data_dir}: {plural(len(summary.outputs), 'shard')}{checked}")
-    for label, value in rows.items():
-        _print(f"  {label:<22}{value}")
+    is_binary = job.encoding.format == "bin"
+    _print(f"{job.data_dir}: {plural(len(summary.outputs), 'shard')}{', checked' if is_binary else ''}")
+    itemized = is_itemized(summary.sources)  # then `print_sources` tells how each source was read, and what it skipped
+    if not itemized:
+        _print_total("read as", format_read_as(summary.sources[PLAIN]["read_as"]))
+    _print_total("documents", f"{summary.train_documents:,} to train on, {summary.valid_documents:,} for validation")
+    _print_total("tokens", f"{summary.tokens:,} in {plural(summary.sequences, 'sequence')}")
+    _print_total("characters per token", f"{summary.characters / summary.tokens:.2f}")
+    _print_total("split for length", plural(summary.split_documents, "document"))
+    skipped = plural(sum(summary.skipped.values()), "document") if itemized else format_reasons(summary.skipped)
+    _print_total("skipped", skipped)
+    if summary.replaced:
+        _print_total("mended with U+FFFD", format_reasons(summary.replaced))
     print_sources(summary.sources, job.folder / "dropped", summary.left_out)
     if summary.languages:
-        shares = [
-            [name, f"{one['share_before']:.1%}", f"{one['share']:.1%}", f"{one['characters_per_token']:.2f}"]
-            for name, one in summary.languages.items()
-        ]
-        _print_table([["language", "share before weights", "share in training", "characters per token"], *shares])
-    if job.encoding.format == "bin":
+        rows = [["language", "share before weights", "share in training", "characters per token"]]
+        for name, stats in summary.languages.items():
+            rows.append(
+                [name, f"{stats['share_before']:.1%}", f"{stats['share']:.1%}", f"{stats['characters_per_token']:.2f}"]
+            )
+        _print_table(rows)
+    out = shlex.quote(str(job.folder))
+    if is_binary:
         config = " --config mbart" if summary.languages else ""
         _print(f"Next:\n  bart-prep decode {out} --limit 3\n  bart-prep pretrain {out}{config}")
     else:
+        data = shlex.quote(str(job.data_dir))
         _print(f"Next:\n  bart-prep preprocess {data} --srcdict {out}/dict.txt --destdir {out}/data-bin")
 
 
 def print_sources(sources: Mapping[str, Mapping[str, Any]], examples: Path, left_out: Sequence[str] = ()) -> None:
-    """For each source, what became of its documents. `sources` is as in the shards' manifest."""
+    """Prints what became of each source's documents, if that tells more than the totals do.
+
+    `sources` is as in the shards' manifest. `examples` is the folder with examples of dropped documents, and `left_out`
+    has sentences about what was not read.
+    """
     from bart_prep.corpus.read_counts import format_read_as, is_itemized
 
     for sentence in left_out:
@@ -81,15 +90,13 @@ def print_sources(sources: Mapping[str, Mapping[str, Any]], examples: Path, left
         return
     rows = [["source", "documents", "text"]]
     for name, source in sources.items():
-        weighted = "" if source["weight"] == 1 else f", with weight {source['weight']:g}"
-        amounts = {
-            f"{name}: read": source["read"],
-            **{f"  changed: {reason}": amount for reason, amount in source["changed"].items()},
-            **{f"  dropped: {reason}": amount for reason, amount in source["dropped"].items()},
-            **({"  for validation": source["valid"]} if source["valid"]["documents"] else {}),
-            f"  written{weighted}": source["written"],
-        }
-        rows += [[label, f"{one['documents']:,}", format_size(one["bytes"])] for label, one in amounts.items()]
+        rows.append(_format_amount(f"{name}: read", source["read"]))
+        for outcome in ("changed", "dropped"):
+            rows += [_format_amount(f"  {outcome}: {reason}", amount) for reason, amount in source[outcome].items()]
+        if source["valid"]["documents"]:
+            rows.append(_format_amount("  for validation", source["valid"]))
+        weight = "" if source["weight"] == 1 else f", with weight {source['weight']:g}"
+        rows.append(_format_amount(f"  written{weight}", source["written"]))
         rows += [[f"  not read: {reason}", f"{count:,}", ""] for reason, count in source["skipped"].items()]
     _print_table(rows)
     for name, source in sources.items():
@@ -98,10 +105,19 @@ def print_sources(sources: Mapping[str, Mapping[str, Any]], examples: Path, left
         _print(f"Examples of what was dropped are in {examples}.")
 
 
+def _format_amount(label: str, amount: Mapping[str, int]) -> list[str]:
+    return [label, f"{amount['documents']:,}", format_size(amount["bytes"])]
+
+
+def _print_total(label: str, value: str) -> None:
+    _print(f"  {label:<22}{value}")
+
+
 def _print_table(rows: Sequence[Sequence[str]]) -> None:
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    """Prints rows with their first column aligned left, and the others right."""
+    label_width, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     for label, *cells in rows:
-        _print("  ".join([label.ljust(first), *map(str.rjust, cells, widths)]).rstrip())
+        _print("  ".join([label.ljust(label_width), *map(str.rjust, cells, widths)]).rstrip())
 
 
 def _print(text: str) -> None:

@@ -1,9 +1,4 @@
-"""The options that commands share, and flags made from settings.
-
-The options of a command whose work can be shared among tasks.
-
-`--config`, for the commands that take a corpus of several sources. One file serves them all.
-"""
+"""What the commands share: flags that are made from settings, common options, and the reading of --config."""
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -19,20 +14,46 @@ from bart_prep.base.errors import UsageError
 from bart_prep.base.tasks import task_from_flags
 from bart_prep.settings.corpus_settings import FilterSettings, ReadSettings, ShardSettings
 from bart_prep.settings.data_settings import CheckSettings, EncodeSettings
-from bart_prep.settings.declaration import Option, Settings, options_of
+from bart_prep.settings.declaration import Option, Settings, options_of, settings_from
 from bart_prep.settings.run_settings import RunSettings, SliceSettings, SlurmSettings
 from bart_prep.settings.tokenizer_settings import TRAINING_KEYS, TrainSettings
 
-F = TypeVar("F", bound=Callable[..., Any])
+F = TypeVar("F", bound=Callable[..., Any])  # a command's function, which a decorator returns as it got it
 
-PATH = click.Path(path_type=Path, readable=False)
+PATH = click.Path(path_type=Path, readable=False)  # an unreadable path is reported when it is opened
+_SIZE_UNITS = {"GB": 10**9, "MB": 10**6, "MiB": 2**20}
+
+# The settings of `run`, which a config file may hold for any command. A setting in two groups takes its help from
+# the later one.
+RUN_GROUPS = (
+    TrainSettings,
+    FilterSettings,
+    ShardSettings,
+    CheckSettings,
+    EncodeSettings,
+    ReadSettings,
+    RunSettings,
+    SliceSettings,
+    SlurmSettings,
+)
+# The keys of a config file that are no settings.
+_OTHER_KEYS = (
+    Option("", name="corpus", repeated=True, default=()),
+    Option("", name="output_dir", kind=Path),
+    Option("", name="tokenizer"),
+    Option("", name="threads", kind=int, minimum=1),
+)
+# The tables under which a config file may group its keys.
+_TABLES = ("read", "filter", "train-tokenizer", "tokenizer", "shard", "encode", "check", "slurm")
+# Settings that say one thing in two ways. A flag for either overrides both keys of a config file.
+_ALTERNATIVES = (("shard_size", "num_shards"), ("valid", "valid_docs"), ("epochs", "stages"))
 
 
 class SectionedCommand(click.Command):
     """A command whose help page has its options under headings.
 
-    A section lists options by their names or their groups of settings. An option is in the first section that has it,
-    and one that none has is added to the first.
+    `sections` lists the options of each heading, by their names or by whole groups of settings. An option goes under
+    the first heading that lists it, and one that is not listed goes under the very first.
     """
 
     def __init__(self, *, sections: Mapping[str, Sequence[str | type[Settings]]], **details: Any) -> None:
@@ -40,59 +61,87 @@ class SectionedCommand(click.Command):
         self._sections = sections
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        rows = {one.name: row for one in self.get_params(ctx) if (row := one.get_help_record(ctx))}
+        rows = {option.name: row for option in self.get_params(ctx) if (row := option.get_help_record(ctx))}
         sections = {}
         for title, members in self._sections.items():
             names = []
             for member in members:
                 names += [member] if isinstance(member, str) else [option.name for option in options_of(member)]
             sections[title] = [rows.pop(name) for name in names if name in rows]
-        next(iter(sections.values())).extend(rows.values())
+        first_section = next(iter(sections.values()))
+        first_section.extend(rows.values())
         for title, section in sections.items():
             with formatter.section(title):
                 formatter.write_dl(section)
 
 
 def settings_flags(*groups: type[Settings]) -> Callable[[F], F]:
-    """A flag for each setting. The command gets them as keywords, for `given` and `pick`."""
+    """Gives a command a flag for each setting of the groups. The command gets a keyword for each flag."""
 
     def decorate(command: F) -> F:
         for option in reversed(options_of(*groups)):
-            command = _flag(option)(command)
+            command = _make_flag(option)(command)
         return command
 
     return decorate
 
 
-def _flag(option: Option) -> Callable[[F], F]:
-    names = [*([option.short] if option.short else []), option.flag, option.name]
+def settings_option(keyword: str, group: type[Settings]) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Gives a command a flag for each setting of the group. The command gets them as one object, under `keyword`."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @settings_flags(group)
+        @wraps(command)
+        def with_settings(**arguments: Any) -> None:
+            settings = settings_from(group, given(arguments))
+            for option in options_of(group):
+                arguments.pop(option.name, None)
+            command(**arguments, **{keyword: settings})
+
+        return with_settings
+
+    return decorate
+
+
+def _make_flag(option: Option) -> Callable[[F], F]:
+    """Returns the decorator for one setting's flag. Numbers stay text, since the setting converts and checks them."""
+    short = [option.short] if option.short else []
     if option.kind is bool:
-        names[-2] += f"/--no-{option.flag[2:]}"
-        return click.option(*names, default=option.default, help=option.help, show_default=option.default)
-    default = option.default
-    if option.metavar == "SIZE":
-        unit, scale = next(
-            one for one in (("GB", 10**9), ("MB", 10**6), ("MiB", 2**20), ("", 1)) if default % one[1] == 0
-        )
-        default = f"{default // scale}{unit}"
-    metavar = f"[{'|'.join(option.choices)}]" if option.choices else {int: "N", float: "X"}.get(option.kind, "TEXT")
+        flags = f"{option.flag}/--no-{option.flag[2:]}"
+        return click.option(*short, flags, default=option.default, help=option.help, show_default=option.default)
+    kind: Any = PATH if option.kind is Path else str
+    metavar = {int: "N", float: "X"}.get(option.kind, "TEXT")
+    if option.choices:
+        kind = click.Choice(option.choices)
+        metavar = f"[{'|'.join(option.choices)}]"
+    default = _format_with_unit(option.default) if option.metavar == "SIZE" else option.default
     return click.option(
-        *names,
+        *short,
+        option.flag,
         metavar=option.metavar or metavar,
-        type=click.Choice(option.choices) if option.choices else PATH if option.kind is Path else str,
-        multiple=option.repeated and option.kind is not int,
-        help=option.help + ("" if default in (None, ()) else f"  [default: {default}]"),
+        type=kind,
+        multiple=option.repeated and option.kind is not int,  # whole numbers are joined by commas instead
+        help=option.help if default in (None, ()) else f"{option.help}  [default: {default}]",
     )
 
 
+def _format_with_unit(size: int) -> str:
+    """Returns a number of bytes as a user would type it, without rounding."""
+    for unit, scale in _SIZE_UNITS.items():
+        if size % scale == 0:
+            return f"{size // scale}{unit}"
+    return str(size)
+
+
 def given(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of a command's keywords that the user set."""
+    """Returns those of the current command's keywords that the user set, and not click's defaults."""
     source = click.get_current_context().get_parameter_source
     return {name: value for name, value in values.items() if source(name) is not ParameterSource.DEFAULT}
 
 
-def without_blas_threads(context: click.Context, parameter: click.Parameter, threads: int | None) -> int | None:
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start a thread for each core, and none is used
+def disable_blas_threads(context: click.Context, parameter: click.Parameter, threads: int | None) -> int | None:
+    """Keeps NumPy from starting a thread for each core, none of which is used. It is the callback of --threads."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     return threads
 
 
@@ -101,23 +150,30 @@ threads_option = click.option(
     "--threads",
     type=click.IntRange(min=1),
     metavar="N",
-    callback=without_blas_threads,
+    callback=disable_blas_threads,
     help="The threads to use.  [default: SLURM_CPUS_PER_TASK, else all CPUs]",
 )
 output_dir_option = click.option("-o", "--output-dir", type=PATH, metavar="DIR", required=True, help="Where to write.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+config_option = click.option(
+    "--config",
+    type=PATH,
+    metavar="FILE.toml",
+    help="A file of settings, named as their flags are, and of sources. A flag overrides it.",
+)
 data_path_option = click.option(
     "-d", "--data-path", multiple=True, metavar="CORPUS", help="Another way to name a corpus."
 )
 
 
 def tokenizer_option(purpose: str, *, required: bool = False) -> Callable[[F], F]:
+    """Returns the decorator for --tokenizer. Its help begins with `purpose`."""
     kinds = "a folder, a tokenizer.json, vocab.json, vocab.txt or SentencePiece .model, or a Hugging Face Hub name"
     return click.option("--tokenizer", metavar="T", required=required, help=f"{purpose}: {kinds}.")
 
 
 def fairseq_options(command: F) -> F:
-    """`fairseq_env` and `container`, for `base.programs.fairseq_programs.Fairseq`."""
+    """Gives a command --fairseq-env and --container, which say where fairseq is installed."""
     command = click.option("--container", type=PATH, metavar="IMAGE.sif", help="Run fairseq in this image.")(command)
     return click.option(
         "--fairseq-env",
@@ -128,7 +184,7 @@ def fairseq_options(command: F) -> F:
 
 
 def task_options(command: Callable[..., None]) -> Callable[..., None]:
-    """--task-index, --task-count and --slurm-array. The command gets one keyword for them: `task`, a `Task`."""
+    """Gives a command --task-index, --task-count and --slurm-array. It gets them as one `Task`, under `task`."""
 
     @click.option("--task-index", type=int, metavar="I", help="Do only part I, counted from 0, of the work.")
     @click.option(
@@ -145,40 +201,21 @@ def task_options(command: Callable[..., None]) -> Callable[..., None]:
     return with_task
 
 
-# A setting in two groups takes its help from the later one.
-RUN_GROUPS = (
-    TrainSettings,
-    FilterSettings,
-    ShardSettings,
-    CheckSettings,
-    EncodeSettings,
-    ReadSettings,
-    RunSettings,
-    SliceSettings,
-    SlurmSettings,
-)
-_OTHER_KEYS = (
-    Option("", name="corpus", repeated=True, default=()),
-    Option("", name="output_dir", kind=Path),
-    Option("", name="tokenizer"),
-    Option("", name="threads", kind=int, minimum=1),
-)
-_TABLES = ("read", "filter", "train-tokenizer", "tokenizer", "shard", "encode", "check", "slurm")
-_ALTERNATIVES = (("shard_size", "num_shards"), ("valid", "valid_docs"), ("epochs", "stages"))
-
-config_option = click.option(
-    "--config", type=PATH, metavar="FILE.toml", help="Settings by the names of their flags, and sources. Flags win."
-)
-
-
 @contextmanager
-def configured(keywords: dict[str, Any], path: Path | None) -> Iterator[dict[str, Any]]:
-    """A command's keywords over its config. "corpus" is paths or `Source`s, whose errors name the config."""
+def merge_flags_and_config(keywords: dict[str, Any], path: Path | None) -> Iterator[dict[str, Any]]:
+    """Yields the values of the config file at `path`, if there is one, overridden by the flags that the user gave.
+
+    The key "corpus" holds paths, or the config's `Source`s. An error about one of those within the `with` block is
+    made to name its place in the file.
+    """
     from bart_prep.pipeline.config import Config
 
     flags = given(keywords)
     corpus = flags.get("corpus", ()) + flags.get("data_path", ())
-    if {"shard_size", "num_shards"} <= flags.keys():  # the settings cannot tell a given default from none
+    if {
+        "shard_size",
+        "num_shards",
+    } <= flags.keys():  # `ShardSettings` would miss a --shard-size that equals the default
         raise UsageError("Give --shard-size or --num-shards, not both.")
     if path is None:
         yield flags | {"corpus": corpus}

@@ -1,4 +1,4 @@
-"""Commands."""
+"""The commands for the whole way from a corpus to fairseq data: `inspect`, `run` and `status`."""
 
 import shlex
 from pathlib import Path
@@ -13,10 +13,10 @@ from bart_prep.cli.options import (
     RUN_GROUPS,
     SectionedCommand,
     config_option,
-    configured,
     data_path_option,
     given,
     json_option,
+    merge_flags_and_config,
     settings_flags,
     threads_option,
     tokenizer_option,
@@ -28,8 +28,31 @@ from bart_prep.settings.run_settings import RunSettings, SliceSettings, SlurmSet
 from bart_prep.settings.tokenizer_settings import TrainSettings
 
 if TYPE_CHECKING:
-    from bart_prep.pipeline.job import Job
     from bart_prep.pipeline.slurm import SlurmRun
+
+# The headings of `run --help`. The first has the options that most users need.
+_RUN_HELP_SECTIONS: dict[str, list[Any]] = {
+    "Options": [
+        "output_dir",
+        "config",
+        "dry_run",
+        "text_field",
+        "documents",
+        "dedup",
+        "tokenizer",
+        "vocab_size",
+        "valid",
+        "slurm",
+        "seed",
+        "threads",
+    ],
+    "Reading": ["data_path", ReadSettings],
+    "Cleaning": [FilterSettings, "similarity", "exclude"],
+    "The tokenizer": ["model_type", "language", TrainSettings],
+    "Shuffling and shards": [ShardSettings, RunSettings],
+    "Encoding and checking": [EncodeSettings, CheckSettings],
+    "SLURM": ["wait", SlurmSettings, SliceSettings],
+}
 
 
 @click.command("inspect")
@@ -41,9 +64,14 @@ if TYPE_CHECKING:
     "--dedup",
     type=click.Choice(["none", "exact", "normalized", "near"]),
     default="none",
-    help="With normalized or near, count as duplicates also those that differ in case, spacing or Unicode form.",
+    help="With normalized or near, documents that differ only in case, spacing or Unicode form count as duplicates.",
 )
-@click.option("--similarity", type=float, default=ShardSettings.similarity, help="From which it is a near-duplicate.")
+@click.option(
+    "--similarity",
+    type=float,
+    default=ShardSettings.similarity,
+    help="Two documents that are at least this similar are near-duplicates.",
+)
 @settings_flags(FilterSettings, ReadSettings)
 @threads_option
 def inspect_command(config: Path | None, as_json: bool, html: Path | None, **flags: Any) -> None:
@@ -63,31 +91,18 @@ def inspect_command(config: Path | None, as_json: bool, html: Path | None, **fla
     from bart_prep.cleaning.inspect_report import print_report
     from bart_prep.cleaning.inspection import inspect
 
-    with configured(flags, config) as values:
-        reading, filtering = settings_from(ReadSettings, values), settings_from(FilterSettings, values)
-        given = {key: values[key] for key in ("dedup", "similarity", "threads") if key in values}
-        report = inspect(values["corpus"], reading=reading, filtering=filtering, html=html, **given)
+    with merge_flags_and_config(flags, config) as values:
+        reading = settings_from(ReadSettings, values)
+        filtering = settings_from(FilterSettings, values)
+        others = {key: values[key] for key in ("dedup", "similarity", "threads") if key in values}
+        report = inspect(values["corpus"], reading=reading, filtering=filtering, html=html, **others)
     if as_json:
         click.echo(json.dumps(asdict(report), indent=2))
     else:
         print_report(report)
 
 
-_HELP_SECTIONS: dict[str, list[Any]] = {
-    "Options": [
-        *("output_dir", "config", "dry_run", "text_field", "documents", "dedup"),
-        *("tokenizer", "vocab_size", "valid", "slurm", "seed", "threads"),
-    ],
-    "Reading": ["data_path", ReadSettings],
-    "Cleaning": [FilterSettings, "similarity", "exclude"],
-    "The tokenizer": ["model_type", "language", TrainSettings],
-    "Shuffling and shards": [ShardSettings, RunSettings],
-    "Encoding and checking": [EncodeSettings, CheckSettings],
-    "SLURM": ["wait", SlurmSettings, SliceSettings],
-}
-
-
-@click.command("run", cls=SectionedCommand, sections=_HELP_SECTIONS)
+@click.command("run", cls=SectionedCommand, sections=_RUN_HELP_SECTIONS)
 @click.argument("corpus", nargs=-1)
 @data_path_option
 @click.option("-o", "--output-dir", type=PATH, metavar="OUT", help="Where to write.")
@@ -97,7 +112,7 @@ _HELP_SECTIONS: dict[str, list[Any]] = {
 @click.option("--wait", is_flag=True, help="With --slurm, wait for the jobs, and fail if one does.")
 @click.option("--finish", is_flag=True, hidden=True)  # the last job of --slurm: check OUT, and sum it up
 @click.option("--step", hidden=True)  # the other jobs of --slurm: one step of the job that is saved in OUT
-@click.option("--task-count", type=int, hidden=True)
+@click.option("--task-count", type=int, hidden=True)  # the number of tasks that share that --step
 @tokenizer_option("Use this tokenizer, and train none")
 @settings_flags(*RUN_GROUPS)
 @threads_option
@@ -113,37 +128,39 @@ def run_command(**flags: Any) -> None:
       bart-prep run 'crawl/*.jsonl.gz' -o out --tokenizer facebook/bart-large-cnn
       bart-prep run crawl -o out --slurm --slurm-partition cpu --slurm-time 4:00:00
     """
-    from bart_prep.pipeline.job import Job
-
-    with configured(flags, flags["config"]) as values:
-        if "output_dir" not in values:
-            raise UsageError("Name the output folder with -o, as in: bart-prep run corpus.txt -o out")
-        for_slurm = [option.flag for option in options_of(SlurmSettings) if option.name in given(flags)]
-        if not flags["slurm"] and (flags["wait"] or for_slurm):
-            raise UsageError(f"{'--wait' if flags['wait'] else for_slurm[0]} needs --slurm.")
-        folder = values["output_dir"]
-        job = Job.load(folder) if flags["finish"] or flags["step"] else Job.from_values(values, folder)
-        _start(job, values)
-
-
-def _start(job: "Job", values: dict[str, Any]) -> None:
     from bart_prep.cli.job_summary import print_plan, print_summary
+    from bart_prep.pipeline.job import Job
     from bart_prep.pipeline.run import finish_job, run_job, run_step
 
-    threads = values.get("threads")
-    if values.get("slurm"):
-        from bart_prep.pipeline.slurm import SlurmRun
+    with merge_flags_and_config(flags, flags["config"]) as values:
+        if "output_dir" not in values:
+            raise UsageError("Name the output folder with -o, as in: bart-prep run corpus.txt -o out")
+        if not flags["slurm"]:
+            if flags["wait"]:
+                raise UsageError("--wait needs --slurm.")
+            for option in options_of(SlurmSettings):
+                if option.name in given(flags):  # a config file may hold these for a later run with --slurm
+                    raise UsageError(f"{option.flag} needs --slurm.")
+        folder = values["output_dir"]
+        job = Job.load(folder) if flags["finish"] or flags["step"] else Job.from_values(values, folder)
+        threads = values.get("threads")
+        if flags["slurm"]:
+            from bart_prep.pipeline.slurm import SlurmRun
 
-        _on_slurm(SlurmRun(job, settings_from(SlurmSettings, values), threads), "dry_run" in values, "wait" in values)
-    elif "dry_run" in values:
-        print_plan(job)
-    elif "step" in values:
-        run_step(job, values["step"], threads, task_from_flags(None, values.get("task_count"), False))
-    else:
-        print_summary((finish_job if "finish" in values else run_job)(job, threads), job)
+            slurm_run = SlurmRun(job, settings_from(SlurmSettings, values), threads)
+            _run_on_slurm(slurm_run, dry_run=flags["dry_run"], wait=flags["wait"])
+        elif flags["dry_run"]:
+            print_plan(job)
+        elif flags["step"]:
+            run_step(job, flags["step"], threads, task_from_flags(None, flags["task_count"], slurm_array=False))
+        elif flags["finish"]:
+            print_summary(finish_job(job, threads), job)
+        else:
+            print_summary(run_job(job, threads), job)
 
 
-def _on_slurm(run: "SlurmRun", dry_run: bool, wait: bool) -> None:
+def _run_on_slurm(run: "SlurmRun", *, dry_run: bool, wait: bool) -> None:
+    """Submits the jobs and says how to follow them. A dry run prints their scripts instead."""
     from bart_prep.base.report import plural, say
     from bart_prep.cli.job_summary import print_plan, print_summary
 
@@ -153,9 +170,9 @@ def _on_slurm(run: "SlurmRun", dry_run: bool, wait: bool) -> None:
             click.echo(f"\n{script}", nl=False)
         return
     submitted = run.submit()
-    for one in submitted:
-        array = f", an array of {plural(len(one.tasks), 'task')}" if one.tasks else ""
-        click.echo(f"Submitted {one.name} as job {one.id}{array}")
+    for slurm_job in submitted:
+        array = f", an array of {plural(len(slurm_job.tasks), 'task')}" if slurm_job.tasks else ""
+        click.echo(f"Submitted {slurm_job.name} as job {slurm_job.id}{array}")
     if submitted:
         out = shlex.quote(str(run.job.folder))
         say(f"The logs are in {run.job.logs_dir}. To follow the jobs: bart-prep status {out}")
@@ -172,8 +189,8 @@ def _on_slurm(run: "SlurmRun", dry_run: bool, wait: bool) -> None:
 def status_command(folder: Path, as_json: bool, html: Path | None) -> None:
     """Show which steps and shards of a run are done, and how far training has come.
 
-    The others are stale, or, after `run --slurm`, queued, running or failed, with the task and its log. OUT may
-    also be a folder of checkpoints.
+    A step that is not done is stale. After `run --slurm` it may also be queued, running or failed, and is then shown
+    with its task and its log. OUT may also be a folder of checkpoints.
 
     \b
     Examples:
@@ -199,14 +216,20 @@ def status_command(folder: Path, as_json: bool, html: Path | None) -> None:
         click.echo(json.dumps(progress._asdict(), indent=2) if as_json else escape_controls(f"{folder}: {progress}"))
         return
     trainings = {str(path): progress for path in save_dirs_of(folder) if (progress := progress_of(path))}
+    # Data that `run` did not make, such as pairs, has no job, and only its trainings are shown.
     job = None if trainings and not Job.is_saved_in(folder) else Job.load(folder)
     states = status_of(job) if job else []
     sharded = sharded_in(job.shards_dir) if job and StepState("shard", "done") in states else None
     sources = sharded.sources_as_json() if sharded else {}
     if as_json:
-        done = all(state.state == "done" for state in states)
-        more = {"sources": sources, "training": {path: one._asdict() for path, one in trainings.items()}}
-        shown = {"done": done, "steps": list(map(asdict, states))} | {key: one for key, one in more.items() if one}
+        shown: dict[str, Any] = {
+            "done": all(state.state == "done" for state in states),
+            "steps": list(map(asdict, states)),
+        }
+        if sources:
+            shown["sources"] = sources
+        if trainings:
+            shown["training"] = {path: progress._asdict() for path, progress in trainings.items()}
         click.echo(json.dumps(shown, indent=2))
         return
     for state in states:

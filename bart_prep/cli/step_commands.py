@@ -1,5 +1,9 @@
-"""Commands."""
+"""The commands that each do one step of `run`.
 
+They are `count-words`, `train-tokenizer`, `shard`, `encode`, `make-dict` and `preprocess`.
+"""
+
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +14,17 @@ from bart_prep.base.tasks import Task
 from bart_prep.cli.options import (
     PATH,
     config_option,
-    configured,
     data_path_option,
+    disable_blas_threads,
     fairseq_options,
     given,
+    merge_flags_and_config,
     output_dir_option,
     settings_flags,
+    settings_option,
     task_options,
     threads_option,
     tokenizer_option,
-    without_blas_threads,
 )
 from bart_prep.settings.corpus_settings import FilterSettings, ReadSettings, ShardSettings
 from bart_prep.settings.data_settings import MAX_LENGTH, EncodeSettings, PreprocessSettings
@@ -32,22 +37,26 @@ from bart_prep.settings.tokenizer_settings import CountSettings, TrainSettings
 @click.argument("corpus", nargs=-1)
 @data_path_option
 @output_dir_option
-@settings_flags(CountSettings, ReadSettings, SliceSettings)
+@settings_option("settings", CountSettings)
+@settings_option("reading", ReadSettings)
+@settings_option("slicing", SliceSettings)
 @task_options
 @click.option(
     "--phase",
     type=click.Choice(["survey", "count"]),
-    help="Do only this phase. After both, the command without --phase adds up the counts.",
+    help="Do only this phase. After both phases, run the command without --phase to add up the counts.",
 )
 @threads_option
 def count_words_command(
     corpus: tuple[str, ...],
     data_path: tuple[str, ...],
     output_dir: Path,
+    settings: CountSettings,
+    reading: ReadSettings,
+    slicing: SliceSettings,
     task: Task,
     phase: str | None,
     threads: int | None,
-    **flags: Any,
 ) -> None:
     """Count words once, to train any vocabulary size.
 
@@ -59,12 +68,8 @@ def count_words_command(
     from bart_prep.corpus.sources import Corpus
     from bart_prep.tokenizer.count_words import count_as_task
 
-    values = given(flags)
-    text, size = (
-        Corpus(corpus + data_path, settings_from(ReadSettings, values), output_dir),
-        settings_from(SliceSettings, values).slice_size,
-    )
-    count_as_task(text, output_dir, settings_from(CountSettings, values), threads, task, phase, size)
+    text = Corpus(corpus + data_path, reading, output_dir)
+    count_as_task(text, output_dir, settings, threads, task, phase, slicing.slice_size)
 
 
 @click.command("train-tokenizer")
@@ -76,7 +81,7 @@ def count_words_command(
     type=PATH,
     multiple=True,
     metavar="DIR",
-    help="Train from what count-words saved, with its settings, and need no corpus. Several are added up.",
+    help="Train from the counts and settings that count-words saved, in place of a corpus. Several are added up.",
 )
 @settings_flags(TrainSettings, ReadSettings)
 @threads_option
@@ -97,8 +102,10 @@ def train_tokenizer_command(
     from bart_prep.tokenizer.count_words import SavedCounts
     from bart_prep.tokenizer.train_tokenizer import train_tokenizer
 
-    values = (SavedCounts.at(word_counts).settings if word_counts else {}) | given(flags)
-    settings, reading = settings_from(TrainSettings, values), settings_from(ReadSettings, values)
+    saved_settings = SavedCounts.at(word_counts).settings if word_counts else {}
+    values = saved_settings | given(flags)
+    settings = settings_from(TrainSettings, values)
+    reading = settings_from(ReadSettings, values)
     train_tokenizer(
         corpus + data_path, output_dir, settings=settings, reading=reading, word_counts=word_counts, threads=threads
     )
@@ -113,7 +120,7 @@ def train_tokenizer_command(
 @click.option(
     "--phase",
     type=click.Choice(["lines", "repeats", "sign", "dedup", "scatter", "plan", "gather"]),
-    help="Do only this phase; The command without --phase then ends the job.",
+    help="Do only this phase. After the last one, run the command without --phase to finish the job.",
 )
 @threads_option
 def shard_command(output_dir: Path, config: Path | None, task: Task, phase: str | None, **flags: Any) -> None:
@@ -126,11 +133,13 @@ def shard_command(output_dir: Path, config: Path | None, task: Task, phase: str 
     from bart_prep.cli.job_summary import print_sources
     from bart_prep.shuffle.shards import corpus_for, shard_as_task
 
-    with configured(flags, config) as values:
-        settings, size = settings_from(ShardSettings, values), settings_from(SliceSettings, values).slice_size
-        reading, filtering = settings_from(ReadSettings, values), settings_from(FilterSettings, values)
+    with merge_flags_and_config(flags, config) as values:
+        settings = settings_from(ShardSettings, values)
+        slice_size = settings_from(SliceSettings, values).slice_size
+        reading = settings_from(ReadSettings, values)
+        filtering = settings_from(FilterSettings, values)
         corpus = corpus_for(values["corpus"], output_dir, reading, filtering, settings)
-        if sharded := shard_as_task(corpus, output_dir, settings, values.get("threads"), task, phase, size):
+        if sharded := shard_as_task(corpus, output_dir, settings, values.get("threads"), task, phase, slice_size):
             print_sources(sharded.sources_as_json(), output_dir / "dropped", sharded.left_out)
 
 
@@ -157,7 +166,8 @@ def encode_command(
     values = given(flags)
     if values.get("keep_lines") and values.get("format") == "bin":
         raise UsageError("--keep-lines writes text. Turn that into .bin files with `bart-prep preprocess`.")
-    if values.get("keep_lines") and values.get("max_length") == str(MAX_LENGTH):  # `encode` sees only other values
+    # `encode` warns of any other --max-length itself, but it cannot tell this one from the default.
+    if values.get("keep_lines") and values.get("max_length") == str(MAX_LENGTH):
         warn(IGNORED_LENGTH)
     encode(
         inputs,
@@ -179,18 +189,11 @@ def encode_command(
     "--counts-from",
     multiple=True,
     metavar="ENCODED",
-    help="Put in the frequencies in this encoded text or data folder, and keep the order. Repeatable.",
+    help="Count the tokens in this encoded text or data folder. The order of the lines stays. Repeatable.",
 )
 @click.option("--languages", multiple=True, metavar="LANG,...", help="Give these languages a tag each, such as [sv].")
 @threads_option
-def make_dict_command(
-    tokenizer: str,
-    output: Path,
-    count: int | None,
-    counts_from: tuple[str, ...],
-    languages: tuple[str, ...],
-    threads: int | None,
-) -> None:
+def make_dict_command(**arguments: Any) -> None:
     """Write fairseq's dict.txt for a tokenizer.
 
     TOKENIZER may also be a vocab.json or a SentencePiece .vocab.
@@ -201,7 +204,7 @@ def make_dict_command(
     """
     from bart_prep.data.make_dict import make_dict
 
-    make_dict(tokenizer, output, count=count, counts_from=counts_from, languages=languages, threads=threads)
+    make_dict(**arguments)
 
 
 @click.command("preprocess")
@@ -225,8 +228,9 @@ def make_dict_command(
     "threads",
     type=click.IntRange(min=1),
     metavar="N",
-    callback=without_blas_threads,
-    help="The threads to use; also -t N, without --source-lang.  [default: SLURM_CPUS_PER_TASK, else all CPUs]",
+    callback=disable_blas_threads,
+    help="The threads to use. Without --source-lang, -t N means the same.  "
+    "[default: SLURM_CPUS_PER_TASK, else all CPUs]",
 )
 def preprocess_command(
     arguments: tuple[str, ...],
@@ -239,7 +243,7 @@ def preprocess_command(
 ) -> None:
     """Binarize encoded text, as fairseq-preprocess does.
 
-    Give a folder of .bpe shards for one data folder each, or fairseq-preprocess's own flags for one in all.
+    Give a folder of .bpe shards to get a data folder for each shard, or fairseq-preprocess's own flags to get one.
 
     \b
     Examples:
@@ -250,18 +254,19 @@ def preprocess_command(
     from bart_prep.data.preprocess import preprocess
 
     values = given(flags)
-    if "source_lang" not in values and values.get("target_lang", "").isdecimal():  # -t as every other command has it
+    # Here -t is fairseq's --target-lang. With a number and no --source-lang, it is --threads, as in other commands.
+    if "source_lang" not in values and values.get("target_lang", "").isdecimal():
         threads = int(values.pop("target_lang"))
-    folders = next((count for count, word in enumerate(arguments) if word.startswith("-")), len(arguments))
-    if folders > 1:
-        raise UsageError(f"Name one folder of .bpe shards, not {' '.join(arguments[:2])}. For files, use --trainpref.")
+    folders = list(takewhile(lambda word: not word.startswith("-"), arguments))  # the rest is for fairseq
+    if len(folders) > 1:
+        raise UsageError(f"Name one folder of .bpe shards, not {' '.join(folders[:2])}. For files, use --trainpref.")
     preprocess(
-        arguments[0] if folders else None,
+        folders[0] if folders else None,
         output_dir,
         settings=settings_from(PreprocessSettings, values),
         fairseq_env=fairseq_env,
         container=container,
-        fairseq_args=arguments[folders:],
+        fairseq_args=arguments[len(folders) :],
         threads=threads,
         task_index=task.index,
         task_count=task.count,

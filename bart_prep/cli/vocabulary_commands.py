@@ -1,4 +1,4 @@
-"""Commands."""
+"""The commands that choose or change a vocabulary: `compare`, `extend-tokenizer`, `extend-model` and `trim`."""
 
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from bart_prep.cli.options import (
     json_option,
     output_dir_option,
     settings_flags,
+    settings_option,
     threads_option,
     tokenizer_option,
 )
@@ -25,13 +26,14 @@ from bart_prep.settings.tokenizer_settings import CompareSettings, ExtendSetting
 @settings_flags(CompareSettings)
 @json_option
 @click.option("--html", type=PATH, metavar="FILE", help="Also write a page with charts and coloured samples.")
-@settings_flags(ReadSettings)
+@settings_option("reading", ReadSettings)
 @threads_option
 def compare_command(
     tokenizers: tuple[str, ...],
     text: tuple[str, ...],
     as_json: bool,
     html: Path | None,
+    reading: ReadSettings,
     threads: int | None,
     **flags: Any,
 ) -> None:
@@ -51,11 +53,10 @@ def compare_command(
     from bart_prep.tokenizer.compare import compare, print_table
 
     values = given(flags)
+    # --loss may be repeated, and each may hold several values that are joined by commas.
     values["loss"] = [loss for listed in values.get("loss", ()) for loss in listed.split(",")]
     settings = settings_from(CompareSettings, values)
-    results = compare(
-        tokenizers, text, settings=settings, reading=settings_from(ReadSettings, values), html=html, threads=threads
-    )
+    results = compare(tokenizers, text, settings=settings, reading=reading, html=html, threads=threads)
     if as_json:
         click.echo(json.dumps([asdict(result) for result in results], indent=2))
     else:
@@ -67,11 +68,10 @@ def compare_command(
 @click.argument("corpus", nargs=-1, required=True)
 @click.option("--add", type=int, metavar="N", required=True, help="The number of tokens to learn.")
 @output_dir_option
-@settings_flags(ExtendSettings, ReadSettings)
+@settings_option("settings", ExtendSettings)
+@settings_option("reading", ReadSettings)
 @threads_option
-def extend_tokenizer_command(
-    tokenizer: str, corpus: tuple[str, ...], add: int, output_dir: Path, threads: int | None, **flags: Any
-) -> None:
+def extend_tokenizer_command(**arguments: Any) -> None:
     """Add tokens for a new domain, keeping the old ids.
 
     TOKENIZER is a byte-level BPE: a folder, a tokenizer.json or vocab.json, or a name on the Hugging Face Hub.
@@ -82,13 +82,12 @@ def extend_tokenizer_command(
     """
     from bart_prep.tokenizer.extend_tokenizer import extend_tokenizer
 
-    settings, reading = settings_from(ExtendSettings, given(flags)), settings_from(ReadSettings, given(flags))
-    extend_tokenizer(tokenizer, corpus, output_dir, add=add, settings=settings, reading=reading, threads=threads)
+    extend_tokenizer(**arguments)
 
 
 @click.command("extend-model")
 @click.argument("model")
-@tokenizer_option("What extend-tokenizer made of the model's tokenizer", required=True)
+@tokenizer_option("The extended tokenizer, as extend-tokenizer wrote it", required=True)
 @click.option(
     "-o",
     "--output",
@@ -97,7 +96,7 @@ def extend_tokenizer_command(
     required=True,
     help="The folder to write. For a fairseq checkpoint it may also be a .pt file.",
 )
-def extend_model_command(model: str, tokenizer: str, output: Path) -> None:
+def extend_model_command(**arguments: Any) -> None:
     """Grow a model to fit an extended tokenizer.
 
     MODEL is a fairseq checkpoint, a folder of them, a Hugging Face folder or a name on the Hub.
@@ -109,7 +108,7 @@ def extend_model_command(model: str, tokenizer: str, output: Path) -> None:
     """
     from bart_prep.model.extend_model import extend_model
 
-    extend_model(model, output, tokenizer=tokenizer)
+    extend_model(**arguments)
 
 
 @click.command("trim")
@@ -118,17 +117,10 @@ def extend_model_command(model: str, tokenizer: str, output: Path) -> None:
 @output_dir_option
 @tokenizer_option("The tokenizer of a checkpoint whose folder has none")
 @click.option("--tokenizer-only", is_flag=True, help="Trim a model's tokenizer, and leave the model out.")
-@settings_flags(TrimSettings, ReadSettings)
+@settings_option("settings", TrimSettings)
+@settings_option("reading", ReadSettings)
 @threads_option
-def trim_command(
-    source: str,
-    corpus: tuple[str, ...],
-    output_dir: Path,
-    tokenizer: str | None,
-    tokenizer_only: bool,
-    threads: int | None,
-    **flags: Any,
-) -> None:
+def trim_command(**arguments: Any) -> None:
     """Cut a vocabulary down to what a corpus uses.
 
     T_OR_MODEL is a tokenizer, or a model with its tokenizer: a fairseq checkpoint, a folder of them, a Hugging Face
@@ -141,13 +133,4 @@ def trim_command(
     """
     from bart_prep.model.trim_model import trim
 
-    trim(
-        source,
-        corpus,
-        output_dir,
-        tokenizer=tokenizer,
-        tokenizer_only=tokenizer_only,
-        settings=settings_from(TrimSettings, given(flags)),
-        reading=settings_from(ReadSettings, given(flags)),
-        threads=threads,
-    )
+    trim(**arguments)

@@ -88,7 +88,7 @@ class DenoisingDataset:
             raise DataError(f"{first.path} has no split named {split}. It has: {kinds}.")
         repeat_from = last_stage(folders)
         dictionary = _read_spelled_dictionary(first, tokenizer)
-        languages = first.languages
+        languages = list(first.languages)
         if not languages:  # the text has no folder for each language, but the user may have named its one language
             names = [language] if language else first.text_languages
             tagged = languages_in(dictionary.symbols)

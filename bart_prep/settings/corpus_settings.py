@@ -1,14 +1,6 @@
-"""How a corpus is read.
-
-How documents are cleaned, and which are dropped.
-
-One source of a corpus that has several.
-
-The settings of `shard`.
-"""
+"""The settings of a corpus: how it is read, cleaned, put together from several sources, and shuffled into shards."""
 
 import codecs
-import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -19,6 +11,22 @@ from bart_prep.base.errors import UsageError
 from bart_prep.base.paths import Paths, as_list
 from bart_prep.settings.declaration import SeedSettings, Settings, setting
 
+MAX_WEIGHT = 1000  # of a source
+MOST_VALID_BY_DEFAULT = 5000  # without --valid-docs, 1% of the documents are held out, up to this many
+PLAIN = "corpus"  # the name of the only source, where a corpus is given as just files
+
+_LANGUAGE = re.compile(r"[A-Za-z][A-Za-z0-9_-]*")  # it names a folder, and a symbol of the dictionary
+# A field, an operator and a value. A value with = < or > in it has to be in quotes.
+_CONDITION = re.compile(r"""\s*([^=!<>]*[^=!<>\s])\s*(==?|!=|<=?|>=?)\s*("[^"]*"|'[^']*'|[^=<>"'\s][^=<>]*?)\s*""")
+
+
+class BadSource(UsageError):
+    """A mistake in a source. `number` is the source's index, if known, so that its place in a config can be named."""
+
+    def __init__(self, message: str, number: int | None = None) -> None:
+        super().__init__(message)
+        self.number = number
+
 
 @dataclass(frozen=True, kw_only=True)
 class ReadSettings(Settings):
@@ -26,22 +34,24 @@ class ReadSettings(Settings):
 
     documents: Literal["auto", "lines", "blank-line", "file"] = setting(
         "auto",
-        "In plain text, a document is a line, the lines between blank lines, or a file. auto: one of the first two.",
+        "What a document is in plain text: a line, the lines between blank lines, or a file. auto chooses between "
+        "the first two.",
     )
     text_field: str = setting(
         "text",
-        "The field or column with the text. a.b reaches inside; without a header, give its number.",
+        "The field or column with the text. Write a.b for a nested field, and a number if there is no header.",
     )
     input_format: Literal["auto", "text", "jsonl", "json", "csv", "tsv", "parquet", "arrow", "tmx"] = setting(
         "auto", "The format, once decompressed. json is an array of objects."
     )
     quoting: Literal["auto", "double", "none"] = setting(
         "auto",
-        "Whether CSV and TSV put cells in double quotes. auto: CSV does, and TSV only if it shows that.",
+        "Whether CSV and TSV put cells in double quotes. With auto, CSV does, and TSV only if it looks quoted.",
     )
     encoding: str = setting("utf-8", "The encoding of files that have no byte order mark.")
     on_error: Literal["fail", "skip", "replace"] = setting(
-        "fail", "On a bad document: stop, skip it, or put U+FFFD for what cannot be decoded. All are counted."
+        "fail",
+        "What to do with a bad document: stop, skip it, or put U+FFFD for what cannot be decoded. Each is counted.",
     )
     max_document_size: int = setting(
         256 << 20, "Refuse a larger document.", metavar="SIZE", minimum=1, maximum=2 << 30, affects_output=False
@@ -56,10 +66,9 @@ class ReadSettings(Settings):
         object.__setattr__(self, "encoding", codecs.lookup(self.encoding).name)
 
 
-_CONDITION = re.compile(r"""\s*([^=!<>]*[^=!<>\s])\s*(==?|!=|<=?|>=?)\s*("[^"]*"|'[^']*'|[^=<>"'\s][^=<>]*?)\s*""")
-
-
 class Condition(NamedTuple):
+    """One comparison of --where, such as score>=0.9."""
+
     field: str
     operator: str
     value: str  # with its quotes, if it has any
@@ -79,7 +88,9 @@ class FilterSettings(Settings):
     """How documents are cleaned, and which are dropped. The defaults change nothing."""
 
     where: tuple[str, ...] = setting(
-        (), "Keep a record only if a field compares so, as in 'score>=0.9' or meta.lang=sv. Repeatable.", metavar="EXPR"
+        (),
+        "Keep only the records that meet this condition, such as 'score>=0.9' or meta.lang=sv. Repeatable.",
+        metavar="EXPR",
     )
     fix_text: bool = setting(False, "Repair mojibake, as in cafÃ©.")
     drop_line: tuple[str, ...] = setting(
@@ -103,7 +114,7 @@ class FilterSettings(Settings):
         super().__post_init__()
         for flag, texts in {"--where": self.where, "--drop-line": self.drop_line, "--drop": self.drop}.items():
             for text in texts:
-                if re.search("[\ud800-\udfff]", text):
+                if re.search("[\ud800-\udfff]", text):  # Python keeps an argument's undecodable bytes as surrogates
                     raise UsageError(f"{flag} {text!a} is not UTF-8. Check the terminal's encoding.")
                 if flag == "--where":
                     Condition.parse(text)
@@ -112,6 +123,7 @@ class FilterSettings(Settings):
 
 
 def _check_pattern(flag: str, pattern: str) -> None:
+    """Raises UsageError if the pattern is no valid regular expression."""
     import regex
 
     try:
@@ -121,11 +133,6 @@ def _check_pattern(flag: str, pattern: str) -> None:
             f"{flag} {pattern!r} is not a regular expression: {error}. "
             "To match one of ()[]{}*+?.|^$ itself, put a backslash before it."
         ) from None
-
-
-MAX_WEIGHT = 1000
-PLAIN = "corpus"  # the name of the one source, where a corpus is given as just files
-_LANGUAGE = re.compile(r"[A-Za-z][A-Za-z0-9_-]*")  # it names a folder, and a symbol of the dictionary
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -148,8 +155,7 @@ class Source:
             raise BadSource(f"paths must be a list of files, folders or globs, not {self.paths!r}.") from None
         if not self.paths:
             raise BadSource("paths is empty. Name files, folders or globs.")
-        weight = self.weight if type(self.weight) in (int, float) else math.nan
-        if not 0 < weight <= MAX_WEIGHT:
+        if type(self.weight) not in (int, float) or not 0 < self.weight <= MAX_WEIGHT:
             raise BadSource(
                 f"weight must be a number above 0 and at most {MAX_WEIGHT}, not {self.weight!r}. "
                 "To leave a source out, remove it.",
@@ -159,15 +165,17 @@ class Source:
 
 
 def is_plain(sources: list[Source]) -> bool:
-    """Whether they stand for just files."""
+    """Returns whether the corpus was given as just files, and not as named sources."""
     return sources == [Source(name=PLAIN, paths=sources[0].paths)]
 
 
 def languages_of(sources: Iterable[Source]) -> list[str]:
+    """Returns the sources' languages, sorted, and each once."""
     return sorted({source.language for source in sources if source.language})
 
 
 def check_sources(sources: list[Source]) -> list[Source]:
+    """Returns the sources, after checking that their names differ, and that all or none of them have a language."""
     first = sources[0]
     for number, source in enumerate(sources):
         if source.name in (other.name for other in sources[:number]):
@@ -180,23 +188,12 @@ def check_sources(sources: list[Source]) -> list[Source]:
     return sources
 
 
-class BadSource(UsageError):
-    """A mistake that a config file can point to: in the source with the given number if that is known."""
-
-    def __init__(self, message: str, number: int | None = None) -> None:
-        super().__init__(message)
-        self.number = number
-
-
-MOST_VALID_BY_DEFAULT = 5000
-
-
 @dataclass(frozen=True, kw_only=True)
 class ShardSettings(SeedSettings):
-    """How a corpus is shuffled and cut up."""
+    """How a corpus is deduplicated, shuffled, and cut into shards and a valid split."""
 
-    shard_size: int = setting(1_500_000_000, "The text in a shard, about.", metavar="SIZE", minimum=1)
-    num_shards: int | None = setting(None, "The shards in an epoch, in place of --shard-size.", minimum=1)
+    shard_size: int = setting(1_500_000_000, "The approximate size of a shard's text.", metavar="SIZE", minimum=1)
+    num_shards: int | None = setting(None, "The number of shards in an epoch, in place of --shard-size.", minimum=1)
     shuffle: bool = setting(True, "Shuffle the documents across all inputs.")
     epochs: int = setting(1, "Write this many differently shuffled sets of shards.", minimum=1, maximum=10_000)
     # The file's content is recorded as an input, so its path does not matter.
@@ -211,7 +208,7 @@ class ShardSettings(SeedSettings):
     )
     similarity: float = setting(
         0.8,
-        "For --dedup near: the share of their runs of five words that two must have in common.",
+        "For --dedup near: the share of their five-word runs that two documents must have in common.",
         minimum=0.5,
         maximum=1,
     )

@@ -1,9 +1,4 @@
-"""The settings of `encode` and `check`.
-
-The settings of `pairs`.
-
-The settings of `preprocess`. Most are fairseq-preprocess's, by the same names.
-"""
+"""The settings of the commands that write and check fairseq data: `encode`, `check`, `pairs` and `preprocess`."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -25,7 +20,7 @@ class EncodeSettings(SeedSettings):
     )
     keep_lines: bool = setting(False, "Write one line of text for each input line, to keep language pairs aligned.")
     allow_special: tuple[str, ...] = setting(
-        (), "Give this special token its id where the text spells it. Repeatable.", metavar="TOKEN"
+        (), "Where the text spells this special token, encode it as that token. Repeatable.", metavar="TOKEN"
     )
     dropout: float = setting(0.0, "BPE-dropout: the chance of skipping a merge.", minimum=0, maximum=1)
     stages: tuple[int, ...] = setting(
@@ -34,15 +29,16 @@ class EncodeSettings(SeedSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for token in {"<s>", "<pad>"}.intersection(self.allow_special):
-            raise UsageError(f"--allow-special cannot name {token}: fairseq fails on it inside a sequence.")
+        for token in self.allow_special:
+            if token in ("<s>", "<pad>"):
+                raise UsageError(f"--allow-special cannot name {token}: fairseq fails on it inside a sequence.")
         if list(self.stages) != sorted(self.stages):
             raise UsageError("--stages must go from small to large, as in 1000,8000,32000.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class CheckSettings(Settings):
-    """What `check` lets pass."""
+    """The limits beyond which `check` reports an error."""
 
     max_length: int = setting(MAX_LENGTH, "The most tokens in a sequence, without its </s>; 0 for any.", minimum=0)
     max_unk_rate: float = setting(0.001, "The largest share of unknown tokens.", minimum=0, maximum=1)
@@ -52,7 +48,9 @@ class CheckSettings(Settings):
 class PairSettings(Settings):
     """How pairs of texts become fairseq data."""
 
-    source_field: str = setting("source", "The table's column for the source; a.b reaches inside.", metavar="NAME")
+    source_field: str = setting(
+        "source", "The table's column for the source. Write a.b for a nested field.", metavar="NAME"
+    )
     target_field: str = setting("target", "The table's column for the target.", metavar="NAME")
     source_lang: str = setting("source", "The source's language, for file names and its tag.", metavar="LANG")
     target_lang: str = setting("target", "The target's language.", metavar="LANG")
@@ -85,29 +83,39 @@ class PairSettings(Settings):
                 raise UsageError(f"A language is the suffix of a file name, such as en, and cannot be {language!r}.")
 
     def naming_files(self) -> "PairSettings":
-        """With the two sides' names in files and columns, which one language cannot tell apart."""
-        alike = self.source_lang == self.target_lang
-        return replace(self, source_lang="source", target_lang="target") if alike else self
+        """Returns the settings with the names that the two sides have in files and columns.
+
+        Those are the languages. If both sides have the same language, they are "source" and "target".
+        """
+        if self.source_lang == self.target_lang:
+            return replace(self, source_lang="source", target_lang="target")
+        return self
 
 
 @dataclass(frozen=True, kw_only=True)
 class PreprocessSettings(Settings):
-    """How encoded text becomes fairseq data."""
+    """How encoded text becomes fairseq data. Most of these are fairseq-preprocess's flags, by the same names."""
 
-    engine: Literal["builtin", "fairseq"] = setting("builtin", "Who writes the files. The bytes are the same.")
+    engine: Literal["builtin", "fairseq"] = setting(
+        "builtin", "The program that writes the files. Both give the same bytes."
+    )
     srcdict: Path | None = setting(None, "The source dictionary.  [default: built by frequency]", metavar="FILE")
     tgtdict: Path | None = setting(None, "The target dictionary.  [default: built by frequency]", metavar="FILE")
     only_source: bool = setting(False, "There is no target language. A folder of shards implies it.")
     source_lang: str | None = setting(None, "The suffix of the source files.", short="-s", metavar="LANG")
     target_lang: str | None = setting(None, "The suffix of the target files.", short="-t", metavar="LANG")
-    trainpref: str | None = setting(None, "The training text, less its suffix.", metavar="PREFIX,...")
-    validpref: str | None = setting(None, "The validation text, less its suffix.", metavar="PREFIX,...")
-    testpref: str | None = setting(None, "The test text, less its suffix.", metavar="PREFIX,...")
+    trainpref: str | None = setting(
+        None, "The training text's path, without the language suffix.", metavar="PREFIX,..."
+    )
+    validpref: str | None = setting(
+        None, "The validation text's path, without the language suffix.", metavar="PREFIX,..."
+    )
+    testpref: str | None = setting(None, "The test text's path, without the language suffix.", metavar="PREFIX,...")
     joined_dictionary: bool = setting(False, "Use one dictionary for both languages.")
     thresholdsrc: int = setting(0, "Leave rarer symbols out of a built source dictionary.")
     thresholdtgt: int = setting(0, "Leave rarer symbols out of a built target dictionary.")
     nwordssrc: int = setting(-1, "The most symbols in a built source dictionary, fairseq's four included; -1 for all.")
-    nwordstgt: int = setting(-1, "The same for a built target dictionary.")
+    nwordstgt: int = setting(-1, "The most symbols in a built target dictionary; -1 for all.")
     padding_factor: int = setting(8, "Pad a built dictionary to a multiple of this size.", maximum=10**6)
     dict_only: bool = setting(False, "Write the dictionaries, and no data.")
     max_unk_rate: float = setting(

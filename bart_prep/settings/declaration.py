@@ -1,13 +1,17 @@
-"""Declares a setting once. Its flag, its config key and its place in a manifest all follow from that.
+"""How a setting is declared. Its flag, its config key and its place in a manifest all follow from one line:
 
-The seed, which several groups of settings have in common.
+    @dataclass(frozen=True, kw_only=True)
+    class TrainSettings(Settings):
+        vocab_size: int = setting(32000, "The number of tokens.", short="-v", minimum=1)
+
+The annotation gives the type. `Literal[...]` lists choices, `tuple[X, ...]` takes several values, and `X | None` may be
+left out.
 """
 
-import dataclasses
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar, get_args, get_origin
@@ -17,22 +21,25 @@ from bart_prep.base.errors import UsageError
 T = TypeVar("T")
 S = TypeVar("S", bound="Settings")
 
-_SIZE = re.compile(r"(\d+(?:\.\d+)?) *(?:([kmgt])(i?))?b?", re.IGNORECASE)
+_SIZE = re.compile(r"(\d+(?:\.\d+)?) *(?:([kmgt])(i?))?b?", re.IGNORECASE)  # as in 1.5GB or 2 GiB
+_UNIT_PREFIXES = ("", "k", "m", "g", "t")  # each at the index of its power
 
 
 class Option(NamedTuple):
-    """All that is known about one setting."""
+    """The description of one setting, from which its flag is made and its values are checked."""
 
+    # These are given to `setting`.
     help: str
-    short: str | None = None
+    short: str | None = None  # a short flag, such as -v
     minimum: float | None = None
     maximum: float | None = None
     metavar: str | None = None  # "SIZE" makes an integer accept units, as in 1500MB
     affects_output: bool = True  # False keeps it out of manifests, so that changing it redoes nothing
+    # These are taken from the dataclass field.
     name: str = ""
     default: Any = None
-    kind: Any = str
-    repeated: bool = False
+    kind: Any = str  # the type of one value: str, int, float, bool or Path
+    repeated: bool = False  # whether the setting is a tuple of such values
     choices: tuple[str, ...] = ()
 
     @property
@@ -40,26 +47,26 @@ class Option(NamedTuple):
         return "--" + self.name.replace("_", "-")
 
     def convert(self, value: Any) -> Any:
-        """The checked value, from what a flag, a config file or a caller gave."""
+        """Returns the setting's value, from what a flag, a config file or a caller gave. Raises UsageError if unfit."""
         if value is None and self.default is None:
             return None
         if not self.repeated:
-            return self._convert_one(value)
+            return self._convert_item(value)
         if isinstance(value, str | os.PathLike):
             value = str(value).split(",") if self.kind is int else [value]
         if not isinstance(value, list | tuple):
-            raise self._refusal(value, "a list")
-        return tuple(map(self._convert_one, value))
+            raise self._make_error(value, "a list")
+        return tuple(map(self._convert_item, value))
 
-    def _convert_one(self, value: Any) -> Any:
+    def _convert_item(self, value: Any) -> Any:
         if self.choices and value not in self.choices:
-            raise self._refusal(value, "one of " + ", ".join(self.choices))
+            raise self._make_error(value, "one of " + ", ".join(self.choices))
         if self.kind in (int, float):
             return self._convert_number(value)
         if self.kind is Path and isinstance(value, str | os.PathLike):
             return Path(value)
         if not isinstance(value, self.kind):
-            raise self._refusal(value, "true or false" if self.kind is bool else "text")
+            raise self._make_error(value, "true or false" if self.kind is bool else "text")
         return value
 
     def _convert_number(self, value: Any) -> float:
@@ -67,30 +74,31 @@ class Option(NamedTuple):
         if self.metavar == "SIZE":
             wanted = "a size such as 1500MB or 2GiB"
             if isinstance(value, str) and (size := _SIZE.fullmatch(value.strip())):
-                power = " kmgt".index((size[2] or " ").lower())
-                value = round(float(size[1]) * (1024 if size[3] else 1000) ** power)
+                amount, prefix, binary = size.groups("")
+                value = round(float(amount) * (1024 if binary else 1000) ** _UNIT_PREFIXES.index(prefix.lower()))
         try:
-            number: float = self.kind(str(value))
+            number: float = self.kind(str(value))  # by way of text, so that neither True nor 1.5 passes for 1
         except ValueError:
-            raise self._refusal(value, wanted) from None
+            raise self._make_error(value, wanted) from None
+        # The comparisons are negated so that NaN fails them.
         if self.minimum is not None and not number >= self.minimum:
-            raise self._refusal(value, f"at least {self.minimum}")
+            raise self._make_error(value, f"at least {self.minimum}")
         if self.maximum is not None and not number <= self.maximum:
-            raise self._refusal(value, f"at most {self.maximum}")
+            raise self._make_error(value, f"at most {self.maximum}")
         return number
 
-    def _refusal(self, value: Any, wanted: str) -> UsageError:
+    def _make_error(self, value: Any, wanted: str) -> UsageError:
         return UsageError(f"{self.flag} must be {wanted}, not {value!r}.")
 
 
 def setting(default: T, help: str, **details: Any) -> T:
-    """A field of a `Settings` class. `details` are fields of `Option`."""
-    return dataclasses.field(default=default, metadata={"option": Option(help, **details)})
+    """Declares a field of a `Settings` class. `details` are fields of `Option`."""
+    return field(default=default, metadata={"option": Option(help, **details)})
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Settings:
-    """A group of settings that checks its values when it is made."""
+    """A group of settings that converts and checks its values when it is made."""
 
     def __post_init__(self) -> None:
         for option in self._options():
@@ -100,32 +108,41 @@ class Settings:
     @cache
     def _options(cls) -> list[Option]:
         options = []
-        for field in dataclasses.fields(cls):
-            origin, arguments = get_origin(field.type), get_args(field.type)
-            choices = arguments if origin is Literal else ()
-            kind = str if choices else arguments[0] if arguments else field.type
-            option = field.metadata["option"]._replace(name=field.name, default=field.default)
-            options.append(option._replace(kind=kind, repeated=origin is tuple, choices=choices))
+        for declared in fields(cls):
+            origin, arguments = get_origin(declared.type), get_args(declared.type)
+            option = declared.metadata["option"]._replace(name=declared.name, default=declared.default)
+            if origin is Literal:
+                options.append(option._replace(choices=arguments))
+            else:
+                options.append(
+                    option._replace(kind=arguments[0] if arguments else declared.type, repeated=origin is tuple)
+                )
         return options
 
 
 def options_of(*groups: type[Settings]) -> list[Option]:
-    """The options of the groups; one that several share, such as the seed, comes once."""
+    """Returns the options of the groups. One that several share, such as the seed, comes once."""
     return list({option.name: option for group in groups for option in group._options()}.values())
 
 
 def settings_from(group: type[S], values: Mapping[str, Any]) -> S:
-    """The group's settings, from a mapping that may hold other groups' too."""
+    """Builds a group of settings from a mapping, whose other keys are ignored."""
     return group(**{option.name: values[option.name] for option in options_of(group) if option.name in values})
 
 
 def recorded_settings(*groups: Settings) -> dict[str, Any]:
-    """What a manifest keeps of the settings: every one that bears on the output."""
-    names = ((group, option.name) for group in groups for option in group._options() if option.affects_output)
-    values = {name: getattr(group, name) for group, name in names}
-    return {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()}
+    """Returns the settings that bear on the output, as a manifest holds them."""
+    recorded = {}
+    for group in groups:
+        for option in group._options():
+            if option.affects_output:
+                value = getattr(group, option.name)
+                recorded[option.name] = list(value) if option.repeated else value
+    return recorded
 
 
 @dataclass(frozen=True, kw_only=True)
 class SeedSettings(Settings):
+    """The seed, which several groups of settings have in common."""
+
     seed: int = setting(0, "The seed of every random choice.", minimum=0, maximum=2**63 - 1)

@@ -1,4 +1,7 @@
-"""Manifests of format 1 leave out the settings that were at their defaults. These were the defaults."""
+"""The defaults of the settings in format 1, whose manifests leave out every setting that was at its default.
+
+This table describes stored files, so it stays as it is when a default changes.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -55,5 +58,5 @@ _DEFAULTS: dict[str, Any] = {
 
 
 def completed(settings: Mapping[str, Any], version: int) -> dict[str, Any]:
-    """Settings from a manifest of that format version, with those that it left out."""
+    """Returns the settings of a manifest of that format version, with any that it left out."""
     return {**_DEFAULTS, **settings} if version == 1 else dict(settings)

@@ -1,7 +1,4 @@
-"""What only `run` is told. None of it changes the data.
-
-What `run --slurm` asks of the cluster. None of it changes the output.
-"""
+"""The settings of `run` itself, and of work that is shared among tasks or sent to SLURM. None changes the data."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,15 +6,20 @@ from pathlib import Path
 from bart_prep.base.errors import UsageError
 from bart_prep.settings.declaration import Settings, setting
 
+# bart-prep sets these options of sbatch itself, or could not follow a job that has them.
+_RESERVED_SBATCH_OPTIONS = ("--array", "--output", "--error", "--job-name", "--wait", "--wrap", "--clusters")
+
 
 @dataclass(frozen=True, kw_only=True)
 class RunSettings(Settings):
+    """The settings of `run` that belong to none of its steps."""
+
     keep_shards: bool = setting(
         True, "Store the shuffled text. Without it, the same data takes less disk and time.", affects_output=False
     )
     language: str | None = setting(
         None,
-        "The language of all the text, whose tag pretrain adds. The word none trains without tags.",
+        "The corpus's language, such as de. Pretraining adds its tag to each sample. Pass none for no tags.",
         metavar="CODE",
         affects_output=False,
     )
@@ -25,6 +27,8 @@ class RunSettings(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class SliceSettings(Settings):
+    """How tasks share one large file."""
+
     slice_size: int = setting(
         10**9, "Tasks divide a larger file into slices of this size.", metavar="SIZE", minimum=1, affects_output=False
     )
@@ -32,6 +36,8 @@ class SliceSettings(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class SlurmSettings(Settings):
+    """What `run --slurm` asks of the cluster."""
+
     slurm_partition: str | None = setting(None, "The partition of every job.", metavar="NAME")
     slurm_account: str | None = setting(None, "The account of every job.", metavar="NAME")
     slurm_time: str | None = setting(None, "A task's time limit, as in 4:00:00.", metavar="TIME")
@@ -41,7 +47,9 @@ class SlurmSettings(Settings):
         100, "The most tasks in an array. They divide the files or shards among them.", minimum=1
     )
     slurm_throttle: int | None = setting(None, "The most tasks of an array that run at once.", minimum=1)
-    slurm_option: tuple[str, ...] = setting((), "One more for sbatch, as in --qos=long. Repeatable.", metavar="OPTION")
+    slurm_option: tuple[str, ...] = setting(
+        (), "A further option for sbatch, such as --qos=long. Repeatable.", metavar="OPTION"
+    )
     container: Path | None = setting(
         None, "Run the jobs in this image.  [default: BART_PREP_CONTAINER]", metavar="IMAGE.sif"
     )
@@ -52,19 +60,19 @@ class SlurmSettings(Settings):
             name = option.partition("=")[0]
             if not name.startswith("--") or " " in name:
                 raise UsageError(f"--slurm-option takes one long option of sbatch, as in --qos=long, not {option!r}.")
-            if name in ("--array", "--output", "--error", "--job-name", "--wait", "--wrap", "--clusters"):
+            if name in _RESERVED_SBATCH_OPTIONS:
                 raise UsageError(f"--slurm-option cannot be {name}, since bart-prep would lose track of its jobs.")
 
     def resources(self, threads: int | None) -> list[str]:
-        """Options for sbatch."""
-        own_memory = any(option.startswith(("--mem=", "--mem-per-")) for option in self.slurm_option)
-        own_cpus = any(option.startswith("--cpus-per-gpu") for option in self.slurm_option)
+        """Returns the options for sbatch. A --slurm-option that sets the memory or the CPUs replaces ours."""
+        user_sets_memory = any(option.startswith(("--mem=", "--mem-per-")) for option in self.slurm_option)
+        user_sets_cpus = any(option.startswith("--cpus-per-gpu") for option in self.slurm_option)
         values = {
             "partition": self.slurm_partition,
             "account": self.slurm_account,
             "time": self.slurm_time,
             "nodes": 1,
-            "cpus-per-task": None if own_cpus else self.slurm_cpus or threads or 4,
-            "mem": None if own_memory else self.slurm_memory,
+            "cpus-per-task": None if user_sets_cpus else self.slurm_cpus or threads or 4,
+            "mem": None if user_sets_memory else self.slurm_memory,
         }
         return [*(f"--{name}={value}" for name, value in values.items() if value), *self.slurm_option]

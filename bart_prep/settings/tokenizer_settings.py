@@ -1,10 +1,6 @@
-"""The settings of `count-words` and `train-tokenizer`.
+"""The settings of the commands that make or measure a tokenizer.
 
-The settings of `extend-tokenizer`. How text is normalized and split is the old tokenizer's to say.
-
-The settings of `trim`.
-
-The settings of `compare`.
+Those are `count-words`, `train-tokenizer`, `extend-tokenizer`, `trim` and `compare`.
 """
 
 from dataclasses import dataclass
@@ -27,11 +23,11 @@ class SampleSettings(SeedSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class CountSettings(SampleSettings):
-    """Which words are counted."""
+    """How text is normalized and split into the words that are counted."""
 
     normalize: Literal["none", "nfc", "nfkc"] = setting("none", "The Unicode normalization that the tokenizer applies.")
     add_prefix_space: bool = setting(False, "Treat a document's first word as if a space came before it.")
-    model_type: Literal["bpe", "unigram"] = setting("bpe", "The kind of model.")
+    model_type: Literal["bpe", "unigram"] = setting("bpe", "The kind of tokenizer.")
     pretokenizer: Literal["gpt2", "marks", "punctuation"] = setting(
         "marks",
         "Where a byte-level BPE ends words. marks keeps combining marks with their letters, and gpt2 does not; "
@@ -43,6 +39,7 @@ class CountSettings(SampleSettings):
         self._require_bpe("--pretokenizer punctuation", self.pretokenizer == "punctuation")
 
     def _require_bpe(self, flag: str, used: bool) -> None:
+        """Refuses a flag that only BPE has, if it is used with another kind of tokenizer."""
         if used and self.model_type != "bpe":
             raise UsageError(f"{flag} needs --model-type bpe.")
 
@@ -51,7 +48,7 @@ class CountSettings(SampleSettings):
 class TrainSettings(CountSettings):
     """How a tokenizer is trained."""
 
-    backend: Literal["builtin", "hf", "sentencepiece"] = setting("builtin", "The trainer.")
+    backend: Literal["builtin", "hf", "sentencepiece"] = setting("builtin", "The program that trains the tokenizer.")
     vocab_size: int = setting(
         32000, "The number of tokens, special ones included.", short="-v", minimum=1, maximum=MAX_VOCAB_SIZE
     )
@@ -81,12 +78,13 @@ class TrainSettings(CountSettings):
                 raise UsageError(f"--special-token {token!r} must be two or more printable characters.")
 
 
+# The settings that only the training of a tokenizer uses, so that they mean nothing beside --tokenizer.
 TRAINING_KEYS = [option.name for option in options_of(TrainSettings) if option.name != "seed"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class ExtendSettings(SampleSettings):
-    """How a tokenizer learns more tokens."""
+    """How a tokenizer learns more tokens. It keeps its own way of normalizing and splitting text."""
 
     min_frequency: int = setting(0, "Merge no pair that occurs less often.", minimum=0, maximum=2**63 - 1)
     min_word_count: int = setting(1, "Ignore rarer words, which bounds the trainer's memory.", minimum=0)
@@ -97,7 +95,11 @@ class TrimSettings(SampleSettings):
     """Which tokens a trimmed tokenizer keeps."""
 
     max_data_gb: float = setting(
-        0.0, "Go by a random sample of this many GB of text; 0 takes all.", short="-m", minimum=0, maximum=10**9
+        0.0,
+        "Count tokens in a random sample of this many GB of text; 0 takes all.",
+        short="-m",
+        minimum=0,
+        maximum=10**9,
     )
     vocab_size: int | None = setting(
         None, "Keep at most this many tokens, special ones included.  [default: all in use]", short="-v", minimum=1
@@ -107,7 +109,7 @@ class TrimSettings(SampleSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class CompareSettings(Settings):
-    """What is worked out for each tokenizer."""
+    """What `compare` measures and shows for each tokenizer."""
 
     sizes: tuple[int, ...] = setting(
         (), "Also measure each BPE as if it had been trained to these sizes.", metavar="N,N,...", minimum=1
@@ -119,9 +121,11 @@ class CompareSettings(Settings):
         minimum=0,
         maximum=10**6,
     )
-    loss_base: Literal["2", "e"] = setting("2", "The logarithm of --loss: fairseq logs base 2, transformers base e.")
+    loss_base: Literal["2", "e"] = setting(
+        "2", "The base of the logarithm in --loss: 2 for fairseq's own log, e for transformers'."
+    )
     model_width: int = setting(768, "The embedding width, for counting parameters.", minimum=1)
-    sample: tuple[str, ...] = setting((), "Show this sentence cut up, not lines of the text. Repeatable.")
+    sample: tuple[str, ...] = setting((), "Show this sentence's tokens, in place of lines from the text. Repeatable.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
