@@ -35,7 +35,11 @@ cdef inline int64_t string_end(const uint8_t* text, int64_t at) noexcept nogil:
 
 
 def split_items(data):
-    """(the start, the end and the first line of each item; the bytes used; the lines used; how the array stands)."""
+    """Returns (table, bytes used, lines used, state) for the whole items at the start of the text.
+
+    The table's three rows hold each item's start, end and first line. The state is OPEN if more text is needed, CLOSED
+    after the array's last bracket, and BROKEN at a string that does not end on its line or at a bracket too many.
+    """
     cdef uint8_t* text = u8(data)
     cdef int64_t size = len(data), at = 0, line = 0, depth = 0, used = 0, used_lines = 0, first_line = -1
     cdef int state = OPEN

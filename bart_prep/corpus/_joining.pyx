@@ -113,7 +113,10 @@ cdef uint8_t* join_one(
 
 
 def join_lines(batch, bint wrapped, bint paragraphs):
-    """(data, starts, ends). Lines that were not `wrapped` end between words. `paragraphs` keep a line feed."""
+    """Returns (data, starts, ends) of the joined texts.
+
+    Lines that were not `wrapped` end between words. With `paragraphs`, a line feed stays between paragraphs.
+    """
     cdef Texts texts = texts_of(batch)
     cdef int64_t row, size = 16
     for row in range(texts.count):

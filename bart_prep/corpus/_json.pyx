@@ -172,7 +172,10 @@ cdef bint read_value(Parser* parser, int step, int depth) noexcept nogil:
 
 
 def extract(lines, path, bint any_value=False):
-    """(data, starts, ends, given up) of the field at `path`, a batch of keys. A line given up on has no text."""
+    """Returns (data, starts, ends) of the field at `path`, a batch of keys, and a mask of the lines it gave up on.
+
+    Those lines have an empty text.
+    """
     cdef Texts texts = texts_of(lines)
     data = np.empty(len(lines.data) + texts.count + 16, np.uint8)
     starts, ends = np.empty(texts.count, np.int64), np.empty(texts.count, np.int64)
@@ -197,7 +200,7 @@ def extract(lines, path, bint any_value=False):
 
 
 def as_json_lines(batch):
-    """Each text as a line {"text": "..."}."""
+    """Returns each text as a line {"text": "..."}."""
     cdef Texts texts = texts_of(batch)
     lines = np.empty(6 * int(batch.lengths.sum()) + 13 * texts.count + 8, np.uint8)
     cdef uint8_t* base = u8(lines)

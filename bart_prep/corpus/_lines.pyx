@@ -1,4 +1,6 @@
-# Finds lines, and sorts out those that need a closer look. What is wrong with one is for Python to say.
+# Finds lines, and sorts out those that need a closer look. What is wrong with one is for `parsing.py` to say.
+#
+# A text is SUSPECT if it is not UTF-8 or holds a NUL, BLANK if it is all white space, and otherwise GOOD.
 
 from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memchr, memcpy, memset
@@ -17,13 +19,13 @@ cpdef enum:
 
 
 def padded(parts):
-    """The parts as one array, with sixteen line feeds beyond its end for the kernels to run into."""
+    """Returns the parts as one array, with sixteen line feeds beyond its end for the kernels to run into."""
     data = np.concatenate([np.frombuffer(part, np.uint8) for part in (*parts, b"\n" * 16)])
     return data[:len(data) - 16]
 
 
 def split_lines(data, bint strip_cr):
-    """(starts, ends) of the lines, without their line ends. The last one needs no line feed."""
+    """Returns (starts, ends) of the lines, without their line ends. The last one needs no line feed."""
     cdef const uint8_t* text = u8(data)
     cdef const uint8_t* found
     cdef int64_t size = len(data), at = 0, row
@@ -45,7 +47,7 @@ def split_lines(data, bint strip_cr):
 
 
 cdef uint8_t any_fault(const uint8_t* text, int64_t size) noexcept nogil:
-    """Judges each byte by the three before it, which must be readable. No branch, so the loop is vectorized."""
+    """Checks each byte against the three before it, which must be readable. It has no branch, so it vectorizes."""
     cdef uint8_t fault = 0, byte, before, follows, expected
     cdef int64_t at
     for at in range(size):
@@ -60,7 +62,7 @@ cdef uint8_t any_fault(const uint8_t* text, int64_t size) noexcept nogil:
 
 
 cdef bint beyond_ascii(const uint8_t* text, int64_t size) noexcept nogil:
-    """A NUL counts too."""
+    """Whether any byte is a NUL or is not ASCII."""
     cdef uint8_t bits = 0
     cdef int64_t at
     for at in range(size):
@@ -105,7 +107,7 @@ def is_sound(data):
 
 
 def judge(batch, bint sound):
-    """GOOD, BLANK or SUSPECT for each text. If they are known to be `sound`, none is suspect."""
+    """Returns GOOD, BLANK or SUSPECT for each text. `sound` says that all are known to be UTF-8 with no NUL."""
     cdef Texts texts = texts_of(batch)
     verdicts = np.empty(texts.count, np.uint8)
     cdef uint8_t* out = u8(verdicts)
@@ -131,9 +133,10 @@ def all_filled(batch):
 
 
 def inner_widths(data):
-    """(the 40th percentile, the 90th, whether a blank line lies between others); None if no two lines touch.
+    """Measures the lines that another line follows at once. `data` is from `padded`.
 
-    They are of the lengths of the lines that another follows at once. `data` is from `padded`.
+    Returns the 40th and the 90th percentile of their lengths, and whether a blank line lies between other lines.
+    Returns None if no two lines touch.
     """
     cdef const uint8_t* at = u8(data)
     cdef const uint8_t* end = at + <int64_t>len(data)

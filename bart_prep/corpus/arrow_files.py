@@ -1,12 +1,12 @@
-"""Arrow files and streams, and the step from pyarrow's batches to ours, which Parquet takes too.
+"""Reads Parquet files, Arrow files and Arrow streams with pyarrow, which is imported only when one is met.
 
-Parquet files, a row group at a time.
+pyarrow's readers give record batches. A wanted column is cast to large binary, whose buffers a `TextBatch` can share.
+It is binary and not a string, so that bad UTF-8 is a fault of one row, which --on-error can skip, and not of the file.
 """
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from itertools import pairwise
 from typing import Any, BinaryIO
 
@@ -14,16 +14,22 @@ import numpy as np
 
 from bart_prep.base.batch import Ints, TextBatch
 from bart_prep.base.errors import DataError
-from bart_prep.corpus.parsing import Field, Rows, joined
+from bart_prep.corpus.raw_rows import Field, Rows, join_parts
 from bart_prep.corpus.streams import Chunks
 
-FILE_MARK = b"ARROW1\0\0"
-_END_MARK = b"\xff\xff\xff\xff\0\0\0\0"
+ARROW_FILE_SIGNATURE = b"ARROW1\0\0"
+_MESSAGE_MARK = b"\xff\xff\xff\xff"  # begins each message of a stream
+_END_MARK = _MESSAGE_MARK + bytes(4)
+
+# Parquet stores a repeated value once, so a few bytes may stand for gigabytes. Few rows are decoded at a time.
+_ROWS_AT_ONCE = 64
+# A column of Arrow's dictionary type does not grow so. Each of its batches pays for the whole dictionary.
+_DICTIONARY_ROWS_AT_ONCE = 8192
 
 
 @contextmanager
-def using_pyarrow(name: str, format: str) -> Iterator[None]:
-    """Puts pyarrow's errors into words for the user."""
+def _using_pyarrow(name: str, format: str) -> Iterator[Any]:
+    """Yields the module pyarrow, and turns its errors into messages for the user."""
     try:
         import pyarrow
     except ImportError:
@@ -31,16 +37,17 @@ def using_pyarrow(name: str, format: str) -> Iterator[None]:
             f'{name}: reading {format} needs pyarrow, which is the extra "parquet": pip install pyarrow'
         ) from None
     try:
-        yield
+        yield pyarrow
     except MemoryError:
         raise DataError(
             f"{name}: out of memory while reading it. Give the job more, or write the file in smaller batches of rows."
         ) from None
     except (pyarrow.ArrowException, OSError, UnicodeDecodeError) as error:
-        if isinstance(error, OSError) and error.errno:  # the system's, and not pyarrow's
+        if isinstance(error, OSError) and error.errno:  # it comes from the system, and not from pyarrow
             raise
         detail = " ".join(str(error).split())
-        if isinstance(error, NotImplementedError) or any(word in detail for word in ("not built", "mplemented")):
+        # The Parquet library raises a plain OSError for some missing features, so only its words tell.
+        if isinstance(error, NotImplementedError) or "not built" in detail or "implemented" in detail.lower():
             raise DataError(
                 f"{name}: pyarrow {pyarrow.__version__} lacks a feature that this {format} file uses ({detail}). "
                 "Upgrade pyarrow, or write the file again with the default settings."
@@ -48,286 +55,259 @@ def using_pyarrow(name: str, format: str) -> Iterator[None]:
         raise DataError(f"{name}: the {format} file is truncated or damaged ({detail}). Copy it again.") from None
 
 
-def file_rows(file: BinaryIO, name: str, fields: Sequence[Field], size: int) -> Iterator[tuple[Rows, float]]:
-    """Blocks of an Arrow file that ends with a list of its batches, and the share of the file read after each."""
-    with using_pyarrow(name, "Arrow"):
-        import pyarrow.ipc
-
-        reader = pyarrow.ipc.open_file(file, options=pyarrow.ipc.IpcReadOptions(use_threads=False))
-        paths = [path_of(reader.schema, field, name) for field in fields]
-        for number in range(reader.num_record_batches):
-            for rows in rows_of(reader.get_batch(number), paths, fields, size):
-                yield rows, (number + 1) / reader.num_record_batches
+def read_arrow(source: BinaryIO | Chunks, name: str, fields: Sequence[Field], block_size: int) -> Iterator[Rows]:
+    """Yields blocks of about `block_size` bytes. `source` is an uncompressed Arrow file, or else chunks."""
+    with _using_pyarrow(name, "Arrow"):
+        for schema, batches in _open_arrow(source, name):
+            paths = [_find_column(schema, field, name) for field in fields]
+            for batch in batches:
+                yield from _split_batch(batch, paths, fields, block_size)
 
 
-def stream_rows(chunks: Chunks, name: str, fields: Sequence[Field], size: int) -> Iterator[Rows]:
-    """Blocks of an Arrow stream, or of several that follow each other. A file holds a stream, and then its list."""
-    with using_pyarrow(name, "Arrow"):
-        import pyarrow.ipc
-
-        stream = _Stream(chunks)
-        is_file = stream.skip_file_mark(name)
-        while stream.ahead(1):
-            reader = pyarrow.ipc.open_stream(stream, options=pyarrow.ipc.IpcReadOptions(use_threads=False))
-            paths = [path_of(reader.schema, field, name) for field in fields]
-            for batch in reader:
-                yield from rows_of(batch, paths, fields, size)
-            # The end mark is optional in a stream. pyarrow also ends quietly inside the length of a message.
-            if stream.position % 8 or (is_file and stream.last != _END_MARK):
-                raise pyarrow.ArrowInvalid("it ends too early")
-            while is_file and stream.read(size):
-                pass
+def arrow_field_names(source: BinaryIO | Chunks, name: str) -> list[str]:
+    with _using_pyarrow(name, "Arrow"):
+        schema, _ = next(_open_arrow(source, name))
+        return _field_names(schema)
 
 
-def arrow_names(file: BinaryIO, name: str) -> list[str]:
-    with using_pyarrow(name, "Arrow"):
-        import pyarrow.ipc
+def _open_arrow(source: BinaryIO | Chunks, name: str) -> Iterator[tuple[Any, Iterator[Any]]]:
+    """Yields the schema and the batches of a file, or of each of the streams that follow one another in the chunks.
 
-        return leaves(pyarrow.ipc.open_file(file).schema)
+    An Arrow file is a signature, a stream, and an index of the batches. A compressed one is read without the index.
+    """
+    import pyarrow.ipc
+
+    options = pyarrow.ipc.IpcReadOptions(use_threads=False)
+    if hasattr(source, "seek"):
+        reader = pyarrow.ipc.open_file(source, options=options)
+        yield reader.schema, map(reader.get_batch, range(reader.num_record_batches))
+        return
+    stream = _ChunkFile(source)
+    is_file = stream.peek(8) == ARROW_FILE_SIGNATURE
+    if is_file:
+        while stream.peek(8) in (ARROW_FILE_SIGNATURE, bytes(8)):
+            stream.read(8)
+        if not _MESSAGE_MARK.startswith(stream.peek(4)):  # Polars leaves out the mark
+            raise DataError(f"{name}: this Arrow file cannot be read while it is compressed. Unpack it first.")
+    while stream.peek(1):
+        reader = pyarrow.ipc.open_stream(stream, options=options)
+        yield reader.schema, reader
+        # Messages are multiples of 8 bytes, and pyarrow ends quietly inside the length of one. A stream need not have
+        # the end mark, but a file must.
+        if stream.position % 8 or (is_file and stream.last_eight_bytes != _END_MARK):
+            raise pyarrow.ArrowInvalid("it ends too early")
+        while is_file and stream.read(1 << 20):  # the index, which still counts for the file's checksum
+            pass
 
 
-def stream_names(chunks: Chunks, name: str) -> list[str]:
-    with using_pyarrow(name, "Arrow"):
-        import pyarrow.ipc
-
-        stream = _Stream(chunks)
-        stream.skip_file_mark(name)
-        return leaves(pyarrow.ipc.open_stream(stream).schema)
-
-
-class _Stream:
-    """Chunks as a file that pyarrow can read."""
+class _ChunkFile:
+    """Makes chunks look like a file that pyarrow can read a stream from."""
 
     closed = False
 
     def __init__(self, chunks: Chunks) -> None:
-        self.position, self.last = 0, b""  # the last eight bytes that were read
-        self._chunks, self._rest = chunks, memoryview(b"")
+        self.position = 0
+        self.last_eight_bytes = b""
+        self._chunks = chunks
+        self._buffer = bytearray()
 
-    def ahead(self, size: int) -> bytes:
-        while len(self._rest) < size and (chunk := next(self._chunks, None)) is not None:
-            self._rest = memoryview(bytes(self._rest) + chunk)
-        return bytes(self._rest[:size])
+    def peek(self, size: int) -> bytes:
+        while len(self._buffer) < size and (chunk := next(self._chunks, None)) is not None:
+            self._buffer += chunk
+        return bytes(memoryview(self._buffer)[:size])
 
     def read(self, size: int) -> bytes:
-        parts = []
-        while size > 0 and self.ahead(1):
-            parts.append(self._rest[:size])
-            self._rest, size = self._rest[size:], size - len(parts[-1])
-        data = b"".join(parts)
-        self.position, self.last = self.position + len(data), (self.last + data[-8:])[-8:]
+        data = self.peek(size)
+        del self._buffer[:size]
+        self.position += len(data)
+        self.last_eight_bytes = (self.last_eight_bytes + data[-8:])[-8:]
         return data
 
-    def skip_file_mark(self, name: str) -> bool:
-        if is_file := self.ahead(8) == FILE_MARK:
-            while self.ahead(8) in (FILE_MARK, bytes(8)):
-                self.read(8)
-            if self.ahead(4) not in _END_MARK[:4]:  # Polars leaves out how the stream begins
-                raise DataError(f"{name}: this Arrow file cannot be read while it is compressed. Unpack it first.")
-        return is_file
+
+def read_parquet(
+    file: BinaryIO, name: str, fields: Sequence[Field], block_size: int, groups: Sequence[int] | None = None
+) -> Iterator[Rows]:
+    """Yields these row groups, or all, in blocks of about `block_size` bytes."""
+    with _using_pyarrow(name, "Parquet") as pyarrow:
+        table = _open_parquet(file)
+        if groups is None:
+            groups = range(table.num_row_groups)
+        rows_stated = sum(table.metadata.row_group(group).num_rows for group in groups)
+        if _is_all_null(table, fields[0], name):
+            yield Rows([TextBatch.of([])] * len(fields), rows_stated, left_out=+Counter(null=rows_stated))
+            return
+        paths = [_find_column(table.schema_arrow, field, name) for field in fields]
+        rows_read = 0
+        for group in groups:
+            for batch in _read_row_group(table, group, paths, block_size):
+                rows_read += batch.num_rows
+                yield from _split_batch(batch, paths, fields, block_size)
+        if rows_read != rows_stated:
+            raise pyarrow.ArrowInvalid(f"it has {rows_read:,} rows, and says that it has {rows_stated:,}")
 
 
-def leaves(fields: Any, prefix: str = "") -> list[str]:
-    """The names of a schema's fields, with a.b for those inside a struct."""
-    inside = ((prefix + one.name, one.type if str(one.type).startswith("struct") else None) for one in fields)
-    return [leaf for name, kind in inside for leaf in (leaves(kind, f"{name}.") if kind else [name])]
+def parquet_field_names(file: BinaryIO, name: str) -> list[str]:
+    with _using_pyarrow(name, "Parquet"):
+        return _field_names(_open_parquet(file).schema_arrow)
 
 
-def path_of(schema: Any, field: Field, name: str) -> list[str]:
-    """The keys that lead to the field, once it is known to hold texts. An optional one that is missing has none."""
+def parquet_row_groups(file: BinaryIO, name: str) -> list[Any]:
+    """Returns pyarrow's metadata of each row group, with its `num_rows` and its uncompressed `total_byte_size`."""
+    with _using_pyarrow(name, "Parquet"):
+        metadata = _open_parquet(file).metadata
+        return list(map(metadata.row_group, range(metadata.num_row_groups)))
+
+
+def _open_parquet(file: BinaryIO) -> Any:
+    from pyarrow.parquet import ParquetFile
+
+    return ParquetFile(file, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
+
+
+def _is_all_null(table: Any, field: Field, name: str) -> bool:
+    """Says whether the column has no value at all. Then there is no text to lose, whatever type its writer gave it."""
+    schema = table.schema_arrow
+    path = [field.name] if field.name in schema.names else _find_column(schema, field, name)
+    batches = table.iter_batches(_ROWS_AT_ONCE, columns=[field.name], use_threads=False)
+    return schema.names.count(path[0]) == 1 and all(
+        _column_at(batch, path).null_count == len(batch) for batch in batches
+    )
+
+
+def _read_row_group(table: Any, group: int, paths: Sequence[list[str]], block_size: int) -> Iterator[Any]:
+    """Decodes a few rows at a time, and yields them gathered into batches of about `block_size` bytes."""
+    import pyarrow
+
+    metadata = table.metadata.row_group(group)
+    rows_in_block = block_size * metadata.num_rows // max(metadata.total_byte_size, 1)
+    is_dictionary = pyarrow.types.is_dictionary(table.schema_arrow.field(paths[0][0]).type)
+    rows_at_once = min(rows_in_block, _DICTIONARY_ROWS_AT_ONCE if is_dictionary else _ROWS_AT_ONCE)
+    columns = list(dict.fromkeys(".".join(path) for path in paths if path))
+    batches = table.iter_batches(max(rows_at_once, 1), [group], columns, use_threads=False)
+    for first_batch in batches:
+        gathered = [first_batch]
+        size = first_batch.get_total_buffer_size()
+        while size < block_size and (batch := next(batches, None)) is not None:
+            gathered.append(batch)
+            size += batch.get_total_buffer_size()
+        yield from pyarrow.Table.from_batches(gathered).combine_chunks().to_batches()
+
+
+def _field_names(arrow_fields: Any, prefix: str = "") -> list[str]:
+    """Returns the names of a schema's fields, with a.b for those inside a struct."""
     from pyarrow import types
 
-    keys = [field.name] if field.name in schema.names else field.name.split(".")
-    level = list(schema)
-    for key in keys:
-        kinds = [one.type for one in level if one.name == key]
-        if field.optional and len(kinds) != 1:
+    names = []
+    for field in arrow_fields:
+        if types.is_struct(field.type):
+            names += _field_names(field.type, f"{prefix}{field.name}.")
+        else:
+            names.append(prefix + field.name)
+    return names
+
+
+def _find_column(schema: Any, field: Field, name: str) -> list[str]:
+    """Returns the path of names that leads to a field, and refuses one that is missing or is not text.
+
+    An optional field may hold any plain value. If it does not, its path is empty.
+    """
+    from pyarrow import types
+
+    path = [field.name] if field.name in schema.names else field.name.split(".")
+    children = list(schema)
+    for key in path:
+        matches = [child.type for child in children if child.name == key]
+        if field.optional and len(matches) != 1:
             return []
-        if not kinds:
-            raise DataError(f"{name}: {field.missing(leaves(schema))}.")
-        if len(kinds) > 1:
-            raise DataError(f'{name}: {len(kinds)} fields are named "{field.name}". Rename all but one.')
-        level = list(kinds[0]) if types.is_struct(kinds[0]) else []
+        if not matches:
+            raise DataError(f"{name}: {field.describe_missing(_field_names(schema))}.")
+        if len(matches) > 1:
+            raise DataError(f'{name}: {len(matches)} fields are named "{field.name}". Rename all but one.')
+        [column_type] = matches
+        children = list(column_type) if types.is_struct(column_type) else []
     if field.optional:
-        return [] if types.is_nested(kinds[0]) else keys
-    values = str(kinds[0].value_type if types.is_dictionary(kinds[0]) or _is_list(kinds[0]) else kinds[0]).split("<")[0]
-    if "string" not in values and "binary" not in values and values != "null":
-        choice = f"one of {', '.join(leaves(level, f'{field.name}.'))}" if level else "another"
-        raise DataError(
-            f'{name}: the field "{field.name}" is {kinds[0]}, not a string. Choose {choice} with {field.flag}.'
-        )
-    return keys
+        return [] if types.is_nested(column_type) else path
+    value_type = column_type.value_type if types.is_dictionary(column_type) or _is_list(column_type) else column_type
+    type_name = str(value_type).partition("<")[0]  # such as large_string, binary_view or struct
+    if "string" not in type_name and "binary" not in type_name and type_name != "null":
+        raise DataError(f"{name}: {field.describe_wrong_type(column_type, _field_names(children, f'{field.name}.'))}.")
+    return path
 
 
-def _is_list(kind: Any) -> bool:
-    return str(kind).startswith(("list<", "large_list<"))
+def _is_list(column_type: Any) -> bool:
+    return str(column_type).startswith(("list<", "large_list<"))
 
 
-def column_at(batch: Any, keys: Sequence[str]) -> Any:
-    column = batch.column(keys[0])
+def _column_at(batch: Any, path: Sequence[str]) -> Any:
+    column = batch.column(path[0])
     column.validate()
-    for key in keys[1:]:
+    for key in path[1:]:
         column = column.flatten()[column.type.get_field_index(key)]
     return column
 
 
-def rows_of(batch: Any, paths: Sequence[Sequence[str]], fields: Sequence[Field], size: int) -> Iterator[Rows]:
-    """The batch in blocks of about `size` bytes, whatever its own size and however often it repeats a value."""
-    columns, nulls = zip(*map(partial(_column, batch), paths, fields), strict=True)
-    ends = np.cumsum(sum(column.lengths + 1 for column in columns))
-    total = int(ends[-1]) if len(ends) else 0
-    cuts = np.searchsorted(ends, np.arange(0, total, max(total // max(round(total / size), 1) + 1, 1)), "right")
-    for start, end in pairwise([*np.unique(cuts).tolist(), len(ends)]):
+def _split_batch(batch: Any, paths: Sequence[list[str]], fields: Sequence[Field], block_size: int) -> Iterator[Rows]:
+    """Yields the batch in even blocks of about `block_size` bytes, however often it repeats a dictionary's value."""
+    columns, nulls = zip(*(_read_column(batch, *wanted) for wanted in zip(paths, fields, strict=True)), strict=True)
+    row_ends = np.cumsum(sum(column.lengths + 1 for column in columns))
+    total = row_ends.max(initial=0)
+    block_count = max(round(total / block_size), 1)
+    cuts = np.searchsorted(row_ends, np.arange(0, total, total // block_count + 1), "right")
+    for start, end in pairwise([*np.unique(cuts).tolist(), len(batch)]):
         rows = Rows([column[start:end].compact() for column in columns], end - start)
-        for field, missing in reversed(list(zip(fields, nulls, strict=True))):
-            here = missing[np.searchsorted(missing, start) : np.searchsorted(missing, end)] - start
-            rows.faults |= dict.fromkeys(here.tolist(), field.not_a_string("null"))
+        for field, is_null in zip(fields, nulls, strict=True):
+            fault = field.wrong_type_fault("null")
+            for row in np.flatnonzero(is_null[start:end]).tolist():
+                rows.faults.setdefault(row, fault)
         yield rows
 
 
-def _column(batch: Any, keys: Sequence[str], field: Field) -> tuple[TextBatch, Ints]:
-    nothing = np.zeros(batch.num_rows, np.int64)
-    column = column_at(batch, keys) if keys else None
-    if column is None or str(column.type) == "null":  # the type that writers give a column with no value at all
-        return TextBatch(np.empty(0, np.uint8), nothing, nothing), nothing[:0]
+def _read_column(batch: Any, path: Sequence[str], field: Field) -> tuple[TextBatch, Ints]:
+    """Returns a field's texts, and a mask of the rows in which it is null where it must not be."""
+    zeros = np.zeros(len(batch), np.int64)
+    column = _column_at(batch, path) if path else None
+    if column is None or str(column.type) == "null":  # writers give this type to a column with no value at all
+        return TextBatch(np.empty(0, np.uint8), zeros, zeros), zeros
     if not field.optional:
-        return texts_of(column)
-    texts, nulls = texts_of(column if "binary" in str(column.type) else column.cast("large_string"))
-    return texts.replace(dict.fromkeys(nulls.tolist(), b"")), nothing[:0]
+        return _to_texts(column)
+    texts, is_null = _to_texts(column if "binary" in str(column.type) else column.cast("large_string"))
+    return TextBatch(texts.data, texts.starts, np.where(is_null, texts.starts, texts.ends)), zeros
 
 
-def texts_of(column: Any) -> tuple[TextBatch, Ints]:
-    """The column's values without a copy, and the rows that are null."""
+def _to_texts(column: Any) -> tuple[TextBatch, Ints]:
+    """Returns a column's texts, and a mask of its nulls. A list of sentences is joined with spaces.
+
+    The offsets and indices of a damaged file may point anywhere, so each is checked before it is followed.
+    """
     import pyarrow
 
-    if str(column.type) == "null":
-        return TextBatch.of([b""] * len(column)), np.arange(len(column))
-    if _is_list(column.type):  # of sentences
-        bounds = _numbers(column, np.dtype(str(column.offsets.type)), extra=1) if len(column) else np.zeros(1, int)
+    if not len(column):  # such an array need not have buffers
+        return TextBatch.of([]), np.zeros(0, np.int64)
+    if pyarrow.types.is_dictionary(column.type):  # a cast would copy a value each time that it is used
+        pyarrow.DictionaryArray.from_arrays(column.indices, column.dictionary, safe=True)  # checks the indices
+        values, null_values = _to_texts(column.dictionary)
+        # A null index gets an empty value that is added at the end.
+        indices = np.where(_to_integers(column.indices.is_null()), len(values), _to_integers(column.indices))
+        values = TextBatch(values.data, np.append(values.starts, 0), np.append(values.ends, 0))
+        return values[indices], np.append(null_values, True)[indices]
+    is_null = _to_integers(column.is_null())
+    if _is_list(column.type):
+        bounds = _to_integers(column.offsets)
         if (np.diff(bounds, prepend=0, append=len(column.values)) < 0).any():
             raise pyarrow.ArrowInvalid("a list lies outside its values")
-        return joined(texts_of(column.values[bounds[0] : bounds[-1]])[0], bounds - bounds[0], b" "), _nulls(column)
-    if pyarrow.types.is_dictionary(column.type):
-        values, null_values = texts_of(column.dictionary)
-        indices = _numbers(column.indices, np.dtype(str(column.type.index_type))).astype(np.int64)
-        nulls = _nulls(column.indices)
-        indices[nulls] = 0
-        if ((indices < 0) | (indices >= max(len(values), 1))).any():
-            raise pyarrow.ArrowInvalid("an index lies outside its dictionary")
-        if not len(values):
-            return TextBatch.of([b""] * len(column)), np.arange(len(column))
-        return values[indices], np.union1d(nulls, np.flatnonzero(np.isin(indices, null_values)))
-    # As bytes, so that pyarrow checks the offsets and leaves bad UTF-8 to us.
-    if "string" in str(column.type):
+        sentences, _ = _to_texts(column.values[bounds[0] : bounds[-1]])
+        return join_parts(sentences, bounds - bounds[0], b" "), is_null
+    if "string" in str(column.type):  # so that `validate` leaves bad UTF-8 to us
         column = column.view(getattr(pyarrow, str(column.type).replace("string", "binary"))())
     column.validate(full=True)
-    if str(column.type) not in ("binary", "large_binary"):
-        column = column.cast(pyarrow.large_binary())
-    if not len(column):
-        return TextBatch.of([]), _nulls(column)
-    offsets = _numbers(column, np.dtype("int32" if str(column.type) == "binary" else "int64"), extra=1)
-    return TextBatch.from_offsets(column.buffers()[2] or b"", offsets.astype(np.int64)), _nulls(column)
+    column = column.cast(pyarrow.large_binary())
+    _, offsets, data = column.buffers()
+    return TextBatch.from_offsets(
+        data or b"", np.frombuffer(offsets, np.int64, len(column) + 1, 8 * column.offset)
+    ), is_null
 
 
-# pyarrow's own conversions to NumPy import pandas, which takes longer than reading most files.
-def _numbers(column: Any, dtype: "np.dtype[Any]", extra: int = 0) -> Any:
-    return np.frombuffer(column.buffers()[1] or b"", dtype, len(column) + extra, column.offset * dtype.itemsize)
-
-
-def _nulls(column: Any) -> Ints:
-    if not column.null_count:
-        return np.empty(0, np.int64)
-    valid = np.unpackbits(np.frombuffer(column.buffers()[0], np.uint8), bitorder="little")
-    return np.flatnonzero(valid[column.offset : column.offset + len(column)] == 0)
-
-
-_MOST_ROWS = 8192
-_MOST_BYTES = 32 << 20  # of a batch in which every row repeats the longest value
-_LONGEST_ASSUMED = 512 << 10  # where a value may repeat the one before it, and there is no dictionary to tell
-
-
-def row_groups(file: BinaryIO, name: str) -> list[tuple[int, int]]:
-    """The rows of each, and its bytes before compression."""
-    with using_pyarrow(name, "Parquet"):
-        metadata = _open(file).metadata
-        groups = map(metadata.row_group, range(metadata.num_row_groups))
-        return [(group.num_rows, max(group.total_byte_size, 1)) for group in groups]
-
-
-def parquet_names(file: BinaryIO, name: str) -> list[str]:
-    with using_pyarrow(name, "Parquet"):
-        return leaves(_open(file).schema_arrow)
-
-
-def parquet_rows(
-    file: BinaryIO, name: str, fields: Sequence[Field], size: int, groups: Sequence[int] | None = None
-) -> Iterator[tuple[Rows, float]]:
-    """Blocks of about `size` bytes, and the share of the rows that has been read after each."""
-    with using_pyarrow(name, "Parquet"):
-        table = _open(file)
-        groups = range(table.num_row_groups) if groups is None else groups
-        done, total = 0, sum(table.metadata.row_group(group).num_rows for group in groups)
-        if _is_all_null(table, fields[0], name):
-            yield Rows([TextBatch.of([])] * len(fields), total, left_out=+Counter(null=total)), 1.0
-            return
-        paths = [path_of(table.schema_arrow, field, name) for field in fields]
-        columns = list(dict.fromkeys(".".join(keys) for keys in paths if keys))
-        stored = [path for column in columns for path in _leaves_of(table, column)]
-        dictionaries = _open(file, metadata=table.metadata, read_dictionary=stored)
-        for group in groups:
-            batch_size = _batch_size(table, dictionaries, group, list(filter(None, paths)), size)
-            for batch in table.iter_batches(batch_size, [group], columns, use_threads=False):
-                for rows in rows_of(batch, paths, fields, size):
-                    done += rows.lines
-                    yield rows, done / max(total, done)
-        if done != total:
-            raise OSError(f"it has {done:,} rows, and says that it has {total:,}")
-
-
-def _open(file: BinaryIO, **options: Any) -> Any:
-    from pyarrow.parquet import ParquetFile
-
-    return ParquetFile(file, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True, **options)
-
-
-def _is_all_null(table: Any, field: Field, name: str) -> bool:
-    """Such a part of a dataset has no text to lose. Its writer may have given the column any type."""
-    keys = [field.name] if field.name in table.schema_arrow.names else path_of(table.schema_arrow, field, name)
-    columns = (column_at(batch, keys) for batch in table.iter_batches(64, columns=[field.name], use_threads=False))
-    return table.schema_arrow.names.count(keys[0]) == 1 and all(one.null_count == len(one) for one in columns)
-
-
-def _batch_size(table: Any, dictionaries: Any, group: int, paths: Sequence[list[str]], size: int) -> int:
-    """A repeated value is stored once, so a few bytes may stand for gigabytes. The longest one limits the batch."""
-    metadata = table.metadata.row_group(group)
-    rows = min(size * metadata.num_rows // max(metadata.total_byte_size, 1), _MOST_ROWS)
-    for keys in paths if rows * metadata.total_byte_size > _MOST_BYTES else ():
-        try:
-            longest = _longest_entry(dictionaries, group, keys)
-        except (NotImplementedError, OSError):  # pyarrow gives no dictionary of the delta encodings
-            longest = _LONGEST_ASSUMED if "DELTA_BYTE_ARRAY" in _encodings(table, group, ".".join(keys)) else 1
-        rows = min(rows, _MOST_BYTES // longest)
-    return int(max(rows, 1))
-
-
-def _longest_entry(dictionaries: Any, group: int, keys: list[str]) -> int:
-    """The first batch that has a value comes with the whole dictionary."""
-    for batch in dictionaries.iter_batches(64, [group], [".".join(keys)], use_threads=False):
-        column = column_at(batch, keys)
-        if column.null_count < len(column):
-            if not hasattr(column, "dictionary") and "string" not in str(column.type):  # such as a number
-                return 1
-            return int(texts_of(getattr(column, "dictionary", column))[0].lengths.max(initial=1))
-    return 1
-
-
-def _encodings(table: Any, group: int, path: str) -> Sequence[str]:
-    # Asking for a column's metadata aborts the process if that is damaged. Reading a row first raises an error.
-    next(table.iter_batches(1, [group], [path], use_threads=False))
-    return list(table.metadata.row_group(group).column(min(_leaves_of(table, path).values())).encodings)
-
-
-def _leaves_of(table: Any, name: str) -> dict[str, int]:
-    """Where a field is stored, and the number of that column. A list's values lie at a path below its name."""
-    paths = {table.schema.column(number).path: number for number in range(len(table.schema))}
-    return {path: number for path, number in paths.items() if f"{path}.".startswith(f"{name}.")}
+def _to_integers(array: Any) -> Ints:
+    """Converts integers or booleans to NumPy. `to_numpy` imports pandas, which takes longer than reading most files."""
+    array = array.cast("int64")
+    return np.frombuffer(array.buffers()[1] or b"", np.int64, len(array), 8 * array.offset)

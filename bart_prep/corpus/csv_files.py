@@ -1,274 +1,467 @@
-"""How a CSV or TSV file is laid out, judged by its header and its first rows.
+"""Reads CSV and TSV files.
 
-The rows of a CSV or TSV file.
+The first rows show the layout: the delimiter, the header, a title above it, and whether cells are quoted. Then a line
+without quotes is split at the delimiter, and a row with quotes goes through the `csv` module in strict mode.
+
+Rows are decoded as Latin-1, which gives one character for each byte. So any bytes pass through unchanged, and the
+parser checks them for UTF-8 as it does in every format.
 """
 
 import csv
 import re
 from collections import Counter
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import partial
 from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bart_prep.base import report
-from bart_prep.base.batch import Bytes, Ints, TextBatch
+from bart_prep.base.batch import TextBatch, offsets_of
 from bart_prep.base.errors import DataError
-from bart_prep.corpus import streams
-from bart_prep.corpus._csv import ALWAYS, EMPTY, IF_NEEDED, NEVER, OPEN_QUOTE, WRONG_WIDTH, split_rows
-from bart_prep.corpus._lines import is_sound
-from bart_prep.corpus.blocks import scanned_blocks
-from bart_prep.corpus.parsing import Block, Fault, Field, Parsed, Parser, Rows
-from bart_prep.corpus.streams import SAMPLE
+from bart_prep.corpus.raw_rows import QUOTE_ADVICE, BlockError, Fault, Field, Rows, longest_record, too_large_error
+from bart_prep.corpus.streams import HEAD_SIZE, SAMPLE_SIZE, Chunks, peek
+from bart_prep.settings.corpus_settings import ReadSettings
 
 _DELIMITERS = "\t,;"
-_FIRST_ROWS = 30
+_HEAD_ROWS = 30  # so many rows decide the layout
+_HEAD_LINES = 600  # those rows may take up so many lines
+_LINES_AHEAD = 3  # so many lines after an open quote can show that it is only text
+_BLANK = " \t\r"
+_BYTE_ORDER_MARK = "\xef\xbb\xbf"
+_SKIP_ADVICE = "to drop such rows, pass --on-error skip."
+
+# These characters are beyond Latin-1, so no decoded row has them.
+_NO_DELIMITER = "\u0100"  # the delimiter of a table with one column, which takes the whole line
+# `csv` refuses a CR or an LF inside a cell without quotes, and before Python 3.11 any NUL. So it gets these instead.
+_STAND_INS = {"\0": "\u0101", "\r": "\u0102", "\n": "\u0103"}
+
 _NAME = r'(?:"[^"\r\n]{0,64}"|[\w.:/#()\[\] -]{0,64})'
-_NAMES = re.compile(rf"{_NAME}([\t,;]){_NAME}(?:\1{_NAME})*[\r\n]")
-_NO_NAME = re.compile(r"^[\d.]+$|\w \d|\.$|[!?。]$|( .*){3}")  # a number, or the likes of a sentence
-_ALL_QUOTED = re.compile(rb'("[\w .:/#()-]{0,64}(?<![.])"\t?)+[\r\n]')  # a header of names
+_LINE_OF_NAMES = re.compile(rf"{_NAME}([\t,;]){_NAME}(?:\1{_NAME})*[\r\n]")
+_LINE_OF_QUOTED_NAMES = re.compile(rb'("[\w .:/#()-]{0,64}(?<![.])"\t?)+[\r\n]')
+_NOT_A_NAME = re.compile(r"^[\d.]+$|\w \d|\.$|[!?。]$|( .*){3}")  # a number, or something like a sentence
 _NUMBER = re.compile(rb"[-+.\de]*")
-_TAB_CELL = re.compile(rb'("[^"]*(?:""[^"]*)*(?:"(?=[\t\r\n])|"?\Z))|([^\t\r\n]+)')
+_TSV_CELL = re.compile(rb'("[^"]*(?:""[^"]*)*(?:"(?=[\t\r\n])|"?\Z))|([^\t\r\n]+)')  # a quoted cell, or a bare one
+_DOUBLED_QUOTE = re.compile(r'(?:^|\t)"(?:[^"]*")?"')  # a cell that begins with "" or with "text""
 
 
-@dataclass(frozen=True)
-class TableRow:
+class _HeadRow(NamedTuple):
+    """One of a file's first rows, as it is with one of the possible delimiters."""
+
     cells: list[str]  # without the spaces around them
-    first_line: int
-    end_line: int
-    spaced: bool  # a space follows each delimiter
+    first_line: int = 0  # from 0
+    end_line: int = 0
+    spaced: bool = False  # a space follows each delimiter
 
 
-@dataclass(frozen=True)
-class Layout:
-    names: list[str]  # up to the last column that has one
-    width: int
+_HeadTables = dict[str, list[_HeadRow]]  # the first rows, for each possible delimiter
+
+
+class TableLayout(NamedTuple):
+    """How a CSV or TSV file is written."""
+
+    names: list[str]  # up to the last column that has one; without a header they are "1", "2" and so on
+    width: int  # counts unnamed last columns too
     delimiter: str
-    terminator: bytes
-    quoting: int
-    spaced: bool
-    header: bytes  # as it is in the file, without its line end; empty if there is none
-    titles: int  # the rows with text above the header
-    lines: int  # up to the first row of data
-    start: int  # the byte where that begins
+    terminator: str
+    quoting: str  # "double" or "none"; or "auto" if the head left it open, so that each row decides
+    spaced: bool  # a space follows each delimiter
+    header: str  # as it is in the file, without its line end; empty if there is none
+    titles: int  # the number of rows with text above the header
+    lines_before_data: int
 
 
-def layout_of(head: bytes, name: str, format: str, fields: Sequence[Field], quoting: str) -> Layout:
-    """The header is the first row that names all the fields, if nothing but a title lies above it."""
-    terminator, lines = _lines(head)
-    needed = [field for field in fields if not field.optional]
-    tables = {one: _rows(lines, one, _quoting(head, one, quoting) == ALWAYS) for one in _DELIMITERS}
-    delimiter, first = _first_row(tables, format)
-    tables = {one: [_respelled(row, fields) for row in rows] for one, rows in tables.items()}
-    found = [(one, rows[: at + 1]) for one, rows in tables.items() for at in _headers(rows, needed)]
-    numbers = [str(number) for number in range(1, len(first) + 1)]
+def read_table(
+    chunks: Chunks, name: str, format: str, fields: Sequence[Field], settings: ReadSettings, block_size: int
+) -> Iterator[Rows]:
+    """Yields the wanted columns of a CSV or TSV file, in blocks of about `block_size` bytes."""
+    head, chunks = peek(chunks, HEAD_SIZE)
+    if not head.strip():
+        raise DataError(f"{name} is empty, without even a header. Download or export it again, or leave it out.")
+    layout = _find_layout(head, name, format, fields, settings.quoting)
+    titles = Counter(["title above the header"] * layout.titles)
+    yield Rows([TextBatch.of([])] * len(fields), layout.lines_before_data, left_out=titles)
+    reader = _RowReader(chunks, layout, settings.max_document_size)
+    while (block := reader.read_block(fields, block_size)).lines:
+        yield block
+
+
+class _RowReader:
+    """Reads the rows below the header.
+
+    A row whose quotes are broken is taken to end with its first line, so that it cannot swallow the rows after it.
+    """
+
+    def __init__(self, chunks: Chunks, layout: TableLayout, max_document_size: int) -> None:
+        self._layout = layout
+        self._limit = max_document_size
+        self._lines = islice(self._split_lines(chunks), layout.lines_before_data, None)
+        self._put_back: list[str] = []  # lines to read again, last first
+        self._row: list[str] = []  # the lines of the row that is being read
+        self._dialect = _csv_reader([], delimiter=layout.delimiter, skipinitialspace=layout.spaced, strict=True).dialect
+
+    def read_block(self, fields: Sequence[Field], size: int) -> Rows:
+        """Returns the next rows, of about `size` bytes. At the end of the file, the block has no lines."""
+        layout = self._layout
+        block = Rows([], lines=0)
+        table: list[list[str]] = []
+        starts = []
+        try:
+            while size > 0 and (line := self._next_line()) is not None:
+                self._row = [line]
+                cells = self._read_quoted(line) if '"' in line and layout.quoting != "none" else self._split(line)
+                text = layout.terminator.join(self._row)
+                if self._repeats_header(text):
+                    block.left_out["repeated header"] += 1
+                else:
+                    starts.append(block.lines)
+                    table.append(self._check_cells(cells, block, len(table)))
+                block.lines += len(self._row)
+                size -= len(text) + 1
+        except BlockError as error:
+            error.line = block.lines
+            raise
+        block.starts = np.array(starts, np.int64)
+        block.columns = [self._column(table, field) for field in fields]
+        return block
+
+    def _split_lines(self, chunks: Chunks) -> Iterator[str]:
+        """Yields the file's lines without their terminator."""
+        unfinished: list[str] = []
+        for chunk in chunks:
+            *lines, rest = chunk.decode("latin-1").split(self._layout.terminator)
+            if lines:
+                lines[0] = "".join([*unfinished, lines[0]])
+                unfinished = []
+                yield from lines
+            unfinished.append(rest)
+            self._refuse_long_row(sum(map(len, unfinished)))
+        if last_line := "".join(unfinished):
+            yield last_line
+
+    def _refuse_long_row(self, size: int) -> None:
+        if size > longest_record(self._limit):
+            raise too_large_error(self._limit, QUOTE_ADVICE)
+
+    def _next_line(self) -> str | None:
+        return self._put_back.pop() if self._put_back else next(self._lines, None)
+
+    def _split(self, line: str) -> list[str]:
+        """Returns the line's cells, taking any quotes as text."""
+        cells = line.rstrip("\r").split(self._layout.delimiter)
+        return [cell.lstrip(" ") for cell in cells] if self._layout.spaced else cells
+
+    def _is_whole_row(self, line: str) -> bool:
+        """Says whether the line has the table's number of cells, if any quotes are taken as text."""
+        return len(self._layout.names) <= line.count(self._layout.delimiter) + 1 <= self._layout.width
+
+    def _read_quoted(self, line: str) -> list[str] | Fault:
+        """Returns the cells of a row that has a quote in its first line, and takes the row's further lines.
+
+        If it is not known whether the file quotes, quotes count only where they hold doubled quotes, or where the row
+        makes no sense without them.
+        """
+        undecided = self._layout.quoting == "auto"
+        try:
+            cells = next(csv.reader(self._feed_csv(line), self._dialect))
+        except (csv.Error, EOFError) as error:
+            self._put_back += reversed(self._row[1:])
+            self._row = [line]
+            if undecided:
+                return self._split(line)
+            problem = "is never closed" if isinstance(error, EOFError) else "goes on after its closing quote"
+            return Fault(
+                "broken quotes",
+                f'a quoted cell of this row {problem}. Inside quotes, write a quote as "". '
+                f"If the file does not quote its cells, pass --quoting none; {_SKIP_ADVICE}",
+            )
+        if undecided and len(self._row) == 1 and self._is_whole_row(line) and not _DOUBLED_QUOTE.search(line):
+            return self._split(line)
+        return cells
+
+    def _feed_csv(self, first_line: str) -> Iterator[str]:
+        """Yields a row's lines to `csv`, which asks for another only while a quote is open.
+
+        Raises `EOFError` if the file ends first, or if the quote turns out to be text.
+        """
+        yield self._prepare_for_csv(first_line)
+        lines_to_test = _LINES_AHEAD if self._layout.quoting == "auto" and self._is_whole_row(first_line) else 0
+        lines_fed = 1
+        size = 0
+        while (line := self._next_line()) is not None:
+            self._row.append(line)
+            size += len(line) + 1
+            self._refuse_long_row(size)
+            if lines_to_test and line.strip(_BLANK):
+                if self._is_whole_row(line):
+                    break
+                lines_to_test -= 1
+            # Lines wait for one that may close the quote, since `csv` takes four bytes for each character.
+            if '"' in line:
+                yield from map(self._prepare_for_csv, self._row[lines_fed:])
+                lines_fed = len(self._row)
+        raise EOFError
+
+    def _prepare_for_csv(self, line: str) -> str:
+        """Returns the line with stand-ins for the characters that `csv` would refuse, and with its line end."""
+        text = line.rstrip("\r")
+        for character, stand_in in _STAND_INS.items():
+            text = text.replace(character, stand_in)
+        return text + line[len(text) :] + self._layout.terminator
+
+    def _repeats_header(self, text: str) -> bool:
+        """Joining files with `cat` leaves such rows. With one column, such a row may as well be a document."""
+        header = self._layout.header
+        if not header or len(self._layout.names) == 1:
+            return False
+        return header in text and text.removeprefix(_BYTE_ORDER_MARK).rstrip("\r\n") == header
+
+    def _check_cells(self, cells: list[str] | Fault, block: Rows, row: int) -> list[str]:
+        """Returns a cell for each named column. If the row is empty or bad, notes that in the block."""
+        layout = self._layout
+        named = len(layout.names)
+        if isinstance(cells, Fault):
+            block.faults[row] = cells
+        elif not "".join(cells).strip(_BLANK):
+            block.empty.append(row)
+        # Empty cells beyond the named columns do no harm. A row with text there must be as wide as the header.
+        elif len(cells) == layout.width or (len(cells) >= named and not "".join(cells[named:]).strip(_BLANK)):
+            return cells
+        else:
+            others = "the header has" if layout.header else "the first rows have"
+            flag = "" if layout.quoting == "double" else ", and pass --quoting double"
+            block.faults[row] = Fault(
+                "wrong number of cells",
+                f"this row has {report.plural(len(cells), 'cell')}, and {others} {layout.width}. "
+                f"Put a cell that holds the delimiter or a line break in double quotes{flag}; {_SKIP_ADVICE}",
+            )
+        return [""] * named
+
+    def _column(self, table: list[list[str]], field: Field) -> TextBatch:
+        """Returns the field's cells as the bytes that they were. An optional field may be missing."""
+        if field.name not in self._layout.names:
+            return TextBatch.of([b""] * len(table))
+        place = self._layout.names.index(field.name)
+        cells = [row[place] for row in table]
+        text = "".join(cells)
+        for character, stand_in in _STAND_INS.items():
+            text = text.replace(stand_in, character)
+        return TextBatch.from_offsets(text.encode("latin-1"), offsets_of(list(map(len, cells))))
+
+
+def _csv_reader(lines: Iterable[str], **dialect: Any) -> Any:
+    """Returns a `csv.reader`, after lifting its limit of 128 KiB for a cell, so that --max-document-size holds.
+
+    That limit belongs to the whole process. It is not put back, since other threads may be reading too.
+    """
+    csv.field_size_limit(2**31 - 1)
+    return csv.reader(lines, **dialect)
+
+
+def _find_layout(head: bytes, name: str, format: str, fields: Sequence[Field], quoting: str) -> TableLayout:
+    """Works out the layout from a file's head. Refuses the file if it is in doubt which columns the fields mean."""
+    terminator, lines = _head_lines(head)
+    required = [field for field in fields if not field.optional]
+    tables = {
+        delimiter: _parse_head(lines, delimiter, _guess_quoting(head, delimiter, quoting) == "double")
+        for delimiter in _DELIMITERS
+    }
+    delimiter, first_cells = _guess_delimiter(tables, format)
+    headers = {}
+    for candidate, rows in tables.items():
+        rows[:] = [_match_case(row, fields) for row in rows]
+        if header := _find_header(rows, required):
+            headers[candidate] = header
+    numbers = _column_numbers(first_cells)
     # A row of data may hold the very number that is asked for, and a header may be 0, 1, 2.
-    if all(field.name in numbers for field in needed) and not (found and all(map(str.isalnum, filter(None, first)))):
-        header, above = TableRow(numbers, 0, 0, False), list[TableRow]()
-    elif found:
-        delimiter, (*above, header) = min(found, key=lambda one: (one[1][-1].first_line, -len(one[1][-1].cells)))
+    header_is_plausible = headers and all(cell.isalnum() for cell in first_cells if cell)
+    if all(field.name in numbers for field in required) and not header_is_plausible:
+        header = _HeadRow(numbers)
+    elif headers:
+        delimiter, header = min(headers.items(), key=lambda item: (item[1].first_line, -len(item[1].cells)))
     else:
-        raise DataError(f"{name}: {_no_header(tables, first, needed)}; to read it as lines, pass --input-format text.")
+        problem = _explain_missing_column(tables, first_cells, required)
+        raise DataError(f"{name}: {problem}; to read it as lines, pass --input-format text.")
     for field in fields:
         if (count := header.cells.count(field.name)) > 1:
             raise DataError(f'{name}:{header.first_line + 1}: {count} columns are named "{field.name}". Rename one.')
-    one_column = len(header.cells) == 1
-    return Layout(
-        header.cells[: _width(header.cells)],
-        len(header.cells),
-        terminator.decode() if one_column else delimiter,  # one column takes the whole line
-        terminator,
-        _quoting(head, ("\t" if format == "tsv" else ",") if one_column else delimiter, quoting, header.end_line > 0),
-        header.spaced,
-        terminator.join(lines[header.first_line : header.end_line]).rstrip(b"\r"),
-        sum(any(row.cells) for row in above),
-        header.end_line,
-        sum(len(line) + 1 for line in lines[: header.end_line]),
+    width = len(header.cells)
+    titles = sum(any(row.cells) for row in tables[delimiter] if row.first_line < header.first_line)
+    if width == 1:  # nothing shows the delimiter, so the format decides about quotes
+        delimiter = "\t" if format == "tsv" else ","
+    return TableLayout(
+        names=header.cells[: _filled_width(header.cells)],
+        width=width,
+        delimiter=_NO_DELIMITER if width == 1 else delimiter,
+        terminator=terminator.decode(),
+        quoting=_guess_quoting(head, delimiter, quoting, has_header=header.end_line > 0),
+        spaced=header.spaced,
+        header=terminator.join(lines[header.first_line : header.end_line]).rstrip(b"\r").decode("latin-1"),
+        titles=titles,
+        lines_before_data=header.end_line,
     )
 
 
-def _no_header(tables: dict[str, list[TableRow]], first: list[str], fields: Sequence[Field]) -> str:
-    numbers = [str(number) for number in range(1, len(first) + 1)]
-    missing = next((field for field in fields if field.name not in [*first, *numbers]), fields[0])
-    longest = sorted(sorted(range(len(first)), key=lambda column: -len(first[column]))[: len(fields)])
-    example = " ".join(f"{field.flag} {column + 1}" for field, column in zip(fields, longest, strict=False))
-    later = [row.first_line + 1 for rows in tables.values() for row in rows if missing.name in row.cells]
-    if not missing.name.isdecimal() and (later or not _is_data(first)):
-        advice = f"If the file has no header, give numbers, as in {example}"
-        advice = f"If line {later[0]} is the header, delete the lines above it" if later else advice
-        return f"{missing.missing(list(filter(None, first)), 'column')}. {advice}"
-    cells = report.first_few([f"{number} ({cell[:30]!r})" for number, cell in enumerate(first, 1)], 10)
-    return f'there is no column "{missing.name}". Without a header, the columns are {cells}. Choose as in {example}'
+def _head_lines(head: bytes) -> tuple[bytes, list[bytes]]:
+    """Returns what ends the file's first line, CR alone or LF, and the first lines."""
+    terminator = b"\r" if re.match(rb"[^\r\n]*\r+[^\r\n]", head) else b"\n"
+    return terminator, head.split(terminator, _HEAD_LINES)[:_HEAD_LINES]
 
 
-def _is_data(cells: list[str]) -> bool:
-    return any(map(_NO_NAME.search, cells))
+def _parse_head(lines: list[bytes], delimiter: str, quoted: bool) -> list[_HeadRow]:
+    """Returns the first rows as they are with this delimiter, up to one that cannot be parsed."""
+    texts = (line.decode(errors="replace") + "\n" for line in lines)
+    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    reader = _csv_reader(texts, delimiter=delimiter, quoting=quoting, skipinitialspace=True)
+    rows: list[_HeadRow] = []
+    with suppress(csv.Error):  # `_RowReader` will say what is wrong with that row
+        for cells in islice(reader, _HEAD_ROWS):
+            first_line = rows[-1].end_line if rows else 0
+            line = lines[first_line]
+            spaced = line.count(f"{delimiter} ".encode()) == line.count(delimiter.encode()) > 0
+            rows.append(_HeadRow([cell.strip() for cell in cells], first_line, reader.line_num, spaced))
+    return rows
 
 
-def first_names(head: bytes, format: str) -> list[str]:
-    """The cells of the first row; or their numbers, if they are plainly data."""
-    lines = _lines(head)[1]
-    first = _first_row({one: _rows(lines, one, one != "\t") for one in _DELIMITERS}, format)[1]
-    return [str(number) for number in range(1, len(first) + 1)] if _is_data(first) else first
+def _guess_quoting(head: bytes, delimiter: str, asked: str, has_header: bool = True) -> str:
+    """Returns "double" or "none", or "auto" if a TSV file's head shows neither. `asked` is --quoting.
+
+    Many TSV files quote nothing. A writer that quotes leaves no quote bare, and doubles those in a quoted cell.
+    """
+    if asked != "auto":
+        return asked
+    if delimiter != "\t" or (has_header and _LINE_OF_QUOTED_NAMES.match(head) and b"\t" in head):
+        return "double"
+    cells = _TSV_CELL.findall(head[: 4 * SAMPLE_SIZE]) if b'"' in head else []
+    quoted_texts = [quoted[1:-1] for quoted, _ in cells if quoted]
+    votes_for = sum(b'""' in text for text in quoted_texts)
+    votes_against = sum(b'"' in bare for _, bare in cells)
+    if sum(b"\n" not in text for text in quoted_texts) >= 3 and all(_NUMBER.fullmatch(bare) for _, bare in cells):
+        votes_for += 1  # some writers quote everything but numbers
+    if votes_against > votes_for:
+        return "none"
+    return "double" if votes_for else "auto"
 
 
-def tabbed_rows(head: bytes) -> list[list[bytes]]:
-    """The first rows, if they all have as many tabs between their texts. A tab that indents a line does not count."""
-    if b"\t" not in head[:SAMPLE]:
+def _guess_delimiter(tables: _HeadTables, format: str) -> tuple[str, list[str]]:
+    """Returns the delimiter that makes the rows most alike, and the first full row of the width that most rows have.
+
+    A tab comes first, unless it gives a CSV file one column. Then comes a delimiter that gives several columns.
+    """
+    scores = {}
+    first_rows = {}
+    for delimiter, rows in tables.items():
+        filled = [row.cells for row in rows if any(row.cells)] or [[""]]
+        [(width, count)] = Counter(map(len, filled)).most_common(1)
+        typical = [cells for cells in filled if len(cells) == width]
+        tabs_fit = delimiter == "\t" and (width > 1 or format != "csv")
+        scores[delimiter] = (tabs_fit, width > 1, count, delimiter)
+        first_rows[delimiter] = next((cells for cells in typical if cells[-1]), typical[0])
+    best = max(scores, key=lambda delimiter: scores[delimiter])
+    return best, first_rows[best]
+
+
+def _match_case(row: _HeadRow, fields: Sequence[Field]) -> _HeadRow:
+    """Respells a cell such as TEXT as the field "text", unless the row has that spelling too."""
+    spellings = {field.name.casefold(): field.name for field in fields if field.name not in row.cells}
+    names = {field.name for field in fields}
+    return row._replace(cells=[cell if cell in names else spellings.get(cell.casefold(), cell) for cell in row.cells])
+
+
+def _find_header(rows: list[_HeadRow], fields: Sequence[Field]) -> _HeadRow | None:
+    """Returns the first row that names all the fields, provided that nothing but a title lies above it.
+
+    A title is narrower or wider than the table, or is set off by an empty row where the data is not.
+    """
+    for place, row in enumerate(rows):
+        if all(field.name in row.cells for field in fields):
+            above = [earlier.cells for earlier in rows[:place] if any(earlier.cells)]
+            filled_around = [any(neighbour.cells) for neighbour in rows[place - 1 : place + 2]]
+            is_set_off = filled_around == [False, True, True] and len(above) <= 3
+            differs_in_width = all(
+                _filled_width(cells) < _filled_width(row.cells) or len(cells) > len(row.cells) > 1 for cells in above
+            )
+            return row if is_set_off or differs_in_width else None
+    return None
+
+
+def _explain_missing_column(tables: _HeadTables, first_cells: list[str], fields: Sequence[Field]) -> str:
+    """Returns a message that offers the columns by name, or by number if the first row looks like data."""
+    choices = first_cells + _column_numbers(first_cells)
+    missing = next((field for field in fields if field.name not in choices), fields[0])
+    by_length = sorted(range(len(first_cells)), key=lambda column: -len(first_cells[column]))
+    longest_columns = sorted(by_length[: len(fields)])
+    example = " ".join(f"{field.flag} {column + 1}" for field, column in zip(fields, longest_columns, strict=False))
+    lines_with_name = [row.first_line + 1 for rows in tables.values() for row in rows if missing.name in row.cells]
+    if missing.name.isdecimal() or (_looks_like_data(first_cells) and not lines_with_name):
+        columns = report.first_few([f"{number} ({cell[:30]!r})" for number, cell in enumerate(first_cells, 1)], 10)
+        return (
+            f'there is no column "{missing.name}". Without a header, the columns are {columns}. Choose as in {example}'
+        )
+    problem = missing.describe_missing(list(filter(None, first_cells)), "column")
+    if lines_with_name:
+        return f"{problem}. If line {lines_with_name[0]} is the header, delete the lines above it"
+    return f"{problem}. If the file has no header, give numbers, as in {example}"
+
+
+def _filled_width(cells: list[str]) -> int:
+    """Returns the number of cells up to the last that is not empty."""
+    return max((column for column, cell in enumerate(cells, 1) if cell), default=0)
+
+
+def _column_numbers(cells: list[str]) -> list[str]:
+    return [str(column + 1) for column in range(len(cells))]
+
+
+def _looks_like_data(cells: list[str]) -> bool:
+    return any(map(_NOT_A_NAME.search, cells))
+
+
+def column_names(head: bytes, format: str) -> list[str]:
+    """Returns the cells of a table's first row, or their numbers if they are plainly data."""
+    _, lines = _head_lines(head)
+    tables = {delimiter: _parse_head(lines, delimiter, quoted=delimiter != "\t") for delimiter in _DELIMITERS}
+    _, cells = _guess_delimiter(tables, format)
+    return _column_numbers(cells) if _looks_like_data(cells) else cells
+
+
+def sniff_tabbed_rows(head: bytes) -> list[list[bytes]]:
+    """Returns the first rows of a text if nearly all have the same number of tabs, and otherwise none.
+
+    A line does not count as a row if its tabs only indent it or trail it.
+    """
+    sample = head[:SAMPLE_SIZE]
+    if b"\t" not in sample:
         return []
-    lines = head[:SAMPLE].split(b"\n", _FIRST_ROWS)[: _FIRST_ROWS if len(head) < SAMPLE else -1]
+    lines = sample.split(b"\n", _HEAD_ROWS)
+    lines = lines[:_HEAD_ROWS] if len(head) < SAMPLE_SIZE else lines[:-1]  # the sample may end inside a line
     rows = [line.split(b"\t") for line in lines if line.strip()]
     alike = [row for row in rows if len(row) == len(rows[0]) and row[0].strip() and b"".join(row[1:]).strip()]
     return alike if len(alike) >= 0.9 * len(rows) else []
 
 
-def apparent_columns(head: bytes) -> tuple[list[str], int]:
-    """If text begins with a line of short names and rows of as many cells: the names, and how many rows were seen."""
-    head = head[:SAMPLE].lstrip(b"\r\n")
-    first = head[: head.find(b"\n", 0, 4096) + 1 or 4096]
-    is_prose = first.rstrip().endswith(b".") or re.search(rb"[,;] .*[,;]\s*$", first)  # a table puts no space there
-    if is_prose or not (match := _NAMES.match(first.decode(errors="replace"))):
+def sniff_header(head: bytes) -> tuple[list[str], int]:
+    """Tests whether a text begins with a line of short names, and goes on with rows of as many cells.
+
+    Returns the names, and how many such rows were seen. If it is no table, there are none of either.
+    """
+    head = head[:SAMPLE_SIZE].lstrip(b"\r\n")
+    first_line = head[: head.find(b"\n", 0, 4096) + 1 or 4096]
+    # Prose ends with a full stop, or has a space after one comma and ends with another.
+    is_prose = first_line.rstrip().endswith(b".") or re.search(rb"[,;] .*[,;]\s*$", first_line)
+    if is_prose or not (match := _LINE_OF_NAMES.match(first_line.decode(errors="replace"))):
         return [], 0
-    rows = _rows(_lines(head)[1], match[1], _quoting(head, match[1], "auto") == ALWAYS)
-    if not rows or rows[0].spaced or _is_data(rows[0].cells):
+    delimiter = match[1]
+    _, lines = _head_lines(head)
+    rows = _parse_head(lines, delimiter, _guess_quoting(head, delimiter, "auto") == "double")
+    is_list = all(_filled_width(row.cells) < 2 for row in rows)  # such as items that end with a semicolon
+    if is_list or rows[0].spaced or _looks_like_data(rows[0].cells):
         return [], 0
-    names, others = rows[0].cells, [row.cells for row in rows[1:] if any(row.cells)]
-    if all(_width(row.cells) < 2 for row in rows):  # a list whose items end with a semicolon
-        return [], 0
-    fitting = sum(len(cells) == len(names) for cells in others)
-    allowed = len(others) // 10 + (len(head) == SAMPLE)  # the head may end inside a row
-    return (names, fitting) if fitting >= max(1, len(others) - allowed) else ([], 0)
-
-
-def _lines(head: bytes) -> tuple[bytes, list[bytes]]:
-    terminator = b"\r" if re.match(rb"[^\r\n]*\r+[^\r\n]", head) else b"\n"
-    return terminator, head.split(terminator, 20 * _FIRST_ROWS)[: 20 * _FIRST_ROWS]
-
-
-def _quoting(head: bytes, delimiter: str, quoting: str, named: bool = True) -> int:
-    """Many TSV files quote nothing. A writer that quotes leaves no quote bare, and doubles those in a quoted cell."""
-    if quoting != "auto" or delimiter != "\t":
-        return NEVER if quoting == "none" else ALWAYS
-    cells = _TAB_CELL.findall(head[: 4 * SAMPLE]) if b'"' in head else []
-    if named and _ALL_QUOTED.match(head) and b"\t" in head:
-        return ALWAYS
-    inside = [quoted[1:-1] for quoted, _ in cells if quoted]
-    for_it = sum(b'""' in text for text in inside)
-    against = sum(b'"' in bare for _, bare in cells)
-    # Some writers quote everything but numbers.
-    for_it += sum(b"\n" not in text for text in inside) >= 3 and all(_NUMBER.fullmatch(bare) for _, bare in cells)
-    return NEVER if against > for_it else ALWAYS if for_it else IF_NEEDED
-
-
-def _rows(lines: list[bytes], delimiter: str, quoted: bool) -> list[TableRow]:
-    texts = (line.decode(errors="replace") + "\n" for line in lines)
-    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-    reader = csv.reader(texts, delimiter=delimiter, quoting=quoting, skipinitialspace=True)  # type: ignore[arg-type]
-    rows: list[TableRow] = []
-    with suppress(csv.Error):  # the kernel will say what is wrong with that row
-        for cells in islice(reader, _FIRST_ROWS):
-            first = rows[-1].end_line if rows else 0
-            spaced = lines[first].count(f"{delimiter} ".encode()) == lines[first].count(delimiter.encode()) > 0
-            rows.append(TableRow([cell.strip() for cell in cells], first, reader.line_num, spaced))
-    return rows
-
-
-def _respelled(row: TableRow, fields: Sequence[Field]) -> TableRow:
-    """TEXT does for text, unless the row has that too."""
-    spellings = {field.name.casefold(): field.name for field in fields if field.name not in row.cells}
-    exact = {field.name for field in fields}
-    return replace(row, cells=[cell if cell in exact else spellings.get(cell.casefold(), cell) for cell in row.cells])
-
-
-def _headers(rows: list[TableRow], fields: Sequence[Field]) -> Iterator[int]:
-    for at, row in enumerate(rows):
-        if all(field.name in row.cells for field in fields):
-            above = [one.cells for one in rows[:at] if any(one.cells)]
-            # A title is narrower or wider than the table, or set off by a gap that the rows do not have.
-            filled = [any(one.cells) for one in rows[at - 1 : at + 2]]
-            gap = filled == [False, True, True] and len(above) <= 3
-            unlike = all(_width(cells) < _width(row.cells) or len(cells) > len(row.cells) > 1 for cells in above)
-            yield from [at] if gap or unlike else []
-            return
-
-
-def _width(cells: list[str]) -> int:
-    return max((column for column, cell in enumerate(cells, 1) if cell), default=0)
-
-
-def _first_row(tables: dict[str, list[TableRow]], format: str) -> tuple[str, list[str]]:
-    """The delimiter that makes the rows most alike, and the first full row of the width that most rows have."""
-
-    def candidate(delimiter: str) -> tuple[bool, bool, int, str, list[str]]:
-        filled = [row.cells for row in tables[delimiter] if any(row.cells)] or [[""]]
-        [(width, count)] = Counter(map(len, filled)).most_common(1)
-        alike = [cells for cells in filled if len(cells) == width]
-        tabs = delimiter == "\t" and (width > 1 or format != "csv")
-        return tabs, width > 1, count, delimiter, next((cells for cells in alike if cells[-1]), alike[0])
-
-    return max(map(candidate, tables))[3:]
-
-
-_BOM = "\ufeff".encode()
-
-
-def delimited_blocks(chunks: streams.Chunks, name: str, parser: Parser, size: int) -> Iterator[Block]:
-    head, chunks = streams.peek(chunks, streams.HEAD)
-    if not head.strip():
-        raise DataError(f"{name} is empty, without even a header. Download or export it again, or leave it out.")
-    layout = layout_of(head, name, parser.format, parser.fields, parser.settings.quoting)
-    wanted = list(dict.fromkeys(field.name for field in parser.fields if field.name in layout.names))
-    slots = np.array([wanted.index(column) if column in wanted else -1 for column in layout.names], np.int64)
-    places = [4 + 2 * wanted.index(field.name) if field.name in wanted else 0 for field in parser.fields]
-    dialect = (layout.width, ord(layout.delimiter), ord(layout.terminator), layout.quoting, layout.spaced)
-
-    def parse(text: bytes, copy: Bytes, records: Ints, used: int, lines: int) -> Parsed:
-        repeats = _repeated_headers(text, np.append(records[:, 1], used), layout)
-        records = np.delete(records, repeats, axis=0) if repeats else records
-        absent = np.zeros((2, len(records)), np.int64)
-        columns = [TextBatch(copy, *(records[:, at : at + 2].T.copy() if at else absent)) for at in places]
-        verdicts, cells = records[:, 0], records[:, 3]
-        faults = {row: _fault(verdicts[row], cells[row], layout) for row in np.flatnonzero(verdicts > EMPTY).tolist()}
-        left_out = +Counter({"repeated header": len(repeats)})
-        rows = Rows(columns, lines, records[:, 2], faults, np.flatnonzero(verdicts == EMPTY), left_out)
-        # A cell of a sound text is sound, since it lies between ASCII characters.
-        return parser.parse(rows, sound=is_sound(np.frombuffer(text, np.uint8, used)))
-
-    def scan(text: bytes, final: bool) -> Generator[Block, None, int]:
-        text += layout.terminator if final and text and not text.endswith(layout.terminator) else b""
-        whole_lines = np.frombuffer(text, np.uint8, text.rfind(layout.terminator) + 1)
-        copy, records, used, lines = split_rows(whole_lines, slots, *dialect, final)
-        yield partial(parse, text, copy, records, used, lines)
-        return used
-
-    titles = +Counter({"title above the header": layout.titles})
-    yield partial(parser.parse, Rows([TextBatch.of([])] * len(places), layout.lines, left_out=titles))
-    yield from scanned_blocks(streams.after(chunks, layout.start), scan, parser, size)
-
-
-def _repeated_headers(text: bytes, bounds: Ints, layout: Layout) -> list[int]:
-    """Joining files with `cat` leaves them. With one column, such a row may as well be a document."""
-    if len(layout.names) == 1 or not layout.header:
-        return []
-    extra = np.diff(bounds) - len(layout.header)  # a line end, and perhaps a byte order mark
-    alike = {row: text[bounds[row] : bounds[row + 1]] for row in np.flatnonzero((extra >= 1) & (extra <= 6)).tolist()}
-    return [row for row, line in alike.items() if line.removeprefix(_BOM).rstrip(b"\r\n") == layout.header]
-
-
-def _fault(verdict: int, cells: int, layout: Layout) -> Fault:
-    skip = "to drop such rows, --on-error skip."
-    if verdict == WRONG_WIDTH:
-        advice = "Put a cell that holds the delimiter or a line break in double quotes"
-        advice += "" if layout.quoting == ALWAYS else ", and pass --quoting double"
-        others = "the header has" if layout.header else "the first rows have"
-        problem = f"this row has {cells} cell{'s' * int(cells != 1)}, and {others} {layout.width}"
-        return Fault("wrong number of cells", f"{problem}. {advice}; {skip}")
-    problem = "is never closed" if verdict == OPEN_QUOTE else "goes on after its closing quote"
-    return Fault(
-        "broken quotes",
-        f'a quoted cell of this row {problem}. Inside quotes, write a quote as "". '
-        f"If the file does not quote its cells, pass --quoting none; {skip}",
-    )
+    names = rows[0].cells
+    widths = [len(row.cells) for row in rows[1:] if any(row.cells)]
+    fitting = widths.count(len(names))
+    misfits_allowed = len(widths) // 10
+    if len(head) == SAMPLE_SIZE:  # the sample may end inside a row
+        misfits_allowed += 1
+    return (names, fitting) if fitting >= max(1, len(widths) - misfits_allowed) else ([], 0)

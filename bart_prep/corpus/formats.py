@@ -1,22 +1,23 @@
-"""What a file holds, judged by its name and its first bytes. It is read as that, or refused.
+"""Works out what a file holds from its name and its first bytes, and refuses one that is not what it should be.
 
-The names of a table's fields, as far as its beginning shows them.
+A failed download, or a table that would be read as prose, must stop the run here. Later it would pass for text.
 """
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from bart_prep.base import report
 from bart_prep.base.errors import DataError
-from bart_prep.corpus import arrow_files, csv_files, streams, tmx
-from bart_prep.corpus import streams as sniffing
-from bart_prep.corpus.csv_files import apparent_columns, tabbed_rows
+from bart_prep.corpus import arrow_files, csv_files, streams
+from bart_prep.corpus.arrow_files import ARROW_FILE_SIGNATURE
 from bart_prep.corpus.documents import COMPRESSED, InputFile
-from bart_prep.corpus.line_groups import Grouping, grouping_of
-from bart_prep.corpus.parsing import leaves
-from bart_prep.corpus.streams import HEAD
+from bart_prep.corpus.json_records import json_field_names
+from bart_prep.corpus.line_groups import Grouping, guess_grouping
+from bart_prep.corpus.streams import HEAD_SIZE, SAMPLE_SIZE, Chunks, compression_of, peek
+from bart_prep.corpus.tmx import tmx_languages
 from bart_prep.settings.corpus_settings import ReadSettings
 
 FORMAT_NAMES = {
@@ -29,172 +30,256 @@ FORMAT_NAMES = {
     "arrow": "Arrow",
     "tmx": "TMX",
 }
-_BY_SUFFIX = {f".{format}": format for format in FORMAT_NAMES if format != "text"}
-_BY_SUFFIX |= {".ndjson": "jsonl", ".arrows": "arrow", ".feather": "arrow"}
-_COMPRESSIONS = {".gz": "gzip", ".tgz": "gzip", ".bz2": "bzip2", ".xz": "xz", ".zst": "zstd", ".zstd": "zstd"}
-_ARCHIVES = {".zip": (0, b"PK"), ".7z": (0, b"7z"), ".rar": (0, b"Rar!"), ".tar": (257, b"ustar")}  # where, and what
-_EXTRACTING = {
-    "WikiExtractor": "WikiExtractor's output. Run WikiExtractor with --json",
-    "JSON": "JSON that goes on over several lines. Make it JSON Lines with jq -c",
-}
-_SMALL = 64 << 10
+FORMAT_OF_SUFFIX = {f".{format}": format for format in FORMAT_NAMES if format != "text"}
+FORMAT_OF_SUFFIX |= {".ndjson": "jsonl", ".arrows": "arrow", ".feather": "arrow"}
+_COMPRESSION_OF_SUFFIX = {".gz": "gzip", ".tgz": "gzip", ".bz2": "bzip2", ".xz": "xz", ".zst": "zstd", ".zstd": "zstd"}
+_ARCHIVE_SIGNATURES = {".zip": rb"PK", ".7z": rb"7z", ".rar": rb"Rar!", ".tar": rb"(?s).{257}ustar"}
+_START_SIZE = 4096  # signatures and markup show within so many bytes
+_SMALL_FILE = 64 << 10
+
+_PARQUET_SIGNATURES = (b"PAR1\x15", b"PAR1\0")
+_BINARY_SIGNATURE = re.compile(
+    # zip, PDF, 7z, RAR, PNG, JPEG, tar, old Office files
+    rb"PK\x03\x04|%PDF-\d\.\d[\r\n]|7z\xbc\xaf|Rar!\x1a|\x89PNG|\xff\xd8\xff|.{257}ustar(\0|  \0)|\xd0\xcf\x11\xe0"
+    # pickle, NumPy, SQLite, Avro, ORC, old Feather, LZ4, HDF5
+    rb"|\x80[\x02-\x05][\x95\]}(c]|\x93NUMPY|SQLite format 3\0|Obj\x01|ORC[\0-\x08]|FEA1\0|\x04\x22\x4d\x18|\x89HDF"
+    # a file that was allocated and never written
+    rb"|\0{8}",
+    re.DOTALL,
+)
+_PLACEHOLDER = re.compile(  # what Git LFS and git-annex leave in place of a file that was not fetched
+    rb"(?P<lfs>version https://(git-lfs|hawser)\.github\.com/spec/v1\r?\n(ext-.*\n)*oid )"
+    rb"|(/|(\.\./)*\.git/)annex/objects/\S+\s*\Z"
+)
+_MULTILINE_JSON_OBJECT = re.compile(rb'\s*\{\s*?\n\s*"[^"\n]*"\s*:|\s*\{\s*"[^"\n]*"\s*:\s*\[[ \r]*\n')
+_MARKUP = re.compile(
+    rb"\s*(?:(?P<WikiExtractor><doc\s+id=)|(?P<WARC>WARC/[01]\.\d+\r?\n)"
+    rb"|(?P<TMX>(<[?!][^>]*>\s*)*<tmx[\s>])"
+    rb"|(?P<HTML>(<\?xml[^>]*>\s*)?(<!--.*?-->\s*)?<(!doctype\s+html|html|head|body)[\s>])"
+    rb"|(?P<XML><\?xml\s|<!doctype\s|<[\w:]+\s[^<>]*xmlns[:=]))",
+    re.IGNORECASE | re.DOTALL,
+)
 
 
 class Content(NamedTuple):
+    """A file's format, and its bytes in the form that the format's reader takes."""
+
     format: str  # as --input-format names it, or "binary"
-    chunks: streams.Chunks  # decompressed; and as UTF-8, unless the format is a binary one
+    chunks: Chunks  # decompressed; a format of text is also converted to UTF-8
     head: bytes = b""  # the first of those bytes
     encoding: str = "utf-8"
-    compressed: bool = False
     cuttable: bool = False  # a line starts after each byte 0x0A of the file as it is stored
+    indexed: bool = False  # it ends with an index of its parts, so it is read from the file and not from `chunks`
 
 
-def promised_format(file: InputFile) -> str | None:
-    """The format of table that the file's name stands for."""
-    return _BY_SUFFIX.get(file.suffix)
-
-
-def identify(file: InputFile, settings: ReadSettings, chunks: streams.Chunks, head_size: int = streams.HEAD) -> Content:
-    """`chunks` are the file's bytes. Only about the first `head_size` are taken before the content's are."""
+def identify(file: InputFile, settings: ReadSettings, chunks: Chunks, head_size: int = HEAD_SIZE) -> Content:
+    """Returns the content of a file whose stored bytes are `chunks`. It reads only about the first `head_size`."""
     if file.recorded:
         return Content("jsonl" if file.path.suffix == ".jsonl" else "text", chunks, cuttable=True)
     asked = settings.input_format
-    table = promised_format(file) if asked != "text" else None
-    promised = table if asked == "auto" else None
-    stored, chunks = streams.peek(chunks, 4096)
-    if asked in ("auto", "parquet") and sniffing.is_parquet(stored):
-        return Content("parquet", chunks)
-    _check_download(file, stored, asked)
-    compressed = streams.archive_kind(stored) is not None
-    start, chunks = streams.peek(streams.decompressed(chunks, file.name), 4096) if compressed else (stored, chunks)
-    if asked in ("auto", "arrow") and sniffing.is_arrow(start):
-        return Content("arrow", chunks, start, compressed=compressed)
-    if sniffing.is_parquet(start) or (compressed and streams.archive_kind(start)):
-        raise DataError(
-            f"{file.name}:1: this is an archive or a Parquet file inside an archive. Unpack it once first."
-            if compressed
-            else f"{file.name}:1: this is a Parquet file, not {FORMAT_NAMES[asked]}. Leave out --input-format."
-        )
-    if (expected := promised or asked) in ("parquet", "arrow"):
-        raise _not_as_promised(file, FORMAT_NAMES[expected], start)
-    encoding, chunks = streams.as_utf8(chunks, settings.encoding)
+    by_name = None if asked == "text" else FORMAT_OF_SUFFIX.get(file.suffix)
+    start, chunks = peek(chunks, _START_SIZE)
+    if asked in ("auto", "parquet") and start.startswith(_PARQUET_SIGNATURES):
+        return Content("parquet", chunks, indexed=True)
+    if compression := compression_of(start):
+        start, chunks = peek(streams.decompress(chunks, compression, file.name), _START_SIZE)
+        if start.startswith(_PARQUET_SIGNATURES) or compression_of(start):
+            raise DataError(
+                f"{file.name}:1: this is an archive or a Parquet file inside an archive. Unpack it once first."
+            )
+    elif start.startswith(_PARQUET_SIGNATURES):
+        raise DataError(f"{file.name}:1: this is a Parquet file, not {FORMAT_NAMES[asked]}. Leave out --input-format.")
+    else:
+        _refuse_failed_download(file, start, asked)
+    if asked in ("auto", "arrow") and _is_arrow(start):
+        return Content("arrow", chunks, indexed=start.startswith(ARROW_FILE_SIGNATURE) and not compression)
+    expected = by_name if asked == "auto" else asked
+    if expected in ("parquet", "arrow"):
+        raise _wrong_content_error(file, FORMAT_NAMES[expected], start)
+
+    encoding, chunks = streams.strip_byte_order_mark(chunks, settings.encoding)
     if encoding in ("utf-16", "utf-32"):
         raise DataError(f"{file.name} has no byte order mark. Pass --encoding {encoding}-le or {encoding}-be.")
-    head, chunks = streams.peek(chunks, head_size)
-    binary, markup = sniffing.is_binary(head), sniffing.markup_of(head)
-    if table and (binary or (markup and (table != "tmx" or markup == "HTML"))):
-        raise _not_as_promised(file, FORMAT_NAMES[table], head)
-    if binary:
-        return Content("binary", chunks, head, encoding, compressed)
-    if returns := streams.ends_lines_with_returns(head):
-        head, chunks = streams.peek(streams.returns_as_feeds(chunks), head_size)
+    head, chunks = peek(streams.to_utf8(chunks, encoding), head_size)
+    is_binary = _is_binary(head)
+    markup = _markup_of(head)
+    if by_name and (is_binary or markup == "HTML" or (markup and by_name != "tmx")):
+        raise _wrong_content_error(file, FORMAT_NAMES[by_name], head)
+    if is_binary:
+        return Content("binary", chunks)
+    if has_cr_ends := streams.ends_lines_with_cr(head):
+        head, chunks = peek(streams.cr_to_lf(chunks), head_size)
     format: str = asked
     if asked == "auto":
-        format = "tmx" if markup == "TMX" else _text_format(file, head, promised, settings.text_field)
-    cuttable = format in ("text", "jsonl") and not (compressed or returns) and streams.starts_anywhere(encoding)
-    return Content(format, chunks, head, encoding, compressed, cuttable)
+        format = "tmx" if markup == "TMX" else _guess_text_format(file, head, by_name, settings.text_field)
+    has_stored_lines = not compression and not has_cr_ends and streams.can_decode_from_any_line(encoding)
+    return Content(format, chunks, head, encoding, cuttable=format in ("text", "jsonl") and has_stored_lines)
 
 
-def _text_format(file: InputFile, head: bytes, promised: str | None, field: str) -> str:
-    if promised in ("csv", "tsv", "tmx"):
-        return promised
-    if sniffing.is_json_array(head, named_json=promised is not None):
+def _guess_text_format(file: InputFile, head: bytes, by_name: str | None, text_field: str) -> str:
+    """Chooses among the formats that are text. A file named .json or .jsonl may be either of the two."""
+    if by_name in ("csv", "tsv", "tmx"):
+        return by_name
+    if _is_json_array(head, named_json=by_name is not None):
         return "json"
-    if promised and sniffing.is_spread_object(head):
+    if by_name and _MULTILINE_JSON_OBJECT.match(head, 0, SAMPLE_SIZE):
         raise DataError(
             f"{file.name}:1: this JSON object goes on over several lines, but bart-prep reads JSON Lines or an array "
             "of objects. Convert it with jq -c . (or jq -c '.KEY[]' if the records are under KEY), or leave it out."
         )
-    if promised or sniffing.is_json_lines(head):
+    if by_name or _is_json_lines(head):
         return "jsonl"
-    if field.isdecimal() and tabbed_rows(head):
+    if text_field.isdecimal() and csv_files.sniff_tabbed_rows(head):
         return "tsv"
-    return "csv" if field.encode(errors="replace") in head[:4096] and field in apparent_columns(head)[0] else "text"
+    if text_field.encode(errors="replace") in head[:_START_SIZE]:  # this test is much quicker than the next
+        names, _ = csv_files.sniff_header(head)
+        if text_field in names:
+            return "csv"
+    return "text"
 
 
-def documents_of(file: InputFile, settings: ReadSettings, content: Content) -> Grouping:
-    """How plain text is read. Any file can be read as that, so this stops at one that is plainly something else."""
-    head = content.head
+def choose_grouping(file: InputFile, settings: ReadSettings, content: Content) -> Grouping:
+    """Returns which lines of the file make one document. Refuses plain text that is plainly something else."""
     if content.format != "text" or file.recorded:
         return Grouping()
-    if settings.input_format != "text":
-        as_text = "to read it as it is, pass --input-format text."
-        if markup := sniffing.markup_of(head) or ("JSON" if sniffing.is_spread_object(head) else None):
-            advice = _EXTRACTING.get(markup, f"{markup}. Extract the text with a tool such as datatrove or trafilatura")
-            raise DataError(f"{file.name} looks like {advice}; {as_text}")
-        names, rows = apparent_columns(head)
-        if rows >= (5 if settings.text_field == "text" else 1):
-            raise DataError(
-                f"{file.name} looks like a table with the columns {report.first_few(names, 30)}. "
-                f"Choose one with --text-field; {as_text}"
-            )
-        if len(cells := tabbed_rows(head)) >= 5:
-            longest = max(range(len(cells[0])), key=lambda column: sum(len(row[column]) for row in cells))
-            raise DataError(
-                f"{file.name} looks like a table of {len(cells[0])} columns with tabs between them. "
-                f"Choose one by its number, such as --text-field {longest + 1}; {as_text}"
-            )
-    return grouping_of(head, settings.documents, file.name)
+    if settings.input_format != "text" and (problem := _describe_if_not_prose(content.head, settings.text_field)):
+        raise DataError(f"{file.name} looks like {problem}; to read it as it is, pass --input-format text.")
+    return guess_grouping(content.head, settings.documents, file.name)
 
 
-def _check_download(file: InputFile, stored: bytes, asked: str) -> None:
-    if asked != "text" and (tool := sniffing.placeholder_of(stored)):
+def _describe_if_not_prose(head: bytes, text_field: str) -> str | None:
+    """Returns what the text looks like and what to do about it, if it is markup, JSON or a table."""
+    markup = _markup_of(head)
+    if markup == "WikiExtractor":
+        return "WikiExtractor's output. Run WikiExtractor with --json"
+    if markup:
+        return f"{markup}. Extract the text with a tool such as datatrove or trafilatura"
+    if _MULTILINE_JSON_OBJECT.match(head, 0, SAMPLE_SIZE):
+        return "JSON that goes on over several lines. Make it JSON Lines with jq -c"
+    names, row_count = csv_files.sniff_header(head)
+    if row_count >= (5 if text_field == "text" else 1):  # a user who names a field expects a table
+        return f"a table with the columns {report.first_few(names, 30)}. Choose one with --text-field"
+    if len(rows := csv_files.sniff_tabbed_rows(head)) >= 5:
+        longest = max(range(len(rows[0])), key=lambda column: sum(len(row[column]) for row in rows))
+        return (
+            f"a table of {len(rows[0])} columns with tabs between them. "
+            f"Choose one by its number, such as --text-field {longest + 1}"
+        )
+    return None
+
+
+def _refuse_failed_download(file: InputFile, start: bytes, asked: str) -> None:
+    """Refuses an uncompressed file that is only a placeholder, or whose name promises an archive that it is not."""
+    if asked != "text" and (placeholder := _PLACEHOLDER.match(start, 0, 1024)):
+        tool = "Git LFS (git lfs pull)" if placeholder["lfs"] else "git-annex (git annex get)"
         raise DataError(f"{file.name} is only a placeholder for a file that was never fetched. Fetch it with {tool}.")
     suffix = file.name[file.name.rfind(".") :].lower()
-    if (
-        (suffix not in _COMPRESSIONS and suffix not in _ARCHIVES)
-        or streams.archive_kind(stored)
-        or sniffing.is_parquet(stored)
-    ):
-        return
-    if suffix in _COMPRESSIONS:
-        raise _not_as_promised(file, _COMPRESSIONS[suffix], stored)
-    if suffix in _ARCHIVES and not stored.startswith(_ARCHIVES[suffix][1], _ARCHIVES[suffix][0]):
-        raise _not_as_promised(file, f"a {suffix[1:]} archive", stored)
+    if suffix in _COMPRESSION_OF_SUFFIX:
+        raise _wrong_content_error(file, _COMPRESSION_OF_SUFFIX[suffix], start)
+    if suffix in _ARCHIVE_SIGNATURES and not re.match(_ARCHIVE_SIGNATURES[suffix], start):
+        raise _wrong_content_error(file, f"a {suffix[1:]} archive", start)
 
 
-def _not_as_promised(file: InputFile, promise: str, head: bytes) -> DataError:
-    if sniffing.is_binary(head):
-        found = "holds other binary data, or UTF-16 that needs --encoding"
-    elif markup := sniffing.markup_of(head):
-        found = f"holds {markup}, perhaps a server's error page"
+def _wrong_content_error(file: InputFile, expected: str, head: bytes) -> DataError:
+    if _is_binary(head):
+        actual = "holds other binary data, or UTF-16 that needs --encoding"
+    elif markup := _markup_of(head):
+        actual = f"holds {markup}, perhaps a server's error page"
     else:
-        found = f"begins with {head[:40].decode(errors='replace')!r}" if head else "is empty"
-    return DataError(f"{file.name} is not {promise}: it {found}. Download it again, or rename it if the name is wrong.")
+        actual = f"begins with {head[:40].decode(errors='replace')!r}" if head else "is empty"
+    return DataError(
+        f"{file.name} is not {expected}: it {actual}. Download it again, or rename it if the name is wrong."
+    )
+
+
+def _is_arrow(head: bytes) -> bool:
+    """A file has a signature. A stream begins with four bytes 0xFF and the size of its schema, a multiple of eight."""
+    is_stream = head.startswith(b"\xff\xff\xff\xff") and head[7:8] == b"\0" and head[4] % 8 == 0
+    return is_stream or head.startswith(ARROW_FILE_SIGNATURE)
+
+
+def _markup_of(head: bytes) -> str | None:
+    """Returns "WikiExtractor", "WARC", "TMX", "HTML" or "XML" if the text begins as one of those does."""
+    match = _MARKUP.match(head, 0, _START_SIZE)
+    return match.lastgroup if match else None
+
+
+def _is_binary(head: bytes) -> bool:
+    """Says whether it has a known signature, or NULs in four or more places and in one for every 1,000 bytes."""
+    head = head[:SAMPLE_SIZE]
+    if _BINARY_SIGNATURE.match(head) or _is_arrow(head):
+        return True
+    return 0 in head and len(re.findall(rb"\0+", head)) >= max(4, len(head) / 1000)
+
+
+def _is_json_array(head: bytes, named_json: bool) -> bool:
+    """Says whether the text opens an array that is more than the first of several lines of JSON.
+
+    Prose too may begin with a bracket. So unless the file's name says JSON, an object must follow.
+    """
+    head = head[:SAMPLE_SIZE].lstrip()
+    if not head.startswith(b"[") or not (named_json or re.match(rb'\[\s*\{\s*"[^"\n]*"\s*:', head)):
+        return False
+    first_line, _, rest = head.partition(b"\n")
+    return not (first_line.rstrip().endswith(b"]") and rest.strip() and _is_json(first_line))
+
+
+def _is_json_lines(head: bytes) -> bool:
+    """Says whether most of the first lines are JSON objects. Half will do if the last may be one that was cut short."""
+    if b"{" not in head:
+        return False
+    lines = [line for line in map(bytes.strip, head.lstrip().split(b"\n", 40)[:40]) if line][:20]
+    if len(lines) == 1 and len(head) >= SAMPLE_SIZE:  # one record may be longer than the head
+        return bool(re.match(rb'\{\s*"[^"]*"\s*:', lines[0]))
+    share = sum(line.startswith(b"{") and _is_json(line) for line in lines) / len(lines)
+    return share > 0.5 or (share == 0.5 and lines[-1].startswith(b"{"))
+
+
+def _is_json(line: bytes) -> bool:
+    try:
+        json.loads(line.decode(errors="replace"))
+    except (ValueError, RecursionError):
+        return False
+    return True
 
 
 @contextmanager
-def glance(file: InputFile, settings: ReadSettings, size: int = sniffing.SAMPLE) -> Iterator[Content]:
-    """The content, from as little of the file as will do."""
+def open_content(
+    file: InputFile, settings: ReadSettings, head_size: int = HEAD_SIZE
+) -> Iterator[tuple[BinaryIO, Content]]:
+    """Yields the open file and its content, for a look at its beginning."""
     with file.path.open("rb") as stream:
-        yield identify(file, file.reading or settings, streams.chunks_of(stream, size), size)
+        yield stream, identify(file, file.reading or settings, streams.read_chunks(stream, head_size), head_size)
 
 
 def is_packed(file: InputFile) -> bool:
-    """Whether its text may be much larger than the file. Arrow may be compressed inside, as Parquet is."""
-    if file.size < _SMALL:  # its name will do
-        return file.name.lower().endswith(COMPRESSED) or promised_format(file) in ("parquet", "arrow")
+    """Says whether the file is compressed, so that its text may be much larger. Parquet and Arrow count too."""
+    if file.size < _SMALL_FILE:  # a wrong guess costs less than opening each of many small files
+        return file.name.lower().endswith(COMPRESSED) or FORMAT_OF_SUFFIX.get(file.suffix) in ("parquet", "arrow")
     with file.path.open("rb") as stream:
         head = stream.read(16)
-    return bool(streams.archive_kind(head)) or sniffing.is_parquet(head) or sniffing.is_arrow(head)
+    return bool(compression_of(head)) or head.startswith(_PARQUET_SIGNATURES) or _is_arrow(head)
 
 
 def field_names(file: InputFile, settings: ReadSettings) -> tuple[str, list[str]]:
-    """The file's format, and names such as translation.de. A table without a header has "1", "2" and so on."""
-    with glance(file, settings, HEAD) as content:
-        format, head, names = content.format, content.head, []
+    """Returns the file's format, and the names of its fields as far as its beginning shows them.
+
+    A nested field has a name such as translation.de. A table without a header has "1", "2" and so on.
+    """
+    names = []
+    with open_content(file, settings) as (stream, content):
+        format = content.format
         if format in ("json", "jsonl"):
+            text = content.head.decode(errors="replace")
             with suppress(ValueError, RecursionError):  # the reader will report it
-                names = leaves(json.JSONDecoder().raw_decode(head.decode(errors="replace"), head.index(b"{"))[0])
+                first_record, _ = json.JSONDecoder().raw_decode(text, text.index("{"))
+                names = json_field_names(first_record)
         elif format in ("csv", "tsv"):
-            names = csv_files.first_names(head, format)
+            names = csv_files.column_names(content.head, format)
         elif format == "tmx":
-            names = tmx.languages_in(head, file.name, content.encoding)
-        elif format == "arrow" and (content.compressed or not head.startswith(arrow_files.FILE_MARK)):
-            names = arrow_files.stream_names(content.chunks, file.name)
-        elif format in ("parquet", "arrow"):
-            with file.path.open("rb") as stream:
-                names = (arrow_files.parquet_names if format == "parquet" else arrow_files.arrow_names)(
-                    stream, file.name
-                )
+            names = tmx_languages(content.head, file.name, content.encoding)
+        elif format == "arrow":
+            names = arrow_files.arrow_field_names(stream if content.indexed else content.chunks, file.name)
+        elif format == "parquet":
+            names = arrow_files.parquet_field_names(stream, file.name)
     return format, names

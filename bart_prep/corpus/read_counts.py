@@ -1,6 +1,6 @@
-"""What became of the documents that were read.
+"""Counts of what became of a corpus's documents, for manifests and summaries.
 
-What became of a corpus's documents, in the form that manifests hold.
+Manifests hold these structs, so the names of their fields are a file format.
 """
 
 from collections import Counter
@@ -14,8 +14,6 @@ from bart_prep.base.errors import DataError
 from bart_prep.corpus.documents import InputFile
 from bart_prep.settings.corpus_settings import PLAIN
 
-BINARY_FILE = "binary file"
-
 
 class ReadCounts(msgspec.Struct, kw_only=True, omit_defaults=True):
     """What became of the documents that were read. The result of every step that reads text is a subclass."""
@@ -25,30 +23,29 @@ class ReadCounts(msgspec.Struct, kw_only=True, omit_defaults=True):
     skipped: Counter[str]  # by reason
     replaced: Counter[str]  # by reason, the documents in which U+FFFD replaced bad bytes
     lost: Counter[str] = msgspec.field(default_factory=Counter)  # by file name, the documents that errors cost
-    read_as: Counter[str] = msgspec.field(
-        default_factory=Counter
-    )  # the files that were read in each way, such as "CSV"
+    read_as: Counter[str] = msgspec.field(default_factory=Counter)  # files, by how they were read, such as "CSV"
 
     def as_fields(self) -> dict[str, Any]:
         """Returns the keyword arguments that give a subclass these counts."""
         return {name: getattr(self, name) for name in ReadCounts.__struct_fields__}
 
-    def require_text(self, sources: Sequence[InputFile]) -> None:
+    def require_text(self, files: Sequence[InputFile]) -> None:
+        """Stops if the files that these counts are of gave no document."""
         if not self.documents:
-            others = f" and {report.plural(len(sources) - 1, 'more file')}" if len(sources) > 1 else ""
+            others = f" and {report.plural(len(files) - 1, 'more file')}" if len(files) > 1 else ""
             cause = f"all was skipped: {report.format_reasons(self.skipped)}" if self.skipped else "it is empty"
-            raise DataError(f"{sources[0].name}{others}: no documents, since {cause}. Give a corpus with text in it.")
+            raise DataError(f"{files[0].name}{others}: no documents, since {cause}. Give a corpus with text in it.")
 
     def refuse_lost_file(self, file: InputFile) -> None:
-        """Stops if errors left nothing of the file. This must be the tally of all of it, and of no other file."""
+        """Stops if errors left nothing of the file. These must be the counts of all of it, and of no other file."""
         if self.lost and not self.text_bytes:
             raise DataError(
                 f"{file.name}: no documents, since all was skipped: {report.format_reasons(self.skipped)}. "
-                "Run without --on-error to see the first fault; then mend the file or the options, or leave it out."
+                "Run without --on-error to see the first fault; then correct the file or the options, or leave it out."
             )
 
     def describe_losses(self) -> str:
-        """A remark for a summary: how the files were read, and what did not go through unchanged."""
+        """Returns sentences to append to a summary: how the files were read, and what did not go through unchanged."""
         worst = sorted(self.lost.items(), key=lambda item: (-item[1], item[0]))
         parts = {
             "Read as": format_read_as(self.read_as),
@@ -60,7 +57,7 @@ class ReadCounts(msgspec.Struct, kw_only=True, omit_defaults=True):
 
 
 def format_read_as(read_as: Mapping[str, int]) -> str:
-    """As in 'text, a document a line (3 files); CSV (1 file)'."""
+    """Returns a text such as "JSON Lines (3 files); CSV (1 file)"."""
     return "; ".join(f"{way} ({report.plural(files, 'file')})" for way, files in sorted(read_as.items()))
 
 
@@ -78,6 +75,8 @@ def total_counts(counts: Iterable[ReadCounts] = ()) -> ReadCounts:
 
 
 class Amount(msgspec.Struct, frozen=True):
+    """A number of documents, and their size."""
+
     documents: int = 0
     bytes: int = 0
 
@@ -92,16 +91,19 @@ NOTHING = Amount()
 
 
 def by_reason(counts: Iterable[Mapping[str, Amount]]) -> dict[str, Amount]:
-    """Their sum, without the reasons that never applied."""
+    """Adds up amounts for each reason, and leaves out the reasons that never applied."""
     added: dict[str, Amount] = {}
-    for one in counts:
-        for reason, amount in one.items():
-            added[reason] = added.get(reason, Amount()) + amount
+    for amounts in counts:
+        for reason, amount in amounts.items():
+            added[reason] = added.get(reason, NOTHING) + amount
     return {reason: amount for reason, amount in sorted(added.items()) if amount.documents}
 
 
 class SourceAccount(msgspec.Struct, kw_only=True):
-    """What is read is dropped, held out as valid, or kept. The weight then turns what is kept into what is written."""
+    """What became of one source's documents.
+
+    What is read is dropped, held out as valid, or kept. The weight then turns what is kept into what is written.
+    """
 
     language: str | None
     weight: float  # with --language-alpha applied
@@ -116,5 +118,8 @@ class SourceAccount(msgspec.Struct, kw_only=True):
 
 
 def is_itemized(sources: Mapping[str, Mapping[str, Any]]) -> bool:
-    """Whether accounts, as a manifest holds them, have more to tell than the totals do."""
-    return any(name != PLAIN or one["dropped"] or one["changed"] or one["weight"] != 1 for name, one in sources.items())
+    """Says whether the sources' accounts, as a manifest holds them, have more to tell than the totals do."""
+    return any(
+        name != PLAIN or account["dropped"] or account["changed"] or account["weight"] != 1
+        for name, account in sources.items()
+    )

@@ -1,9 +1,8 @@
 """The one reader behind every command.
 
 A file is cut into blocks of whole documents. The workers parse the blocks and run the caller's work on them, and the
-results come back in order. Workers read plain text and JSON Lines themselves; anything else is read by one thread.
-
-A file's texts one by one, for a command that answers each.
+results come back in order. Workers read uncompressed UTF-8 text and JSON Lines themselves. Anything else is read by the
+calling thread, which hands them the blocks.
 """
 
 import os
@@ -13,8 +12,9 @@ from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import BinaryIO, NamedTuple, NoReturn, TypeVar
 
+import msgspec
 import numpy as np
 
 from bart_prep.base import report
@@ -23,43 +23,68 @@ from bart_prep.base.errors import DataError
 from bart_prep.base.manifest import FileRecord, relative_path
 from bart_prep.base.ranges import keep_freed_memory
 from bart_prep.base.workers import Workers
-from bart_prep.corpus import arrow_files, slices, streams, tmx
-from bart_prep.corpus.blocks import line_blocks, range_blocks
-from bart_prep.corpus.csv_files import delimited_blocks
-from bart_prep.corpus.documents import Documents, InputFile, Listed
-from bart_prep.corpus.formats import FORMAT_NAMES, Content, documents_of, identify
-from bart_prep.corpus.json_arrays import array_blocks
+from bart_prep.corpus import streams
+from bart_prep.corpus.arrow_files import read_arrow, read_parquet
+from bart_prep.corpus.blocks import cut_file, cut_stream
+from bart_prep.corpus.csv_files import read_table
+from bart_prep.corpus.documents import Documents, FileStatus, InputFile
+from bart_prep.corpus.formats import FORMAT_NAMES, Content, choose_grouping, identify
+from bart_prep.corpus.json_records import read_json_array
 from bart_prep.corpus.line_groups import Grouping
-from bart_prep.corpus.parsing import Block, Field, Parsed, Parser, Rows, Stop
-from bart_prep.corpus.read_counts import BINARY_FILE, total_counts
+from bart_prep.corpus.parsing import BlockParser, ParsedBlock, PendingBlock
+from bart_prep.corpus.raw_rows import BlockError, Field, Rows
+from bart_prep.corpus.read_counts import total_counts
+from bart_prep.corpus.slices import Slice, count_lines_before
+from bart_prep.corpus.tmx import read_tmx
 from bart_prep.settings.corpus_settings import ReadSettings
 
-__all__ = ["BLOCK_SIZE", "Reader"]
-
 T = TypeVar("T")
-Place = Future[tuple[int, int]]  # the lines and the documents before a block
 
 BLOCK_SIZE = 1 << 20
-_RANGE_BLOCKS = 4  # a range is longer than a block of a stream, so that Python has less to do for each byte
-_RANGE_LINES = 1 << 16  # but its lines cost memory too
-_SMALL = 64 << 10  # handing such a file to a worker would cost more than the work
-_TEXT_WAYS = {
+_BLOCKS_IN_RANGE = 4  # a worker that reads for itself takes more, so that Python has less to do for each byte
+_LINES_IN_RANGE = 1 << 16  # but not too many lines, which cost memory too
+_SMALL_FILE = 64 << 10  # handing such a file to a worker would cost more than the work
+_TEXT_DESCRIPTIONS = {
     "lines": "text with a document on each line",
     "blank-line": "text with blank lines between documents",
     "file": "text with a document in each file",
 }
 
 
-class Reader:
-    """One pass over a file or a slice of it. Its tally, format, lines and record are known once `map` is exhausted.
+class ReadPosition(msgspec.Struct, frozen=True):
+    """A place in a file, as the numbers of lines and of documents before it."""
 
-    A slice's positions and line numbers go on from `documents_before` and `lines_before`. If the latter is None, they
-    count from the slice's start, and only an error finds out its true line. Of a file that is read in slices, the
-    caller adds up the tallies and calls `refuse_lost_file`.
+    lines: int = 0
+    documents: int = 0
+
+    def plus(self, lines: int, documents: int) -> "ReadPosition":
+        return ReadPosition(self.lines + lines, self.documents + documents)
+
+
+FILE_START = ReadPosition()
+
+
+class _BlockJob(NamedTuple):
+    """A block for a worker. Its position is known once the block before it is parsed, and gives that of the next."""
+
+    number: int
+    parse: PendingBlock
+    start: Future[ReadPosition]
+    end: Future[ReadPosition]
+
+
+class Reader:
+    """One pass over a file, or over a slice of it. `counts`, `lines` and `record` are final once `map` is exhausted.
+
+    `keep_lines` makes each line a document, with an empty text for one that is blank or skipped.
 
     `fields`, such as {"--source-field": "de", "--target-field": "en"}, reads those in place of the text field, and
     keeps their blank values. The keys are for messages. `extra` names more fields, for `Documents.others`: a number
     comes as it is spelled, and a value that is missing or has parts is empty.
+
+    The positions and line numbers of a `file_slice` go on from `start`. Without that they count from the slice's
+    beginning, and only an error finds out its true line. The caller adds up the counts of a file's slices, and calls
+    `refuse_lost_file` on the sum.
     """
 
     def __init__(
@@ -67,83 +92,219 @@ class Reader:
         source: InputFile,
         settings: ReadSettings,
         workers: Workers,
-        advance: report.Advance = lambda amount: None,
+        advance: report.Advance = report.no_progress,
         *,
         keep_lines: bool = False,
         block_size: int | None = None,
-        part: slices.Slice | None = None,
-        documents_before: int = 0,
-        lines_before: int | None = 0,
         fields: Mapping[str, str] | None = None,
         extra: Sequence[str] = (),
+        file_slice: Slice | None = None,
+        start: ReadPosition | None = None,
     ) -> None:
-        self.source, self.counts, self.format, self.lines = source, total_counts(), "text", 0
-        self._settings, self._workers, self._advance = source.reading or settings, workers, advance
-        self._keep_lines, self._block_size = keep_lines, min(block_size or BLOCK_SIZE, BLOCK_SIZE)
-        self._largest_range = min(block_size or sys.maxsize, _RANGE_BLOCKS * BLOCK_SIZE)
-        self._part = None if part is None or part.whole else part
-        self._documents_before, self._lines_before = documents_before, lines_before
+        self.source = source
+        self.counts = total_counts()
+        self.lines = 0
+        self._workers = workers
+        self._advance = advance
+        self._keep_lines = keep_lines
+        self._block_size = min(block_size or BLOCK_SIZE, BLOCK_SIZE)
+        self._largest_range = min(block_size or sys.maxsize, _BLOCKS_IN_RANGE * BLOCK_SIZE)
         self._fields = [Field(name, flag) for flag, name in (fields or {}).items()]
+        self._extra_fields = [Field(name, "--where", optional=True) for name in extra]
+        self._slice = file_slice
+        self._start = start
+        self._settings = source.reading or settings
         if self._fields:  # a table without a suffix is known by the text field in its header
             self._settings = replace(self._settings, text_field=self._fields[0].name)
         if keep_lines:
             self._settings = replace(self._settings, documents="lines")
-        self._extra, self._grouping = [Field(name, "--where", optional=True) for name in extra], Grouping()
-        self._checksum, self._mtime_ns, self._shown = Checksum(), 0, 0
+        self._format = "text"
+        self._grouping = Grouping()
+        self._checksum = Checksum()
+        self._mtime_ns = 0
+        self._bytes_reported = 0
 
     @property
     def may_hold_newlines(self) -> bool:
-        """Whether one of its documents can have a line feed in it."""
-        return self.format != "text" or self._grouping.documents == "file"
+        """Whether one of the file's documents can have a line feed in it."""
+        return self._format != "text" or self._grouping.documents == "file"
 
     def record(self, folder: Path) -> FileRecord:
-        assert self._part is None, "a slice does not know its file's checksum"
-        return FileRecord(
-            relative_path(self.source.location, folder), self._checksum.size, self._mtime_ns, self._checksum.hexdigest()
-        )
+        """Returns the record of the file as it was read, for a manifest in `folder`."""
+        assert self._slice is None, "a slice does not know its file's checksum"
+        path = relative_path(self.source.location, folder)
+        return FileRecord(path, self._checksum.size, self._mtime_ns, self._checksum.hexdigest())
 
     def map(self, work: Callable[[Documents], T]) -> Iterator[T]:
-        """`work(documents)` for each block, computed on the workers."""
-        listed = self.source.listed or Listed.of(self.source.path)
-        self._mtime_ns, small = listed.mtime_ns, listed.size < _SMALL
-        if not small:
-            self._require_unchanged(listed)
-        with open(self.source.location, "rb", buffering=0 if small else -1) as file:
+        """Yields `work(documents)` for each block, in order. The work runs on the workers."""
+        status = self.source.status or FileStatus.of(self.source.location)
+        self._mtime_ns = status.mtime_ns
+        is_small = status.size < _SMALL_FILE
+        if not is_small:  # a small file is checked only afterwards, which saves a system call
+            self._require_unchanged(status)
+        with open(self.source.location, "rb", buffering=0 if is_small else -1) as file:
             try:
-                blocks = self._blocks(file, listed.size)
-                if isinstance(blocks, list):
-                    results: Iterable[tuple[Parsed, T]] = [self._work_here(block, work) for block in blocks]
-                else:
-                    keep_freed_memory()
-                    jobs = _chained(blocks, self._lines_before or 0, self._documents_before)
-                    results = self._workers.map(lambda job: self._work_in_turn(*job, work), jobs)
-                for parsed, result in results:
+                for parsed, result in self._work_on_file(file, status.size, work):
                     self._count(parsed)
                     yield result
-            except DataError:  # damage or a change may be its cause
+            except DataError:  # damage or a change may be its cause, and is then the better message
                 self.source.verify()
-                self._require_unchanged(listed)
+                self._require_unchanged(status)
                 raise
-        if self._part is None:
+        if not self._slice:
             self.source.verify(self._checksum.hexdigest())
-        self._require_unchanged(listed)
-        self._show(self._part.size if self._part else listed.size)
-        if self._grouping.documents == "file":  # then a bad file is one bad document
-            self.counts.skipped.update([] if self.counts.documents or self.counts.lost else ["blank"])
-        elif self._part is None:
+        self._require_unchanged(status)
+        self._report_progress(status.size)
+        if self._grouping.documents == "file":  # then a bad file is one bad document, which may be skipped
+            if not self.counts.documents and not self.counts.lost:
+                self.counts.skipped["blank"] += 1
+        elif not self._slice:
             self.counts.refuse_lost_file(self.source)
 
-    def _require_unchanged(self, listed: Listed) -> None:
-        status = os.stat(self.source.location)
-        if status.st_size != listed.size or status.st_mtime_ns != listed.mtime_ns:
+    def _work_on_file(
+        self, file: BinaryIO, size: int, work: Callable[[Documents], T]
+    ) -> Iterable[tuple[ParsedBlock, T]]:
+        """Chooses how to read the file. Returns each parsed block with the result of the work on it."""
+        stored_chunks = self._add_to_checksum(streams.read_chunks(file, min(BLOCK_SIZE, size + 4096)))
+        content = identify(self.source, self._settings, stored_chunks)
+        if content.format == "binary":
+            self._skip_binary_file(content)
+            return []
+        parser = self._make_parser(content)
+        if not parser.is_shard and not (self._slice and self._slice.number):
+            self._count_file(content)
+        if content.format not in ("text", "jsonl"):
+            tables = self._read_rows(file, content, parser.fields)
+            blocks = self._with_progress((partial(parser.parse_rows, rows) for rows in tables), file)
+        elif len(content.head) < min(self._block_size, _SMALL_FILE) and not (self._slice or parser.is_shard):
+            try:  # the head is the whole file
+                parsed = parser.parse_lines([content.head])
+            except BlockError as error:
+                raise self._locate(error, FILE_START) from None
+            return [(parsed, work(self._make_documents(parsed, 0, FILE_START)))]
+        elif content.cuttable and content.encoding == "utf-8" and self._grouping.documents != "file":
+            blocks = self._cut_into_ranges(file, size, content.head, parser)
+        else:
+            blocks = self._with_progress(cut_stream(self._text_chunks(file, content), self._block_size, parser), file)
+        keep_freed_memory()
+        return self._workers.map(lambda job: self._run_job(job, work), _make_jobs(blocks, self._start or FILE_START))
+
+    def _make_parser(self, content: Content) -> BlockParser:
+        if content.format == "text" and (named := self._fields + self._extra_fields):
+            raise DataError(
+                f"{self.source.name} is plain text, which has no fields for {named[0].flag}. Give a table, JSON Lines, "
+                "Parquet or Arrow; if it is one, name its format with --input-format."
+            )
+        self._format = content.format
+        self._grouping = choose_grouping(self.source, self._settings, content)
+        is_shard = self.source.recorded is not None
+        text_fields = self._fields or [Field("text" if is_shard else self._settings.text_field)]
+        return BlockParser(
+            self._settings,
+            content.format,
+            text_fields + self._extra_fields,
+            self._grouping,
+            content.encoding,
+            is_shard,
+            keep_lines=self._keep_lines and not is_shard,
+            keep_blank_fields=bool(self._fields),
+        )
+
+    def _read_rows(self, file: BinaryIO, content: Content, fields: Sequence[Field]) -> Iterator[Rows]:
+        """Starts the reader of a format that is not made of lines."""
+        name = self.source.name
+        limit = self._settings.max_document_size
+        if content.indexed and not self._slice:
+            _exhaust(content.chunks)  # for the checksum
+        if content.format == "parquet":
+            groups = range(self._slice.start, self._slice.end) if self._slice else None
+            return read_parquet(file, name, fields, self._block_size, groups)
+        if content.format == "arrow":
+            return read_arrow(file if content.indexed else content.chunks, name, fields, self._block_size)
+        if content.format == "tmx":
+            return read_tmx(content.chunks, name, content.encoding, fields, limit)
+        if content.format == "json":
+            return read_json_array(streams.split_chunks(content.chunks, self._block_size), limit)
+        return read_table(content.chunks, name, content.format, fields, self._settings, self._block_size)
+
+    def _text_chunks(self, file: BinaryIO, content: Content) -> streams.Chunks:
+        """Returns the text of the file or of the slice, in UTF-8."""
+        if not self._slice:
+            return content.chunks
+        chunks = streams.read_chunks(file, BLOCK_SIZE, self._slice.start, self._slice.end)
+        return streams.to_utf8(chunks, content.encoding)
+
+    def _cut_into_ranges(self, file: BinaryIO, size: int, head: bytes, parser: BlockParser) -> Iterator[PendingBlock]:
+        """Yields blocks that the workers read for themselves. Each worker gets several, so that they end together."""
+        start, end = (self._slice.start, self._slice.end) if self._slice else (0, size)
+        sample = head[:_SMALL_FILE] or os.pread(file.fileno(), _SMALL_FILE, start)
+        size_by_lines = _LINES_IN_RANGE * len(sample) // (sample.count(b"\n") + 1)
+        size_by_threads = (end - start) // (16 * self._workers.threads)
+        range_size = max(min(size_by_lines, size_by_threads, self._largest_range), self._block_size)
+        self._checksum = Checksum()  # the workers read the head again
+        for block_end, block in cut_file(file.fileno(), start, end, range_size, parser, self._checksum):
+            self._report_progress(block_end - start)
+            yield block
+
+    def _run_job(self, job: _BlockJob, work: Callable[[Documents], T]) -> tuple[ParsedBlock, T]:
+        """Runs on a worker. It parses before it waits for the block's position, so blocks are parsed in parallel."""
+        try:
+            try:
+                parsed = job.parse()
+            except BlockError as error:
+                raise self._locate(error, job.start.result()) from None
+            start = job.start.result()
+        except BaseException as error:
+            job.end.set_exception(error)  # or the next job would wait for ever
+            raise
+        job.end.set_result(start.plus(parsed.lines, len(parsed.starts)))
+        return parsed, work(self._make_documents(parsed, job.number, start))
+
+    def _make_documents(self, parsed: ParsedBlock, number: int, start: ReadPosition) -> Documents:
+        texts, *others = parsed.columns
+        positions = np.arange(start.documents, start.documents + len(texts))
+        lines = parsed.starts + (start.lines + 1)
+        join = None if parsed.unjoined is None else self._grouping.join
+        return Documents(texts, self.source, positions, lines, tuple(others), parsed.unjoined, join, number)
+
+    def _locate(self, error: BlockError, block_start: ReadPosition) -> DataError:
+        """Returns the error with the file's name, and its line in the file."""
+        line = block_start.lines + error.line + 1
+        if self._slice and self._start is None:
+            line += count_lines_before(self._slice, self._format)
+        return DataError(f"{self.source.name}:{line}: {error.message}")
+
+    def _require_unchanged(self, status: FileStatus) -> None:
+        current = os.stat(self.source.location)
+        if current.st_size != status.size or current.st_mtime_ns != status.mtime_ns:
             raise DataError(
                 f"{self.source.name} has changed since the command began. Run it again once the file is complete."
             )
 
-    def _count(self, parsed: Parsed) -> None:
+    def _skip_binary_file(self, content: Content) -> None:
+        if self._settings.on_error == "fail":
+            raise DataError(
+                f"{self.source.name}:1: this is binary data, not text. Unpack it if it is a zip or tar archive; "
+                "if it is UTF-16, pass --encoding utf-16-le or utf-16-be; to leave it out, pass --on-error skip."
+            )
+        report.say(f"{self.source.name} is binary data, and is skipped.")
+        self.counts.skipped["binary file"] += 1
+        _exhaust(content.chunks)  # for the checksum
+
+    def _count_file(self, content: Content) -> None:
+        """Notes for the summary how the file is read."""
+        if content.format == "jsonl" and not content.head:  # many tools write such empty parts
+            report.say(f"{self.source.name} is empty, and is skipped.")
+            self.counts.skipped["empty file"] += 1
+        is_text = content.format == "text"
+        self.counts.read_as[
+            _TEXT_DESCRIPTIONS[self._grouping.documents] if is_text else FORMAT_NAMES[content.format]
+        ] += 1
+
+    def _count(self, parsed: ParsedBlock) -> None:
         self.lines += parsed.lines
         self.counts.documents += len(parsed.starts)
-        for column in parsed.columns[: len(self._fields) or 1]:
+        for column in parsed.columns[: len(self._fields) or 1]:  # the extra fields are not text
             self.counts.text_bytes += column.size
         if parsed.skipped or parsed.replaced:
             self.counts.skipped.update(parsed.skipped)
@@ -151,155 +312,57 @@ class Reader:
         if parsed.lost:
             self.counts.lost[self.source.name] += parsed.lost
 
-    def _work_here(self, block: Block, work: Callable[[Documents], T]) -> tuple[Parsed, T]:
-        """On the only block of a file."""
-        parsed = self._parse(block, lambda: (0, 0))
-        return parsed, work(self._documents(parsed, 0, 0, 0))
-
-    def _work_in_turn(
-        self, turn: int, block: Block, before: Place, after: Place, work: Callable[[Documents], T]
-    ) -> tuple[Parsed, T]:
-        try:
-            parsed = self._parse(block, before.result)
-            lines, documents = before.result()
-        except BaseException as error:
-            after.set_exception(error)
-            raise
-        after.set_result((lines + parsed.lines, documents + len(parsed.starts)))
-        return parsed, work(self._documents(parsed, turn, lines, documents))
-
-    def _parse(self, block: Block, before: Callable[[], tuple[int, int]]) -> Parsed:
-        try:
-            return block()
-        except Stop as stop:
-            line = before()[0] + stop.line + 1
-            if self._part and self._lines_before is None:
-                line += slices.lines_before(self._part, self.format)
-            raise DataError(f"{self.source.name}:{line}: {stop.message}") from None
-
-    def _documents(self, parsed: Parsed, turn: int, lines: int, documents: int) -> Documents:
-        positions = np.arange(documents, documents + len(parsed.starts))
-        texts, *others = parsed.columns
-        starts, join = parsed.starts + (lines + 1), None if parsed.unjoined is None else self._grouping.join
-        return Documents(texts, self.source, positions, starts, tuple(others), parsed.unjoined, join, turn)
-
-    def _recorded(self, chunks: streams.Chunks) -> streams.Chunks:
+    def _add_to_checksum(self, chunks: streams.Chunks) -> streams.Chunks:
         for chunk in chunks:
             self._checksum.update(chunk)
             yield chunk
 
-    def _show(self, done: int) -> None:
-        if done > self._shown:
-            self._advance(done - self._shown)
-            self._shown = done
-
-    def _blocks(self, file: BinaryIO, size: int) -> list[Block] | Iterator[Block]:
-        """A list, for a file that gives one small block or none."""
-        stored = self._recorded(streams.chunks_of(file, min(BLOCK_SIZE, size + 4096)))
-        content = identify(self.source, self._settings, stored)
-        if content.format == "binary":
-            self._skip_binary(content)
-            return []
-        self.format, parser = content.format, self._parser(content)
-        if self.format == "jsonl" and not (content.head or parser.exact):  # many tools write such parts
-            report.say(f"{self.source.name} is empty, and is skipped.")
-            self.counts.skipped["empty file"] += 1
-        if not parser.exact and not (self._part and self._part.number):
-            way = _TEXT_WAYS[self._grouping.documents] if self.format == "text" else FORMAT_NAMES[self.format]
-            self.counts.read_as[way] += 1
-        whole = len(content.head) < min(self._block_size, _SMALL) and not (self._part or parser.exact)
-        if whole and self.format in ("text", "jsonl"):
-            return [partial(parser.parse_lines, [content.head])]
-        if content.cuttable and content.encoding == "utf-8" and self._grouping.documents != "file":
-            return self._ranges(file, size, content.head, parser)
-        return self._streamed(file, stored, content, parser)
-
-    def _ranges(self, file: BinaryIO, size: int, head: bytes, parser: Parser) -> Iterator[Block]:
-        start, end = (self._part.start, self._part.end) if self._part else (0, size)
-        sample = head[:_SMALL] or os.pread(file.fileno(), _SMALL, start)
-        wanted = min(
-            _RANGE_LINES * len(sample) // (sample.count(b"\n") + 1), (end - start) // (16 * self._workers.threads)
-        )
-        self._checksum = Checksum()
-        size = max(min(wanted, self._largest_range), self._block_size)
-        for done, block in range_blocks(file.fileno(), start, end, size, parser, self._checksum):
-            self._show(done - start)
+    def _with_progress(self, blocks: Iterator[PendingBlock], file: BinaryIO) -> Iterator[PendingBlock]:
+        """Passes the blocks on, and reports how far the file's offset has moved since the first of them."""
+        first_offset = 0
+        for block in blocks:
+            first_offset = first_offset or file.tell()
+            self._report_progress(file.tell() - first_offset)
             yield block
 
-    def _streamed(self, file: BinaryIO, stored: streams.Chunks, content: Content, parser: Parser) -> Iterator[Block]:
-        if self.format == "parquet" or (content.head.startswith(arrow_files.FILE_MARK) and not content.compressed):
-            for _ in () if self._part else stored:  # for the checksum
-                pass
-            for rows, share in self._by_index(file, parser):
-                self._show(round(share * (self._part.size if self._part else self._checksum.size)))
-                yield partial(parser.parse, rows)
-            return
-        for block in self._in_order(file, content, parser):
-            self._show(file.tell() - (self._part.start if self._part else 0))
-            yield block
-
-    def _parser(self, content: Content) -> Parser:
-        if content.format == "text" and (self._fields or self._extra):
-            flag = (self._fields or self._extra)[0].flag
-            raise DataError(
-                f"{self.source.name} is plain text, which has no fields for {flag}. Give a table, JSON Lines, "
-                "Parquet or Arrow; if it is one, name its format with --input-format."
-            )
-        exact, self._grouping = self.source.recorded is not None, documents_of(self.source, self._settings, content)
-        fields = [*(self._fields or [Field("text" if exact else self._settings.text_field)]), *self._extra]
-        keep_lines, keep_empty = self._keep_lines and not exact, bool(self._fields)
-        return Parser(
-            self._settings, content.format, fields, content.encoding, exact, keep_lines, keep_empty, self._grouping
-        )
-
-    def _by_index(self, file: BinaryIO, parser: Parser) -> Iterator[tuple[Rows, float]]:
-        """For the formats that end with a list of their parts."""
-        if self.format == "arrow":
-            return arrow_files.file_rows(file, self.source.name, parser.fields, self._block_size)
-        groups = range(self._part.start, self._part.end) if self._part else None
-        return arrow_files.parquet_rows(file, self.source.name, parser.fields, self._block_size, groups)
-
-    def _in_order(self, file: BinaryIO, content: Content, parser: Parser) -> Iterator[Block]:
-        chunks, name, size = content.chunks, self.source.name, self._block_size
-        if self._part:
-            chunks = streams.chunks_of(file, BLOCK_SIZE, self._part.start, self._part.end)
-            if self._part.start or parser.exact:
-                chunks = streams.transcoded(chunks, content.encoding)
-            else:
-                _, chunks = streams.as_utf8(chunks, content.encoding)
-        if self.format == "arrow":
-            return (partial(parser.parse, rows) for rows in arrow_files.stream_rows(chunks, name, parser.fields, size))
-        if self.format == "tmx":
-            limit = self._settings.max_document_size
-            units = tmx.tmx_rows(chunks, content.head, name, content.encoding, parser.fields, limit)
-            return (partial(parser.parse, rows) for rows in units)
-        if self.format in ("csv", "tsv"):
-            return delimited_blocks(chunks, name, parser, size)
-        return (array_blocks if self.format == "json" else line_blocks)(chunks, parser, size)
-
-    def _skip_binary(self, content: Content) -> None:
-        if self._settings.on_error == "fail":
-            raise DataError(
-                f"{self.source.name}:1: this is binary data, not text. Unpack it if it is a zip or tar archive; "
-                "if it is UTF-16, pass --encoding utf-16-le or utf-16-be; to leave it out, --on-error skip."
-            )
-        report.say(f"{self.source.name} is binary data, and is skipped.")
-        self.counts.skipped[BINARY_FILE] += 1
-        for _ in content.chunks:  # for the checksum
-            pass
+    def _report_progress(self, bytes_done: int) -> None:
+        if self._slice:
+            bytes_done = min(bytes_done, self._slice.size)
+        if bytes_done > self._bytes_reported:
+            self._advance(bytes_done - self._bytes_reported)
+            self._bytes_reported = bytes_done
 
 
-def _chained(blocks: Iterator[Block], lines: int, documents: int) -> Iterator[tuple[int, Block, Place, Place]]:
-    before: Place = Future()
-    before.set_result((lines, documents))
-    for turn, block in enumerate(blocks):
-        after: Place = Future()
-        yield turn, block, before, after
-        before = after
+def _make_jobs(blocks: Iterator[PendingBlock], position: ReadPosition) -> Iterator[_BlockJob]:
+    """Links the blocks, so that each starts where the one before it ends.
+
+    If cutting the next block fails, that becomes a last job that fails. Its line is then known like any other.
+    """
+
+    def fail(error: BlockError) -> NoReturn:
+        raise error
+
+    start: Future[ReadPosition] = Future()
+    start.set_result(position)
+    try:
+        for number, block in enumerate(blocks):
+            job = _BlockJob(number, block, start, Future())
+            yield job
+            start = job.end
+    except BlockError as error:
+        yield _BlockJob(0, partial(fail, error), start, Future())
+
+
+def _exhaust(chunks: streams.Chunks) -> None:
+    for _ in chunks:
+        pass
 
 
 def texts_in_order(files: Sequence[InputFile], reading: ReadSettings) -> Iterator[tuple[str, str]]:
-    """Each text's place, as `file:line`, and the text. One that is blank or skipped is there too, as an empty text."""
+    """Yields each text's place, as `file:line`, and the text, for a command that answers each of them.
+
+    A text that is blank or skipped comes too, as an empty one.
+    """
     with Workers(1) as workers:
         for file in files:
             for batch in Reader(file, reading, workers, keep_lines=True).map(lambda documents: documents):
@@ -308,11 +371,11 @@ def texts_in_order(files: Sequence[InputFile], reading: ReadSettings) -> Iterato
 
 
 def count_texts(files: Sequence[InputFile], reading: ReadSettings) -> int:
-    """It also finds any bad input, and says what will be skipped."""
+    """Returns how many texts `texts_in_order` will give. It also finds any bad input, and warns of what is skipped."""
     with Workers(1) as workers:
         readers = [Reader(file, reading, workers, keep_lines=True) for file in files]
         count = sum(size for reader in readers for size in reader.map(len))
-    tally = total_counts(reader.counts for reader in readers)
-    if tally.lost or tally.replaced:
-        report.warn(f"Some texts could not be read as they are.{tally.describe_losses()}")
+    counts = total_counts(reader.counts for reader in readers)
+    if counts.lost or counts.replaced:
+        report.warn(f"Some texts could not be read as they are.{counts.describe_losses()}")
     return count

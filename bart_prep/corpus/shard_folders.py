@@ -1,4 +1,7 @@
-"""The folder that `shard` writes, as the input of another step."""
+"""Reads the manifest of a folder that `shard` wrote, so that the shards can be the input of another step.
+
+The manifest holds these structs, so the names of their fields are a file format.
+"""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -14,6 +17,8 @@ from bart_prep.corpus.read_counts import ReadCounts, SourceAccount
 
 
 class ShardCounts(msgspec.Struct, omit_defaults=True):
+    """What the manifest says about one shard file."""
+
     documents: int
     epoch: int
     language: str | None = None
@@ -21,24 +26,25 @@ class ShardCounts(msgspec.Struct, omit_defaults=True):
 
 
 class Sharded(ReadCounts, kw_only=True):
-    """The counts in the manifest."""
+    """What the manifest says about the whole folder."""
 
     train_documents: int  # in the first epoch
     valid_documents: int
-    shards: dict[str, ShardCounts]
-    valid_languages: dict[str, str] = msgspec.field(default_factory=dict)
-    valid_origins: list[int] = msgspec.field(default_factory=list)  # see shuffle/origins.py
+    shards: dict[str, ShardCounts]  # by file name
+    valid_languages: dict[str, str] = msgspec.field(default_factory=dict)  # by file name
+    valid_origins: list[int] = msgspec.field(default_factory=list)  # where the valid documents were in the corpus
     sources: dict[str, SourceAccount] = msgspec.field(default_factory=dict)
     left_out: list[str] = msgspec.field(default_factory=list)  # sentences on files that were not read
     origin: str = ""  # a digest of all that the shards were made from, and so of their text
 
     @property
     def count(self) -> int:
-        """A shard counts once, however many languages it has."""
+        """The number of shards. One that has a file for each of several languages counts once."""
         return len({name.partition(".")[0] for name in self.shards})
 
     @property
     def train_bytes(self) -> int:
+        """The bytes of text in the first epoch."""
         return sum(source.written.bytes for source in self.sources.values())
 
     def sources_as_json(self) -> dict[str, dict[str, Any]]:
@@ -46,7 +52,10 @@ class Sharded(ReadCounts, kw_only=True):
 
 
 class _ShardsOutput(Output):
-    """In the OUT of a `run`, a spare manifest lies beside the folder, which users delete whole to free space."""
+    """A folder of shards. Inside the output of `run`, it keeps a spare manifest beside the folder.
+
+    Users delete the whole folder to free space, and the spare then still says what the data was made from.
+    """
 
     @property
     def _spare_path(self) -> Path:
@@ -71,39 +80,43 @@ def shards_output(folder: Path) -> Output:
 
 
 def shards_in(folder: Path) -> list[InputFile]:
-    """What `shard` wrote to the folder, in order and with valid last, whether or not the files are still there."""
+    """Returns the files that `shard` wrote to the folder, in order and with valid last, even if they are deleted."""
     output = shards_output(folder)
     if output.pending_path.exists():
         raise DataError(f"{folder} is unfinished. Run the command that shards into it again.")
     manifest = output.manifest()
-    return listed(_counts_of(manifest, output), manifest.outputs, folder, folder) if manifest else []
+    return listed(_read_counts(manifest, output), manifest.outputs, folder, folder) if manifest else []
 
 
 def listed(layout: Sharded, written: Iterable[FileRecord], folder: Path, valid_folder: Path) -> list[InputFile]:
-    """A shard that is not among those `written` has no checksum."""
+    """Returns the shards of a layout, and then the valid files among those `written`, which lie in `valid_folder`.
+
+    A shard that is not among those `written` has no checksum.
+    """
     records = {file.path: file for file in written}
     files = []
     for name, shard in layout.shards.items():
         record = records.pop(name, None) or FileRecord(name, shard.size, 0, "")
         files.append(InputFile(folder / name, str(folder / name), record, shard.epoch, language=shard.language))
-    for name, record in records.items():
-        files.append(
-            InputFile(valid_folder / name, str(folder / name), record, language=layout.valid_languages.get(name))
-        )
+    for name, record in records.items():  # the valid files are what is left
+        language = layout.valid_languages.get(name)
+        files.append(InputFile(valid_folder / name, str(folder / name), record, language=language))
     return files
 
 
 def sharded_in(folder: Path) -> Sharded | None:
+    """Returns the counts in the folder's manifest, or None if `shard` has not written there."""
     output = shards_output(folder)
     manifest = output.manifest()
-    return _counts_of(manifest, output) if manifest else None
+    return _read_counts(manifest, output) if manifest else None
 
 
 def is_valid(shard: InputFile) -> bool:
+    """Says whether a file that `shard` wrote holds the valid split."""
     return shard.path.name.startswith("valid.")
 
 
-def _counts_of(manifest: Manifest, output: Output) -> Sharded:
+def _read_counts(manifest: Manifest, output: Output) -> Sharded:
     if sharded := manifest.result(Sharded):
         return sharded
     raise DataError(f"{output.manifest_path} is damaged. Shard again, with the same command.")

@@ -1,89 +1,87 @@
 """Cuts a large file into slices that tasks read apart. Together they give exactly the documents of the whole file."""
 
-from dataclasses import dataclass
 from itertools import accumulate, pairwise
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from bart_prep.base.errors import DataError
-from bart_prep.corpus import arrow_files, streams
-from bart_prep.corpus.blocks import last_cut
+from bart_prep.corpus.arrow_files import parquet_row_groups
+from bart_prep.corpus.blocks import find_last_cut
 from bart_prep.corpus.documents import InputFile
-from bart_prep.corpus.formats import documents_of, identify
+from bart_prep.corpus.formats import choose_grouping, open_content
+from bart_prep.corpus.streams import HEAD_SIZE, read_chunks
 from bart_prep.settings.corpus_settings import ReadSettings
 
-_WINDOWS = (64 << 10, 8 << 20)  # how far back to look for the end of a document, at first and at most
+# How far back to look for the end of a document, at first and at most. `split_into_ranges` would go on to read all of
+# a range, and a slice is too large for that.
+_SEARCH_WINDOWS = (64 << 10, 8 << 20)
 
 
-@dataclass(frozen=True)
-class Slice:
-    """Some of a file. `start` and `end` count bytes, or row groups in a Parquet file of several slices."""
+class Slice(NamedTuple):
+    """A stretch of a file. `start` and `end` count bytes, or in Parquet row groups."""
 
     file: InputFile
     number: int
-    count: int  # of the file's slices
     start: int
     end: int
-    size: int  # its bytes of the file; in Parquet an estimate. The sizes of a file's slices add up to the file's.
-
-    @property
-    def whole(self) -> bool:
-        return self.count == 1
+    size: int  # in bytes, which in Parquet is an estimate. The sizes of a file's slices add up to the file's size.
 
 
-def slices_of(file: InputFile, reading: ReadSettings, size: int) -> list[Slice]:
-    """Slices of at most `size` bytes, except where a document or a row group is larger or the file cannot be cut."""
-    total = file.size
-    ranges = []
-    if total > size:
-        try:
-            ranges = _ranges(file, file.reading or reading, size, total)
-        except DataError:  # the reader will report it
-            ranges = []
-    if len(ranges) < 2:
-        ranges = [(0, total, total)]
-    return [Slice(file, number, len(ranges), *fields) for number, fields in enumerate(ranges)]
+def cut_into_slices(file: InputFile, reading: ReadSettings, size: int) -> list[Slice]:
+    """Returns slices of at most `size` bytes, except where a document or a row group is larger.
+
+    Returns none if the file has to be read whole, because it is small enough or cannot be cut.
+    """
+    if file.size <= size:
+        return []
+    try:
+        with open_content(file, reading) as (stream, content):
+            documents = choose_grouping(file, file.reading or reading, content).documents
+            if content.format == "parquet":
+                slices = _slice_parquet(file, stream, size)
+            elif content.cuttable and documents != "file":
+                slices = _slice_text(file, stream, size, documents == "blank-line", content.encoding)
+            else:
+                return []
+    except DataError:  # the reader will report it
+        return []
+    return slices if len(slices) > 1 else []
 
 
-def lines_before(part: Slice, format: str) -> int:
-    """Reads all that lies before the slice, so this is for naming the line of an error."""
-    with part.file.path.open("rb") as stream:
+def count_lines_before(file_slice: Slice, format: str) -> int:
+    """Counts the lines or rows before a slice. It reads all that text, so it is only for naming an error's line."""
+    with file_slice.file.path.open("rb") as stream:
         if format == "parquet":
-            return sum(rows for rows, _ in arrow_files.row_groups(stream, part.file.name)[: part.start])
-        return sum(chunk.count(b"\n") for chunk in streams.chunks_of(stream, streams.HEAD, 0, part.start))
+            groups = parquet_row_groups(stream, file_slice.file.name)
+            return sum(group.num_rows for group in groups[: file_slice.start])
+        return sum(chunk.count(b"\n") for chunk in read_chunks(stream, HEAD_SIZE, 0, file_slice.start))
 
 
-def _ranges(file: InputFile, reading: ReadSettings, size: int, total: int) -> list[tuple[int, int, int]]:
-    with file.path.open("rb") as stream:
-        content = identify(file, reading, streams.chunks_of(stream, streams.HEAD))
-        if content.format == "parquet":
-            return _by_row_group([weight for _, weight in arrow_files.row_groups(stream, file.name)], size, total)
-        documents = documents_of(file, reading, content).documents
-        if not content.cuttable or documents == "file":
-            return []
-        at_blank_line = documents == "blank-line"
-        cuts, limit = [0], size
-        while limit < total:
-            cut = _cut_before(stream, max(cuts[-1], limit - size), limit, at_blank_line, content.encoding)
-            cuts += [cut] if cut else []
-            limit = (cut or limit) + size
-    return [(start, end, end - start) for start, end in pairwise([*cuts, total])]
+def _slice_text(file: InputFile, stream: BinaryIO, size: int, at_blank_line: bool, encoding: str) -> list[Slice]:
+    cuts = [0]
+    limit = size
+    while limit < file.size:
+        for window in _SEARCH_WINDOWS:
+            start = limit - min(window, size)
+            base = stream.seek(max(0, start - 64))  # a blank line is known by the line feed before it
+            if cut := find_last_cut(stream.read(limit - base), start - base, limit - base, at_blank_line, encoding):
+                limit = base + cut
+                cuts.append(limit)
+                break
+        limit += size
+    ranges = pairwise([*cuts, file.size])
+    return [Slice(file, number, start, end, end - start) for number, (start, end) in enumerate(ranges)]
 
 
-def _cut_before(stream: BinaryIO, low: int, high: int, at_blank_line: bool, encoding: str) -> int:
-    """The last place after `low` and up to `high` where a document ends; 0 if none is near."""
-    for window in _WINDOWS:
-        start = max(low, high - window)
-        base = stream.seek(max(0, start - 64))  # a blank line is known by the line feed before it
-        if cut := last_cut(stream.read(high - base), start - base, high - base, at_blank_line, encoding):
-            return base + cut
-    return 0
-
-
-def _by_row_group(weights: list[int], size: int, total: int) -> list[tuple[int, int, int]]:
-    """The file's bytes are dealt to the groups by their weights."""
-    whole = max(sum(weights), 1)
-    offsets = [total * weight // whole for weight in accumulate(weights, initial=0)]
+def _slice_parquet(file: InputFile, stream: BinaryIO, size: int) -> list[Slice]:
+    """Cuts between row groups. The file's bytes are shared among them in proportion to their uncompressed sizes."""
+    weights = [max(group.total_byte_size, 1) for group in parquet_row_groups(stream, file.name)]
+    total_weight = max(sum(weights), 1)
+    offsets = [file.size * weight // total_weight for weight in accumulate(weights, initial=0)]
     cuts = [0]
     for group in range(1, len(weights)):
-        cuts += [group] if offsets[group + 1] - offsets[cuts[-1]] > size else []
-    return [(start, end, offsets[end] - offsets[start]) for start, end in pairwise([*cuts, len(weights)])]
+        if offsets[group + 1] - offsets[cuts[-1]] > size:
+            cuts.append(group)
+    ranges = pairwise([*cuts, len(weights)])
+    return [
+        Slice(file, number, start, end, offsets[end] - offsets[start]) for number, (start, end) in enumerate(ranges)
+    ]

@@ -1,4 +1,4 @@
-"""A corpus: its sources, and their files."""
+"""A corpus as the steps see it: its sources, their files, and the files of the validation text and the test sets."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -14,7 +14,8 @@ from bart_prep.base.errors import DataError, UsageError
 from bart_prep.base.output import Input, Output
 from bart_prep.base.paths import Paths, as_list, is_pipe
 from bart_prep.base.steps import UnfinishedError
-from bart_prep.corpus.files import InputFile, opened, repeats_among
+from bart_prep.corpus.documents import InputFile
+from bart_prep.corpus.files import opened, require_paths
 from bart_prep.corpus.formats import is_packed
 from bart_prep.settings.corpus_settings import (
     PLAIN,
@@ -30,26 +31,25 @@ from bart_prep.settings.declaration import recorded_settings
 
 Sources = Paths | Source | Sequence[Source]
 
-_PACKED_RATIO = 3.5  # text is usually three to four times its compressed size
+_COMPRESSION_RATIO = 3.5  # text is usually three to four times its compressed size
 
 
 def sources_in(corpus: Sources) -> list[Source]:
-    """Files that are given without a source become the one source, named "corpus"."""
-    given = [corpus] if isinstance(corpus, Source) else list(corpus) if isinstance(corpus, list | tuple) else []
-    if any(isinstance(one, Source) for one in given):
-        if not all(isinstance(one, Source) for one in given):
-            raise UsageError("Give the corpus as paths or as sources, not both. Put the paths in a Source.")
-        return check_sources(cast(list[Source], given))
-    paths = as_list(cast(Paths, corpus))
-    if not paths:
-        raise UsageError("Name the corpus: files, folders, globs, or - for standard input.")
-    return [Source(name=PLAIN, paths=paths)]
+    """Returns the corpus as sources. Files that are given without a source become the one source, named "corpus"."""
+    items = corpus if isinstance(corpus, list | tuple) else [corpus]
+    sources = [item for item in items if isinstance(item, Source)]
+    if not sources:
+        return [Source(name=PLAIN, paths=require_paths(cast(Paths, corpus)))]
+    if len(sources) < len(items):
+        raise UsageError("Give the corpus as paths or as sources, not both. Put the paths in a Source.")
+    return check_sources(sources)
 
 
 class Corpus(ExitStack):
-    """Its files are looked for when they are first asked for. Use it in a `with`, which keeps copies of pipes open.
+    """All the text that a command reads. Use it in a `with` block, which keeps the copies of pipes open.
 
-    `valid` and `excluded` are the user's validation text and test sets, which are read but not trained on.
+    The files are looked for when they are first asked for. `valid` and `excluded` are the user's validation text and
+    test sets, which are read but not trained on.
     """
 
     def __init__(
@@ -64,14 +64,18 @@ class Corpus(ExitStack):
         left_out: list[str] | None = None,
     ) -> None:
         super().__init__()
-        self.sources, self.reading, self.filtering = sources_in(corpus), reading, filtering or FilterSettings()
-        self.left_out = left_out  # gets a sentence on files that are no corpus; without it, that is said at once
+        self.sources = sources_in(corpus)
+        self.reading = reading
+        self.filtering = filtering or FilterSettings()
+        self.left_out = left_out  # collects sentences on the files that are left out; if None, they are printed
         self.out_of_reach = False  # the files cannot be read, so the manifests are taken at their word
-        self._output_dir, self._valid, self._excluded = output_dir, [valid] if valid else [], excluded
+        self._output_dir = output_dir
+        self._valid = [valid] if valid else []
+        self._excluded = excluded
 
     @property
     def plain(self) -> bool:
-        """Whether it is just files, with no sources of the user's."""
+        """Whether the corpus is just files, with no sources that the user named."""
         return is_plain(self.sources)
 
     @property
@@ -80,37 +84,42 @@ class Corpus(ExitStack):
 
     @cached_property
     def pipes(self) -> list[str]:
-        given = [*(path for one in self.sources for path in as_list(one.paths)), *self._valid, *self._excluded]
+        """The paths that are pipes, which only this process can read."""
+        given = [*(path for source in self.sources for path in as_list(source.paths)), *self._valid, *self._excluded]
         return [path for path in map(str, given) if is_pipe(path) or path.startswith("/dev/fd/")]
 
     def require_files(self) -> None:
-        for pipe in self.pipes:
-            raise UsageError(f"{pipe} is a pipe, which several tasks cannot read. Save the text to files first.")
+        """Refuses pipes, for a job that several processes share."""
+        if self.pipes:
+            raise UsageError(
+                f"{self.pipes[0]} is a pipe, which several tasks cannot read. Save the text to files first."
+            )
 
     def filtering_of(self, source: Source) -> FilterSettings:
         return source.filtering or self.filtering
 
     def number_of(self, file: InputFile) -> int:
-        """The place of the file's source among the sources."""
+        """Returns the place of the file's source among the sources."""
         return next(number for number, source in enumerate(self.sources) if source.name == file.source)
 
     @cached_property
     def files(self) -> Sequence[InputFile]:
-        """Those to train on, in order. A valid file among them, as in a folder of both, is left out."""
+        """The files to train on, in order. A valid file among them, as in a folder that holds both, is left out."""
         if self.out_of_reach:
             raise UnfinishedError("The corpus cannot be read.")
-        valid = {file.real for file in self.valid_files}
-        files = list[InputFile]()
+        valid_paths = {file.real for file in self.valid_files}
+        by_real_path: dict[str, InputFile] = {}
         for number, source in enumerate(self.sources):
-            before = len(files)
-            for place, file in enumerate(file for file in self._found(source, number) if file.real not in valid):
-                files.append(replace(file, source=source.name, number=place, reading=source.reading or self.reading))
-            if len(files) == before:
+            files = [file for file in self._find_files(source, number) if file.real not in valid_paths]
+            if not files:
                 raise DataError(f"{self._valid[0]} is both the corpus and --valid. Give another file, or --valid-docs.")
-        for place, first in repeats_among(files if len(self.sources) > 1 else []).items():
-            both = f"{files[place].name} is in the sources {files[first].source} and {files[place].source}"
-            raise BadSource(f"{both}. Leave it in one; its weight can repeat it.", self.number_of(files[place]))
-        return files
+            reading = source.reading or self.reading
+            for place, file in enumerate(files):
+                if earlier := by_real_path.get(file.real):
+                    problem = f"{file.name} is in the sources {earlier.source} and {source.name}"
+                    raise BadSource(f"{problem}. Leave it in one; its weight can repeat it.", number)
+                by_real_path[file.real] = replace(file, source=source.name, number=place, reading=reading)
+        return list(by_real_path.values())
 
     @cached_property
     def valid_files(self) -> Sequence[InputFile]:
@@ -121,7 +130,7 @@ class Corpus(ExitStack):
         return self.enter_context(opened(self._excluded, splits=None)) if self._excluded else []
 
     def paths(self) -> Iterator[Path]:
-        """Of every file that is read."""
+        """Yields the path of every file that is read."""
         return (file.path for file in chain(self.files, self.valid_files, self.excluded_files))
 
     @cached_property
@@ -131,41 +140,50 @@ class Corpus(ExitStack):
 
     @cached_property
     def file_counts(self) -> list[int]:
-        """For each source."""
+        """The number of files in each source."""
         counts = Counter(file.source for file in self.files)
         return [counts[source.name] for source in self.sources]
 
     @cached_property
     def text_estimate(self) -> float:
-        """The bytes of text in an epoch, about."""
+        """A rough guess at the bytes of text in one epoch, from the sizes of the files."""
         weights = {source.name: source.weight for source in self.sources}
-        return sum(file.size * (_PACKED_RATIO if is_packed(file) else 1) * weights[file.source] for file in self.files)
+        return sum(
+            file.size * (_COMPRESSION_RATIO if is_packed(file) else 1) * weights[file.source] for file in self.files
+        )
 
     @contextmanager
     def naming_source(self, file: InputFile) -> Iterator[None]:
-        """The reader's errors advise flags, which would apply to every source."""
+        """Adds the file's source to an error. The reader's errors advise flags, which would apply to every source."""
         try:
             yield
         except DataError as error:
-            if file.source and not self.plain and " --" in str(error):
-                error.args = (f"{error} For the source {file.source} alone, write the option in its [[source]] table.",)
+            if file.source and not self.plain:
+                advice = f"For the source {file.source} alone, an option goes in its [[source]] table."
+                error.args = (f"{error} {advice}",)
             raise
 
     def fingerprint(self, output: Output) -> tuple[Sequence[Input], dict[str, Any]]:
-        """The inputs and settings of an output that is made of the corpus."""
-        settings = recorded_settings(self.reading, self.filtering) | {"sources": list(map(self.recorded, self.sources))}
+        """Returns the inputs and the settings of an output that is made from the corpus."""
+        settings = recorded_settings(self.reading, self.filtering)
+        settings["sources"] = list(map(self.recorded, self.sources))
         if self.out_of_reach:
-            known = output.manifest()
-            return known.inputs if known else (), settings | {"files": known and known.settings.get("files")}
-        counts = {"sources": self.file_counts, "valid": len(self.valid_files), "exclude": len(self.excluded_files)}
-        files = chain(self.files, self.valid_files, self.excluded_files)
-        return list(map(as_input, files)), settings | {"files": counts}
+            manifest = output.manifest()
+            settings["files"] = manifest and manifest.settings.get("files")
+            return manifest.inputs if manifest else (), settings
+        settings["files"] = {
+            "sources": self.file_counts,
+            "valid": len(self.valid_files),
+            "exclude": len(self.excluded_files),
+        }
+        return list(map(as_input, chain(self.files, self.valid_files, self.excluded_files))), settings
 
     def recorded(self, source: Source) -> dict[str, Any]:
-        own = recorded_settings(source.reading or self.reading, self.filtering_of(source))
-        return {"name": source.name, "weight": float(source.weight), "language": source.language, **own}
+        """Returns what a manifest holds about a source."""
+        settings = recorded_settings(source.reading or self.reading, self.filtering_of(source))
+        return {"name": source.name, "weight": float(source.weight), "language": source.language, **settings}
 
-    def _found(self, source: Source, number: int) -> Sequence[InputFile]:
+    def _find_files(self, source: Source, number: int) -> Sequence[InputFile]:
         try:
             return self.enter_context(opened(source.paths, self._output_dir, left_out=self.left_out))
         except DataError as error:
@@ -181,5 +199,5 @@ class EmptySource(BadSource, DataError):
 
 
 def as_input(file: InputFile) -> Input:
-    """A shard that has been deleted counts as what its manifest says it was."""
+    """Returns the file as the input of a unit. A deleted shard counts as what its manifest says it was."""
     return file.recorded if file.recorded and not file.path.exists() else file.location

@@ -1,6 +1,7 @@
-"""The files that dataset tools put beside their data: cards, licences, checksums, metadata and markers.
+"""Picks the data out of a downloaded dataset: it tells the splits apart, and leaves out the side files.
 
-The splits of a downloaded dataset. As on the Hugging Face Hub, the names of its files and folders tell them.
+As on the Hugging Face Hub, the names of files and folders show the splits. Side files are what dataset tools put beside
+the data: cards, licences, checksums, metadata and markers.
 """
 
 import json
@@ -15,8 +16,9 @@ from msgspec.structs import replace
 
 from bart_prep.base import report
 from bart_prep.base.errors import DataError
-from bart_prep.corpus.documents import InputFile, plain
-from bart_prep.corpus.formats import glance, promised_format
+from bart_prep.corpus.documents import InputFile, strip_compression_suffix
+from bart_prep.corpus.formats import FORMAT_OF_SUFFIX, open_content
+from bart_prep.corpus.streams import SAMPLE_SIZE
 from bart_prep.settings.corpus_settings import ReadSettings
 
 _SIDE_FILE = re.compile(
@@ -30,125 +32,88 @@ _SIDE_FILE = re.compile(
     """,
     re.VERBOSE | re.IGNORECASE,
 )
+_KEYWORDS_OF_SPLIT = {
+    "train": "train training",
+    "valid": "valid validation dev val",
+    "test": "test testing eval evaluation",
+}
+_SPLIT_OF_KEYWORD = {keyword: split for split, keywords in _KEYWORDS_OF_SPLIT.items() for keyword in keywords.split()}
+# A keyword counts only between separators or digits, so "contest" has none.
+_KEYWORD = re.compile(rf"(?<![^-._/ \d])({'|'.join(_SPLIT_OF_KEYWORD)})(?![^-._/ \d])", re.IGNORECASE | re.ASCII)
+_HUB_SHARD = re.compile(r"(.+?)-\d{5}-of-\d{5}")  # as in train-00000-of-00002.parquet
 
 
-def is_side_file(name: str) -> bool:
-    return bool(_SIDE_FILE.fullmatch(name))
-
-
-def without_side_files(files: Sequence[InputFile]) -> Sequence[InputFile]:
-    """A side file counts as one only with tables or splits in its folder or below."""
-    aside = {file.name for file in files if is_side_file(os.path.basename(file.name))}
-    if not aside:
-        return files
-    aside |= _unlisted_arrow_files(files)
-    homes = _homes_of_tables_and_splits(file for file in files if file.name not in aside)
-    folders = {above for folder in homes for above in (folder, *folder.parents)}
-    return [file for file in files if file.name not in aside or file.path.parent not in folders]
-
-
-def refuse_two_formats(argument: str, files: Sequence[InputFile]) -> None:
-    """Datasets often come twice, as train.csv and train.jsonl; or as 1.txt, with its details in 1.json."""
-    kinds = {file.suffix for file in files if file.suffix == ".txt" or promised_format(file)}
-    first: dict[str, InputFile] = {}
-    for file in (file for file in files if file.suffix in kinds) if len(kinds) > 1 else ():
-        other = first.setdefault(os.path.splitext(plain(file.name))[0], file)
-        if other.suffix != file.suffix:
-            raise DataError(
-                f"{argument} holds {other.name} and {file.name}, which may be the same data in two formats. Choose one "
-                f"with a glob, such as '{file.path.parent}/*{file.suffix}*'; to read both, give a glob for each."
-            )
-
-
-def _unlisted_arrow_files(files: Sequence[InputFile]) -> set[str]:
-    """`datasets` lists a folder's data in state.json. The other Arrow files there are caches, which repeat it."""
-    listed: dict[Path, set[str]] = {}
-    for state in (file.path for file in files if os.path.basename(file.name) == "state.json"):
-        names = {str(entry.get("filename")) for entry in listed_in(state, "_data_files") if isinstance(entry, dict)}
-        if missing := sorted(name for name in names if not os.path.exists(state.parent / name)):
-            raise DataError(f"{state.parent / missing[0]} is missing, though {state} lists it. Copy the folder again.")
-        if names:
-            listed[state.parent] = names
-    arrows = (file for file in files if file.name.endswith(".arrow") and file.path.parent in listed)
-    return {file.name for file in arrows if file.path.name not in listed[file.path.parent]}
-
-
-def listed_in(path: Path, key: str) -> list[object]:
-    with suppress(ValueError, RecursionError, KeyError, TypeError):
-        return list(json.loads(path.read_bytes())[key])
-    return []
-
-
-def _homes_of_tables_and_splits(files: Iterable[InputFile]) -> set[Path]:
-    """The first file with each suffix stands for the rest."""
-    formats, homes = dict[str, str | None](), set()
-    for file in files:
-        suffix = suffix if (suffix := file.suffix)[1:].isalpha() and len(suffix) <= 8 else ""
-        if suffix not in formats:
-            formats[suffix] = promised_format(file)
-            with suppress(DataError), glance(file, ReadSettings()) as content:  # the reader will report an error
-                formats[suffix] = content.format
-        if file.split or formats[suffix] not in (None, "text", "binary"):
-            homes.add(file.path.parent)
-    return homes
-
-
-_WORDS = {"train": "train training", "valid": "valid validation dev val", "test": "test testing eval evaluation"}
-_SPLIT_OF = {word: split for split, words in _WORDS.items() for word in words.split()}
-_KEYWORD = re.compile(rf"(?<![^-._/ \d])({'|'.join(_SPLIT_OF)})(?![^-._/ \d])", re.IGNORECASE | re.ASCII)
-_SHARDED = re.compile(r"(.+?)-\d{5}-of-\d{5}")
-
-
-def with_splits(top: str, files: Sequence[InputFile]) -> Sequence[InputFile]:
-    """Sets each file's `split` by the outermost name below the folder `top` that stands for one."""
-    depth, prefix = len(Path(top).parts), f"{Path(top)}/"
+def assign_splits(top: Path, files: Sequence[InputFile]) -> Sequence[InputFile]:
+    """Returns the files with their `split` set, by the outermost name below the folder `top` that stands for one."""
+    prefix = f"{top}/"
     if not any(_KEYWORD.search(file.name.removeprefix(prefix)) for file in files):
         return files
-    names: dict[tuple[str, ...], set[str]] = defaultdict(set)
-    for parts in (file.path.parts for file in files):
-        for level in range(depth, len(parts)):
-            names[parts[:level]].add(parts[level])
-    splits = {(*folder, name): one for folder, own in names.items() for name, one in _splits_in(folder, own).items()}
-    if "train" not in splits.values():  # then test.txt may be any text, but test-00000-of-00001.parquet is not
-        splits = {parts: one for parts, one in splits.items() if one in _WORDS and _SHARDED.match(parts[-1])}
-
-    def marked(file: InputFile) -> InputFile:
-        parts = file.path.parts
-        above = (parts[:level] for level in range(depth + 1, len(parts) + 1))
-        split = next(filter(None, map(splits.get, above)), None)
-        return replace(file, split=split) if split else file
-
-    return list(map(marked, files)) if splits else files
-
-
-def _splits_in(folder: tuple[str, ...], names: set[str]) -> dict[str, str]:
-    """Those of a folder's names that stand for splits."""
-    saved = listed_in(Path(*folder, "dataset_dict.json"), "splits") if "dataset_dict.json" in names else []
-    names = {name for name in names if not is_side_file(name)}
-    found = {name: _SPLIT_OF[words[-1].lower()] for name in names if (words := _KEYWORD.findall(name))}
-    if 2 * len(found) <= len(names):
-        # Among many books, "The test of time.txt" is one more. But news.test.txt goes with news.train.txt.
-        rests = {split: {_rest(name) for name in found if found[name] == split} for split in _WORDS}
-        shared = {"", *(rests["train"] & (rests["valid"] | rests["test"]))}
-        found = {
-            name: split
-            for name, split in found.items()
-            if _SHARDED.match(name) or (_KEYWORD.findall(name)[-1].islower() and _rest(name) in shared)
+    # Paths are tuples of names here.
+    names_in_folder: dict[tuple[str, ...], set[str]] = defaultdict(set)
+    for file in files:
+        path = file.path.parts
+        for level in range(len(top.parts), len(path)):
+            names_in_folder[path[:level]].add(path[level])
+    split_of_path = {
+        (*folder, name): split
+        for folder, names in names_in_folder.items()
+        for name, split in _find_splits(folder, names).items()
+    }
+    if "train" not in split_of_path.values():  # then test.txt may be any text, but test-00000-of-00001.parquet is not
+        split_of_path = {
+            path: split
+            for path, split in split_of_path.items()
+            if split in _KEYWORDS_OF_SPLIT and _HUB_SHARD.match(path[-1])
         }
-    own = {name: name for name in names if name in saved} if "train" in found.values() else {}
-    if any(name.startswith("train-") and _SHARDED.match(name) for name in found):
-        own |= {name: match[1] for name in names if (match := _SHARDED.match(name))}
-    return own | found
+
+    def with_split(file: InputFile) -> InputFile:
+        path = file.path.parts
+        for level in range(len(top.parts), len(path)):
+            if split := split_of_path.get(path[: level + 1]):
+                return replace(file, split=split)
+        return file
+
+    return list(map(with_split, files))
 
 
-def _rest(name: str) -> str:
-    """What a name says besides its split, its number and its format."""
-    stem, suffix = os.path.splitext(plain(name))
-    return re.sub(r"\d+-of-|[-._ \d]", "", _KEYWORD.sub("", stem + suffix if suffix[1:] in _SPLIT_OF else stem))
+def _find_splits(folder: tuple[str, ...], all_names: set[str]) -> dict[str, str]:
+    """Returns the split of each of a folder's files and subfolders whose name stands for one."""
+    names = {name for name in all_names if not _SIDE_FILE.fullmatch(name)}
+    keyword_of = {name: keywords[-1] for name in names if (keywords := _KEYWORD.findall(name))}
+    split_of = {name: _SPLIT_OF_KEYWORD[keyword.lower()] for name, keyword in keyword_of.items()}
+    if 2 * len(split_of) <= len(names):
+        # Among many books, "The test of time.txt" is one more. But news.test.txt goes with news.train.txt.
+        train_stems = {_stem(name) for name, split in split_of.items() if split == "train"}
+        held_out_stems = {_stem(name) for name, split in split_of.items() if split != "train"}
+        shared_stems = {"", *(train_stems & held_out_stems)}
+        split_of = {
+            name: split
+            for name, split in split_of.items()
+            if _HUB_SHARD.match(name) or (keyword_of[name].islower() and _stem(name) in shared_stems)
+        }
+    # Beside a train split, a dataset may have splits with names of its own, such as "unsupervised".
+    custom_splits = {}
+    if "train" in split_of.values() and "dataset_dict.json" in all_names:
+        saved = _read_json_list(Path(*folder, "dataset_dict.json"), "splits")
+        custom_splits = {name: name for name in names if name in saved}
+    if any(name.startswith("train-") and _HUB_SHARD.match(name) for name in split_of):
+        custom_splits |= {name: match[1] for name in names if (match := _HUB_SHARD.match(name))}
+    return custom_splits | split_of
 
 
-def of_splits(argument: str, files: Sequence[InputFile], wanted: Collection[str]) -> Sequence[InputFile]:
-    """A file of no split counts as train. If all are of one split, the user has chosen that."""
+def _stem(name: str) -> str:
+    """Returns what a name says besides its split, its number and its format: "news" for news.train-1.txt.gz."""
+    stem, suffix = os.path.splitext(strip_compression_suffix(name))
+    if suffix[1:] in _SPLIT_OF_KEYWORD:
+        stem += suffix
+    return re.sub(r"\d+-of-|[-._ \d]", "", _KEYWORD.sub("", stem))
+
+
+def select_splits(argument: str, files: Sequence[InputFile], wanted: Collection[str]) -> Sequence[InputFile]:
+    """Returns the files of the wanted splits. A file of no split counts as train.
+
+    If all the files are of one split, the user has chosen that, and all are returned.
+    """
     present = {file.split or "train" for file in files}
     if len(present) == 1:
         return files
@@ -158,3 +123,79 @@ def of_splits(argument: str, files: Sequence[InputFile], wanted: Collection[str]
             "Name the files that you mean."
         )
     return [file for file in files if (file.split or "train") in wanted]
+
+
+def refuse_two_formats(argument: str, files: Sequence[InputFile]) -> None:
+    """Refuses one name in two formats. A dataset often comes as train.csv and train.jsonl, or as 1.txt and 1.json."""
+    suffixes = {file.suffix for file in files} & {".txt", *FORMAT_OF_SUFFIX}
+    if len(suffixes) < 2:
+        return
+    first_with_stem: dict[str, InputFile] = {}
+    for file in files:
+        if file.suffix not in suffixes:
+            continue
+        stem, _ = os.path.splitext(strip_compression_suffix(file.name))
+        other = first_with_stem.setdefault(stem, file)
+        if other.suffix != file.suffix:
+            raise DataError(
+                f"{argument} holds {other.name} and {file.name}, which may be the same data in two formats. Choose one "
+                f"with a glob, such as '{file.path.parent}/*{file.suffix}*'; to read both, give a glob for each."
+            )
+
+
+def drop_side_files(files: Sequence[InputFile]) -> Sequence[InputFile]:
+    """Leaves out the side files. A README.md is one only if there are tables or splits in its folder or below."""
+    candidates = {file.name for file in files if _SIDE_FILE.fullmatch(os.path.basename(file.name))}
+    if not candidates:
+        return files
+    candidates |= _find_arrow_caches(files)
+    data_folders = _folders_with_tables_or_splits(file for file in files if file.name not in candidates)
+    dataset_folders = data_folders.union(*(folder.parents for folder in data_folders))
+    return [file for file in files if file.name not in candidates or file.path.parent not in dataset_folders]
+
+
+def _find_arrow_caches(files: Sequence[InputFile]) -> set[str]:
+    """Returns the names of the caches of `datasets`, which repeat the data. Refuses a folder that lacks some data.
+
+    `save_to_disk` lists a folder's data in state.json. Any other Arrow file there is a cache.
+    """
+    data_in_folder: dict[Path, set[str]] = {}
+    for state in (file.path for file in files if os.path.basename(file.name) == "state.json"):
+        entries = _read_json_list(state, "_data_files")
+        names = {str(entry.get("filename")) for entry in entries if isinstance(entry, dict)}
+        for name in sorted(names):
+            if not os.path.exists(state.parent / name):
+                raise DataError(f"{state.parent / name} is missing, though {state} lists it. Copy the folder again.")
+        if names:
+            data_in_folder[state.parent] = names
+    arrow_files = (file for file in files if file.name.endswith(".arrow") and file.path.parent in data_in_folder)
+    return {file.name for file in arrow_files if file.path.name not in data_in_folder[file.path.parent]}
+
+
+def _folders_with_tables_or_splits(files: Iterable[InputFile]) -> set[Path]:
+    """Returns the folders of the files that have a split or are not plain text.
+
+    Only the first file with each suffix is opened, and stands for the rest. Suffixes such as .00017 count as none.
+    """
+    format_of_suffix: dict[str, str] = {}
+    folders = set()
+    for file in files:
+        suffix = file.suffix
+        if not suffix[1:].isalpha() or len(suffix) > 8:
+            suffix = ""
+        if suffix not in format_of_suffix:
+            try:
+                with open_content(file, ReadSettings(), SAMPLE_SIZE) as (_, content):
+                    format_of_suffix[suffix] = content.format
+            except DataError:  # the reader will report it
+                format_of_suffix[suffix] = FORMAT_OF_SUFFIX.get(suffix, "text")
+        if file.split or format_of_suffix[suffix] not in ("text", "binary"):
+            folders.add(file.path.parent)
+    return folders
+
+
+def _read_json_list(path: Path, key: str) -> list[object]:
+    """Returns the list under a key of a JSON file. It is empty if the file is not what `datasets` writes."""
+    with suppress(ValueError, RecursionError, KeyError, TypeError):
+        return list(json.loads(path.read_bytes())[key])
+    return []

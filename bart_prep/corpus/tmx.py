@@ -1,130 +1,157 @@
-"""TMX, the XML of translation memories. A translation unit is a row, and each language in it is a field."""
+"""Reads TMX, the XML of translation memories. A translation unit is a row, and each language in it is a field.
+
+It uses expat directly, because ElementTree does not tell on which line an element starts. Expat itself refuses entities
+that expand out of all proportion.
+"""
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import NamedTuple
 from xml.parsers import expat
 
 import numpy as np
 
 from bart_prep.base.batch import TextBatch
 from bart_prep.base.errors import DataError
-from bart_prep.corpus.parsing import Field, Rows
-from bart_prep.corpus.streams import Chunks
+from bart_prep.corpus.raw_rows import Field, Rows
+from bart_prep.corpus.streams import Chunks, peek
 
-_CODES = ("bpt", "ept", "it", "ph", "ut")  # these hold the formatting of the original file, and no text
-_LONGEST_SEARCH = 100_000  # units, for a language that none of them has
+_CODE_TAGS = ("bpt", "ept", "it", "ph", "ut")  # these hold the formatting of the original file, and no text
+_LONGEST_SEARCH = 100_000  # a language that none of so many units has is reported as missing
 
 
-class _Units:
-    """Collects the units of a file that it is fed piece by piece."""
+class _TranslationUnit(NamedTuple):
+    line: int
+    texts: dict[str, str]  # by language
 
-    def __init__(self, name: str, encoding: str | None, limit: int) -> None:
-        self.done: list[tuple[int, dict[str, str]]] = []  # each one's line, and its texts by language
-        self._name, self._limit, self._parser = name, limit, expat.ParserCreate(encoding)
-        self._line, self._language, self._codes, self._pending = 0, "", 0, 0
-        self._texts: dict[str, str] = {}
-        self._segment: list[str] | None = None
-        self._parser.buffer_text = True
-        self._parser.StartElementHandler, self._parser.EndElementHandler = self._start, self._end
-        self._parser.CharacterDataHandler, self._parser.SkippedEntityHandler = self._text, self._unknown
-        self._parser.ExternalEntityRefHandler = lambda *reference: 0  # an error, where expat would pass over it
 
-    def feed(self, text: bytes, final: bool = False) -> None:
-        self._pending += len(text)
+class _UnitParser:
+    """Collects the translation units of a file that is fed to it in chunks.
+
+    If a byte order mark or the user named the `encoding`, the chunks have been converted to UTF-8. Otherwise the XML
+    declaration in the `head` holds.
+    """
+
+    def __init__(self, name: str, head: bytes, encoding: str, max_unit_size: int) -> None:
+        self._name = name
+        self._max_unit_size = max_unit_size
+        self._finished: list[_TranslationUnit] = []
+        self._unit = _TranslationUnit(0, {})
+        self._unit_size = 0
+        self._language = ""
+        self._segment: list[str] | None = None  # the pieces of text, while a <seg> is open
+        self._open_codes = 0
+        is_converted = encoding != "utf-8" or b"utf-16" in head[:100].lower()
+        parser = self._parser = expat.ParserCreate("utf-8" if is_converted else None)
+        parser.buffer_text = True
+        parser.StartElementHandler = self._start_element
+        parser.EndElementHandler = self._end_element
+        parser.CharacterDataHandler = self._add_text
+        parser.SkippedEntityHandler = self._refuse_entity
+        parser.ExternalEntityRefHandler = lambda *reference: 0  # makes an error of what expat would pass over
+
+    def feed(self, chunk: bytes, final: bool = False) -> list[_TranslationUnit]:
+        """Parses the next chunk, and returns the units that end in it."""
+        self._finished = []
+        self._unit_size += len(chunk)
         try:
-            self._parser.Parse(text, final)
+            self._parser.Parse(chunk, final)
         except (expat.ExpatError, LookupError, ValueError) as error:
             detail = str(error).partition(": line")[0]
-            raise self._fault(f"the TMX file is not valid XML ({detail}). Mend it, or pass --encoding") from None
-        if self._pending > self._limit + len(text):
-            raise self._fault(f"this unit is larger than {self._limit:,} bytes. Raise --max-document-size")
+            raise self._error(f"the TMX file is not valid XML ({detail}). Correct it, or pass --encoding.") from None
+        if self._unit_size > self._max_unit_size + len(chunk):
+            raise self._error(f"this unit is larger than {self._max_unit_size:,} bytes. Raise --max-document-size.")
+        return self._finished
 
-    def _fault(self, problem: str) -> DataError:
-        return DataError(f"{self._name}:{self._parser.CurrentLineNumber}: {problem}.")
+    def feed_all(self, chunks: Chunks) -> Iterator[list[_TranslationUnit]]:
+        yield from map(self.feed, chunks)
+        yield self.feed(b"", final=True)
 
-    def _unknown(self, entity: str, is_parameter: bool) -> None:
-        raise self._fault(f"XML has no &{entity};. Write the character itself")
+    def _error(self, problem: str) -> DataError:
+        return DataError(f"{self._name}:{self._parser.CurrentLineNumber}: {problem}")
 
-    def _start(self, tag: str, attributes: dict[str, str]) -> None:
+    def _refuse_entity(self, entity: str, is_parameter: bool) -> None:
+        raise self._error(f"XML has no &{entity};. Write the character itself.")
+
+    def _start_element(self, tag: str, attributes: dict[str, str]) -> None:
         if tag == "tu":
-            self._line, self._texts = self._parser.CurrentLineNumber, {}
+            self._unit = _TranslationUnit(self._parser.CurrentLineNumber, {})
         elif tag == "tuv":
             self._language = attributes.get("xml:lang") or attributes.get("lang", "")
         elif tag == "seg":
             self._segment = []
-        self._codes += tag in _CODES
+        elif tag in _CODE_TAGS:
+            self._open_codes += 1
 
-    def _text(self, text: str) -> None:
-        if self._segment is not None and not self._codes:
+    def _add_text(self, text: str) -> None:
+        if self._segment is not None and not self._open_codes:
             self._segment.append(text)
 
-    def _end(self, tag: str) -> None:
-        self._codes -= tag in _CODES
+    def _end_element(self, tag: str) -> None:
         if tag == "seg" and self._segment is not None:
-            self._texts.setdefault(self._language, "".join(self._segment))
+            self._unit.texts.setdefault(self._language, "".join(self._segment))
             self._segment = None
         elif tag == "tu":
-            self.done.append((self._line, self._texts))
-            self._pending = 0
+            self._finished.append(self._unit)
+            self._unit_size = 0
+        elif tag in _CODE_TAGS:
+            self._open_codes -= 1
 
 
-def _units_of(
-    chunks: Chunks, head: bytes, name: str, encoding: str, limit: int
-) -> Iterator[list[tuple[int, dict[str, str]]]]:
-    """`chunks` are UTF-8 if a byte order mark or the user named their `encoding`. Else the XML names it."""
-    units = _Units(name, "utf-8" if encoding != "utf-8" or b"utf-16" in head[:100].lower() else None, limit)
-    for chunk in chunks:
-        units.feed(chunk)
-        yield units.done
-        units.done = []
-    units.feed(b"", final=True)
-    yield units.done
+def read_tmx(chunks: Chunks, name: str, encoding: str, fields: Sequence[Field], max_unit_size: int) -> Iterator[Rows]:
+    """Yields the units, a chunk at a time. A unit that lacks a language has an empty text for it."""
+    head, chunks = peek(chunks, 100)
+    find_variants = lru_cache(variants_of)  # most units have the same languages
+    languages: dict[str, None] = {}
+    unit_count = 0
+    block_line = 1  # a block begins on the line of the last unit before it
 
-
-def languages_in(head: bytes, name: str, encoding: str) -> list[str]:
-    units = next(_units_of(iter([head]), head, name, encoding, len(head)))
-    return list(dict.fromkeys(language for _, texts in units for language in texts))
-
-
-def variants_of(language: str, present: Sequence[str]) -> list[str]:
-    """Those that are the language: EN, or else en-GB and en_US, for en. mBART's de_DE also takes a plain de."""
-
-    def spelled(code: str) -> str:
-        return code.lower().replace("_", "-")
-
-    wanted = spelled(language)
-    return (
-        [one for one in present if spelled(one) == wanted]
-        or [one for one in present if spelled(one).startswith(f"{wanted.removesuffix('-xx')}-")]
-        or [one for one in present if spelled(one) == wanted.partition("-")[0]]
-    )
-
-
-def tmx_rows(
-    chunks: Chunks, head: bytes, name: str, encoding: str, fields: Sequence[Field], limit: int
-) -> Iterator[Rows]:
-    """A unit that lacks a language has an empty text for it."""
-    present: dict[str, None] = {}
-    lines = count = 0
+    def text_in(unit: _TranslationUnit, field: Field) -> str:
+        variants = find_variants(field.name, tuple(unit.texts))
+        if len(variants) > 1:
+            both = " and ".join(variants)
+            raise DataError(f"{name}:{unit.line}: this unit has {both}. Choose one with {field.flag}.")
+        return unit.texts[variants[0]] if variants else ""
 
     def require_languages() -> None:
         for field in fields:
-            if not field.optional and not variants_of(field.name, list(present)):
-                raise DataError(f"{name} is TMX, and {field.missing(list(present), 'language')}.")
+            if not field.optional and not variants_of(field.name, list(languages)):
+                raise DataError(f"{name} is TMX, and {field.describe_missing(list(languages), 'language')}.")
 
-    for units in filter(None, _units_of(chunks, head, name, encoding, limit)):
-        present |= {language: None for _, texts in units for language in texts}
-        if (count := count + len(units)) > _LONGEST_SEARCH:
+    for units in filter(None, _UnitParser(name, head, encoding, max_unit_size).feed_all(chunks)):
+        languages |= _languages_of(units)
+        unit_count += len(units)
+        if unit_count > _LONGEST_SEARCH:
             require_languages()
-        columns = []
-        for field in fields:
-            chosen = {own: variants_of(field.name, own) for own in {tuple(texts) for _, texts in units}}
-            for line, texts in units:
-                if len(found := chosen[tuple(texts)]) > 1:
-                    raise DataError(
-                        f"{name}:{line}: this unit has {' and '.join(found)}. Choose one with {field.flag}."
-                    )
-            columns.append(TextBatch.of("".join(texts[one] for one in chosen[tuple(texts)]) for _, texts in units))
-        starts = np.array([line - 1 - lines for line, _ in units], np.int64)
+        columns = [TextBatch.of(text_in(unit, field) for unit in units) for field in fields]
+        starts = np.array([unit.line - block_line for unit in units], np.int64)
         yield Rows(columns, int(starts[-1]), starts)
-        lines += int(starts[-1])
+        block_line = units[-1].line
     require_languages()
+
+
+def tmx_languages(head: bytes, name: str, encoding: str) -> list[str]:
+    """Returns the languages of the units in a file's head."""
+    return list(_languages_of(_UnitParser(name, head, encoding, len(head)).feed(head)))
+
+
+def _languages_of(units: list[_TranslationUnit]) -> dict[str, None]:
+    """Returns the units' languages as the keys of a dict, which keeps their order."""
+    return {language: None for unit in units for language in unit.texts}
+
+
+def variants_of(language: str, present: Sequence[str]) -> list[str]:
+    """Returns those of the codes `present` that stand for a language.
+
+    For en, that is EN; or else en-GB and en_US. For mBART's de_DE, a plain de will do if there is nothing closer.
+    """
+
+    def normalize(code: str) -> str:
+        return code.lower().replace("_", "-")
+
+    wanted = normalize(language)
+    return (
+        [code for code in present if normalize(code) == wanted]
+        or [code for code in present if normalize(code).startswith(f"{wanted.removesuffix('-xx')}-")]
+        or [code for code in present if normalize(code) == wanted.partition("-")[0]]
+    )

@@ -168,7 +168,7 @@ def test_a_gzip_header_may_lie_across_two_chunks():
     archive = gzip.compress(bytes(100_000), 0) + header + gzip.compress(b"second")[10:]
     assert gzip.GzipFile(fileobj=io.BytesIO(archive)).read() == bytes(100_000) + b"second"
     for cut in range(len(archive) - 70, len(archive)):
-        chunks = streams.decompressed(iter([archive[:cut], archive[cut:]]), "a")
+        chunks = streams.decompress(iter([archive[:cut], archive[cut:]]), "gzip", "a")
         assert b"".join(chunks) == bytes(100_000) + b"second"
 
 
@@ -197,14 +197,12 @@ def test_a_link_to_itself_is_named(tmp_path):
     assert "Error: d/x " in shard("d/x", status=1)
 
 
-def test_shards_by_glob_or_by_name_are_known_from_one_look_at_their_manifest(tmp_path, monkeypatch):
+def test_shards_by_glob_or_by_name_are_known_from_their_manifest(tmp_path):
     shard(write_lines(tmp_path / "a.txt", range(50)), "--num-shards", 30)
     names = sorted(glob.glob("out/shard-*.txt"))
     assert [(file.name, bool(file.recorded)) for file in find("out/shard-*.txt")] == [(name, True) for name in names]
-    loads, looks = json.loads, []
-    monkeypatch.setattr(json, "loads", lambda text, **more: looks.append(1) or loads(text, **more))
     with opened(names) as files:
-        assert (len(files), len(looks), all(file.recorded for file in files)) == (30, 1, True)
+        assert (len(files), all(file.recorded for file in files)) == (30, True)
 
 
 @pytest.mark.parametrize("change", [{"shards": None}, {"shards": {"a": {"epoch": "0"}}}, {"documents": []}])

@@ -15,8 +15,8 @@ from bart_prep import DataError, ReadSettings
 from bart_prep.base.workers import Workers
 from bart_prep.corpus.documents import InputFile
 from bart_prep.corpus.read_counts import total_counts
-from bart_prep.corpus.reader import Reader
-from bart_prep.corpus.slices import slices_of
+from bart_prep.corpus.reader import Reader, ReadPosition
+from bart_prep.corpus.slices import cut_into_slices
 
 
 def described(documents):
@@ -26,9 +26,9 @@ def described(documents):
 def read_in_slices(file, settings, size, lines_known=True):
     found, tallies, lines, progress = [], [], 0, []
     with Workers(2) as workers:
-        for part in slices_of(file, settings, size):
-            before = {"documents_before": len(found), "lines_before": lines if lines_known else None}
-            reader = Reader(file, settings, workers, progress.append, part=part, **before)
+        for part in cut_into_slices(file, settings, size) or [None]:
+            start = ReadPosition(lines, len(found)) if lines_known else None
+            reader = Reader(file, settings, workers, progress.append, file_slice=part, start=start)
             found += [document for batch in reader.map(described) for document in batch]
             tallies.append(reader.counts)
             lines += reader.lines
@@ -54,7 +54,7 @@ LINES = [b"", b"", b" \t", b"\xc2\xa0", b"\xa0", b"\xffbad", b"\xef\xbb\xbfmark"
     st.sampled_from(["auto", "lines", "blank-line", "jsonl"]),
     st.randoms(use_true_random=False),
 )
-def test_slices_of_text_add_up_to_the_file(tmp_path, lines, end, encoding, kind, generator):
+def test_cut_into_slices_text_add_up_to_the_file(tmp_path, lines, end, encoding, kind, generator):
     lines = [b'{"text": "%s"}' % line if kind == "jsonl" and line else line for line in lines]
     content = generator.choice([b"", b"\xef\xbb\xbf"]) + end.join(lines) + generator.choice([b"", end])
     file = written(tmp_path, content, "a.jsonl" if kind == "jsonl" else "a.txt")
@@ -69,8 +69,8 @@ def test_slices_of_text_add_up_to_the_file(tmp_path, lines, end, encoding, kind,
 @pytest.mark.parametrize("options", [{}, {"documents": "lines"}, {"encoding": "cp1251"}])
 def test_slices_are_no_larger_than_asked_and_not_much_smaller(tmp_path, options):
     file = written(tmp_path, b"one line\r\nand another\r\n\r\n" * 120_000)
-    parts = slices_of(file, ReadSettings(**options), 700_000)
-    assert [(part.number, part.count, part.whole) for part in parts] == [(number, 5, False) for number in range(5)]
+    parts = cut_into_slices(file, ReadSettings(**options), 700_000)
+    assert [part.number for part in parts] == list(range(5))
     assert all(699_900 < part.size <= 700_000 for part in parts[:-1])
     assert read_in_slices(file, ReadSettings(**options), 700_000)[1].documents == 120_000 * (
         2 if "documents" in options else 1
@@ -82,7 +82,7 @@ def test_parquet_is_sliced_by_row_group(tmp_path):
     texts[77] = None
     pyarrow.parquet.write_table(pyarrow.table({"text": texts}), tmp_path / "a.parquet", row_group_size=7)
     file, skipping = InputFile(tmp_path / "a.parquet", "a.parquet"), ReadSettings(on_error="skip")
-    assert len(slices_of(file, skipping, 1)) == 15 > len(slices_of(file, skipping, 1500)) > 2
+    assert len(cut_into_slices(file, skipping, 1)) == 15 > len(cut_into_slices(file, skipping, 1500)) > 2
     assert outcome(file, skipping, 1) == outcome(file, skipping, 1500) == read_in_slices(file, skipping, 10**9)
     assert outcome(file, ReadSettings(), 1, lines_known=False).startswith("a.parquet:78: ")
 
@@ -106,9 +106,8 @@ TEXT = "one\ntwo\n" * 50
     ],
     ids=range(10),
 )
-def test_what_cannot_be_cut_safely_is_one_slice(tmp_path, name, content, options):
-    [part] = slices_of(written(tmp_path, content, name), ReadSettings(**options), 20)
-    assert (part.whole, part.size) == (True, len(content))
+def test_what_cannot_be_cut_safely_is_read_whole(tmp_path, name, content, options):
+    assert cut_into_slices(written(tmp_path, content, name), ReadSettings(**options), 20) == []
 
 
 def test_a_file_is_read_by_its_own_settings(tmp_path):

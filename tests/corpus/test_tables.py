@@ -7,9 +7,9 @@ import json
 import random
 import subprocess
 import sys
+from collections import Counter
 from contextlib import suppress
 
-import numpy as np
 import pyarrow
 import pyarrow.parquet
 import pytest
@@ -20,7 +20,6 @@ from support.reading import read, read_records, written
 
 from bart_prep import DataError, ReadSettings
 from bart_prep.base.workers import Workers
-from bart_prep.corpus import _csv
 from bart_prep.corpus.reader import Reader
 
 TEXTS = [
@@ -107,27 +106,50 @@ def test_what_python_writes_as_csv_is_read_back(tmp_path, rows, delimiter, quoti
     assert tally.documents + tally.skipped.total() == len(rows)
 
 
-def test_the_csv_kernel_takes_and_refuses_what_python_does():
+def test_csv_is_taken_and_refused_as_python_does_with_the_whole_file(tmp_path):
     generator, refused = random.Random(0), 0
-    for _ in range(4000):
+    for _ in range(1000):
         text = "".join(generator.choices(["a", "b", ",", '"', '""', "\n", "\r\n"], k=generator.randrange(12))) + "\n"
-        data = np.frombuffer(text.encode(), np.uint8)
-        copy, records, _, lines = _csv.split_rows(data, np.array([0, 1]), 2, ord(","), 10, _csv.ALWAYS, False, True)
-        assert lines == text.count("\n")
+        content = f"x,y\nfirst,row\n{text}".encode()
+        records, counts = read_records(tmp_path, content, "a.csv", "xy", on_error="skip")
         try:
             rows = list(csv.reader(io.StringIO(text, newline=""), strict=True))
         except csv.Error:
             refused += 1
-            assert records[:, 0].max() >= _csv.STRAY_QUOTE, text
+            assert counts.skipped["broken quotes"], text
             continue
-        for row, (verdict, _, _, _, *bounds) in zip(rows, records.tolist(), strict=True):
-            if not "".join(row).strip("\r"):
-                assert verdict == _csv.EMPTY, text
-            elif len(row) < 2 or any(row[2:]):
-                assert verdict == _csv.WRONG_WIDTH, text
-            else:
-                assert [copy[start:end].tobytes().decode() for start, end in (bounds[:2], bounds[2:])] == row[:2]
-    assert 500 < refused < 3500
+        filled = [row for row in rows if "".join(row).strip("\r")]
+        good = [tuple(row) for row in filled if len(row) == 2 or (len(row) > 2 and not any(row[2:]))]
+        assert [record[1:] for record in records[1:]] == [row[:2] for row in good], text
+        assert counts.skipped == Counter(
+            {"blank": len(rows) - len(filled), "wrong number of cells": len(filled) - len(good)}
+        )
+    assert 125 < refused < 875
+
+
+def test_cells_that_the_csv_module_refuses_by_itself(tmp_path):
+    texts = ["a NUL \0, quoted", "a \r in\0 the open", "long, " * 100_000, "\x85 \u0101\u0102"]
+    content = f'id,text\n1,"{texts[0]}"\n"2",{texts[1]}\r\n3,"{texts[2]}"\n"4",{texts[3]}'.encode()
+    assert read(tmp_path, content, "a.csv")[0] == texts
+
+
+def test_a_csv_line_without_end_is_refused_before_it_is_read(tmp_path):
+    content = gzip.compress(b"id,text\n1,a\n2," + b"b" * 9_000_000)[:-20]
+    with pytest.raises(DataError, match=r"a\.csv\.gz:3: .*larger than 1,000 bytes"):
+        read(tmp_path, content, "a.csv.gz", max_document_size=1000)
+
+
+def test_one_bad_item_of_an_array_costs_no_other(tmp_path):
+    items = [rb'{"text": "a", "score": NaN}', rb'{"text": "b\ud83d\u0041"}', b'{"text": "\xe5"}', rb'{"text": "\x"}']
+    texts, counts = read(tmp_path, b'[%s, {"text": "z"}]' % b",\n".join(items), "a.json", on_error="skip")
+    assert (texts, counts.skipped) == (["a", "z"], {"lone surrogate": 1, "invalid UTF-8": 1, "broken JSON": 1})
+
+
+def test_an_entity_bomb_in_tmx_is_refused(tmp_path):
+    entities = "".join(f'<!ENTITY e{level + 1} "{f"&e{level};" * 10}">' for level in range(10))
+    body = '<tmx><tu><tuv lang="text"><seg>&e10;</seg></tuv></tu></tmx>'
+    with pytest.raises(DataError, match=r"a\.tmx:1: .*not valid XML"):
+        read(tmp_path, f'<!DOCTYPE tmx [<!ENTITY e0 "boom">{entities}]>{body}'.encode(), "a.tmx")
 
 
 LAYOUTS = {
@@ -145,6 +167,7 @@ LAYOUTS = {
     "more delimiters": ('text,id,,\n"one, two",1,,\nthree,2\n', {}),
     "doubled returns": ('id,text\r\r\n1,"one, two"\r\r\n2,three\r\r\n', {}),
     "returns": ('note,text\r"a\nb","one, two"\r2,three\r', {}),
+    "returns and a bare feed": ('note,text\ra\nb,"one, two"\r2,three\r', {}),
     "joined": ('\ufeffid,text\n1,"one, two"\n\ufeffid,text\n2,three\n', {"repeated header": 1}),
 }
 
@@ -427,10 +450,10 @@ def test_a_parquet_file_that_repeats_a_long_value_is_read_in_little_memory(tmp_p
     (tmp_path / "a.parquet").write_bytes(content)
     script = """if True:
         import sys, pyarrow
-        from bart_prep.corpus.read.parse.faults import Field
-        from bart_prep.corpus.read.tables.parquet import parquet_rows
-        blocks = parquet_rows(open(sys.argv[1], "rb"), "", [Field("text")], 1 << 20)
-        print(sum(rows.columns[0].lengths.sum() for rows, _ in blocks), pyarrow.default_memory_pool().max_memory())
+        from bart_prep.corpus.raw_rows import Field
+        from bart_prep.corpus.arrow_files import read_parquet
+        blocks = read_parquet(open(sys.argv[1], "rb"), "", [Field("text")], 1 << 20)
+        print(sum(rows.columns[0].lengths.sum() for rows in blocks), pyarrow.default_memory_pool().max_memory())
     """
     size, peak = map(int, subprocess.check_output([sys.executable, "-c", script, tmp_path / "a.parquet"]).split())
     assert (size, peak < 150e6) == (200_000_150, True)

@@ -12,20 +12,21 @@ from bart_prep.corpus.reader import Reader
 
 
 def written(folder, content, name="a.txt"):
+    """Writes the bytes, and returns the file as an input."""
     (folder / name).parent.mkdir(parents=True, exist_ok=True)
     (folder / name).write_bytes(content)
     return InputFile(folder / name, name)
 
 
 def read(folder, content, name="a.txt", block_size=None, **settings):
-    """The documents and the tally."""
+    """Returns the documents, and the reader's counts."""
     with Workers(2) as workers:
         reader = Reader(written(folder, content, name), ReadSettings(**settings), workers, block_size=block_size)
         return [text for texts in reader.map(lambda batch: batch.texts.to_strings()) for text in texts], reader.counts
 
 
 def read_records(folder, content, name, fields, block_size=None, **settings):
-    """(line, *values) of each record, and the tally."""
+    """Returns (line, *values) of each record, and the reader's counts."""
 
     def records(documents):
         return zip(documents.lines.tolist(), *(column.to_strings() for column in documents.columns), strict=True)
