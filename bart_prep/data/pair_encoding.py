@@ -36,7 +36,7 @@ class PairVocabulary:
     mapping: IdMapping
     dictionary: bytes  # the content of dict.txt
     tags: list[str] | None  # as `pair_tags` returns them
-    markers: list[str]  # the special tokens that get their ids where a text spells them
+    marker_tokens: list[str]  # the special tokens that get their ids where a text spells them
     notice: str  # what to tell the user about the tags, if anything
 
     @classmethod
@@ -89,7 +89,7 @@ class PairEncoder:
     """Encodes pairs, and truncates or drops those that are too long. Any number of threads may use it at once."""
 
     def __init__(self, tokenizer: Tokenizer, vocabulary: PairVocabulary, settings: PairSettings) -> None:
-        self._encode = tokenizer.encoder(allow_special=vocabulary.markers)
+        self._encode = tokenizer.encoder(allow_special=vocabulary.marker_tokens)
         self._builder = SequenceBuilder(
             tokenizer, vocabulary.mapping, settings.max_length, keep_empty=True, truncate=True
         )

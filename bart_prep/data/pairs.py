@@ -152,7 +152,7 @@ def _write_unless_up_to_date(
         "tokenizer": tokenizer.digest,
         "dictionary": digest_of(vocabulary.dictionary),
         "tags": vocabulary.tags,
-        "markers": digest_of(vocabulary.markers),
+        "markers": digest_of(vocabulary.marker_tokens),
         "splits": {name: "aligned" if split.aligned else len(split.files) for name, split in splits.items()},
         "method": _METHOD_VERSION,
     }
