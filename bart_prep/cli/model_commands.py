@@ -1,12 +1,14 @@
-"""The options that `generate` and `evaluate` share."""
+"""The commands that use a trained model: `generate`, `evaluate` and `export-hf`."""
 
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from bart_prep.base import report
 from bart_prep.base.errors import UsageError
 from bart_prep.cli.options import PATH, F, given, json_option, output_dir_option, settings_flags, tokenizer_option
 from bart_prep.settings.corpus_settings import ReadSettings
@@ -16,31 +18,45 @@ if TYPE_CHECKING:
     from bart_prep.model.scores import Evaluation
 
 
-_POSITIVE, _COUNT = click.IntRange(min=1), click.IntRange(min=0)
-_OWN = "  [default: the model's]"
-_OPTIONS = (
-    click.option("--beam", type=_POSITIVE, metavar="N", help=f"The width of the search.{_OWN}"),
-    click.option("--min-length", type=_COUNT, metavar="N", help=f"The fewest tokens in an output.{_OWN}"),
-    click.option("--max-length", type=_POSITIVE, metavar="N", help=f"The most tokens in an output.{_OWN}"),
-    click.option("--length-penalty", type=float, metavar="X", help=f"A higher one favours longer outputs.{_OWN}"),
+_EXAMPLE_WIDTH = 200  # so many characters of an example's text are shown
+_POSITIVE = click.IntRange(min=1)
+_COUNT = click.IntRange(min=0)
+_MODEL_DEFAULT = "  [default: the model's]"
+_GENERATING_OPTIONS = (
+    click.option("--beam", type=_POSITIVE, metavar="N", help=f"The number of beams in the search.{_MODEL_DEFAULT}"),
+    click.option("--min-length", type=_COUNT, metavar="N", help=f"The fewest tokens in an output.{_MODEL_DEFAULT}"),
+    click.option("--max-length", type=_POSITIVE, metavar="N", help=f"The most tokens in an output.{_MODEL_DEFAULT}"),
     click.option(
-        "--no-repeat-ngram-size", type=_COUNT, metavar="N", help=f"No N tokens in a row come twice; 0 is off.{_OWN}"
+        "--length-penalty", type=float, metavar="X", help=f"A higher value favours longer outputs.{_MODEL_DEFAULT}"
+    ),
+    click.option(
+        "--no-repeat-ngram-size",
+        type=_COUNT,
+        metavar="N",
+        help=f"Never repeat a run of N tokens. 0 allows all repeats.{_MODEL_DEFAULT}",
     ),
     click.option("--source-lang", metavar="LANG", help="The text's language, for a model with language tags."),
     click.option(
         "--target-lang", metavar="LANG", help="The language to write.  [default: the model's, else the text's]"
     ),
     click.option(
-        "--batch-size", type=_POSITIVE, metavar="N", default=16, show_default=True, help="Texts taken at once."
+        "--batch-size",
+        type=_POSITIVE,
+        metavar="N",
+        default=16,
+        show_default=True,
+        help="The number of texts in a batch.",
     ),
     tokenizer_option("The tokenizer of a checkpoint whose folder has none"),
-    click.option("--dict", "dictionary", type=PATH, metavar="FILE", help="The dict.txt of such a checkpoint."),
+    click.option(
+        "--dict", "dictionary", type=PATH, metavar="FILE", help="The dict.txt of a checkpoint whose folder has none."
+    ),
 )
 
 
-def generating_options(command: F) -> F:
-    """The command gets them as keywords, which are the fields of `GenerateOptions`."""
-    for option in reversed(_OPTIONS):
+def _generating_options(command: F) -> F:
+    """Adds the options that `generate` and `evaluate` share. They arrive as the fields of `GenerateOptions`."""
+    for option in reversed(_GENERATING_OPTIONS):
         command = option(command)
     return command
 
@@ -49,7 +65,7 @@ def generating_options(command: F) -> F:
 @click.argument("model")
 @click.argument("files", metavar="[FILE]...", nargs=-1)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON Lines, with each source and its output.")
-@generating_options
+@_generating_options
 @settings_flags(ReadSettings)
 def generate_command(model: str, files: tuple[str, ...], as_json: bool, **keywords: Any) -> None:
     """Print a model's output for each line of text, or each row of a table.
@@ -62,9 +78,6 @@ def generate_command(model: str, files: tuple[str, ...], as_json: bool, **keywor
       echo 'The <mask> is new.' | bart-prep generate out/checkpoints
       bart-prep generate summarizer test.csv --text-field article >summaries.txt
     """
-    from contextlib import nullcontext
-
-    from bart_prep.base import report
     from bart_prep.corpus.files import opened
     from bart_prep.corpus.reader import count_texts, texts_in_order
     from bart_prep.model.checkpoints import require_packages
@@ -72,31 +85,33 @@ def generate_command(model: str, files: tuple[str, ...], as_json: bool, **keywor
 
     require_packages("generate", "torch", "transformers")
 
-    from bart_prep.model.generate import Generator
+    from bart_prep.model.generate import TextGenerator
 
     flags = {option.name: keywords.pop(option.name) for option in options_of(ReadSettings)}
     reading = settings_from(ReadSettings, {"documents": "lines"} | given(flags))
-    options, on_terminal = GenerateOptions(**keywords), sys.stdout.isatty()
+    options = GenerateOptions(**keywords)
+    on_terminal = sys.stdout.isatty()
 
-    def show(answers: Iterable[tuple[str, str]], advance: report.Advance = lambda amount: None) -> None:
+    def show(answers: Iterable[tuple[str, str]], advance: report.Advance = report.no_progress) -> None:
         for source, output in answers:
             line = " ".join(output.splitlines())
-            line = report.escape_controls(line) if on_terminal else line
-            print(report.json_line({"source": source, "output": output}) if as_json else line, flush=True)
+            if as_json:
+                line = report.json_line({"source": source, "output": output})
+            elif on_terminal:
+                line = report.escape_controls(line)
+            print(line, flush=True)
             advance(1)
 
     if files in ((), ("-",)) and sys.stdin.isatty():
         typed = ((f"stdin:{number}", line.strip()) for number, line in enumerate(sys.stdin, 1))
-        show(Generator.open(model, options).answers(typed, one_by_one=True))
+        show(TextGenerator(model, options).generate(typed, one_by_one=True))
         return
     with opened(files or "-") as inputs:
         count = count_texts(inputs, reading)  # before the model is loaded, which is slow
-        answers = Generator.open(model, options).answers(texts_in_order(inputs, reading))
-        with nullcontext(lambda amount: None) if on_terminal else report.progress("Generating", count) as advance:
+        answers = TextGenerator(model, options).generate(texts_in_order(inputs, reading))
+        # On a terminal the outputs show the progress, and a bar would be in their way.
+        with nullcontext(report.no_progress) if on_terminal else report.progress("Generating", count) as advance:
             show(answers, advance)
-
-
-_SHOWN = 200  # characters of an example's text
 
 
 @click.command("evaluate")
@@ -106,7 +121,7 @@ _SHOWN = 200  # characters of an example's text
 @click.option("--split", metavar="NAME", help="The split to score on.  [default: test if there is one, else valid]")
 @click.option("--save-outputs", type=PATH, metavar="FILE", help="Write the model's outputs to this file.")
 @json_option
-@generating_options
+@_generating_options
 def evaluate_command(
     data: Path,
     model: str | None,
@@ -126,45 +141,54 @@ def evaluate_command(
       bart-prep evaluate pairs --outputs summaries.txt --json
       bart-prep evaluate out --model out/checkpoints
     """
-    from bart_prep.base import report
     from bart_prep.model.evaluate import evaluate_model, evaluate_outputs
     from bart_prep.model.search import GenerateOptions
 
+    options = GenerateOptions(**keywords)
     if model and not outputs:
-        evaluation = evaluate_model(data, split, model, GenerateOptions(**keywords), save_outputs)
+        evaluation = evaluate_model(data, split, model, options, save_outputs)
     elif outputs and not model and not save_outputs:
-        evaluation = evaluate_outputs(data, split, outputs, GenerateOptions(**keywords))
+        evaluation = evaluate_outputs(data, split, outputs, options)
     else:
-        raise UsageError("Give either --model, with --save-outputs if you like, or --outputs.")
+        raise UsageError(
+            "Say what to score: either a model with --model, or a file of its outputs with --outputs. "
+            "--save-outputs needs --model."
+        )
     if as_json:
         click.echo(report.json_line(evaluation.as_json()))
     else:
-        click.echo("\n".join(report.escape_controls(line, keep="") for line in _lines(evaluation)))
+        for line in _describe_evaluation(evaluation):
+            click.echo(report.escape_controls(line, keep=""))
 
 
-def _lines(evaluation: "Evaluation") -> Iterator[str]:
-    from bart_prep.base.report import plural
+def _describe_evaluation(evaluation: "Evaluation") -> Iterator[str]:
+    """Yields the lines that `evaluate` prints: examples, what was scored, the scores, and their signatures."""
     from bart_prep.model.scores import LABELS
 
     for example in evaluation.examples:
         for name, text in example.items():
-            yield f"{name + ':':<11}{text[:_SHOWN]}{'…' if text[_SHOWN:] else ''}"
+            yield f"{name + ':':<11}{text[:_EXAMPLE_WIDTH]}{'…' if len(text) > _EXAMPLE_WIDTH else ''}"
         yield ""
-    counts, scores = evaluation.counts, evaluation.scores
-    if "pairs" not in counts:
-        yield f"{evaluation.split}: {counts['tokens']:,} tokens, {counts['bytes']:,} bytes of text."
-    elif counts["dropped"] is None:
-        yield f"{evaluation.split}: {plural(counts['pairs'] or 0, 'pair')}."
+    counts = evaluation.counts
+    on_pairs = "pairs" in counts
+    if on_pairs:
+        scored = f"{report.plural(counts['pairs'] or 0, 'pair')}."
+        if counts["dropped"] is not None:
+            scored += (
+                f" Dropped by `pairs`, and not scored: {counts['dropped']:,}."
+                f" Sources that also occur in train: {counts['in_train']:,}."
+            )
     else:
-        yield (
-            f"{evaluation.split}: {plural(counts['pairs'] or 0, 'pair')}. Dropped by `pairs`, and not scored: "
-            f"{counts['dropped']:,}. Sources that also occur in train: {counts['in_train']:,}."
-        )
-    width = max(len(LABELS[name]) for name in scores)
-    yield from (f"{LABELS[name]:<{width}} {score:7.{2 if 'pairs' in counts else 4}f}" for name, score in scores.items())
-    yield from (f"Signature of {name}: {signature}" for name, signature in evaluation.signatures.items())
-    if "bits_per_byte" in scores:
-        yield "Most of the text could be copied from the input, so these are not a language model's scores."
+        scored = f"{counts['tokens']:,} tokens, {counts['bytes']:,} bytes of text."
+    yield f"{evaluation.split}: {scored}"
+    width = max(len(LABELS[name]) for name in evaluation.scores)
+    decimals = 2 if on_pairs else 4
+    for name, score in evaluation.scores.items():
+        yield f"{LABELS[name]:<{width}} {score:7.{decimals}f}"
+    for name, signature in evaluation.signatures.items():
+        yield f"Signature of {name}: {signature}"
+    if not on_pairs:
+        yield "Most of the text can be copied from the input, so these do not compare with a language model's scores."
 
 
 @click.command("export-hf")

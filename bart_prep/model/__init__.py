@@ -1,1 +1,1 @@
-"""The model: the fairseq-train command, the fairseq plug-in, export to Hugging Face."""
+"""Trained models: opening them, converting between fairseq and transformers, generating, scoring and resizing."""

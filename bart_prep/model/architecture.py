@@ -1,6 +1,6 @@
-"""The architectures that both fairseq and transformers have, in fairseq's words. Nothing here needs torch.
+"""The architectures that both fairseq and transformers have, described by fairseq's options.
 
-Hugging Face's BART is fairseq's post-norm model, and its MBart the pre-norm one.
+Hugging Face's BART is fairseq's post-norm model, and its MBart is the pre-norm one. Nothing here needs torch.
 """
 
 from collections.abc import Mapping
@@ -14,13 +14,13 @@ Options = dict[str, Any]  # by the names in argparse: {"encoder_layers": 6}
 Flags = Mapping[str, str | bool]  # as on the command line: {"encoder-layers": "6"}. False leaves a flag out.
 
 SIDES = ("encoder", "decoder")
-SIZES = (
-    "encoder_embed_dim",
-    *(f"{side}_{size}" for side in SIDES for size in ("layers", "ffn_embed_dim", "attention_heads")),
-)
+# The sizes that have the same names in transformers, and then all sizes.
+LAYERS_AND_HEADS = ("encoder_layers", "encoder_attention_heads", "decoder_layers", "decoder_attention_heads")
+SIZES = ("encoder_embed_dim", "encoder_ffn_embed_dim", "decoder_ffn_embed_dim", *LAYERS_AND_HEADS)
 POSITIONS = ("max_source_positions", "max_target_positions")
 DROPOUTS = ("dropout", "attention_dropout", "activation_dropout", "encoder_layerdrop", "decoder_layerdrop")
-ACTIVATIONS = {  # and their names in transformers
+# fairseq's activation functions, and their names in transformers.
+ACTIVATIONS = {
     "gelu": "gelu",
     "gelu_fast": "gelu_new",
     "gelu_accurate": "gelu_new",
@@ -29,8 +29,11 @@ ACTIVATIONS = {  # and their names in transformers
     "tanh": "tanh",
     "linear": "linear",
 }
-NEEDED = ("encoder_learned_pos", "decoder_learned_pos", "layernorm_embedding", "share_all_embeddings")
-# Some of these change what is computed and leave no trace among the weights.
+# transformers has no way to turn these off.
+ALWAYS_ON = dict.fromkeys(
+    ["encoder_learned_pos", "decoder_learned_pos", "layernorm_embedding", "share_all_embeddings"], True
+)
+# transformers has none of these. Some change what is computed and leave no trace among the weights.
 _UNSUPPORTED = (
     "cross_self_attention",
     "no_cross_attention",
@@ -41,57 +44,73 @@ _UNSUPPORTED = (
     "decoder_xformers_att_config",
     "base_layers",
     "quant_noise_pq",
-    *("scale_fc", "scale_attn", "scale_heads", "scale_resids"),
+    "scale_fc",
+    "scale_attn",
+    "scale_heads",
+    "scale_resids",
 )
-
-
-def _bart(width: int, layers: int, heads: int) -> Options:
-    sizes = {"encoder_embed_dim": width, "encoder_ffn_embed_dim": 4 * width}
-    for side in SIDES:
-        sizes |= {f"{side}_layers": layers, f"{side}_attention_heads": heads}
-    return sizes | dict.fromkeys([*NEEDED, "no_scale_embedding"], True) | {"activation_fn": "gelu"}
-
-
-_BASE, _LARGE, _SCALED = _bart(768, 6, 12), _bart(1024, 12, 16), {"no_scale_embedding": False}
-_DEFAULTS = {
-    "bart_base": _BASE,
-    "bart_large": _LARGE,
-    "mbart_base": _BASE | _SCALED,
-    "mbart_large": _LARGE | _SCALED,
-    "mbart_base_wmt20": _BASE | _SCALED | {"layernorm_embedding": False},
+# The width, and the layers and heads of each side, that an --arch stands for.
+_ARCH_SIZES = {
+    "bart_base": (768, 6, 12),
+    "bart_large": (1024, 12, 16),
+    "mbart_base": (768, 6, 12),
+    "mbart_large": (1024, 12, 16),
+    "mbart_base_wmt20": (768, 6, 12),
 }
 
 
 def with_defaults(given: Options) -> Options:
-    """The options with what fairseq fills in for their --arch."""
-    common = {"activation_fn": "relu", "dropout": 0.1, **dict.fromkeys(POSITIONS, 1024)}
-    options = common | _DEFAULTS.get(str(given.get("arch")), {}) | given
+    """Returns the options together with those that fairseq fills in for their --arch."""
+    options: Options = {"activation_fn": "relu", "dropout": 0.1} | dict.fromkeys(POSITIONS, 1024)
+    arch = str(given.get("arch"))
+    if arch in _ARCH_SIZES:
+        width, layers, heads = _ARCH_SIZES[arch]
+        options |= ALWAYS_ON | {
+            "encoder_embed_dim": width,
+            "encoder_ffn_embed_dim": 4 * width,
+            "encoder_layers": layers,
+            "decoder_layers": layers,
+            "encoder_attention_heads": heads,
+            "decoder_attention_heads": heads,
+            "activation_fn": "gelu",
+            "no_scale_embedding": arch.startswith("bart"),
+            "layernorm_embedding": arch != "mbart_base_wmt20",
+        }
+    options |= given
     options.setdefault("decoder_ffn_embed_dim", options.get("encoder_ffn_embed_dim"))
     options["activation_dropout"] = options.get("activation_dropout") or options.get("relu_dropout")
     return options
 
 
 def options_of(flags: Flags) -> Options:
-    return {name.replace("-", "_"): _typed(value) for name, value in flags.items() if value is not False}
+    """Converts flags to options, much as argparse would."""
+    return {name.replace("-", "_"): _parse_number(value) for name, value in flags.items() if value is not False}
 
 
-def _typed(value: str | bool) -> object:
-    for kind in (int, float) if isinstance(value, str) else ():
-        with suppress(ValueError):
-            return kind(value)
+def _parse_number(value: str | bool) -> object:
+    """Returns the number that a text spells, and any other value as it is."""
+    if isinstance(value, str):
+        for number_type in (int, float):
+            with suppress(ValueError):
+                return number_type(value)
     return value
 
 
 def flags_of(options: Options) -> dict[str, str | bool]:
-    """The flags that build this architecture, also when they are laid over those of another."""
+    """Returns the flags that build this architecture, even if they are laid over the flags of another."""
     flags: dict[str, str | bool] = {
-        "arch": "bart_large" if options.get("no_scale_embedding") else "mbart_large",  # no flag turns scaling on
-        "no_scale_embedding": False,
-        "decoder_embed_dim": str(options["encoder_embed_dim"]),
+        # No flag turns the scaling of embeddings on, so the choice of --arch has to.
+        "arch": "bart_large" if options.get("no_scale_embedding") else "mbart_large",
+        "no-scale-embedding": False,
+        "decoder-embed-dim": str(options["encoder_embed_dim"]),
     }
-    flags |= {name: str(options[name]) for name in (*SIZES, *POSITIONS, "activation_fn")}
-    flags |= {f"{side}_normalize_before": is_pre_norm(options) for side in SIDES}
-    return {name.replace("_", "-"): value for name, value in flags.items()}
+    flags |= {name.replace("_", "-"): str(options[name]) for name in (*SIZES, *POSITIONS, "activation_fn")}
+    return flags | {f"{side}-normalize-before": is_pre_norm(options) for side in SIDES}
+
+
+def dropout_rates(options: Options) -> dict[str, float]:
+    """Returns every dropout rate, with 0 for those that the options lack."""
+    return {name: float(options.get(name) or 0) for name in DROPOUTS}
 
 
 def is_pre_norm(options: Options) -> bool:
@@ -99,18 +118,20 @@ def is_pre_norm(options: Options) -> bool:
 
 
 def export_obstacle(flags: Flags) -> str | None:
-    """Why a model that is trained with these flags could not be exported, if anything stands in the way."""
+    """Says why a model that is trained with these flags could not be exported. Returns None if it could."""
     return obstacle(with_defaults(options_of(flags)))
 
 
 def obstacle(options: Options) -> str | None:
-    """Why neither Hugging Face's BART nor its MBart is this architecture."""
-    for name in (*_UNSUPPORTED, *(["no_decoder_final_norm"] if is_pre_norm(options) else [])):
+    """Says why neither Hugging Face's BART nor its MBart has this architecture. Returns None if one has."""
+    for name in _UNSUPPORTED:
         if options.get(name):
-            return f"it is built with {_flag(name)}"
-    for name in NEEDED:
+            return f"it is built with {_as_flag(name)}"
+    if is_pre_norm(options) and options.get("no_decoder_final_norm"):
+        return "it is built with --no-decoder-final-norm"
+    for name in ALWAYS_ON:
         if not options.get(name):
-            return f"it is built without {_flag(name)}"
+            return f"it is built without {_as_flag(name)}"
     if is_pre_norm(options) != bool(options.get("decoder_normalize_before")):
         present, absent = SIDES if is_pre_norm(options) else reversed(SIDES)
         return f"it is built with --{present}-normalize-before, but without --{absent}-normalize-before"
@@ -118,22 +139,24 @@ def obstacle(options: Options) -> str | None:
         return f"its activation function is {options.get('activation_fn')}"
     for name in SIZES:
         if not isinstance(options.get(name), int) or options[name] < 1:
-            return f"it does not record {_flag(name)}"
+            return f"it does not record {_as_flag(name)}"
     width = options["encoder_embed_dim"]
     for name in ("decoder_embed_dim", "decoder_input_dim", "decoder_output_dim"):
         if (options.get(name) or width) != width:
-            return f"its {_flag(name)} is {options[name]}, and its --encoder-embed-dim is {width}"
-    for heads in (options[f"{side}_attention_heads"] for side in SIDES):
+            return f"its {_as_flag(name)} is {options[name]}, and its --encoder-embed-dim is {width}"
+    for side in SIDES:
+        heads = options[f"{side}_attention_heads"]
         if width % heads:
             return f"{heads} heads do not divide its width of {width}"
     return None
 
 
-def _flag(name: str) -> str:
+def _as_flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def refusal(path: Path, cause: str) -> DataError:
+def unsupported_checkpoint(path: Path, cause: str) -> DataError:
+    """Returns the error for a checkpoint that transformers has no model for."""
     return DataError(
         f"Hugging Face's BART and MBart cannot represent {path}: {cause}. "
         "bart-prep takes --arch bart_base, bart_large, mbart_base and mbart_large, at any size."

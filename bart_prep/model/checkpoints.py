@@ -1,6 +1,7 @@
-"""The checkpoints in a save dir: which are whole, and which one is the training's result. Nothing here needs torch.
+"""Finds the files of the model that a user names: in a save dir, in a folder, or on the Hugging Face Hub.
 
-Finding a model's files and keeping trained weights safe. Nothing here needs torch.
+In a save dir, that means telling intact checkpoints from damaged ones, and choosing the training's result among them.
+Nothing here needs torch.
 """
 
 import filecmp
@@ -25,25 +26,32 @@ from bart_prep.model import training_log
 from bart_prep.tokenizer.auto_tokenizer import COMPANIONS, TAGGED_CLASS
 
 LAST_CHECKPOINT = "checkpoint_last.pt"
-TRAINER_STATE = "trainer_state.json"  # the Trainer writes it last
+TRAINER_STATE = "trainer_state.json"  # the Trainer writes it last, so a folder without it was cut short
 CHECKSUMS = "manifest-checkpoint.json"
 WEIGHTS = "model*.safetensors"
-_NEEDED = ("config.json", WEIGHTS, "optimizer.pt", "scheduler.pt")
+
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+# The files of a Hugging Face folder, as glob patterns.
+_WEIGHT_FILES = (WEIGHTS, "pytorch_model*.bin")  # transformers prefers the first
+_VOCABULARY_FILES = ("tokenizer.json", "vocab.json", "vocab.txt", "*.model")  # a tokenizer has at least one
+_TOKENIZER_FILES = (*_VOCABULARY_FILES, *COMPANIONS, "merges.txt", "dict.txt", TAGGED_CLASS)
+_SMALL_FILES = (*_TOKENIZER_FILES, "config.json", "generation_config.json", "*.index.json")
 
 
 @dataclass(frozen=True)
 class TrainerFolder:
-    """SAVE_DIR/checkpoint-N, as transformers' Trainer writes it."""
+    """A checkpoint of transformers' Trainer: the folder SAVE_DIR/checkpoint-N."""
 
     path: Path
 
     @property
     def update(self) -> int:
+        """The number of updates that the model has had."""
         return int(self.path.name.partition("-")[2])
 
     @property
     def state(self) -> dict[str, Any]:
-        """Empty if the save was cut short."""
+        """The content of trainer_state.json. It is empty if the save was cut short."""
         try:
             return dict(json.loads((self.path / TRAINER_STATE).read_bytes()))
         except (OSError, ValueError, TypeError):
@@ -51,123 +59,124 @@ class TrainerFolder:
 
     @property
     def valid_loss(self) -> float:
-        """Infinite if this update was not validated."""
-        own = (row for row in self.state.get("log_history", ()) if row["step"] == self.update)
-        return float(next((row["eval_loss"] for row in own if "eval_loss" in row), math.inf))
+        """The loss on the valid split. It is infinite if this update was not validated."""
+        for row in self.state.get("log_history", ()):
+            if row["step"] == self.update and "eval_loss" in row:
+                return float(row["eval_loss"])
+        return math.inf
 
     def seal(self) -> None:
+        """Writes the checksums of the folder's files, by which damage is found later."""
         files = [record_file(path, self.path) for path in sorted(self.path.iterdir()) if path.is_file()]
         manifest = Manifest(settings={}, inputs=[], outputs=files, counts={})
         Output(self.path, CHECKSUMS).write_atomically(self.path / CHECKSUMS, manifest.to_bytes())
 
     def is_whole(self, *, to_resume: bool) -> bool:
-        """To use the model, only the weights must be. An earlier release wrote no checksums."""
-        needed = _NEEDED if to_resume else _NEEDED[:2]
-        if not self.state or not all(any(self.path.glob(pattern)) for pattern in needed):
+        """Returns whether the weights are intact. With `to_resume`, the state of the training must be intact too."""
+        needed = ["config.json", WEIGHTS]
+        if to_resume:
+            needed += ["optimizer.pt", "scheduler.pt"]
+        if not self.state or not all(_matching(self.path, pattern) for pattern in needed):
             return False
         try:
-            if (self.path / CHECKSUMS).exists():
-                manifest = read_manifest(self.path / CHECKSUMS)
-                files = (
-                    [one for one in manifest.outputs if to_resume or Path(one.path).match(WEIGHTS)] if manifest else []
-                )
-                return bool(files) and all(file.has_checksum(self.path / file.path) for file in files)
-            archives = self.path.glob("*.pt*") if to_resume else ()
-            return all(map(is_whole_archive, archives)) and all(map(_has_its_length, self.path.glob(WEIGHTS)))
+            if not (self.path / CHECKSUMS).exists():  # then only the files' own structure can show damage
+                if to_resume and not all(map(is_whole_archive, self.path.glob("*.pt*"))):
+                    return False
+                return all(map(_has_declared_size, self.path.glob(WEIGHTS)))
+            manifest = read_manifest(self.path / CHECKSUMS)
+            if manifest is None:
+                return False
+            files = [file for file in manifest.outputs if to_resume or Path(file.path).match(WEIGHTS)]
+            return bool(files) and all(file.has_checksum(self.path / file.path) for file in files)
         except (OSError, ValueError, KeyError):
             return False
 
 
 def trainer_folders(save_dir: Path) -> list[TrainerFolder]:
-    """The newest first."""
-    numbered = (path for path in save_dir.glob("checkpoint-*") if path.name.partition("-")[2].isdecimal())
-    return sorted(map(TrainerFolder, filter(Path.is_dir, numbered)), key=lambda one: -one.update)
+    """Lists the Trainer's checkpoints, the newest first."""
+    paths = filter(Path.is_dir, save_dir.glob("checkpoint-*"))
+    folders = [TrainerFolder(path) for path in paths if path.name.partition("-")[2].isdecimal()]
+    return sorted(folders, key=lambda folder: -folder.update)
 
 
 def fairseq_files(save_dir: Path) -> list[Path]:
-    """The newest first."""
+    """Lists fairseq's checkpoints, the newest first."""
     paths = save_dir.glob("checkpoint*.pt")
     return sorted(paths, key=lambda path: (path.name == LAST_CHECKPOINT, path.stat().st_mtime_ns), reverse=True)
 
 
 def is_whole_archive(path: Path) -> bool:
-    """torch.save writes a zip archive, with a checksum of each part. torch.load does not look at them."""
+    """Verifies a file from torch.save. That is a zip archive with checksums, which torch.load does not look at."""
     status = path.stat()
-    return _verifies(path, (status.st_ino, status.st_size, status.st_ctime_ns))
+    return _verify_zip(path, (status.st_ino, status.st_size, status.st_ctime_ns))
 
 
-def first_whole(paths: Iterable[Path], is_whole: Callable[[Path], bool]) -> tuple[Path | None, list[Path]]:
-    """It, and the damaged ones before it."""
+@lru_cache(maxsize=64)
+def _verify_zip(path: Path, file_version: tuple[int, ...]) -> bool:
+    """`file_version` is only a part of the cache's key, so that a file is read again once it has changed."""
+    with path.open("rb") as file:
+        try:
+            return zipfile.ZipFile(file).testzip() is None
+        except Exception:  # a damaged archive can fail in any way at all
+            return False
+
+
+def _has_declared_size(weights: Path) -> bool:
+    """Returns whether a .safetensors file ends where its header says that the last tensor does."""
+    size = weights.stat().st_size
+    with weights.open("rb") as file:
+        header_size = int.from_bytes(file.read(8), "little")
+        header = json.loads(file.read(min(size, header_size)))
+        ends = (tensor["data_offsets"][1] for name, tensor in header.items() if name != "__metadata__")
+        return bool(file.tell() + max(ends) == size)
+
+
+def first_whole(paths: Iterable[Path], is_intact: Callable[[Path], bool]) -> tuple[Path | None, list[Path]]:
+    """Returns the first intact checkpoint, and the damaged ones that were skipped."""
     damaged: list[Path] = []
     for path in paths:
-        if is_whole(path):
+        if is_intact(path):
             return path, damaged
         damaged.append(path)
     return None, damaged
 
 
 def result_of(save_dir: Path) -> Path | None:
-    """The best checkpoint of a fine-tuning, or the newest of a pretraining. None if no training has saved one here."""
+    """Returns the best checkpoint of a fine-tuning or the newest of a pretraining, or None if there is none.
+
+    It returns the save dir itself if the weights of that checkpoint have been copied there.
+    """
     if not (save_dir / training_log.NAME).is_file():
         return None
     start = Output.in_folder(save_dir / "start", "start").manifest()
     tuned = start is not None and start.settings.get("command") == "finetune"
-    if folders := [one for one in trainer_folders(save_dir) if one.state]:  # another may be being written
-        paths = [one.path for one in sorted(folders, key=lambda one: one.valid_loss if tuned else 0)]
-        found, damaged = first_whole(paths, lambda path: TrainerFolder(path).is_whole(to_resume=False))
+    folders = [folder for folder in trainer_folders(save_dir) if folder.state]  # any other is still being written
+    if folders:
+        if tuned:
+            folders.sort(key=lambda folder: folder.valid_loss)
+        paths = [folder.path for folder in folders]
+        result, damaged = first_whole(paths, lambda path: TrainerFolder(path).is_whole(to_resume=False))
     else:
-        paths = sorted(fairseq_files(save_dir), key=lambda path: not (tuned and path.name == "checkpoint_best.pt"))
-        found, damaged = first_whole(paths, is_whole_archive)
-    if damaged and not found and not (save_dir / "config.json").is_file():
-        raise DataError(f"{damaged[0]} is damaged, and no whole checkpoint is beside it. Train the model again.")
-    if damaged and found:
-        report.warn(f"{damaged[0]} is damaged. Using {found.name} instead.")
-    return save_dir if found and _has_copy_of(save_dir, found) else found
-
-
-def _has_copy_of(save_dir: Path, checkpoint: Path) -> bool:
-    names = [path.name for path in checkpoint.glob(WEIGHTS)]
-    same = filecmp.cmpfiles(save_dir, checkpoint, names, shallow=False)[0]
-    return bool(names) and same == names and (save_dir / "config.json").is_file()
-
-
-@lru_cache(maxsize=64)
-def _verifies(path: Path, state: tuple[int, ...]) -> bool:
-    with path.open("rb") as file:
-        try:
-            return zipfile.ZipFile(file).testzip() is None
-        except Exception:  # a damaged archive fails in any way at all
-            return False
-
-
-def _has_its_length(weights: Path) -> bool:
-    with weights.open("rb") as file:
-        size = weights.stat().st_size
-        header = json.loads(file.read(min(size, int.from_bytes(file.read(8), "little"))))
-        ends = (tensor["data_offsets"][1] for name, tensor in header.items() if name != "__metadata__")
-        return bool(file.tell() + max(ends) == size)
-
-
-_RELEASED_CHECKPOINT = "model.pt"  # in the folders of Meta's models
-_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
-_WEIGHT_FILES = ("model*.safetensors", "pytorch_model*.bin")  # transformers prefers the first
-_TOKENIZER_FILES = ("tokenizer.json", "vocab.json", "vocab.txt", "*.model")
-_BESIDE_TOKENIZER = (*COMPANIONS, "merges.txt", "dict.txt", TAGGED_CLASS)
-_OTHER_FILES = ("config.json", "generation_config.json", "*.index.json", *_BESIDE_TOKENIZER)
-
-
-def require_packages(command: str, *packages: str, extra: str = "export") -> None:
-    if missing := [package for package in packages if find_spec(package) is None]:
-        raise UsageError(
-            f"{command} needs {' and '.join(missing)}, from bart-prep[{extra}]: pip install {' '.join(missing)}"
-        )
+        paths = fairseq_files(save_dir)
+        if tuned:
+            paths.sort(key=lambda path: path.name != "checkpoint_best.pt")
+        result, damaged = first_whole(paths, is_whole_archive)
+    if result is None:
+        if damaged and not _has_config(save_dir):
+            raise DataError(f"{damaged[0]} is damaged, and no whole checkpoint is beside it. Train the model again.")
+        return None
+    if damaged:
+        report.warn(f"{damaged[0]} is damaged. Using {result.name} instead.")
+    weights = [path.name for path in result.glob(WEIGHTS)]
+    same, _, _ = filecmp.cmpfiles(save_dir, result, weights, shallow=False)
+    return save_dir if weights and same == weights and _has_config(save_dir) else result
 
 
 def locate_model(name: PathLike) -> Path:
-    """A fairseq checkpoint's file, or a Hugging Face model's folder. One on the Hub is downloaded."""
+    """Returns a fairseq checkpoint's file or a Hugging Face model's folder. A model on the Hub is downloaded."""
     path = Path(name)
-    if found := result_of(path) or _model_at(path):
-        return found
+    if model := result_of(path) or _find_local_model(path):
+        return model
     if path.exists():
         raise DataError(
             f"{path} holds no {LAST_CHECKPOINT} and no config.json. "
@@ -179,7 +188,7 @@ def locate_model(name: PathLike) -> Path:
 
 
 def names_a_model(name: PathLike) -> bool:
-    """Whether it is a model and not just a tokenizer. Of those on the Hub, only a BART or an MBart counts."""
+    """Returns whether the name is that of a model, and not of a tokenizer alone. On the Hub, only BARTs count."""
     path = Path(name)
     if _is_hub_name(name):
         from huggingface_hub import hf_hub_download
@@ -190,15 +199,17 @@ def names_a_model(name: PathLike) -> bool:
         return False
     if not path.is_dir():
         return path.suffix == ".pt"
-    found = _model_at(path)
-    return found is not None and (found.is_file() or any(any(found.glob(weights)) for weights in _WEIGHT_FILES))
+    model = _find_local_model(path)
+    return model is not None and (model.is_file() or bool(_matching(model, *_WEIGHT_FILES)))
 
 
-def _model_at(path: Path) -> Path | None:
-    if (path / "config.json").is_file():
+def _find_local_model(path: Path) -> Path | None:
+    if _has_config(path):
         return path
-    files = filter(Path.is_file, (path, path / LAST_CHECKPOINT, path / _RELEASED_CHECKPOINT))
-    return next(files, None) or next((one.path for one in trainer_folders(path) if one.state), None)
+    for file in (path, path / LAST_CHECKPOINT, path / "model.pt"):  # the last is what Meta's folders have
+        if file.is_file():
+            return file
+    return next((folder.path for folder in trainer_folders(path) if folder.state), None)
 
 
 def _is_hub_name(name: PathLike) -> bool:
@@ -206,20 +217,24 @@ def _is_hub_name(name: PathLike) -> bool:
 
 
 def _download(name: str) -> Path:
-    """Without a network, the client gives whatever part of the model is in the cache."""
+    """Downloads a model with one kind of weight files, and returns its folder in the Hub's cache."""
     from huggingface_hub import snapshot_download
 
     from bart_prep.tokenizer.hub import explained, is_reachable
 
-    for weights in _WEIGHT_FILES:
+    for pattern in _WEIGHT_FILES:
         try:
-            folder = Path(snapshot_download(name, allow_patterns=[weights, *_TOKENIZER_FILES, *_OTHER_FILES]))
+            folder = Path(snapshot_download(name, allow_patterns=[pattern, *_SMALL_FILES]))
         except Exception as error:  # what the Hub's client raises depends on its HTTP library
             raise DataError(
                 f"The model {name} does not exist here, and could not be had from the Hugging Face Hub"
                 f"{explained(name, error)}"
             ) from None
-        if _is_whole(folder, weights):
+        # Without a network, the client gives whatever part of the model is in the cache.
+        # Large weights come in parts, with names such as model-00001-of-00003.safetensors.
+        weights = _matching(folder, pattern)
+        parts = max((int(count) for path in weights for count in re.findall(r"-of-(\d+)", path.name)), default=1)
+        if len(weights) >= parts and _has_config(folder) and _matching(folder, *_VOCABULARY_FILES):
             return folder
     if not is_reachable(name):
         raise DataError(
@@ -229,27 +244,35 @@ def _download(name: str) -> Path:
     raise DataError(f"{name} on the Hugging Face Hub lacks weights for PyTorch, a config.json or a tokenizer.")
 
 
-def _is_whole(folder: Path, weights: str) -> bool:
-    """Large weights come in parts, named as in model-00001-of-00003.safetensors."""
-    found = list(folder.glob(weights))
-    parts = max((int(count) for path in found for count in re.findall(r"-of-(\d+)", path.name)), default=1)
-    return len(found) >= parts and (folder / "config.json").is_file() and has_tokenizer(folder)
+def list_model_files(folder: Path) -> list[Path]:
+    """Lists the files that make up a Hugging Face model."""
+    return _matching(folder, *_WEIGHT_FILES, *_SMALL_FILES)
 
 
-def files_of_folder(folder: Path) -> list[Path]:
-    """The files that make up a Hugging Face model."""
-    return sorted({path for kind in (*_WEIGHT_FILES, *_TOKENIZER_FILES, *_OTHER_FILES) for path in folder.glob(kind)})
-
-
-def tokenizer_files_in(folder: Path) -> list[Path]:
-    return sorted({path for kind in (*_TOKENIZER_FILES, *_BESIDE_TOKENIZER) for path in folder.glob(kind)})
-
-
-def has_tokenizer(folder: Path) -> bool:
-    return any(any(folder.glob(pattern)) for pattern in _TOKENIZER_FILES)
+def list_tokenizer_files(folder: Path) -> list[Path]:
+    """Lists the files of a Hugging Face model's tokenizer. Refuses a model that has none."""
+    if not _matching(folder, *_VOCABULARY_FILES):
+        raise DataError(f"{folder} holds no tokenizer. Save the model's own there, with tokenizer.save_pretrained.")
+    return _matching(folder, *_TOKENIZER_FILES)
 
 
 def tokenizer_beside(checkpoint: Path) -> Path | None:
-    """The tokenizer that training keeps with its checkpoints."""
+    """Returns the folder of the tokenizer that training keeps with its checkpoints, if it is there."""
     folder = checkpoint.parent / "tokenizer"
     return folder if folder.is_dir() else None
+
+
+def _matching(folder: Path, *patterns: str) -> list[Path]:
+    return sorted({path for pattern in patterns for path in folder.glob(pattern)})
+
+
+def _has_config(folder: Path) -> bool:
+    return (folder / "config.json").is_file()
+
+
+def require_packages(command: str, *packages: str, extra: str = "export") -> None:
+    """Stops the command if packages of an optional extra are not installed."""
+    if missing := [package for package in packages if find_spec(package) is None]:
+        raise UsageError(
+            f"{command} needs {' and '.join(missing)}, from bart-prep[{extra}]: pip install {' '.join(missing)}"
+        )

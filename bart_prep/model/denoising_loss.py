@@ -1,9 +1,8 @@
-"""A model's loss at undoing BART's noise."""
+"""Measures a model's loss at undoing BART's noise, which is how `evaluate` scores it on plain text."""
 
 import math
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from bart_prep.base import report
@@ -13,41 +12,42 @@ from bart_prep.data.folders import DataFolder
 from bart_prep.data.model_description import NO_TAG, Framing
 from bart_prep.denoising.dataset import IGNORED, DenoisingDataset, collate
 from bart_prep.model.opening import open_model
-from bart_prep.model.scores import save_dir_of
+from bart_prep.model.scores import Evaluation, save_dir_of
 from bart_prep.model.search import GenerateOptions
 from bart_prep.model.training_plan import Plan
 
-_LONGEST_SAMPLE = 1024
+_DEFAULT_SAMPLE_LENGTH = 1024
 _BATCH_TOKENS = 2048  # the logits take 4 bytes for each of these and each token of the vocabulary
 
 
-def denoising_scores(
-    path: Path, folder: DataFolder, split: str, options: GenerateOptions
-) -> tuple[dict[str, float], dict[str, int | None], dict[str, str]]:
-    """The scores, the counts and the signature. The noise is the base recipe's with seed 1, for every model."""
-    opened = open_model(path, tokenizer=options.tokenizer, dictionary=options.dictionary)
-    tokenizer = folder.tokenizer() or opened.tokenizer
-    languages = folder.languages or _language_of_plain(folder, opened.framing, path)
-    fitted = opened.fitted(folder.dictionary_paths[0], languages=languages, tokenizer=tokenizer)
-    framing = opened.framing.with_tags(languages)
-    model, _ = fitted.to_transformers(framing)
+def score_denoising(path: Path, folder: DataFolder, split: str, options: GenerateOptions, data_name: str) -> Evaluation:
+    """Scores the model at `path`. Every model gets the same noise: that of the base recipe, with seed 1."""
+    bart = open_model(path, tokenizer=options.tokenizer, dictionary=options.dictionary)
+    tokenizer = folder.tokenizer() or bart.tokenizer
+    tokenizer_path = tokenizer.path if tokenizer else None
+    languages = folder.languages or _choose_language(folder, bart.framing, path)
+    framing = bart.framing.with_tags(languages)
+    model, _ = bart.fitted(folder.dictionary_paths[0], languages=languages, tokenizer=tokenizer).to_transformers(
+        framing
+    )
     model.to("cuda" if torch.cuda.is_available() else "cpu").eval()
-    positions, own = model.config.max_position_embeddings, tokenizer.path if tokenizer else None
-    length = min(positions, _sample_length(path) or _LONGEST_SAMPLE)
+    positions = model.config.max_position_embeddings
+    length = min(positions, _trained_sample_length(path) or _DEFAULT_SAMPLE_LENGTH)
     samples = DenoisingDataset(
         folder.path,
         split=split,
-        tokenizer=own,
+        tokenizer=tokenizer_path,
         form=framing.form,
-        language=next(iter(languages), NO_TAG),
+        language=languages[0] if languages else NO_TAG,
         tokens_per_sample=length,
         max_source_positions=positions,
     )
-    order, step = np.argsort(samples.sizes).tolist(), max(1, min(options.batch_size, _BATCH_TOKENS // length))
+    by_length = samples.sizes.argsort().tolist()
+    batch_size = max(1, min(options.batch_size, _BATCH_TOKENS // length))
     nats = 0.0
-    with torch.no_grad(), report.progress("Scoring", len(order)) as advance:
-        for start in range(0, len(order), step):
-            batch = collate([samples[index] for index in order[start : start + step]])
+    with torch.no_grad(), report.progress("Scoring", len(by_length)) as advance:
+        for start in range(0, len(by_length), batch_size):
+            batch = collate([samples[index] for index in by_length[start : start + batch_size]])
             batch = {name: rows.to(model.device) for name, rows in batch.items()}
             labels = batch.pop("labels")
             logits = model(**batch).logits.flatten(0, 1)
@@ -55,24 +55,36 @@ def denoising_scores(
                 logits, labels.flatten(), ignore_index=IGNORED, reduction="sum"
             ).item()
             advance(len(labels))
-    names = [one.name for one in folder.splits if one.kind == split]
-    size = sum(len(text.encode()) for name in names for text in decode(folder.path, tokenizer=own, split=name))
+    names = [stored.name for stored in folder.splits if stored.kind == split]
+    size = sum(
+        len(text.encode()) for name in names for text in decode(folder.path, tokenizer=tokenizer_path, split=name)
+    )
     tokens = int(samples.sizes.sum())
-    scores = {"loss": nats / tokens, "bits_per_byte": nats / math.log(2) / size}
-    return scores, {"tokens": tokens, "bytes": size}, {"noise": f"recipe:base|seed:1|tokens_per_sample:{length}"}
+    return Evaluation(
+        data=data_name,
+        split=split,
+        scores={"loss": nats / tokens, "bits_per_byte": nats / math.log(2) / size},
+        counts={"tokens": tokens, "bytes": size},
+        signatures={"noise": f"recipe:base|seed:1|tokens_per_sample:{length}"},
+    )
 
 
-def _language_of_plain(folder: DataFolder, own: Framing, model: Path) -> tuple[str, ...]:
-    """The one whose tag the model needs, if it has tags. Unless the data says, it is the one that the model reads."""
-    named = folder.text_languages or tuple(filter(None, [own.source_language]))
-    own.check_text_languages(named, model, "Prepare it with `bart-prep run --language`.")
-    if not own.languages or NO_TAG in named:
+def _choose_language(folder: DataFolder, framing: Framing, model: Path) -> tuple[str, ...]:
+    """Returns the language whose tag a model needs for text that is not divided by language, or none for no tag.
+
+    It is the language that the data names, or else the one that the model reads.
+    """
+    names = folder.text_languages
+    if not names and framing.source_language:
+        names = (framing.source_language,)
+    framing.check_text_languages(names, model, "Prepare it with `bart-prep run --language`.")
+    if not framing.languages or NO_TAG in names:
         return ()
-    return tuple(find_language(one, own.languages) or one for one in named) or own.languages
+    return tuple(find_language(name, framing.languages) or name for name in names) or framing.languages
 
 
-def _sample_length(path: Path) -> int | None:
-    """A model does badly at positions that it was never trained on."""
+def _trained_sample_length(path: Path) -> int | None:
+    """Returns the length of the training's samples, if known. A model does badly at positions that it never saw."""
     save_dir = save_dir_of(path)
     plan = Plan.read(save_dir) if save_dir else None
     return plan.tokens_per_sample if plan else None

@@ -1,11 +1,7 @@
-"""Scoring outputs against the references of a split of pairs.
-
-The `evaluate` command.
-"""
+"""The `evaluate` command: scores a model, or a file of its outputs, on a held-out split."""
 
 import json
 import os
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,100 +21,37 @@ from bart_prep.model.scores import Evaluation, keep, weights_key
 from bart_prep.model.search import GenerateOptions
 from bart_prep.settings.corpus_settings import ReadSettings
 
-_EXAMPLES = 3
-
-
-@dataclass(frozen=True)
-class HeldOutPairs:
-    folder: DataFolder
-    split: str
-    sources: list[str]
-    references: list[str]
-
-    @classmethod
-    def read(cls, folder: DataFolder, split: str, tokenizer: PathLike | None) -> "HeldOutPairs":
-        manifest, path = folder.outputs[0].manifest(), folder.path / originals_name(split)
-        if record := next((one for one in (manifest.outputs if manifest else ()) if one.path == path.name), None):
-            if not path.exists() or not record.matches(path, folder.path):
-                raise DataError(
-                    f"{path} is gone or has changed. Remove {folder.path}, and run `bart-prep pairs` again."
-                )
-            rows = list(map(json.loads, path.read_bytes().splitlines()))
-        else:
-            rows = list(decode_records(folder.path, None if folder.tokenizer() else tokenizer, split, None))
-            if not rows or "target" not in rows[0]:
-                raise DataError(f"The {split} split of {folder.path} has no targets to score against.")
-            report.warn(
-                f"{folder.path} has no {path.name}, so the references are decoded from its ids. A tokenizer that "
-                "normalizes text changes them. `bart-prep pairs` keeps the originals of the valid and test splits."
-            )
-        return cls(folder, split, [row["source"] for row in rows], [row["target"] for row in rows])
-
-    def counts(self) -> dict[str, int | None]:
-        manifest = self.folder.outputs[0].manifest()
-        own = manifest.counts.get(self.split, {}) if manifest and self.split != "train" else {}
-        known = "sources_in_train" in own
-        return {
-            "pairs": len(self.sources),
-            "dropped": sum(own["dropped"].values()) + sum(own["skipped"].values()) if known else None,
-            "in_train": own["sources_in_train"] if known else None,
-        }
-
-    def examples(self, outputs: Sequence[str]) -> list[dict[str, str]]:
-        """From the start to the end of the split."""
-        places = sorted({number * len(outputs) // _EXAMPLES for number in range(_EXAMPLES)})
-        return [{"source": self.sources[at], "reference": self.references[at], "output": outputs[at]} for at in places]
-
-    def outputs_in(self, file: str) -> list[str]:
-        """A line for each pair, as `generate` prints them with or without --json."""
-        with opened(file) as files:
-            lines = [text for _, text in texts_in_order(files, ReadSettings(documents="lines", input_format="text"))]
-        if len(lines) != len(self.sources):
-            originals = self.folder.path / originals_name(self.split)
-            dropped = self.counts()["dropped"]
-            raise DataError(
-                f"{file} has {report.plural(len(lines), 'line')}, and the {self.split} split has "
-                f"{report.plural(len(self.sources), 'pair')}{f' ({dropped:,} more were dropped)' if dropped else ''}. "
-                f"Give one line for each pair{f' in {originals}' if originals.exists() else ''}."
-            )
-        with suppress(ValueError, KeyError, TypeError, RecursionError):
-            return [str(json.loads(line)["output"]) for line in lines]
-        return lines
-
-
-def as_lines(outputs: Sequence[str], path: Path) -> bytes:
-    """JSON Lines if the name asks for it, which keeps line breaks."""
-    rows = (
-        report.json_line({"output": one}) if path.suffix == ".jsonl" else " ".join(one.splitlines()) for one in outputs
-    )
-    return "".join(f"{row}\n" for row in rows).encode()
+_EXAMPLES = 3  # so many pairs are shown with their outputs
 
 
 def evaluate_model(
-    data: Path, split: str | None, model: str, options: GenerateOptions, saved: Path | None
+    data: Path, split: str | None, model: str, options: GenerateOptions, outputs_file: Path | None
 ) -> Evaluation:
-    """`saved` is a file for the outputs."""
+    """Scores a model by its outputs for pairs, or by its denoising loss on text. A save dir keeps the scores."""
     require_packages("evaluate --model", "torch", "transformers")
-    folder, split = _held_out(data, split)
+    folder, split = _find_split(data, split)
     path = locate_model(model)
-    key = weights_key(path)
-    if folder.kind == "pairs":
-        evaluation = _on_pairs(path, HeldOutPairs.read(folder, split, options.tokenizer), options, saved)
-    elif saved or options != GenerateOptions(
+    key = weights_key(path)  # before the model is read, since a training may be saving over it
+    without_search = GenerateOptions(
         batch_size=options.batch_size, tokenizer=options.tokenizer, dictionary=options.dictionary
-    ):
+    )
+    if folder.kind == "pairs":
+        evaluation = _generate_and_score(
+            path, HeldOutPairs.read(folder, split, options.tokenizer), options, outputs_file
+        )
+    elif outputs_file or options != without_search:
         raise UsageError(f"{data} holds text, so nothing is generated. Drop --save-outputs and the search's options.")
     else:
-        from bart_prep.model.denoising_loss import denoising_scores
+        from bart_prep.model.denoising_loss import score_denoising
 
-        scores, counts, signatures = denoising_scores(path, folder, split, options)
-        evaluation = Evaluation(data=_name_of(data), split=split, scores=scores, counts=counts, signatures=signatures)
+        evaluation = score_denoising(path, folder, split, options, _folder_name(data))
     keep(path, key, evaluation)
     return evaluation
 
 
 def evaluate_outputs(data: Path, split: str | None, file: str, options: GenerateOptions) -> Evaluation:
-    folder, split = _held_out(data, split)
+    """Scores a file that has an output for each pair of the split."""
+    folder, split = _find_split(data, split)
     if folder.kind != "pairs":
         raise UsageError(
             f"{data} holds text, which has no references for --outputs. Give --model, or a folder of pairs."
@@ -126,19 +59,90 @@ def evaluate_outputs(data: Path, split: str | None, file: str, options: Generate
     if options != GenerateOptions(tokenizer=options.tokenizer):
         raise UsageError("With --outputs nothing is generated. Drop the search's options.")
     pairs = HeldOutPairs.read(folder, split, options.tokenizer)
-    return _scored(pairs, pairs.outputs_in(file))
+    return pairs.score(pairs.read_outputs(file))
 
 
-def _held_out(data: Path, split: str | None) -> tuple[DataFolder, str]:
-    """Of a run's shards it takes the first, since each has the same valid split."""
-    of_run = (data / "data-bin").is_dir()
-    first, *others = map(DataFolder.of, find_data_folders(data / "data-bin" if of_run else data))
-    if any("pairs" in (first.kind, one.kind) or one.path.parent != first.path.parent for one in others):
+@dataclass(frozen=True)
+class HeldOutPairs:
+    """The texts of one split of a folder of pairs."""
+
+    folder: DataFolder
+    split: str
+    sources: list[str]
+    references: list[str]
+    dropped: int | None  # the pairs that `pairs` left out of the split; None if the folder has no record of that
+    in_train: int | None  # the sources that also occur in the train split
+
+    @classmethod
+    def read(cls, folder: DataFolder, split: str, tokenizer: PathLike | None) -> "HeldOutPairs":
+        """Reads the original texts that `pairs` kept. Where there are none, it decodes the ids."""
+        manifest = folder.outputs[0].manifest()
+        originals = folder.path / originals_name(split)
+        records = {record.path: record for record in manifest.outputs} if manifest else {}
+        if originals.name in records:
+            if not records[originals.name].matches(originals, folder.path):
+                raise DataError(
+                    f"{originals} is gone or has changed. Remove {folder.path}, and run `bart-prep pairs` again."
+                )
+            rows = list(map(json.loads, originals.read_bytes().splitlines()))
+        else:
+            rows = list(decode_records(folder.path, None if folder.tokenizer() else tokenizer, split, None))
+            if not rows or "target" not in rows[0]:
+                raise DataError(f"The {split} split of {folder.path} has no targets to score against.")
+            report.warn(
+                f"{folder.path} has no {originals.name}, so the references are decoded from its ids. A tokenizer that "
+                "normalizes text changes them. `bart-prep pairs` keeps the originals of the valid and test splits."
+            )
+        counts = manifest.counts.get(split, {}) if manifest and split != "train" else {}
+        in_train = counts.get("sources_in_train")
+        dropped = None if in_train is None else sum([*counts["dropped"].values(), *counts["skipped"].values()])
+        return cls(folder, split, [row["source"] for row in rows], [row["target"] for row in rows], dropped, in_train)
+
+    def read_outputs(self, file: str) -> list[str]:
+        """Reads a line for each pair, as `generate` prints them with or without --json."""
+        with opened(file) as files:
+            lines = [text for _, text in texts_in_order(files, ReadSettings(documents="lines", input_format="text"))]
+        if len(lines) != len(self.sources):
+            originals = self.folder.path / originals_name(self.split)
+            dropped = f" ({self.dropped:,} more were dropped)" if self.dropped else ""
+            where = f" in {originals}" if originals.exists() else ""
+            raise DataError(
+                f"{file} has {report.plural(len(lines), 'line')}, and the {self.split} split has "
+                f"{report.plural(len(self.sources), 'pair')}{dropped}. Give one line for each pair{where}."
+            )
+        with suppress(ValueError, KeyError, TypeError, RecursionError):  # then the lines are plain text
+            return [str(json.loads(line)["output"]) for line in lines]
+        return lines
+
+    def score(self, outputs: list[str]) -> Evaluation:
+        """Scores the outputs, and picks examples that are spread over the split."""
+        from bart_prep.model.metrics import score_outputs
+
+        scores, signatures = score_outputs(outputs, self.references, self.folder.languages[1])
+        shown = sorted({number * len(outputs) // _EXAMPLES for number in range(_EXAMPLES)})
+        return Evaluation(
+            data=_folder_name(self.folder.path),
+            split=self.split,
+            scores=scores,
+            counts={"pairs": len(self.sources), "dropped": self.dropped, "in_train": self.in_train},
+            signatures=signatures,
+            examples=[
+                {"source": self.sources[index], "reference": self.references[index], "output": outputs[index]}
+                for index in shown
+            ],
+        )
+
+
+def _find_split(data: Path, split: str | None) -> tuple[DataFolder, str]:
+    """Returns the folder and the split to score on. Of a run's shards it takes the first: all have one valid split."""
+    is_run = (data / "data-bin").is_dir()
+    first, *others = map(DataFolder.of, find_data_folders(data / "data-bin" if is_run else data))
+    if any("pairs" in (first.kind, other.kind) or other.path.parent != first.path.parent for other in others):
         raise UsageError(f"{data} holds several sets of data. Name one, such as {first.path}.")
     split = split or ("test" if first.has("test") else "valid")
     if not first.has(split):
-        kinds = ", ".join(sorted({one.kind for one in first.splits}))
-        raise UsageError(f"{data} has no {split} split. It has: {kinds}. Choose one with --split.")
+        present = ", ".join(sorted({stored.kind for stored in first.splits}))
+        raise UsageError(f"{data} has no {split} split. It has: {present}. Choose one with --split.")
     if others and split == "train":
         report.say(f"Only the first shard, {first.path}, is scored.")
     if first.kind == "pairs":
@@ -146,40 +150,38 @@ def _held_out(data: Path, split: str | None) -> tuple[DataFolder, str]:
     return first, split
 
 
-def _on_pairs(model: Path, pairs: HeldOutPairs, options: GenerateOptions, saved: Path | None) -> Evaluation:
-    from bart_prep.model.generate import Generator
+def _generate_and_score(
+    model: Path, pairs: HeldOutPairs, options: GenerateOptions, outputs_file: Path | None
+) -> Evaluation:
+    from bart_prep.model.generate import TextGenerator
 
-    if saved:
-        Output.for_file(saved).refuse_overwrite([saved.name])
-    sides = pair_tags(pairs.folder.path) or pairs.folder.languages
-    generator, outputs = Generator.open(model, options, sides), []
+    if outputs_file:
+        Output.for_file(outputs_file).refuse_overwrite([outputs_file.name])
+    generator = TextGenerator(model, options, pair_tags(pairs.folder.path) or pairs.folder.languages)
     texts = ((f"pair {number}", source) for number, source in enumerate(pairs.sources, 1))
+    outputs = []
     with report.progress("Generating", len(pairs.sources)) as advance:
-        for _, output in generator.answers(texts):
+        for _, output in generator.generate(texts):
             outputs.append(output)
             advance(1)
-    if saved:
-        with Output.for_file(saved).writing() as draft:
-            draft.write(saved.name, as_lines(outputs, saved))
-            draft.commit({}, [], {})
-    evaluation = _scored(pairs, outputs)
+    if outputs_file:
+        _save_outputs(outputs, outputs_file)
+    evaluation = pairs.score(outputs)
     evaluation.signatures["search"] = "|".join(f"{name}:{value}" for name, value in generator.search.items())
     return evaluation
 
 
-def _scored(pairs: HeldOutPairs, outputs: list[str]) -> Evaluation:
-    from bart_prep.model.metrics import scores_of
-
-    scores, signatures = scores_of(outputs, pairs.references, pairs.folder.languages[1])
-    return Evaluation(
-        data=_name_of(pairs.folder.path),
-        split=pairs.split,
-        scores=scores,
-        counts=pairs.counts(),
-        signatures=signatures,
-        examples=pairs.examples(outputs),
-    )
+def _save_outputs(outputs: list[str], path: Path) -> None:
+    """Writes a line for each output. Only a .jsonl file keeps the line breaks inside them."""
+    if path.suffix == ".jsonl":
+        lines = [report.json_line({"output": output}) for output in outputs]
+    else:
+        lines = [" ".join(output.splitlines()) for output in outputs]
+    with Output.for_file(path).writing() as draft:
+        draft.write(path.name, "".join(f"{line}\n" for line in lines).encode())
+        draft.commit({}, [], {})
 
 
-def _name_of(folder: Path) -> str:
+def _folder_name(folder: Path) -> str:
+    """Returns the last part of the folder's path, also for a path such as `.`."""
     return os.path.basename(os.path.abspath(folder))

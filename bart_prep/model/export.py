@@ -1,8 +1,10 @@
-"""`export-hf`. Its folder goes to the Hub as it is, so config.json holds the checksums in place of a manifest."""
+"""The `export-hf` command.
+
+Its folder goes to the Hub as it is, so it has no manifest. Instead, config.json holds the checksums of the files.
+"""
 
 import json
 from pathlib import Path
-from typing import Any
 
 from bart_prep.base import report
 from bart_prep.base.manifest import digest_of, is_plain_name
@@ -11,11 +13,12 @@ from bart_prep.base.paths import PathLike
 from bart_prep.data.dictionary import Dictionary, escape
 from bart_prep.model.architecture import is_pre_norm
 from bart_prep.model.checkpoints import locate_model, require_packages
-from bart_prep.model.model_output import changed_since, check_untouched
+from bart_prep.model.model_output import WEIGHTS_FILE, changed_file_error, refuse_replacing
 from bart_prep.model.opening import open_model
 
-_CONFIG, _WEIGHTS, _ROWLESS = "config.json", "model.safetensors", "tokens-without-row.txt"
-_RECORD = "bart_prep_checksums"
+_CONFIG = "config.json"
+_CHECKSUMS_KEY = "bart_prep_checksums"  # in config.json
+_ROWLESS_TOKENS = "tokens-without-row.txt"
 
 
 def export_hf(
@@ -31,67 +34,69 @@ def export_hf(
     import safetensors.torch
 
     from bart_prep.model.card import write_card
+    from bart_prep.model.exported_tokenizer import json_file
 
-    path, output = locate_model(checkpoint), _Exported.in_folder(Path(output_dir), "model")
-    folder = output.folder
+    path = locate_model(checkpoint)
+    folder = Path(output_dir)
+    output = _ExportOutput.in_folder(folder, "model")
     if dictionary:
-        Dictionary.read(Path(dictionary))  # before the long work
+        Dictionary.read(Path(dictionary))  # a bad one is refused before the long work
     with lock_folder(folder):
-        earlier = _untouched(output)
-        output.refuse_overwrite([_WEIGHTS], [path / _CONFIG])
+        earlier_checksums = _verify_earlier_export(folder)
+        refuse_replacing(output, [WEIGHTS_FILE], [path / _CONFIG])
         model = open_model(path, tokenizer=tokenizer, dictionary=dictionary)
         export = model.export()
-        weights, tokens = export.weights_of(model.weights, model.path), export.tokens
+        weights = export.convert_weights(model.weights, path)
         parameters = sum(weight.numel() for name, weight in weights.items() if name.startswith("model."))
-        files = export.small_files() | {_WEIGHTS: safetensors.torch.save(weights, metadata={"format": "pt"})}
-        if rowless := tokens[model.rows :]:
-            files[_ROWLESS] = "".join(f"{escape(token)}\n" for token in rowless).encode()
+        files = export.small_files() | {WEIGHTS_FILE: safetensors.torch.save(weights, metadata={"format": "pt"})}
+        if rowless := [escape(token) for token in export.tokens[model.rows :]]:
+            files[_ROWLESS_TOKENS] = "".join(f"{token}\n" for token in rowless).encode()
             report.warn(
                 f"{report.plural(len(rowless), 'token')} had no row in the checkpoint: "
-                f"{' '.join(map(escape, rowless[:8]))}{' ...' if rowless[8:] else ''} (all are in {_ROWLESS}). "
+                f"{' '.join(rowless[:8])}{' ...' if len(rowless) > 8 else ''} (all are in {_ROWLESS_TOKENS}). "
                 "The model reads them as <unk>, as it did in fairseq, and does not generate them."
             )
-        record = {name: _checksum(name, content) for name, content in sorted(files.items())}
-        if record == earlier:
+        checksums = {name: _checksum(name, content) for name, content in sorted(files.items())}
+        if checksums == earlier_checksums:
             report.say(f"The model in {folder} is up to date.")
         else:
-            files[_CONFIG] = f"{json.dumps(json.loads(files[_CONFIG]) | {_RECORD: record}, indent=2)}\n".encode()
+            files[_CONFIG] = json_file(json.loads(files[_CONFIG]) | {_CHECKSUMS_KEY: checksums})
             with output.writing([*model.files, export.tokenizer.path]) as draft:
                 for name, content in files.items():
                     draft.write(name, content)
                 draft.commit({}, [], {})
             kind = "an MBart" if is_pre_norm(model.options) else "a BART"
-            report.say(f"Wrote {kind} with {parameters:,} parameters and {len(tokens):,} tokens to {folder}.")
+            report.say(f"Wrote {kind} with {parameters:,} parameters and {len(export.tokens):,} tokens to {folder}.")
         output.manifest_path.unlink(missing_ok=True)
         write_card(folder, path, parameters)
     return folder
 
 
-class _Exported(Output):
+class _ExportOutput(Output):
+    """An output that also owns the files whose checksums its config.json holds."""
+
     def owned_names(self) -> set[str]:
-        return super().owned_names() | set(_recorded(self.folder))
+        return super().owned_names() | set(_read_checksums(self.folder))
 
 
-def _recorded(folder: Path) -> dict[str, Any]:
-    """The checksums of an earlier export's files, by their names."""
+def _read_checksums(folder: Path) -> dict[str, str]:
+    """Returns the checksums that an earlier export recorded, by the files' names."""
     try:
-        record = json.loads((folder / _CONFIG).read_bytes())[_RECORD]
-        return {name: record[name] for name in record if is_plain_name(name)}
+        checksums = json.loads((folder / _CONFIG).read_bytes())[_CHECKSUMS_KEY]
+        return {name: checksums[name] for name in checksums if is_plain_name(name)}
     except (OSError, ValueError, KeyError, TypeError):
         return {}
 
 
-def _untouched(output: Output) -> dict[str, str]:
-    """The checksums of an earlier export's files that are still there. Refuses one that has changed."""
-    check_untouched(output)
-    found, recorded = {}, _recorded(output.folder)
-    for path in filter(Path.exists, map(output.folder.joinpath, recorded)):
-        found[path.name] = _checksum(path.name, path.read_bytes())
-        if found[path.name] != recorded[path.name]:
-            raise changed_since(path)
-    return found
+def _verify_earlier_export(folder: Path) -> dict[str, str]:
+    """Returns the checksums of an earlier export's files that are still there. Refuses a file that has changed."""
+    checksums = {name: checksum for name, checksum in _read_checksums(folder).items() if (folder / name).exists()}
+    for name in checksums:
+        if _checksum(name, (folder / name).read_bytes()) != checksums[name]:
+            raise changed_file_error(folder / name)
+    return checksums
 
 
 def _checksum(name: str, content: bytes) -> str:
-    """That of config.json leaves out the checksums."""
-    return digest_of(json.loads(content) | {_RECORD: None} if name == _CONFIG else content)
+    """Returns a file's checksum. That of config.json leaves out the checksums in it."""
+    return digest_of(json.loads(content) | {_CHECKSUMS_KEY: None} if name == _CONFIG else content)

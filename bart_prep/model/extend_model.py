@@ -1,21 +1,20 @@
-"""The `extend-model` step."""
+"""The `extend-model` command, which gives a model embeddings for the new tokens of an extended tokenizer."""
 
-from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
-
-import msgspec
 
 from bart_prep.base import report
 from bart_prep.base.errors import UsageError
+from bart_prep.base.manifest import record_file
 from bart_prep.base.output import Output, lock_folder
 from bart_prep.base.paths import PathLike
-from bart_prep.base.steps import Unit
-from bart_prep.base.workers import Workers
-from bart_prep.data.id_mapping import IdMapping
-from bart_prep.model.checkpoints import LAST_CHECKPOINT, files_of_folder, locate_model, require_packages
-from bart_prep.model.model_output import Destination, ModelStep, Product, add_pretrained
-from bart_prep.tokenizer.byte_level import ByteLevelTokenizer
+from bart_prep.model.checkpoints import LAST_CHECKPOINT, list_model_files, locate_model, require_packages
+from bart_prep.model.model_output import (
+    METHOD,
+    WEIGHTS_FILE,
+    refuse_replacing,
+    save_dir_tokenizer,
+    write_save_dir_tokenizer,
+)
 from bart_prep.tokenizer.extend_tokenizer import load_extensible
 from bart_prep.tokenizer.loading import files_of
 
@@ -26,58 +25,44 @@ def extend_model(model: PathLike, output: PathLike, *, tokenizer: PathLike) -> P
     A checkpoint goes to `output` if that ends in .pt, and otherwise to checkpoint_last.pt in that folder.
     """
     require_packages("extend-model", "torch")
-    step = ExtendModel(locate_model(model), Path(output), load_extensible(tokenizer))
-    with Workers(1) as workers, lock_folder(step.to.output.folder):
-        step.run(workers)
-    return step.path
+    source = locate_model(model)
+    extended = load_extensible(tokenizer)
+    target = Path(output)
+    to_file = target.suffix == ".pt" and not target.is_dir()
+    to_save_dir = source.is_file() and not to_file
+    destination = Output.for_file(target) if to_file else Output.in_folder(target, "model")
+    folder = destination.folder
+    if to_save_dir:
+        target /= LAST_CHECKPOINT
+    if source.is_file():
+        inputs = [source, extended.path]
+    elif to_file:
+        raise UsageError(f"{source} is a Hugging Face model, so the output is a folder, not {target}.")
+    else:
+        require_packages("extend-model", "transformers")
+        inputs = [*list_model_files(source), extended.path]
 
+    with lock_folder(folder):
+        lacks_tokenizer = to_save_dir and not save_dir_tokenizer(folder).up_to_date(METHOD, inputs)
+        if destination.up_to_date(METHOD, inputs) and not lacks_tokenizer:
+            report.say(f"{target} is up to date.")
+            return target
+        refuse_replacing(destination, [target.name if source.is_file() else WEIGHTS_FILE], inputs)
+        records = [record_file(path, folder) for path in inputs]
+        with destination.writing(inputs) as draft:
+            if source.is_file():
+                from bart_prep.model.resize_checkpoint import extend_checkpoint
 
-class Growth(msgspec.Struct):
-    old_rows: int
-    rows: int
+                plan = extend_checkpoint(source, extended, draft, target.name, to_save_dir=to_save_dir)
+            else:
+                from bart_prep.model.resize_pretrained import extend_pretrained
 
-
-class ExtendModel(ModelStep[Growth]):
-    name, result_type = "extend-model", Growth
-
-    def __init__(self, source: Path, target: Path, tokenizer: ByteLevelTokenizer) -> None:
-        self._source, self._tokenizer, self.path = source, tokenizer, target
-        single, folder = target.suffix == ".pt" and not target.is_dir(), Output.in_folder(target, "model")
-        if source.is_dir():
-            require_packages("extend-model", "transformers")
-            if single:
-                raise UsageError(f"{source} is a Hugging Face model, so the output is a folder, not {target}.")
-            to = Destination(folder, ["model.safetensors"])
-        elif single:
-            to = Destination(Output.for_file(target), [target.name])
-        else:
-            to, self.path = Destination(folder, [LAST_CHECKPOINT], is_save_dir=True), target / LAST_CHECKPOINT
-        super().__init__(to, [*(files_of_folder(source) if source.is_dir() else [source]), tokenizer.path], {})
-
-    def make_product(self, workers: Workers) -> Product[Growth]:
-        if self._source.is_dir():
-            from bart_prep.model.resize_weights import extended
-
-            grown, plan, files = extended(self._source, self._tokenizer)
-            return Product(Growth(plan.old_size, plan.size), files, partial(add_pretrained, grown, self.to.output))
-        from bart_prep.model.fairseq_checkpoints import FairseqCheckpoint
-        from bart_prep.model.resize_weights import description_beside, growth_of, resize, save
-
-        checkpoint = FairseqCheckpoint.read(self._source)
-        resize(checkpoint, plan := growth_of(checkpoint, self._tokenizer))
-        dictionary = IdMapping(self._tokenizer.token_list, checkpoint.languages).dictionary()
-        schedule = {path.name: path.read_bytes() for path in self._source.parent.glob("plan.json")}  # to resume with
-        beside = {"dict.txt": dictionary.to_bytes(), **schedule, **description_beside(self._source)}
-        return Product(
-            Growth(plan.old_size, plan.size),
-            beside if self.to.is_save_dir else {},
-            partial(save, checkpoint, self.path.name),
-            {name: path.read_bytes() for name, path in files_of(self._tokenizer.path).items()},
-        )
-
-    def conclude(self, units: Sequence[Unit], results: Sequence[Growth]) -> None:
-        if not results:
-            report.say(f"{self.path} is up to date.")
-            return
-        old, rows = results[0].old_rows, results[0].rows
-        report.say(f"Wrote {self.path}: {old:,} embeddings as they were, and {rows - old:,} new ones.")
+                plan = extend_pretrained(source, extended, destination, draft)
+            if to_save_dir:
+                files = {name: path.read_bytes() for name, path in files_of(extended.path).items()}
+                write_save_dir_tokenizer(folder, files, METHOD, inputs, records)
+            draft.commit(METHOD, records, {"old_rows": plan.old_size, "rows": plan.size})
+    report.say(
+        f"Wrote {target}: {plan.old_size:,} embeddings as they were, and {plan.size - plan.old_size:,} new ones."
+    )
+    return target

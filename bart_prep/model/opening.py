@@ -1,4 +1,4 @@
-"""Opening the MODEL that a user names. Importing this module does not import torch."""
+"""Opens the model that a user names. Importing this module does not import torch."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,19 +13,18 @@ if TYPE_CHECKING:
 
 
 def open_model(name: PathLike, *, tokenizer: PathLike | None = None, dictionary: PathLike | None = None) -> "Bart":
-    """Reads a fairseq checkpoint, a folder of them, a Hugging Face folder or a model on the Hub.
+    """Reads a fairseq checkpoint, a save dir, a Hugging Face folder or a model on the Hub.
 
     `tokenizer` and `dictionary` are for a checkpoint that does not have its own beside it.
     """
     require_packages("Reading a model", "torch", "transformers")
     path = locate_model(name)
-    loaded = None if tokenizer is None else load_tokenizer(tokenizer)
+    given_tokenizer = None if tokenizer is None else load_tokenizer(tokenizer)
+    if path.is_dir() and dictionary:
+        raise UsageError(f"{name} is a Hugging Face model, whose tokenizer has its ids. Drop --dict.")
+
+    from bart_prep.model.conversion import read_checkpoint, read_folder
+
     if path.is_dir():
-        if dictionary:
-            raise UsageError(f"{name} is a Hugging Face model, whose tokenizer has its ids. Drop --dict.")
-        from bart_prep.model.conversion import read_folder
-
-        return read_folder(path, loaded)
-    from bart_prep.model.conversion import read_checkpoint
-
-    return read_checkpoint(path, loaded, None if dictionary is None else Path(dictionary))
+        return read_folder(path, given_tokenizer)
+    return read_checkpoint(path, given_tokenizer, None if dictionary is None else Path(dictionary))

@@ -1,4 +1,4 @@
-"""How a model searches for its output: what the user asks for, and the defaults. It needs no torch."""
+"""How a model searches for its output: the options that a user can give, and the defaults. It needs no torch."""
 
 import math
 from dataclasses import dataclass
@@ -10,8 +10,7 @@ from bart_prep.base.paths import PathLike
 from bart_prep.denoising.text_folders import MappedSequences
 
 TRANSLATION = {"num_beams": 5, "early_stopping": True}  # as fairseq-generate searches
-_SUMMARIZATION = {"num_beams": 4, "early_stopping": True}
-_SAMPLE = 1000
+_SAMPLE_SIZE = 1000  # about so many targets are looked at for repeats
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,15 +36,23 @@ class GenerateOptions:
 
 
 def usual_search(recipe: str, targets: Path) -> dict[str, Any]:
-    """A fine-tuned model's generation config. `targets` is the prefix of its training targets' .bin and .idx.
+    """Returns the search for a model that is fine-tuned with this recipe, as generation_config.json has it.
 
-    BART's summaries never repeat three tokens in a row. But where a tokenizer spells a letter with three tokens, that
-    would forbid each letter's second use. So the rule holds only if two thirds of the targets obey it.
+    `targets` is the prefix of the .bin and .idx of its training targets. BART's summaries never repeat three tokens in
+    a row. But where a tokenizer spells a letter with three tokens, that would forbid each letter's second use. So the
+    rule applies only if two thirds of the targets obey it.
     """
     if recipe == "translation":
         return dict(TRANSLATION)
     sequences = MappedSequences(targets)
     count = len(sequences.sizes)
-    sample = [sequences[index].tolist() for index in range(0, count, max(1, count // _SAMPLE))]
-    repeating = sum(len(set(zip(ids, ids[1:], ids[2:], strict=False))) < len(ids) - 2 for ids in sample)
-    return _SUMMARIZATION | ({"no_repeat_ngram_size": 3} if 3 * repeating <= len(sample) else {})
+    sample = [sequences[index].tolist() for index in range(0, count, max(1, count // _SAMPLE_SIZE))]
+    repeating = sum(map(_repeats_a_trigram, sample))
+    search = {"num_beams": 4, "early_stopping": True}
+    if 3 * repeating <= len(sample):
+        search["no_repeat_ngram_size"] = 3
+    return search
+
+
+def _repeats_a_trigram(ids: list[int]) -> bool:
+    return len(set(zip(ids, ids[1:], ids[2:], strict=False))) < len(ids) - 2

@@ -1,8 +1,8 @@
-"""Loading a Hugging Face folder with `transformers`. Code that comes with a model is never run."""
+"""Loads a Hugging Face folder with transformers. Code that comes with a model is never run."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,77 +12,95 @@ import transformers
 from bart_prep.base import report
 from bart_prep.base.batch import TextBatch
 from bart_prep.base.errors import DataError
-from bart_prep.model.checkpoints import has_tokenizer, tokenizer_files_in
+from bart_prep.base.paths import PathLike
+from bart_prep.model.checkpoints import list_tokenizer_files
 from bart_prep.tokenizer.auto_tokenizer import Declared
 from bart_prep.tokenizer.interface import Tokenizer
 from bart_prep.tokenizer.loading import load_tokenizer
 from bart_prep.tokenizer.published_pieces import albert_options
 from bart_prep.tokenizer.vocab_files import how_to_convert
 
-_PROBE = "The old Bridge, a café, 12 villages. 桥在河边 नदी 다리"
+_SEQ2SEQ = "AutoModelForSeq2SeqLM"
+# facebook/bart-base names the class without a head, though it generates. That class would lose its search settings.
+_HEADLESS_BARTS = ("BartModel", "MBartModel")
+_PROBE = "The old Bridge, a café, 12 villages. 桥在河边 नदी 다리"  # shows differences in case, accents and scripts
 
 
-def load_model(folder: Path, kind: str | None = None, dtype: object = "auto") -> Any:
-    """Without the name of a class, it takes the one that saved the model, so that no head is lost."""
-    with _blaming(folder), quietly(), torch.no_grad():
-        config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
-        kind = kind or (config.architectures[0] if config.architectures else "AutoModelForSeq2SeqLM")
-        model, loading = getattr(transformers, kind).from_pretrained(
+@dataclass(frozen=True)
+class TokenizerFiles:
+    """A tokenizer's files by name, which the Trainer takes as its `processing_class` and saves with each checkpoint.
+
+    A tokenizer of transformers 5 would save itself under the name of a class that transformers 4 does not have.
+    """
+
+    contents: dict[str, bytes]
+
+    def save_pretrained(self, folder: PathLike) -> None:
+        for name, content in self.contents.items():
+            Path(folder, name).write_bytes(content)
+
+
+def load_model_tokenizer(folder: Path) -> TokenizerFiles:
+    """Reads the files of a Hugging Face model's tokenizer."""
+    return TokenizerFiles({path.name: path.read_bytes() for path in list_tokenizer_files(folder)})
+
+
+def load_model(folder: Path, class_name: str | None = None, dtype: object = "auto") -> Any:
+    """Loads a model. Without a `class_name` it takes the class that saved the model, so that no head is lost."""
+    with _reporting_load_errors(folder), torch.no_grad():
+        saved_as = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False).architectures
+        if class_name is None and saved_as and saved_as[0] not in _HEADLESS_BARTS:
+            class_name = saved_as[0]
+        model, loading = getattr(transformers, class_name or _SEQ2SEQ).from_pretrained(
             folder, dtype=dtype, trust_remote_code=False, weights_only=True, output_loading_info=True
         )
-    if missing := sorted(set(loading["missing_keys"]) - {"final_logits_bias"}):
-        raise DataError(f"{folder} lacks the weight {missing[0]}, which its config.json calls for. Save it again.")
-    if unused := sorted(loading["unexpected_keys"]):
+    if missing := set(loading["missing_keys"]) - {"final_logits_bias"}:
+        raise DataError(f"{folder} lacks the weight {min(missing)}, which its config.json calls for. Save it again.")
+    if unused := loading["unexpected_keys"]:
         report.warn(
-            f"Left out {report.plural(len(unused), 'weight')} that the model does not use, such as {unused[0]}."
+            f"Left out {report.plural(len(unused), 'weight')} that the model does not use, such as {min(unused)}."
         )
     return model
 
 
-def load_model_tokenizer(folder: Path, **options: bool) -> Any:
-    """It saves the files that it was loaded from. Those of transformers 5 name a class that 4 cannot load."""
-    if not has_tokenizer(folder):  # transformers would make up an empty one
-        raise DataError(f"{folder} holds no tokenizer. Save the model's own there, with tokenizer.save_pretrained.")
-    with _blaming(folder), quietly():
-        tokenizer: Any = transformers.AutoTokenizer.from_pretrained(
-            folder,
-            trust_remote_code=False,
-            padding_side="right",  # see tokenization_tagged.REFUSAL
-            **options,
-        )
-    tokenizer.save_pretrained = partial(_save, {path.name: path.read_bytes() for path in tokenizer_files_in(folder)})
-    return tokenizer
+def load_seq2seq_model(folder: Path) -> Any:
+    """Loads a model as one that generates text, in float32."""
+    return load_model(folder, _SEQ2SEQ, torch.float32)
 
 
-def _save(files: dict[str, bytes], folder: str, **unused: object) -> None:
-    for name, content in files.items():
-        Path(folder, name).write_bytes(content)
+def load_checked_tokenizer(folder: Path, rows: int) -> Tokenizer:
+    """Loads a model's tokenizer as `run` and `pairs` do. Refuses it if AutoTokenizer gives other ids.
 
-
-def checked_tokenizer(folder: Path, rows: int) -> Tokenizer:
-    """The model's tokenizer as `run` and `pairs` read it, once AutoTokenizer is seen to agree."""
+    `rows` is the number of the model's embeddings. Tokens beyond those may differ.
+    """
+    list_tokenizer_files(folder)  # this refuses a folder without any, for which transformers would make up a tokenizer
     declared = Declared.of(folder)
-    from_pieces = declared.family == "Albert" and not (folder / "tokenizer.json").exists()
-    theirs = load_model_tokenizer(folder, **(albert_options(declared) if from_pieces else {}))
+    options = {}
+    if declared.family == "Albert" and not (folder / "tokenizer.json").exists():
+        options = albert_options(declared)
+    with _reporting_load_errors(folder):
+        # No tag is compared here, so `padding_side` lifts the refusal that tokenization_tagged.py describes.
+        theirs: Any = transformers.AutoTokenizer.from_pretrained(
+            folder, trust_remote_code=False, padding_side="right", **options
+        )
     ours = load_tokenizer(folder)
     tokens = ours.token_list.tokens
-    wrong = [repr(token) for token, id in theirs.get_vocab().items() if id < rows and tokens[id : id + 1] != [token]]
-    if not wrong and ours.encoder()(TextBatch.of([_PROBE]), None).to_lists()[0] != theirs.encode(
-        _PROBE, add_special_tokens=False, verbose=False
-    ):
-        wrong = ["the same text"]
-    if wrong:
+    moved = [repr(token) for token, id in theirs.get_vocab().items() if id < rows and tokens[id : id + 1] != [token]]
+    [probe_ids] = ours.encoder()(TextBatch.of([_PROBE]), None).to_lists()
+    if moved or probe_ids != theirs.encode(_PROBE, add_special_tokens=False, verbose=False):
         raise DataError(
-            f"AutoTokenizer and {ours.path} give different ids for {min(wrong)}, so the folder's files disagree. "
-            f"To mend that, {how_to_convert(folder)}, and prepare any data again."
+            f"AutoTokenizer and {ours.path} give different ids for {min(moved, default='the same text')}, so the "
+            f"folder's files disagree. To mend that, {how_to_convert(folder)}, and prepare any data again."
         )
     return ours
 
 
 @contextmanager
-def _blaming(folder: Path) -> Iterator[None]:
+def _reporting_load_errors(folder: Path) -> Iterator[None]:
+    """Silences transformers, and turns its failure to load the folder into an error for the user."""
     try:
-        yield
+        with silence_transformers():
+            yield
     except MemoryError:
         raise
     except Exception as error:  # each file format fails in a way of its own
@@ -91,14 +109,16 @@ def _blaming(folder: Path) -> Iterator[None]:
 
 
 @contextmanager
-def quietly() -> Iterator[None]:
+def silence_transformers() -> Iterator[None]:
+    """Turns off the warnings and the progress bars of transformers for a while."""
     logging: Any = transformers.utils.logging
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    verbosity = logging.get_verbosity()
+    had_bars = logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:
         yield
     finally:
         logging.set_verbosity(verbosity)
-        if bars:
+        if had_bars:
             logging.enable_progress_bar()

@@ -163,8 +163,8 @@ def test_a_model_that_only_guesses_pays_the_log_of_its_vocabulary_for_each_token
 @pytest.mark.parametrize(
     ("words", "status", "message"),
     [
-        ("pairs", 2, "Give either --model"),
-        ("pairs --model fairseq --outputs en.txt", 2, "Give either --model"),
+        ("pairs", 2, "Say what to score"),
+        ("pairs --model fairseq --outputs en.txt", 2, "Say what to score"),
         ("pairs --outputs en.txt --beam 4", 2, "nothing is generated"),
         ("marks --model fairseq --beam 4", 2, "nothing is generated"),
         ("marks --outputs en.txt", 2, "has no references"),

@@ -103,25 +103,39 @@ def test_the_tokenizer_of_a_model_that_we_pretrained_follows_src_lang_and_text_t
         tokenizer.src_lang = "sv"
 
 
-def test_without_its_class_the_model_fails_until_a_tag_is_chosen(toy):
-    model, tokenizer = load_exported(toy.models["ours"].exported)
-    tokenizer.src_lang = "de"
-    inputs = tokenizer("The", return_tensors="pt")
-    with pytest.raises(IndexError):
-        model.generate(**inputs, max_length=4)
-    inputs.input_ids[0, -1] = german = tokenizer.convert_tokens_to_ids("[de]")
-    assert tokenizer.decode(inputs.input_ids[0]) == "<s>The</s>[de]"
-    assert model.generate(**inputs, max_length=4, decoder_start_token_id=german)[0, 0] == german
+def test_without_a_language_the_tokenizer_encodes_only_bare_text(toy):
+    tokenizer = _with_its_class(toy.models["ours"].exported)
+    with pytest.raises(ValueError, match="Set src_lang"):
+        tokenizer.encode("The")
+    assert tokenizer.decode(tokenizer.encode("The", add_special_tokens=False)) == "The"
 
 
-def test_a_translators_tokenizer_is_refused_where_labels_would_get_the_sources_tag(toy, tmp_path):
-    folder, load = toy.models["tagged translation"].exported, needing("transformers").AutoTokenizer.from_pretrained
-    tokenizer, batch = _with_its_class(folder), toy.models["tagged translation"].batches[0]
-    tokenizer.save_pretrained(tmp_path)
+@pytest.mark.parametrize("name", ["ours", "multilingual", "tagged translation"])
+def test_a_tokenizer_that_needs_its_class_is_refused_without_it_also_once_saved_again(toy, name, tmp_path):
+    folder = toy.models[name].exported
+    _with_its_class(folder).save_pretrained(tmp_path)
     shutil.copy(folder / "config.json", tmp_path)  # beside a model, transformers has a plain class to fall back on
     for saved in (folder, tmp_path):
         with pytest.raises(ValueError, match=r"give each language its tag.*trust_remote_code=True"):
-            load(saved)
+            needing("transformers").AutoTokenizer.from_pretrained(saved)
+
+
+def test_a_user_who_does_without_the_class_adds_the_tag(toy):
+    folder = toy.models["ours"].exported
+    tokenizer = needing("transformers").AutoTokenizer.from_pretrained(folder, padding_side="right")
+    german = tokenizer.convert_tokens_to_ids("[de]")
+    ids = [*tokenizer("The").input_ids, german]
+    assert tokenizer.decode(ids) == "<s>The</s>[de]"
+    output = load_exported(folder)[0].generate(
+        needing("torch").tensor([ids]), max_length=4, decoder_start_token_id=german
+    )
+    assert output[0, 0] == german
+
+
+def test_a_translators_tokenizer_gives_labels_the_targets_tag(toy, tmp_path):
+    folder, load = toy.models["tagged translation"].exported, needing("transformers").AutoTokenizer.from_pretrained
+    tokenizer, batch = _with_its_class(folder), toy.models["tagged translation"].batches[0]
+    tokenizer.save_pretrained(tmp_path)
     for one in (tokenizer, _with_its_class(tmp_path)):
         source, target = one.batch_decode([batch.source, batch.target], skip_special_tokens=True)
         both = one([source, ""], text_target=target, padding=True)

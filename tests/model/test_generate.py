@@ -66,16 +66,17 @@ def test_bad_input_is_named(toy, tmp_path):
 def _passed_on(folder, line, **options):
     """The encoder's input and the decoder's first tokens."""
     needing("torch")
-    from bart_prep.model.generate import Generator, load_for_generating
+    from bart_prep.model.generate import TextGenerator
 
     options, seen = GenerateOptions(max_length=1, **options), []
-    model, prompter = load_for_generating(folder, options)
+    generator = TextGenerator(folder, options)
+    model = generator.model
     model.model.encoder.register_forward_pre_hook(
         lambda _, __, given: seen.append(given["input_ids"]), with_kwargs=True
     )
     generate = model.generate
     model.generate = lambda **given: seen.append(generate(**given)) or seen[-1]
-    list(Generator(model, prompter, options).answers([("-", line)]))
+    list(generator.generate([("-", line)]))
     return [load_exported(folder)[1].convert_ids_to_tokens(ids[0].tolist()) for ids in seen]
 
 

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from support import cli, read_lines, write_lines
-from support.exporting import fairseq_jobs, lively_model, load_exported, logits_for, read_batches
+from support.exporting import fairseq_jobs, lively_model, load_exported, logits_for, needing, read_batches
 
 from bart_prep import DataError, UsageError
 from bart_prep.data.model_description import Framing
@@ -20,6 +20,12 @@ KINDS = {
 }
 TAGGED = ["ours", "tagged translation"]
 SOURCE, PREVIOUS = [0, 280, 20, 290, 2], [2, 0, 281, 40]
+
+
+def _loaded(tokenizer_files, folder):
+    folder.mkdir(exist_ok=True)
+    tokenizer_files.save_pretrained(folder)
+    return needing("transformers").AutoTokenizer.from_pretrained(folder)
 
 
 def _words(flags):
@@ -115,7 +121,7 @@ def test_barts_released_layout_gains_a_mask_row_and_takes_metas_dictionary(hub, 
     numbers = {token: id for id, token in enumerate(load_tokenizer(hub("openai-community/gpt2")).token_list.tokens)}
     metas = write_lines(tmp_path / "dict.txt", [f"{numbers.get(token, token)} 1" for token in tokens[4:-1]])
     model, tokenizer = open_model(tmp_path / "bart").fitted(metas).to_transformers()
-    assert tokenizer("Hello <mask>.").input_ids == [0, 31414, 50264, 4, 2]
+    assert _loaded(tokenizer, tmp_path / "tokenizer-files")("Hello <mask>.").input_ids == [0, 31414, 50264, 4, 2]
     assert not model.generation_config.suppress_tokens
     old, new = (one.lm_head.weight.detach().numpy() for one in (original, model))
     np.testing.assert_allclose(new, [*old, old.mean(0)], atol=1e-6)
@@ -184,7 +190,7 @@ def test_a_folder_without_a_tokenizer_is_refused(tmp_path):
         open_model(tmp_path)
 
 
-def test_a_new_model_is_the_one_that_fairseq_builds_from_the_flags(toy):
+def test_a_new_model_is_the_one_that_fairseq_builds_from_the_flags(toy, tmp_path):
     from bart_prep.model.to_transformers import new_model
 
     flags = {"arch": "mbart_base", "encoder-normalize-before": True, "decoder-normalize-before": True, "dropout": "0"}
@@ -194,6 +200,6 @@ def test_a_new_model_is_the_one_that_fairseq_builds_from_the_flags(toy):
     new, trained = new_model(flags, *rest), load_exported(toy.models["ours"].exported)
     del trained[0].config.bart_prep_checksums
     assert new[0].config.to_diff_dict() == trained[0].config.to_diff_dict()
-    assert new[1](toy.sources).input_ids == trained[1](toy.sources).input_ids
+    assert _loaded(new[1], tmp_path)(toy.sources).input_ids == trained[1](toy.sources).input_ids
     with pytest.raises(UsageError, match="with --cross-self-attention"):
         new_model(flags | {"cross-self-attention": True}, *rest)

@@ -110,9 +110,8 @@ def test_tuned_at_a_rate_of_zero_it_generates_what_it_did(request, root, name, e
     cli("export-hf", _tuned(request, root, name, engine), "-o", tmp_path)
     model, tokenizer = load_exported(tmp_path)
     sources = tokenizer(SOURCES).input_ids
-    if name == "IndicBART":  # its users type the tags, and no other is guessed for them
-        assert {ids[-1] >= model.config.vocab_size for ids in sources} == {True}
-        sources = [LAYOUTS[name].framed(tokenizer, text, 0) for text in SOURCES]
+    if name == "IndicBART":  # its users may also type the tags
+        assert sources == [LAYOUTS[name].framed(tokenizer, text, 0) for text in SOURCES]
     assert _generated(model, tokenizer, sources) == _originally(root, name)
     settings = model.generation_config
     assert (settings.num_beams, settings.no_repeat_ngram_size, settings.max_length) == (2, 2, 96)
@@ -198,7 +197,11 @@ def test_the_saved_tokenizer_follows_src_lang_and_text_target(request, root, nam
         cli("export-hf", folder, "-o", folder := tmp_path)
     assert "Backend" not in (folder / "tokenizer_config.json").read_text()  # transformers 4 has no such class
     own = name == "IndicBART"
-    tokenizer = needing("transformers").AutoTokenizer.from_pretrained(folder, trust_remote_code=own)
+    load = needing("transformers").AutoTokenizer.from_pretrained
+    if own:
+        with pytest.raises(ValueError, match="trust_remote_code=True"):
+            load(folder)
+    tokenizer = load(folder, trust_remote_code=own)
 
     def tags():
         both = tokenizer("The", text_target="old")
@@ -283,14 +286,15 @@ def test_a_language_without_one_clear_tag_is_not_guessed(name):
 def test_a_translator_into_english_keeps_its_target(root, tmp_path):
     """facebook/mbart-large-50-many-to-one-mmt forces en_XX, which is also its tokenizer's default for sources."""
     folder = shutil.copytree(_model(root, "mBART-50"), tmp_path / "model")
-    from bart_prep.model.generate import load_for_generating
+    from bart_prep.model.generate import TextGenerator
 
     english = load_tokenizer(folder).token_list.tokens.index("en_XX")
     (folder / "generation_config.json").write_text(
         json.dumps({"forced_bos_token_id": english, "decoder_start_token_id": 2})
     )
     assert "with --source-lang" in cli("generate", folder, root / "train.hi", status=2).stderr
-    assert load_for_generating(folder, GenerateOptions(source_lang="hi"))[1].start == {"forced_bos_token_id": english}
+    settings = TextGenerator(folder, GenerateOptions(source_lang="hi")).settings
+    assert settings["forced_bos_token_id"] == english and "decoder_start_token_id" not in settings
 
 
 @pytest.mark.parametrize("name", ["BART", "mBART-50", "BARTpho"])
@@ -367,7 +371,8 @@ def test_a_decoder_that_starts_elsewhere_is_exported_so_and_not_trained(request,
 
 def test_indicbarts_export_takes_tags_in_the_text_as_its_instructions_say(request, root):
     layout = LAYOUTS["IndicBART"]
-    old, new = map(layout.tokenizer, (_model(root, "IndicBART"), _tuned(request, root, "IndicBART", "transformers")))
+    old = layout.tokenizer(_model(root, "IndicBART"))
+    new = layout.tokenizer(_tuned(request, root, "IndicBART", "transformers"), trust_remote_code=True)
     for side, texts in enumerate((SOURCES, TARGETS)):
         for text in texts:
             before, after = (one.convert_ids_to_tokens(layout.framed(one, text, side)) for one in (old, new))

@@ -38,8 +38,8 @@ class Layout:
         model.save_pretrained(folder)
         return folder
 
-    def tokenizer(self, folder):
-        return needing("transformers").AutoTokenizer.from_pretrained(folder, **self.loading)
+    def tokenizer(self, folder, **options):
+        return needing("transformers").AutoTokenizer.from_pretrained(folder, **self.loading, **options)
 
     def framed(self, tokenizer, text, side):
         """The ids of a source (0) or of a target (1), as the model's own instructions make them."""
