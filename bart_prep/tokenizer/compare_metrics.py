@@ -28,7 +28,7 @@ from bart_prep.tokenizer.hugging_face import HuggingFaceTokenizer
 from bart_prep.tokenizer.interface import Encode, Tokenizer
 from bart_prep.tokenizer.resizing import keep_pieces
 from bart_prep.tokenizer.sentence_piece import SentencePieceTokenizer
-from bart_prep.tokenizer.tokenizer_json import added_tokens, merges_with_results
+from bart_prep.tokenizer.tokenizer_json import JsonTokenizer, merges_with_results
 
 RENYI_ORDER = 2.5
 RARE_BELOW = 10  # uses
@@ -241,8 +241,8 @@ def learned_tokens(tokenizer: Tokenizer) -> list[str]:
             return []
         merged = [piece for piece in model.pieces if piece.type == piece.NORMAL and len(piece.piece) > 1]
         return [piece.piece for piece in sorted(merged, key=lambda piece: -piece.score)]
-    if isinstance(tokenizer, ByteLevelTokenizer | HuggingFaceTokenizer) and "merges" in tokenizer.spec["model"]:
-        added = {token.content for token in added_tokens(tokenizer.spec)}
+    if isinstance(tokenizer, JsonTokenizer) and "merges" in tokenizer.spec["model"]:
+        added = {token.content for token in tokenizer.added}
         made = dict.fromkeys(token for _, token in merges_with_results(tokenizer.spec["model"]))
         return [token for token in made if token not in added]
     return []
@@ -259,7 +259,7 @@ def shrink_bpe(tokenizer: Tokenizer, size: int) -> Tokenizer:
         kept = [id for id, piece in enumerate(tokenizer.model.pieces) if piece.piece not in dropped]
         content = keep_pieces(tokenizer.model, kept).SerializeToString()
         return SentencePieceTokenizer(content, tokenizer.path, tokenizer.digest)
-    assert isinstance(tokenizer, ByteLevelTokenizer | HuggingFaceTokenizer)
+    assert isinstance(tokenizer, JsonTokenizer)
     model = tokenizer.spec["model"]
     vocab = {token: id for token, id in model["vocab"].items() if token not in dropped}
     merges = [merge for merge, result in merges_with_results(model) if dropped.isdisjoint((*merge, result))]

@@ -27,7 +27,7 @@ from bart_prep.tokenizer.bpe_trainer import count_bpe_words
 from bart_prep.tokenizer.byte_level import ByteLevelTokenizer, obstacle
 from bart_prep.tokenizer.loading import files_of, load_tokenizer, tokenizer_output
 from bart_prep.tokenizer.resizing import MASK, count_token_usage, resized_json_files
-from bart_prep.tokenizer.tokenizer_json import Splitting, parse_json, pre_tokenizer_spec
+from bart_prep.tokenizer.tokenizer_json import JsonTokenizer, Splitting, parse_json, pre_tokenizer_spec
 from bart_prep.tokenizer.train_tokenizer import TrainingCounts
 
 _METHOD = 2  # raise it when a correction changes what is learned: that makes earlier extensions stale
@@ -91,7 +91,7 @@ def load_extensible(name: PathLike) -> ByteLevelTokenizer:
     tokenizer = load_tokenizer(name)
     if isinstance(tokenizer, ByteLevelTokenizer):
         return tokenizer
-    spec = getattr(tokenizer, "spec", None)
+    spec = tokenizer.spec if isinstance(tokenizer, JsonTokenizer) else None
     cause = obstacle(spec | {"added_tokens": []}) if spec else "it is SentencePiece"
     if spec and not cause:  # its added tokens keep the compiled encoder from being exact, but they stay as they are
         extensible = ByteLevelTokenizer(spec, tokenizer.path, tokenizer.digest)

@@ -24,8 +24,6 @@ from bart_prep.base.errors import DataError, UsageError
 from bart_prep.bpe.vocabulary import ALPHABET
 from bart_prep.corpus.sampling import Sample
 from bart_prep.settings.tokenizer_settings import TrimSettings
-from bart_prep.tokenizer.byte_level import ByteLevelTokenizer
-from bart_prep.tokenizer.hugging_face import HuggingFaceTokenizer
 from bart_prep.tokenizer.interface import Tokenizer
 from bart_prep.tokenizer.loading import load_tokenizer
 from bart_prep.tokenizer.published_pieces import KeptPiecesTokenizer
@@ -37,7 +35,14 @@ from bart_prep.tokenizer.resizing import (
     resized_json_files,
 )
 from bart_prep.tokenizer.sentence_piece import SentencePieceTokenizer
-from bart_prep.tokenizer.tokenizer_json import Spec, added_tokens, merges_with_results, parse_json, token_list_of
+from bart_prep.tokenizer.tokenizer_json import (
+    JsonTokenizer,
+    Spec,
+    added_tokens,
+    merges_with_results,
+    parse_json,
+    token_list_of,
+)
 
 Pair = tuple[str, str]
 Merge = tuple[float, Pair, str]  # its rank, the two halves, and the token that they make
@@ -176,7 +181,7 @@ def _rules_of(old: Tokenizer) -> TrimRules:
         trainer_spec = old.model.trainer_spec
         if trainer_spec.model_type in (trainer_spec.BPE, trainer_spec.UNIGRAM):
             return _rules_of_piece_model(old.model)
-    elif isinstance(old, ByteLevelTokenizer | HuggingFaceTokenizer):
+    elif isinstance(old, JsonTokenizer):
         model = old.spec["model"]
         if "merges" in model or isinstance(model["vocab"], list):
             return _rules_of_json(old.spec, old.path)
@@ -228,7 +233,7 @@ def _rules_of_json(spec: Spec, path: Path) -> TrimRules:
 def _trimmed_files(old: Tokenizer, kept: Sequence[int]) -> dict[str, bytes]:
     """Returns the files, by name, of the tokenizer with only these ids. The first is the one to load."""
     tokens = [old.token_list.tokens[id] or "" for id in kept]
-    if isinstance(old, ByteLevelTokenizer | HuggingFaceTokenizer):
+    if isinstance(old, JsonTokenizer):
         return _trimmed_json_files(old.spec, old.path, tokens)
     # Loading has turned the special pieces into control symbols, so the file is read again.
     model = sentencepiece_model_pb2.ModelProto.FromString(old.path.read_bytes())
