@@ -107,7 +107,7 @@ class PluginTrainer(Trainer):
 
 
 def _validate_and_save(
-    stock: Any, cfg: Any, trainer: Any, task: Any, iterator: Any, valid_subsets: Any, end_of_epoch: bool
+    stock: Any, cfg: Any, trainer: PluginTrainer, task: Any, iterator: Any, valid_subsets: Any, end_of_epoch: bool
 ) -> Any:
     """Runs after each update. Returns the valid scores, and whether to stop.
 
@@ -128,7 +128,7 @@ def _validate_and_save(
     return valid_scores, finished or bookkeeper.stopping or trainer.overfits
 
 
-def _record_validation(stock: Any, cfg: Any, trainer: Any, stats: Any, *is_first_subset: bool) -> Any:
+def _record_validation(stock: Any, cfg: Any, trainer: PluginTrainer, stats: Any, *is_first_subset: bool) -> Any:
     """Notes the score of the first valid subset, and logs its loss. Not every fairseq passes `is_first_subset`."""
     if all(is_first_subset):
         sign = -1 if cfg.checkpoint.maximize_best_checkpoint_metric else 1
@@ -137,7 +137,7 @@ def _record_validation(stock: Any, cfg: Any, trainer: Any, stats: Any, *is_first
     return stock(cfg, trainer, stats, *is_first_subset)
 
 
-def _save_checkpoint(stock: Any, cfg: Any, trainer: Any, iterator: Any, score: Any) -> None:
+def _save_checkpoint(stock: Any, cfg: Any, trainer: PluginTrainer, iterator: Any, score: Any) -> None:
     """Logs the update and saves it. A failure to write ends the training with advice, and not with a traceback."""
     trainer.bookkeeper.write()
     if cfg.no_epoch_checkpoints:  # at an epoch's end, fairseq would leave out the numbered checkpoint
