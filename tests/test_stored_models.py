@@ -124,6 +124,8 @@ def test_the_model_is_exported_with_its_weights(sample, save_dir):
     else:
         stored = load_exported(save_dir)[0].model.shared.weight
     assert model.model.shared.weight.equal(stored)
+    if save_dir == "fairseq-tagged":  # it has several languages, so its tokenizer has to be told which
+        tokenizer.src_lang = "hi"
     assert tokenizer.decode(tokenizer("नदी रात।").input_ids, skip_special_tokens=True) == "नदी रात।"
     last = [row for row in read_log(sample / save_dir) if "train_loss" in row][-1]
     in_bits = (last["version"], last["engine"]) == (1, "fairseq")
