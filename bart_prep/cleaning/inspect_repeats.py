@@ -16,6 +16,7 @@ from bart_prep.cleaning.hash_rows import (
     BANDS,
     BUCKETS,
     HASH_WIDTH,
+    NUMBER_STEP,
     SKETCH_WIDTH,
     least_shingles,
     max_differing_bits,
@@ -31,7 +32,7 @@ SKETCH_CAPACITY = 30_000
 _SHOWN = 10  # of the commonest texts
 _HEAD_BYTES = 120  # that are shown of each
 _FEWEST_SEEN = 3  # fewer copies in the sample say too little of how many there are
-_SAMPLED_TEXT = np.dtype([("hash", np.uint64), ("file", np.int64), ("line", np.int64), ("head", object)])
+_SAMPLED_TEXT = np.dtype([("hash", "u8"), ("file", "i8"), ("line", "i8"), ("size", "i8"), ("head", "u1", _HEAD_BYTES)])
 _HALF = np.uint64(32)  # the bits in half of a key
 
 
@@ -102,14 +103,14 @@ class MostRepeated:
         """`keys` are the random numbers by which the documents are drawn, and `hashes` are those of their texts."""
         self.hashes.add(hashes)
         rows = self._sample.candidates(keys)
-        texts = documents.texts[rows]
+        texts = documents.texts[rows].compact()
         values = np.empty(len(rows), _SAMPLED_TEXT)
         values["hash"] = hashes[rows]
         values["file"] = documents.file.number
         values["line"] = documents.lines[rows]
-        values["head"] = TextBatch(
-            texts.data, texts.starts, np.minimum(texts.ends, texts.starts + _HEAD_BYTES)
-        ).to_bytes()
+        values["size"] = texts.lengths
+        padded = np.append(texts.data, np.zeros(_HEAD_BYTES, np.uint8))
+        values["head"] = np.lib.stride_tricks.sliding_window_view(padded, _HEAD_BYTES)[texts.starts]
         self._sample.add(keys[rows], values)
 
     def top(self, file_names: Sequence[str]) -> list[Repeated]:
@@ -126,8 +127,10 @@ class MostRepeated:
         copies = np.where(hashes <= self.hashes.limit, self.hashes.copies_of(hashes), scaled).astype(np.int64)
         commonest = []
         for row in np.argsort(-copies, kind="stable")[: min(_SHOWN, np.count_nonzero(copies > 1))]:
-            _, file, line, head = min(sample[sample["hash"] == hashes[row]].tolist())
-            commonest.append(Repeated(file_names[file], line, head.decode(errors="ignore"), int(copies[row])))
+            places = sample[sample["hash"] == hashes[row]]
+            _, file, line, size, head = places[np.lexsort((places["line"], places["file"]))[0]].item()
+            text = head[:size].tobytes().decode(errors="ignore")
+            commonest.append(Repeated(file_names[file], line, text, int(copies[row])))
         return commonest
 
 
@@ -148,12 +151,11 @@ class NearSample:
         keys = least_shingles(texts) >> _HALF << _HALF | hashes >> _HALF
         rows = self.sample.candidates(keys)
         tagged = np.zeros((len(rows), HASH_WIDTH), np.int64)
-        tagged[:, NUMBER] = np.arange(len(rows))
+        tagged[:, NUMBER] = NUMBER_STEP * np.arange(len(rows))
         tagged[:, TAG] = hashes[rows].view(np.int64)
         sketches = sketch_rows(texts[rows], tagged, self._similarity).reshape(-1, BANDS, SKETCH_WIDTH)
         values = np.zeros((len(rows), BANDS, SKETCH_WIDTH), np.int64)
-        values[sketches[:, 0, NUMBER]] = sketches
-        values[:, :, NUMBER] = 0  # an odd number would mark a probe
+        values[sketches[:, 0, NUMBER] // NUMBER_STEP] = sketches
         self.sample.add(keys[rows], values)
 
     def share(self) -> float:

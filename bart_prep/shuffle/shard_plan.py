@@ -56,15 +56,15 @@ def read_held_out(runs: Sequence[Run], held_out: Hashes, seed: int) -> list[tupl
         _, hashes, offsets = run.columns()
         rows = held_out_rows(hashes, held_out)
         distinct, firsts = np.unique(hashes[rows], return_index=True)
-        texts = {}
-        for text_hash, row in zip(distinct.tolist(), rows[firsts], strict=True):
-            if text_hash not in by_hash:
-                text = np.empty(offsets[row + 1] - offsets[row], np.uint8)
-                run.read_text(int(offsets[row]), text)
-                texts[text_hash] = text.tobytes()
-                by_hash[text_hash] = (texts[text_hash], run.source)
-        if TextBatch.of(texts.values()).hashes(seed).tolist() != list(texts):
+        is_new = np.array([text_hash not in by_hash for text_hash in distinct.tolist()], bool)
+        rows = rows[firsts[is_new]]
+        buffers = [np.empty(size, np.uint8) for size in (offsets[rows + 1] - offsets[rows]).tolist()]
+        run.read_texts(*zip(offsets[rows].tolist(), buffers, strict=True))
+        texts = [buffer.tobytes() for buffer in buffers]
+        if (TextBatch.of(texts).hashes(seed) != hashes[rows]).any():
             raise DamagedFileError(run.path)
+        for text_hash, text in zip(hashes[rows].tolist(), texts, strict=True):
+            by_hash[text_hash] = (text, run.source)
     return [by_hash[text_hash] for text_hash in sorted(by_hash)]
 
 

@@ -76,9 +76,9 @@ class Run(RunPlace):
         """Fills arrays of keys, hashes and offsets, from that row on."""
         self._read(*((8 * (index * self.count + first_row), array) for index, array in enumerate(columns)))
 
-    def read_text(self, offset: int, out: Bytes) -> None:
-        """Fills `out` with the texts from that offset on."""
-        self._read((24 * self.count + 8 + offset, out))
+    def read_texts(self, *requests: tuple[int, Bytes]) -> None:
+        """Each request is an offset among the texts, and an array to fill from there."""
+        self._read(*((24 * self.count + 8 + offset, array) for offset, array in requests))
 
     def _read(self, *requests: tuple[int, Any]) -> None:
         """Each request is a place in the run, and an array to fill from there."""
@@ -191,7 +191,7 @@ class Load(NamedTuple):
         data = np.empty(self.size, np.uint8)
         filled = 0
         for run, start, end in self.spans:
-            run.read_text(start, data[filled : filled + end - start])
+            run.read_texts((start, data[filled : filled + end - start]))
             filled += end - start
         return TextBatch(data, self.starts, self.ends)
 
