@@ -201,7 +201,8 @@ def _training_section(record: TrainingRecord) -> Iterator[str]:
 
 
 def _data_paragraphs(data: TrainingDataSummary) -> Iterator[str]:
-    sizes, cleaning = [], []
+    sizes = []
+    cleaning = []
     for name, source in data.sources.items():
         label = Path(name).name if os.path.isabs(name) else name  # the card names no path
         amounts = f"{source.read.documents:,}", f"{source.kept.documents:,}", report.format_size(source.kept.bytes)

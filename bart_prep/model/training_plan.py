@@ -277,7 +277,9 @@ def _predates_training(data: Path, save_dir: Path) -> bool:
     """Returns whether the data is still there, and has not been written again since the last logged update."""
     manifest = shards_output(data / "shards").manifest() or data_output(data).manifest()
     progress = progress_of(save_dir)
-    if not (manifest and progress and progress.time):
+    if not (progress and progress.time):  # as in the output of `extend-model`, which has only the plan
+        return False
+    if manifest is None:
         return data.is_dir()
     ended = datetime.fromisoformat(progress.time).timestamp() + 1  # the log has whole seconds
     return all(file.mtime_ns / 1e9 <= ended for file in manifest.outputs)

@@ -91,7 +91,8 @@ class ProgressDisplay:
 
     def show_summary(self) -> None:
         """Says how the training ended, where its model is, and what to do next."""
-        training, plan = self._training, self._plan
+        training = self._training
+        plan = self._plan
         progress = progress_of(training.save_dir)
         update = progress.update if progress else 0
         if self._stop.cause and update < plan.last_update:

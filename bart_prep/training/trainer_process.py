@@ -168,7 +168,8 @@ def train_in_this_process(training: Training, settings: TrainerSettings, stop: S
         logging.getLogger(f"transformers.{name}").addFilter(
             lambda record: not str(record.msg).startswith(_FALSE_ALARMS)
         )
-    plan, save_dir = training.plan, training.save_dir
+    plan = training.plan
+    save_dir = training.save_dir
     args = _make_training_arguments(training, settings)
     if settings.unused_flags:
         report.warn(f"--engine transformers has no use for the recipe's {', '.join(settings.unused_flags)}.")
@@ -264,8 +265,8 @@ def _open_data(training: Training, seed: int) -> tuple[TextFolders | PairFolder,
 
 def _make_first_model(training: Training) -> tuple[Any, Any]:
     """Returns the model and the tokenizer that a new training begins with."""
-    recipe, start = training.recipe, training.start
-    if start:
+    recipe = training.recipe
+    if start := training.start:
         # A process that a launcher has started knows the model only from the record.
         model = start.model or StartingModel.open(start.origin.name, training.data, training.tokenizer, recipe).model
         assert model

@@ -33,7 +33,8 @@ _PADDING = {"input_ids": PAD, "attention_mask": 0, "decoder_input_ids": PAD, "la
 
 def open_text(training: Training, seed: int) -> TextFolders:
     """Returns the text of a pretraining, with the settings that the plug-in's task takes from the same recipe."""
-    data, recipe = training.data, training.recipe
+    data = training.data
+    recipe = training.recipe
     assert isinstance(data, TextData) and training.spelled
     settings = {setting.name: getattr(recipe, setting.name, None) for setting in fields(DenoisingSettings)}
     settings |= {
