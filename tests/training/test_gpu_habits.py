@@ -20,7 +20,7 @@ pytestmark = pytest.mark.usefixtures("fairseq")
 # Added to a copy of the plug-in. It notes each sample that is trained on, and lets pytorch_ddp run without a GPU.
 SPY = """
 import json, os, zlib, torch
-_step, _ddp = task.BartDenoisingTask.train_step, torch.nn.parallel.DistributedDataParallel.__init__
+_step, _ddp = fairseq_tasks.BartDenoisingTask.train_step, torch.nn.parallel.DistributedDataParallel.__init__
 
 def _noting(self, sample, model, criterion, optimizer, update_num, ignore_grad=False):
     with open(os.environ["SEEN"], "a") as file:
@@ -32,9 +32,9 @@ def _noting(self, sample, model, criterion, optimizer, update_num, ignore_grad=F
 def _on_cpus(self, *arguments, device_ids=None, output_device=None, **keywords):
     _ddp(self, *arguments, **keywords)
 
-task.BartDenoisingTask.train_step, torch.nn.parallel.DistributedDataParallel.__init__ = _noting, _on_cpus
+fairseq_tasks.BartDenoisingTask.train_step, torch.nn.parallel.DistributedDataParallel.__init__ = _noting, _on_cpus
 if "pytorch_ddp" in sys.argv:  # this run saves its position as earlier releases did, with fairseq's count alone
-    trainer.position.IteratorState = lambda *arguments: None
+    fairseq_trainer.IteratorState = lambda *arguments: None
 """
 
 

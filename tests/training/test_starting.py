@@ -213,3 +213,13 @@ def test_an_architecture_that_could_not_be_exported_gets_a_warning():
 def test_bf16_is_refused_on_fairseq(flag):
     assert "--engine transformers" in refusal("pretrain", "out", "--", flag, status=2)
     assert flag in shlex.split(cli("pretrain", "out", "--engine", "fairseq", "--dry-run", "--", flag, "--tpu").stdout)
+
+
+def test_a_model_that_fairseq_cannot_train_goes_to_transformers_though_a_fairseq_is_named(here):
+    pytest.importorskip("accelerate")
+    model = transformers.BartForConditionalGeneration.from_pretrained("hf")
+    model.final_logits_bias += 1
+    model.save_pretrained("hf")
+    done = cli(*TUNE, "--dry-run", "--fairseq-env", here)
+    assert "So transformers does" in done.stderr
+    assert "--engine transformers" in done.stdout and "--fairseq-env" not in done.stdout
