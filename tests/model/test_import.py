@@ -22,10 +22,10 @@ TAGGED = ["ours", "tagged translation"]
 SOURCE, PREVIOUS = [0, 280, 20, 290, 2], [2, 0, 281, 40]
 
 
-def _loaded(tokenizer_files, folder):
+def _loaded(tokenizer_files, folder, **options):
     folder.mkdir(exist_ok=True)
     tokenizer_files.save_pretrained(folder)
-    return needing("transformers").AutoTokenizer.from_pretrained(folder)
+    return needing("transformers").AutoTokenizer.from_pretrained(folder, **options)
 
 
 def _words(flags):
@@ -200,6 +200,8 @@ def test_a_new_model_is_the_one_that_fairseq_builds_from_the_flags(toy, tmp_path
     new, trained = new_model(flags, *rest), load_exported(toy.models["ours"].exported)
     del trained[0].config.bart_prep_checksums
     assert new[0].config.to_diff_dict() == trained[0].config.to_diff_dict()
-    assert _loaded(new[1], tmp_path)(toy.sources).input_ids == trained[1](toy.sources).input_ids
+    tokenizer = _loaded(new[1], tmp_path, trust_remote_code=True)
+    tokenizer.src_lang = trained[1].src_lang = "de"
+    assert tokenizer(toy.sources).input_ids == trained[1](toy.sources).input_ids
     with pytest.raises(UsageError, match="with --cross-self-attention"):
         new_model(flags | {"cross-self-attention": True}, *rest)
