@@ -19,7 +19,7 @@ from bart_prep.base.output import Output
 from bart_prep.data.dictionary import MASK, Dictionary
 from bart_prep.model.checkpoints import first_whole
 from bart_prep.tokenizer.interface import Tokenizer
-from bart_prep.tokenizer.loading import files_of, load_tokenizer, tokenizer_output
+from bart_prep.tokenizer.loading import copy_contents, files_of, load_tokenizer, tokenizer_output
 
 _NOTES = ".save-dirs"  # in the data's folder. It has a small file for each save dir, so that trainings need no lock.
 _MODEL_PATTERNS = ("*.pt", "checkpoint-[0-9]*", "model*.safetensors", "pytorch_model*.bin")
@@ -104,8 +104,8 @@ def copy_tokenizer(save_dir: Path, tokenizer: Tokenizer | None, *, resuming: boo
     files = files_of(tokenizer.path)
     if not output.up_to_date(_COPY_SETTINGS, list(files.values())):
         with output.writing() as draft:
-            for name, path in files.items():
-                draft.write(name, path.read_bytes())
+            for name, content in copy_contents(tokenizer).items():
+                draft.write(name, content)
             draft.commit(_COPY_SETTINGS, [record_file(path, output.folder) for path in files.values()], {})
 
 
