@@ -6,10 +6,6 @@ class BartPrepError(Exception):
 
     exit_status = 1
 
-    def __init__(self, message: object, *, flag: str | None = None) -> None:
-        super().__init__(message)
-        self.flag = flag  # the flag that the message advises, if a caller has to know
-
 
 class DataError(BartPrepError):
     """An input is missing, damaged or unfit for the job."""

@@ -50,7 +50,7 @@ def write_page(path: Path, title: str, parts: Iterable[str]) -> None:
     report.say(f"Wrote {path}.")
 
 
-def colour_of(number: int) -> str:
+def colour_class(number: int) -> str:
     """Returns the CSS class that gives a line or a bar its colour."""
     return f"c{number % _COLOURS}"
 
@@ -63,7 +63,7 @@ def bar_chart(
     `labels` go under the bars. A label's place counts bars, so 0.5 is the middle of the first.
     """
     left, right, top, bottom = 40, 290, 8, 120
-    ticks = ticks_for([0, most, *percents.values()])
+    ticks = round_ticks([0, most, *percents.values()])
     step = (right - left) / max(len(percents), 1)
     scale = (bottom - top) / ticks[-1]
     parts = [grid_line(left, right, bottom - tick * scale, f"{tick:g}%") for tick in ticks]
@@ -86,7 +86,7 @@ def line_chart(
     left, right, top, bottom = 70, 870, 12, 220
     values = [value for points in lines.values() for _, value in points]
     xs = _ticks_from_zero(max(5, *(points[-1][0] for points in lines.values())))
-    ys = _ticks_from_zero(max(values)) if from_zero else ticks_for(values)
+    ys = _ticks_from_zero(max(values)) if from_zero else round_ticks(values)
 
     def place(x: float, y: float) -> tuple[float, float]:
         height = (y - ys[0]) / (ys[-1] - ys[0])
@@ -95,7 +95,7 @@ def line_chart(
     parts = [grid_line(left, right, place(0, y)[1], f"{y:,.0f}" if y >= 1000 else f"{y:g}") for y in ys]
     parts += [text_label(place(x, 0)[0], bottom + 18, f"{x:,.0f}") for x in xs]
     for number, (name, points) in enumerate(lines.items()):
-        colour = colour_of(number)
+        colour = colour_class(number)
         shown = _thin_out(points)
         joined = " ".join("{},{}".format(*place(*point)) for point in shown)
         parts.append(f'<polyline class="{colour}" points="{joined}"/>')
@@ -108,7 +108,7 @@ def line_chart(
 
 def _ticks_from_zero(most: float) -> list[float]:
     unit = 10.0 ** math.floor(math.log10(most)) if most > 0 else 1
-    return [tick * unit for tick in ticks_for([0, most / unit])]
+    return [tick * unit for tick in round_ticks([0, most / unit])]
 
 
 def _thin_out(points: Sequence[tuple[int, float]]) -> list[tuple[int, float]]:
@@ -119,7 +119,7 @@ def _thin_out(points: Sequence[tuple[int, float]]) -> list[tuple[int, float]]:
     return sorted({points[0], *kept, points[-1]})
 
 
-def ticks_for(values: Sequence[float]) -> list[float]:
+def round_ticks(values: Sequence[float]) -> list[float]:
     """Returns a few round numbers that enclose the values: 3.1 and 3.8 give 3, 3.2, ... 3.8."""
     span = max(max(values) - min(values), 0.05)
     unit = 10 ** math.floor(math.log10(span / 5))

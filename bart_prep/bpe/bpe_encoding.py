@@ -1,6 +1,6 @@
 """Encodes text with the compiled BPE encoder, on any number of threads.
 
-`Encoder` runs a byte-level BPE, and `PieceEncoder` runs SentencePiece's BPE on the same kernel.
+`ByteLevelEncoder` runs a byte-level BPE, and `PieceEncoder` runs SentencePiece's BPE on the same kernel.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -37,7 +37,7 @@ class CachingEncoder:
         return IdBatch(*self._workers.get().encode(self._cache, batch, seeds))
 
 
-class Encoder(CachingEncoder):
+class ByteLevelEncoder(CachingEncoder):
     """Encodes with a byte-level BPE, exactly as `tokenizers` does.
 
     `prefix_space`, `phrases` and `pretokenizer` say how text is cut into words: see `patterns.py`. `dropout` is the

@@ -21,7 +21,7 @@ from bart_prep.base.batch import Bytes, IdBatch, Ids, Ints, TextBatch
 from bart_prep.base.report import Advance
 from bart_prep.base.workers import Workers, usable_cpus
 from bart_prep.bpe._merger import Merger, cell_size
-from bart_prep.bpe.bpe_encoding import Encoder
+from bart_prep.bpe.bpe_encoding import ByteLevelEncoder
 from bart_prep.bpe.vocabulary import SPACE, Vocabulary
 from bart_prep.bpe.word_counting import WordCounts, memory_left
 
@@ -42,17 +42,17 @@ class _Words:
     counts: Ints
 
 
-class Trainer:
-    """Adds merges to a vocabulary. Make one with `starting` or `continuing`, and then call `learn`.
+class MergeTrainer:
+    """Adds merges to a vocabulary. Make one with `from_scratch` or `from_vocabulary`, and then call `learn`.
 
     It copies the words, so the caller can free the counts before `learn`. A pair that occurs fewer than `min_frequency`
     times is never merged.
     """
 
     @classmethod
-    def starting(
+    def from_scratch(
         cls, vocabulary: Vocabulary, counts: WordCounts, size: int, *, min_frequency: int, workers: Workers
-    ) -> "Trainer":
+    ) -> "MergeTrainer":
         """Returns a trainer that grows a vocabulary without merges to `size` tokens, or until no pair is left."""
         new_tokens = size - len(vocabulary.ids)
 
@@ -68,7 +68,7 @@ class Trainer:
         return cls(vocabulary, words, new_tokens, min_frequency, workers, across_words=False)
 
     @classmethod
-    def continuing(
+    def from_vocabulary(
         cls,
         vocabulary: Vocabulary,
         counts: WordCounts,
@@ -78,12 +78,12 @@ class Trainer:
         phrases: bool,
         min_frequency: int,
         workers: Workers,
-    ) -> "Trainer":
+    ) -> "MergeTrainer":
         """Returns a trainer that adds up to `more` tokens after the last id of a vocabulary that has merges.
 
         With `phrases`, the counts are of phrases, and each new token starts a word and reaches into another.
         """
-        encoder = Encoder(vocabulary, phrases=phrases, pretokenizer=pretokenizer)
+        encoder = ByteLevelEncoder(vocabulary, phrases=phrases, pretokenizer=pretokenizer)
         sample = counts.words[:: 1 + len(counts) // 10_000]
         ids_per_byte = len(encoder.encode(sample).ids) / max(sample.lengths.sum(), 1)
 

@@ -20,7 +20,7 @@ SPACE = ALPHABET[0x20]
 _BYTE_OF = codecs.charmap_build(ALPHABET)
 
 
-def bytes_of(token: str) -> bytes:
+def token_to_bytes(token: str) -> bytes:
     """Returns the bytes that a token stands for. A token that is not spelled in the alphabet stands for its UTF-8."""
     try:
         return codecs.charmap_encode(token, "strict", _BYTE_OF)[0]
@@ -32,7 +32,7 @@ def spans_words(token: str) -> bool:
     """Whether the token has a space after something other than white space, as in " of the"."""
     if SPACE not in token.lstrip(SPACE):  # the quick answer for nearly every token
         return False
-    before_last_space = bytes_of(token).decode(errors="replace").rpartition(" ")[0]
+    before_last_space = token_to_bytes(token).decode(errors="replace").rpartition(" ")[0]
     return bool(before_last_space.strip())
 
 

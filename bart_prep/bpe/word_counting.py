@@ -46,7 +46,7 @@ def memory_left() -> int:
     return max(left, 0)
 
 
-def too_large(problem: str, fitting_text: float, also: str = "") -> DataError:
+def sample_too_large_error(problem: str, fitting_text: float, also: str = "") -> DataError:
     """Returns the error for a sample that does not fit the memory.
 
     `fitting_text` is the size in bytes of a sample that does fit, or 0 if none does. `also` is added to the advice.
@@ -78,7 +78,7 @@ class WordCounts:
     def __len__(self) -> int:
         return len(self.counts)
 
-    def at_least(self, count: int) -> "WordCounts":
+    def drop_rarer_than(self, count: int) -> "WordCounts":
         """Returns the counts of only the words that occur at least so often."""
         if count <= 1:
             return self
@@ -105,7 +105,7 @@ class WordCounts:
             text_bytes += int(np.dot(self.words[rows].lengths, self.counts[rows]))
         share = self._fitting_share(memory_needed, _MEMORY_SHARE * (available + self.memory)) if len(self) else 0
         total = format_size(memory_limit() - available + needed)
-        raise too_large(
+        raise sample_too_large_error(
             f"Training on {len(self):,} distinct words needs about {total} of memory",
             share * text_bytes,
             ", or leave out rare words with --min-word-count 2",
@@ -164,7 +164,7 @@ class WordCounter:
             yield
         except MemoryError:
             fitting = min(self._memory / _WORST_MEMORY_PER_BYTE, sum(self._text_bytes.values()) / 2)
-            raise too_large("Counting the sample's words ran out of memory", fitting) from None
+            raise sample_too_large_error("Counting the sample's words ran out of memory", fitting) from None
 
     def _put_aside(self, table: WordCounts) -> None:
         """Keeps the counts, and adds up all that are kept if they have grown large."""
@@ -178,10 +178,10 @@ class WordCounter:
                     problem = (
                         f"The distinct words so far take {format_size(last_sum)}, counting needs over three times that"
                     )
-                    raise too_large(problem, self._memory / _WORST_MEMORY_PER_BYTE)
+                    raise sample_too_large_error(problem, self._memory / _WORST_MEMORY_PER_BYTE)
                 # The other threads soon wait for the lock. Each helper needs memory, so only large machines get any.
                 with Workers(min(max(len(self._counters) // 4, 1), _MAX_THREADS)) as helpers:
-                    self._set_aside = [add_up(self._set_aside, helpers)]
+                    self._set_aside = [sum_word_counts(self._set_aside, helpers)]
 
     def finish(self, workers: Workers) -> WordCounts:
         """Returns the counts of all the texts. No thread may still be adding."""
@@ -189,10 +189,10 @@ class WordCounter:
         with self._explain_memory_error():
             tables = [*self._set_aside, *workers.map(_export_counts, counters)]
             self._set_aside = []
-            return add_up(tables, workers)
+            return sum_word_counts(tables, workers)
 
 
-def add_up(tables: Sequence[WordCounts], workers: Workers) -> WordCounts:
+def sum_word_counts(tables: Sequence[WordCounts], workers: Workers) -> WordCounts:
     """Returns the sum of the tables. It adds a few buckets at a time, so it needs little memory besides them and the
     sum.
     """

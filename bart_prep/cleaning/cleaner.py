@@ -62,11 +62,13 @@ class Cleaner:
     def edit(self, documents: Documents) -> Documents:
         """Applies `--where`, `--fix-text` and `--drop-line`."""
         for column, field in enumerate(self.fields):
-            documents = self._drop(documents, np.flatnonzero(documents.others[column].lengths == 0), NO_FIELD + field)
+            documents = self._drop(
+                documents, np.flatnonzero(documents.other_fields[column].lengths == 0), NO_FIELD + field
+            )
         for reason, condition in self._conditions.items():
-            values = documents.others[self.fields.index(condition.field)]
+            values = documents.other_fields[self.fields.index(condition.field)]
             rows = failing_rows(condition, values)
-            self.counts.add_dropped(replace(documents, others=(values,))[rows], reason, extra_field="value")
+            self.counts.add_dropped(replace(documents, other_fields=(values,))[rows], reason, extra_field="value")
             documents = _without(documents, rows)
         if self._fix_text:
             documents = self._repair(documents)
@@ -113,7 +115,7 @@ class Cleaner:
         """
         edited = new_lines.put_into(documents)
         rows = np.flatnonzero(np.diff(touched.offsets))
-        excerpts = replace(documents, texts=touched.join(), others=() if repaired is None else (repaired,))[rows]
+        excerpts = replace(documents, texts=touched.join(), other_fields=() if repaired is None else (repaired,))[rows]
         lost_bytes = documents.texts.size - edited.texts.size
         self.counts.add_changed(excerpts, reason, lost_bytes, extra_field="" if repaired is None else "repaired")
         blank = rows[strip(edited.texts[rows]).lengths == 0]
@@ -183,7 +185,9 @@ class CleanReader:
     ) -> None:
         self.part = part
         self.cleaner = Cleaner(FilterSettings() if isinstance(part, HeldOutPart) else workspace.filtering_of(part))
-        self.readers = workspace.index.readers(part, workers, advance, block_size=block_size, extra=self.cleaner.fields)
+        self.readers = workspace.index.open_readers(
+            part, workers, advance, block_size=block_size, extra=self.cleaner.fields
+        )
         self._workspace = workspace
         self._workers = workers
 
@@ -193,8 +197,8 @@ class CleanReader:
         def edit(offset: int, read: Documents) -> T:
             return work(CleanedBlock(read, self.cleaner.edit(read), offset))
 
-        offset = -self._workspace.index.before(self.part).documents
-        with self._workspace.corpus.naming_source(self.part.files[0]):
+        offset = -self._workspace.index.start_of(self.part).documents
+        with self._workspace.corpus.add_source_to_errors(self.part.files[0]):
             for reader in self.readers:
                 yield from reader.map(partial(edit, offset))
                 offset += reader.counts.documents

@@ -20,7 +20,7 @@ from bart_prep.base.report import json_line
 from bart_prep.cleaning.bottom_k import BottomK
 from bart_prep.corpus.documents import Documents
 from bart_prep.corpus.random_keys import position_keys
-from bart_prep.corpus.read_counts import Amount, by_reason
+from bart_prep.corpus.read_counts import Amount, total_by_reason
 
 SAMPLE_SIZE = 50  # for each source and reason
 MOST_CHARACTERS = 1000  # of an example
@@ -70,7 +70,7 @@ class DroppedSample:
                 text = text[skip : skip + MOST_CHARACTERS]
                 example = replace(example, file=file.name, text=text, mark=(start - skip, end - skip))
             if extra_field:
-                example = replace(example, extra_fields=((extra_field, _start_of(documents.others[0], row)),))
+                example = replace(example, extra_fields=((extra_field, _start_of(documents.other_fields[0], row)),))
             self._candidates.append(example)
 
     def merge(self, examples: Iterable[Example]) -> None:
@@ -109,13 +109,13 @@ class CleaningCounts:
         if sampled:
             self.sample.add(documents, reason, extra_field)
         with self._lock:
-            self.dropped = by_reason([self.dropped, {reason: Amount(len(documents), documents.texts.size)}])
+            self.dropped = total_by_reason([self.dropped, {reason: Amount(len(documents), documents.texts.size)}])
 
     def add_changed(self, excerpts: Documents, reason: str, lost_bytes: int, extra_field: str = "") -> None:
         """Counts edited documents. The texts of `excerpts` are just the lines that were changed or removed."""
         self.sample.add(excerpts, reason, extra_field)
         with self._lock:
-            self.changed = by_reason([self.changed, {reason: Amount(len(excerpts), lost_bytes)}])
+            self.changed = total_by_reason([self.changed, {reason: Amount(len(excerpts), lost_bytes)}])
 
 
 def make_example(documents: Documents, row: int, reason: str, key: int) -> Example:

@@ -25,7 +25,7 @@ from bart_prep.cleaning.hash_index import NO_DROPS, DropList, GroupingStep, Hash
 from bart_prep.cleaning.hash_rows import HASH_WIDTH, NUMBER_STEP, PROBE, hash_rows, max_differing_bits, sketch_rows
 from bart_prep.cleaning.repeated_lines import FindRepeatedLines
 from bart_prep.corpus.documents import Documents
-from bart_prep.corpus.parts import Part, records_of
+from bart_prep.corpus.parts import Part, part_input_records
 from bart_prep.corpus.random_keys import position_keys
 from bart_prep.corpus.read_counts import total_counts
 from bart_prep.corpus.workspace import Workspace
@@ -70,7 +70,7 @@ class HashDocuments(HashingStep):
                 output=Output.in_folder(self.workspace.scratch_dir, f"sign-{kind}"),
                 settings=settings | recorded_settings(corpus.reading),
                 inputs=[file.path for file in files],
-                first=len(corpus.files),  # no part of the corpus starts there
+                first_file=len(corpus.files),  # no part of the corpus starts there
                 files=files,
                 is_valid=kind == "valid",
             )
@@ -108,7 +108,7 @@ class HashDocuments(HashingStep):
         result.runs = writer.flush()
         if isinstance(unit, HeldOutPart):
             total_counts(file_reader.counts for file_reader in reader.readers).require_text(unit.files)
-        return result, records_of(unit, reader.readers)
+        return result, part_input_records(unit, reader.readers)
 
     def _hash_block(self, block: CleanedBlock) -> tuple[list[Ints], Ids]:
         """Returns the block's rows, and the size that cleaning left of each document that was read."""

@@ -58,9 +58,9 @@ class Lines:
     def put_into(self, documents: Documents) -> Documents:
         """Returns the documents with these lines as their text, joined as the reader would have joined them."""
         texts = self.join()
-        if documents.join is None:
+        if documents.join_lines is None:
             return replace(documents, texts=texts)
-        return replace(documents, texts=documents.join(texts), unjoined=texts)
+        return replace(documents, texts=documents.join_lines(texts), unjoined=texts)
 
 
 @cache

@@ -248,7 +248,7 @@ class DropList:
 
 def _key_of(part: Part) -> tuple[int, int]:
     """Returns a key that is the same for the units of different steps that read the same text."""
-    return part.first, part.slice.number if part.slice else 0
+    return part.first_file, part.slice.number if part.slice else 0
 
 
 def _path_of(unit: Unit, suffix: str) -> Path:

@@ -10,13 +10,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from bart_prep.base.html import bar_chart, colour_of, escape_text, figures, table
+from bart_prep.base.html import bar_chart, colour_class, escape_text, figures, table
 from bart_prep.base.report import escape_invisible, format_size, plural, print_columns
 from bart_prep.cleaning.dropped import BEFORE_MARK
 from bart_prep.cleaning.filters import FEW_LETTERS, TOO_SHORT
 from bart_prep.cleaning.inspect_profile import LENGTH_BARS, SHARE_BARS, SIGNS
 from bart_prep.cleaning.inspect_results import CorpusReport, Excerpt, Finding, SourceReport
-from bart_prep.settings.corpus_settings import PLAIN, FilterSettings
+from bart_prep.settings.corpus_settings import DEFAULT_SOURCE_NAME, FilterSettings
 
 # A filter is recommended if the share of the documents that show its sign lies between these two.
 _LEAST_SHARE = 0.001
@@ -73,7 +73,7 @@ def recommend_filters(source: SourceReport, given: FilterSettings) -> tuple[dict
 def _advice(report: CorpusReport) -> list[str]:
     """Returns the lines that open the report. A source's own settings have no flags, so they come as config keys."""
     sources = report.sources
-    is_plain = [source.name for source in sources] == [PLAIN]
+    is_plain = [source.name for source in sources] == [DEFAULT_SOURCE_NAME]
     notes = [note if is_plain else f"{source.name}: {note}" for source in sources for note in source.notes]
     if not report.recommended and not any(source.recommended for source in sources):
         return ["No further flags are recommended.", *notes]
@@ -257,7 +257,7 @@ def page_sections(report: CorpusReport) -> Iterator[str]:
     yield table(*_table(report))
     for number, source in enumerate(report.sources):
         yield f"<h2>{escape_text(source.name)}</h2>"
-        yield figures(_charts(source, colour_of(number)))
+        yield figures(_charts(source, colour_class(number)))
         for heading, examples in _examples(source).items():
             yield f"<h3>{escape_text(heading)}</h3>\n<dl>{''.join(map(_example_html, examples))}</dl>"
 

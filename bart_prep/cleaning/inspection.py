@@ -23,7 +23,7 @@ from bart_prep.corpus.documents import Documents, InputFile
 from bart_prep.corpus.random_keys import position_keys
 from bart_prep.corpus.read_counts import ReadCounts, total_counts
 from bart_prep.corpus.reader import Reader
-from bart_prep.corpus.sources import Corpus, EmptySource, Sources
+from bart_prep.corpus.sources import Corpus, EmptySourceError, Sources
 from bart_prep.settings.corpus_settings import FilterSettings, ReadSettings, ShardSettings
 from bart_prep.settings.declaration import settings_from
 
@@ -191,15 +191,15 @@ def _scan_sources(corpus: Corpus, normalized: bool, near: NearSample, workers: W
         for number, source in enumerate(corpus.sources):
             files = [file for file in corpus.files if file.source == source.name]
             scan = SourceScan(files, corpus.filtering_of(source), normalized, near)
-            with corpus.naming_source(files[0]):
+            with corpus.add_source_to_errors(files[0]):
                 counts = scan.read(corpus.reading, workers, advance)
             try:
                 counts.require_text(files)
                 require_fields(scan.cleaner.counts.dropped, counts.documents, files[0].name)
             except DataError as error:
-                if corpus.plain:
+                if corpus.is_plain:
                     raise
-                raise EmptySource(f"Source {source.name}: {error}", number) from None
+                raise EmptySourceError(f"Source {source.name}: {error}", number) from None
             yield scan.report(counts, earlier)
             if source is not corpus.sources[-1]:
                 earlier.include(scan.documents.hashes)

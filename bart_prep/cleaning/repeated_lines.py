@@ -17,7 +17,7 @@ from bart_prep.cleaning.cleaner import CleanedBlock, CleanReader
 from bart_prep.cleaning.editing import Lines
 from bart_prep.cleaning.hash_index import GroupingStep, HashingStep, RowSource, RowsWritten
 from bart_prep.cleaning.hash_rows import NUMBER_STEP, line_rows
-from bart_prep.corpus.parts import Part, records_of
+from bart_prep.corpus.parts import Part, part_input_records
 
 
 class HashLines(HashingStep):
@@ -43,7 +43,7 @@ class HashLines(HashingStep):
             rows[:, NUMBER] += NUMBER_STEP * lines_before
             writer.add(rows)
             lines_before += line_count
-        return RowsWritten(lines_before, writer.flush()), records_of(unit, reader.readers)
+        return RowsWritten(lines_before, writer.flush()), part_input_records(unit, reader.readers)
 
 
 class FindRepeatedLines(GroupingStep):

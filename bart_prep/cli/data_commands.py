@@ -106,14 +106,14 @@ def decode_command(folder: str, split: str, limit: int | None, tokenizer: str | 
       bart-prep decode out --limit 5
     """
     from bart_prep.base.report import escape_controls, json_line
-    from bart_prep.data.decode import decode_records, texts_in
+    from bart_prep.data.decode import decode_records, texts_of_record
 
     on_terminal = sys.stdout.isatty()
 
     def format_line(record: dict[str, str]) -> str:
         if as_json:
             return json_line(record)
-        return "\t".join(escape_controls(text, keep="") if on_terminal else text for text in texts_in(record))
+        return "\t".join(escape_controls(text, keep="") if on_terminal else text for text in texts_of_record(record))
 
     try:
         sys.stdout.writelines(f"{format_line(record)}\n" for record in decode_records(folder, tokenizer, split, limit))

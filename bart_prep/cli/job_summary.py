@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from bart_prep.base.report import escape_controls, format_reasons, format_size, plural, warn
-from bart_prep.settings.corpus_settings import PLAIN
+from bart_prep.settings.corpus_settings import DEFAULT_SOURCE_NAME
 
 if TYPE_CHECKING:
     from bart_prep.pipeline.job import Job
@@ -18,18 +18,18 @@ if TYPE_CHECKING:
 
 def print_plan(job: "Job") -> None:
     """Prints which steps would run, and the disk space that they would need."""
-    from bart_prep.pipeline.job_steps import plan
-    from bart_prep.pipeline.reuse import keeping
-    from bart_prep.pipeline.status import disk_estimate, refuse_pipes, states_of
+    from bart_prep.pipeline.job_steps import plan_job
+    from bart_prep.pipeline.reuse import reuse_tokenizer_and_valid_split
+    from bart_prep.pipeline.status import estimate_disk, refuse_pipes, step_states
 
-    with job.opened() as corpus:
+    with job.open_corpus() as corpus:
         refuse_pipes(corpus)
-        graph = plan(keeping(job, corpus, dry_run=True), corpus)
-        states = states_of(graph)
-        shard_bytes, data_bytes, temporary_bytes = disk_estimate(graph)
+        graph = plan_job(reuse_tokenizer_and_valid_split(job, corpus, dry_run=True), corpus)
+        states = step_states(graph)
+        shard_bytes, data_bytes, temporary_bytes = estimate_disk(graph)
     for step in dict.fromkeys(state.step for state in states):
         stale = any(state.step == step and state.state != "done" for state in states)
-        _print(f"{step:<11}{'would run' if stale else 'up to date':<12}{job.places.get(step, '')}")
+        _print(f"{step:<11}{'would run' if stale else 'up to date':<12}{job.output_paths.get(step, '')}")
     peak = shard_bytes + data_bytes + (0 if job.sharding.tmp_dir else temporary_bytes)
     nearest_existing = next(folder for folder in (job.folder, *job.folder.parents) if folder.exists())
     free = shutil.disk_usage(nearest_existing).free
@@ -44,13 +44,15 @@ def print_plan(job: "Job") -> None:
 
 def print_summary(summary: "RunSummary", job: "Job") -> None:
     """Prints the totals of a finished job, and the commands that come next."""
-    from bart_prep.corpus.read_counts import format_read_as, is_itemized
+    from bart_prep.corpus.read_counts import format_read_as, needs_source_table
 
     is_binary = job.encoding.format == "bin"
     _print(f"{job.data_dir}: {plural(len(summary.outputs), 'shard')}{', checked' if is_binary else ''}")
-    itemized = is_itemized(summary.sources)  # then `print_sources` tells how each source was read, and what it skipped
+    itemized = needs_source_table(
+        summary.sources
+    )  # then `print_sources` tells how each source was read, and what it skipped
     if not itemized:
-        _print_total("read as", format_read_as(summary.sources[PLAIN]["read_as"]))
+        _print_total("read as", format_read_as(summary.sources[DEFAULT_SOURCE_NAME]["read_as"]))
     _print_total("documents", f"{summary.train_documents:,} to train on, {summary.valid_documents:,} for validation")
     _print_total("tokens", f"{summary.tokens:,} in {plural(summary.sequences, 'sequence')}")
     _print_total("characters per token", f"{summary.characters / summary.tokens:.2f}")
@@ -82,11 +84,11 @@ def print_sources(sources: Mapping[str, Mapping[str, Any]], examples: Path, left
     `sources` is as in the shards' manifest. `examples` is the folder with examples of dropped documents, and `left_out`
     has sentences about what was not read.
     """
-    from bart_prep.corpus.read_counts import format_read_as, is_itemized
+    from bart_prep.corpus.read_counts import format_read_as, needs_source_table
 
     for sentence in left_out:
         _print(sentence)
-    if not is_itemized(sources):
+    if not needs_source_table(sources):
         return
     rows = [["source", "documents", "text"]]
     for name, source in sources.items():

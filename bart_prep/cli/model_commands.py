@@ -10,7 +10,15 @@ import click
 
 from bart_prep.base import report
 from bart_prep.base.errors import UsageError
-from bart_prep.cli.options import PATH, F, given, json_option, output_dir_option, settings_flags, tokenizer_option
+from bart_prep.cli.options import (
+    PATH,
+    F,
+    given_by_user,
+    json_option,
+    output_dir_option,
+    settings_flags,
+    tokenizer_option,
+)
 from bart_prep.settings.corpus_settings import ReadSettings
 from bart_prep.settings.declaration import options_of, settings_from
 
@@ -78,8 +86,8 @@ def generate_command(model: str, files: tuple[str, ...], as_json: bool, **keywor
       echo 'The <mask> is new.' | bart-prep generate out/checkpoints
       bart-prep generate summarizer test.csv --text-field article >summaries.txt
     """
-    from bart_prep.corpus.files import opened
-    from bart_prep.corpus.reader import count_texts, texts_in_order
+    from bart_prep.corpus.files import open_corpus_files
+    from bart_prep.corpus.reader import count_texts, read_texts_in_order
     from bart_prep.model.checkpoints import require_packages
     from bart_prep.model.search import GenerateOptions
 
@@ -88,7 +96,7 @@ def generate_command(model: str, files: tuple[str, ...], as_json: bool, **keywor
     from bart_prep.model.generate import TextGenerator
 
     flags = {option.name: keywords.pop(option.name) for option in options_of(ReadSettings)}
-    reading = settings_from(ReadSettings, {"documents": "lines"} | given(flags))
+    reading = settings_from(ReadSettings, {"documents": "lines"} | given_by_user(flags))
     options = GenerateOptions(**keywords)
     on_terminal = sys.stdout.isatty()
 
@@ -106,9 +114,9 @@ def generate_command(model: str, files: tuple[str, ...], as_json: bool, **keywor
         typed = ((f"stdin:{number}", line.strip()) for number, line in enumerate(sys.stdin, 1))
         show(TextGenerator(model, options).generate(typed, one_by_one=True))
         return
-    with opened(files or "-") as inputs:
+    with open_corpus_files(files or "-") as inputs:
         count = count_texts(inputs, reading)  # before the model is loaded, which is slow
-        answers = TextGenerator(model, options).generate(texts_in_order(inputs, reading))
+        answers = TextGenerator(model, options).generate(read_texts_in_order(inputs, reading))
         # On a terminal the outputs show the progress, and a bar would be in their way.
         with nullcontext(report.no_progress) if on_terminal else report.progress("Generating", count) as advance:
             show(answers, advance)
@@ -163,7 +171,7 @@ def evaluate_command(
 
 def _describe_evaluation(evaluation: "Evaluation") -> Iterator[str]:
     """Yields the lines that `evaluate` prints: examples, what was scored, the scores, and their signatures."""
-    from bart_prep.model.scores import LABELS
+    from bart_prep.model.scores import METRIC_LABELS
 
     for example in evaluation.examples:
         for name, text in example.items():
@@ -181,10 +189,10 @@ def _describe_evaluation(evaluation: "Evaluation") -> Iterator[str]:
     else:
         scored = f"{counts['tokens']:,} tokens, {counts['bytes']:,} bytes of text."
     yield f"{evaluation.split}: {scored}"
-    width = max(len(LABELS[name]) for name in evaluation.scores)
+    width = max(len(METRIC_LABELS[name]) for name in evaluation.scores)
     decimals = 2 if on_pairs else 4
     for name, score in evaluation.scores.items():
-        yield f"{LABELS[name]:<{width}} {score:7.{decimals}f}"
+        yield f"{METRIC_LABELS[name]:<{width}} {score:7.{decimals}f}"
     for name, signature in evaluation.signatures.items():
         yield f"Signature of {name}: {signature}"
     if not on_pairs:

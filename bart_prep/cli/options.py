@@ -16,7 +16,7 @@ from bart_prep.settings.corpus_settings import FilterSettings, ReadSettings, Sha
 from bart_prep.settings.data_settings import CheckSettings, EncodeSettings
 from bart_prep.settings.declaration import Option, Settings, options_of, settings_from
 from bart_prep.settings.run_settings import RunSettings, SliceSettings, SlurmSettings
-from bart_prep.settings.tokenizer_settings import TRAINING_KEYS, TrainSettings
+from bart_prep.settings.tokenizer_settings import TOKENIZER_TRAINING_KEYS, TrainSettings
 
 F = TypeVar("F", bound=Callable[..., Any])  # a command's function, which a decorator returns as it got it
 
@@ -93,7 +93,7 @@ def settings_option(keyword: str, group: type[Settings]) -> Callable[[Callable[.
         @settings_flags(group)
         @wraps(command)
         def with_settings(**arguments: Any) -> None:
-            settings = settings_from(group, given(arguments))
+            settings = settings_from(group, given_by_user(arguments))
             for option in options_of(group):
                 arguments.pop(option.name, None)
             command(**arguments, **{keyword: settings})
@@ -133,7 +133,7 @@ def _format_with_unit(size: int) -> str:
     return str(size)
 
 
-def given(values: Mapping[str, Any]) -> dict[str, Any]:
+def given_by_user(values: Mapping[str, Any]) -> dict[str, Any]:
     """Returns those of the current command's keywords that the user set, and not click's defaults."""
     source = click.get_current_context().get_parameter_source
     return {name: value for name, value in values.items() if source(name) is not ParameterSource.DEFAULT}
@@ -210,7 +210,7 @@ def merge_flags_and_config(keywords: dict[str, Any], path: Path | None) -> Itera
     """
     from bart_prep.pipeline.config import Config
 
-    flags = given(keywords)
+    flags = given_by_user(keywords)
     corpus = flags.get("corpus", ()) + flags.get("data_path", ())
     if {
         "shard_size",
@@ -223,7 +223,7 @@ def merge_flags_and_config(keywords: dict[str, Any], path: Path | None) -> Itera
     config = Config(path, [*options_of(*RUN_GROUPS), *_OTHER_KEYS], _TABLES)
     overridden = [name for names in _ALTERNATIVES if not flags.keys().isdisjoint(names) for name in names]
     if "tokenizer" in flags:
-        overridden += TRAINING_KEYS
+        overridden += TOKENIZER_TRAINING_KEYS
     values = {name: value for name, value in config.values.items() if name not in overridden} | flags
     values["corpus"] = corpus or config.values.get("corpus", ())
     with config.naming_sources():

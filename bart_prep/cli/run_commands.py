@@ -14,7 +14,7 @@ from bart_prep.cli.options import (
     SectionedCommand,
     config_option,
     data_path_option,
-    given,
+    given_by_user,
     json_option,
     merge_flags_and_config,
     settings_flags,
@@ -139,7 +139,7 @@ def run_command(**flags: Any) -> None:
             if flags["wait"]:
                 raise UsageError("--wait needs --slurm.")
             for option in options_of(SlurmSettings):
-                if option.name in given(flags):  # a config file may hold these for a later run with --slurm
+                if option.name in given_by_user(flags):  # a config file may hold these for a later run with --slurm
                     raise UsageError(f"{option.flag} needs --slurm.")
         folder = values["output_dir"]
         job = Job.load(folder) if flags["finish"] or flags["step"] else Job.from_values(values, folder)
@@ -202,24 +202,24 @@ def status_command(folder: Path, as_json: bool, html: Path | None) -> None:
 
     from bart_prep.base.report import escape_controls
     from bart_prep.cli.job_summary import print_sources
-    from bart_prep.corpus.shard_folders import sharded_in
-    from bart_prep.model.training_log import progress_of
+    from bart_prep.corpus.shard_folders import read_shard_counts
+    from bart_prep.model.training_log import read_progress
     from bart_prep.pipeline.job import Job
-    from bart_prep.pipeline.status import StepState, status_of
-    from bart_prep.training.save_dir import save_dirs_of
+    from bart_prep.pipeline.status import StepState, job_status
+    from bart_prep.training.save_dir import find_save_dirs
 
     if html:
         from bart_prep.training.training_page import write_training_page
 
         write_training_page(folder, html)
-    if progress := progress_of(folder):  # it is a folder of checkpoints
+    if progress := read_progress(folder):  # it is a folder of checkpoints
         click.echo(json.dumps(progress._asdict(), indent=2) if as_json else escape_controls(f"{folder}: {progress}"))
         return
-    trainings = {str(path): progress for path in save_dirs_of(folder) if (progress := progress_of(path))}
+    trainings = {str(path): progress for path in find_save_dirs(folder) if (progress := read_progress(path))}
     # Data that `run` did not make, such as pairs, has no job, and only its trainings are shown.
     job = None if trainings and not Job.is_saved_in(folder) else Job.load(folder)
-    states = status_of(job) if job else []
-    sharded = sharded_in(job.shards_dir) if job and StepState("shard", "done") in states else None
+    states = job_status(job) if job else []
+    sharded = read_shard_counts(job.shards_dir) if job and StepState("shard", "done") in states else None
     sources = sharded.sources_as_json() if sharded else {}
     if as_json:
         shown: dict[str, Any] = {

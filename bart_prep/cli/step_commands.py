@@ -17,7 +17,7 @@ from bart_prep.cli.options import (
     data_path_option,
     disable_blas_threads,
     fairseq_options,
-    given,
+    given_by_user,
     merge_flags_and_config,
     output_dir_option,
     settings_flags,
@@ -66,10 +66,10 @@ def count_words_command(
       bart-prep train-tokenizer --word-counts counts -o tokenizer -v 32000
     """
     from bart_prep.corpus.sources import Corpus
-    from bart_prep.tokenizer.count_words import count_as_task
+    from bart_prep.tokenizer.count_words import count_words_as_task
 
     text = Corpus(corpus + data_path, reading, output_dir)
-    count_as_task(text, output_dir, settings, threads, task, phase, slicing.slice_size)
+    count_words_as_task(text, output_dir, settings, threads, task, phase, slicing.slice_size)
 
 
 @click.command("train-tokenizer")
@@ -99,11 +99,11 @@ def train_tokenizer_command(
     Example:
       bart-prep train-tokenizer corpus.txt -o tokenizer -v 32000
     """
-    from bart_prep.tokenizer.count_words import SavedCounts
+    from bart_prep.tokenizer.count_words import SavedWordCounts
     from bart_prep.tokenizer.train_tokenizer import train_tokenizer
 
-    saved_settings = SavedCounts.at(word_counts).settings if word_counts else {}
-    values = saved_settings | given(flags)
+    saved_settings = SavedWordCounts.open(word_counts).settings if word_counts else {}
+    values = saved_settings | given_by_user(flags)
     settings = settings_from(TrainSettings, values)
     reading = settings_from(ReadSettings, values)
     train_tokenizer(
@@ -131,14 +131,14 @@ def shard_command(output_dir: Path, config: Path | None, task: Task, phase: str 
       bart-prep shard 'crawl/*.jsonl.gz' -o shards --num-shards 64
     """
     from bart_prep.cli.job_summary import print_sources
-    from bart_prep.shuffle.shards import corpus_for, shard_as_task
+    from bart_prep.shuffle.shards import open_shuffle_corpus, shard_as_task
 
     with merge_flags_and_config(flags, config) as values:
         settings = settings_from(ShardSettings, values)
         slice_size = settings_from(SliceSettings, values).slice_size
         reading = settings_from(ReadSettings, values)
         filtering = settings_from(FilterSettings, values)
-        corpus = corpus_for(values["corpus"], output_dir, reading, filtering, settings)
+        corpus = open_shuffle_corpus(values["corpus"], output_dir, reading, filtering, settings)
         if sharded := shard_as_task(corpus, output_dir, settings, values.get("threads"), task, phase, slice_size):
             print_sources(sharded.sources_as_json(), output_dir / "dropped", sharded.left_out)
 
@@ -161,14 +161,14 @@ def encode_command(
       bart-prep encode train.en train.de --keep-lines --tokenizer tokenizer -o encoded
     """
     from bart_prep.base.report import warn
-    from bart_prep.data.encode import IGNORED_LENGTH, encode
+    from bart_prep.data.encode import IGNORED_LENGTH_WARNING, encode
 
-    values = given(flags)
+    values = given_by_user(flags)
     if values.get("keep_lines") and values.get("format") == "bin":
         raise UsageError("--keep-lines writes text. Turn that into .bin files with `bart-prep preprocess`.")
     # `encode` warns of any other --max-length itself, but it cannot tell this one from the default.
     if values.get("keep_lines") and values.get("max_length") == str(MAX_LENGTH):
-        warn(IGNORED_LENGTH)
+        warn(IGNORED_LENGTH_WARNING)
     encode(
         inputs,
         output_dir,
@@ -253,7 +253,7 @@ def preprocess_command(
     """
     from bart_prep.data.preprocess import preprocess
 
-    values = given(flags)
+    values = given_by_user(flags)
     # Here -t is fairseq's --target-lang. With a number and no --source-lang, it is --threads, as in other commands.
     if "source_lang" not in values and values.get("target_lang", "").isdecimal():
         threads = int(values.pop("target_lang"))

@@ -92,7 +92,7 @@ def _set_up(data: "TrainingData", options: dict[str, Any]) -> "Training":
 
 def _train_or_print(training: "Training", *, for_tasks: bool) -> None:
     """Trains, or in a dry run prints the command that would. `for_tasks` prepares all for a SLURM job's tasks."""
-    from bart_prep.model.training_plan import TrainingRecord
+    from bart_prep.model.training_record import TrainingRecord
     from bart_prep.training.launch import BART_PREP
     from bart_prep.training.progress import show_plan, train_with_progress
 

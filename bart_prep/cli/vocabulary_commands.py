@@ -7,7 +7,7 @@ import click
 
 from bart_prep.cli.options import (
     PATH,
-    given,
+    given_by_user,
     json_option,
     output_dir_option,
     settings_flags,
@@ -50,9 +50,9 @@ def compare_command(
     import json
     from dataclasses import asdict
 
-    from bart_prep.tokenizer.compare import compare, print_table
+    from bart_prep.tokenizer.compare import compare, print_comparison
 
-    values = given(flags)
+    values = given_by_user(flags)
     # --loss may be repeated, and each may hold several values that are joined by commas.
     values["loss"] = [loss for listed in values.get("loss", ()) for loss in listed.split(",")]
     settings = settings_from(CompareSettings, values)
@@ -60,7 +60,7 @@ def compare_command(
     if as_json:
         click.echo(json.dumps([asdict(result) for result in results], indent=2))
     else:
-        print_table(results, settings)
+        print_comparison(results, settings)
 
 
 @click.command("extend-tokenizer")

@@ -18,7 +18,7 @@ cpdef enum:
     SUSPECT = 2
 
 
-def padded(parts):
+def join_with_padding(parts):
     """Returns the parts as one array, with sixteen line feeds beyond its end for the kernels to run into."""
     data = np.concatenate([np.frombuffer(part, np.uint8) for part in (*parts, b"\n" * 16)])
     return data[:len(data) - 16]
@@ -96,7 +96,7 @@ cdef bint is_blank(const uint8_t* text, int64_t size) noexcept nogil:
     return at == size
 
 
-def is_sound(data):
+def is_clean_utf8(data):
     """Whether the bytes are UTF-8 with no NUL. One look at a whole block is quicker than one at each line."""
     cdef const uint8_t* text = u8(data)
     cdef int64_t size = len(data)
@@ -106,8 +106,8 @@ def is_sound(data):
     return not suspect
 
 
-def judge(batch, bint sound):
-    """Returns GOOD, BLANK or SUSPECT for each text. `sound` says that all are known to be UTF-8 with no NUL."""
+def classify_texts(batch, bint known_valid):
+    """Returns GOOD, BLANK or SUSPECT for each text. `known_valid` says that all are known to be UTF-8 with no NUL."""
     cdef Texts texts = texts_of(batch)
     verdicts = np.empty(texts.count, np.uint8)
     cdef uint8_t* out = u8(verdicts)
@@ -115,7 +115,7 @@ def judge(batch, bint sound):
     with nogil:
         for row in range(texts.count):
             size = texts.ends[row] - texts.starts[row]
-            if not sound and is_suspect(texts.data + texts.starts[row], size):
+            if not known_valid and is_suspect(texts.data + texts.starts[row], size):
                 out[row] = SUSPECT
             else:
                 out[row] = BLANK if is_blank(texts.data + texts.starts[row], size) else GOOD
@@ -133,7 +133,7 @@ def all_filled(batch):
 
 
 def inner_widths(data):
-    """Measures the lines that another line follows at once. `data` is from `padded`.
+    """Measures the lines that another line follows at once. `data` is from `join_with_padding`.
 
     Returns the 40th and the 90th percentile of their lengths, and whether a blank line lies between other lines.
     Returns None if no two lines touch.

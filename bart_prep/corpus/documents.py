@@ -13,7 +13,7 @@ from bart_prep.base.batch import Ints, TextBatch
 from bart_prep.base.manifest import DamagedFileError, FileRecord, invalidate
 from bart_prep.settings.corpus_settings import ReadSettings
 
-COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".zstd")  # the suffixes of compressed files
+COMPRESSION_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".zstd")  # the suffixes of compressed files
 _SUFFIX = re.compile(r"\.[^./]*\Z")
 
 
@@ -35,7 +35,7 @@ class InputFile(msgspec.Struct, frozen=True):
 
     location: Path | str  # a string takes less memory, where there are many files
     name: str  # for messages, and for naming outputs
-    recorded: FileRecord | None = None  # set if `shard` wrote the file, which is then read exactly as it is
+    shard_record: FileRecord | None = None  # set if `shard` wrote the file, which is then read exactly as it is
     epoch: int = 0  # of a shard
     source: str = ""  # the name of its [[source]]
     number: int = 0  # its place among that source's files
@@ -49,12 +49,12 @@ class InputFile(msgspec.Struct, frozen=True):
         return Path(self.location)
 
     @property
-    def real(self) -> str:
+    def real_path(self) -> str:
         """The path with links resolved, which tells whether two names mean one file."""
         return self.status.real_path if self.status else os.path.realpath(self.location)
 
     @property
-    def plain_name(self) -> Path:
+    def uncompressed_name(self) -> Path:
         """The file's name without its folder and without a compression suffix."""
         return Path(strip_compression_suffix(os.path.basename(self.name)))
 
@@ -68,15 +68,15 @@ class InputFile(msgspec.Struct, frozen=True):
     def size(self) -> int:
         return self.status.size if self.status else os.path.getsize(self.location)
 
-    def verify(self, checksum: str | None = None) -> None:
+    def verify_shard(self, checksum: str | None = None) -> None:
         """Refuses a shard that differs from its manifest. A caller that has just read it passes the `checksum`."""
-        if self.recorded and not self.recorded.has_checksum(self.path, checksum):
+        if self.shard_record and not self.shard_record.has_checksum(self.path, checksum):
             invalidate(self.path)
             raise DamagedFileError(self.path)
 
 
 def strip_compression_suffix(name: str) -> str:
-    return os.path.splitext(name)[0] if name.lower().endswith(COMPRESSED) else name
+    return os.path.splitext(name)[0] if name.lower().endswith(COMPRESSION_SUFFIXES) else name
 
 
 @dataclass(frozen=True)
@@ -90,22 +90,22 @@ class Documents:
     file: InputFile
     positions: Ints  # among the file's documents, from 0
     lines: Ints  # the line where each starts, or its row in Parquet and Arrow, from 1
-    others: tuple[TextBatch, ...] = ()  # the fields after the first, where several are read
+    other_fields: tuple[TextBatch, ...] = ()  # the fields after the first, where several are read
     unjoined: TextBatch | None = None  # where a document is several lines of a text file, those lines
-    join: Callable[[TextBatch], TextBatch] | None = None  # the function that turns `unjoined` into `texts`
+    join_lines: Callable[[TextBatch], TextBatch] | None = None  # the function that turns `unjoined` into `texts`
     turn: int = 0  # the block's number in its reader's pass, for `SharedFile.write_in_turn`
 
     @property
     def columns(self) -> tuple[TextBatch, ...]:
-        return (self.texts, *self.others)
+        return (self.texts, *self.other_fields)
 
     def __len__(self) -> int:
         return len(self.texts)
 
     def __getitem__(self, rows: Any) -> "Documents":
         """Returns the documents at a slice, an index array or a mask."""
-        others = tuple(column[rows] for column in self.others)
+        others = tuple(column[rows] for column in self.other_fields)
         unjoined = None if self.unjoined is None else self.unjoined[rows]
         return Documents(
-            self.texts[rows], self.file, self.positions[rows], self.lines[rows], others, unjoined, self.join
+            self.texts[rows], self.file, self.positions[rows], self.lines[rows], others, unjoined, self.join_lines
         )

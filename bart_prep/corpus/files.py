@@ -23,10 +23,8 @@ from bart_prep.base.manifest import manifests_in
 from bart_prep.base.output import Output
 from bart_prep.base.paths import Paths, as_list, is_pipe
 from bart_prep.corpus.documents import FileStatus, InputFile
-from bart_prep.corpus.shard_folders import shards_in, shards_output
+from bart_prep.corpus.shard_folders import read_shard_files, shards_output
 from bart_prep.corpus.splits import assign_splits, drop_side_files, refuse_two_formats, select_splits
-
-__all__ = ["InputFile", "opened", "require_paths"]
 
 
 def require_paths(corpus: Paths) -> list[str]:
@@ -37,7 +35,7 @@ def require_paths(corpus: Paths) -> list[str]:
 
 
 @contextmanager
-def opened(
+def open_corpus_files(
     corpus: Paths,
     output_dir: Path | None = None,
     *,
@@ -77,7 +75,7 @@ class _FileFinder:
         self._output_dir = output_dir and os.path.realpath(output_dir)
         self._splits = splits
         self._left_out: dict[str, list[InputFile]] = defaultdict(list)  # by reason
-        self._shards_in = cache(lambda folder: {shard.path: shard for shard in shards_in(folder)})
+        self._shards_in = cache(lambda folder: {shard.path: shard for shard in read_shard_files(folder)})
         self._outputs_in = cache(_our_outputs_in)
         self._resolve = cache(os.path.realpath)
 
@@ -97,7 +95,7 @@ class _FileFinder:
             problem += f". Check the path; the current folder is {Path.cwd()}."
         if not files:
             raise DataError(f"{argument} {problem}")
-        if files[0].recorded:
+        if files[0].shard_record:
             return files
         files = assign_splits(top, files)
         data_files = drop_side_files(files)
@@ -115,13 +113,13 @@ class _FileFinder:
         unique: dict[str, InputFile] = {}
         repeated = []
         for file in files:
-            if file.real in unique:
+            if file.real_path in unique:
                 repeated.append(file.name)
             else:
-                unique[file.real] = file
+                unique[file.real_path] = file
         remarks = [f"Read once, though named more than once: {report.first_few(repeated)}."] if repeated else []
         for reason, others in self._left_out.items():
-            unread = {file.real: file.name for file in others if file.real not in unique}
+            unread = {file.real_path: file.name for file in others if file.real_path not in unique}
             if unread:
                 names = report.first_few(list(unread.values()), 8)
                 remarks.append(
@@ -144,7 +142,7 @@ class _FileFinder:
         elif files:
             return files
         self._note_left_out(files, [], "in a folder of shards")
-        return [shard for shard in shards_in(folder) if shard.epoch == 0]  # later epochs repeat the documents
+        return [shard for shard in read_shard_files(folder) if shard.epoch == 0]  # later epochs repeat the documents
 
     def _find_by_glob(self, pattern: str) -> Sequence[InputFile]:
         """A glob leaves out our outputs, unless shards are all that it matches."""

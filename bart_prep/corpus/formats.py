@@ -13,7 +13,7 @@ from bart_prep.base import report
 from bart_prep.base.errors import DataError
 from bart_prep.corpus import arrow_files, csv_files, streams
 from bart_prep.corpus.arrow_files import ARROW_FILE_SIGNATURE
-from bart_prep.corpus.documents import COMPRESSED, InputFile
+from bart_prep.corpus.documents import COMPRESSION_SUFFIXES, InputFile
 from bart_prep.corpus.json_records import json_field_names
 from bart_prep.corpus.line_groups import Grouping, guess_grouping
 from bart_prep.corpus.streams import HEAD_SIZE, SAMPLE_SIZE, Chunks, compression_of, peek
@@ -74,7 +74,7 @@ class Content(NamedTuple):
 
 def identify(file: InputFile, settings: ReadSettings, chunks: Chunks, head_size: int = HEAD_SIZE) -> Content:
     """Returns the content of a file whose stored bytes are `chunks`. It reads only about the first `head_size`."""
-    if file.recorded:
+    if file.shard_record:
         return Content("jsonl" if file.path.suffix == ".jsonl" else "text", chunks, cuttable=True)
     asked = settings.input_format
     by_name = None if asked == "text" else FORMAT_OF_SUFFIX.get(file.suffix)
@@ -140,7 +140,7 @@ def _guess_text_format(file: InputFile, head: bytes, by_name: str | None, text_f
 
 def choose_grouping(file: InputFile, settings: ReadSettings, content: Content) -> Grouping:
     """Returns which lines of the file make one document. Refuses plain text that is plainly something else."""
-    if content.format != "text" or file.recorded:
+    if content.format != "text" or file.shard_record:
         return Grouping()
     if settings.input_format != "text" and (problem := _describe_if_not_prose(content.head, settings.text_field)):
         raise DataError(f"{file.name} looks like {problem}; to read it as it is, pass --input-format text.")
@@ -252,16 +252,19 @@ def open_content(
         yield stream, identify(file, file.reading or settings, streams.read_chunks(stream, head_size), head_size)
 
 
-def is_packed(file: InputFile) -> bool:
+def is_compressed(file: InputFile) -> bool:
     """Says whether the file is compressed, so that its text may be much larger. Parquet and Arrow count too."""
     if file.size < _SMALL_FILE:  # a wrong guess costs less than opening each of many small files
-        return file.name.lower().endswith(COMPRESSED) or FORMAT_OF_SUFFIX.get(file.suffix) in ("parquet", "arrow")
+        return file.name.lower().endswith(COMPRESSION_SUFFIXES) or FORMAT_OF_SUFFIX.get(file.suffix) in (
+            "parquet",
+            "arrow",
+        )
     with file.path.open("rb") as stream:
         head = stream.read(16)
     return bool(compression_of(head)) or head.startswith(_PARQUET_SIGNATURES) or _is_arrow(head)
 
 
-def field_names(file: InputFile, settings: ReadSettings) -> tuple[str, list[str]]:
+def read_field_names(file: InputFile, settings: ReadSettings) -> tuple[str, list[str]]:
     """Returns the file's format, and the names of its fields as far as its beginning shows them.
 
     A nested field has a name such as translation.de. A table without a header has "1", "2" and so on.

@@ -16,7 +16,7 @@ from typing import Any
 
 from bart_prep.base.batch import TextBatch
 from bart_prep.corpus._array import BROKEN, CLOSED, OPEN, split_items
-from bart_prep.corpus._lines import padded
+from bart_prep.corpus._lines import join_with_padding
 from bart_prep.corpus.raw_rows import (
     QUOTE_ADVICE,
     SKIP_ADVICE,
@@ -52,7 +52,7 @@ def read_json_array(chunks: Chunks, max_document_size: int) -> Iterator[Rows]:
     text = text[1:]
     item_count = 0
     while True:
-        data = padded([text])
+        data = join_with_padding([text])
         (starts, ends, first_lines), bytes_used, lines_used, state = split_items(data)
         items = TextBatch(data[:bytes_used], starts, ends)
         if state == CLOSED and not items.bytes_at(-1).strip():  # as in []

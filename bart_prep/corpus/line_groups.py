@@ -13,7 +13,7 @@ import numpy as np
 from bart_prep.base.batch import Ints, TextBatch
 from bart_prep.base.errors import DataError
 from bart_prep.corpus._joining import join_lines
-from bart_prep.corpus._lines import BLANK, inner_widths, judge, padded, split_lines
+from bart_prep.corpus._lines import BLANK, classify_texts, inner_widths, join_with_padding, split_lines
 
 _SENTENCE_END = re.compile(r"[.!?:…。！？।؟۔][\"'”’»«“」』)\]_*]*\s*$")
 _SENTENCE_END_MID_LINE = re.compile(rb"\w\w[.!?] +[A-Z(]")
@@ -40,7 +40,7 @@ def guess_grouping(head: bytes, asked: str, name: str) -> Grouping:
     """Returns the grouping of a file that begins with `head`. `asked` is --documents, and `name` is for messages."""
     if asked in ("lines", "file"):
         return Grouping(asked, wrapped=asked == "file")
-    data = padded([head])
+    data = join_with_padding([head])
     if not (widths := inner_widths(data)):  # no two lines touch
         return Grouping("lines" if asked == "auto" else asked)
     usual_width, margin, has_blank_lines = widths  # the 40th and the 90th percentile
@@ -54,7 +54,7 @@ def guess_grouping(head: bytes, asked: str, name: str) -> Grouping:
         return Grouping()
 
     lines = TextBatch(data, *split_lines(data, strip_cr=True))
-    filled_rows = np.flatnonzero(judge(lines, True) != BLANK)
+    filled_rows = np.flatnonzero(classify_texts(lines, True) != BLANK)
     lines = lines[filled_rows]
     is_inner = np.append(np.diff(filled_rows) == 1, False)
     group_ends = np.flatnonzero(~is_inner) + 1

@@ -11,7 +11,16 @@ import numpy as np
 
 from bart_prep.base.batch import Bytes, Ints, TextBatch
 from bart_prep.corpus import _json
-from bart_prep.corpus._lines import BLANK, GOOD, SUSPECT, all_filled, is_sound, judge, padded, split_lines
+from bart_prep.corpus._lines import (
+    BLANK,
+    GOOD,
+    SUSPECT,
+    all_filled,
+    classify_texts,
+    is_clean_utf8,
+    join_with_padding,
+    split_lines,
+)
 from bart_prep.corpus.json_records import read_optional_field, read_text_field
 from bart_prep.corpus.line_groups import Grouping
 from bart_prep.corpus.raw_rows import SKIP_ADVICE, BlockError, Fault, Field, Rows, join_parts, too_large_error
@@ -51,12 +60,12 @@ class BlockParser:
 
     def parse_lines(self, pieces: Sequence[bytes | memoryview]) -> ParsedBlock:
         """Parses text or JSON Lines. The pieces together are whole lines."""
-        return self.parse_padded(padded(pieces))
+        return self.parse_padded(join_with_padding(pieces))
 
     def parse_padded(self, data: Bytes) -> ParsedBlock:
         """Parses whole lines in an array that is followed by the padding that the kernels need."""
         lines = TextBatch(data, *split_lines(data, strip_cr=not self.is_shard))
-        known_valid = is_sound(data)
+        known_valid = is_clean_utf8(data)
         if known_valid and self.format == "text" and len(data) <= self.settings.max_document_size:
             # These shortcuts are for speed, and give what `parse_rows` would.
             if self.grouping.documents == "lines" and all_filled(lines):
@@ -70,7 +79,7 @@ class BlockParser:
     def parse_rows(self, rows: Rows, known_valid: bool = False) -> ParsedBlock:
         """Parses a block of any format. `known_valid` says that the texts are UTF-8 with no NUL."""
         if self.format in ("json", "jsonl"):
-            statuses = judge(rows.columns[0], known_valid)
+            statuses = classify_texts(rows.columns[0], known_valid)
             rows.empty = np.flatnonzero(statuses == BLANK).tolist()
             columns = [self._extract_field(rows, statuses, field) for field in self.fields]
         elif known_valid:
@@ -85,7 +94,7 @@ class BlockParser:
     def _check_texts(self, rows: Rows, texts: TextBatch) -> TextBatch:
         """Adds the faults in one column to the rows. Returns the column with its bad texts repaired or emptied."""
         replacements = {}
-        for row in np.flatnonzero(judge(texts, False) == SUSPECT).tolist():
+        for row in np.flatnonzero(classify_texts(texts, False) == SUSPECT).tolist():
             if fault := self._find_encoding_fault(texts.bytes_at(row)):
                 replacements[row] = self._add_fault(rows, row, fault)
         return texts.replace(replacements)
@@ -143,7 +152,7 @@ class BlockParser:
             row = min(faults)
             item = "" if rows.items_before is None else f"item {rows.items_before + row + 1:,}: "
             raise BlockError(item + faults[row].message, int(starts[row]))
-        statuses = judge(columns[0], True)
+        statuses = classify_texts(columns[0], True)
         if self.keep_blank_fields:
             statuses[:] = GOOD
             statuses[rows.empty] = BLANK

@@ -1,6 +1,6 @@
 """Divides a corpus into parts, the units of the steps that read it: small files go together, a large one in slices.
 
-A document's random numbers come from its position in its file. So before a slice is read, the `Index` step counts
+A document's random numbers come from its position in its file. So before a slice is read, `SliceIndexStep` counts
 the documents of the slices before it.
 """
 
@@ -31,12 +31,12 @@ _MOST_FILES = 2000  # in one part, which keeps a reader for each
 class Part(Unit):
     """A unit that reads neighbouring files of one source, or one slice of a file."""
 
-    first: int  # the place of its first file in the corpus
+    first_file: int  # the place of its first file in the corpus
     files: Sequence[InputFile]
     slice: Slice | None = None
 
 
-class Index(Step[Part, ReadPosition]):
+class SliceIndexStep(Step[Part, ReadPosition]):
     """The step that prepares large files to be read in slices. It also gives other steps their parts and readers.
 
     For each such file, it has a unit that counts each slice but the last, and one that takes the file's checksum.
@@ -89,14 +89,14 @@ class Index(Step[Part, ReadPosition]):
         [file] = unit.files
         if unit.slice is None:
             record = record_file(file.path, self.folder)
-            file.verify(record.checksum)
+            file.verify_shard(record.checksum)
             advance(unit.size)
             return FILE_START, [record]
         reader = Reader(file, self.corpus.reading, workers, advance, file_slice=unit.slice)
         documents = sum(reader.map(len))
         return ReadPosition(reader.lines, documents), []
 
-    def advise(self) -> None:
+    def warn_of_unsliceable_files(self) -> None:
         """Warns of each file that is much larger than a slice, but cannot be cut."""
         for place, file in enumerate(self.corpus.files):
             if self.slice_size and place not in self._slices and file.size > 4 * self.slice_size:
@@ -105,7 +105,7 @@ class Index(Step[Part, ReadPosition]):
                     "cut into slices. To share it out, unpack it to text or JSON Lines, or split it into several files."
                 )
 
-    def parts(self, name: str, folder: Path, enough: float) -> Iterator[Part]:
+    def plan_parts(self, name: str, folder: Path, enough: float) -> Iterator[Part]:
         """Yields the parts for the step `name`, which adds its settings to them.
 
         Files go together until they hold `enough` bytes.
@@ -126,37 +126,39 @@ class Index(Step[Part, ReadPosition]):
             first = end
             size = 0
 
-    def complete(self, parts: Sequence[Part], workers: Workers) -> None:
+    def find_part_starts(self, parts: Sequence[Part], workers: Workers) -> None:
         """Finds where each of these parts starts in its file. It counts the slices that no task has counted yet."""
         self._save_slice_size()
-        last_slice = {part.first: part.slice.number for part in parts if part.slice}
-        units = [unit for unit in self.units if unit.slice and unit.slice.number < last_slice.get(unit.first, 0)]
+        last_slice = {part.first_file: part.slice.number for part in parts if part.slice}
+        units = [unit for unit in self.units if unit.slice and unit.slice.number < last_slice.get(unit.first_file, 0)]
         # Backwards, since the tasks with earlier parts are counting the earlier slices meanwhile.
         self.run(workers, units[::-1])
         for finished in self.results(units):
             unit = finished.unit
             assert unit.slice
-            end = self.before(unit).plus(finished.result.lines, finished.result.documents)
-            self._slice_starts[unit.first, unit.slice.number + 1] = end
+            end = self.start_of(unit).plus(finished.result.lines, finished.result.documents)
+            self._slice_starts[unit.first_file, unit.slice.number + 1] = end
 
-    def before(self, part: Part) -> ReadPosition:
-        """Returns where the part starts in its file. `complete` must have been called."""
-        return self._slice_starts[part.first, part.slice.number] if part.slice and part.slice.number else FILE_START
+    def start_of(self, part: Part) -> ReadPosition:
+        """Returns where the part starts in its file. `find_part_starts` must have been called."""
+        return (
+            self._slice_starts[part.first_file, part.slice.number] if part.slice and part.slice.number else FILE_START
+        )
 
-    def readers(self, part: Part, workers: Workers, advance: report.Advance, **options: Any) -> list[Reader]:
-        """Returns a reader for each of the part's files. `complete` must have been called."""
-        start = self.before(part)
+    def open_readers(self, part: Part, workers: Workers, advance: report.Advance, **options: Any) -> list[Reader]:
+        """Returns a reader for each of the part's files. `find_part_starts` must have been called."""
+        start = self.start_of(part)
         return [
             Reader(file, self.corpus.reading, workers, advance, file_slice=part.slice, start=start, **options)
             for file in part.files
         ]
 
-    def records(self, results: Sequence[FinishedUnit[Any, Any]], folder: Path) -> Iterator[FileRecord]:
+    def input_records(self, results: Sequence[FinishedUnit[Any, Any]], folder: Path) -> Iterator[FileRecord]:
         """Yields the records of all the files that another step's parts have read, for a manifest in `folder`."""
-        checksum_units = {unit.first: unit for unit in self.units if not unit.slice}
+        checksum_units = {unit.first_file: unit for unit in self.units if not unit.slice}
         for finished in results:
             if finished.unit.slice and finished.unit.slice.number == 0:  # a slice's manifest lists no input
-                [finished] = self.results([checksum_units[finished.unit.first]])
+                [finished] = self.results([checksum_units[finished.unit.first_file]])
             for record in finished.manifest.inputs:
                 yield record.rebased(finished.unit.output.folder, folder)
 
@@ -188,13 +190,13 @@ class Index(Step[Part, ReadPosition]):
             settings=settings,
             inputs=[] if file_slice else list(map(as_input, files)),
             size=file_slice.size if file_slice else sum(file.size for file in files),
-            first=first,
+            first_file=first,
             files=files,
             slice=file_slice,
         )
 
 
-def records_of(part: Part, readers: Sequence[Reader]) -> list[FileRecord]:
+def part_input_records(part: Part, readers: Sequence[Reader]) -> list[FileRecord]:
     """Returns the records of the files that a part's readers have read, for the part's manifest."""
     return [] if part.slice else [reader.record(part.output.folder) for reader in readers]
 

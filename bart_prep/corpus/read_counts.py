@@ -12,7 +12,7 @@ import msgspec
 from bart_prep.base import report
 from bart_prep.base.errors import DataError
 from bart_prep.corpus.documents import InputFile
-from bart_prep.settings.corpus_settings import PLAIN
+from bart_prep.settings.corpus_settings import DEFAULT_SOURCE_NAME
 
 
 class ReadCounts(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -90,7 +90,7 @@ class Amount(msgspec.Struct, frozen=True):
 NOTHING = Amount()
 
 
-def by_reason(counts: Iterable[Mapping[str, Amount]]) -> dict[str, Amount]:
+def total_by_reason(counts: Iterable[Mapping[str, Amount]]) -> dict[str, Amount]:
     """Adds up amounts for each reason, and leaves out the reasons that never applied."""
     added: dict[str, Amount] = {}
     for amounts in counts:
@@ -117,9 +117,9 @@ class SourceAccount(msgspec.Struct, kw_only=True):
     written: Amount = NOTHING  # in the first epoch
 
 
-def is_itemized(sources: Mapping[str, Mapping[str, Any]]) -> bool:
+def needs_source_table(sources: Mapping[str, Mapping[str, Any]]) -> bool:
     """Says whether the sources' accounts, as a manifest holds them, have more to tell than the totals do."""
     return any(
-        name != PLAIN or account["dropped"] or account["changed"] or account["weight"] != 1
+        name != DEFAULT_SOURCE_NAME or account["dropped"] or account["changed"] or account["weight"] != 1
         for name, account in sources.items()
     )

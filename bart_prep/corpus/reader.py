@@ -101,7 +101,7 @@ class Reader:
         file_slice: Slice | None = None,
         start: ReadPosition | None = None,
     ) -> None:
-        self.source = source
+        self.file = source
         self.counts = total_counts()
         self.lines = 0
         self._workers = workers
@@ -132,41 +132,41 @@ class Reader:
     def record(self, folder: Path) -> FileRecord:
         """Returns the record of the file as it was read, for a manifest in `folder`."""
         assert self._slice is None, "a slice does not know its file's checksum"
-        path = relative_path(self.source.location, folder)
+        path = relative_path(self.file.location, folder)
         return FileRecord(path, self._checksum.size, self._mtime_ns, self._checksum.hexdigest())
 
     def map(self, work: Callable[[Documents], T]) -> Iterator[T]:
         """Yields `work(documents)` for each block, in order. The work runs on the workers."""
-        status = self.source.status or FileStatus.of(self.source.location)
+        status = self.file.status or FileStatus.of(self.file.location)
         self._mtime_ns = status.mtime_ns
         is_small = status.size < _SMALL_FILE
         if not is_small:  # a small file is checked only afterwards, which saves a system call
             self._require_unchanged(status)
-        with open(self.source.location, "rb", buffering=0 if is_small else -1) as file:
+        with open(self.file.location, "rb", buffering=0 if is_small else -1) as file:
             try:
                 for parsed, result in self._work_on_file(file, status.size, work):
                     self._count(parsed)
                     yield result
             except DataError:  # damage or a change may be its cause, and is then the better message
-                self.source.verify()
+                self.file.verify_shard()
                 self._require_unchanged(status)
                 raise
         if not self._slice:
-            self.source.verify(self._checksum.hexdigest())
+            self.file.verify_shard(self._checksum.hexdigest())
         self._require_unchanged(status)
         self._report_progress(status.size)
         if self._grouping.documents == "file":  # then a bad file is one bad document, which may be skipped
             if not self.counts.documents and not self.counts.lost:
                 self.counts.skipped["blank"] += 1
         elif not self._slice:
-            self.counts.refuse_lost_file(self.source)
+            self.counts.refuse_lost_file(self.file)
 
     def _work_on_file(
         self, file: BinaryIO, size: int, work: Callable[[Documents], T]
     ) -> Iterable[tuple[ParsedBlock, T]]:
         """Chooses how to read the file. Returns each parsed block with the result of the work on it."""
         stored_chunks = self._add_to_checksum(streams.read_chunks(file, min(BLOCK_SIZE, size + 4096)))
-        content = identify(self.source, self._settings, stored_chunks)
+        content = identify(self.file, self._settings, stored_chunks)
         if content.format == "binary":
             self._skip_binary_file(content)
             return []
@@ -192,12 +192,12 @@ class Reader:
     def _make_parser(self, content: Content) -> BlockParser:
         if content.format == "text" and (named := self._fields + self._extra_fields):
             raise DataError(
-                f"{self.source.name} is plain text, which has no fields for {named[0].flag}. Give a table, JSON Lines, "
+                f"{self.file.name} is plain text, which has no fields for {named[0].flag}. Give a table, JSON Lines, "
                 "Parquet or Arrow; if it is one, name its format with --input-format."
             )
         self._format = content.format
-        self._grouping = choose_grouping(self.source, self._settings, content)
-        is_shard = self.source.recorded is not None
+        self._grouping = choose_grouping(self.file, self._settings, content)
+        is_shard = self.file.shard_record is not None
         text_fields = self._fields or [Field("text" if is_shard else self._settings.text_field)]
         return BlockParser(
             self._settings,
@@ -212,7 +212,7 @@ class Reader:
 
     def _read_rows(self, file: BinaryIO, content: Content, fields: Sequence[Field]) -> Iterator[Rows]:
         """Starts the reader of a format that is not made of lines."""
-        name = self.source.name
+        name = self.file.name
         limit = self._settings.max_document_size
         if content.indexed and not self._slice:
             _exhaust(content.chunks)  # for the checksum
@@ -265,36 +265,36 @@ class Reader:
         positions = np.arange(start.documents, start.documents + len(texts))
         lines = parsed.starts + (start.lines + 1)
         join = None if parsed.unjoined is None else self._grouping.join
-        return Documents(texts, self.source, positions, lines, tuple(others), parsed.unjoined, join, number)
+        return Documents(texts, self.file, positions, lines, tuple(others), parsed.unjoined, join, number)
 
     def _locate(self, error: BlockError, block_start: ReadPosition) -> DataError:
         """Returns the error with the file's name, and its line in the file."""
         line = block_start.lines + error.line + 1
         if self._slice and self._start is None:
             line += count_lines_before(self._slice, self._format)
-        return DataError(f"{self.source.name}:{line}: {error.message}")
+        return DataError(f"{self.file.name}:{line}: {error.message}")
 
     def _require_unchanged(self, status: FileStatus) -> None:
-        current = os.stat(self.source.location)
+        current = os.stat(self.file.location)
         if current.st_size != status.size or current.st_mtime_ns != status.mtime_ns:
             raise DataError(
-                f"{self.source.name} has changed since the command began. Run it again once the file is complete."
+                f"{self.file.name} has changed since the command began. Run it again once the file is complete."
             )
 
     def _skip_binary_file(self, content: Content) -> None:
         if self._settings.on_error == "fail":
             raise DataError(
-                f"{self.source.name}:1: this is binary data, not text. Unpack it if it is a zip or tar archive; "
+                f"{self.file.name}:1: this is binary data, not text. Unpack it if it is a zip or tar archive; "
                 "if it is UTF-16, pass --encoding utf-16-le or utf-16-be; to leave it out, pass --on-error skip."
             )
-        report.say(f"{self.source.name} is binary data, and is skipped.")
+        report.say(f"{self.file.name} is binary data, and is skipped.")
         self.counts.skipped["binary file"] += 1
         _exhaust(content.chunks)  # for the checksum
 
     def _count_file(self, content: Content) -> None:
         """Notes for the summary how the file is read."""
         if content.format == "jsonl" and not content.head:  # many tools write such empty parts
-            report.say(f"{self.source.name} is empty, and is skipped.")
+            report.say(f"{self.file.name} is empty, and is skipped.")
             self.counts.skipped["empty file"] += 1
         is_text = content.format == "text"
         self.counts.read_as[
@@ -310,7 +310,7 @@ class Reader:
             self.counts.skipped.update(parsed.skipped)
             self.counts.replaced.update(parsed.replaced)
         if parsed.lost:
-            self.counts.lost[self.source.name] += parsed.lost
+            self.counts.lost[self.file.name] += parsed.lost
 
     def _add_to_checksum(self, chunks: streams.Chunks) -> streams.Chunks:
         for chunk in chunks:
@@ -358,7 +358,7 @@ def _exhaust(chunks: streams.Chunks) -> None:
         pass
 
 
-def texts_in_order(files: Sequence[InputFile], reading: ReadSettings) -> Iterator[tuple[str, str]]:
+def read_texts_in_order(files: Sequence[InputFile], reading: ReadSettings) -> Iterator[tuple[str, str]]:
     """Yields each text's place, as `file:line`, and the text, for a command that answers each of them.
 
     A text that is blank or skipped comes too, as an empty one.
@@ -371,7 +371,10 @@ def texts_in_order(files: Sequence[InputFile], reading: ReadSettings) -> Iterato
 
 
 def count_texts(files: Sequence[InputFile], reading: ReadSettings) -> int:
-    """Returns how many texts `texts_in_order` will give. It also finds any bad input, and warns of what is skipped."""
+    """Returns how many texts `read_texts_in_order` will give.
+
+    It also finds any bad input, and warns of what is skipped.
+    """
     with Workers(1) as workers:
         readers = [Reader(file, reading, workers, keep_lines=True) for file in files]
         count = sum(size for reader in readers for size in reader.map(len))

@@ -17,10 +17,9 @@ from bart_prep.base import report
 from bart_prep.base.batch import Ints, TextBatch
 from bart_prep.base.manifest import FileRecord
 from bart_prep.base.workers import PerThread, Workers
-from bart_prep.corpus.documents import Documents
-from bart_prep.corpus.files import InputFile
-from bart_prep.corpus.formats import is_packed
-from bart_prep.corpus.parts import Index, Part
+from bart_prep.corpus.documents import Documents, InputFile
+from bart_prep.corpus.formats import is_compressed
+from bart_prep.corpus.parts import Part, SliceIndexStep
 from bart_prep.corpus.random_keys import position_keys
 from bart_prep.corpus.read_counts import ReadCounts, total_counts
 from bart_prep.corpus.reader import Reader
@@ -180,7 +179,7 @@ class PartSample(Sample):
 
     def __init__(
         self,
-        index: Index,
+        index: SliceIndexStep,
         part: Part,
         settings: SampleSettings,
         workers: Workers,
@@ -190,12 +189,12 @@ class PartSample(Sample):
         super().__init__(part.files, index.corpus.reading, settings, workers)
         self._index = index
         self._part = part
-        self._first_file = part.first
+        self._first_file = part.first_file
         self._advance = advance
         self._cutoff = cutoff
 
     def _open_streams(self, advance: report.Advance) -> Sequence[int]:
-        self.readers = self._index.readers(self._part, self._workers, advance)
+        self.readers = self._index.open_readers(self._part, self._workers, advance)
         return range(len(self.readers))
 
 
@@ -209,7 +208,7 @@ def needs_survey(files: Sequence[InputFile], reading: ReadSettings, settings: Sa
         with file.path.open("rb") as stream:
             may_grow = reading != ReadSettings() or stream.read(1) in b"\xff\xfe\0"  # how UTF-16 and UTF-32 start
         most_text += 3 * file.size if may_grow else file.size
-        if most_text > round(settings.max_data_gb * 1e9) or is_packed(file):
+        if most_text > round(settings.max_data_gb * 1e9) or is_compressed(file):
             return True
     return False
 

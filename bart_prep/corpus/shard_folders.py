@@ -25,7 +25,7 @@ class ShardCounts(msgspec.Struct, omit_defaults=True):
     size: int = 0  # of its text, with a line end for each document
 
 
-class Sharded(ReadCounts, kw_only=True):
+class ShardFolderCounts(ReadCounts, kw_only=True):
     """What the manifest says about the whole folder."""
 
     train_documents: int  # in the first epoch
@@ -38,7 +38,7 @@ class Sharded(ReadCounts, kw_only=True):
     origin: str = ""  # a digest of all that the shards were made from, and so of their text
 
     @property
-    def count(self) -> int:
+    def shard_count(self) -> int:
         """The number of shards. One that has a file for each of several languages counts once."""
         return len({name.partition(".")[0] for name in self.shards})
 
@@ -79,16 +79,18 @@ def shards_output(folder: Path) -> Output:
     return _ShardsOutput.in_folder(folder, "shards")
 
 
-def shards_in(folder: Path) -> list[InputFile]:
+def read_shard_files(folder: Path) -> list[InputFile]:
     """Returns the files that `shard` wrote to the folder, in order and with valid last, even if they are deleted."""
     output = shards_output(folder)
     if output.pending_path.exists():
         raise DataError(f"{folder} is unfinished. Run the command that shards into it again.")
     manifest = output.manifest()
-    return listed(_read_counts(manifest, output), manifest.outputs, folder, folder) if manifest else []
+    return list_shard_files(_read_counts(manifest, output), manifest.outputs, folder, folder) if manifest else []
 
 
-def listed(layout: Sharded, written: Iterable[FileRecord], folder: Path, valid_folder: Path) -> list[InputFile]:
+def list_shard_files(
+    layout: ShardFolderCounts, written: Iterable[FileRecord], folder: Path, valid_folder: Path
+) -> list[InputFile]:
     """Returns the shards of a layout, and then the valid files among those `written`, which lie in `valid_folder`.
 
     A shard that is not among those `written` has no checksum.
@@ -104,19 +106,19 @@ def listed(layout: Sharded, written: Iterable[FileRecord], folder: Path, valid_f
     return files
 
 
-def sharded_in(folder: Path) -> Sharded | None:
+def read_shard_counts(folder: Path) -> ShardFolderCounts | None:
     """Returns the counts in the folder's manifest, or None if `shard` has not written there."""
     output = shards_output(folder)
     manifest = output.manifest()
     return _read_counts(manifest, output) if manifest else None
 
 
-def is_valid(shard: InputFile) -> bool:
+def is_valid_split(shard: InputFile) -> bool:
     """Says whether a file that `shard` wrote holds the valid split."""
     return shard.path.name.startswith("valid.")
 
 
-def _read_counts(manifest: Manifest, output: Output) -> Sharded:
-    if sharded := manifest.result(Sharded):
+def _read_counts(manifest: Manifest, output: Output) -> ShardFolderCounts:
+    if sharded := manifest.result(ShardFolderCounts):
         return sharded
     raise DataError(f"{output.manifest_path} is damaged. Shard again, with the same command.")

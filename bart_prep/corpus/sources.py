@@ -15,17 +15,17 @@ from bart_prep.base.output import Input, Output
 from bart_prep.base.paths import Paths, as_list, is_pipe
 from bart_prep.base.steps import UnfinishedError
 from bart_prep.corpus.documents import InputFile
-from bart_prep.corpus.files import opened, require_paths
-from bart_prep.corpus.formats import is_packed
+from bart_prep.corpus.files import open_corpus_files, require_paths
+from bart_prep.corpus.formats import is_compressed
 from bart_prep.settings.corpus_settings import (
-    PLAIN,
-    BadSource,
+    DEFAULT_SOURCE_NAME,
     FilterSettings,
     ReadSettings,
     Source,
+    SourceError,
     check_sources,
-    is_plain,
-    languages_of,
+    is_plain_corpus,
+    list_source_languages,
 )
 from bart_prep.settings.declaration import recorded_settings
 
@@ -34,12 +34,12 @@ Sources = Paths | Source | Sequence[Source]
 _COMPRESSION_RATIO = 3.5  # text is usually three to four times its compressed size
 
 
-def sources_in(corpus: Sources) -> list[Source]:
+def as_sources(corpus: Sources) -> list[Source]:
     """Returns the corpus as sources. Files that are given without a source become the one source, named "corpus"."""
     items = corpus if isinstance(corpus, list | tuple) else [corpus]
     sources = [item for item in items if isinstance(item, Source)]
     if not sources:
-        return [Source(name=PLAIN, paths=require_paths(cast(Paths, corpus)))]
+        return [Source(name=DEFAULT_SOURCE_NAME, paths=require_paths(cast(Paths, corpus)))]
     if len(sources) < len(items):
         raise UsageError("Give the corpus as paths or as sources, not both. Put the paths in a Source.")
     return check_sources(sources)
@@ -64,23 +64,23 @@ class Corpus(ExitStack):
         left_out: list[str] | None = None,
     ) -> None:
         super().__init__()
-        self.sources = sources_in(corpus)
+        self.sources = as_sources(corpus)
         self.reading = reading
         self.filtering = filtering or FilterSettings()
         self.left_out = left_out  # collects sentences on the files that are left out; if None, they are printed
-        self.out_of_reach = False  # the files cannot be read, so the manifests are taken at their word
+        self.files_unavailable = False  # the files cannot be read, so the manifests are taken at their word
         self._output_dir = output_dir
         self._valid = [valid] if valid else []
         self._excluded = excluded
 
     @property
-    def plain(self) -> bool:
+    def is_plain(self) -> bool:
         """Whether the corpus is just files, with no sources that the user named."""
-        return is_plain(self.sources)
+        return is_plain_corpus(self.sources)
 
     @property
     def languages(self) -> list[str]:
-        return languages_of(self.sources)
+        return list_source_languages(self.sources)
 
     @cached_property
     def pipes(self) -> list[str]:
@@ -88,7 +88,7 @@ class Corpus(ExitStack):
         given = [*(path for source in self.sources for path in as_list(source.paths)), *self._valid, *self._excluded]
         return [path for path in map(str, given) if is_pipe(path) or path.startswith("/dev/fd/")]
 
-    def require_files(self) -> None:
+    def refuse_pipes(self) -> None:
         """Refuses pipes, for a job that several processes share."""
         if self.pipes:
             raise UsageError(
@@ -98,36 +98,36 @@ class Corpus(ExitStack):
     def filtering_of(self, source: Source) -> FilterSettings:
         return source.filtering or self.filtering
 
-    def number_of(self, file: InputFile) -> int:
+    def source_number(self, file: InputFile) -> int:
         """Returns the place of the file's source among the sources."""
         return next(number for number, source in enumerate(self.sources) if source.name == file.source)
 
     @cached_property
     def files(self) -> Sequence[InputFile]:
         """The files to train on, in order. A valid file among them, as in a folder that holds both, is left out."""
-        if self.out_of_reach:
+        if self.files_unavailable:
             raise UnfinishedError("The corpus cannot be read.")
-        valid_paths = {file.real for file in self.valid_files}
+        valid_paths = {file.real_path for file in self.valid_files}
         by_real_path: dict[str, InputFile] = {}
         for number, source in enumerate(self.sources):
-            files = [file for file in self._find_files(source, number) if file.real not in valid_paths]
+            files = [file for file in self._find_files(source, number) if file.real_path not in valid_paths]
             if not files:
                 raise DataError(f"{self._valid[0]} is both the corpus and --valid. Give another file, or --valid-docs.")
             reading = source.reading or self.reading
             for place, file in enumerate(files):
-                if earlier := by_real_path.get(file.real):
+                if earlier := by_real_path.get(file.real_path):
                     problem = f"{file.name} is in the sources {earlier.source} and {source.name}"
-                    raise BadSource(f"{problem}. Leave it in one; its weight can repeat it.", number)
-                by_real_path[file.real] = replace(file, source=source.name, number=place, reading=reading)
+                    raise SourceError(f"{problem}. Leave it in one; its weight can repeat it.", number)
+                by_real_path[file.real_path] = replace(file, source=source.name, number=place, reading=reading)
         return list(by_real_path.values())
 
     @cached_property
     def valid_files(self) -> Sequence[InputFile]:
-        return self.enter_context(opened(self._valid, splits=("valid",))) if self._valid else []
+        return self.enter_context(open_corpus_files(self._valid, splits=("valid",))) if self._valid else []
 
     @cached_property
     def excluded_files(self) -> Sequence[InputFile]:
-        return self.enter_context(opened(self._excluded, splits=None)) if self._excluded else []
+        return self.enter_context(open_corpus_files(self._excluded, splits=None)) if self._excluded else []
 
     def paths(self) -> Iterator[Path]:
         """Yields the path of every file that is read."""
@@ -145,20 +145,20 @@ class Corpus(ExitStack):
         return [counts[source.name] for source in self.sources]
 
     @cached_property
-    def text_estimate(self) -> float:
+    def estimated_text_bytes(self) -> float:
         """A rough guess at the bytes of text in one epoch, from the sizes of the files."""
         weights = {source.name: source.weight for source in self.sources}
         return sum(
-            file.size * (_COMPRESSION_RATIO if is_packed(file) else 1) * weights[file.source] for file in self.files
+            file.size * (_COMPRESSION_RATIO if is_compressed(file) else 1) * weights[file.source] for file in self.files
         )
 
     @contextmanager
-    def naming_source(self, file: InputFile) -> Iterator[None]:
+    def add_source_to_errors(self, file: InputFile) -> Iterator[None]:
         """Adds the file's source to an error. The reader's errors advise flags, which would apply to every source."""
         try:
             yield
         except DataError as error:
-            if file.source and not self.plain:
+            if file.source and not self.is_plain:
                 advice = f"For the source {file.source} alone, an option goes in its [[source]] table."
                 error.args = (f"{error} {advice}",)
             raise
@@ -166,8 +166,8 @@ class Corpus(ExitStack):
     def fingerprint(self, output: Output) -> tuple[Sequence[Input], dict[str, Any]]:
         """Returns the inputs and the settings of an output that is made from the corpus."""
         settings = recorded_settings(self.reading, self.filtering)
-        settings["sources"] = list(map(self.recorded, self.sources))
-        if self.out_of_reach:
+        settings["sources"] = list(map(self.source_settings, self.sources))
+        if self.files_unavailable:
             manifest = output.manifest()
             settings["files"] = manifest and manifest.settings.get("files")
             return manifest.inputs if manifest else (), settings
@@ -178,21 +178,21 @@ class Corpus(ExitStack):
         }
         return list(map(as_input, chain(self.files, self.valid_files, self.excluded_files))), settings
 
-    def recorded(self, source: Source) -> dict[str, Any]:
+    def source_settings(self, source: Source) -> dict[str, Any]:
         """Returns what a manifest holds about a source."""
         settings = recorded_settings(source.reading or self.reading, self.filtering_of(source))
         return {"name": source.name, "weight": float(source.weight), "language": source.language, **settings}
 
     def _find_files(self, source: Source, number: int) -> Sequence[InputFile]:
         try:
-            return self.enter_context(opened(source.paths, self._output_dir, left_out=self.left_out))
+            return self.enter_context(open_corpus_files(source.paths, self._output_dir, left_out=self.left_out))
         except DataError as error:
-            if self.plain:
+            if self.is_plain:
                 raise
-            raise EmptySource(f"Source {source.name}: {error}", number) from None
+            raise EmptySourceError(f"Source {source.name}: {error}", number) from None
 
 
-class EmptySource(BadSource, DataError):
+class EmptySourceError(SourceError, DataError):
     """A source gives no text."""
 
     exit_status = 1
@@ -200,4 +200,4 @@ class EmptySource(BadSource, DataError):
 
 def as_input(file: InputFile) -> Input:
     """Returns the file as the input of a unit. A deleted shard counts as what its manifest says it was."""
-    return file.recorded if file.recorded and not file.path.exists() else file.location
+    return file.shard_record if file.shard_record and not file.path.exists() else file.location

@@ -101,7 +101,7 @@ class _UnitParser:
 def read_tmx(chunks: Chunks, name: str, encoding: str, fields: Sequence[Field], max_unit_size: int) -> Iterator[Rows]:
     """Yields the units, a chunk at a time. A unit that lacks a language has an empty text for it."""
     head, chunks = peek(chunks, 100)
-    find_variants = lru_cache(variants_of)  # most units have the same languages
+    find_variants = lru_cache(match_language)  # most units have the same languages
     languages: dict[str, None] = {}
     unit_count = 0
     block_line = 1  # a block begins on the line of the last unit before it
@@ -115,7 +115,7 @@ def read_tmx(chunks: Chunks, name: str, encoding: str, fields: Sequence[Field], 
 
     def require_languages() -> None:
         for field in fields:
-            if not field.optional and not variants_of(field.name, list(languages)):
+            if not field.optional and not match_language(field.name, list(languages)):
                 raise DataError(f"{name} is TMX, and {field.describe_missing(list(languages), 'language')}.")
 
     for units in filter(None, _UnitParser(name, head, encoding, max_unit_size).feed_all(chunks)):
@@ -140,7 +140,7 @@ def _languages_of(units: list[_TranslationUnit]) -> dict[str, None]:
     return {language: None for unit in units for language in unit.texts}
 
 
-def variants_of(language: str, present: Sequence[str]) -> list[str]:
+def match_language(language: str, present: Sequence[str]) -> list[str]:
     """Returns those of the codes `present` that stand for a language.
 
     For en, that is EN; or else en-GB and en_US. For mBART's de_DE, a plain de will do if there is nothing closer.

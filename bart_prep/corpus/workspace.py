@@ -15,7 +15,7 @@ from bart_prep.base.manifest import digest_of
 from bart_prep.base.output import Input, Output, make_private_folder
 from bart_prep.base.steps import Step
 from bart_prep.base.workers import Workers, memory_limit
-from bart_prep.corpus.parts import Index, Part
+from bart_prep.corpus.parts import Part, SliceIndexStep
 from bart_prep.corpus.shard_folders import shards_output
 from bart_prep.corpus.sources import Corpus
 from bart_prep.settings.corpus_settings import FilterSettings, ShardSettings
@@ -36,9 +36,8 @@ class Workspace:
     corpus: Corpus
     folder: Path
     settings: ShardSettings
-    index: Index
+    index: SliceIndexStep
     dropped_dir: Path  # gets the examples of dropped documents
-    alone: bool = True
 
     def __post_init__(self) -> None:
         if self.settings.language_alpha != 1 and not self.corpus.languages:
@@ -87,13 +86,13 @@ class Workspace:
 
     def parts(self, step_name: str) -> Iterator[Part]:
         """Yields the units of a step that reads the corpus. Their settings say how each is read and filtered."""
-        for part in self.index.parts(step_name, self.scratch_dir, min(_PART_SIZE, self.corpus.size // 64)):
+        for part in self.index.plan_parts(step_name, self.scratch_dir, min(_PART_SIZE, self.corpus.size // 64)):
             part.settings.update(recorded_settings(self.filtering_of(part)))
             yield part
 
     def source_of(self, part: Part) -> int:
         """Returns the number of the source that the part belongs to."""
-        return self.corpus.number_of(part.files[0])
+        return self.corpus.source_number(part.files[0])
 
     def filtering_of(self, part: Part) -> FilterSettings:
         return self.corpus.filtering_of(self.corpus.sources[self.source_of(part)])
@@ -101,20 +100,22 @@ class Workspace:
     def expected_shards(self) -> int:
         """Guesses the number of shards in all epochs. A shard counts once, however many languages it has."""
         settings = self.settings
-        return (settings.num_shards or int(self.corpus.text_estimate) // settings.shard_size + 1) * settings.epochs
+        return (
+            settings.num_shards or int(self.corpus.estimated_text_bytes) // settings.shard_size + 1
+        ) * settings.epochs
 
     def expected_files(self) -> int:
         """Guesses the number of shard files. A shard has one for each language."""
         return self.expected_shards() * max(len(self.corpus.languages), 1)
 
     def create_folders(self) -> None:
-        self.check_free()
+        self.check_can_publish()
         make_private_folder(self.work_dir)
         if self.scratch_dir != self.work_dir:
             make_private_folder(self.scratch_dir)
             _refuse_foreign_folder(self.scratch_dir)
 
-    def check_free(self) -> None:
+    def check_can_publish(self) -> None:
         """Refuses, before the long work, what would stop the shards from being put in place."""
         if self.corpus.languages and not all(file.language for file in self.corpus.valid_files):
             raise UsageError("Each language needs its own valid documents, so use --valid-docs in place of --valid.")
@@ -165,7 +166,7 @@ class CorpusPass(Step[Part, R]):
     def prepare(self, units: Sequence[Part], workers: Workers) -> None:
         workspace = self.workspace
         workspace.create_folders()
-        workspace.index.complete(units, workers)
+        workspace.index.find_part_starts(units, workers)
         self.max_parallel_units = workspace.streams
         self.buffer_size = workspace.buffer_size(len(units), workers, workspace.streams)
 

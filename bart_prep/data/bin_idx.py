@@ -94,7 +94,7 @@ class SequenceRange(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Dataset:
+class IndexedDataset:
     """A .bin and an .idx whose file sizes agree with the header."""
 
     index_path: Path
@@ -104,7 +104,7 @@ class Dataset:
     tokens: int  # including each </s>
 
     @classmethod
-    def open(cls, prefix: Path) -> "Dataset":
+    def open(cls, prefix: Path) -> "IndexedDataset":
         """Opens PREFIX.bin and PREFIX.idx. Raises `DataError` if one is missing or truncated."""
         ids_path, index_path = map(Path, dataset_file_names([str(prefix)]))
         for path in (index_path, ids_path):
@@ -136,7 +136,7 @@ class Dataset:
             )
         return cls(index_path, ids_path, dtype, count, size // dtype.itemsize)
 
-    def batches(self) -> Iterator[tuple[int, Tokens, Sizes]]:
+    def read_batches(self) -> Iterator[tuple[int, Tokens, Sizes]]:
         """Yields all the sequences in batches: the number of a batch's first sequence, its ids, and its sizes."""
         with self.ids_path.open("rb") as file:
             for first, start, end, sizes in self.ranges():

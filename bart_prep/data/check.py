@@ -17,12 +17,12 @@ from bart_prep.base.errors import DataError
 from bart_prep.base.manifest import Manifest
 from bart_prep.base.paths import PathLike, Paths, as_list
 from bart_prep.base.workers import Workers
-from bart_prep.corpus.shard_folders import shards_in
+from bart_prep.corpus.shard_folders import read_shard_files
 from bart_prep.data.bin_idx import length_percentiles
 from bart_prep.data.dictionary import MASK, MBART_50, MBART_PIECES, Dictionary, starts_with_mbart_pieces, tag_of
-from bart_prep.data.folder_scan import DatasetScan, FolderScan, scan
+from bart_prep.data.folder_scan import DatasetScan, FolderScan, scan_folder
 from bart_prep.data.folders import DataFolder, Split, find_data_folders
-from bart_prep.data.id_mapping import IdMapping, ListedMapping
+from bart_prep.data.id_mapping import DictionaryMapping, IdMapping
 from bart_prep.settings.data_settings import CheckSettings
 from bart_prep.tokenizer.interface import TokenList
 from bart_prep.tokenizer.loading import load_token_list, locate_token_list
@@ -72,17 +72,17 @@ def check(
     limits = settings or CheckSettings()
     if tokenizer and not Path(tokenizer).exists():
         tokenizer = locate_token_list(tokenizer)  # so that a wrong name fails before all the reading
-    files = (Path(f"{split.prefix}.bin") for path in paths for split in DataFolder.of(path).splits)
+    files = (Path(f"{split.prefix}.bin") for path in paths for split in DataFolder.read(path).splits)
     total = 0 if quick else sum(file.stat().st_size for file in files if file.is_file())
     with (
         Workers(1 if quick else threads) as workers,
         report.progress("Checking", total, report.no_progress if quick else None) as advance,
     ):
-        scans = workers.map_streams(lambda path: scan(path, limits, workers, advance, quick=quick), paths)
-    return judge(paths, scans, tokenizer=tokenizer, named=set(map(Path, as_list(data))))
+        scans = workers.map_streams(lambda path: scan_folder(path, limits, workers, advance, quick=quick), paths)
+    return report_on_scans(paths, scans, tokenizer=tokenizer, named=set(map(Path, as_list(data))))
 
 
-def judge(
+def report_on_scans(
     paths: Sequence[Path],
     scans: Sequence[FolderScan],
     *,
@@ -93,7 +93,7 @@ def judge(
 
     Folders that the user `named` one by one need not start at the first shard, or end at the last.
     """
-    folders = [DataFolder.of(path) for path in paths]
+    folders = [DataFolder.read(path) for path in paths]
     scan_by_folder = dict(zip(folders, scans, strict=True))
     result = CheckReport(list(paths), splits=_summarize_splits(scan_by_folder))
     for folder_scan in scans:
@@ -174,7 +174,7 @@ def _check_language_tags(path: Path, folder: DataFolder, result: CheckReport) ->
 def _check_against_tokenizer(path: Path, tokenizer: PathLike, token_list: TokenList, result: CheckReport) -> None:
     """Raises `DataError` if the dictionary's ids are not the tokenizer's. Warns if it has only the first of them."""
     dictionary = Dictionary.read(path)
-    mapping = ListedMapping(dictionary, token_list)
+    mapping = DictionaryMapping(dictionary, token_list)
     if mapping.is_numbered:
         mapping.refuse_foreign_symbols(path, tokenizer)
         return
@@ -240,11 +240,13 @@ def _compare_with_shuffle(folders: Sequence[DataFolder]) -> tuple[int, list[Path
     @cache
     def read_checksums(shard_folder: Path) -> dict[str, str]:
         try:
-            shards = shards_in(shard_folder)
+            shards = read_shard_files(shard_folder)
         except DataError:  # it is being written anew
             return {}
         return {
-            file.path.name: file.recorded.checksum for file in shards if file.recorded and _SHARD_STEM in file.path.name
+            file.path.name: file.shard_record.checksum
+            for file in shards
+            if file.shard_record and _SHARD_STEM in file.path.name
         }
 
     manifests = {
@@ -276,7 +278,7 @@ def _time_written(manifest: Manifest) -> int:
 
 def _check_valid_split(first: DataFolder, result: CheckReport) -> None:
     """Reports a first folder that lacks a valid split. That is only a warning if the user chose to have none."""
-    if first.has("valid"):
+    if first.has_split("valid"):
         if first.kind == "multilingual":
             for language in first.languages_without("valid", first.languages):
                 result.errors.append(
@@ -305,7 +307,7 @@ def _check_valid_split(first: DataFolder, result: CheckReport) -> None:
 
 def _find_missing_train_splits(folders: Sequence[DataFolder]) -> Iterator[str]:
     """Yields an error for each folder or language without a train split, unless no folder has one."""
-    if not any(folder.has("train") for folder in folders):
+    if not any(folder.has_split("train") for folder in folders):
         return
     languages = {language for folder in folders if folder.kind == "multilingual" for language in folder.languages}
     for folder in folders:
@@ -314,6 +316,6 @@ def _find_missing_train_splits(folders: Sequence[DataFolder]) -> Iterator[str]:
                 f"{folder.path / language}/train.bin is missing, and fairseq needs every language in every "
                 "folder. Write the data again; if that language has too little text, with fewer shards."
             )
-        if not languages and not folder.has("train"):
+        if not languages and not folder.has_split("train"):
             pair = f".{'-'.join(folder.languages)}.{folder.languages[0]}" if folder.kind == "pairs" else ""
             yield f"{folder.path}/train{pair}.bin is missing. Write it again."

@@ -6,10 +6,10 @@ from itertools import groupby, islice, pairwise
 from bart_prep.base.batch import offsets_of
 from bart_prep.base.errors import DataError, UsageError
 from bart_prep.base.paths import PathLike
-from bart_prep.data.bin_idx import Dataset
-from bart_prep.data.dictionary import EOS, unescape
+from bart_prep.data.bin_idx import IndexedDataset
+from bart_prep.data.dictionary import EOS, unescape_symbol
 from bart_prep.data.folders import DataFolder, Split, find_data_folders
-from bart_prep.data.id_mapping import NO_TOKEN, mapping_of
+from bart_prep.data.id_mapping import NO_TOKEN, read_id_mapping
 from bart_prep.tokenizer.interface import Tokenizer
 from bart_prep.tokenizer.loading import load_tokenizer
 
@@ -24,23 +24,23 @@ def decode(
 
     Without `tokenizer`, it uses the one that the folder keeps, that `run` put beside it or that `encode` was given.
     """
-    return ("\t".join(texts_in(record)) for record in decode_records(data, tokenizer, split, limit))
+    return ("\t".join(texts_of_record(record)) for record in decode_records(data, tokenizer, split, limit))
 
 
-def texts_in(record: Record) -> list[str]:
+def texts_of_record(record: Record) -> list[str]:
     """Returns a record's one text, or its source and its target."""
     return [text for key, text in record.items() if key != "language"]
 
 
 def decode_records(data: PathLike, tokenizer: PathLike | None, split_name: str, limit: int | None) -> Iterator[Record]:
     """Does the same as `decode`, but yields records."""
-    folders = [DataFolder.of(path) for path in find_data_folders(data)]
+    folders = [DataFolder.read(path) for path in find_data_folders(data)]
     first = folders[0]
     splits = [split for folder in folders for split in folder.splits if split_name in (split.name, split.kind)]
     if len({split.pair for split in splits}) != 1:
         present = ", ".join(split.name for split in first.splits)
         raise UsageError(f"--split {split_name} does not name one split of {first.path}. It has: {present}.")
-    loaded = load_tokenizer(tokenizer) if tokenizer else first.tokenizer()
+    loaded = load_tokenizer(tokenizer) if tokenizer else first.find_tokenizer()
     if loaded is None:
         raise UsageError(f"The tokenizer of {first.path} is not known. Name it with --tokenizer.")
     if splits[0].kind != "train":  # every folder holds a copy, and fairseq reads only the first
@@ -55,7 +55,7 @@ def _decode_splits(splits: Sequence[Split], tokenizer: Tokenizer) -> Iterator[Re
         texts = _decode_dataset(first, tokenizer)
         if others:
             second = others[0]
-            if Dataset.open(first.prefix).sequences != Dataset.open(second.prefix).sequences:
+            if IndexedDataset.open(first.prefix).sequences != IndexedDataset.open(second.prefix).sequences:
                 raise DataError(
                     f"{first.prefix}.bin and {second.prefix}.bin differ in length, so the pairs are out of step. "
                     f"Write both with bart-prep pairs; to see one side, pass --split {first.name}."
@@ -70,7 +70,7 @@ def _decode_splits(splits: Sequence[Split], tokenizer: Tokenizer) -> Iterator[Re
 
 def _decode_dataset(split: Split, tokenizer: Tokenizer) -> Iterator[str]:
     """Yields each sequence's text. It follows the split's dictionary, which may be reordered, or list numbers."""
-    mapping = mapping_of(split.dictionary_path, tokenizer)
+    mapping = read_id_mapping(split.dictionary_path, tokenizer)
     to_tokenizer = mapping.to_tokenizer.tolist()
     dictionary_size = len(mapping.dictionary())
 
@@ -84,11 +84,11 @@ def _decode_dataset(split: Split, tokenizer: Tokenizer) -> Iterator[str]:
             if is_token:
                 parts.append(spell(list(run)))
             else:
-                parts += [unescape(mapping.token_symbols[id]) for id in run]
+                parts += [unescape_symbol(mapping.token_symbols[id]) for id in run]
         return "".join(parts)
 
-    dataset = Dataset.open(split.prefix)
-    for first, batch, sizes in dataset.batches():
+    dataset = IndexedDataset.open(split.prefix)
+    for first, batch, sizes in dataset.read_batches():
         ids = batch.tolist()
         for number, (start, end) in enumerate(pairwise(offsets_of(sizes).tolist()), first):
             sequence = ids[start:end]

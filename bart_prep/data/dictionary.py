@@ -99,13 +99,13 @@ def _parse_line(line: bytes, place: str) -> tuple[str, int]:
     )
 
 
-def escape(token: str) -> str:
+def escape_token(token: str) -> str:
     """Returns a token's symbol. fairseq splits at white space, so a space is spelled <U+0020>, and "" is <U+>."""
     return _TO_ESCAPE.sub(lambda match: f"<U+{ord(match[0]):04X}>", token) or "<U+>"
 
 
-def unescape(symbol: str) -> str:
-    """Returns the token that a symbol spells. It undoes `escape`."""
+def unescape_symbol(symbol: str) -> str:
+    """Returns the token that a symbol spells. It undoes `escape_token`."""
     return _ESCAPED.sub(lambda match: chr(int(match[1], 16)) if match[1] else "", symbol)
 
 
@@ -114,14 +114,14 @@ def is_filler(symbol: str) -> bool:
     return symbol == MASK or bool(_PADDING.fullmatch(symbol))
 
 
-def lists_ids(symbols: Sequence[str]) -> bool:
+def is_numbered_dictionary(symbols: Sequence[str]) -> bool:
     """Returns whether a dictionary lists a tokenizer's ids as numbers in place of tokens, as Meta's BART's does."""
     ordinary = (symbol for symbol in symbols[len(BUILT_IN) :] if not is_filler(symbol) and not language_of(symbol))
     are_numbers = (symbol.isascii() and symbol.isdecimal() for symbol in ordinary)
     return next(are_numbers, False) and all(are_numbers)  # there must be at least one
 
 
-def as_loaded(symbols: Iterable[str], languages: Iterable[str]) -> list[str]:
+def append_tags_and_mask(symbols: Iterable[str], languages: Iterable[str]) -> list[str]:
     """Returns a dictionary's symbols, then the tags and the `<mask>` that it lacks, as a denoising task loads it."""
     return list(dict.fromkeys([*symbols, *map(tag_of, languages), MASK]))
 
@@ -147,7 +147,7 @@ def languages_in(symbols: Iterable[str]) -> list[str]:
     return [language for symbol in symbols if symbol[:1] == "[" and (language := language_of(symbol))]
 
 
-def checked_languages(languages: str | Iterable[str]) -> tuple[str, ...]:
+def parse_languages(languages: str | Iterable[str]) -> tuple[str, ...]:
     """Returns each language once, from a list or from a text such as `sv,en`. Refuses names that cannot be tags."""
     if isinstance(languages, str):
         languages = [languages]
@@ -182,7 +182,7 @@ def find_language(name: str, languages: Collection[str]) -> str | None:
     return candidates[0] if len(candidates) == 1 else None
 
 
-def matched_languages(names: Collection[str], languages: Collection[str]) -> dict[str, str]:
+def match_languages(names: Collection[str], languages: Collection[str]) -> dict[str, str]:
     """Maps each name that is another spelling of one of `languages` to that language, as in {"de": "de_DE"}.
 
     Where two names mean the same language, neither is mapped.

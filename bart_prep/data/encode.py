@@ -42,7 +42,9 @@ from bart_prep.shuffle.shuffled_text import RangeReader
 from bart_prep.tokenizer import interface
 from bart_prep.tokenizer.loading import load_tokenizer
 
-IGNORED_LENGTH = "--keep-lines cuts no line, so --max-length is ignored. `bart-prep pairs` cuts or drops long pairs."
+IGNORED_LENGTH_WARNING = (
+    "--keep-lines cuts no line, so --max-length is ignored. `bart-prep pairs` cuts or drops long pairs."
+)
 
 
 def encode(
@@ -61,19 +63,19 @@ def encode(
     task = Task(task_index, task_count)
     settings = settings or EncodeSettings()
     if settings.keep_lines and settings.max_length not in (0, MAX_LENGTH):
-        report.warn(IGNORED_LENGTH)
+        report.warn(IGNORED_LENGTH_WARNING)
     loaded = load_tokenizer(tokenizer)
     with (
         Workers(threads) as workers,
         lock_folder(folder, shared=task != ALONE),
         open_inputs(inputs, folder, settings.keep_lines) as files,
     ):
-        step = Encode(lambda: (files, loaded.digest), lambda: loaded, folder, reading or ReadSettings(), settings)
+        step = EncodeStep(lambda: (files, loaded.digest), lambda: loaded, folder, reading or ReadSettings(), settings)
         run_share(step, workers, task)
-        return outputs_of(task.share_of(step.units))
+        return list_output_paths(task.share_of(step.units))
 
 
-def outputs_of(units: Sequence[EncodeUnit]) -> list[Path]:
+def list_output_paths(units: Sequence[EncodeUnit]) -> list[Path]:
     """Returns the data folders or files of these units. The languages of one shard share a data folder."""
     return list(dict.fromkeys(unit.target.parent if unit.language else unit.target for unit in units))
 
@@ -88,7 +90,7 @@ class EncodedSplit(ReadCounts):
     split_documents: int  # those that were too long for one sequence
 
 
-class Encoded(msgspec.Struct, omit_defaults=True):
+class EncodeResult(msgspec.Struct, omit_defaults=True):
     """What the manifest of one output counts."""
 
     tokenizer_path: str  # relative to the manifest, so that `decode` can find the tokenizer
@@ -96,7 +98,7 @@ class Encoded(msgspec.Struct, omit_defaults=True):
     valid: EncodedSplit | None = None
 
 
-class Encode(Step[EncodeUnit, Encoded]):
+class EncodeStep(Step[EncodeUnit, EncodeResult]):
     """Encodes text, with one unit for each input file.
 
     In `run`, earlier steps make the input files and the tokenizer. So it takes functions, which it calls when it needs
@@ -105,7 +107,7 @@ class Encode(Step[EncodeUnit, Encoded]):
 
     name = "encode"
     progress_label = "Encoding"
-    result_type = Encoded
+    result_type = EncodeResult
     shareable = True
 
     def __init__(
@@ -126,7 +128,7 @@ class Encode(Step[EncodeUnit, Encoded]):
         self._inputs, digest = self._find_inputs()
         return plan_outputs(self._inputs, self._folder, digest, self._reading, self._settings)
 
-    def read_finished(self, unit: EncodeUnit) -> FinishedUnit[EncodeUnit, Encoded] | None:
+    def read_finished(self, unit: EncodeUnit) -> FinishedUnit[EncodeUnit, EncodeResult] | None:
         if unit.shared_dictionary and not unit.shared_dictionary.up_to_date(unit.settings):
             return None
         return super().read_finished(unit)
@@ -161,7 +163,7 @@ class Encode(Step[EncodeUnit, Encoded]):
 
     def write(
         self, unit: EncodeUnit, draft: Draft, workers: Workers, advance: report.Advance
-    ) -> tuple[Encoded, list[FileRecord]]:
+    ) -> tuple[EncodeResult, list[FileRecord]]:
         readers = {
             split: Reader(file, self._reading, workers, advance, keep_lines=self._settings.keep_lines)
             for split, file in unit.splits.items()
@@ -171,7 +173,7 @@ class Encode(Step[EncodeUnit, Encoded]):
             return result, []
         return result, [reader.record(unit.output.folder) for reader in readers.values()]
 
-    def write_from(self, unit: EncodeUnit, readers: Mapping[str, Reader | RangeReader], draft: Draft) -> Encoded:
+    def write_from(self, unit: EncodeUnit, readers: Mapping[str, Reader | RangeReader], draft: Draft) -> EncodeResult:
         """Writes the unit's files, given a reader for each of its splits."""
         splits = {split: self._write_split(unit, split, reader, draft) for split, reader in readers.items()}
         if not unit.is_text:
@@ -180,9 +182,9 @@ class Encode(Step[EncodeUnit, Encoded]):
             with unit.shared_dictionary.writing() as shared:
                 shared.write("dict.txt", self._dictionary)
                 shared.commit(unit.settings, [], {})
-        return Encoded(os.path.relpath(self._tokenizer.path, unit.output.folder), **splits)
+        return EncodeResult(os.path.relpath(self._tokenizer.path, unit.output.folder), **splits)
 
-    def conclude(self, units: Sequence[EncodeUnit], results: Sequence[Encoded]) -> None:
+    def conclude(self, units: Sequence[EncodeUnit], results: Sequence[EncodeResult]) -> None:
         total = len(self.units)
         done = sum(1 for unit in self.units if self.finished(unit))
         if done > len(units):
@@ -194,7 +196,7 @@ class Encode(Step[EncodeUnit, Encoded]):
         if done == total and self._inputs.layout:
             remove_leftover_shards(self.units, self._folder)
 
-    def _announce(self, place: Path, results: Sequence[Encoded]) -> None:
+    def _announce(self, place: Path, results: Sequence[EncodeResult]) -> None:
         splits = [split for result in results if (split := result.train or result.valid)]
         read = total_counts(splits)
         tokens = sum(split.tokens for split in splits)
@@ -215,7 +217,7 @@ class Encode(Step[EncodeUnit, Encoded]):
     def _write_split(self, unit: EncodeUnit, split: str, reader: Reader | RangeReader, draft: Draft) -> EncodedSplit:
         """Encodes one file. Each worker writes its batch's ids itself; only the sizes come back to this thread."""
         encoder = self._encoder(unit, split)
-        seed_stream = ("dropout", self._settings.seed, reader.source.plain_name.stem)
+        seed_stream = ("dropout", self._settings.seed, reader.file.uncompressed_name.stem)
 
         def encode_batch(documents: Documents) -> tuple[Sizes, Counter[str]]:
             texts = documents.texts
@@ -246,16 +248,16 @@ class Encode(Step[EncodeUnit, Encoded]):
         if empty := counts.pop("empty", 0):
             reader.counts.documents -= empty
             reader.counts.skipped["no tokens"] += empty
-        reader.counts.require_text([reader.source])
+        reader.counts.require_text([reader.file])
         fields: dict[str, Any] = {**reader.counts.as_fields(), **counts}
         return EncodedSplit(**fields)
 
 
 def set_up_library(tokenizer: interface.Tokenizer, workers: Workers) -> None:
     """If a library encodes in place of our kernel, tells the user why, and limits the threads of `tokenizers`."""
-    if tokenizer.library:
+    if tokenizer.fallback_notice:
         os.environ.setdefault("RAYON_NUM_THREADS", str(workers.threads))
-        report.say(tokenizer.library)
+        report.say(tokenizer.fallback_notice)
 
 
 def warn_of_dropped_characters(tokenizer: interface.Tokenizer) -> None:

@@ -9,8 +9,9 @@ from bart_prep.base.errors import UsageError
 from bart_prep.base.output import Output
 from bart_prep.base.paths import Paths, as_list
 from bart_prep.base.steps import Unit
-from bart_prep.corpus.files import InputFile, opened
-from bart_prep.corpus.shard_folders import Sharded, is_valid, sharded_in, shards_in
+from bart_prep.corpus.documents import InputFile
+from bart_prep.corpus.files import open_corpus_files
+from bart_prep.corpus.shard_folders import ShardFolderCounts, is_valid_split, read_shard_counts, read_shard_files
 from bart_prep.corpus.sources import as_input
 from bart_prep.data.folders import SHARD_NAME, data_output
 from bart_prep.settings.corpus_settings import ReadSettings
@@ -45,11 +46,11 @@ class EncodeInputs:
 
     train: Sequence[InputFile]
     valid: Sequence[InputFile]  # none, one, or one for each language
-    layout: Sharded | None = None  # set if the files are all that one `shard` command wrote
+    layout: ShardFolderCounts | None = None  # set if the files are all that one `shard` command wrote
 
     @classmethod
-    def of_shards(cls, shards: Sequence[InputFile], layout: Sharded | None) -> "EncodeInputs":
-        return cls([file for file in shards if not is_valid(file)], list(filter(is_valid, shards)), layout)
+    def of_shards(cls, shards: Sequence[InputFile], layout: ShardFolderCounts | None) -> "EncodeInputs":
+        return cls([file for file in shards if not is_valid_split(file)], list(filter(is_valid_split, shards)), layout)
 
     @property
     def languages(self) -> list[str]:
@@ -67,10 +68,10 @@ def open_inputs(inputs: Paths, output_dir: Path, keep_lines: bool) -> Iterator[E
     elif len(arguments) == 1 and Path(arguments[0]).is_dir():
         folder = Path(arguments[0])
         splits = ("train", "valid")
-        if shards := shards_in(folder):
-            yield EncodeInputs.of_shards(shards, sharded_in(folder))
+        if shards := read_shard_files(folder):
+            yield EncodeInputs.of_shards(shards, read_shard_counts(folder))
             return
-    with opened(arguments, output_dir, splits=splits) as files:
+    with open_corpus_files(arguments, output_dir, splits=splits) as files:
         for file in files:
             if file.language:
                 raise UsageError(f"{file.name} is one language of a shard. Name its folder, {file.path.parent}, alone.")
@@ -80,7 +81,7 @@ def open_inputs(inputs: Paths, output_dir: Path, keep_lines: bool) -> Iterator[E
 
 def _pick_valid_file(files: Sequence[InputFile], folder: Path) -> list[InputFile]:
     """Returns a list with the folder's validation file. It is empty if there is none, or nothing else to train on."""
-    valid = [file for file in files if file.path.parent == folder and file.plain_name.stem == "valid"]
+    valid = [file for file in files if file.path.parent == folder and file.uncompressed_name.stem == "valid"]
     if len(valid) != 1:
         valid = [file for file in files if file.split == "valid"]
     if len(valid) == len(files):
@@ -106,10 +107,12 @@ def plan_outputs(
             f"Give a folder from: bart-prep shard --epochs {len(stages)}"
         )
     languages = inputs.languages
-    check_format(settings, languages)
+    refuse_text_format_with_languages(settings, languages)
     # A manifest names the shuffle that its shard came from, and not the shard's file, which need never be stored.
     layout = inputs.layout
-    shuffle = {"shuffle": layout.origin, "shards": layout.count, "epochs": epochs} if layout and layout.origin else {}
+    shuffle = (
+        {"shuffle": layout.origin, "shards": layout.shard_count, "epochs": epochs} if layout and layout.origin else {}
+    )
     units: dict[str, EncodeUnit] = {}
 
     def add_unit(file: InputFile, splits: dict[str, InputFile]) -> None:
@@ -127,7 +130,7 @@ def plan_outputs(
             replace(settings, stages=(), dropout=dropout, seed=settings.seed if dropout else 0)
         )
         recorded |= {"tokenizer": tokenizer_digest, **shuffle}
-        if not file.recorded:  # a shard is always read in the same way
+        if not file.shard_record:  # a shard is always read in the same way
             recorded |= recorded_settings(reading)
         if languages:
             recorded["languages"] = languages
@@ -138,7 +141,7 @@ def plan_outputs(
             output=Output.for_file(target) if settings.format == "text" else data_output(target),
             settings=recorded,
             inputs=[] if shuffle else list(map(as_input, splits.values())),
-            size=sum((source.recorded or source).size for source in splits.values()),
+            size=sum((source.shard_record or source).size for source in splits.values()),
             target=target,
             splits=splits,
             stage=recorded.get("stage"),
@@ -157,7 +160,7 @@ def plan_outputs(
     return list(units.values())
 
 
-def check_format(settings: EncodeSettings, languages: Sequence[str]) -> None:
+def refuse_text_format_with_languages(settings: EncodeSettings, languages: Sequence[str]) -> None:
     """Refuses --format text for a corpus that has languages."""
     if languages and settings.format == "text":
         raise UsageError("Sources with a language become fairseq's multilingual folders, so leave out --format text.")
@@ -165,7 +168,7 @@ def check_format(settings: EncodeSettings, languages: Sequence[str]) -> None:
 
 def _output_name(file: InputFile, settings: EncodeSettings) -> str:
     """Returns a name such as shard-00000, shard-00000/sv, shard-00000.bpe, or with --keep-lines train.bpe.en."""
-    name = file.plain_name
+    name = file.uncompressed_name
     if file.language:
         return f"{name.name.partition('.')[0]}/{file.language}"
     if settings.keep_lines:

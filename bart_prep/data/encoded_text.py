@@ -19,10 +19,10 @@ from bart_prep.base.errors import DataError
 from bart_prep.base.manifest import FileRecord, relative_path
 from bart_prep.base.ranges import NoCutError, read_range, split_into_ranges
 from bart_prep.base.workers import Workers
-from bart_prep.corpus._lines import SUSPECT, judge
+from bart_prep.corpus._lines import SUSPECT, classify_texts
 from bart_prep.data._symbols import PADDING, Table, tidy
 from bart_prep.data.bin_idx import DatasetWriter, Sizes
-from bart_prep.data.dictionary import PAD, Dictionary, lists_ids
+from bart_prep.data.dictionary import PAD, Dictionary, is_numbered_dictionary
 
 T = TypeVar("T")
 
@@ -101,7 +101,7 @@ class EncodedTextReader:
                 f"{self.path}:1: fairseq would take the byte order mark for part of a symbol. Save the file without."
             )
         # The kernel rules out bad UTF-8 quickly. Only where it cannot is the block decoded, to find the place.
-        if judge(TextBatch.from_offsets(block.data, np.array([0, block.size])), False)[0] == SUSPECT:
+        if classify_texts(TextBatch.from_offsets(block.data, np.array([0, block.size])), False)[0] == SUSPECT:
             try:
                 block.data[: block.size].tobytes().decode()
             except UnicodeDecodeError as error:
@@ -190,7 +190,7 @@ class Binarizer:
         """Returns the error for too many unknown tokens, with their most likely cause."""
         rate = counts.unknown_tokens / counts.tokens
         symbol = text.symbol_at(first_unknown)
-        is_numbered = lists_ids(self.symbols)
+        is_numbered = is_numbered_dictionary(self.symbols)
         if is_numbered and not symbol.isdecimal():
             cause = (
                 f"{self.source or 'The dictionary'} lists a tokenizer's ids as numbers, as that of Meta's BART does, "

@@ -13,7 +13,7 @@ import numpy as np
 from bart_prep.base.errors import DataError, UsageError
 from bart_prep.base.output import Draft, Output
 from bart_prep.base.programs import Fairseq
-from bart_prep.data.bin_idx import Dataset
+from bart_prep.data.bin_idx import IndexedDataset
 from bart_prep.data.dictionary import UNK
 from bart_prep.data.encoded_text import Binarizer, TextCounts
 from bart_prep.data.preprocess_outputs import PreprocessJob, text_path
@@ -81,7 +81,7 @@ class FairseqPreprocess:
             final_names = {name: name for name in os.listdir(destdir)}  # any word alignments keep their names
             for text in job.texts:
                 dataset = text.dataset.replace(text.split, fairseq_splits[text.split], 1)
-                _compare_counts(Dataset.open(destdir / dataset), expected[text.dataset], text.path)
+                _compare_counts(IndexedDataset.open(destdir / dataset), expected[text.dataset], text.path)
                 final_names |= {dataset + suffix: text.dataset + suffix for suffix in (".bin", ".idx")}
             output.refuse_overwrite(final_names.values())
             for name, final_name in final_names.items():
@@ -126,10 +126,10 @@ def _prefix_flags(job: PreprocessJob, links: Path) -> tuple[list[str], dict[str,
     return [f"--{kind}pref={','.join(prefixes)}" for kind, prefixes in prefixes_by_kind.items()], fairseq_splits
 
 
-def _compare_counts(dataset: Dataset, expected: TextCounts, text: Path) -> None:
+def _compare_counts(dataset: IndexedDataset, expected: TextCounts, text: Path) -> None:
     """Raises `DataError` unless the dataset that fairseq wrote has the counts of its text."""
     tokens = dataset.tokens - dataset.sequences
-    unknown = sum(int(np.count_nonzero(ids == UNK)) for _, ids, _ in dataset.batches())
+    unknown = sum(int(np.count_nonzero(ids == UNK)) for _, ids, _ in dataset.read_batches())
     if TextCounts(dataset.sequences, tokens, unknown) != expected:
         raise DataError(
             f"{text} has {expected.sequences:,} lines, {expected.tokens:,} tokens and {expected.unknown_tokens:,} "

@@ -18,7 +18,7 @@ from bart_prep.base.manifest import digest_of, invalidate
 from bart_prep.base.output import Output
 from bart_prep.base.ranges import read_range
 from bart_prep.base.workers import Workers
-from bart_prep.data.bin_idx import Dataset, SequenceRange, Sizes, Tokens, count_lengths
+from bart_prep.data.bin_idx import IndexedDataset, SequenceRange, Sizes, Tokens, count_lengths
 from bart_prep.data.dictionary import BOS, EOS, PAD, UNK, Dictionary
 from bart_prep.data.folders import DataFolder, Split
 from bart_prep.settings.data_settings import CheckSettings
@@ -55,11 +55,11 @@ class _RangeScan(msgspec.Struct):
     lengths: Counter[int]
 
 
-def scan(
+def scan_folder(
     path: Path, settings: CheckSettings, workers: Workers, advance: report.Advance, *, quick: bool = False
 ) -> FolderScan:
     """Checks one data folder. `advance` is told the bytes of the .bin files as they are read; `quick` reads none."""
-    folder = DataFolder.of(path)
+    folder = DataFolder.read(path)
     result = FolderScan()
     dictionary_sizes = _read_dictionaries(folder, result)
     datasets = _open_datasets(folder, result)
@@ -97,12 +97,12 @@ def _read_dictionaries(folder: DataFolder, result: FolderScan) -> dict[Path, int
     return sizes
 
 
-def _open_datasets(folder: DataFolder, result: FolderScan) -> dict[Split, Dataset]:
+def _open_datasets(folder: DataFolder, result: FolderScan) -> dict[Split, IndexedDataset]:
     """Returns the folder's datasets that can be opened, and reports those that cannot or are empty."""
     datasets = {}
     for split in folder.splits:
         try:
-            dataset = datasets[split] = Dataset.open(split.prefix)
+            dataset = datasets[split] = IndexedDataset.open(split.prefix)
             result.datasets[split.name] = DatasetScan(dataset.sequences, dataset.tokens - dataset.sequences)
             if not dataset.sequences:
                 raise DataError(f"{dataset.ids_path} is empty, which crashes fairseq's loader. Remove it, or add text.")
@@ -113,7 +113,7 @@ def _open_datasets(folder: DataFolder, result: FolderScan) -> dict[Split, Datase
 
 def _read_dataset(
     split: Split,
-    dataset: Dataset,
+    dataset: IndexedDataset,
     dictionary_size: int | None,
     settings: CheckSettings,
     workers: Workers,
@@ -232,7 +232,7 @@ def _compare_with_manifest(output: Output, checksums: dict[Path, str], quick: bo
             )
 
 
-def _find_unmatched_sides(folder: DataFolder, datasets: dict[Split, Dataset]) -> Iterator[str]:
+def _find_unmatched_sides(folder: DataFolder, datasets: dict[Split, IndexedDataset]) -> Iterator[str]:
     """Yields an error for each split of pairs that lacks a side, or whose sides have different numbers of sequences.
 
     A test split may lack its target, and so may a whole folder that is only for generating.

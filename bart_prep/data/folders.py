@@ -97,7 +97,7 @@ class DataFolder:
     splits: tuple[Split, ...]
 
     @classmethod
-    def of(cls, path: Path) -> "DataFolder":
+    def read(cls, path: Path) -> "DataFolder":
         """Looks at what the folder holds. If it has pairs in several directions, that of the train split counts."""
         if languages := _language_subfolders(path):
             names = [f"{language}/{name}" for language in languages for name in _dataset_names(path / language)]
@@ -134,7 +134,7 @@ class DataFolder:
         language = run and run.settings.get("running", {}).get("language")
         return (language,) if language else ()
 
-    def has(self, kind: str) -> bool:
+    def has_split(self, kind: str) -> bool:
         """Returns whether there is a split of this kind, such as `valid`."""
         return any(split.kind == kind for split in self.splits)
 
@@ -143,7 +143,7 @@ class DataFolder:
         present = {split.language for split in self.splits if split.kind == kind}
         return sorted(language for language in languages if language not in present)
 
-    def tokenizer(self) -> Tokenizer | None:
+    def find_tokenizer(self) -> Tokenizer | None:
         """Loads the tokenizer that made the data. Returns None if it cannot be found.
 
         It tries the path that `encode` was given, the folder itself, and the `tokenizer` folder of a run. If the

@@ -1,6 +1,6 @@
 """The one place that knows which of fairseq's ids each of a tokenizer's ids gets.
 
-`IdMapping` decides that for a new dictionary. `ListedMapping` works it out for a dictionary that exists already.
+`IdMapping` decides that for a new dictionary. `DictionaryMapping` works it out for a dictionary that exists already.
 """
 
 import itertools
@@ -23,14 +23,14 @@ from bart_prep.data.dictionary import (
     MBART_PIECES,
     UNK,
     Dictionary,
-    as_loaded,
-    checked_languages,
-    escape,
+    append_tags_and_mask,
+    escape_token,
     find_language,
     is_filler,
+    is_numbered_dictionary,
     languages_in,
-    lists_ids,
-    matched_languages,
+    match_languages,
+    parse_languages,
     starts_with_mbart_pieces,
     tag_of,
 )
@@ -61,14 +61,14 @@ class IdMapping:
     """
 
     def __init__(self, token_list: TokenList, languages: Iterable[str] = ()) -> None:
-        languages = checked_languages(languages)
+        languages = parse_languages(languages)
         by_id = symbols_by_id(token_list)
         ordinary = _without_built_in(by_id)
         mbart_languages = released_mbart_languages(token_list, languages)
         if mbart_languages:
             ordinary = ordinary[:MBART_PIECES]
         model_languages = [*mbart_languages, *languages_by_token(token_list).values()]
-        model_names = matched_languages(languages, model_languages)
+        model_names = match_languages(languages, model_languages)
         tags = [tag_of(model_names.get(language, language)) for language in languages]
         self.token_symbols = list(dict.fromkeys([*BUILT_IN, *ordinary, *map(tag_of, mbart_languages), MASK, *tags]))
         self.symbols = _rename_tags(self.token_symbols, {name: given for given, name in model_names.items()})
@@ -93,7 +93,7 @@ class IdMapping:
         return Dictionary(self.symbols, [DUMMY_COUNT] * len(self.symbols))
 
 
-class ListedMapping(IdMapping):
+class DictionaryMapping(IdMapping):
     """The ids that an existing dictionary gives a tokenizer's tokens.
 
     The dictionary may list the tokens in the tokenizer's order, as make-dict does, or only the first of them, or in
@@ -111,7 +111,7 @@ class ListedMapping(IdMapping):
         special: Collection[str] = (),
     ) -> None:
         self._dictionary = dictionary
-        languages = checked_languages(languages)
+        languages = parse_languages(languages)
         if not token_list.stand_ins.keys().isdisjoint(dictionary.symbols):  # it was made without the model's config
             token_list = replace(token_list, stand_ins={})
         by_id = symbols_by_id(token_list)
@@ -120,7 +120,7 @@ class ListedMapping(IdMapping):
         model_languages = set(tag_tokens.values())
         symbols = [tag_of(tag_tokens[symbol]) if symbol in tag_tokens else symbol for symbol in dictionary.symbols]
         listed = symbols[len(BUILT_IN) :]
-        self.symbols = as_loaded(symbols, languages)
+        self.symbols = append_tags_and_mask(symbols, languages)
 
         def is_tag(language: str) -> bool:
             """Brackets do not make a tag: the tokenizer may have learned `[sic]`, and BERT has a special `[CLS]`."""
@@ -131,8 +131,8 @@ class ListedMapping(IdMapping):
         tagged = list(filter(is_tag, languages_in(self.symbols)))
         if len(tagged) >= len(MBART_25) and not model_languages and starts_with_mbart_pieces(listed):
             model_languages = set(MBART_50)
-        self.token_symbols = _rename_tags(self.symbols, matched_languages(tagged, model_languages))
-        self.is_numbered = lists_ids(dictionary.symbols)
+        self.token_symbols = _rename_tags(self.symbols, match_languages(tagged, model_languages))
+        self.is_numbered = is_numbered_dictionary(dictionary.symbols)
         if self.is_numbered:
             self._foreign = self._replace_numbers(_symbols_by_number(dictionary.symbols, by_id))
         else:
@@ -178,9 +178,9 @@ class ListedMapping(IdMapping):
         )
 
 
-def mapping_of(dictionary: Path, tokenizer: Tokenizer, languages: Iterable[str] = ()) -> ListedMapping:
+def read_id_mapping(dictionary: Path, tokenizer: Tokenizer, languages: Iterable[str] = ()) -> DictionaryMapping:
     """Reads the mapping that a dict.txt stands for. Raises `DataError` if it does not belong with the tokenizer."""
-    mapping = ListedMapping(Dictionary.read(dictionary), tokenizer.token_list, languages, tokenizer.special)
+    mapping = DictionaryMapping(Dictionary.read(dictionary), tokenizer.token_list, languages, tokenizer.special)
     mapping.refuse_foreign_symbols(dictionary, tokenizer.path)
     return mapping
 
@@ -191,7 +191,7 @@ def symbols_by_id(token_list: TokenList) -> list[str | None]:
     symbols = [
         token
         if token is None or (token and token.isprintable() and " " not in token and "<" not in token)
-        else escape(token)
+        else escape_token(token)
         for token in token_list.tokens
     ]
     if token_list.unknown is not None and token_list.unknown not in BUILT_IN:

@@ -12,9 +12,9 @@ from bart_prep.base.output import Draft, Output
 from bart_prep.base.paths import PathLike, Paths, as_list
 from bart_prep.base.steps import Step, UnfinishedError, Unit
 from bart_prep.base.workers import Workers
-from bart_prep.data.dictionary import DUMMY_COUNT, Dictionary, checked_languages, starts_with_mbart_pieces, tag_of
+from bart_prep.data.dictionary import DUMMY_COUNT, Dictionary, parse_languages, starts_with_mbart_pieces, tag_of
 from bart_prep.data.id_mapping import IdMapping
-from bart_prep.tokenizer.loading import load_token_list, locate_token_list, made_of
+from bart_prep.tokenizer.loading import list_defining_files, load_token_list, locate_token_list
 
 
 class DictionaryCounts(msgspec.Struct):
@@ -52,7 +52,7 @@ def make_dict(
     content = Dictionary(mapping.symbols, counts).to_bytes()
 
     file = Output.for_file(path)
-    inputs = made_of(source)
+    inputs = list_defining_files(source)
     settings = _manifest_settings(languages) | {"method": DictionaryStep.method_version}
     # The manifest does not say what the counts are, so the content is compared too.
     if not (file.up_to_date(settings, inputs, verify=True) and path.read_bytes() == content):
@@ -80,7 +80,7 @@ class DictionaryStep(Step[Unit, DictionaryCounts]):
         if not self._tokenizer.exists():  # it must not be taken for a name on the Hub
             raise UnfinishedError(f"The tokenizer {self._tokenizer} does not exist yet. Run the command that makes it.")
         try:
-            inputs = made_of(locate_token_list(self._tokenizer))
+            inputs = list_defining_files(locate_token_list(self._tokenizer))
         except DataError as error:
             raise UnfinishedError(error) from None
         settings = _manifest_settings(self._languages)
@@ -97,7 +97,7 @@ class DictionaryStep(Step[Unit, DictionaryCounts]):
 
 
 def _manifest_settings(languages: Sequence[str]) -> dict[str, object]:
-    return {"languages": list(checked_languages(languages))} if languages else {}
+    return {"languages": list(parse_languages(languages))} if languages else {}
 
 
 def _announce(mapping: IdMapping, path: Path, languages: Sequence[str]) -> None:
@@ -106,7 +106,7 @@ def _announce(mapping: IdMapping, path: Path, languages: Sequence[str]) -> None:
         f"Wrote {path}: {len(mapping.symbols):,} symbols with fairseq's own four, and <mask> at id {mapping.mask_id}."
     )
     if languages:
-        ids = (f"{tag_of(language)} {mapping.tags[language]}" for language in checked_languages(languages))
+        ids = (f"{tag_of(language)} {mapping.tags[language]}" for language in parse_languages(languages))
         report.say(f"The tags' ids: {', '.join(ids)}.")
     elif not mapping.tags and starts_with_mbart_pieces(mapping.dictionary().listed_symbols):
         report.warn(

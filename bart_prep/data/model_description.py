@@ -18,25 +18,25 @@ from bart_prep.base.errors import DataError, UsageError
 from bart_prep.base.output import Output
 from bart_prep.data.dictionary import (
     EOS,
-    checked_languages,
     find_language,
     language_of,
     languages_in,
-    matched_languages,
+    match_languages,
     parse_language_code,
+    parse_languages,
     tag_of,
 )
 from bart_prep.data.folders import data_output
-from bart_prep.data.id_mapping import NO_TOKEN, IdMapping, languages_by_token, mapping_of, symbols_by_id
-from bart_prep.tokenizer.auto_tokenizer import GENERIC, LIKE_BERT, UNSET_TAG, Declared, json_in
+from bart_prep.data.id_mapping import NO_TOKEN, IdMapping, languages_by_token, read_id_mapping, symbols_by_id
+from bart_prep.tokenizer.auto_tokenizer import GENERIC_FAMILY, LIKE_BERT, UNSET_TAG, TokenizerConfig, read_optional_json
 from bart_prep.tokenizer.interface import Tokenizer
 from bart_prep.tokenizer.tokenizer_json import Spec
 
-DESCRIPTION = "description.json"
+DESCRIPTION_FILE = "description.json"
 NO_TAG = "none"  # what the user gives in place of a language, to train without tags
 
 # A form says what the encoder reads. TEXT stands for the text's tokens, and TAG for the tag of its language.
-AS_BART = "<s> TEXT </s>"
+BART_FORM = "<s> TEXT </s>"
 CLASS_FORMS = {"MBart": "TEXT </s> TAG", "MBart50": "TAG TEXT </s>"}  # these tokenizer classes add the tokens in code
 _TRAINABLE_FORM = re.compile(r"(<s> |TAG )?TEXT( </s>)?|(<s> )?TEXT </s> TAG")
 
@@ -49,43 +49,45 @@ _SAMPLING_KEYS = ("do_sample", "temperature", "top_k", "top_p", "min_p", "typica
 
 
 @dataclass(frozen=True)
-class Framing:
+class SpecialTokenLayout:
     """The special tokens and the language tag that a model wants around a text.
 
     `form` is what the encoder reads, such as `TEXT </s> TAG`. A target has the same form, but always has a `</s>`.
     The decoder starts from the target's last token. The fields are keys in description.json.
     """
 
-    form: str = AS_BART
+    form: str = BART_FORM
     languages: tuple[str, ...] = ()  # those that have a tag
     source_language: str | None = None  # with `target_language`, the direction that the model was tuned for
     target_language: str | None = None
 
-    def around(self, language: str | None, *, target: bool = False) -> tuple[list[str], list[str]]:
+    def symbols_around(self, language: str | None, *, target: bool = False) -> tuple[list[str], list[str]]:
         """Returns the dictionary's symbols that go before a text, and those that go after it."""
         form = f"{self.form} </s>" if target and "</s>" not in self.form else self.form
         before, after = (part.replace("TAG", tag_of(language or "")).split() for part in form.split("TEXT"))
         return before, after
 
-    def with_tags(self, languages: Sequence[str], direction: Sequence[str] = ()) -> "Framing":
+    def with_tags(self, languages: Sequence[str], direction: Sequence[str] = ()) -> "SpecialTokenLayout":
         """Returns the layout with tags for these languages too, or without any tag if `languages` is empty.
 
         `direction` is the source language and then the target language. A form that had no tag gets it at the end.
         """
         if not languages:
-            return Framing(" ".join(self.form.replace("TAG", "").split()))
-        model_names = {name: name for name in languages} | matched_languages(languages, self.languages)
+            return SpecialTokenLayout(" ".join(self.form.replace("TAG", "").split()))
+        model_names = {name: name for name in languages} | match_languages(languages, self.languages)
         form = self.form if self.languages else f"{self.form.removesuffix(' </s>')} </s> TAG"
         all_languages = tuple(dict.fromkeys([*self.languages, *model_names.values()]))
-        return Framing(form, all_languages, *map(model_names.get, direction))
+        return SpecialTokenLayout(form, all_languages, *map(model_names.get, direction))
 
-    def named_as(self, languages: Collection[str]) -> "Framing":
+    def with_languages_spelled_as(self, languages: Collection[str]) -> "SpecialTokenLayout":
         """Returns the layout with its languages spelled as in `languages`: `de_DE` in place of `de`, for example."""
-        new_names = matched_languages(self.languages, languages)
+        new_names = match_languages(self.languages, languages)
         source, target = (new_names.get(name or "", name) for name in (self.source_language, self.target_language))
-        return Framing(self.form, tuple(new_names.get(name, name) for name in self.languages), source, target)
+        return SpecialTokenLayout(
+            self.form, tuple(new_names.get(name, name) for name in self.languages), source, target
+        )
 
-    def tags_for(self, sides: Sequence[str], asked: Sequence[str | None] = (None, None)) -> list[str]:
+    def choose_pair_tags(self, sides: Sequence[str], asked: Sequence[str | None] = (None, None)) -> list[str]:
         """Returns the languages whose tags the sources and the targets of pairs get, or an empty list for no tags.
 
         `sides` are the languages that the two sides are named after. `asked` are --source-tag and --target-tag.
@@ -100,7 +102,7 @@ class Framing:
         """Returns the language of one side's tag. A side whose language was not given is named after its `role`."""
         if asked:  # it may be spelled as a tag, [de] or <2de>, and it may be new to the model
             name = re.sub(r"\A(?:\[(.*)\]|<2(.*)>)\Z", r"\1\2", asked)
-            return find_language(name, self.languages) or checked_languages(name)[0]
+            return find_language(name, self.languages) or parse_languages(name)[0]
         if language := find_language(side, self.languages):
             return language
         if side == role and len(self.languages) == 1:
@@ -132,24 +134,24 @@ class Framing:
 
 
 @dataclass(frozen=True)
-class Description:
+class ModelDescription:
     """What must be known of a model besides its weights and its tokenizer. The fields are keys in description.json."""
 
-    framing: Framing = Framing()
+    framing: SpecialTokenLayout = SpecialTokenLayout()
     search: dict[str, Any] = field(default_factory=dict)  # as in generation_config.json, but with fairseq's ids
     version: int = 1
 
-    def trained_as(self, framing: Framing) -> "Description":
+    def after_training(self, framing: SpecialTokenLayout) -> "ModelDescription":
         """Returns the description after more training. The length limits and the start belonged to the old task."""
         search = {key: value for key, value in self.search.items() if key not in (*_LENGTH_KEYS, _START_KEY)}
-        return Description(framing, search)
+        return ModelDescription(framing, search)
 
     def check_trainable(self, folder: Path) -> None:
         """Refuses a BART whose decoder starts from another token than `</s>`.
 
         transformers trains a BART from the start token in its config, but an MBart from the target's last token.
         """
-        if _START_KEY in self.search and Declared.of(folder).bart_type == "bart":
+        if _START_KEY in self.search and TokenizerConfig.read(folder).bart_type == "bart":
             raise DataError(
                 f"The decoder of the model in {folder} does not start from the token that ends a text, and bart-prep "
                 f"trains no other start. To let it learn that one, set {_START_KEY} to the eos_token_id in its "
@@ -162,14 +164,14 @@ class Description:
 
     def save(self, save_dir: Path) -> None:
         """Writes description.json, unless it has this content already."""
-        path = save_dir / DESCRIPTION
+        path = save_dir / DESCRIPTION_FILE
         if not path.is_file() or path.read_bytes() != self.to_bytes():
             Output.for_file(path).write_atomically(path, self.to_bytes())
 
     @classmethod
-    def saved(cls, save_dir: Path) -> "Description | None":
+    def load(cls, save_dir: Path) -> "ModelDescription | None":
         """Reads a save dir's description.json. Returns None if there is none."""
-        path = save_dir / DESCRIPTION
+        path = save_dir / DESCRIPTION_FILE
         if not path.is_file():
             return None
         with suppress(msgspec.MsgspecError):
@@ -182,12 +184,14 @@ class Description:
         raise DataError(f"{path} is damaged. Copy it again from where the model was trained.")
 
 
-def describe(tokenizer: Tokenizer) -> Description:
+def describe_model_of(tokenizer: Tokenizer) -> ModelDescription:
     """Describes the model that a tokenizer came with. If it came alone, that is a BART which bart-prep pretrains."""
-    return _describe_model_beside(tokenizer) or Description(Framing().with_tags(_guess_languages(tokenizer)))
+    return _describe_model_beside(tokenizer) or ModelDescription(
+        SpecialTokenLayout().with_tags(_guess_languages(tokenizer))
+    )
 
 
-def check_text(tokenizer: Tokenizer, languages: Sequence[str]) -> None:
+def check_model_fits_languages(tokenizer: Tokenizer, languages: Sequence[str]) -> None:
     """Refuses, before it is prepared, text in these languages if the tokenizer's model could not be trained on it."""
     if description := _describe_model_beside(tokenizer):
         advice = f"Give its language as --language, or a language for each source. For no tags: --language {NO_TAG}"
@@ -195,28 +199,30 @@ def check_text(tokenizer: Tokenizer, languages: Sequence[str]) -> None:
         description.framing.check_text_languages(languages, "The model of --tokenizer", advice)
 
 
-def _describe_model_beside(tokenizer: Tokenizer) -> Description | None:
+def _describe_model_beside(tokenizer: Tokenizer) -> ModelDescription | None:
     """Describes the save dir or the Hugging Face model that holds a tokenizer. Returns None if there is neither."""
     folder = tokenizer.path.absolute().parent
-    if folder.name == "tokenizer" and (saved := Description.saved(folder.parent)):
-        return replace(saved, framing=saved.framing.named_as(languages_by_token(tokenizer.token_list).values()))
-    declared = Declared.beside(tokenizer.path)
+    if folder.name == "tokenizer" and (saved := ModelDescription.load(folder.parent)):
+        return replace(
+            saved, framing=saved.framing.with_languages_spelled_as(languages_by_token(tokenizer.token_list).values())
+        )
+    declared = TokenizerConfig.read_beside(tokenizer.path)
     if declared.bart_type or declared.family in CLASS_FORMS or "languages" in declared.settings:
-        return describe_folder(folder, tokenizer)
+        return describe_model_folder(folder, tokenizer)
     return None
 
 
-def describe_folder(folder: Path, tokenizer: Tokenizer) -> Description:
+def describe_model_folder(folder: Path, tokenizer: Tokenizer) -> ModelDescription:
     """Describes the Hugging Face model in a folder, given its tokenizer."""
-    declared = Declared.of(folder)
-    generation = json_in(folder, "generation_config.json") or declared.model
+    declared = TokenizerConfig.read(folder)
+    generation = read_optional_json(folder, "generation_config.json") or declared.model
     layout = _read_layout(tokenizer, declared)
     if layout.languages:
         layout = _with_direction(layout, generation, tokenizer, declared)
-    return Description(layout, _read_search(generation, layout, tokenizer))
+    return ModelDescription(layout, _read_search(generation, layout, tokenizer))
 
 
-def _read_search(generation: Mapping[str, Any], layout: Framing, tokenizer: Tokenizer) -> dict[str, Any]:
+def _read_search(generation: Mapping[str, Any], layout: SpecialTokenLayout, tokenizer: Tokenizer) -> dict[str, Any]:
     """Returns the generation settings that a description keeps, with fairseq's ids in place of the tokenizer's."""
     keys = [*_LENGTH_KEYS, *_ANY_SEARCH_KEYS]
     # transformers refuses to save settings that have no effect.
@@ -240,15 +246,15 @@ def _read_search(generation: Mapping[str, Any], layout: Framing, tokenizer: Toke
 
 
 def _with_direction(
-    layout: Framing, generation: Mapping[str, Any], tokenizer: Tokenizer, declared: Declared
-) -> Framing:
+    layout: SpecialTokenLayout, generation: Mapping[str, Any], tokenizer: Tokenizer, declared: TokenizerConfig
+) -> SpecialTokenLayout:
     """Adds the source and target languages that a tagged model's tokenizer names, or that its decoder starts with."""
     names = (str(declared.settings.get(key)) for key in ("src_lang", "tgt_lang"))
     source, target = (find_language(language_of(name) or name, layout.languages) for name in names)
     symbols = symbols_by_id(tokenizer.token_list)
     start = generation.get("forced_bos_token_id" if layout.form.startswith("TAG") else _START_KEY)
     # An export of ours starts with some tag even if it has no direction.
-    if declared.family != GENERIC and isinstance(start, int) and start < len(symbols):
+    if declared.family != GENERIC_FAMILY and isinstance(start, int) and start < len(symbols):
         start_language = language_of(symbols[start] or "")
         if start_language in layout.languages:
             target = start_language
@@ -257,15 +263,15 @@ def _with_direction(
     return replace(layout, source_language=source, target_language=target)
 
 
-def _read_layout(tokenizer: Tokenizer, declared: Declared) -> Framing:
+def _read_layout(tokenizer: Tokenizer, declared: TokenizerConfig) -> SpecialTokenLayout:
     """Returns the layout that the tokenizer's class gives a text, or else the one of its post-processor."""
     tags = languages_by_token(tokenizer.token_list)
     family = declared.family
     if tags and (family in CLASS_FORMS or family == "Albert"):  # IndicBART's users write the tags into the text
-        return Framing(CLASS_FORMS.get(family, CLASS_FORMS["MBart"]), tuple(tags.values()))
+        return SpecialTokenLayout(CLASS_FORMS.get(family, CLASS_FORMS["MBart"]), tuple(tags.values()))
     spec = getattr(tokenizer, "spec", None)
     if spec is None or family in ("Bart", "Roberta", "Barthez", "Albert", *LIKE_BERT):
-        return Framing()
+        return SpecialTokenLayout()
     words = [tokenizer.token_list.stand_ins.get(word, word) for word in _read_template(spec.get("post_processor"))]
     if "languages" not in declared.settings:
         tags |= {tag_of(language): language for language in _bracketed_languages(tokenizer, declared)}
@@ -276,8 +282,8 @@ def _read_layout(tokenizer: Tokenizer, declared: Declared) -> Framing:
             "docs/models.md lists the forms that it can."
         )
     if "TAG" not in form:
-        return Framing(form)
-    return Framing(form, tuple(tags[token] for token in tokenizer.token_list.tokens if token in tags))
+        return SpecialTokenLayout(form)
+    return SpecialTokenLayout(form, tuple(tags[token] for token in tokenizer.token_list.tokens if token in tags))
 
 
 def _read_template(processor: Spec | None) -> list[str]:
@@ -290,7 +296,7 @@ def _read_template(processor: Spec | None) -> list[str]:
     return [processor["cls"][0], "TEXT", processor["sep"][0]] if "cls" in processor else ["TEXT"]
 
 
-def _bracketed_languages(tokenizer: Tokenizer, declared: Declared) -> list[str]:
+def _bracketed_languages(tokenizer: Tokenizer, declared: TokenizerConfig) -> list[str]:
     """Returns the languages of the special tokens that are spelled as our tags are, in the order of their ids."""
     tags = filter(language_of, tokenizer.special - declared.control_tokens())
     return languages_in(sorted(tags, key=tokenizer.token_list.tokens.index))
@@ -302,12 +308,12 @@ def _guess_languages(tokenizer: Tokenizer) -> list[str]:
     Tags that the tokenizer lacks are only in the dict.txt that `run` or `pretrain` put beside it.
     """
     languages = list(languages_by_token(tokenizer.token_list).values())
-    languages += filter(parse_language_code, _bracketed_languages(tokenizer, Declared()))
+    languages += filter(parse_language_code, _bracketed_languages(tokenizer, TokenizerConfig()))
     folder = tokenizer.path.absolute().parent
     places = [folder, folder.parent] if folder.name == "tokenizer" else [folder]
     for place in places:
         with suppress(DataError):  # there is no dictionary, or one of another tokenizer
-            return languages + added_languages(mapping_of(place / "dict.txt", tokenizer))
+            return languages + added_languages(read_id_mapping(place / "dict.txt", tokenizer))
     return languages
 
 
@@ -318,18 +324,23 @@ def added_languages(mapping: IdMapping) -> list[str]:
     )
 
 
-def markers(tokenizer: Tokenizer, framing: Framing) -> set[str]:
+def find_marker_tokens(tokenizer: Tokenizer, framing: SpecialTokenLayout) -> set[str]:
     """Returns the special tokens that a text may hold, such as a `<subj>` that the user added.
 
     The other special tokens belong to the layout or to the model, and stay ordinary text where a text spells them.
     """
     token_list = tokenizer.token_list
     tags = {*languages_by_token(token_list), *map(tag_of, framing.languages)}
-    reserved = {*token_list.stand_ins, *tags, token_list.unknown, *Declared.beside(tokenizer.path).control_tokens()}
+    reserved = {
+        *token_list.stand_ins,
+        *tags,
+        token_list.unknown,
+        *TokenizerConfig.read_beside(tokenizer.path).control_tokens(),
+    }
     return set(tokenizer.special) - reserved
 
 
-def pair_tags(folder: Path) -> list[str] | None:
+def read_pair_tags(folder: Path) -> list[str] | None:
     """Returns the languages of the two tags that `pairs` chose for a folder.
 
     The list is empty if the user asked for no tags. None means that nothing was chosen.

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from bart_prep.base.batch import Hashes, IdBatch, Ints, TextBatch, offsets_of
 from bart_prep.base.errors import DataError
 from bart_prep.data.dictionary import UNK, tag_of
-from bart_prep.data.id_mapping import IdMapping, mapping_of, released_mbart_languages
-from bart_prep.data.model_description import NO_TAG, added_languages, describe, markers
+from bart_prep.data.id_mapping import IdMapping, read_id_mapping, released_mbart_languages
+from bart_prep.data.model_description import NO_TAG, added_languages, describe_model_of, find_marker_tokens
 from bart_prep.data.pair_reading import PairBatch
 from bart_prep.data.sequences import SequenceBuilder, Sequences
 from bart_prep.settings.data_settings import PairSettings
@@ -45,22 +45,22 @@ class PairVocabulary:
         sides = settings.source_lang, settings.target_lang
         asked = settings.source_tag, settings.target_tag
         token_list = tokenizer.token_list
-        description = describe(tokenizer)
+        description = describe_model_of(tokenizer)
         description.check_trainable(tokenizer.path.parent)
         layout = description.framing
         mapping: IdMapping
         if settings.srcdict:
-            mapping = mapping_of(settings.srcdict, tokenizer)
+            mapping = read_id_mapping(settings.srcdict, tokenizer)
             layout = layout.with_tags([*layout.languages, *added_languages(mapping)])
-            tags = layout.tags_for(sides, asked)
+            tags = layout.choose_pair_tags(sides, asked)
             dictionary = settings.srcdict.read_bytes()
         else:  # the tokenizer of Meta's mBART has the pieces alone, without the model's tags
             mbart_languages = released_mbart_languages(token_list, [*sides, *filter(None, asked)])
             layout = layout.with_tags([*layout.languages, *mbart_languages])
-            tags = layout.tags_for(sides, asked)
+            tags = layout.choose_pair_tags(sides, asked)
             mapping = IdMapping(token_list, [*layout.languages, *tags])
             dictionary = mapping.dictionary().to_bytes()
-        special = markers(tokenizer, layout.with_tags([*layout.languages, *tags]))
+        special = find_marker_tokens(tokenizer, layout.with_tags([*layout.languages, *tags]))
         with_rows = [
             token for id, token in enumerate(token_list.tokens) if token in special and mapping.to_fairseq[id] > UNK
         ]

@@ -19,11 +19,11 @@ from bart_prep.base.batch import Ints, TextBatch
 from bart_prep.base.errors import DataError, UsageError
 from bart_prep.base.paths import Paths, as_list
 from bart_prep.base.workers import Workers
-from bart_prep.corpus.documents import COMPRESSED, Documents
-from bart_prep.corpus.files import InputFile, opened
-from bart_prep.corpus.formats import field_names
+from bart_prep.corpus.documents import COMPRESSION_SUFFIXES, Documents, InputFile
+from bart_prep.corpus.files import open_corpus_files
+from bart_prep.corpus.formats import read_field_names
 from bart_prep.corpus.reader import Reader
-from bart_prep.corpus.tmx import variants_of
+from bart_prep.corpus.tmx import match_language
 from bart_prep.settings.corpus_settings import ReadSettings
 from bart_prep.settings.data_settings import PairSettings
 
@@ -60,7 +60,7 @@ def open_splits(
 
         def find_files(paths: Paths, *splits: str) -> Sequence[InputFile]:
             aligned = _find_by_prefix(as_list(paths), languages)
-            return aligned or stack.enter_context(opened(paths, output_dir, splits=splits))
+            return aligned or stack.enter_context(open_corpus_files(paths, output_dir, splits=splits))
 
         held_out = {"valid": valid, "test": test}
         given = {split: find_files(paths, split) for split, paths in held_out.items() if paths}
@@ -70,8 +70,8 @@ def open_splits(
             files = [msgspec.structs.replace(file, split=None) for file in find_files(train, "train")]
         splits = {split: given.get(split) or [file for file in files if file.split == split] for split in held_out}
         training = [file for file in files if file.split not in not_given]
-        given_paths = {file.real for split_files in given.values() for file in split_files}
-        splits["train"] = [file for file in training if file.real not in given_paths] or training
+        given_paths = {file.real_path for split_files in given.values() for file in split_files}
+        splits["train"] = [file for file in training if file.real_path not in given_paths] or training
         yield {split: _pair_up(split_files, languages) for split, split_files in splits.items() if split_files}
 
 
@@ -98,13 +98,13 @@ def _find_by_prefix(arguments: Sequence[str], languages: Sequence[str]) -> list[
 
 def _find_maybe_compressed(name: str) -> str | None:
     """Returns the name of the file or of a compressed form of it, such as NAME.gz, whichever exists."""
-    return next((name + suffix for suffix in ("", *COMPRESSED) if os.path.isfile(name + suffix)), None)
+    return next((name + suffix for suffix in ("", *COMPRESSION_SUFFIXES) if os.path.isfile(name + suffix)), None)
 
 
 def _pair_up(files: Sequence[InputFile], languages: Sequence[str]) -> PairFiles:
     """Takes two files for aligned by line if their names differ only in the languages at their ends."""
-    prefixes = {file.path.parent / file.plain_name.stem for file in files}
-    by_language = {file.plain_name.suffix[1:]: file for file in files}
+    prefixes = {file.path.parent / file.uncompressed_name.stem for file in files}
+    by_language = {file.uncompressed_name.suffix[1:]: file for file in files}
     if len(files) == 2 and len(prefixes) == 1 and set(by_language) == set(languages):
         return PairFiles([by_language[language] for language in languages], aligned=True)
     return PairFiles(files, aligned=False)
@@ -143,7 +143,7 @@ class PairReader:
     def _read_aligned(self) -> Iterator[PairBatch]:
         """Reads two files side by side. Their blocks hold different numbers of lines, so the rest of one is kept."""
         source_reader, target_reader = self.readers
-        names = source_reader.source.name, target_reader.source.name
+        names = source_reader.file.name, target_reader.file.name
         source_blocks, target_blocks = (filter(len, reader.map(lambda lines: lines)) for reader in self.readers)
         sources = next(source_blocks, None)
         targets = next(target_blocks, None)
@@ -171,7 +171,7 @@ def _choose_fields(file: InputFile, settings: PairSettings, reading: ReadSetting
     fields = [settings.source_field, settings.target_field]
     languages = [settings.source_lang, settings.target_lang]
     are_defaults = fields == [PairSettings.source_field, PairSettings.target_field]
-    format, columns = field_names(file, replace(reading, text_field=fields[0]))
+    format, columns = read_field_names(file, replace(reading, text_field=fields[0]))
     if format == "tmx" and are_defaults:
         return {"--source-lang": languages[0], "--target-lang": languages[1]}
     if format == "text":
@@ -195,7 +195,7 @@ def _columns_by_language(columns: Sequence[str], languages: Sequence[str]) -> li
     candidates = []
     for parent in {column[: column.rfind(".") + 1] for column in columns}:
         inside = [column.removeprefix(parent) for column in columns if column.startswith(parent)]
-        sources, targets = (variants_of(language, inside) for language in languages)
+        sources, targets = (match_language(language, inside) for language in languages)
         candidates += [[parent + source, parent + target] for source in sources for target in targets]
     return candidates[0] if len(candidates) == 1 and len(set(candidates[0])) == 2 else []
 

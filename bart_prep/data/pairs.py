@@ -32,7 +32,7 @@ from bart_prep.settings.corpus_settings import ReadSettings
 from bart_prep.settings.data_settings import CheckSettings, PairSettings
 from bart_prep.settings.declaration import recorded_settings
 from bart_prep.tokenizer.interface import Tokenizer
-from bart_prep.tokenizer.loading import files_of, load_tokenizer
+from bart_prep.tokenizer.loading import copy_contents, list_files_to_copy, load_tokenizer
 
 _METHOD_VERSION = 2  # raise it when a correction changes the output: that makes earlier folders stale
 _DROPPED_FILE = "dropped.jsonl"
@@ -108,7 +108,7 @@ def pairs(
     if reading.documents not in ("auto", "lines") or reading.text_field != ReadSettings.text_field:
         raise UsageError("pairs reads a pair from each row or line. Name columns with source_field and target_field.")
     loaded = load_tokenizer(tokenizer)
-    file_settings = settings.naming_files()
+    file_settings = settings.with_side_names()
     with (
         Workers(threads) as workers,
         lock_folder(folder),
@@ -130,7 +130,7 @@ def pairs(
     return folder
 
 
-def originals_name(split: str) -> str:
+def originals_file_name(split: str) -> str:
     """Returns the name of the file with a held-out split's texts. Decoding its ids may give other texts."""
     return f"{split}.originals.jsonl"
 
@@ -163,7 +163,7 @@ def _write_unless_up_to_date(
 
     datasets = (name for split in splits for name in _dataset_names(split, settings))
     held_out = splits.keys() - {"train"}
-    output.refuse_overwrite([_DROPPED_FILE, *dataset_file_names(datasets), *map(originals_name, held_out)])
+    output.refuse_overwrite([_DROPPED_FILE, *dataset_file_names(datasets), *map(originals_file_name, held_out)])
     set_up_library(tokenizer, workers)
     with (
         report.progress("Encoding pairs", sum(file.size for file in files)) as advance,
@@ -204,9 +204,9 @@ def _write_vocabulary(
         if name in owned or not original or original.resolve() != (output.folder / name).resolve():
             draft.write(name, content)
 
-    tokenizer_files = files_of(tokenizer.path)
-    for name, path in tokenizer_files.items():
-        write_copy(name, path, path.read_bytes())
+    tokenizer_files = list_files_to_copy(tokenizer.path)
+    for name, content in copy_contents(tokenizer).items():
+        write_copy(name, tokenizer_files.get(name), content)
     for language in _languages(settings):
         write_copy(dictionary_name(language), settings.srcdict, vocabulary.dictionary)
     return next(iter(tokenizer_files))
@@ -228,7 +228,7 @@ class _SplitWriter:
     def write(self, split: str, reader: PairReader) -> SplitCounts:
         """Writes a split's two datasets, its dropped pairs and, unless it is train, its original texts."""
         source_name, target_name = _dataset_names(split, self._settings)
-        originals_file = None if split == "train" else self._draft.open(originals_name(split))
+        originals_file = None if split == "train" else self._draft.open(originals_file_name(split))
         lengths = [Counter[int](), Counter[int]()]  # of the sources and of the targets
         dropped: Counter[str] = Counter()
         truncated = 0
@@ -253,7 +253,7 @@ class _SplitWriter:
         if not sources.sequences:
             left_out = dropped + read.skipped
             cause = f"all were left out: {report.format_reasons(left_out)}" if left_out else "it is empty"
-            raise DataError(f"{reader.readers[0].source.name} gives no {split} pairs, since {cause}.")
+            raise DataError(f"{reader.readers[0].file.name} gives no {split} pairs, since {cause}.")
         source, target = map(_count_side, lengths)
         return SplitCounts(
             sources.sequences, truncated, dropped, read.skipped, read.lost, read.replaced, source, target

@@ -23,8 +23,8 @@ from bart_prep.base.tasks import ALONE, Task
 from bart_prep.base.workers import PerThread, Workers
 from bart_prep.bpe._counter import Counter as WordTable
 from bart_prep.data import _symbols
-from bart_prep.data.bin_idx import Dataset
-from bart_prep.data.dictionary import BUILT_IN, EOS, UNK, Dictionary, lists_ids
+from bart_prep.data.bin_idx import IndexedDataset
+from bart_prep.data.dictionary import BUILT_IN, EOS, UNK, Dictionary, is_numbered_dictionary
 from bart_prep.data.encoded_text import Binarizer, EncodedTextReader, SymbolBlock
 from bart_prep.data.folders import DataFolder, Split, dictionary_name, find_data_folders
 from bart_prep.data.preprocess_outputs import Language, PreprocessJob, languages_of, text_path
@@ -85,7 +85,7 @@ def _find_training_data(path: Path) -> Sequence[Path | Split]:
     sources: list[Path | Split]
     sources = [file for file in sorted(path.iterdir()) if _ENCODED_NAME.fullmatch(file.name) and file.is_file()]
     if not sources:
-        sources = [split for folder in find_data_folders(path) for split in DataFolder.of(folder).splits]
+        sources = [split for folder in find_data_folders(path) for split in DataFolder.read(folder).splits]
     training = [source for source in sources if not _HELD_OUT_NAME.match(source.name)]
     if not training:
         raise DataError(f"{path} holds no training data, and valid and test data do not count. Name some that does.")
@@ -96,7 +96,7 @@ def _count_in_dataset(split: Split) -> dict[str, int]:
     """Returns the count of each symbol that occurs in a dataset."""
     symbols = Dictionary.read(split.dictionary_path).symbols
     counts = np.zeros(len(symbols), np.int64)
-    for _, ids, _ in Dataset.open(split.prefix).batches():
+    for _, ids, _ in IndexedDataset.open(split.prefix).read_batches():
         if len(ids) and not 0 <= ids.min() <= ids.max() < len(symbols):
             raise DataError(
                 f"{split.prefix}.bin has an id outside {split.dictionary_path}. bart-prep check says where."
@@ -228,6 +228,6 @@ def _build_dictionary(counts: Mapping[str, int], limits: DictionaryLimits, paths
 
 def _warn_of_order(symbols: Sequence[str]) -> None:
     advice = "To keep those, run bart-prep make-dict and pass its file as --srcdict."
-    if lists_ids(symbols):
+    if is_numbered_dictionary(symbols):
         advice = "It lists those as numbers. For a model that exists, such as Meta's BART, pass its own as --srcdict."
     report.warn(f"The dictionary is sorted by frequency, so its ids are not the tokenizer's. {advice}")

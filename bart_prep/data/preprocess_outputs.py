@@ -222,7 +222,7 @@ def _files_to_keep(job: PreprocessJob, binarizers: Mapping[str, Binarizer], reco
             replaced.add(name)
         else:
             kept.add(name)
-    for split in DataFolder.of(job.folder).splits:
+    for split in DataFolder.read(job.folder).splits:
         path = split.dictionary_path
         if f"{split.name}.bin" in replaced or path.name not in binarizers:
             continue

@@ -92,7 +92,7 @@ class SequenceBuilder:
 
     @cached_property
     def _cutter(self) -> Cutter:
-        return Cutter(TextBatch.of(self._tokenizer.surfaces()))
+        return Cutter(TextBatch.of(self._tokenizer.token_bytes()))
 
     @cached_property
     def _tag_spellings(self) -> dict[int, list[int]]:

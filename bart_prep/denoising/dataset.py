@@ -12,18 +12,18 @@ from numpy.typing import NDArray
 
 from bart_prep.base.errors import DataError, UsageError
 from bart_prep.base.paths import PathLike, Paths, as_list
-from bart_prep.data.dictionary import PAD, Dictionary, find_language, languages_in, lists_ids
+from bart_prep.data.dictionary import PAD, Dictionary, find_language, is_numbered_dictionary, languages_in
 from bart_prep.data.folders import DataFolder, find_data_folders
-from bart_prep.data.id_mapping import mapping_of
+from bart_prep.data.id_mapping import read_id_mapping
 from bart_prep.data.model_description import NO_TAG
-from bart_prep.denoising.samples import folder_of
-from bart_prep.denoising.text_folders import DenoisingSettings, TextFolders, last_stage
+from bart_prep.denoising.samples import folder_for_epoch
+from bart_prep.denoising.text_folders import DenoisingSettings, TextFolders, find_last_stage
 from bart_prep.tokenizer.loading import load_tokenizer
 
 if TYPE_CHECKING:
     import torch
 
-IGNORED = -100  # the label that PyTorch leaves out of a loss
+IGNORED_LABEL = -100  # the label that PyTorch leaves out of a loss
 
 _Ids = NDArray[np.int64]
 
@@ -33,7 +33,7 @@ class DenoisingDataset:
 
     - `data` is the folder that `run` wrote, or any data folders.
     - `epoch` counts from 1. Each epoch reads the next folder, and has new noise.
-    - `tokenizer` is needed only if the dictionary lists numbers in place of tokens.
+    - `find_tokenizer` is needed only if the dictionary lists numbers in place of tokens.
     - `form` is for a published model that puts other special tokens around a text, such as mBART-50's `TAG TEXT </s>`.
     - `language` names the text's language, as `run --language` does.
     - `pack=False` gives each document a sample of its own.
@@ -80,13 +80,13 @@ class DenoisingDataset:
             rotate=rotate,
         )
         folders = _find_folders(data)
-        first = DataFolder.of(folders[0])
+        first = DataFolder.read(folders[0])
         if first.kind == "pairs":
             raise DataError(f"{first.path} holds pairs. Denoising takes plain text, as `bart-prep run` writes it.")
-        if not first.has(split):
+        if not first.has_split(split):
             kinds = ", ".join(sorted({other.kind for other in first.splits})) or "none"
             raise DataError(f"{first.path} has no split named {split}. It has: {kinds}.")
-        repeat_from = last_stage(folders)
+        repeat_from = find_last_stage(folders)
         dictionary = _read_spelled_dictionary(first, tokenizer)
         languages = list(first.languages)
         if not languages:  # the text has no folder for each language, but the user may have named its one language
@@ -95,7 +95,9 @@ class DenoisingDataset:
             languages = [find_language(name, tagged) or name for name in names if name != NO_TAG]
         text = TextFolders(folders, repeat_from, languages, dictionary, settings, form)
         if split == "train":
-            _require_same_dictionary_and_languages(first, DataFolder.of(folder_of(epoch, folders, repeat_from)))
+            _require_same_dictionary_and_languages(
+                first, DataFolder.read(folder_for_epoch(epoch, folders, repeat_from))
+            )
         self._samples = text.samples(split, epoch)
         self._epoch = epoch
         self.vocab_size: int = len(text.symbols)  # the number of embedding rows that a model needs
@@ -123,7 +125,7 @@ def collate(samples: Sequence[Mapping[str, _Ids]]) -> "dict[str, torch.Tensor]":
         "input_ids": _pad_rows(sources, PAD),
         "attention_mask": _pad_rows([np.ones(len(source), np.int64) for source in sources], 0),
         "decoder_input_ids": _pad_rows([np.roll(target, 1) for target in targets], PAD),
-        "labels": _pad_rows(targets, IGNORED),
+        "labels": _pad_rows(targets, IGNORED_LABEL),
     }
     return {name: torch.from_numpy(rows) for name, rows in batch.items()}
 
@@ -157,9 +159,9 @@ def _read_spelled_dictionary(folder: DataFolder, tokenizer: PathLike | None) -> 
     """Returns the folder's dictionary. If that lists a tokenizer's ids, as Meta's does, the tokens take their place."""
     path = folder.path / "dict.txt"
     dictionary = Dictionary.read(path)
-    if not lists_ids(dictionary.symbols):
+    if not is_numbered_dictionary(dictionary.symbols):
         return dictionary
-    loaded = load_tokenizer(tokenizer) if tokenizer else folder.tokenizer()
+    loaded = load_tokenizer(tokenizer) if tokenizer else folder.find_tokenizer()
     if loaded is None:
         raise DataError(f"{path} lists numbers in place of tokens. Name the tokenizer that they are the ids of.")
-    return Dictionary(mapping_of(path, loaded).token_symbols[: len(dictionary)], dictionary.counts)
+    return Dictionary(read_id_mapping(path, loaded).token_symbols[: len(dictionary)], dictionary.counts)

@@ -17,7 +17,7 @@ from .spelling import BOS, EOS, Array, Spelling
 _EOS_ARRAY = np.array([EOS])
 
 
-def folder_of(epoch: int, folders: Sequence[Path], repeat_from: int) -> Path:
+def folder_for_epoch(epoch: int, folders: Sequence[Path], repeat_from: int) -> Path:
     """Returns the folder that an epoch, counted from 1, reads. After the last folder comes `folders[repeat_from]`."""
     if epoch <= len(folders):
         return folders[epoch - 1]
@@ -94,7 +94,7 @@ def _find_cuts(starts: Array, limit: int) -> list[int]:
     return [*edges, len(starts)]
 
 
-class Frame:
+class SpecialTokenWrapper:
     """Wraps the ids of one text in special tokens. Call it with the ids.
 
     `form` says which tokens, as in `TAG TEXT </s>`, and `tag` is the id for TAG. A `target` always gets a `</s>`.
@@ -132,8 +132,8 @@ class NoisedSamples:
         else:
             form = form or "<s> TEXT </s>"
         tags = noise.tags or [EOS]  # a form without TAG does not use this stand-in
-        self._source_wrappers = [Frame(form, tag) for tag in tags]
-        self._target_wrappers = [Frame(form, tag, target=True) for tag in tags]
+        self._source_wrappers = [SpecialTokenWrapper(form, tag) for tag in tags]
+        self._target_wrappers = [SpecialTokenWrapper(form, tag, target=True) for tag in tags]
         self.packed = [PackedSamples(text, spelling, limit, pack=pack) for text in texts]
         self._first_indices = np.cumsum([0, *map(len, self.packed)])  # of each language
         # The targets' lengths. The special tokens take the place of a packed sample's <s> and last </s>.
@@ -143,7 +143,7 @@ class NoisedSamples:
         """Returns a sample's source and target. The noise depends on the seed, the epoch and the index alone."""
         return self._make_sample(index, [self._seed, epoch, int(index)])
 
-    def likely_source_length(self, index: int) -> int:
+    def estimate_source_length(self, index: int) -> int:
         """Returns about how long a sample's source is, by a draw of noise that depends on neither seed nor epoch."""
         source, _ = self._make_sample(index, index)
         return len(source) + self._target_wrappers[0].size - self._source_wrappers[0].size

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from bart_prep.base.errors import DataError, UsageError
-from bart_prep.data.bin_idx import Dataset
-from bart_prep.data.dictionary import MASK, Dictionary, as_loaded, tag_of
+from bart_prep.data.bin_idx import IndexedDataset
+from bart_prep.data.dictionary import MASK, Dictionary, append_tags_and_mask, tag_of
 from bart_prep.data.folders import DataFolder
 from bart_prep.denoising.noise import Noise, NoiseSettingError, NoiseSettings
-from bart_prep.denoising.samples import NoisedSamples, folder_of, split_prefixes
+from bart_prep.denoising.samples import NoisedSamples, folder_for_epoch, split_prefixes
 from bart_prep.denoising.spelling import Array, Spelling
 
 
@@ -21,7 +21,7 @@ class MappedSequences:
     """Gives the sequences of a .bin and an .idx in any order. The files are mapped into memory, and not loaded."""
 
     def __init__(self, prefix: Path) -> None:
-        self._files = Dataset.open(prefix.absolute())
+        self._files = IndexedDataset.open(prefix.absolute())
 
     def __getstate__(self) -> dict[str, Any]:
         """Leaves the arrays out of a pickle, so that a loader's worker maps the files itself and gets no copy."""
@@ -83,12 +83,12 @@ class TextFolders:
         self._languages = languages
         self._settings = settings
         self._form = form
-        self.limit = settings.tokens_per_sample
+        self.tokens_per_sample = settings.tokens_per_sample
         # The tags and <mask> are appended if the dictionary lacks them, as fairseq appends them.
-        self.symbols = symbols = as_loaded(spelled.symbols, languages)
+        self.symbols = symbols = append_tags_and_mask(spelled.symbols, languages)
         tags = [symbols.index(tag_of(language)) for language in languages]
-        if self.limit < (4 if tags else 3):  # <s>, one token of text, </s>, and any tag
-            raise UsageError(f"A sample of {self.limit} tokens has no room for text. Allow more.")
+        if self.tokens_per_sample < (4 if tags else 3):  # <s>, one token of text, </s>, and any tag
+            raise UsageError(f"A sample of {self.tokens_per_sample} tokens has no room for text. Allow more.")
         if settings.seed < 0:
             raise UsageError(f"seed must be 0 or more, not {settings.seed}.")
         try:
@@ -102,17 +102,23 @@ class TextFolders:
 
     def samples(self, split: str, epoch: int) -> NoisedSamples:
         """Returns a split's samples for an epoch. As in fairseq, every split but `train` is the first folder's."""
-        folder = folder_of(epoch if split == "train" else 1, self._folders, self._repeat_from)
+        folder = folder_for_epoch(epoch if split == "train" else 1, self._folders, self._repeat_from)
         texts = list(map(MappedSequences, split_prefixes(folder, self._languages, split)))
         settings = self._settings
         return NoisedSamples(
-            texts, self._spelling, self._noise, self.limit, pack=settings.pack, seed=settings.seed, form=self._form
+            texts,
+            self._spelling,
+            self._noise,
+            self.tokens_per_sample,
+            pack=settings.pack,
+            seed=settings.seed,
+            form=self._form,
         )
 
 
-def last_stage(folders: Sequence[Path]) -> int:
+def find_last_stage(folders: Sequence[Path]) -> int:
     """Returns the index of the first folder of the last stage (see --stages). Without stages, that is 0."""
-    manifests = (DataFolder.of(folder).outputs[0].manifest() for folder in folders)
+    manifests = (DataFolder.read(folder).outputs[0].manifest() for folder in folders)
     stages = [manifest.settings.get("stage") if manifest else None for manifest in manifests]
     first = len(stages)
     while first and stages[first - 1] == stages[-1]:

@@ -59,7 +59,7 @@ _ARCH_SIZES = {
 }
 
 
-def with_defaults(given: Options) -> Options:
+def add_arch_defaults(given: Options) -> Options:
     """Returns the options together with those that fairseq fills in for their --arch."""
     options: Options = {"activation_fn": "relu", "dropout": 0.1} | dict.fromkeys(POSITIONS, 1024)
     arch = str(given.get("arch"))
@@ -82,7 +82,7 @@ def with_defaults(given: Options) -> Options:
     return options
 
 
-def options_of(flags: Flags) -> Options:
+def flags_to_options(flags: Flags) -> Options:
     """Converts flags to options, much as argparse would."""
     return {name.replace("-", "_"): _parse_number(value) for name, value in flags.items() if value is not False}
 
@@ -96,7 +96,7 @@ def _parse_number(value: str | bool) -> object:
     return value
 
 
-def flags_of(options: Options) -> dict[str, str | bool]:
+def options_to_flags(options: Options) -> dict[str, str | bool]:
     """Returns the flags that build this architecture, even if they are laid over the flags of another."""
     flags: dict[str, str | bool] = {
         # No flag turns the scaling of embeddings on, so the choice of --arch has to.
@@ -117,12 +117,12 @@ def is_pre_norm(options: Options) -> bool:
     return bool(options.get("encoder_normalize_before"))
 
 
-def export_obstacle(flags: Flags) -> str | None:
+def why_not_exportable(flags: Flags) -> str | None:
     """Says why a model that is trained with these flags could not be exported. Returns None if it could."""
-    return obstacle(with_defaults(options_of(flags)))
+    return why_unsupported(add_arch_defaults(flags_to_options(flags)))
 
 
-def obstacle(options: Options) -> str | None:
+def why_unsupported(options: Options) -> str | None:
     """Says why neither Hugging Face's BART nor its MBart has this architecture. Returns None if one has."""
     for name in _UNSUPPORTED:
         if options.get(name):

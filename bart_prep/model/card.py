@@ -18,10 +18,10 @@ from bart_prep.base import report
 from bart_prep.base.manifest import digest_of
 from bart_prep.base.output import Output
 from bart_prep.data.dictionary import find_language
-from bart_prep.data.model_description import Framing, describe
-from bart_prep.model.scores import LABELS, Evaluation, read_evaluations, save_dir_of
-from bart_prep.model.training_plan import TrainingDataSummary, TrainingRecord
-from bart_prep.tokenizer.auto_tokenizer import TAGGED_CLASS, Declared
+from bart_prep.data.model_description import SpecialTokenLayout, describe_model_of
+from bart_prep.model.scores import METRIC_LABELS, Evaluation, find_save_dir, read_evaluations
+from bart_prep.model.training_record import TrainingDataSummary, TrainingRecord
+from bart_prep.tokenizer.auto_tokenizer import TAGGED_CLASS_FILE, TokenizerConfig
 from bart_prep.tokenizer.loading import load_tokenizer
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>|&#$~@]|:(?=//)|(?<=www)\.")  # what Markdown would not show as it is
@@ -61,7 +61,7 @@ def _sign(text: str) -> str:
 
 def _make_card(folder: Path, source: Path, parameters: int) -> ModelCard:
     name = report.escape_controls(os.path.basename(os.path.abspath(folder)), keep="")
-    framing = describe(load_tokenizer(folder)).framing
+    framing = describe_model_of(load_tokenizer(folder)).framing
     evaluations = read_evaluations(source)
     trainings = _read_trainings(source)
 
@@ -117,7 +117,7 @@ def _make_card(folder: Path, source: Path, parameters: int) -> ModelCard:
 
 def _read_trainings(model: Path) -> list[TrainingRecord]:
     """Returns the records of all trainings behind the model, the earliest first."""
-    save_dir = save_dir_of(model)
+    save_dir = find_save_dir(model)
     record = TrainingRecord.read_with_losses(save_dir) if save_dir else None
     records: list[TrainingRecord] = []
     while record:
@@ -126,7 +126,9 @@ def _read_trainings(model: Path) -> list[TrainingRecord]:
     return records
 
 
-def _usage_section(name: str, folder: Path, framing: Framing, language: str, *, tuned: bool) -> Iterator[str]:
+def _usage_section(
+    name: str, folder: Path, framing: SpecialTokenLayout, language: str, *, tuned: bool
+) -> Iterator[str]:
     """Yields the paragraphs with the example. `language` is one that the model was trained on, if any is known."""
     yield "## Usage"
     if not tuned:
@@ -136,7 +138,7 @@ def _usage_section(name: str, folder: Path, framing: Framing, language: str, *, 
         yield f"It {reads}writes {_escape(framing.target_language)}."
     loading = generating = ""  # further arguments in the example
     if len(framing.languages) > 1:
-        settings = Declared.of(folder).settings
+        settings = TokenizerConfig.read(folder).settings
         language = framing.source_language or find_language(language, framing.languages) or framing.languages[0]
         tag = settings["languages"][language]
         if not framing.source_language:
@@ -146,7 +148,7 @@ def _usage_section(name: str, folder: Path, framing: Framing, language: str, *, 
             generating = f", {setting}=tokenizer.convert_tokens_to_ids({tag!r})"
         if "auto_map" in settings:
             loading += ", trust_remote_code=True"
-            yield f"The tokenizer's class is in `{TAGGED_CLASS}`. It sets the tags of `src_lang` and `tgt_lang`."
+            yield f"The tokenizer's class is in `{TAGGED_CLASS_FILE}`. It sets the tags of `src_lang` and `tgt_lang`."
     text = "Your text." if tuned else "Your text, with a <mask> in it."
     yield _USAGE.format(name=name, loading=loading, text=text, generating=generating)
 
@@ -163,7 +165,7 @@ def _scores_section(evaluations: Sequence[Evaluation]) -> Iterator[str]:
         rows = []
         for metric, score in evaluation.scores.items():
             signature = signatures.get("rouge" if metric.startswith("rouge") else metric) or signatures["noise"]
-            rows.append([LABELS[metric], f"{score:.2f}", signature])
+            rows.append([METRIC_LABELS[metric], f"{score:.2f}", signature])
         yield format_table(["Metric", "Score", "Signature"], rows)
         if "search" in signatures:
             yield f"The search: {_escape(signatures['search'])}"
@@ -179,7 +181,7 @@ def _hub_results(evaluations: Sequence[Evaluation]) -> Iterator[EvalResult]:
                 dataset_name=evaluation.data,
                 dataset_split=evaluation.split,
                 metric_type=metric,
-                metric_name=LABELS[metric],
+                metric_name=METRIC_LABELS[metric],
                 metric_value=round(score, 4),
             )
 

@@ -23,23 +23,24 @@ from bart_prep.base.manifest import Manifest, read_manifest, record_file
 from bart_prep.base.output import Output
 from bart_prep.base.paths import PathLike
 from bart_prep.model import training_log
-from bart_prep.tokenizer.auto_tokenizer import COMPANIONS, TAGGED_CLASS
+from bart_prep.model.training_record import TrainingRecord
+from bart_prep.tokenizer.auto_tokenizer import CONFIG_FILES, TAGGED_CLASS_FILE
 
 LAST_CHECKPOINT = "checkpoint_last.pt"
 TRAINER_STATE = "trainer_state.json"  # the Trainer writes it last, so a folder without it was cut short
-CHECKSUMS = "manifest-checkpoint.json"
-WEIGHTS = "model*.safetensors"
+CHECKSUMS_FILE = "manifest-checkpoint.json"
+WEIGHTS_PATTERN = "model*.safetensors"
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 # The files of a Hugging Face folder, as glob patterns.
-_WEIGHT_FILES = (WEIGHTS, "pytorch_model*.bin")  # transformers prefers the first
+_WEIGHT_FILES = (WEIGHTS_PATTERN, "pytorch_model*.bin")  # transformers prefers the first
 _VOCABULARY_FILES = ("tokenizer.json", "vocab.json", "vocab.txt", "*.model")  # a tokenizer has at least one
-_TOKENIZER_FILES = (*_VOCABULARY_FILES, *COMPANIONS, "merges.txt", "dict.txt", TAGGED_CLASS)
+_TOKENIZER_FILES = (*_VOCABULARY_FILES, *CONFIG_FILES, "merges.txt", "dict.txt", TAGGED_CLASS_FILE)
 _SMALL_FILES = (*_TOKENIZER_FILES, "config.json", "generation_config.json", "*.index.json")
 
 
 @dataclass(frozen=True)
-class TrainerFolder:
+class TrainerCheckpoint:
     """A checkpoint of transformers' Trainer: the folder SAVE_DIR/checkpoint-N."""
 
     path: Path
@@ -65,47 +66,47 @@ class TrainerFolder:
                 return float(row["eval_loss"])
         return math.inf
 
-    def seal(self) -> None:
+    def write_checksums(self) -> None:
         """Writes the checksums of the folder's files, by which damage is found later."""
         files = [record_file(path, self.path) for path in sorted(self.path.iterdir()) if path.is_file()]
         manifest = Manifest(settings={}, inputs=[], outputs=files, counts={})
-        Output(self.path, CHECKSUMS).write_atomically(self.path / CHECKSUMS, manifest.to_bytes())
+        Output(self.path, CHECKSUMS_FILE).write_atomically(self.path / CHECKSUMS_FILE, manifest.to_bytes())
 
-    def is_whole(self, *, to_resume: bool) -> bool:
+    def is_intact(self, *, to_resume: bool) -> bool:
         """Returns whether the weights are intact. With `to_resume`, the state of the training must be intact too."""
-        needed = ["config.json", WEIGHTS]
+        needed = ["config.json", WEIGHTS_PATTERN]
         if to_resume:
             needed += ["optimizer.pt", "scheduler.pt"]
         if not self.state or not all(_matching(self.path, pattern) for pattern in needed):
             return False
         try:
-            if not (self.path / CHECKSUMS).exists():  # then only the files' own structure can show damage
-                if to_resume and not all(map(is_whole_archive, self.path.glob("*.pt*"))):
+            if not (self.path / CHECKSUMS_FILE).exists():  # then only the files' own structure can show damage
+                if to_resume and not all(map(is_intact_archive, self.path.glob("*.pt*"))):
                     return False
-                return all(map(_has_declared_size, self.path.glob(WEIGHTS)))
-            manifest = read_manifest(self.path / CHECKSUMS)
+                return all(map(_has_declared_size, self.path.glob(WEIGHTS_PATTERN)))
+            manifest = read_manifest(self.path / CHECKSUMS_FILE)
             if manifest is None:
                 return False
-            files = [file for file in manifest.outputs if to_resume or Path(file.path).match(WEIGHTS)]
+            files = [file for file in manifest.outputs if to_resume or Path(file.path).match(WEIGHTS_PATTERN)]
             return bool(files) and all(file.has_checksum(self.path / file.path) for file in files)
         except (OSError, ValueError, KeyError):
             return False
 
 
-def trainer_folders(save_dir: Path) -> list[TrainerFolder]:
+def list_trainer_checkpoints(save_dir: Path) -> list[TrainerCheckpoint]:
     """Lists the Trainer's checkpoints, the newest first."""
     paths = filter(Path.is_dir, save_dir.glob("checkpoint-*"))
-    folders = [TrainerFolder(path) for path in paths if path.name.partition("-")[2].isdecimal()]
+    folders = [TrainerCheckpoint(path) for path in paths if path.name.partition("-")[2].isdecimal()]
     return sorted(folders, key=lambda folder: -folder.update)
 
 
-def fairseq_files(save_dir: Path) -> list[Path]:
+def list_fairseq_checkpoints(save_dir: Path) -> list[Path]:
     """Lists fairseq's checkpoints, the newest first."""
     paths = save_dir.glob("checkpoint*.pt")
     return sorted(paths, key=lambda path: (path.name == LAST_CHECKPOINT, path.stat().st_mtime_ns), reverse=True)
 
 
-def is_whole_archive(path: Path) -> bool:
+def is_intact_archive(path: Path) -> bool:
     """Verifies a file from torch.save. That is a zip archive with checksums, which torch.load does not look at."""
     status = path.stat()
     return _verify_zip(path, (status.st_ino, status.st_size, status.st_ctime_ns))
@@ -131,7 +132,7 @@ def _has_declared_size(weights: Path) -> bool:
         return bool(file.tell() + max(ends) == size)
 
 
-def first_whole(paths: Iterable[Path], is_intact: Callable[[Path], bool]) -> tuple[Path | None, list[Path]]:
+def find_first_intact(paths: Iterable[Path], is_intact: Callable[[Path], bool]) -> tuple[Path | None, list[Path]]:
     """Returns the first intact checkpoint, and the damaged ones that were skipped."""
     damaged: list[Path] = []
     for path in paths:
@@ -141,33 +142,33 @@ def first_whole(paths: Iterable[Path], is_intact: Callable[[Path], bool]) -> tup
     return None, damaged
 
 
-def result_of(save_dir: Path) -> Path | None:
+def find_training_result(save_dir: Path) -> Path | None:
     """Returns the best checkpoint of a fine-tuning or the newest of a pretraining, or None if there is none.
 
     It returns the save dir itself if the weights of that checkpoint have been copied there.
     """
-    if not (save_dir / training_log.NAME).is_file():
+    if not (save_dir / training_log.LOG_NAME).is_file():
         return None
-    start = Output.in_folder(save_dir / "start", "start").manifest()
-    tuned = start is not None and start.settings.get("command") == "finetune"
-    folders = [folder for folder in trainer_folders(save_dir) if folder.state]  # any other is still being written
+    tuned = TrainingRecord.read(save_dir).command == "finetune"
+    # A folder without a state is still being written.
+    folders = [folder for folder in list_trainer_checkpoints(save_dir) if folder.state]
     if folders:
         if tuned:
             folders.sort(key=lambda folder: folder.valid_loss)
         paths = [folder.path for folder in folders]
-        result, damaged = first_whole(paths, lambda path: TrainerFolder(path).is_whole(to_resume=False))
+        result, damaged = find_first_intact(paths, lambda path: TrainerCheckpoint(path).is_intact(to_resume=False))
     else:
-        paths = fairseq_files(save_dir)
+        paths = list_fairseq_checkpoints(save_dir)
         if tuned:
             paths.sort(key=lambda path: path.name != "checkpoint_best.pt")
-        result, damaged = first_whole(paths, is_whole_archive)
+        result, damaged = find_first_intact(paths, is_intact_archive)
     if result is None:
         if damaged and not _has_config(save_dir):
             raise DataError(f"{damaged[0]} is damaged, and no whole checkpoint is beside it. Train the model again.")
         return None
     if damaged:
         report.warn(f"{damaged[0]} is damaged. Using {result.name} instead.")
-    weights = [path.name for path in result.glob(WEIGHTS)]
+    weights = [path.name for path in result.glob(WEIGHTS_PATTERN)]
     same, _, _ = filecmp.cmpfiles(save_dir, result, weights, shallow=False)
     return save_dir if weights and same == weights and _has_config(save_dir) else result
 
@@ -175,7 +176,7 @@ def result_of(save_dir: Path) -> Path | None:
 def locate_model(name: PathLike) -> Path:
     """Returns a fairseq checkpoint's file or a Hugging Face model's folder. A model on the Hub is downloaded."""
     path = Path(name)
-    if model := result_of(path) or _find_local_model(path):
+    if model := find_training_result(path) or _find_local_model(path):
         return model
     if path.exists():
         raise DataError(
@@ -209,7 +210,7 @@ def _find_local_model(path: Path) -> Path | None:
     for file in (path, path / LAST_CHECKPOINT, path / "model.pt"):  # the last is what Meta's folders have
         if file.is_file():
             return file
-    return next((folder.path for folder in trainer_folders(path) if folder.state), None)
+    return next((folder.path for folder in list_trainer_checkpoints(path) if folder.state), None)
 
 
 def _is_hub_name(name: PathLike) -> bool:
@@ -220,7 +221,7 @@ def _download(name: str) -> Path:
     """Downloads a model with one kind of weight files, and returns its folder in the Hub's cache."""
     from huggingface_hub import snapshot_download
 
-    from bart_prep.tokenizer.hub import explained, is_reachable
+    from bart_prep.tokenizer.hub import explain_hub_error, is_reachable
 
     for pattern in _WEIGHT_FILES:
         try:
@@ -228,7 +229,7 @@ def _download(name: str) -> Path:
         except Exception as error:  # what the Hub's client raises depends on its HTTP library
             raise DataError(
                 f"The model {name} does not exist here, and could not be had from the Hugging Face Hub"
-                f"{explained(name, error)}"
+                f"{explain_hub_error(name, error)}"
             ) from None
         # Without a network, the client gives whatever part of the model is in the cache.
         # Large weights come in parts, with names such as model-00001-of-00003.safetensors.

@@ -17,7 +17,7 @@ from bart_prep.base import report
 from bart_prep.base.errors import DataError
 from bart_prep.data.dictionary import BUILT_IN, UNK, Dictionary
 from bart_prep.data.id_mapping import IdMapping
-from bart_prep.data.model_description import AS_BART, Description, Framing, describe_folder
+from bart_prep.data.model_description import BART_FORM, ModelDescription, SpecialTokenLayout, describe_model_folder
 from bart_prep.model import architecture
 from bart_prep.model.architecture import DROPOUTS, POSITIONS, SIDES, Flags, Options, unsupported_checkpoint
 from bart_prep.model.checkpoints import list_model_files, tokenizer_beside
@@ -29,12 +29,12 @@ from bart_prep.model.embedding_rows import (
     symbols_from_tokenizer,
 )
 from bart_prep.model.fairseq_checkpoints import EMBEDDING, EMBEDDINGS, FairseqCheckpoint, with_task_symbols
-from bart_prep.model.search import TRANSLATION
+from bart_prep.model.search import TRANSLATION_SEARCH
 from bart_prep.model.to_transformers import LOGITS_BIAS, SHARED_EMBEDDING, TIED_EMBEDDINGS, Export
 from bart_prep.model.transformers_models import TokenizerFiles, load_checked_tokenizer, load_seq2seq_model
 from bart_prep.model.weight_rows import RowPlan
 from bart_prep.tokenizer.interface import Tokenizer
-from bart_prep.tokenizer.loading import load_tokenizer, made_of
+from bart_prep.tokenizer.loading import list_defining_files, load_tokenizer
 
 _POSITION_OFFSET = 2  # both libraries put the first position in row 2
 _DENOISING_TASKS = ("bart_denoising", "denoising", "multilingual_denoising", "sentence_prediction")
@@ -51,21 +51,21 @@ class Bart:
     files: list[Path]  # all that it was read from
     options: Options
     weights: dict[str, torch.Tensor]  # the shared embeddings are here once, as EMBEDDING
-    description: Description
+    description: ModelDescription
     symbols: list[str] | None  # by row, as in dict.txt; None for a checkpoint with no dictionary and no tokenizer
     tokenizer: Tokenizer | None
 
     @property
     def flags(self) -> dict[str, str | bool]:
         """The architecture as flags of fairseq-train. Dropout is left to the recipe."""
-        return architecture.flags_of(self.options)
+        return architecture.options_to_flags(self.options)
 
     @property
-    def framing(self) -> Framing:
+    def framing(self) -> SpecialTokenLayout:
         return self.description.framing
 
     @property
-    def fairseq_obstacle(self) -> str | None:
+    def why_not_fairseq(self) -> str | None:
         """The reason why fairseq cannot train this model, or None if it can."""
         return f"it has a {LOGITS_BIAS} that is not zero" if LOGITS_BIAS in self.weights else None
 
@@ -74,13 +74,13 @@ class Bart:
         """The number of embeddings."""
         return len(self.weights[EMBEDDING])
 
-    def fitted(
+    def fit_to_dictionary(
         self,
         dictionary: Path,
         *,
         languages: Sequence[str] = (),
         tokenizer: Tokenizer | None = None,
-        description: Description | None = None,
+        description: ModelDescription | None = None,
     ) -> "Bart":
         """Returns the model with a row for each symbol that a task makes of this dictionary and these languages.
 
@@ -115,13 +115,13 @@ class Bart:
         )
         return symbols
 
-    def checkpoint(self) -> bytes:
+    def to_fairseq_checkpoint(self) -> bytes:
         """Returns a fairseq checkpoint of the weights alone, as --finetune-from-model takes it."""
-        if self.fairseq_obstacle:
-            raise DataError(f"fairseq cannot train {self.path}: {self.fairseq_obstacle}. Use --engine transformers.")
+        if self.why_not_fairseq:
+            raise DataError(f"fairseq cannot train {self.path}: {self.why_not_fairseq}. Use --engine transformers.")
         weights = self.weights | dict.fromkeys(EMBEDDINGS, self.weights[EMBEDDING])
         weights |= {f"{side}.version": torch.tensor([3.0]) for side in SIDES}  # fairseq drops norms from older ones
-        options = architecture.with_defaults(architecture.options_of(self.flags))
+        options = architecture.add_arch_defaults(architecture.flags_to_options(self.flags))
         arguments = Namespace(
             **options | architecture.dropout_rates(self.options),
             _name=options["arch"],
@@ -147,9 +147,11 @@ class Bart:
             )
         return Export(self.options, self.description, self.tokenizer, self.symbols)
 
-    def to_transformers(self, framing: Framing | None = None, flags: Flags | None = None) -> tuple[Any, TokenizerFiles]:
+    def to_transformers(
+        self, framing: SpecialTokenLayout | None = None, flags: Flags | None = None
+    ) -> tuple[Any, TokenizerFiles]:
         """Returns the model and the tokenizer that export-hf would write. Of `flags`, only the dropout rates count."""
-        rates = {name: rate for name, rate in architecture.options_of(flags or {}).items() if name in DROPOUTS}
+        rates = {name: rate for name, rate in architecture.flags_to_options(flags or {}).items() if name in DROPOUTS}
         description = replace(self.description, framing=framing or self.framing)
         export = replace(self, options=self.options | rates, description=description).export()
         return export.build_model(export.convert_weights(self.weights, self.path)), export.tokenizer_files()
@@ -168,8 +170,8 @@ def read_checkpoint(path: Path, tokenizer: Tokenizer | None, dictionary: Path | 
     """Reads a fairseq checkpoint. Without a `tokenizer`, it takes the tokenizer and the dictionary from beside it."""
     checkpoint = FairseqCheckpoint.read(path)
     checkpoint.state.pop("last_optimizer_state", None)  # this is two thirds of the memory
-    options = architecture.with_defaults(checkpoint.options)
-    if cause := architecture.obstacle(options):
+    options = architecture.add_arch_defaults(checkpoint.options)
+    if cause := architecture.why_unsupported(options):
         raise unsupported_checkpoint(path, cause)
     weights = _read_weights(checkpoint)
     for side, name in zip(SIDES, POSITIONS, strict=True):
@@ -182,7 +184,7 @@ def read_checkpoint(path: Path, tokenizer: Tokenizer | None, dictionary: Path | 
         dictionary = dictionary or checkpoint.find_dictionary()[0]
         if folder := tokenizer_beside(path):
             tokenizer = load_tokenizer(folder)
-    files = [path, *made_of(tokenizer.path)] if tokenizer else [path]
+    files = [path, *list_defining_files(tokenizer.path)] if tokenizer else [path]
     symbols = None
     if dictionary:
         files.append(dictionary)
@@ -191,10 +193,10 @@ def read_checkpoint(path: Path, tokenizer: Tokenizer | None, dictionary: Path | 
         symbols = symbols_from_tokenizer(checkpoint, tokenizer)
 
     framing = _read_framing(checkpoint)
-    description = Description.saved(path.parent)
+    description = ModelDescription.load(path.parent)
     if description is None or description.framing.form != framing.form:
         on_pairs = checkpoint.task_name in (*_STOCK_PAIR_TASKS, "bart_pairs")
-        description = Description(framing, TRANSLATION if on_pairs else {})
+        description = ModelDescription(framing, TRANSLATION_SEARCH if on_pairs else {})
     if symbols:
         description = replace(description, framing=match_framing(description.framing, symbols))
     return Bart(path, files, options, weights, description, symbols, tokenizer)
@@ -218,12 +220,14 @@ def _read_weights(checkpoint: FairseqCheckpoint) -> dict[str, torch.Tensor]:
     return {name: weight.float() for name, weight in weights.items() if name not in heads}
 
 
-def _read_framing(checkpoint: FairseqCheckpoint) -> Framing:
+def _read_framing(checkpoint: FairseqCheckpoint) -> SpecialTokenLayout:
     """Returns the special tokens that the checkpoint's task puts around a text."""
     task = checkpoint.task
     languages = checkpoint.languages
     if task.get("form"):  # the plug-in's tasks say it outright
-        return Framing(task["form"], languages, task.get("source_tag") or None, task.get("target_tag") or None)
+        return SpecialTokenLayout(
+            task["form"], languages, task.get("source_tag") or None, task.get("target_tag") or None
+        )
     if checkpoint.task_name not in _STOCK_PAIR_TASKS:
         if checkpoint.task_name not in _DENOISING_TASKS:
             report.warn(
@@ -231,17 +235,17 @@ def _read_framing(checkpoint: FairseqCheckpoint) -> Framing:
                 "that frames text. It assumes <s> text </s>, as in BART's pretraining. If the task does otherwise, "
                 "generations will differ."
             )
-        return Framing(f"{AS_BART} TAG" if languages else AS_BART, languages)
-    form = AS_BART if task.get("prepend_bos") else "TEXT </s>"
+        return SpecialTokenLayout(f"{BART_FORM} TAG" if languages else BART_FORM, languages)
+    form = BART_FORM if task.get("prepend_bos") else "TEXT </s>"
     if not languages:
-        return Framing(form)
+        return SpecialTokenLayout(form)
     for language in checkpoint.direction:
         if language and language not in languages:
             raise DataError(
                 f"{checkpoint.path} was trained on the language {language}, which is not among its --langs, so fairseq "
                 f"gave it <unk> for a tag. Train again with {language} in --langs."
             )
-    return Framing(f"{form} TAG", languages, *checkpoint.direction)
+    return SpecialTokenLayout(f"{form} TAG", languages, *checkpoint.direction)
 
 
 def read_folder(folder: Path, tokenizer: Tokenizer | None) -> Bart:
@@ -268,7 +272,7 @@ def read_folder(folder: Path, tokenizer: Tokenizer | None) -> Bart:
         list_model_files(folder),
         options,
         _pick_rows(weights, rows),
-        describe_folder(folder, tokenizer),
+        describe_model_folder(folder, tokenizer),
         mapping.symbols[: len(rows)],
         tokenizer,
     )

@@ -9,12 +9,12 @@ from bart_prep.base import report
 from bart_prep.data.decode import decode
 from bart_prep.data.dictionary import find_language
 from bart_prep.data.folders import DataFolder
-from bart_prep.data.model_description import NO_TAG, Framing
-from bart_prep.denoising.dataset import IGNORED, DenoisingDataset, collate
+from bart_prep.data.model_description import NO_TAG, SpecialTokenLayout
+from bart_prep.denoising.dataset import IGNORED_LABEL, DenoisingDataset, collate
 from bart_prep.model.opening import open_model
-from bart_prep.model.scores import Evaluation, save_dir_of
+from bart_prep.model.scores import Evaluation, find_save_dir
 from bart_prep.model.search import GenerateOptions
-from bart_prep.model.training_plan import Plan
+from bart_prep.model.training_record import Plan
 
 _DEFAULT_SAMPLE_LENGTH = 1024
 _BATCH_TOKENS = 2048  # the logits take 4 bytes for each of these and each token of the vocabulary
@@ -23,13 +23,13 @@ _BATCH_TOKENS = 2048  # the logits take 4 bytes for each of these and each token
 def score_denoising(path: Path, folder: DataFolder, split: str, options: GenerateOptions, data_name: str) -> Evaluation:
     """Scores the model at `path`. Every model gets the same noise: that of the base recipe, with seed 1."""
     bart = open_model(path, tokenizer=options.tokenizer, dictionary=options.dictionary)
-    tokenizer = folder.tokenizer() or bart.tokenizer
+    tokenizer = folder.find_tokenizer() or bart.tokenizer
     tokenizer_path = tokenizer.path if tokenizer else None
     languages = folder.languages or _choose_language(folder, bart.framing, path)
     framing = bart.framing.with_tags(languages)
-    model, _ = bart.fitted(folder.dictionary_paths[0], languages=languages, tokenizer=tokenizer).to_transformers(
-        framing
-    )
+    model, _ = bart.fit_to_dictionary(
+        folder.dictionary_paths[0], languages=languages, tokenizer=tokenizer
+    ).to_transformers(framing)
     model.to("cuda" if torch.cuda.is_available() else "cpu").eval()
     positions = model.config.max_position_embeddings
     length = min(positions, _trained_sample_length(path) or _DEFAULT_SAMPLE_LENGTH)
@@ -52,7 +52,7 @@ def score_denoising(path: Path, folder: DataFolder, split: str, options: Generat
             labels = batch.pop("labels")
             logits = model(**batch).logits.flatten(0, 1)
             nats += torch.nn.functional.cross_entropy(
-                logits, labels.flatten(), ignore_index=IGNORED, reduction="sum"
+                logits, labels.flatten(), ignore_index=IGNORED_LABEL, reduction="sum"
             ).item()
             advance(len(labels))
     names = [stored.name for stored in folder.splits if stored.kind == split]
@@ -69,7 +69,7 @@ def score_denoising(path: Path, folder: DataFolder, split: str, options: Generat
     )
 
 
-def _choose_language(folder: DataFolder, framing: Framing, model: Path) -> tuple[str, ...]:
+def _choose_language(folder: DataFolder, framing: SpecialTokenLayout, model: Path) -> tuple[str, ...]:
     """Returns the language whose tag a model needs for text that is not divided by language, or none for no tag.
 
     It is the language that the data names, or else the one that the model reads.
@@ -85,6 +85,6 @@ def _choose_language(folder: DataFolder, framing: Framing, model: Path) -> tuple
 
 def _trained_sample_length(path: Path) -> int | None:
     """Returns the length of the training's samples, if known. A model does badly at positions that it never saw."""
-    save_dir = save_dir_of(path)
+    save_dir = find_save_dir(path)
     plan = Plan.read(save_dir) if save_dir else None
     return plan.tokens_per_sample if plan else None

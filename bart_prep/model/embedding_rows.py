@@ -15,14 +15,14 @@ from bart_prep.data.dictionary import (
     MASK,
     Dictionary,
     is_filler,
+    is_numbered_dictionary,
     language_of,
     languages_in,
-    lists_ids,
-    matched_languages,
+    match_languages,
     tag_of,
 )
-from bart_prep.data.id_mapping import IdMapping, ListedMapping, mapping_of, symbols_by_id
-from bart_prep.data.model_description import Framing
+from bart_prep.data.id_mapping import DictionaryMapping, IdMapping, read_id_mapping, symbols_by_id
+from bart_prep.data.model_description import SpecialTokenLayout
 from bart_prep.model.fairseq_checkpoints import FairseqCheckpoint
 from bart_prep.tokenizer.interface import Tokenizer
 
@@ -32,7 +32,7 @@ def symbols_from_tokenizer(checkpoint: FairseqCheckpoint, tokenizer: Tokenizer) 
     dictionary, listed = checkpoint.find_dictionary()
     expected = IdMapping(tokenizer.token_list, checkpoint.languages).symbols
     # The dictionary may have more tags than the tokenizer.
-    if dictionary and (lists_ids(listed) or _text_symbols(listed) == _text_symbols(expected)):
+    if dictionary and (is_numbered_dictionary(listed) or _text_symbols(listed) == _text_symbols(expected)):
         return symbols_from_dictionary(checkpoint, dictionary, tokenizer)
     symbols = checkpoint.symbols_by_row(expected)
     if symbols is None:
@@ -64,10 +64,10 @@ def symbols_from_dictionary(checkpoint: FairseqCheckpoint, dictionary: Path, tok
         )
     if tokenizer is None:
         return symbols
-    symbols = mapping_of(dictionary, tokenizer, checkpoint.languages).token_symbols[: checkpoint.rows]
+    symbols = read_id_mapping(dictionary, tokenizer, checkpoint.languages).token_symbols[: checkpoint.rows]
     known = set(symbols_by_id(tokenizer.token_list))
     unknown = [symbol for symbol in _text_symbols(symbols) if symbol not in known]
-    if unknown and not lists_ids(listed):
+    if unknown and not is_numbered_dictionary(listed):
         report.warn(
             f"{dictionary} has {report.plural(len(unknown), 'symbol')} for text that the tokenizer does not know, "
             f"such as {unknown[0]!r}. They keep their rows, and such text may be encoded as <unk>."
@@ -85,13 +85,13 @@ def respell_symbols(symbols: list[str], tokenizer: Tokenizer | None) -> list[str
     """Returns a dictionary's symbols with tokens in place of any ids, and with the tokenizer's names in the tags."""
     if tokenizer is None:
         return symbols
-    return ListedMapping(Dictionary(symbols, []), tokenizer.token_list).token_symbols[: len(symbols)]
+    return DictionaryMapping(Dictionary(symbols, []), tokenizer.token_list).token_symbols[: len(symbols)]
 
 
-def match_framing(framing: Framing, symbols: Sequence[str]) -> Framing:
+def match_framing(framing: SpecialTokenLayout, symbols: Sequence[str]) -> SpecialTokenLayout:
     """Names the languages as the tags among the symbols do, such as `de_DE` for `de`. Drops those without a tag."""
     tagged = languages_in(symbols)
-    framing = framing.named_as(tagged)
+    framing = framing.with_languages_spelled_as(tagged)
     return replace(framing, languages=tuple(language for language in framing.languages if language in tagged))
 
 
@@ -114,7 +114,7 @@ def match_rows(present: Sequence[str], wanted: Sequence[str], model: Path, dicti
                 advice = "If the tokenizer was extended, run extend-model first."
         raise DataError(f"{dictionary} is not the vocabulary of {model}: {cause}. {advice}")
     rows = {symbol: row for row, symbol in enumerate(present)}
-    for name, language in matched_languages(languages_in(wanted), languages_in(present)).items():
+    for name, language in match_languages(languages_in(wanted), languages_in(present)).items():
         rows[tag_of(name)] = rows[tag_of(language)]
     return [rows.get(symbol) for symbol in wanted]
 

@@ -10,14 +10,14 @@ from bart_prep.base import report
 from bart_prep.base.errors import DataError, UsageError
 from bart_prep.base.output import Output
 from bart_prep.base.paths import PathLike
-from bart_prep.corpus.files import opened
-from bart_prep.corpus.reader import texts_in_order
+from bart_prep.corpus.files import open_corpus_files
+from bart_prep.corpus.reader import read_texts_in_order
 from bart_prep.data.decode import decode_records
 from bart_prep.data.folders import DataFolder, find_data_folders
-from bart_prep.data.model_description import pair_tags
-from bart_prep.data.pairs import originals_name
+from bart_prep.data.model_description import read_pair_tags
+from bart_prep.data.pairs import originals_file_name
 from bart_prep.model.checkpoints import locate_model, require_packages
-from bart_prep.model.scores import Evaluation, keep, weights_key
+from bart_prep.model.scores import Evaluation, checksum_weights, store_evaluation
 from bart_prep.model.search import GenerateOptions
 from bart_prep.settings.corpus_settings import ReadSettings
 
@@ -31,7 +31,7 @@ def evaluate_model(
     require_packages("evaluate --model", "torch", "transformers")
     folder, split = _find_split(data, split)
     path = locate_model(model)
-    key = weights_key(path)  # before the model is read, since a training may be saving over it
+    key = checksum_weights(path)  # before the model is read, since a training may be saving over it
     without_search = GenerateOptions(
         batch_size=options.batch_size, tokenizer=options.tokenizer, dictionary=options.dictionary
     )
@@ -45,7 +45,7 @@ def evaluate_model(
         from bart_prep.model.denoising_loss import score_denoising
 
         evaluation = score_denoising(path, folder, split, options, _folder_name(data))
-    keep(path, key, evaluation)
+    store_evaluation(path, key, evaluation)
     return evaluation
 
 
@@ -77,7 +77,7 @@ class HeldOutPairs:
     def read(cls, folder: DataFolder, split: str, tokenizer: PathLike | None) -> "HeldOutPairs":
         """Reads the original texts that `pairs` kept. Where there are none, it decodes the ids."""
         manifest = folder.outputs[0].manifest()
-        originals = folder.path / originals_name(split)
+        originals = folder.path / originals_file_name(split)
         records = {record.path: record for record in manifest.outputs} if manifest else {}
         if originals.name in records:
             if not records[originals.name].matches(originals, folder.path):
@@ -86,7 +86,7 @@ class HeldOutPairs:
                 )
             rows = list(map(json.loads, originals.read_bytes().splitlines()))
         else:
-            rows = list(decode_records(folder.path, None if folder.tokenizer() else tokenizer, split, None))
+            rows = list(decode_records(folder.path, None if folder.find_tokenizer() else tokenizer, split, None))
             if not rows or "target" not in rows[0]:
                 raise DataError(f"The {split} split of {folder.path} has no targets to score against.")
             report.warn(
@@ -100,10 +100,12 @@ class HeldOutPairs:
 
     def read_outputs(self, file: str) -> list[str]:
         """Reads a line for each pair, as `generate` prints them with or without --json."""
-        with opened(file) as files:
-            lines = [text for _, text in texts_in_order(files, ReadSettings(documents="lines", input_format="text"))]
+        with open_corpus_files(file) as files:
+            lines = [
+                text for _, text in read_texts_in_order(files, ReadSettings(documents="lines", input_format="text"))
+            ]
         if len(lines) != len(self.sources):
-            originals = self.folder.path / originals_name(self.split)
+            originals = self.folder.path / originals_file_name(self.split)
             dropped = f" ({self.dropped:,} more were dropped)" if self.dropped else ""
             where = f" in {originals}" if originals.exists() else ""
             raise DataError(
@@ -136,11 +138,11 @@ class HeldOutPairs:
 def _find_split(data: Path, split: str | None) -> tuple[DataFolder, str]:
     """Returns the folder and the split to score on. Of a run's shards it takes the first: all have one valid split."""
     is_run = (data / "data-bin").is_dir()
-    first, *others = map(DataFolder.of, find_data_folders(data / "data-bin" if is_run else data))
+    first, *others = map(DataFolder.read, find_data_folders(data / "data-bin" if is_run else data))
     if any("pairs" in (first.kind, other.kind) or other.path.parent != first.path.parent for other in others):
         raise UsageError(f"{data} holds several sets of data. Name one, such as {first.path}.")
-    split = split or ("test" if first.has("test") else "valid")
-    if not first.has(split):
+    split = split or ("test" if first.has_split("test") else "valid")
+    if not first.has_split(split):
         present = ", ".join(sorted({stored.kind for stored in first.splits}))
         raise UsageError(f"{data} has no {split} split. It has: {present}. Choose one with --split.")
     if others and split == "train":
@@ -157,7 +159,7 @@ def _generate_and_score(
 
     if outputs_file:
         Output.for_file(outputs_file).refuse_overwrite([outputs_file.name])
-    generator = TextGenerator(model, options, pair_tags(pairs.folder.path) or pairs.folder.languages)
+    generator = TextGenerator(model, options, read_pair_tags(pairs.folder.path) or pairs.folder.languages)
     texts = ((f"pair {number}", source) for number, source in enumerate(pairs.sources, 1))
     outputs = []
     with report.progress("Generating", len(pairs.sources)) as advance:

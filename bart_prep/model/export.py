@@ -10,7 +10,7 @@ from bart_prep.base import report
 from bart_prep.base.manifest import digest_of, is_plain_name
 from bart_prep.base.output import Output, lock_folder
 from bart_prep.base.paths import PathLike
-from bart_prep.data.dictionary import Dictionary, escape
+from bart_prep.data.dictionary import Dictionary, escape_token
 from bart_prep.model.architecture import is_pre_norm
 from bart_prep.model.checkpoints import locate_model, require_packages
 from bart_prep.model.model_output import WEIGHTS_FILE, changed_file_error, refuse_replacing
@@ -49,7 +49,7 @@ def export_hf(
         weights = export.convert_weights(model.weights, path)
         parameters = sum(weight.numel() for name, weight in weights.items() if name.startswith("model."))
         files = export.small_files() | {WEIGHTS_FILE: safetensors.torch.save(weights, metadata={"format": "pt"})}
-        if rowless := [escape(token) for token in export.tokens[model.rows :]]:
+        if rowless := [escape_token(token) for token in export.tokens[model.rows :]]:
             files[_ROWLESS_TOKENS] = "".join(f"{token}\n" for token in rowless).encode()
             report.warn(
                 f"{report.plural(len(rowless), 'token')} had no row in the checkpoint: "

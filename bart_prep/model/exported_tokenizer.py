@@ -14,30 +14,30 @@ import msgspec
 from bart_prep.base.errors import DataError
 from bart_prep.data.dictionary import BOS, BUILT_IN, DUMMY_COUNT, EOS, MASK, MBART_50, Dictionary, tag_of
 from bart_prep.data.id_mapping import tokens_by_symbol
-from bart_prep.data.model_description import AS_BART, CLASS_FORMS, Framing
+from bart_prep.data.model_description import BART_FORM, CLASS_FORMS, SpecialTokenLayout
 from bart_prep.model.tokenization_tagged import REFUSAL, build_template, needs_this_class
 from bart_prep.tokenizer import tokenizer_json
-from bart_prep.tokenizer.auto_tokenizer import TAGGED_CLASS, UNSET_TAG, Declared
+from bart_prep.tokenizer.auto_tokenizer import TAGGED_CLASS_FILE, UNSET_TAG, TokenizerConfig
 from bart_prep.tokenizer.byte_level import ByteLevelTokenizer
 from bart_prep.tokenizer.hugging_face import HuggingFaceTokenizer
 from bart_prep.tokenizer.interface import Tokenizer
-from bart_prep.tokenizer.pieces_as_json import NEVER_CHOSEN, spec_of
-from bart_prep.tokenizer.published_pieces import KeptPiecesTokenizer
+from bart_prep.tokenizer.pieces_as_json import NEVER_CHOSEN, convert_to_spec
+from bart_prep.tokenizer.published_pieces import BartphoPiecesTokenizer
 from bart_prep.tokenizer.sentence_piece import SentencePieceTokenizer
 from bart_prep.tokenizer.tokenizer_json import AddedToken, Spec
 
-_BART_FRAMING = Framing()
+_BART_FRAMING = SpecialTokenLayout()
 _TAGGED_TOKENIZER = "tokenization_tagged.TaggedTokenizer"
 
 
-def tokenizer_files(
-    tokenizer: Tokenizer, tokens: Sequence[str], max_length: int, framing: Framing = _BART_FRAMING
+def build_tokenizer_files(
+    tokenizer: Tokenizer, tokens: Sequence[str], max_length: int, framing: SpecialTokenLayout = _BART_FRAMING
 ) -> dict[str, bytes]:
     """Returns the files of a tokenizer that cuts text as this one does, and gives `tokens[i]` the id i."""
-    if isinstance(tokenizer, KeptPiecesTokenizer):
+    if isinstance(tokenizer, BartphoPiecesTokenizer):
         return _bartpho_files(tokenizer, tokens, max_length, framing)
     if isinstance(tokenizer, SentencePieceTokenizer):
-        source = spec_of(tokenizer)
+        source = convert_to_spec(tokenizer)
     else:
         assert isinstance(tokenizer, ByteLevelTokenizer | HuggingFaceTokenizer)
         source = tokenizer.spec
@@ -54,7 +54,7 @@ def tokenizer_files(
     roles = {role: spell(symbol) for role, symbol in tokenizer_json.PRESETS["bart"].items()}
     added = _added_tokens(source, ids, {*roles.values(), *tags.values(), *tokenizer.special}, spell(MASK))
     form = list(map(spell, framing.form.replace("TEXT", "$A").split()))
-    if framing.form == AS_BART:
+    if framing.form == BART_FORM:
         post_processor = {
             "type": "RobertaProcessing",
             "sep": [tokens[EOS], EOS],
@@ -73,7 +73,9 @@ def tokenizer_files(
         "model": _renumber(source["model"], ids),
     }
 
-    config = tokenizer_json.new_config(roles, [token.content for token in added if token.special], prefix_space)
+    config = tokenizer_json.make_tokenizer_config(
+        roles, [token.content for token in added if token.special], prefix_space
+    )
     config["model_max_length"] = max_length
     files = {}
     stock_class = find_stock_class(tokenizer, framing)
@@ -85,7 +87,7 @@ def tokenizer_files(
     if stock_class:
         config["tokenizer_class"] = stock_class
     elif len(tags) > 1:
-        files[TAGGED_CLASS] = Path(__file__).with_name(TAGGED_CLASS).read_bytes()
+        files[TAGGED_CLASS_FILE] = Path(__file__).with_name(TAGGED_CLASS_FILE).read_bytes()
         config["form"] = form
         config["auto_map"] = {"AutoTokenizer": [_TAGGED_TOKENIZER, _TAGGED_TOKENIZER]}  # the slow and the fast class
         if needs_this_class(framing.source_language, framing.target_language):
@@ -97,22 +99,22 @@ def tokenizer_files(
     return {"tokenizer.json": json_file(spec), "tokenizer_config.json": json_file(config)} | files
 
 
-def find_stock_class(tokenizer: Tokenizer, framing: Framing) -> str | None:
+def find_stock_class(tokenizer: Tokenizer, framing: SpecialTokenLayout) -> str | None:
     """Names the class of transformers that sets the model's tags, if the tokenizer came with one that still fits.
 
     No other tokenizer can borrow one: in transformers 5 each cuts text in its own way, whatever tokenizer.json says.
     """
-    family = Declared.beside(tokenizer.path).family
+    family = TokenizerConfig.read_beside(tokenizer.path).family
     can_load = family == "MBart" or framing.source_language in (None, *MBART_50)  # MBart50 refuses any other language
     return f"{family}Tokenizer" if CLASS_FORMS.get(family) == framing.form and can_load else None
 
 
 def _bartpho_files(
-    tokenizer: KeptPiecesTokenizer, tokens: Sequence[str], max_length: int, framing: Framing
+    tokenizer: BartphoPiecesTokenizer, tokens: Sequence[str], max_length: int, framing: SpecialTokenLayout
 ) -> dict[str, bytes]:
     """BARTpho keeps its own class, since no tokenizer.json can turn a piece into <unk> after cutting with it."""
-    if framing.form != AS_BART:
-        raise DataError(f"BARTpho's tokenizer frames a text as {AS_BART}, not as {framing.form}. Train without tags.")
+    if framing.form != BART_FORM:
+        raise DataError(f"BARTpho's tokenizer frames a text as {BART_FORM}, not as {framing.form}. Train without tags.")
     added = {str(tokens.index(token.content)): msgspec.to_builtins(token) for token in tokenizer.added}
     for fields in added.values():
         del fields["id"]
@@ -153,7 +155,7 @@ def _renumber(model: Spec, ids: dict[str, int]) -> Spec:
             unknown = ids[model["vocab"][unknown][0]]
         return model | {"vocab": [[token, scores.get(token, NEVER_CHOSEN)] for token in ids], "unk_id": unknown}
     if "merges" in model:
-        return model | {"vocab": ids, "merges": tokenizer_json.merges_of(model), "dropout": None}
+        return model | {"vocab": ids, "merges": tokenizer_json.read_merges(model), "dropout": None}
     return model | {"vocab": ids}
 
 

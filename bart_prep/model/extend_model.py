@@ -15,8 +15,8 @@ from bart_prep.model.model_output import (
     save_dir_tokenizer,
     write_save_dir_tokenizer,
 )
-from bart_prep.tokenizer.extend_tokenizer import load_extensible
-from bart_prep.tokenizer.loading import files_of
+from bart_prep.tokenizer.extend_tokenizer import load_extensible_tokenizer
+from bart_prep.tokenizer.loading import list_files_to_copy
 
 
 def extend_model(model: PathLike, output: PathLike, *, tokenizer: PathLike) -> Path:
@@ -26,7 +26,7 @@ def extend_model(model: PathLike, output: PathLike, *, tokenizer: PathLike) -> P
     """
     require_packages("extend-model", "torch")
     source = locate_model(model)
-    extended = load_extensible(tokenizer)
+    extended = load_extensible_tokenizer(tokenizer)
     target = Path(output)
     to_file = target.suffix == ".pt" and not target.is_dir()
     to_save_dir = source.is_file() and not to_file
@@ -59,7 +59,7 @@ def extend_model(model: PathLike, output: PathLike, *, tokenizer: PathLike) -> P
 
                 plan = extend_pretrained(source, extended, destination, draft)
             if to_save_dir:
-                files = {name: path.read_bytes() for name, path in files_of(extended.path).items()}
+                files = {name: path.read_bytes() for name, path in list_files_to_copy(extended.path).items()}
                 write_save_dir_tokenizer(folder, files, METHOD, inputs, records)
             draft.commit(METHOD, records, {"old_rows": plan.old_size, "rows": plan.size})
     report.say(

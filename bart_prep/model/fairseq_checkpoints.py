@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from bart_prep.base.errors import DataError
-from bart_prep.data.dictionary import MASK, Dictionary, as_loaded
+from bart_prep.data.dictionary import MASK, Dictionary, append_tags_and_mask
 from bart_prep.model.architecture import Options
 from bart_prep.model.unpickling import harmless_globals
 
@@ -126,7 +126,7 @@ def with_task_symbols(symbols: Sequence[str], languages: Sequence[str], rows: in
 
     Fine-tuning may cut <mask> off again. So it is left out if that makes the symbols as many as a model's `rows`.
     """
-    loaded = as_loaded(symbols, languages)
+    loaded = append_tags_and_mask(symbols, languages)
     return loaded[:-1] if loaded[-1] == MASK and len(loaded) - 1 == rows else loaded
 
 

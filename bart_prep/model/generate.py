@@ -17,7 +17,7 @@ from bart_prep.base.errors import UsageError
 from bart_prep.base.paths import PathLike
 from bart_prep.data.dictionary import BUILT_IN, EOS, MASK, PAD, UNK, find_language, tag_of
 from bart_prep.data.id_mapping import symbols_by_id
-from bart_prep.data.model_description import Framing, describe_folder, markers
+from bart_prep.data.model_description import SpecialTokenLayout, describe_model_folder, find_marker_tokens
 from bart_prep.model.checkpoints import locate_model
 from bart_prep.model.opening import open_model
 from bart_prep.model.search import GenerateOptions
@@ -34,17 +34,21 @@ _REPORTED_SETTINGS = ("num_beams", "min_length", "max_length", "length_penalty",
 class _Prompter:
     """Turns texts into the ids that a model reads, and its output back into text. The tokenizer has the model's ids."""
 
-    def __init__(self, model: Any, tokenizer: Tokenizer, framing: Framing, source_language: str | None) -> None:
+    def __init__(
+        self, model: Any, tokenizer: Tokenizer, framing: SpecialTokenLayout, source_language: str | None
+    ) -> None:
         self._tokenizer = tokenizer
         self._rows = model.config.vocab_size
         self.ids = {symbol: id for id, symbol in enumerate(symbols_by_id(tokenizer.token_list))}  # by fairseq's symbols
         self.pad, self.end, self._unknown = (self.ids.get(BUILT_IN[id], 0) for id in (PAD, EOS, UNK))
         # The ids that go around a source.
-        self.before, self.after = ([self.ids[symbol] for symbol in part] for part in framing.around(source_language))
+        self.before, self.after = (
+            [self.ids[symbol] for symbol in part] for part in framing.symbols_around(source_language)
+        )
 
         # As in training, a text can spell the special tokens that the user added, but not those of the form.
         tokens = tokenizer.token_list.tokens
-        allowed = markers(tokenizer, framing)
+        allowed = find_marker_tokens(tokenizer, framing)
         hidden = tokenizer.special - allowed - {tokenizer.token_list.unknown}
         self._printed_ids = {id for id, token in enumerate(tokens) if token is not None and token not in hidden}
         # It can also spell <mask>, if the model knows that.
@@ -172,7 +176,7 @@ class TextGenerator:
             ).tolist()
 
 
-def _load(name: PathLike, options: GenerateOptions) -> tuple[Any, Tokenizer, Framing]:
+def _load(name: PathLike, options: GenerateOptions) -> tuple[Any, Tokenizer, SpecialTokenLayout]:
     """Returns a transformers model, a tokenizer with its ids, and its framing.
 
     A Hugging Face model is not converted, so it keeps its own ids and generation settings, and need not be a BART.
@@ -190,11 +194,11 @@ def _load(name: PathLike, options: GenerateOptions) -> tuple[Any, Tokenizer, Fra
         raise UsageError(f"{name} is a Hugging Face model, which has its own tokenizer. Drop --tokenizer and --dict.")
     model = load_seq2seq_model(path)
     tokenizer = load_checked_tokenizer(path, model.config.vocab_size)
-    return model, tokenizer, describe_folder(path, tokenizer).framing
+    return model, tokenizer, describe_model_folder(path, tokenizer).framing
 
 
 def _choose_direction(
-    framing: Framing, options: GenerateOptions, pair_languages: Sequence[str]
+    framing: SpecialTokenLayout, options: GenerateOptions, pair_languages: Sequence[str]
 ) -> tuple[str | None, str | None]:
     """Returns the languages of the source's and the target's tags: the user's, else the pairs', else the model's."""
     if not framing.languages:

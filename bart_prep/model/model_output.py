@@ -10,7 +10,7 @@ from bart_prep.base.output import Output
 
 WEIGHTS_FILE = "model.safetensors"
 # Part of the settings of `extend-model` and `trim`. Raise it when a correction changes what they write.
-METHOD = {"method": 2}
+METHOD = {"method": 3}
 
 
 def refuse_replacing(output: Output, names: Sequence[str], inputs: Sequence[Path]) -> None:

@@ -13,16 +13,17 @@ import torch
 from bart_prep.base import report
 from bart_prep.base.errors import DataError
 from bart_prep.base.output import Draft
-from bart_prep.data.dictionary import MASK, UNK, language_of, tag_of, unescape
+from bart_prep.data.dictionary import MASK, UNK, language_of, tag_of, unescape_symbol
 from bart_prep.data.id_mapping import IdMapping, symbols_by_id
-from bart_prep.data.model_description import DESCRIPTION, Description
+from bart_prep.data.model_description import DESCRIPTION_FILE, ModelDescription
 from bart_prep.model.checkpoints import LAST_CHECKPOINT
 from bart_prep.model.embedding_rows import describe_difference, symbols_from_dictionary, symbols_from_tokenizer
 from bart_prep.model.fairseq_checkpoints import DECODER_EMBEDDING, EMBEDDINGS, OUTPUT_PROJECTION, FairseqCheckpoint
+from bart_prep.model.training_record import RECORD_NAME
 from bart_prep.model.weight_rows import RowPlan, plan_growth
 from bart_prep.tokenizer.byte_level import ByteLevelTokenizer
 from bart_prep.tokenizer.interface import Tokenizer
-from bart_prep.tokenizer.trim_tokenizer import Trimmed
+from bart_prep.tokenizer.trim_tokenizer import TrimmedTokenizer
 
 
 def extend_checkpoint(
@@ -37,8 +38,8 @@ def extend_checkpoint(
     old += [""] * (checkpoint.rows - len(old))  # for a tokenizer that is too small, which `plan_growth` refuses
     misfit = f"{tokenizer.path} does not extend the vocabulary of {path}"
     plan = plan_growth(
-        list(map(unescape, old)),
-        list(map(unescape, mapping.symbols)),
+        list(map(unescape_symbol, old)),
+        list(map(unescape_symbol, mapping.symbols)),
         tokenizer.vocabulary.merges,
         {*tokenizer.special, *tags, MASK},
         misfit,
@@ -58,14 +59,14 @@ def extend_checkpoint(
     _write_resized(checkpoint, plan, draft, name)
     if to_save_dir:
         _write_save_dir_files(path.parent, mapping, draft)
-        for training_plan in path.parent.glob("plan.json"):  # the training resumes with its schedule
-            draft.write(training_plan.name, training_plan.read_bytes())
+        for record in path.parent.glob(RECORD_NAME):  # the training resumes with its schedule
+            draft.write(record.name, record.read_bytes())
     return plan
 
 
 def trim_checkpoint(
-    path: Path, tokenizer: Tokenizer, trim_tokenizer: Callable[[Tokenizer], Trimmed], draft: Draft
-) -> tuple[Trimmed, dict[str, int]]:
+    path: Path, tokenizer: Tokenizer, trim_tokenizer: Callable[[Tokenizer], TrimmedTokenizer], draft: Draft
+) -> tuple[TrimmedTokenizer, dict[str, int]]:
     """Adds the checkpoint to the draft of a save dir, with the tokens that `trim_tokenizer` keeps.
 
     Returns the trimmed tokenizer, which the caller writes, and the numbers of parameters before and after.
@@ -101,9 +102,9 @@ def _read_resizable(path: Path) -> FairseqCheckpoint:
 def _write_save_dir_files(old_save_dir: Path, mapping: IdMapping, draft: Draft) -> None:
     """Adds the new dictionary to the draft, and the model's description if the old save dir has one."""
     draft.write("dict.txt", mapping.dictionary().to_bytes())
-    if description := Description.saved(old_save_dir):
+    if description := ModelDescription.load(old_save_dir):
         description.search.pop("bad_words_ids", None)  # resizing may have changed their ids
-        draft.write(DESCRIPTION, description.to_bytes())
+        draft.write(DESCRIPTION_FILE, description.to_bytes())
 
 
 def _write_resized(checkpoint: FairseqCheckpoint, plan: RowPlan, draft: Draft, name: str) -> None:

@@ -14,10 +14,14 @@ from bart_prep.base.output import Draft, Output
 from bart_prep.model.transformers_models import load_checked_tokenizer, load_model, silence_transformers
 from bart_prep.model.weight_rows import EXTEND_ADVICE, RowPlan, plan_growth
 from bart_prep.tokenizer.byte_level import ByteLevelTokenizer
-from bart_prep.tokenizer.extend_tokenizer import files_with, load_extensible, whole_vocabulary
+from bart_prep.tokenizer.extend_tokenizer import (
+    extended_tokenizer_files,
+    load_extensible_tokenizer,
+    vocabulary_with_added_tokens,
+)
 from bart_prep.tokenizer.loading import load_token_list
 from bart_prep.tokenizer.tokenizer_json import tokens_by_id
-from bart_prep.tokenizer.trim_tokenizer import Trimmed
+from bart_prep.tokenizer.trim_tokenizer import TrimmedTokenizer
 
 
 def extend_pretrained(folder: Path, new: ByteLevelTokenizer, output: Output, draft: Draft) -> RowPlan:
@@ -26,15 +30,15 @@ def extend_pretrained(folder: Path, new: ByteLevelTokenizer, output: Output, dra
     It is saved with its own tokenizer plus the new tokens, since export-hf may have given it other ids than `new` has.
     """
     misfit = f"{new.path} does not extend the vocabulary of {folder}"
-    vocabulary = whole_vocabulary(new)
+    vocabulary = vocabulary_with_added_tokens(new)
     old = new
     old_size = len(new.token_list.tokens)
     if (folder / "tokenizer.json").is_file():
-        old = load_extensible(folder / "tokenizer.json")
+        old = load_extensible_tokenizer(folder / "tokenizer.json")
         old_size = len(old.token_list.tokens)
         if old.vocabulary.merges != vocabulary.merges[: len(old.vocabulary.merges)]:
             raise DataError(f"{misfit}: it does not start with the merges of {old.path}. {EXTEND_ADVICE}")
-        ids = whole_vocabulary(old).ids
+        ids = vocabulary_with_added_tokens(old).ids
         added = [token for token in vocabulary.ids if token not in ids]
         ids |= {token: id for id, token in enumerate(added, old_size)}
         if any(ids[token] != id for token, id in vocabulary.ids.items()):
@@ -47,7 +51,7 @@ def extend_pretrained(folder: Path, new: ByteLevelTokenizer, output: Output, dra
             raise DataError(f"{misfit}: it does not start with the tokens of {path}. {EXTEND_ADVICE}")
     else:
         report.warn(f"Could not check that {new.path} extends the model's vocabulary: {folder} has no tokenizer.")
-    for name, content in files_with(old, vocabulary, new.splitting).items():
+    for name, content in extended_tokenizer_files(old, vocabulary, new.splitting).items():
         draft.write(name, content)
 
     model = load_model(folder)
@@ -59,8 +63,8 @@ def extend_pretrained(folder: Path, new: ByteLevelTokenizer, output: Output, dra
 
 
 def trim_pretrained(
-    folder: Path, trim_tokenizer: Callable[..., Trimmed], output: Output, draft: Draft
-) -> tuple[Trimmed, dict[str, int]]:
+    folder: Path, trim_tokenizer: Callable[..., TrimmedTokenizer], output: Output, draft: Draft
+) -> tuple[TrimmedTokenizer, dict[str, int]]:
     """Adds the model to the draft, with the tokens that `trim_tokenizer` keeps. Renumbers the ids in its settings.
 
     Returns the trimmed tokenizer, which the caller writes, and the numbers of parameters before and after.

@@ -16,7 +16,7 @@ from bart_prep.base.output import Output
 from bart_prep.model import training_log
 
 # What people call each metric, by its key in the JSON of `evaluate`.
-LABELS = {
+METRIC_LABELS = {
     "bleu": "BLEU",
     "chrf": "chrF",
     "rouge1": "ROUGE-1",
@@ -44,18 +44,19 @@ class Evaluation(msgspec.Struct, kw_only=True):
         return fields | {"examples": self.examples} if self.examples else fields
 
 
-def weights_key(model: Path) -> str:
+def checksum_weights(model: Path) -> str:
     """Returns a checksum of the weights in a fairseq checkpoint or a Hugging Face folder."""
     files = [model, *model.glob("model*.safetensors"), *model.glob("pytorch_model*.bin")]
     return digest_of([remembered_checksum(path) for path in sorted(files) if path.is_file()])
 
 
-def keep(model: Path, key: str, evaluation: Evaluation) -> None:
-    """Stores the scores in the model's save dir, if it has one. `key` is the `weights_key` from before the scoring.
+def store_evaluation(model: Path, key: str, evaluation: Evaluation) -> None:
+    """Stores the scores in the model's save dir, if it has one. `key` is the `checksum_weights` from before the
+    scoring.
 
     They replace any earlier scores of the same weights on the same split.
     """
-    if save_dir := save_dir_of(model):
+    if save_dir := find_save_dir(model):
         folder = save_dir / "scores"
         path = folder / f"{key}-{digest_of([evaluation.data, evaluation.split])}.json"
         content = msgspec.json.encode(msgspec.structs.replace(evaluation, examples=[]))
@@ -68,11 +69,11 @@ def keep(model: Path, key: str, evaluation: Evaluation) -> None:
 
 def read_evaluations(model: Path) -> list[Evaluation]:
     """Returns the stored scores of exactly these weights."""
-    save_dir = save_dir_of(model)
+    save_dir = find_save_dir(model)
     if save_dir is None or not (save_dir / "scores").is_dir():
         return []
     evaluations = []
-    for path in sorted(save_dir.glob(f"scores/{weights_key(model)}-*.json")):
+    for path in sorted(save_dir.glob(f"scores/{checksum_weights(model)}-*.json")):
         try:
             evaluations.append(msgspec.json.decode(path.read_bytes(), type=Evaluation))
         except msgspec.DecodeError as error:
@@ -82,7 +83,7 @@ def read_evaluations(model: Path) -> list[Evaluation]:
     return evaluations
 
 
-def save_dir_of(model: Path) -> Path | None:
+def find_save_dir(model: Path) -> Path | None:
     """Returns the save dir that a checkpoint or a Hugging Face folder lies in, or is. Returns None if there is none."""
     folder = model.parent if model.is_file() or model.name.startswith("checkpoint-") else model
-    return folder if (folder / training_log.NAME).exists() else None
+    return folder if (folder / training_log.LOG_NAME).exists() else None

@@ -9,7 +9,7 @@ from bart_prep.base.errors import UsageError
 from bart_prep.base.paths import PathLike
 from bart_prep.denoising.text_folders import MappedSequences
 
-TRANSLATION = {"num_beams": 5, "early_stopping": True}  # as fairseq-generate searches
+TRANSLATION_SEARCH = {"num_beams": 5, "early_stopping": True}  # as fairseq-generate searches
 _SAMPLE_SIZE = 1000  # about so many targets are looked at for repeats
 
 
@@ -35,7 +35,7 @@ class GenerateOptions:
             raise UsageError(f"--length-penalty must be a number such as 2.0, not {self.length_penalty}.")
 
 
-def usual_search(recipe: str, targets: Path) -> dict[str, Any]:
+def choose_default_search(recipe: str, targets: Path) -> dict[str, Any]:
     """Returns the search for a model that is fine-tuned with this recipe, as generation_config.json has it.
 
     `targets` is the prefix of the .bin and .idx of its training targets. BART's summaries never repeat three tokens in
@@ -43,7 +43,7 @@ def usual_search(recipe: str, targets: Path) -> dict[str, Any]:
     rule applies only if two thirds of the targets obey it.
     """
     if recipe == "translation":
-        return dict(TRANSLATION)
+        return dict(TRANSLATION_SEARCH)
     sequences = MappedSequences(targets)
     count = len(sequences.sizes)
     sample = [sequences[index].tolist() for index in range(0, count, max(1, count // _SAMPLE_SIZE))]

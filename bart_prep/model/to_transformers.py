@@ -8,12 +8,12 @@ import transformers
 
 from bart_prep.base.errors import UsageError
 from bart_prep.data.dictionary import BOS, EOS, MASK, PAD, UNK, tag_of
-from bart_prep.data.id_mapping import mapping_of, tokens_by_symbol
-from bart_prep.data.model_description import Description, Framing
+from bart_prep.data.id_mapping import read_id_mapping, tokens_by_symbol
+from bart_prep.data.model_description import ModelDescription, SpecialTokenLayout
 from bart_prep.model import architecture
 from bart_prep.model.architecture import POSITIONS, SIDES, Flags, Options, unsupported_checkpoint
 from bart_prep.model.embedding_rows import match_framing
-from bart_prep.model.exported_tokenizer import find_stock_class, json_file, tokenizer_files
+from bart_prep.model.exported_tokenizer import build_tokenizer_files, find_stock_class, json_file
 from bart_prep.model.fairseq_checkpoints import EMBEDDING
 from bart_prep.model.transformers_models import TokenizerFiles, silence_transformers
 from bart_prep.tokenizer.interface import Tokenizer
@@ -30,7 +30,9 @@ class Export:
     The ids are fairseq's: `symbols` has the symbol of each row. Tokens that have no row get the ids after those.
     """
 
-    def __init__(self, options: Options, description: Description, tokenizer: Tokenizer, symbols: list[str]) -> None:
+    def __init__(
+        self, options: Options, description: ModelDescription, tokenizer: Tokenizer, symbols: list[str]
+    ) -> None:
         self.options = options
         self.tokenizer = tokenizer
         self.framing = match_framing(description.framing, symbols)
@@ -94,7 +96,7 @@ class Export:
 
     def tokenizer_files(self) -> TokenizerFiles:
         max_length = self.options["max_source_positions"]
-        return TokenizerFiles(tokenizer_files(self.tokenizer, self.tokens, max_length, self.framing))
+        return TokenizerFiles(build_tokenizer_files(self.tokenizer, self.tokens, max_length, self.framing))
 
     def small_files(self) -> dict[str, bytes]:
         """Returns all files of the model's folder except the weights, by name."""
@@ -148,11 +150,13 @@ class Export:
         return model
 
 
-def new_model(flags: Flags, dictionary: Path, tokenizer: Tokenizer, framing: Framing) -> tuple[Any, TokenizerFiles]:
+def build_random_model(
+    flags: Flags, dictionary: Path, tokenizer: Tokenizer, framing: SpecialTokenLayout
+) -> tuple[Any, TokenizerFiles]:
     """Returns the model that fairseq would build from the flags, with random weights, and its tokenizer."""
-    options = architecture.with_defaults(architecture.options_of(flags))
-    if cause := architecture.obstacle(options):
+    options = architecture.add_arch_defaults(architecture.flags_to_options(flags))
+    if cause := architecture.why_unsupported(options):
         raise UsageError(f"transformers has no such model: {cause}. Change the recipe, or use --engine fairseq.")
-    symbols = mapping_of(dictionary, tokenizer, framing.languages).token_symbols
-    export = Export(options, Description(framing), tokenizer, symbols)
+    symbols = read_id_mapping(dictionary, tokenizer, framing.languages).token_symbols
+    export = Export(options, ModelDescription(framing), tokenizer, symbols)
     return export.build_model(), export.tokenizer_files()

@@ -17,11 +17,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-NAME = "training-log.jsonl"
+LOG_NAME = "training-log.jsonl"
 _TAIL_BYTES = 1 << 20  # the end of the log that is searched for the latest values
 
 
-class Row(NamedTuple):
+class LogRow(NamedTuple):
     """The figures of one logged update. The fields are the keys of the log, and of what `status --json` prints."""
 
     engine: str
@@ -42,37 +42,37 @@ class Row(NamedTuple):
         return f"update {self.update:,}{text}" + (f" ({self.unit} per token)" if text else "")
 
 
-def append(save_dir: Path, row: Row) -> None:
+def append_row(save_dir: Path, row: LogRow) -> None:
     """Adds a row to the log. Only one process of a training may call it."""
     fields = {name: value for name, value in row._asdict().items() if value is not None and name != "unit"}
     for name, value in fields.items():
         if isinstance(value, float):  # JSON has no number for NaN or infinity
             fields[name] = float(f"{value:.6g}") if math.isfinite(value) else str(value)
-    with Path(save_dir, NAME).open("a") as file:
+    with Path(save_dir, LOG_NAME).open("a") as file:
         file.write(json.dumps({"version": 2, **fields}) + "\n")
 
 
-def rewind(save_dir: Path, update: int) -> None:
+def rewind_log(save_dir: Path, update: int) -> None:
     """Drops the updates after this one, which are about to be made again, and whatever a kill left of a line."""
-    path = Path(save_dir, NAME)
+    path = Path(save_dir, LOG_NAME)
     if path.exists():
         kept = [line for line in path.read_bytes().splitlines() if (row := _parse(line)) and row.update <= update]
-        temporary = path.with_name(f".{NAME}.tmp")
+        temporary = path.with_name(f".{LOG_NAME}.tmp")
         temporary.write_bytes(b"".join(line + b"\n" for line in kept))
         temporary.replace(path)
 
 
-def rows_of(save_dir: Path, last_bytes: int | None = None) -> list[Row]:
+def read_rows(save_dir: Path, last_bytes: int | None = None) -> list[LogRow]:
     """Returns one row for each logged update, in rising order. With `last_bytes`, only the end of the log is read."""
     try:
-        with Path(save_dir, NAME).open("rb") as file:
+        with Path(save_dir, LOG_NAME).open("rb") as file:
             if last_bytes:
                 size = file.seek(0, os.SEEK_END)
                 file.seek(max(0, size - last_bytes))
             lines = file.read().splitlines()
     except (FileNotFoundError, NotADirectoryError):
         return []
-    rows: list[Row] = []
+    rows: list[LogRow] = []
     for row in filter(None, map(_parse, lines)):
         while rows and rows[-1].update > row.update:  # these updates were made again after a restart
             rows.pop()
@@ -82,20 +82,20 @@ def rows_of(save_dir: Path, last_bytes: int | None = None) -> list[Row]:
     return rows
 
 
-def progress_of(save_dir: Path) -> Row | None:
+def read_progress(save_dir: Path) -> LogRow | None:
     """Returns a row with the latest of each value, or None if nothing was logged. It reads only the end of the log."""
     latest = None
-    for row in rows_of(save_dir, _TAIL_BYTES):
+    for row in read_rows(save_dir, _TAIL_BYTES):
         latest = _merge(latest or row, row)
     return latest
 
 
-def _merge(earlier: Row, later: Row) -> Row:
+def _merge(earlier: LogRow, later: LogRow) -> LogRow:
     """Returns the later row, with the earlier one's values where it has none."""
-    return Row._make(earlier[index] if value is None else value for index, value in enumerate(later))
+    return LogRow._make(earlier[index] if value is None else value for index, value in enumerate(later))
 
 
-def _parse(line: bytes) -> Row | None:
+def _parse(line: bytes) -> LogRow | None:
     """Returns the row in a line of either version, or None if the line is damaged."""
     with suppress(ValueError, KeyError, TypeError):
         fields = json.loads(line)
@@ -104,5 +104,5 @@ def _parse(line: bytes) -> Row | None:
             if name in fields:
                 fields[name] = float(fields[name]) * nats_per_unit
         fields["update"] = int(fields["update"])
-        return Row(**{name: fields[name] for name in Row._fields if name in fields})
+        return LogRow(**{name: fields[name] for name in LogRow._fields if name in fields})
     return None

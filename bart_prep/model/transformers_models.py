@@ -14,7 +14,7 @@ from bart_prep.base.batch import TextBatch
 from bart_prep.base.errors import DataError
 from bart_prep.base.paths import PathLike
 from bart_prep.model.checkpoints import list_tokenizer_files
-from bart_prep.tokenizer.auto_tokenizer import Declared
+from bart_prep.tokenizer.auto_tokenizer import TokenizerConfig
 from bart_prep.tokenizer.interface import Tokenizer
 from bart_prep.tokenizer.loading import load_tokenizer
 from bart_prep.tokenizer.published_pieces import albert_options
@@ -40,7 +40,7 @@ class TokenizerFiles:
             Path(folder, name).write_bytes(content)
 
 
-def load_model_tokenizer(folder: Path) -> TokenizerFiles:
+def read_tokenizer_files(folder: Path) -> TokenizerFiles:
     """Reads the files of a Hugging Face model's tokenizer."""
     return TokenizerFiles({path.name: path.read_bytes() for path in list_tokenizer_files(folder)})
 
@@ -74,7 +74,7 @@ def load_checked_tokenizer(folder: Path, rows: int) -> Tokenizer:
     `rows` is the number of the model's embeddings. Tokens beyond those may differ.
     """
     list_tokenizer_files(folder)  # this refuses a folder without any, for which transformers would make up a tokenizer
-    declared = Declared.of(folder)
+    declared = TokenizerConfig.read(folder)
     options = {}
     if declared.family == "Albert" and not (folder / "tokenizer.json").exists():
         options = albert_options(declared)

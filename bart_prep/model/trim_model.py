@@ -13,7 +13,7 @@ from bart_prep.base.manifest import record_file
 from bart_prep.base.output import Output, lock_folder
 from bart_prep.base.paths import PathLike, Paths
 from bart_prep.base.workers import Workers
-from bart_prep.corpus.files import opened
+from bart_prep.corpus.files import open_corpus_files
 from bart_prep.corpus.read_counts import ReadCounts
 from bart_prep.corpus.sampling import Sample
 from bart_prep.model.checkpoints import (
@@ -34,7 +34,7 @@ from bart_prep.model.model_output import (
 from bart_prep.settings.corpus_settings import ReadSettings
 from bart_prep.settings.declaration import recorded_settings
 from bart_prep.settings.tokenizer_settings import TrimSettings
-from bart_prep.tokenizer.loading import files_of, load_tokenizer, tokenizer_output
+from bart_prep.tokenizer.loading import list_files_to_copy, load_tokenizer, tokenizer_output
 from bart_prep.tokenizer.trim_tokenizer import trim_tokenizer, trimmed_file_names
 
 _TOKENIZER_COUNTS = ("entries_before", "entries_after", "characters", "tokens_before", "tokens_after")
@@ -68,21 +68,21 @@ def trim(
     if model is None:
         original = load_tokenizer(source)
         output = tokenizer_output(folder)
-        sources = list(files_of(original.path).values())
+        sources = list(list_files_to_copy(original.path).values())
         names = trimmed_file_names(original)
     elif is_checkpoint:
         require_packages("Trimming a checkpoint", "torch")
         if not (tokenizer := tokenizer or tokenizer_beside(model)):
             raise DataError(f"{model} has no tokenizer/ folder beside it. Name its tokenizer with --tokenizer.")
         original = load_tokenizer(tokenizer)
-        sources = [model, *files_of(original.path).values(), *model.parent.glob("dict.txt")]
+        sources = [model, *list_files_to_copy(original.path).values(), *model.parent.glob("dict.txt")]
         names = [LAST_CHECKPOINT]
     else:
         require_packages("Trimming a model without --tokenizer-only", "torch", "transformers")
         sources = list_model_files(model)
         names = [WEIGHTS_FILE, "tokenizer.json"]
 
-    with Workers(threads) as workers, lock_folder(folder), opened(corpus, folder, splits=None) as files:
+    with Workers(threads) as workers, lock_folder(folder), open_corpus_files(corpus, folder, splits=None) as files:
         inputs = sources + [file.path for file in files]
         manifest = output.up_to_date(recorded, inputs)
         if manifest and (not is_checkpoint or save_dir_tokenizer(folder).up_to_date(recorded, inputs)):

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from bart_prep.base.errors import DataError, UsageError
-from bart_prep.settings.corpus_settings import BadSource, FilterSettings, ReadSettings, Source, check_sources
+from bart_prep.settings.corpus_settings import FilterSettings, ReadSettings, Source, SourceError, check_sources
 from bart_prep.settings.declaration import Option, options_of, settings_from
 
 _SOURCE_KEYS = ("name", "paths", "weight", "language")
@@ -52,7 +52,7 @@ class Config:
         """Adds the file and the number of the [[source]] table to an error about a source."""
         try:
             yield
-        except BadSource as error:
+        except SourceError as error:
             if self._sources and error.number is not None:
                 error.args = (f"{self._place(error.number)}: {error}",)
             raise
@@ -64,14 +64,14 @@ class Config:
             overrides[name] = tuple(dict.fromkeys([*values.get(name, ()), *overrides.get(name, ())]))
         for key in ("name", "paths"):
             if key not in table:
-                raise BadSource(f'this source has no {key}. Each needs name = "..." and paths = ["..."].', number)
+                raise SourceError(f'this source has no {key}. Each needs name = "..." and paths = ["..."].', number)
         try:
             return Source(
                 **{key: table[key] for key in _SOURCE_KEYS if key in table},
                 reading=settings_from(ReadSettings, {**values, **overrides}),
                 filtering=settings_from(FilterSettings, {**values, **overrides}),
             )
-        except BadSource as error:
+        except SourceError as error:
             error.number = number
             raise
 

@@ -10,17 +10,23 @@ from typing import Any
 from bart_prep.base.errors import DataError, UsageError
 from bart_prep.base.output import Output
 from bart_prep.base.paths import as_list
-from bart_prep.corpus.parts import Index
+from bart_prep.corpus.parts import SliceIndexStep
 from bart_prep.corpus.sources import Corpus
 from bart_prep.corpus.workspace import Workspace
-from bart_prep.data.dictionary import checked_languages, tag_of
-from bart_prep.settings.corpus_settings import FilterSettings, ReadSettings, ShardSettings, Source, languages_of
+from bart_prep.data.dictionary import parse_languages, tag_of
+from bart_prep.settings.corpus_settings import (
+    FilterSettings,
+    ReadSettings,
+    ShardSettings,
+    Source,
+    list_source_languages,
+)
 from bart_prep.settings.data_settings import CheckSettings, EncodeSettings
 from bart_prep.settings.declaration import Settings, options_of, settings_from
-from bart_prep.settings.format_1 import completed
+from bart_prep.settings.format_1 import add_omitted_defaults
 from bart_prep.settings.run_settings import RunSettings, SliceSettings
-from bart_prep.settings.tokenizer_settings import TRAINING_KEYS, TrainSettings
-from bart_prep.shuffle.shards import corpus_for
+from bart_prep.settings.tokenizer_settings import TOKENIZER_TRAINING_KEYS, TrainSettings
+from bart_prep.shuffle.shards import open_shuffle_corpus
 
 # The fields of a job that are groups of settings, and the settings in them that are paths.
 _GROUPS: dict[str, type[Settings]] = {
@@ -51,13 +57,15 @@ class Job:
     filtering: FilterSettings
     slicing: SliceSettings
     running: RunSettings
-    asked: frozenset[str] = frozenset()  # the training settings that the user gave, even at their defaults
+    given_training_keys: frozenset[str] = (
+        frozenset()
+    )  # the training settings that the user gave, even at their defaults
 
     def __post_init__(self) -> None:
         stages = self.encoding.stages
         if self.encoding.keep_lines:
             raise UsageError("--keep-lines is for aligned pairs, and `run` shuffles. Use `bart-prep encode` for those.")
-        if self.tokenizer and self.asked:
+        if self.tokenizer and self.given_training_keys:
             raise UsageError("--tokenizer skips training, so leave out the training options, such as --vocab-size.")
         if stages and self.sharding.epochs not in (1, len(stages)):
             raise UsageError("--stages makes one epoch for each stage, so leave out --epochs.")
@@ -69,7 +77,7 @@ class Job:
             raise UsageError("--dropout and --stages need a byte-level BPE, so not --model-type unigram.")
         if self.encoding.format == "text" and not self.running.keep_shards:
             raise UsageError("--no-keep-shards writes fairseq's .bin files, so leave out --format text.")
-        if self.running.language and (self._source_languages or len(checked_languages(self.running.language)) > 1):
+        if self.running.language and (self._source_languages or len(parse_languages(self.running.language)) > 1):
             raise UsageError(
                 "--language is for text in one language. For several, leave it out and give each source a language."
             )
@@ -97,19 +105,22 @@ class Job:
             filtering=settings_from(FilterSettings, values),
             slicing=settings_from(SliceSettings, values),
             running=settings_from(RunSettings, values),
-            asked=frozenset(TRAINING_KEYS).intersection(values),
+            given_training_keys=frozenset(TOKENIZER_TRAINING_KEYS).intersection(values),
         )
 
-    def opened(self, out_of_reach: bool = False) -> Corpus:
-        """Returns the corpus, to be used in a `with`. If it is `out_of_reach`, the manifests stand in for its files."""
-        corpus = corpus_for(self.corpus, self.folder, self.reading, self.filtering, self.sharding)
-        corpus.out_of_reach = out_of_reach
+    def open_corpus(self, out_of_reach: bool = False) -> Corpus:
+        """Returns the corpus, to be used in a `with`.
+
+        If it is `files_unavailable`, the manifests stand in for its files.
+        """
+        corpus = open_shuffle_corpus(self.corpus, self.folder, self.reading, self.filtering, self.sharding)
+        corpus.files_unavailable = out_of_reach
         return corpus
 
     def workspace(self, corpus: Corpus, shared: bool = False) -> Workspace:
         """Returns the shuffle's settings and folders. `shared` says that several tasks will share the work."""
-        index = Index(corpus, self.folder / ".bart-prep-index", self.slicing.slice_size if shared else None)
-        return Workspace(corpus, self.shards_dir, self.sharding, index, self.folder / "dropped", not shared)
+        index = SliceIndexStep(corpus, self.folder / ".bart-prep-index", self.slicing.slice_size if shared else None)
+        return Workspace(corpus, self.shards_dir, self.sharding, index, self.folder / "dropped")
 
     @property
     def languages(self) -> list[str]:
@@ -117,7 +128,7 @@ class Job:
 
     @property
     def _source_languages(self) -> list[str]:
-        return languages_of(source for source in self.corpus if isinstance(source, Source))
+        return list_source_languages(source for source in self.corpus if isinstance(source, Source))
 
     @property
     def training_with_tags(self) -> TrainSettings:
@@ -126,7 +137,7 @@ class Job:
         return replace(self.training, special_token=tuple(special))
 
     @property
-    def places(self) -> dict[str, Path]:
+    def output_paths(self) -> dict[str, Path]:
         """The file or folder that each step writes, by the name of the step."""
         return {
             "tokenizer": self.tokenizer_dir,
@@ -190,7 +201,7 @@ class Job:
             return str(folder / path) if isinstance(path, str) and path.startswith("./") else path
 
         def load_group(name: str, values: Mapping[str, Any]) -> Any:
-            values = completed(values, manifest.version)
+            values = add_omitted_defaults(values, manifest.version)
             return settings_from(
                 _GROUPS[name], {key: resolve_paths(value) if key in _PATHS else value for key, value in values.items()}
             )

@@ -16,22 +16,29 @@ from bart_prep.base.manifest import DamagedFileError, FileRecord, Manifest, dige
 from bart_prep.base.output import Draft, Input, Output
 from bart_prep.base.steps import AnyStep, FinishedUnit, Graph, NoResult, Step, UnfinishedError, Unit
 from bart_prep.base.workers import Workers
-from bart_prep.corpus.shard_folders import Sharded, is_valid
+from bart_prep.corpus.shard_folders import ShardFolderCounts, is_valid_split
 from bart_prep.corpus.sources import Corpus
-from bart_prep.data.check import check, judge
-from bart_prep.data.encode import Encode, Encoded
-from bart_prep.data.encode_outputs import EncodeInputs, EncodeUnit, check_format
-from bart_prep.data.folder_scan import FolderScan, scan
+from bart_prep.data.check import check, report_on_scans
+from bart_prep.data.encode import EncodeResult, EncodeStep
+from bart_prep.data.encode_outputs import EncodeInputs, EncodeUnit, refuse_text_format_with_languages
+from bart_prep.data.folder_scan import FolderScan, scan_folder
 from bart_prep.data.folders import DataFolder, find_data_folders
 from bart_prep.data.make_dict import DictionaryStep
-from bart_prep.data.model_description import check_text
+from bart_prep.data.model_description import check_model_fits_languages
 from bart_prep.pipeline.job import Job
-from bart_prep.pipeline.reuse import save_valid
+from bart_prep.pipeline.reuse import save_valid_split
 from bart_prep.settings.declaration import recorded_settings
 from bart_prep.shuffle.shards import Publish
-from bart_prep.shuffle.shuffled_text import Shuffled
-from bart_prep.tokenizer.loading import files_of, load_tokenizer, locate, tokenizer_digest, tokenizer_output
-from bart_prep.tokenizer.train_on_shuffle import CountHead, TrainOnHead
+from bart_prep.shuffle.shuffled_text import ShuffledText
+from bart_prep.tokenizer.loading import (
+    copy_contents,
+    list_files_to_copy,
+    load_tokenizer,
+    locate_tokenizer,
+    tokenizer_digest,
+    tokenizer_output,
+)
+from bart_prep.tokenizer.train_on_shuffle import CountHeadWords, TrainOnHead
 
 MOST_SHARDS_FOR_ONE_JOB = 16  # one job checks so many in less time than an array would wait in the queue
 
@@ -56,7 +63,7 @@ def remove_outdated(out: Path, tokenizer: str, shuffle: str, *, is_text: bool) -
     groups = [] if is_text else [[Output(encoded_dir, path.name)] for path in manifests_in(encoded_dir)]
     with suppress(DataError):  # there are no data folders
         folders = find_data_folders(out / "data-bin")
-        groups += [DataFolder.of(path).outputs for path in folders if is_text or not path.name.startswith("shard-")]
+        groups += [DataFolder.read(path).outputs for path in folders if is_text or not path.name.startswith("shard-")]
     for outputs in groups:
         if (manifest := outputs[0].manifest()) and is_outdated(manifest, outputs[0].folder):
             report.say(f"Removing what an earlier run left in {outputs[0].folder}.")
@@ -81,10 +88,10 @@ class CopyTokenizer(Step[Unit, NoResult]):
         output = tokenizer_output(self._folder)
         inputs: list[Input] = []
         if not self._offline or Path(self._given).resolve().is_relative_to(self._folder.parent.resolve()):
-            main = locate(self._given)
+            main = locate_tokenizer(self._given)
             if main.parent.resolve() == self._folder.resolve():  # it is used in place
                 return []
-            inputs += files_of(main).values()
+            inputs += list_files_to_copy(main).values()
         elif manifest := output.manifest():
             inputs += manifest.inputs
         settings = {"copied": True} | ({"checked_for": self._languages} if self._languages else {})
@@ -94,19 +101,18 @@ class CopyTokenizer(Step[Unit, NoResult]):
         self, unit: Unit, draft: Draft, workers: Workers, advance: report.Advance
     ) -> tuple[NoResult, list[FileRecord]]:
         tokenizer = load_tokenizer(self._given)
-        check_text(tokenizer, self._languages)
-        files = files_of(tokenizer.path)
-        for name, path in files.items():
-            draft.write(name, path.read_bytes())
-        return NoResult(), [record_file(path, self._folder) for path in files.values()]
+        check_model_fits_languages(tokenizer, self._languages)
+        for name, content in copy_contents(tokenizer).items():
+            draft.write(name, content)
+        return NoResult(), [record_file(path, self._folder) for path in list_files_to_copy(tokenizer.path).values()]
 
 
-class EncodeShards(Encode):
+class EncodeShards(EncodeStep):
     """Encodes the shuffled text. If that comes from the sorted runs, the same pass writes the text shards to keep."""
 
-    def __init__(self, job: Job, text: Shuffled) -> None:
-        check_format(job.encoding, text.space.corpus.languages)
-        self.text = text
+    def __init__(self, job: Job, text: ShuffledText) -> None:
+        refuse_text_format_with_languages(job.encoding, text.workspace.corpus.languages)
+        self.shuffled = text
         self._tokenizer_dir = job.tokenizer_dir
         self._stores_shards = job.running.keep_shards and not text.stored
         super().__init__(
@@ -118,28 +124,29 @@ class EncodeShards(Encode):
         )
 
     def expected_units(self) -> int:
-        return self.text.space.expected_files()
+        return self.shuffled.workspace.expected_files()
 
-    def read_finished(self, unit: EncodeUnit) -> FinishedUnit[EncodeUnit, Encoded] | None:
+    def read_finished(self, unit: EncodeUnit) -> FinishedUnit[EncodeUnit, EncodeResult] | None:
         name = self._staged_name(unit)
-        return None if name and not self.text.staged_text(name) else super().read_finished(unit)
+        return None if name and not self.shuffled.staged_record(name) else super().read_finished(unit)
 
     def require_inputs(self, units: Sequence[EncodeUnit], workers: Workers) -> None:
-        self.max_parallel_units = None if self.text.stored else self.text.space.gathering_streams
-        self.text.prepare(len(units), self.max_parallel_units or 1, workers)
+        self.max_parallel_units = None if self.shuffled.stored else self.shuffled.workspace.gathering_streams
+        self.shuffled.prepare(len(units), self.max_parallel_units or 1, workers)
 
     def write(
         self, unit: EncodeUnit, draft: Draft, workers: Workers, advance: report.Advance
-    ) -> tuple[Encoded, list[FileRecord]]:
+    ) -> tuple[EncodeResult, list[FileRecord]]:
         name = self._staged_name(unit)
-        with self.text.staged(name).writing() if name else nullcontext() as staged:
+        with self.shuffled.staged_output(name).writing() if name else nullcontext() as staged:
             store = staged.open(name) if staged and name else None
             readers = {
-                split: self.text.reader(file, workers, advance, store=store) for split, file in unit.splits.items()
+                split: self.shuffled.open_reader(file, workers, advance, store=store)
+                for split, file in unit.splits.items()
             }
             result = self.write_from(unit, readers, draft)
             if staged:
-                staged.commit({"shuffle": self.text.layout.origin}, [], {})
+                staged.commit({"shuffle": self.shuffled.layout.origin}, [], {})
         return result, []
 
     def _staged_name(self, unit: EncodeUnit) -> str | None:
@@ -148,7 +155,7 @@ class EncodeShards(Encode):
 
     def _tokenizer_digest(self) -> str:
         try:
-            return tokenizer_digest(locate(self._tokenizer_dir))
+            return tokenizer_digest(locate_tokenizer(self._tokenizer_dir))
         except DataError as error:
             raise UnfinishedError(error) from None
 
@@ -159,16 +166,16 @@ class PublishShards(Publish):
     After a new shuffle it always runs, even if the shards came out the same, since it also removes the sorted runs.
     """
 
-    def __init__(self, job: Job, text: Shuffled) -> None:
+    def __init__(self, job: Job, text: ShuffledText) -> None:
         super().__init__(text, stores=job.running.keep_shards)
         self._job = job
 
-    def read_finished(self, unit: Unit) -> FinishedUnit[Unit, Sharded] | None:
-        published = self.text.published if self.text.stored else None
+    def read_finished(self, unit: Unit) -> FinishedUnit[Unit, ShardFolderCounts] | None:
+        published = self.shuffled.published if self.shuffled.stored else None
         return FinishedUnit(unit, published.layout, published.manifest) if published else None
 
     def prepare(self, units: Sequence[Unit], workers: Workers) -> None:
-        save_valid(self._job, self.text.layout, list(filter(is_valid, self.text.files())))
+        save_valid_split(self._job, self.shuffled.layout, list(filter(is_valid_split, self.shuffled.files())))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -195,7 +202,7 @@ class Scan(Step[ScanUnit, FolderScan]):
         self.settings = replace(job.checking, max_length=job.encoding.max_length)
 
     def expected_units(self) -> int:
-        return self._encode.text.space.expected_shards()
+        return self._encode.shuffled.workspace.expected_shards()
 
     def plan_units(self) -> list[ScanUnit]:
         units = []
@@ -217,17 +224,17 @@ class Scan(Step[ScanUnit, FolderScan]):
     def write(
         self, unit: ScanUnit, draft: Draft, workers: Workers, advance: report.Advance
     ) -> tuple[FolderScan, list[FileRecord]]:
-        return scan(unit.folder, self.settings, workers, advance), []
+        return scan_folder(unit.folder, self.settings, workers, advance), []
 
 
 class JobGraph(Graph):
     """The steps of one job. `shared` says that tasks will share the work, which adds steps and changes no output."""
 
-    def __init__(self, job: Job, text: Shuffled, shared: bool, offline: bool) -> None:
+    def __init__(self, job: Job, text: ShuffledText, shared: bool, offline: bool) -> None:
         self.job = job
-        self.text = text
-        self.corpus = text.space.corpus
-        self.index = text.space.index
+        self.shuffled = text
+        self.corpus = text.workspace.corpus
+        self.index = text.workspace.index
         self.tokenizer = CopyTokenizer(job, offline) if job.tokenizer else self._training_step(shared)
         self.dictionary = DictionaryStep(job.tokenizer_dir, job.dictionary_path, self.corpus.languages)
         self.dictionary.follows = [self.tokenizer]
@@ -257,7 +264,9 @@ class JobGraph(Graph):
         scans = self.scan
         if scans.folder.exists() and scans.is_done():
             folders = [unit.folder for unit in scans.units]
-            result = judge(folders, [finished.result for finished in scans.results()], tokenizer=job.tokenizer_dir)
+            result = report_on_scans(
+                folders, [finished.result for finished in scans.results()], tokenizer=job.tokenizer_dir
+            )
         else:
             result = check(job.data_dir, tokenizer=job.tokenizer_dir, settings=scans.settings, threads=workers.threads)
         shutil.rmtree(scans.folder, ignore_errors=True)
@@ -274,17 +283,17 @@ class JobGraph(Graph):
         Tasks count the sample's words first if it spans several shards.
         """
         settings = self.job.training_with_tags
-        count = CountHead(self.text, self.index.folder, settings)
+        count = CountHeadWords(self.shuffled, self.index.folder, settings)
         worth_sharing = shared and settings.backend == "builtin" and count.expected_units() > 1
-        return TrainOnHead(self.text, self.job.tokenizer_dir, settings, count if worth_sharing else None)
+        return TrainOnHead(self.shuffled, self.job.tokenizer_dir, settings, count if worth_sharing else None)
 
 
-def plan(job: Job, corpus: Corpus, *, shared: bool = False, offline: bool = False) -> JobGraph:
+def plan_job(job: Job, corpus: Corpus, *, shared: bool = False, offline: bool = False) -> JobGraph:
     """Returns the job's steps. They read the stored shards if those are up to date, and else shuffle the corpus."""
-    text = Shuffled.found(job.workspace(corpus, shared))
+    text = ShuffledText.from_manifest(job.workspace(corpus, shared))
     if text.published and not text.plan.is_done():  # a shuffle that has begun is finished, so that all tasks agree
         graph = JobGraph(job, text.as_stored(), shared, offline)
-        files = graph.text.files()
+        files = graph.shuffled.files()
         if graph.tokenizer.is_done():  # then the shards that are encoded already may have been deleted
             todo = [unit for unit in graph.encode.units if not graph.encode.finished(unit)]
             files = [file for unit in todo for file in unit.splits.values()]
@@ -294,12 +303,12 @@ def plan(job: Job, corpus: Corpus, *, shared: bool = False, offline: bool = Fals
 
 
 @contextmanager
-def graph_of(
+def open_job_graph(
     job: Job, *, shared: bool = False, offline: bool = False, out_of_reach: bool = False
 ) -> Iterator[JobGraph]:
     """Opens the corpus, and yields the job's steps.
 
     `offline` trusts the manifest in place of a given tokenizer. `out_of_reach` does so for the corpus too.
     """
-    with job.opened(out_of_reach) as corpus:
-        yield plan(job, corpus, shared=shared, offline=offline or out_of_reach)
+    with job.open_corpus(out_of_reach) as corpus:
+        yield plan_job(job, corpus, shared=shared, offline=offline or out_of_reach)

@@ -13,24 +13,24 @@ import msgspec
 from bart_prep.base import report
 from bart_prep.base.errors import DataError
 from bart_prep.base.output import Output
-from bart_prep.corpus.files import InputFile
-from bart_prep.corpus.shard_folders import Sharded, is_valid, sharded_in, shards_in
+from bart_prep.corpus.documents import InputFile
+from bart_prep.corpus.shard_folders import ShardFolderCounts, is_valid_split, read_shard_counts, read_shard_files
 from bart_prep.corpus.sources import Corpus
 from bart_prep.pipeline.job import Job
 from bart_prep.settings.declaration import recorded_settings
-from bart_prep.settings.format_1 import completed
+from bart_prep.settings.format_1 import add_omitted_defaults
 from bart_prep.settings.tokenizer_settings import TrainSettings
-from bart_prep.shuffle.shuffled_text import Shuffled
-from bart_prep.tokenizer.loading import locate, tokenizer_digest, tokenizer_output
-from bart_prep.training.save_dir import checkpoints_of
+from bart_prep.shuffle.shuffled_text import ShuffledText
+from bart_prep.tokenizer.loading import locate_tokenizer, tokenizer_digest, tokenizer_output
+from bart_prep.training.save_dir import find_trained_save_dirs
 
 
-def keeping(job: Job, corpus: Corpus, *, dry_run: bool = False) -> Job:
+def reuse_tokenizer_and_valid_split(job: Job, corpus: Corpus, *, dry_run: bool = False) -> Job:
     """Returns the job, changed to use the kept tokenizer and valid split.
 
     It also sets `corpus.valid_files` to match.
     """
-    if not job.dictionary_path.exists() or not (checkpoints := checkpoints_of(job.folder)):
+    if not job.dictionary_path.exists() or not (checkpoints := find_trained_save_dirs(job.folder)):
         return job
     places = ", ".join(map(str, checkpoints))
     tokenizer = _find_tokenizer(job, checkpoints)
@@ -42,11 +42,11 @@ def keeping(job: Job, corpus: Corpus, *, dry_run: bool = False) -> Job:
     if job.tokenizer is None:
         report.say(f"Keeping the tokenizer in {tokenizer}, which the checkpoints in {places} were trained with.")
         training = TrainSettings(seed=job.training.seed)
-        job = replace(job, tokenizer=str(tokenizer), training=training, asked=frozenset())
+        job = replace(job, tokenizer=str(tokenizer), training=training, given_training_keys=frozenset())
     return job if job.sharding.valid else _reuse_valid_split(job, corpus, dry_run)
 
 
-def save_valid(job: Job, layout: Sharded, files: Sequence[InputFile]) -> None:
+def save_valid_split(job: Job, layout: ShardFolderCounts, files: Sequence[InputFile]) -> None:
     """Copies the valid files out of the shards' folder, which users delete. The copy is a folder of shards too."""
     output = Output.in_folder(job.kept_valid_dir, "shards")
     if not files:
@@ -54,8 +54,8 @@ def save_valid(job: Job, layout: Sharded, files: Sequence[InputFile]) -> None:
     elif job.sharding.valid != job.kept_valid_dir:
         with output.writing() as draft:
             for file in files:
-                assert file.recorded
-                draft.write(file.path.name, file.recorded.read_verified(file.path.parent))
+                assert file.shard_record
+                draft.write(file.path.name, file.shard_record.read_verified(file.path.parent))
             draft.commit({}, [], msgspec.to_builtins(msgspec.structs.replace(layout, shards={}, sources={})))
 
 
@@ -66,7 +66,7 @@ def _find_tokenizer(job: Job, checkpoints: Sequence[Path]) -> Path | None:
         manifest = output.manifest()
         if folder.is_dir() and (output.is_intact(manifest, verify=True) if manifest else not output.owned_names()):
             with suppress(DataError):
-                locate(folder)
+                locate_tokenizer(folder)
                 return folder
     return None
 
@@ -78,22 +78,30 @@ def _find_conflict(job: Job, corpus: Corpus, tokenizer: Path | None) -> str | No
         return "The languages have changed, and a model has a row for each one's tag."
     if tokenizer is None:
         return None if job.tokenizer else f"{job.tokenizer_dir} is missing or damaged. Name a copy with --tokenizer."
-    if job.tokenizer and tokenizer_digest(locate(job.tokenizer)) != tokenizer_digest(locate(tokenizer)):
+    if job.tokenizer and tokenizer_digest(locate_tokenizer(job.tokenizer)) != tokenizer_digest(
+        locate_tokenizer(tokenizer)
+    ):
         return f"{job.tokenizer} is not the tokenizer in {tokenizer}."
     manifest = tokenizer_output(job.tokenizer_dir).manifest()
-    trained = completed(manifest.settings, manifest.version) if manifest and "vocab_size" in manifest.counts else {}
+    trained = (
+        add_omitted_defaults(manifest.settings, manifest.version)
+        if manifest and "vocab_size" in manifest.counts
+        else {}
+    )
     wanted = recorded_settings(job.training_with_tags)
-    if flags := [f"--{name.replace('_', '-')}" for name in sorted(job.asked) if wanted[name] != trained.get(name)]:
+    if flags := [
+        f"--{name.replace('_', '-')}" for name in sorted(job.given_training_keys) if wanted[name] != trained.get(name)
+    ]:
         return f"{tokenizer} was not trained with this {' and '.join(flags)}. To keep the tokenizer, leave that out."
     return None
 
 
 def _reuse_valid_split(job: Job, corpus: Corpus, dry_run: bool) -> Job:
     """Returns the job, changed to take the earlier valid split as its --valid."""
-    if job.sharding.valid_docs == 0 or Shuffled.found(job.workspace(corpus)).published:
+    if job.sharding.valid_docs == 0 or ShuffledText.from_manifest(job.workspace(corpus)).published:
         return job
-    kept = sharded_in(job.kept_valid_dir)
-    earlier = kept or sharded_in(job.shards_dir)
+    kept = read_shard_counts(job.kept_valid_dir)
+    earlier = kept or read_shard_counts(job.shards_dir)
     if earlier is None or not earlier.valid_documents:
         return job
     least = len(corpus.languages)  # each language gets at least one valid document
@@ -103,7 +111,7 @@ def _reuse_valid_split(job: Job, corpus: Corpus, dry_run: bool) -> Job:
             "Leave out --valid-docs to keep those, or give new text with --valid."
         )
     if kept is None:  # format 1 has no copy
-        files = list(filter(is_valid, shards_in(job.shards_dir)))
+        files = list(filter(is_valid_split, read_shard_files(job.shards_dir)))
         if not all(file.path.exists() for file in files):
             # The valid split is the documents with the smallest hashes. If it does not grow, each one that is drawn
             # was in it before or is new, so the model has seen none of them.
@@ -111,7 +119,7 @@ def _reuse_valid_split(job: Job, corpus: Corpus, dry_run: bool) -> Job:
             return replace(job, sharding=replace(job.sharding, valid_docs=earlier.valid_documents))
         if dry_run:  # its shards are made again in any case
             return job
-        save_valid(job, earlier, files)
+        save_valid_split(job, earlier, files)
     report.say(f"Keeping the {report.plural(earlier.valid_documents, 'valid document')} too.")
-    corpus.valid_files = shards_in(job.kept_valid_dir)
+    corpus.valid_files = read_shard_files(job.kept_valid_dir)
     return replace(job, sharding=replace(job.sharding, valid=job.kept_valid_dir, valid_docs=None))

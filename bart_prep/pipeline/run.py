@@ -16,17 +16,17 @@ from bart_prep.base.steps import Graph, UnfinishedError, retry_after_damaged_fil
 from bart_prep.base.tasks import Task
 from bart_prep.base.workers import Workers
 from bart_prep.corpus.read_counts import total_counts
-from bart_prep.corpus.shard_folders import Sharded
-from bart_prep.corpus.sources import Sources, sources_in
-from bart_prep.data.encode import EncodedSplit, outputs_of
+from bart_prep.corpus.shard_folders import ShardFolderCounts
+from bart_prep.corpus.sources import Sources, as_sources
+from bart_prep.data.encode import EncodedSplit, list_output_paths
 from bart_prep.pipeline.job import Job
-from bart_prep.pipeline.job_steps import JobGraph, graph_of, plan
-from bart_prep.pipeline.reuse import keeping
+from bart_prep.pipeline.job_steps import JobGraph, open_job_graph, plan_job
+from bart_prep.pipeline.reuse import reuse_tokenizer_and_valid_split
 from bart_prep.pipeline.submission import Submission
-from bart_prep.settings.corpus_settings import FilterSettings, ReadSettings, ShardSettings, is_plain
+from bart_prep.settings.corpus_settings import FilterSettings, ReadSettings, ShardSettings, is_plain_corpus
 from bart_prep.settings.data_settings import CheckSettings, EncodeSettings
 from bart_prep.settings.run_settings import RunSettings, SliceSettings
-from bart_prep.settings.tokenizer_settings import TRAINING_KEYS, TrainSettings
+from bart_prep.settings.tokenizer_settings import TOKENIZER_TRAINING_KEYS, TrainSettings
 
 _FEWEST_BYTES_A_TOKEN = 2  # a tokenizer that was trained on the language has 3 or more, in any script
 
@@ -52,7 +52,7 @@ class RunSummary:
     left_out: list[str] = field(default_factory=list)  # sentences on the files that were not read
 
 
-def summary_of(graph: JobGraph) -> RunSummary:
+def summarize_job(graph: JobGraph) -> RunSummary:
     """Adds up a finished job's manifests. It stops if the data does not hold every document of the shards."""
     job = graph.job
     sharded = graph.shard.results()[0].result
@@ -68,7 +68,7 @@ def summary_of(graph: JobGraph) -> RunSummary:
         for language, splits in by_language.items():
             _warn_of_bad_fit(language, splits)
     return RunSummary(
-        outputs=outputs_of([unit for unit, _ in encoded]),
+        outputs=list_output_paths([unit for unit, _ in encoded]),
         train_documents=kept.documents,
         valid_documents=sharded.valid_documents,
         sequences=sum(split.sequences for _, split in encoded),
@@ -96,7 +96,7 @@ def _warn_of_bad_fit(language: str | None, splits: list[EncodedSplit]) -> None:
         )
 
 
-def _language_figures(sharded: Sharded, language: str, splits: list[EncodedSplit]) -> dict[str, float]:
+def _language_figures(sharded: ShardFolderCounts, language: str, splits: list[EncodedSplit]) -> dict[str, float]:
     """Returns a language's share of the text before and after weighting, and its characters per token."""
     sources = sharded.sources.values()
     in_language = [source for source in sources if source.language == language]
@@ -123,10 +123,10 @@ def run(
     threads: int | None = None,
 ) -> RunSummary:
     """Takes a corpus to checked fairseq data, repeating only the steps that are stale."""
-    sources = sources_in(corpus)
+    sources = as_sources(corpus)
     training = training or TrainSettings()
     job = Job(
-        corpus=tuple(as_list(sources[0].paths)) if is_plain(sources) else tuple(sources),
+        corpus=tuple(as_list(sources[0].paths)) if is_plain_corpus(sources) else tuple(sources),
         folder=Path(output_dir),
         tokenizer=None if tokenizer is None else os.fspath(tokenizer),
         reading=reading or ReadSettings(),
@@ -137,7 +137,9 @@ def run(
         filtering=filtering or FilterSettings(),
         slicing=SliceSettings(),
         running=RunSettings(keep_shards=keep_shards, language=language),
-        asked=frozenset(name for name in TRAINING_KEYS if getattr(training, name) != getattr(TrainSettings, name)),
+        given_training_keys=frozenset(
+            name for name in TOKENIZER_TRAINING_KEYS if getattr(training, name) != getattr(TrainSettings, name)
+        ),
     )
     return run_job(job, threads)
 
@@ -146,22 +148,22 @@ def run_job(job: Job, threads: int | None) -> RunSummary:
     """Does all that is stale in a job, on this machine."""
 
     def attempt() -> RunSummary:
-        graph = plan(job, corpus)
-        with saving(job):
+        graph = plan_job(job, corpus)
+        with saving_job(job):
             graph.finish(workers)
-        return summary_of(graph)
+        return summarize_job(graph)
 
-    with Workers(threads) as workers, lock_folder(job.folder), job.opened() as corpus:
+    with Workers(threads) as workers, lock_folder(job.folder), job.open_corpus() as corpus:
         submission = Submission(job.logs_dir)
         submission.require_ended()
-        job = keeping(job, corpus)
+        job = reuse_tokenizer_and_valid_split(job, corpus)
         corpus.paths()  # so that a mistyped path is refused before anything changes
         submission.forget()
         return retry_after_damaged_file(attempt)
 
 
 @contextmanager
-def saving(job: Job) -> Iterator[None]:
+def saving_job(job: Job) -> Iterator[None]:
     """Saves the job in OUT. If its first step then fails and has made nothing, the saved job is removed again."""
     output = Output.in_folder(job.folder, "run")
     try:
@@ -178,7 +180,7 @@ def run_step(job: Job, name: str, threads: int | None, task: Task) -> None:
     with (
         Workers(threads) as workers,
         lock_folder(job.folder, shared=True),
-        graph_of(job, shared=True, offline=True) as graph,
+        open_job_graph(job, shared=True, offline=True) as graph,
     ):
         step = next((step for step in graph.steps if step.name == name), None)
         if step is None:
@@ -191,10 +193,10 @@ def run_step(job: Job, name: str, threads: int | None, task: Task) -> None:
 
 def finish_job(job: Job, threads: int | None) -> RunSummary:
     """Checks a job whose steps other processes have done. It needs only OUT, since a compute node may be offline."""
-    with Workers(threads) as workers, graph_of(job, out_of_reach=True) as graph:
+    with Workers(threads) as workers, open_job_graph(job, out_of_reach=True) as graph:
         if graph.needed():
             raise UnfinishedError(
                 f"{job.folder} is unfinished, or changed while it was being written. Run the command again."
             )
         graph.finish(workers)
-        return summary_of(graph)
+        return summarize_job(graph)

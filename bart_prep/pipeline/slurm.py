@@ -17,25 +17,25 @@ from bart_prep.base.programs import in_container
 from bart_prep.base.steps import AnyStep, refresh_times, steps_up_to
 from bart_prep.base.workers import Workers
 from bart_prep.pipeline.job import Job
-from bart_prep.pipeline.job_steps import JobGraph, graph_of, plan
-from bart_prep.pipeline.reuse import keeping
-from bart_prep.pipeline.run import RunSummary, saving, summary_of
+from bart_prep.pipeline.job_steps import JobGraph, open_job_graph, plan_job
+from bart_prep.pipeline.reuse import reuse_tokenizer_and_valid_split
+from bart_prep.pipeline.run import RunSummary, saving_job, summarize_job
 from bart_prep.pipeline.submission import (
-    FINISHED,
+    FINISHED_LINE,
     Submission,
-    Submitted,
+    SubmittedJob,
     TaskState,
-    TooManyJobs,
+    TooManyJobsError,
     array_limit,
-    available,
-    cancel,
+    cancel_jobs,
+    has_sbatch,
     log_tail,
     slurm_name,
-    submit,
+    submit_job,
 )
 from bart_prep.settings.declaration import recorded_settings
 from bart_prep.settings.run_settings import SlurmSettings
-from bart_prep.tokenizer.trainers import check_size
+from bart_prep.tokenizer.trainers import check_vocab_size
 
 # bart-prep runs in the background so that the shell can pass a signal on, and still write the log's last line.
 _SCRIPT = """#!/bin/bash
@@ -77,7 +77,7 @@ class BatchJob:
             program=shlex.join(program),
             folder=shlex.quote(str(Path.cwd())),
             commands="\n".join(lines),
-            finished=shlex.quote(FINISHED),
+            finished=shlex.quote(FINISHED_LINE),
         )
 
 
@@ -114,7 +114,7 @@ def _as_array(job: BatchJob, step: AnyStep, must_wait: bool, most_tasks: int) ->
 
 def _status_row(graph: JobGraph, step: AnyStep) -> str:
     """Returns the row of `status` that shows the step's job. A temporary step counts towards the step that needs it."""
-    if step in steps_up_to(graph.text.plan):
+    if step in steps_up_to(graph.shuffled.plan):
         return graph.shard.name
     return next((_job_name(row) for row in graph.permanent_steps if step in steps_up_to(row)), "check")
 
@@ -161,16 +161,16 @@ class SlurmRun:
     threads: int | None
 
     def __post_init__(self) -> None:
-        self.job.opened().require_files()
+        self.job.open_corpus().refuse_pipes()
         if self.job.tokenizer is None:
-            check_size(self.job.training)
+            check_vocab_size(self.job.training)
         if "\\" in str(self.job.logs_dir.absolute()):
             raise UsageError(f"SLURM cannot write logs to {self.job.logs_dir.absolute()}, which has a backslash in it.")
 
     def scripts(self) -> list[str]:
         """Returns the sbatch commands and scripts that `submit` would use, for --dry-run."""
-        with self.job.opened() as corpus:
-            graph = plan(keeping(self.job, corpus, dry_run=True), corpus, shared=True)
+        with self.job.open_corpus() as corpus:
+            graph = plan_job(reuse_tokenizer_and_valid_split(self.job, corpus, dry_run=True), corpus, shared=True)
             jobs = self._jobs_to_submit(graph)
             program = self._program(graph)
         ids = {job.name: job.name.upper() for job in jobs}
@@ -180,20 +180,20 @@ class SlurmRun:
             scripts.append(f"==> {job.name}: {command}\n{job.script(program, self.threads)}")
         return scripts
 
-    def submit(self) -> list[Submitted]:
+    def submit(self) -> list[SubmittedJob]:
         """Submits what is missing, which may be nothing."""
         job = self.job
         submission = Submission(job.logs_dir)
-        if not available():
+        if not has_sbatch():
             raise DataError("There is no sbatch on PATH. Submit from a login node, outside any container.")
-        with lock_folder(job.folder), job.opened() as corpus:
+        with lock_folder(job.folder), job.open_corpus() as corpus:
             submission.require_ended()
-            job = keeping(job, corpus)
-            graph = plan(job, corpus, shared=True)
-            graph.text.space.check_free()
+            job = reuse_tokenizer_and_valid_split(job, corpus)
+            graph = plan_job(job, corpus, shared=True)
+            graph.shuffled.workspace.check_can_publish()
             program = self._program(graph)
             needed = graph.needed()
-            with saving(job), Workers(1) as workers:
+            with saving_job(job), Workers(1) as workers:
                 for step in steps_before_submitting(graph, needed):
                     graph.run_step(step, workers)
                 for step in graph.permanent_steps:
@@ -201,21 +201,21 @@ class SlurmRun:
                         refresh_times(step, step.units)  # or every task would read a file that has been copied
             jobs = self._jobs_to_submit(graph)
             if graph.shard in needed:
-                graph.index.advise()
+                graph.index.warn_of_unsliceable_files()
             job.logs_dir.mkdir(exist_ok=True)
-            submitted: list[Submitted] = []
+            submitted: list[SubmittedJob] = []
             try:
                 for batch_job in jobs:
                     options = self._sbatch_options(batch_job, {earlier.name: earlier.id for earlier in submitted})
-                    id = submit(options, batch_job.script(program, self.threads))
+                    id = submit_job(options, batch_job.script(program, self.threads))
                     submitted.append(
-                        Submitted(id, batch_job.name, batch_job.step, batch_job.tasks, batch_job.task_count)
+                        SubmittedJob(id, batch_job.name, batch_job.step, batch_job.tasks, batch_job.task_count)
                     )
                     submission.save(submitted, recorded_settings(job.checking))
             except BaseException as error:
                 if submitted:  # half a pipeline would only hold up the next try
-                    cancel([earlier.id for earlier in submitted])
-                if isinstance(error, TooManyJobs):
+                    cancel_jobs([earlier.id for earlier in submitted])
+                if isinstance(error, TooManyJobsError):
                     raise DataError(f"{error}\n{_advise_fewer_tasks(jobs)}") from None
                 raise
         return submitted
@@ -239,15 +239,15 @@ class SlurmRun:
             report.warn(line.removeprefix("Warning: "))
         if not _check_succeeded(tasks):
             raise DataError(_describe_failures(tasks))
-        with graph_of(Job.load(self.job.folder), out_of_reach=True) as graph:
-            return summary_of(graph)
+        with open_job_graph(Job.load(self.job.folder), out_of_reach=True) as graph:
+            return summarize_job(graph)
 
     def _jobs_to_submit(self, graph: JobGraph) -> list[BatchJob]:
         """Returns the missing jobs. There are none if only the check is left, and it has passed with these settings."""
         most = self.settings.slurm_tasks
         jobs = missing_jobs(graph, min(most, array_limit() or most))
         last = Submission(self.job.logs_dir)
-        if len(jobs) > 1 or last.checks() != recorded_settings(self.job.checking):
+        if len(jobs) > 1 or last.check_settings() != recorded_settings(self.job.checking):
             return jobs
         return [] if _check_succeeded(last.tasks()) else jobs
 
@@ -255,7 +255,7 @@ class SlurmRun:
         """Returns sbatch's options for a job. `ids` has the ids of the earlier jobs by their names."""
         logs = str(self.job.logs_dir.absolute()).replace("%", "%%")
         options = [
-            *self.settings.resources(self.threads),
+            *self.settings.sbatch_options(self.threads),
             f"--job-name={slurm_name(job.name)}",
             f"--output={logs}/{job.name}-{'%j' if job.tasks is None else '%A_%a'}.log",
             "--open-mode=append",

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from bart_prep.base import report
 from bart_prep.base.errors import DataError
 from bart_prep.base.steps import refresh_times
-from bart_prep.corpus.shard_folders import sharded_in
+from bart_prep.corpus.shard_folders import read_shard_counts
 from bart_prep.corpus.sources import Corpus
 from bart_prep.pipeline.job import Job
-from bart_prep.pipeline.job_steps import JobGraph, graph_of
+from bart_prep.pipeline.job_steps import JobGraph, open_job_graph
 from bart_prep.pipeline.submission import Submission, TaskState
 
 _BYTES_A_TOKEN = 3.0  # on the low side, so that the estimate is on the high side
@@ -32,15 +32,15 @@ def refuse_pipes(corpus: Corpus) -> None:
         raise DataError("The corpus is a pipe, so there is no telling what is up to date without running the job.")
 
 
-def states_of(graph: JobGraph) -> list[StepState]:
+def step_states(graph: JobGraph) -> list[StepState]:
     """Returns a row for each permanent step, and for each shard of `encode` once the shards are known.
 
     A step is stale if it has not run, or if anything that it depends on has changed or is stale.
     """
     needed = graph.needed()
     states = []
-    for step in dict.fromkeys([*(graph[name] for name in graph.job.places), *graph.permanent_steps]):
-        if step is graph.encode and graph.tokenizer not in needed and graph.text.plan not in needed:
+    for step in dict.fromkeys([*(graph[name] for name in graph.job.output_paths), *graph.permanent_steps]):
+        if step is graph.encode and graph.tokenizer not in needed and graph.shuffled.plan not in needed:
             states += [
                 StepState(step.name, "done" if step.finished(unit) else "stale", unit.name) for unit in step.units
             ]
@@ -49,22 +49,22 @@ def states_of(graph: JobGraph) -> list[StepState]:
     return states
 
 
-def status_of(job: Job) -> list[StepState]:
+def job_status(job: Job) -> list[StepState]:
     """Returns the states of a job that has been started, with its SLURM tasks. Its inputs may be gone."""
     tasks = Submission(job.logs_dir).tasks()  # first, so that a task that ends meanwhile does not look stale
-    sharded_in(job.shards_dir)  # refuses a damaged manifest
+    read_shard_counts(job.shards_dir)  # refuses a damaged manifest
     try:
-        refuse_pipes(job.opened())
-        with graph_of(job) as graph:
-            states = states_of(graph)
+        refuse_pipes(job.open_corpus())
+        with open_job_graph(job) as graph:
+            states = step_states(graph)
             stale = {state.step for state in states if state.state != "done"}
             if not any(task.alive for task in tasks):
                 for step in graph.permanent_steps:
                     if step.name not in stale:
                         refresh_times(step, step.units)
     except DataError as error:
-        with graph_of(job, out_of_reach=True) as graph:
-            states = states_of(graph)
+        with open_job_graph(job, out_of_reach=True) as graph:
+            states = step_states(graph)
             report.warn(
                 f"{'The corpus was a pipe.' if graph.corpus.pipes else error} So this goes by the outputs alone."
             )
@@ -94,10 +94,10 @@ def _with_slurm_states(states: Sequence[StepState], tasks: Sequence[TaskState]) 
             yield row
 
 
-def disk_estimate(graph: JobGraph) -> tuple[int, int, int]:
+def estimate_disk(graph: JobGraph) -> tuple[int, int, int]:
     """Estimates the bytes of the shards, of the encoded data, and of the shuffle's files, which are gone at the end."""
     job = graph.job
-    text = graph.corpus.text_estimate * job.sharding.epochs
+    text = graph.corpus.estimated_text_bytes * job.sharding.epochs
     if job.encoding.format == "text":
         bytes_per_id = 6
     elif job.training.vocab_size < 65500 and not job.tokenizer:

@@ -22,35 +22,35 @@ _INTERFERING_VARIABLES = ("SQUEUE_", "SCANCEL_", "SBATCH_ARRAY_INX", "SBATCH_WAI
 _SUBMIT_LIMIT = re.compile(r"MaxSubmitJob|GrpSubmitJob|temporarily unable to accept job", re.IGNORECASE)
 
 # The last line in the log of a task that succeeded. SLURM forgets a job within minutes, and then only this tells.
-FINISHED = "The task finished."
+FINISHED_LINE = "The task finished."
 
 _QUEUED = ("PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT")
 _FAILED = ("FAILED", "TIMEOUT", "OUT_OF_MEMORY", "NODE_FAIL", "BOOT_FAIL", "DEADLINE", "PREEMPTED")
 
 
-class TooManyJobs(DataError):
+class TooManyJobsError(DataError):
     """The site allows no more jobs in the queue."""
 
 
-def available() -> bool:
+def has_sbatch() -> bool:
     return shutil.which("sbatch") is not None
 
 
-def submit(options: Sequence[str], script: str) -> str:
+def submit_job(options: Sequence[str], script: str) -> str:
     """Submits a batch script, and returns the job's id."""
     return _call(["sbatch", "--parsable", *options], script).split()[-1].partition(";")[0]
 
 
-def cancel(ids: Sequence[str]) -> None:
+def cancel_jobs(ids: Sequence[str]) -> None:
     _call(["scancel", *ids])
 
 
-def states(names: Mapping[str, str]) -> dict[str, str]:
+def queue_states(names: Mapping[str, str]) -> dict[str, str]:
     """Returns the states of the tasks that SLURM remembers, by ids such as 12_3.
 
     `names` has each job's name by its id.
     """
-    if not names or not available():
+    if not names or not has_sbatch():
         return {}
     try:
         lines = _call(["squeue", "-h", "-r", "-a", "-t", "all", "-j", ",".join(names), "-o", "%i|%T|%j"]).splitlines()
@@ -78,12 +78,12 @@ def _call(command: Sequence[str], text: str = "") -> str:
     done = subprocess.run(command, input=os.fsencode(text), capture_output=True, env=env)
     if done.returncode:
         reason = os.fsdecode(done.stderr).strip()
-        error_type = TooManyJobs if _SUBMIT_LIMIT.search(reason) else DataError
+        error_type = TooManyJobsError if _SUBMIT_LIMIT.search(reason) else DataError
         raise error_type(f"{command[0]} failed: {reason}")
     return os.fsdecode(done.stdout)
 
 
-class Submitted(msgspec.Struct, frozen=True):
+class SubmittedJob(msgspec.Struct, frozen=True):
     """A job or an array that SLURM has accepted."""
 
     id: str
@@ -97,7 +97,7 @@ class Submitted(msgspec.Struct, frozen=True):
 class TaskState:
     """The state of a job, or of one task of an array."""
 
-    job: Submitted
+    job: SubmittedJob
     index: int | None
     id: str  # as squeue has it
     state: str  # queued, running, done, failed, or cancelled before it started
@@ -114,16 +114,16 @@ class Submission:
 
     logs_dir: Path
 
-    def jobs(self) -> list[Submitted]:
+    def jobs(self) -> list[SubmittedJob]:
         manifest = self._output.manifest()
-        return msgspec.convert(manifest.counts["jobs"], list[Submitted]) if manifest else []
+        return msgspec.convert(manifest.counts["jobs"], list[SubmittedJob]) if manifest else []
 
-    def checks(self) -> object:
+    def check_settings(self) -> object:
         """Returns the settings that the data was to be checked with."""
         manifest = self._output.manifest()
         return manifest.settings["checks"] if manifest else None
 
-    def save(self, jobs: Sequence[Submitted], checks: object) -> None:
+    def save(self, jobs: Sequence[SubmittedJob], checks: object) -> None:
         counts = {"jobs": msgspec.to_builtins(jobs)}
         manifest = Manifest(settings={"checks": checks}, inputs=[], outputs=[], counts=counts)
         self._output.write_atomically(self._output.manifest_path, manifest.to_bytes())
@@ -138,7 +138,7 @@ class Submission:
         jobs = self.jobs()
         tasks = []
         try:
-            known = states({job.id: slurm_name(job.name) for job in jobs})
+            known = queue_states({job.id: slurm_name(job.name) for job in jobs})
         except DataError as error:
             raise DataError(
                 f"There is no telling whether jobs are still at work here: {error}\n"
@@ -182,7 +182,7 @@ def log_tail(log: Path) -> list[str]:
 
 def _state(reported: str | None, log: Path) -> str:
     """Returns a task's state from what squeue `reported`, which is None if SLURM has forgotten the task."""
-    if reported == "COMPLETED" or (reported is None and FINISHED in log_tail(log)):
+    if reported == "COMPLETED" or (reported is None and FINISHED_LINE in log_tail(log)):
         return "done"
     if reported in (None, "CANCELLED"):
         return "failed" if log.exists() else "cancelled"

@@ -12,15 +12,15 @@ from bart_prep.base.paths import Paths, as_list
 from bart_prep.settings.declaration import SeedSettings, Settings, setting
 
 MAX_WEIGHT = 1000  # of a source
-MOST_VALID_BY_DEFAULT = 5000  # without --valid-docs, 1% of the documents are held out, up to this many
-PLAIN = "corpus"  # the name of the only source, where a corpus is given as just files
+MAX_DEFAULT_VALID_DOCS = 5000  # without --valid-docs, 1% of the documents are held out, up to this many
+DEFAULT_SOURCE_NAME = "corpus"  # the name of the only source, where a corpus is given as just files
 
 _LANGUAGE = re.compile(r"[A-Za-z][A-Za-z0-9_-]*")  # it names a folder, and a symbol of the dictionary
 # A field, an operator and a value. A value with = < or > in it has to be in quotes.
 _CONDITION = re.compile(r"""\s*([^=!<>]*[^=!<>\s])\s*(==?|!=|<=?|>=?)\s*("[^"]*"|'[^']*'|[^=<>"'\s][^=<>]*?)\s*""")
 
 
-class BadSource(UsageError):
+class SourceError(UsageError):
     """A mistake in a source. `number` is the source's index, if known, so that its place in a config can be named."""
 
     def __init__(self, message: str, number: int | None = None) -> None:
@@ -148,28 +148,28 @@ class Source:
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name.strip() or not self.name.isprintable():
-            raise BadSource(f'name must be a line of text, such as "books", not {self.name!r}.')
+            raise SourceError(f'name must be a line of text, such as "books", not {self.name!r}.')
         try:
             object.__setattr__(self, "paths", tuple(as_list(self.paths)))
         except TypeError:
-            raise BadSource(f"paths must be a list of files, folders or globs, not {self.paths!r}.") from None
+            raise SourceError(f"paths must be a list of files, folders or globs, not {self.paths!r}.") from None
         if not self.paths:
-            raise BadSource("paths is empty. Name files, folders or globs.")
+            raise SourceError("paths is empty. Name files, folders or globs.")
         if type(self.weight) not in (int, float) or not 0 < self.weight <= MAX_WEIGHT:
-            raise BadSource(
+            raise SourceError(
                 f"weight must be a number above 0 and at most {MAX_WEIGHT}, not {self.weight!r}. "
                 "To leave a source out, remove it.",
             )
         if self.language is not None and not (isinstance(self.language, str) and _LANGUAGE.fullmatch(self.language)):
-            raise BadSource(f'language must be a code such as "sv" or "en_XX", not {self.language!r}.')
+            raise SourceError(f'language must be a code such as "sv" or "en_XX", not {self.language!r}.')
 
 
-def is_plain(sources: list[Source]) -> bool:
+def is_plain_corpus(sources: list[Source]) -> bool:
     """Returns whether the corpus was given as just files, and not as named sources."""
-    return sources == [Source(name=PLAIN, paths=sources[0].paths)]
+    return sources == [Source(name=DEFAULT_SOURCE_NAME, paths=sources[0].paths)]
 
 
-def languages_of(sources: Iterable[Source]) -> list[str]:
+def list_source_languages(sources: Iterable[Source]) -> list[str]:
     """Returns the sources' languages, sorted, and each once."""
     return sorted({source.language for source in sources if source.language})
 
@@ -179,12 +179,12 @@ def check_sources(sources: list[Source]) -> list[Source]:
     first = sources[0]
     for number, source in enumerate(sources):
         if source.name in (other.name for other in sources[:number]):
-            raise BadSource(f"Two sources have the name {source.name}. Give each its own.", number)
+            raise SourceError(f"Two sources have the name {source.name}. Give each its own.", number)
         if (source.language is None) != (first.language is None):
             named, unnamed = (first, source) if first.language else (source, first)
             advice = "Give every source a language, or none."
             message = f"The source {named.name} has a language, and {unnamed.name} has not. {advice}"
-            raise BadSource(message, sources.index(unnamed))
+            raise SourceError(message, sources.index(unnamed))
     return sources
 
 

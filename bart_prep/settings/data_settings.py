@@ -82,7 +82,7 @@ class PairSettings(Settings):
             if not language or "/" in language or "." in language or "\0" in language:
                 raise UsageError(f"A language is the suffix of a file name, such as en, and cannot be {language!r}.")
 
-    def naming_files(self) -> "PairSettings":
+    def with_side_names(self) -> "PairSettings":
         """Returns the settings with the names that the two sides have in files and columns.
 
         Those are the languages. If both sides have the same language, they are "source" and "target".

@@ -57,6 +57,6 @@ _DEFAULTS: dict[str, Any] = {
 }
 
 
-def completed(settings: Mapping[str, Any], version: int) -> dict[str, Any]:
+def add_omitted_defaults(settings: Mapping[str, Any], version: int) -> dict[str, Any]:
     """Returns the settings of a manifest of that format version, with any that it left out."""
     return {**_DEFAULTS, **settings} if version == 1 else dict(settings)

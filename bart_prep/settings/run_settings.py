@@ -63,7 +63,7 @@ class SlurmSettings(Settings):
             if name in _RESERVED_SBATCH_OPTIONS:
                 raise UsageError(f"--slurm-option cannot be {name}, since bart-prep would lose track of its jobs.")
 
-    def resources(self, threads: int | None) -> list[str]:
+    def sbatch_options(self, threads: int | None) -> list[str]:
         """Returns the options for sbatch. A --slurm-option that sets the memory or the CPUs replaces ours."""
         user_sets_memory = any(option.startswith(("--mem=", "--mem-per-")) for option in self.slurm_option)
         user_sets_cpus = any(option.startswith("--cpus-per-gpu") for option in self.slurm_option)

@@ -79,7 +79,7 @@ class TrainSettings(CountSettings):
 
 
 # The settings that only the training of a tokenizer uses, so that they mean nothing beside --tokenizer.
-TRAINING_KEYS = [option.name for option in options_of(TrainSettings) if option.name != "seed"]
+TOKENIZER_TRAINING_KEYS = [option.name for option in options_of(TrainSettings) if option.name != "seed"]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -16,7 +16,7 @@ from bart_prep.base.batch import Hashes, Ints, TextBatch
 from bart_prep.base.workers import Workers
 from bart_prep.cleaning.bottom_k import BottomK
 from bart_prep.corpus.random_keys import position_keys
-from bart_prep.settings.corpus_settings import MOST_VALID_BY_DEFAULT, ShardSettings
+from bart_prep.settings.corpus_settings import MAX_DEFAULT_VALID_DOCS, ShardSettings
 from bart_prep.shuffle.sorted_runs import DOCUMENT_OVERHEAD, KEY_BITS, NO_EPOCH, RunWriter
 
 _MOST_POSITIONS = 1 << 37  # the documents that a file may have
@@ -120,7 +120,7 @@ class RunBuffer:
                     self._writer.write(texts[rows], keys[drawn], hashes[rows], epoch, is_first_copy=False)
         if weight < 1 and settings.valid_docs != 0 and not settings.valid:
             # The valid documents are chosen before the weights apply, so also among those that no epoch draws.
-            smallest = BottomK(settings.valid_docs or MOST_VALID_BY_DEFAULT)
+            smallest = BottomK(settings.valid_docs or MAX_DEFAULT_VALID_DOCS)
             smallest.add(hashes)
             rows = smallest.candidates(hashes)
             self._writer.write(texts[rows], rows, hashes[rows], NO_EPOCH, is_first_copy=True)

@@ -30,12 +30,12 @@ from bart_prep.cleaning.cleaning_steps import CleaningSteps
 from bart_prep.cleaning.dropped import DroppedSample, Example
 from bart_prep.cleaning.duplicates import DuplicateExamples
 from bart_prep.corpus.documents import Documents
-from bart_prep.corpus.parts import Part, records_of
+from bart_prep.corpus.parts import Part, part_input_records
 from bart_prep.corpus.read_counts import Amount, ReadCounts, total_counts
 from bart_prep.corpus.reader import BLOCK_SIZE
-from bart_prep.corpus.shard_folders import sharded_in
+from bart_prep.corpus.shard_folders import read_shard_counts
 from bart_prep.corpus.workspace import CorpusPass, Workspace
-from bart_prep.settings.corpus_settings import MAX_WEIGHT, MOST_VALID_BY_DEFAULT, Source
+from bart_prep.settings.corpus_settings import MAX_DEFAULT_VALID_DOCS, MAX_WEIGHT, Source
 from bart_prep.shuffle.run_buffer import KeptDocuments, RunBuffer, WeightedSource, places_in_source
 from bart_prep.shuffle.sorted_runs import Run, RunPlace, RunWriter
 
@@ -165,7 +165,7 @@ class Scatter(CorpusPass[Scattered]):
         memory = self.buffer_size
         writer = RunWriter(cache(lambda section: draft.open(_runs_name(unit, section))), memory, workers)
         # A buffer that is filled several times costs fewer page faults than one that holds all of a small corpus.
-        buffer_size = min(memory, max(_SMALL_BUFFER, int(workspace.corpus.text_estimate) // 4))
+        buffer_size = min(memory, max(_SMALL_BUFFER, int(workspace.corpus.estimated_text_bytes) // 4))
         source = self.sources[workspace.source_of(unit)]
         buffer = RunBuffer(writer, buffer_size, unit.size, self._settings, source, workers)
         # Several blocks for each thread are on their way to the buffer.
@@ -187,7 +187,7 @@ class Scatter(CorpusPass[Scattered]):
             dropped=counts.dropped,
             changed=counts.changed,
         )
-        return result, records_of(unit, reader.readers)
+        return result, part_input_records(unit, reader.readers)
 
     def runs(self) -> list[Run]:
         """Returns the runs of all parts, in the order of the corpus."""
@@ -223,7 +223,7 @@ class Scatter(CorpusPass[Scattered]):
     def _known_origins(self) -> Hashes:
         """The origins of the valid documents, if `--valid` is the folder of an earlier shuffle."""
         valid = self._settings.valid
-        layout = sharded_in(valid) if valid and valid.is_dir() else None
+        layout = read_shard_counts(valid) if valid and valid.is_dir() else None
         return np.array(layout.valid_origins if layout else [], np.uint64)
 
     @property
@@ -235,7 +235,7 @@ class Scatter(CorpusPass[Scattered]):
         settings = self._settings
         if settings.valid or not self.cleaning.edits_text:
             return 0
-        return MOST_VALID_BY_DEFAULT if settings.valid_docs is None else settings.valid_docs
+        return MAX_DEFAULT_VALID_DOCS if settings.valid_docs is None else settings.valid_docs
 
     def _weigh_sources(self) -> list[WeightedSource]:
         corpus = self.workspace.corpus

@@ -25,11 +25,11 @@ from bart_prep.cleaning.cleaner import require_fields
 from bart_prep.cleaning.duplicates import COPY_OF_VALID
 from bart_prep.corpus._json import as_json_lines
 from bart_prep.corpus.parts import refuse_lost_files
-from bart_prep.corpus.read_counts import Amount, ReadCounts, SourceAccount, by_reason, total_counts
+from bart_prep.corpus.read_counts import Amount, ReadCounts, SourceAccount, total_by_reason, total_counts
 from bart_prep.corpus.reader import Reader
-from bart_prep.corpus.shard_folders import ShardCounts, Sharded
-from bart_prep.corpus.sources import Corpus, EmptySource
-from bart_prep.settings.corpus_settings import MOST_VALID_BY_DEFAULT
+from bart_prep.corpus.shard_folders import ShardCounts, ShardFolderCounts
+from bart_prep.corpus.sources import Corpus, EmptySourceError
+from bart_prep.settings.corpus_settings import MAX_DEFAULT_VALID_DOCS
 from bart_prep.shuffle.scatter import Scatter
 from bart_prep.shuffle.sorted_runs import KEY_BITS, Run, held_out_rows
 
@@ -150,7 +150,7 @@ class Epoch:
 class Planned(msgspec.Struct):
     """The plan of a shuffle."""
 
-    layout: Sharded
+    layout: ShardFolderCounts
     keys: dict[str, tuple[int, int]]  # each shard's range
     held_out: list[int]  # the hashes of the valid documents, in order
 
@@ -219,17 +219,17 @@ class PlanShards(Step[Unit, Planned]):
         counts = total_counts([*(done.result for done in parts), *(reader.counts for reader in readers)])
         for account, held in zip(accounts, held_by_source, strict=True):
             account.kept -= held
-            account.dropped = by_reason([account.dropped, {COPY_OF_VALID: held - account.valid}])
+            account.dropped = total_by_reason([account.dropped, {COPY_OF_VALID: held - account.valid}])
             counts.skipped.update(_documents_by_reason(account))
 
         with tempfile.TemporaryFile(dir=work_dir) as file:
             shards, keys = self._cut(suffix, held_out, accounts, file)
         inputs = [
-            *self._workspace.index.records(parts, work_dir),
+            *self._workspace.index.input_records(parts, work_dir),
             *(reader.record(work_dir) for reader in readers),
             *self._scatter.cleaning.excluded_records(work_dir),
         ]
-        layout = Sharded(
+        layout = ShardFolderCounts(
             **counts.as_fields(),
             train_documents=sum(account.written.documents for account in accounts),
             valid_documents=sum(map(len, valid.values())),
@@ -252,8 +252,8 @@ class PlanShards(Step[Unit, Planned]):
             skipped=dict(sorted(counts.skipped.items())),
             read_as=dict(sorted(counts.read_as.items())),
             read=Amount(counts.documents, counts.text_bytes),
-            changed=by_reason(result.changed for result in results),
-            dropped=by_reason(result.dropped for result in results),
+            changed=total_by_reason(result.changed for result in results),
+            dropped=total_by_reason(result.dropped for result in results),
             kept=Amount(),
         )
         edited_away = Amount(0, sum(amount.bytes for amount in account.changed.values()))
@@ -265,7 +265,7 @@ class PlanShards(Step[Unit, Planned]):
 
     def _refuse_empty_source(self, number: int, account: SourceAccount, counts: ReadCounts) -> None:
         corpus = self._corpus
-        if corpus.plain:
+        if corpus.is_plain:
             counts.require_text(corpus.files)
             name = heading = corpus.files[0].name
         else:
@@ -276,7 +276,7 @@ class PlanShards(Step[Unit, Planned]):
         cause = f"all was dropped: {report.format_reasons(lost)}" if lost else "it is empty"
         only_duplicates = lost and set(lost) <= {"duplicate", "near-duplicate"}
         advice = "Earlier sources hold all its text." if only_duplicates else "Check its paths and filters."
-        raise EmptySource(f"Nothing is left of {name}, since {cause}. {advice}", number)
+        raise EmptySourceError(f"Nothing is left of {name}, since {cause}. {advice}", number)
 
     def _valid_origins(self, drawn: Hashes | None) -> Hashes:
         """Returns distinct rows of a valid document's hash and its origin.
@@ -295,7 +295,7 @@ class PlanShards(Step[Unit, Planned]):
         """Returns the documents of `--valid`, by language."""
         by_language: dict[str | None, list[TextBatch]] = {}
         for reader in readers:
-            language = reader.source.language if self._corpus.languages else None
+            language = reader.file.language if self._corpus.languages else None
             by_language.setdefault(language, []).extend(reader.map(lambda documents: documents.texts.compact()))
         total_counts(reader.counts for reader in readers).require_text(self._corpus.valid_files)
         return {language: TextBatch.concatenate(batches) for language, batches in by_language.items()}
@@ -309,7 +309,7 @@ class PlanShards(Step[Unit, Planned]):
         if settings.valid_docs == 0:
             return {}
         documents = sum(account.kept.documents for account in accounts)
-        wanted = settings.valid_docs or min(documents // 100, MOST_VALID_BY_DEFAULT)
+        wanted = settings.valid_docs or min(documents // 100, MAX_DEFAULT_VALID_DOCS)
         rest = max(wanted - len(self._languages), 0)
         valid = {}
         before = 0  # the documents of the earlier languages

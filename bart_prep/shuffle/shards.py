@@ -20,15 +20,15 @@ from bart_prep.base.tasks import ALONE, Task
 from bart_prep.base.workers import Workers
 from bart_prep.cleaning.cleaner import Cleaner
 from bart_prep.cleaning.dropped import dropped_files
-from bart_prep.corpus.files import InputFile
-from bart_prep.corpus.parts import Index
-from bart_prep.corpus.read_counts import Amount, is_itemized
-from bart_prep.corpus.shard_folders import Sharded
+from bart_prep.corpus.documents import InputFile
+from bart_prep.corpus.parts import SliceIndexStep
+from bart_prep.corpus.read_counts import Amount, needs_source_table
+from bart_prep.corpus.shard_folders import ShardFolderCounts
 from bart_prep.corpus.sources import Corpus, Sources
 from bart_prep.corpus.workspace import WORK_FOLDER, Workspace
 from bart_prep.settings.corpus_settings import FilterSettings, ReadSettings, ShardSettings
 from bart_prep.shuffle.shard_plan import PlanShards
-from bart_prep.shuffle.shuffled_text import Shuffled
+from bart_prep.shuffle.shuffled_text import ShuffledText
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +46,7 @@ class Gather(Step[ShardUnit, NoResult]):
     result_type = NoResult
     shareable = temporary = True
 
-    def __init__(self, shuffled: Shuffled) -> None:
+    def __init__(self, shuffled: ShuffledText) -> None:
         self._shuffled = shuffled
         self.follows = shuffled.steps
 
@@ -54,43 +54,45 @@ class Gather(Step[ShardUnit, NoResult]):
         layout = self._shuffled.layout
         settings = {"shuffle": layout.origin}
         return [
-            ShardUnit(name=name, output=self._shuffled.staged(name), settings=settings, size=counts.size, file=file)
+            ShardUnit(
+                name=name, output=self._shuffled.staged_output(name), settings=settings, size=counts.size, file=file
+            )
             for file, (name, counts) in zip(self._shuffled.files(), layout.shards.items(), strict=False)
         ]
 
     def prepare(self, units: Sequence[ShardUnit], workers: Workers) -> None:
-        self.max_parallel_units = self._shuffled.space.gathering_streams
+        self.max_parallel_units = self._shuffled.workspace.gathering_streams
         self._shuffled.prepare(len(units), self.max_parallel_units, workers)
 
     def write(
         self, unit: ShardUnit, draft: Draft, workers: Workers, advance: report.Advance
     ) -> tuple[NoResult, list[FileRecord]]:
-        reader = self._shuffled.reader(unit.file, workers, advance, store=draft.open(unit.name))
+        reader = self._shuffled.open_reader(unit.file, workers, advance, store=draft.open(unit.name))
         sum(reader.map(len))  # reading is what stores the text
         return NoResult(), []
 
 
-class Publish(Step[Unit, Sharded]):
+class Publish(Step[Unit, ShardFolderCounts]):
     """Moves the shards and valid files into place under one manifest, and removes the temporary files.
 
     It must follow the step that stages the shards' text.
     """
 
     name = "shard"
-    result_type = Sharded
+    result_type = ShardFolderCounts
     method_version = PlanShards.method_version
 
-    def __init__(self, shuffled: Shuffled, *, stores: bool = True) -> None:
+    def __init__(self, shuffled: ShuffledText, *, stores: bool = True) -> None:
         """Without `stores`, the shards' text is not kept, and the manifest only lists them."""
-        self.text = shuffled
-        self._workspace = shuffled.space
+        self.shuffled = shuffled
+        self._workspace = shuffled.workspace
         self._stores = stores
 
     def plan_units(self) -> list[Unit]:
         inputs, settings = self._workspace.fingerprint
         return [Unit(name=self.name, output=self._workspace.output, settings=settings, inputs=inputs)]
 
-    def read_finished(self, unit: Unit) -> FinishedUnit[Unit, Sharded] | None:
+    def read_finished(self, unit: Unit) -> FinishedUnit[Unit, ShardFolderCounts] | None:
         """A manifest that only lists the shards does not count as done."""
         finished = super().read_finished(unit)
         if finished and {file.path for file in finished.manifest.outputs}.issuperset(finished.result.shards):
@@ -99,14 +101,14 @@ class Publish(Step[Unit, Sharded]):
 
     def write(
         self, unit: Unit, draft: Draft, workers: Workers, advance: report.Advance
-    ) -> tuple[Sharded, Sequence[FileRecord]]:
+    ) -> tuple[ShardFolderCounts, Sequence[FileRecord]]:
         work_dir = self._workspace.work_dir
-        [planned] = self.text.plan.results()
+        [planned] = self.shuffled.plan.results()
         layout = planned.result.layout
         files = list(planned.manifest.outputs)
         if self._stores:
             for name in layout.shards:
-                if not (staged := self.text.staged_text(name)):
+                if not (staged := self.shuffled.staged_record(name)):
                     raise UnfinishedError(f"{work_dir / name} is unfinished. Run the command again.")
                 files.append(staged)
         self._write_dropped_examples(workers)
@@ -114,16 +116,16 @@ class Publish(Step[Unit, Sharded]):
             draft.adopt(file.path, work_dir / file.path, file.checksum)
         return layout, [file.rebased(work_dir, self._workspace.folder) for file in planned.manifest.inputs]
 
-    def conclude(self, units: Sequence[Unit], results: Sequence[Sharded]) -> None:
+    def conclude(self, units: Sequence[Unit], results: Sequence[ShardFolderCounts]) -> None:
         self._workspace.remove_work()
         folder = self._workspace.folder
         if not results:
             report.say(f"The shards in {folder} are up to date.")
             return
         [layout] = results
-        shards = report.plural(layout.count, "shard")
+        shards = report.plural(layout.shard_count, "shard")
         done = f"Wrote {shards} to {folder}" if self._stores else f"Listed {shards} in {folder}"
-        losses = "" if is_itemized(layout.sources_as_json()) else layout.describe_losses()
+        losses = "" if needs_source_table(layout.sources_as_json()) else layout.describe_losses()
         report.say(
             f"{done}: {report.plural(layout.train_documents, 'document')} an epoch, and {layout.valid_documents:,} "
             f"for validation.{losses}"
@@ -132,7 +134,7 @@ class Publish(Step[Unit, Sharded]):
 
     def _write_dropped_examples(self, workers: Workers) -> None:
         output = Output.in_folder(self._workspace.dropped_dir, "dropped")
-        if files := dropped_files(self.text.scatter.dropped_examples(workers)):
+        if files := dropped_files(self.shuffled.scatter.dropped_examples(workers)):
             with output.writing() as draft:
                 for name, content in files.items():
                     draft.write(name, content)
@@ -140,7 +142,7 @@ class Publish(Step[Unit, Sharded]):
         elif output.owned_names():
             output.remove()
 
-    def _warn_of_great_losses(self, layout: Sharded) -> None:
+    def _warn_of_great_losses(self, layout: ShardFolderCounts) -> None:
         """Warns of a source that is missing from the first epoch, and of a filter that drops most of a source."""
         corpus = self._workspace.corpus
         for source in corpus.sources:
@@ -152,7 +154,7 @@ class Publish(Step[Unit, Sharded]):
                 if share > 0.5:
                     report.warn(
                         f'The filter "{reason}" drops {share:.0%} of the documents of '
-                        f"{'the corpus' if corpus.plain else source.name}. Read some in "
+                        f"{'the corpus' if corpus.is_plain else source.name}. Read some in "
                         f"{self._workspace.dropped_dir}, and loosen it if they are good."
                     )
 
@@ -169,12 +171,14 @@ def shard(
     """Shuffles a corpus into shards and a valid file. Returns the shards' paths, in training order."""
     folder = Path(output_dir)
     settings = settings or ShardSettings()
-    sharded = shard_as_task(corpus_for(corpus, folder, reading, filtering, settings), folder, settings, threads)
+    sharded = shard_as_task(
+        open_shuffle_corpus(corpus, folder, reading, filtering, settings), folder, settings, threads
+    )
     assert sharded
     return [folder / name for name in sharded.shards]
 
 
-def corpus_for(
+def open_shuffle_corpus(
     corpus: Sources, out: Path, reading: ReadSettings | None, filtering: FilterSettings | None, settings: ShardSettings
 ) -> Corpus:
     """Returns the corpus of a shuffle into `out`, with the valid file and the test sets that the settings name."""
@@ -192,36 +196,36 @@ def shard_as_task(
     task: Task = ALONE,
     phase: str | None = None,
     slice_size: int | None = None,
-) -> Sharded | None:
+) -> ShardFolderCounts | None:
     """Runs a task's share of one phase, or of all phases if none is named.
 
     Only a process that does all the work gets the result. The others get None.
     """
     alone = task == ALONE and phase is None
     if not alone:
-        corpus.require_files()
+        corpus.refuse_pipes()
     if phase == "plan" and task != ALONE:
         raise UsageError("--phase plan is one process. Submit it without an array.")
-    index = Index(corpus, folder / WORK_FOLDER, None if alone else slice_size)
+    index = SliceIndexStep(corpus, folder / WORK_FOLDER, None if alone else slice_size)
     workspace = Workspace(corpus, folder, settings, index, folder / "dropped")
 
     def plan_graph() -> Graph:
         index.forget()
-        shuffled = Shuffled(workspace)
+        shuffled = ShuffledText(workspace)
         publish = Publish(shuffled)
         publish.follows = [Gather(shuffled), *shuffled.steps]
         publish.verify_checksums = alone  # otherwise each task of an array would read every shard
         return Graph(publish)
 
-    def run_all_phases() -> Sharded:
+    def run_all_phases() -> ShardFolderCounts:
         graph = plan_graph()
         graph.run(workers)
-        return cast(Sharded, graph.goals[0].results()[0].result)
+        return cast(ShardFolderCounts, graph.goals[0].results()[0].result)
 
     with Workers(threads) as workers, lock_folder(folder, shared=task != ALONE), corpus:
         if alone:
             return retry_after_damaged_file(run_all_phases)
         if task.index == 0 and phase in (None, "scatter"):
-            index.advise()
+            index.warn_of_unsliceable_files()
         run_as_task(plan_graph(), index.folder, workers, task, phase)
     return None

@@ -15,11 +15,10 @@ from bart_prep.base.output import Output
 from bart_prep.base.ranges import SharedFile, keep_freed_memory
 from bart_prep.base.steps import AnyStep
 from bart_prep.base.workers import Workers
-from bart_prep.corpus.documents import Documents
-from bart_prep.corpus.files import InputFile
+from bart_prep.corpus.documents import Documents, InputFile
 from bart_prep.corpus.read_counts import ReadCounts, total_counts
 from bart_prep.corpus.reader import Reader
-from bart_prep.corpus.shard_folders import Sharded, listed
+from bart_prep.corpus.shard_folders import ShardFolderCounts, list_shard_files
 from bart_prep.corpus.workspace import Workspace
 from bart_prep.shuffle.scatter import Scatter
 from bart_prep.shuffle.shard_plan import PlanShards, as_file_content, runs_of_language
@@ -34,17 +33,17 @@ class Published(NamedTuple):
     """The manifest of shards that are up to date, and the counts that it holds."""
 
     manifest: Manifest
-    layout: Sharded
+    layout: ShardFolderCounts
 
 
-class Shuffled:
+class ShuffledText:
     """The shuffled corpus as later steps read it, whether or not its shards have been written.
 
     A step that reads it must follow its `steps`. There are none if it is `stored`, which means read from the shards.
     """
 
     def __init__(self, workspace: Workspace) -> None:
-        self.space = workspace
+        self.workspace = workspace
         self.stored = False
         self.published: Published | None = None
         self.scatter = Scatter(workspace)
@@ -53,7 +52,7 @@ class Shuffled:
         self._same_corpus: Manifest | None = None  # the shards' manifest, if only the settings may differ
 
     @classmethod
-    def found(cls, workspace: Workspace) -> "Shuffled":
+    def from_manifest(cls, workspace: Workspace) -> "ShuffledText":
         """Returns the shuffle with what the manifest of earlier shards tells of it.
 
         Shards that have been deleted to free space still count as published.
@@ -70,11 +69,11 @@ class Shuffled:
         if manifest.settings == settings | {"method": PlanShards.method_version}:
             paths = ((file, output.folder / file.path) for file in manifest.outputs)
             is_intact = all(file.matches(path, output.folder) or not path.exists() for file, path in paths)
-            if is_intact and (layout := manifest.result(Sharded)):
+            if is_intact and (layout := manifest.result(ShardFolderCounts)):
                 shuffled.published = Published(manifest, layout)
         return shuffled
 
-    def as_stored(self) -> "Shuffled":
+    def as_stored(self) -> "ShuffledText":
         """Returns a copy that reads the published shards, and not the sorted runs."""
         shuffled = copy.copy(self)
         shuffled.stored = True
@@ -87,39 +86,39 @@ class Shuffled:
         return digest_of_content((self._same_corpus or self.plan.results()[0].manifest).inputs)
 
     @property
-    def layout(self) -> Sharded:
+    def layout(self) -> ShardFolderCounts:
         """The shards and their counts."""
         return self.published.layout if self.published else self.plan.results()[0].result.layout
 
     def files(self) -> list[InputFile]:
         """Returns the shards in order, and then the valid files. Those lie with the plan until they are published."""
-        folder = self.space.folder
+        folder = self.workspace.folder
         if self.published and (self.stored or not self.plan.is_done()):
-            return listed(self.layout, self.published.manifest.outputs, folder, folder)
-        return listed(self.layout, self.plan.results()[0].manifest.outputs, folder, self.space.work_dir)
+            return list_shard_files(self.layout, self.published.manifest.outputs, folder, folder)
+        return list_shard_files(self.layout, self.plan.results()[0].manifest.outputs, folder, self.workspace.work_dir)
 
-    def staged(self, name: str) -> Output:
+    def staged_output(self, name: str) -> Output:
         """Returns the output in which a shard's text waits until all shards are published."""
-        return Output.in_folder(self.space.work_dir, name)
+        return Output.in_folder(self.workspace.work_dir, name)
 
-    def staged_text(self, name: str) -> FileRecord | None:
+    def staged_record(self, name: str) -> FileRecord | None:
         """Returns the record of the shard's staged file, or None if that is missing or out of date."""
-        output = self.staged(name)
+        output = self.staged_output(name)
         manifest = output.manifest()
         if manifest and manifest.settings.get("shuffle") == self.layout.origin and output.is_intact(manifest):
             return next(iter(manifest.outputs), None)
         return None
 
     def prepare(self, units: int, streams: int, workers: Workers) -> None:
-        """Prepares for reading so many shards, at most `streams` at once. Call it before `reader`."""
+        """Prepares for reading so many shards, at most `streams` at once. Call it before `open_reader`."""
         if not self.stored:
             self._runs = self.scatter.runs()
             self._planned = self.plan.results()[0].result
             self._held_out = np.array(self._planned.held_out, np.uint64)
             threads_per_shard = -(-workers.threads // workers.stream_count(units, streams))
-            self._largest_load = self.space.buffer_size(units, workers, streams) // (4 + 2 * threads_per_shard) + 1
+            self._largest_load = self.workspace.buffer_size(units, workers, streams) // (4 + 2 * threads_per_shard) + 1
 
-    def reader(
+    def open_reader(
         self,
         file: InputFile,
         workers: Workers,
@@ -132,7 +131,7 @@ class Shuffled:
 
         `store` gets a shard's text as it passes from the sorted runs. The reader may stop after `enough` documents.
         """
-        corpus = self.space.corpus
+        corpus = self.workspace.corpus
         name = file.path.name
         if self.stored or name not in self._planned.keys:
             return Reader(file, corpus.reading, workers, advance)
@@ -141,7 +140,7 @@ class Shuffled:
         runs_per_load = max(sum(run.section == 0 for run in runs), 1)  # a key lies in one section of each buffer
         load_size = max(min(PIECE_SIZE, shard.size // (16 * workers.threads)), _LEAST_READ * runs_per_load)
         loads = loads_between(runs, *self._planned.keys[name], self._held_out, min(load_size, self._largest_load))
-        seed = self.space.settings.seed
+        seed = self.workspace.settings.seed
         return RangeReader(file, runs, loads, shard.documents, enough or shard.documents, seed, workers, advance, store)
 
 
@@ -157,7 +156,7 @@ class _Piece(NamedTuple):
 class RangeReader:
     """Reads a shard's range of keys from the sorted runs, and gives what a `Reader` of the shard's file would."""
 
-    source: InputFile
+    file: InputFile
     runs: Sequence[Run]
     loads: Iterator[Load]
     documents: int  # that the plan says the shard has
@@ -205,7 +204,7 @@ class RangeReader:
         if (texts.hashes(self.seed) != hashes[piece.rows]).any():
             raise damage_in(self.runs)
         if self.store:
-            suffix = self.source.path.suffix
+            suffix = self.file.path.suffix
             self.store.write_in_turn(piece.turn, texts.data if suffix == ".txt" else as_file_content(texts, suffix))
         positions = np.arange(piece.position, piece.position + len(texts))
-        return Documents(texts, self.source, positions, positions + 1, turn=piece.turn)
+        return Documents(texts, self.file, positions, positions + 1, turn=piece.turn)

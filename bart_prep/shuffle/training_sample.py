@@ -16,11 +16,10 @@ import numpy as np
 from bart_prep.base import report
 from bart_prep.base.batch import TextBatch
 from bart_prep.base.workers import Workers
-from bart_prep.corpus.documents import Documents
-from bart_prep.corpus.files import InputFile
+from bart_prep.corpus.documents import Documents, InputFile
 from bart_prep.corpus.random_keys import position_keys
 from bart_prep.corpus.sampling import TrainingText
-from bart_prep.shuffle.shuffled_text import Shuffled
+from bart_prep.shuffle.shuffled_text import ShuffledText
 
 T = TypeVar("T")
 
@@ -38,12 +37,12 @@ class ShardPortion:
     share: float  # of those documents, which is 1 if the text is shuffled
 
 
-def plan_portions(text: Shuffled, gigabytes: float) -> list[ShardPortion]:
+def plan_portions(text: ShuffledText, gigabytes: float) -> list[ShardPortion]:
     """Returns the portions of a sample of about `gigabytes`. With 0, the sample is the whole first epoch."""
     layout = text.layout
     share = min(gigabytes * 1e9 / layout.train_bytes, 1) if gigabytes else 1
-    head_share = share if text.space.settings.shuffle else 1
-    random_share = 1 if text.space.settings.shuffle else share
+    head_share = share if text.workspace.settings.shuffle else 1
+    random_share = 1 if text.workspace.settings.shuffle else share
 
     first_epoch = []
     documents_by_language = Counter[str | None]()
@@ -71,7 +70,11 @@ class ShuffleHead(TrainingText):
     max_parallel_streams = MAX_PARALLEL_SHARDS
 
     def __init__(
-        self, text: Shuffled, portions: Sequence[ShardPortion], workers: Workers, advance: report.Advance | None = None
+        self,
+        text: ShuffledText,
+        portions: Sequence[ShardPortion],
+        workers: Workers,
+        advance: report.Advance | None = None,
     ) -> None:
         """The caller must have called `text.prepare`, as `of_size` does."""
         super().__init__(workers, sum(portion.size for portion in portions), advance)
@@ -81,7 +84,7 @@ class ShuffleHead(TrainingText):
         self._expected_documents = sum(portion.documents * portion.share for portion in portions)
 
     @classmethod
-    def of_size(cls, text: Shuffled, gigabytes: float, workers: Workers) -> "ShuffleHead":
+    def of_size(cls, text: ShuffledText, gigabytes: float, workers: Workers) -> "ShuffleHead":
         """Returns the whole sample of about `gigabytes`, ready to be read."""
         portions = plan_portions(text, gigabytes)
         text.prepare(len(portions), MAX_PARALLEL_SHARDS, workers)
@@ -100,10 +103,12 @@ class ShuffleHead(TrainingText):
         def work_on_sampled(documents: Documents) -> T:
             if portion.share < 1:
                 places = documents.positions + portion.documents_before
-                keys = position_keys(("sample", self._text.space.settings.seed), places)
+                keys = position_keys(("sample", self._text.workspace.settings.seed), places)
                 sampled = (keys < portion.share * 2.0**64) | (places == 0)  # so every language has a document
             else:
                 sampled = documents.positions < portion.documents
             return work(documents.texts[np.flatnonzero(sampled)])
 
-        return self._text.reader(portion.file, self._workers, advance, enough=portion.documents).map(work_on_sampled)
+        return self._text.open_reader(portion.file, self._workers, advance, enough=portion.documents).map(
+            work_on_sampled
+        )

@@ -1,7 +1,7 @@
 """Reads the files beside a tokenizer that transformers' AutoTokenizer also reads, without importing transformers.
 
 They name the tokenizer's class, its special tokens and the kind of model that it belongs to. The class matters because
-it can override a tokenizer.json, so `Declared.contradiction` checks that the two agree. A model that has no
+it can override a tokenizer.json, so `TokenizerConfig.find_contradiction` checks that the two agree. A model that has no
 tokenizer.json is left to transformers itself: see `from_transformers.py`.
 """
 
@@ -17,29 +17,29 @@ from typing import Any
 import msgspec
 
 from bart_prep.base.errors import DataError
-from bart_prep.bpe.vocabulary import bytes_of
+from bart_prep.bpe.vocabulary import token_to_bytes
 from bart_prep.tokenizer.interface import CONTROL_TOKENS, TokenList
 from bart_prep.tokenizer.tokenizer_json import (
     PRESETS,
     AddedToken,
     Spec,
     Splitting,
-    broken,
     parse_json,
-    splitting_of,
-    token_list_of,
+    read_splitting,
+    read_token_list,
+    unusable_tokenizer_error,
 )
 
-COMPANIONS = ("added_tokens.json", "tokenizer_config.json", "special_tokens_map.json")
-TAGGED_CLASS = "tokenization_tagged.py"  # export-hf writes this file for a model with language tags of our own
+CONFIG_FILES = ("added_tokens.json", "tokenizer_config.json", "special_tokens_map.json")
+TAGGED_CLASS_FILE = "tokenization_tagged.py"  # export-hf writes this file for a model with language tags of our own
 UNSET_TAG = "<no src_lang>"  # takes the tag's place in such a model's tokenizer.json, where no tag would be right
 
 # A family is the name of a tokenizer's class, without "Tokenizer" or "TokenizerFast".
-GENERIC = "PreTrained"  # takes a tokenizer.json as it is
-KEPT_PIECES = "Bartpho"
+GENERIC_FAMILY = "PreTrained"  # takes a tokenizer.json as it is
+BARTPHO_FAMILY = "Bartpho"
 LIKE_GPT2 = ("GPT2", "Roberta", "Bart", "LED", "Longformer", "Mvp", "Deberta", "Blenderbot", "CodeGen", "Whisper")
 LIKE_BERT = ("Bert", "DistilBert", "Electra", "MobileBert", "SqueezeBert", "ConvBert", "LayoutLM", "MPNet")
-LIKE_MBART = ("MBart", "MBart50", "Barthez", KEPT_PIECES)  # their ids are not those of their SentencePiece models
+LIKE_MBART = ("MBart", "MBart50", "Barthez", BARTPHO_FAMILY)  # their ids are not those of their SentencePiece models
 
 # mBART's language tags, in the order of their ids.
 _MBART_TAGS = """
@@ -65,7 +65,7 @@ _PUBLISHED_TAG = re.compile(r"<2([a-z]{2,3})>|([a-z]{2,3}_[A-Z]{2})")  # IndicBA
 
 
 @dataclass(frozen=True)
-class Declared:
+class TokenizerConfig:
     """The contents of the configuration files in a tokenizer's folder. A missing file counts as empty."""
 
     settings: Spec = field(default_factory=dict)  # tokenizer_config.json and special_tokens_map.json
@@ -73,19 +73,19 @@ class Declared:
     added: Mapping[str, int] = field(default_factory=dict)  # added_tokens.json
 
     @classmethod
-    def beside(cls, main: Path) -> "Declared":
+    def read_beside(cls, main: Path) -> "TokenizerConfig":
         """Reads the files beside a tokenizer's main file. They do not apply if transformers would not find that."""
-        return cls.of(main.parent) if _READ_BY_TRANSFORMERS.fullmatch(main.name) else cls()
+        return cls.read(main.parent) if _READ_BY_TRANSFORMERS.fullmatch(main.name) else cls()
 
     @classmethod
-    def of(cls, folder: Path) -> "Declared":
+    def read(cls, folder: Path) -> "TokenizerConfig":
         """Reads the files in a folder."""
-        added, settings, roles = (json_in(folder, name) for name in COMPANIONS)
+        added, settings, roles = (read_optional_json(folder, name) for name in CONFIG_FILES)
         if not all(isinstance(id, int) for id in added.values()):
-            raise broken(folder / "added_tokens.json", "it must give each token a whole number")
+            raise unusable_tokenizer_error(folder / "added_tokens.json", "it must give each token a whole number")
         model = {}
         with suppress(DataError):  # a file of that name may belong to any program
-            model = json_in(folder, "config.json")
+            model = read_optional_json(folder, "config.json")
         return cls(settings | roles, model, added)
 
     @property
@@ -104,7 +104,7 @@ class Declared:
         if not class_name:
             return ""
         family = str(class_name).partition("Tokenizer")[0]
-        return GENERIC if family in ("", "Tagged") else family  # TokenizersBackend, and our own TaggedTokenizer
+        return GENERIC_FAMILY if family in ("", "Tagged") else family  # TokenizersBackend, and our own TaggedTokenizer
 
     def control_tokens(self) -> set[str]:
         """Returns the special tokens that start, end, pad or mask a text, in any common spelling."""
@@ -130,7 +130,7 @@ class Declared:
             added[token.content] = token
         return sorted(added.values(), key=lambda token: token.id)
 
-    def contradiction(self, spec: Spec) -> str | None:
+    def find_contradiction(self, spec: Spec) -> str | None:
         """Says where AutoTokenizer would not follow this tokenizer.json. Returns None if it would.
 
         A class other than the generic one takes only the vocabulary from the file, and cuts text by its own rules and
@@ -141,7 +141,7 @@ class Declared:
         class_fits = True
         implied: dict[str, tuple[object, object]] = {}  # for each setting: what the file does, and the class's default
         if family in LIKE_GPT2:
-            splitting = splitting_of(spec)
+            splitting = read_splitting(spec)
             class_fits = not normalizer and (
                 splitting in (Splitting(), Splitting(prefix_space=True))
                 or (splitting == Splitting("marks") and not _has_marks(spec))
@@ -164,7 +164,7 @@ class Declared:
             if (value := self.settings.get(key, default)) != needed:
                 return f"its {key} is {json.dumps(value)}, and the file needs {json.dumps(needed)}"
         # AutoTokenizer adds the tokens that the settings name. That only matters if the model has rows for them.
-        tokens = token_list_of(spec).tokens
+        tokens = read_token_list(spec).tokens
         if len(tokens) < self.model.get("vocab_size", 0):
             named = [self.settings.get("added_tokens_decoder", list(self.added))]
             named += map(self.settings.get, ["additional_special_tokens", "extra_special_tokens"])
@@ -196,11 +196,11 @@ def _has_marks(spec: Spec) -> bool:
 
     If none does, the pre-tokenizers `marks` and `gpt2` give the same ids.
     """
-    characters = set(b" ".join(map(bytes_of, spec["model"]["vocab"])).decode(errors="ignore"))
+    characters = set(b" ".join(map(token_to_bytes, spec["model"]["vocab"])).decode(errors="ignore"))
     return any(unicodedata.category(char).startswith("M") or char in "\u200c\u200d" for char in characters)
 
 
-def json_in(folder: Path, name: str) -> Spec:
+def read_optional_json(folder: Path, name: str) -> Spec:
     """Returns the JSON object in a file of the folder, or an empty one if there is no such file."""
     path = folder / name
     return parse_json(path.read_bytes(), path) if path.is_file() else {}

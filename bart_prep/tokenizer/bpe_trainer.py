@@ -11,14 +11,14 @@ import numpy as np
 
 from bart_prep.base import report
 from bart_prep.base.workers import Workers
-from bart_prep.bpe.bpe_encoding import Encoder
-from bart_prep.bpe.bpe_training import Trainer
-from bart_prep.bpe.vocabulary import Vocabulary, bytes_of
+from bart_prep.bpe.bpe_encoding import ByteLevelEncoder
+from bart_prep.bpe.bpe_training import MergeTrainer
+from bart_prep.bpe.vocabulary import Vocabulary, token_to_bytes
 from bart_prep.bpe.word_counting import WordCounter, WordCounts
 from bart_prep.corpus.sampling import TrainingText
 from bart_prep.settings.tokenizer_settings import CountSettings, TrainSettings
-from bart_prep.tokenizer.byte_level import normalized
-from bart_prep.tokenizer.tokenizer_json import special_tokens_of
+from bart_prep.tokenizer.byte_level import normalize_unicode
+from bart_prep.tokenizer.tokenizer_json import list_special_tokens
 
 PHRASE_SAMPLE_GB = 0.1  # phrases seldom repeat, so their table grows with the text: this bounds the memory
 _PHRASES_TO_MEASURE = 200_000  # roughly how many are encoded to see where the new tokens end
@@ -31,15 +31,15 @@ def count_bpe_words(
     """Counts the words that the pre-tokenizer cuts the sample into, or else its phrases."""
     counter = WordCounter(prefix_space=settings.add_prefix_space, phrases=phrases, pretokenizer=settings.pretokenizer)
     label = "Counting phrases" if phrases else "Counting words"
-    sample.feed(label, lambda batch: counter.add(normalized(batch, settings.normalize)))
+    sample.feed(label, lambda batch: counter.add(normalize_unicode(batch, settings.normalize)))
     return counter.finish(workers)
 
 
-def start_training(counts: WordCounts, settings: TrainSettings, workers: Workers) -> Trainer:
+def start_training(counts: WordCounts, settings: TrainSettings, workers: Workers) -> MergeTrainer:
     """Returns the trainer of the first stage. It leaves room in the vocabulary for the tokens that span words."""
-    vocabulary = Vocabulary.initial(special_tokens_of(settings.preset, settings.special_token))
+    vocabulary = Vocabulary.initial(list_special_tokens(settings.preset, settings.special_token))
     size = settings.vocab_size - round(settings.vocab_size * settings.multiword_share)
-    return Trainer.starting(vocabulary, counts, size, min_frequency=settings.min_frequency, workers=workers)
+    return MergeTrainer.from_scratch(vocabulary, counts, size, min_frequency=settings.min_frequency, workers=workers)
 
 
 def add_multiword_tokens(
@@ -51,7 +51,7 @@ def add_multiword_tokens(
     wanted_share = settings.multiword_share
     # If the first stage ran out of pairs, the share applies to the smaller vocabulary that results.
     wanted = min(settings.vocab_size - first_new_id, round(first_new_id * wanted_share / (1 - wanted_share)) + 1)
-    Trainer.continuing(
+    MergeTrainer.from_vocabulary(
         vocabulary,
         phrases,
         wanted,
@@ -93,8 +93,10 @@ def _share_ending_inside_words(
     """Returns the share of the new tokens' uses in which the next token goes on with the same word."""
     # A phrase's bucket is a byte of its hash, so these rows do not depend on the order of the table.
     rows = np.flatnonzero(phrases.buckets < max(1, 256 * _PHRASES_TO_MEASURE // len(phrases)))
-    encoded = Encoder(vocabulary, phrases=True, pretokenizer=pretokenizer, cache_bits=18).encode(phrases.words[rows])
-    first_characters = (bytes_of(token).decode(errors="surrogateescape")[0] for token in vocabulary.ids)
+    encoded = ByteLevelEncoder(vocabulary, phrases=True, pretokenizer=pretokenizer, cache_bits=18).encode(
+        phrases.words[rows]
+    )
+    first_characters = (token_to_bytes(token).decode(errors="surrogateescape")[0] for token in vocabulary.ids)
     starts_with_space_or_sign = np.array([unicodedata.category(first)[0] in "ZPS" for first in first_characters])
     ends_word = np.append(starts_with_space_or_sign[encoded.ids[1:]], True)
     ends_word[encoded.offsets[1:] - 1] = True

@@ -10,8 +10,8 @@ import msgspec
 
 from bart_prep.base.batch import TextBatch
 from bart_prep.base.errors import UsageError
-from bart_prep.bpe.bpe_encoding import MAX_IDS, MAX_MERGES, Encoder
-from bart_prep.bpe.vocabulary import ALPHABET, Vocabulary, bytes_of
+from bart_prep.bpe.bpe_encoding import MAX_IDS, MAX_MERGES, ByteLevelEncoder
+from bart_prep.bpe.vocabulary import ALPHABET, Vocabulary, token_to_bytes
 from bart_prep.tokenizer.interface import Encode
 from bart_prep.tokenizer.special_tokens import match_added_tokens
 from bart_prep.tokenizer.tokenizer_json import (
@@ -21,15 +21,15 @@ from bart_prep.tokenizer.tokenizer_json import (
     Spec,
     Splitting,
     added_tokens,
-    broken,
-    merges_of,
-    splitting_of,
+    read_merges,
+    read_splitting,
+    unusable_tokenizer_error,
 )
 
 _UNSUPPORTED_OPTIONS = ("continuing_subword_prefix", "end_of_word_suffix", "ignore_merges")
 
 
-def normalized(batch: TextBatch, normalize: str) -> TextBatch:
+def normalize_unicode(batch: TextBatch, normalize: str) -> TextBatch:
     """Applies Unicode normalization exactly as `tokenizers` does. `normalize` is none, nfc or nfkc."""
     if normalize == "none":
         return batch
@@ -46,7 +46,7 @@ def normalized(batch: TextBatch, normalize: str) -> TextBatch:
     return batch.replace(changed)
 
 
-def obstacle(spec: Spec) -> str | None:
+def why_not_compiled_bpe(spec: Spec) -> str | None:
     """Says why the compiled BPE encoder cannot take this tokenizer.json, in words that follow "because".
 
     Returns None if it can.
@@ -54,7 +54,7 @@ def obstacle(spec: Spec) -> str | None:
     model = spec["model"]
     if model.get("type", "BPE") != "BPE" or "merges" not in model:  # old files, such as BART's, name no type
         return "its model is not BPE"
-    if splitting_of(spec) is None:
+    if read_splitting(spec) is None:
         return "its pre-tokenizer is not plain ByteLevel"
     if spec.get("normalizer") not in NORMALIZERS.values():
         return "of its normalizer"
@@ -68,31 +68,33 @@ def obstacle(spec: Spec) -> str | None:
 
 
 class ByteLevelTokenizer(JsonTokenizer):
-    """A tokenizer.json against which `obstacle` has nothing to say."""
+    """A tokenizer.json against which `why_not_compiled_bpe` has nothing to say."""
 
     byte_level = True
 
     def __init__(self, spec: Spec, path: Path, digest: str) -> None:
         super().__init__(spec, path, digest)
-        self.vocabulary = Vocabulary(spec["model"]["vocab"], merges_of(spec["model"]))
-        self.splitting = splitting_of(spec) or Splitting()
+        self.vocabulary = Vocabulary(spec["model"]["vocab"], read_merges(spec["model"]))
+        self.splitting = read_splitting(spec) or Splitting()
         self.prefix_space = self.splitting.prefix_space
         self.normalize = next(name for name, step in NORMALIZERS.items() if step == spec.get("normalizer"))
         try:
             self.vocabulary.merge_ids()
         except KeyError as missing:
-            raise broken(path, f"a merge needs the token {missing}, which is not in its vocabulary") from None
+            raise unusable_tokenizer_error(
+                path, f"a merge needs the token {missing}, which is not in its vocabulary"
+            ) from None
 
     def _encoder(self, allowed: frozenset[str], dropout: float, stage: int | None) -> Encode:
         vocabulary = self.vocabulary if stage is None else self._vocabulary_at(stage)
-        encoder = Encoder(vocabulary, **self.splitting._asdict(), dropout=dropout)
+        encoder = ByteLevelEncoder(vocabulary, **self.splitting._asdict(), dropout=dropout)
         added = {token.content: token for token in self.added}
         matched = []
         for text in allowed:
             id = self.token_list.tokens.index(text)  # the id of an added token in the file may be wrong
             matched.append(msgspec.structs.replace(added.get(text, AddedToken(id, text)), id=id))
         return match_added_tokens(
-            lambda batch, seeds: encoder.encode(normalized(batch, self.normalize), seeds), matched
+            lambda batch, seeds: encoder.encode(normalize_unicode(batch, self.normalize), seeds), matched
         )
 
     def _vocabulary_at(self, stage: int) -> Vocabulary:
@@ -112,13 +114,13 @@ class ByteLevelTokenizer(JsonTokenizer):
     def decode(self, ids: Sequence[int]) -> str:
         return b"".join(map(self._token_bytes.__getitem__, ids)).decode(errors="replace")
 
-    def surfaces(self) -> list[bytes]:
+    def token_bytes(self) -> list[bytes]:
         return self._token_bytes
 
     @cached_property
     def _token_bytes(self) -> list[bytes]:
         tokens = self.token_list.tokens
-        token_bytes = [bytes_of(token or "") for token in tokens]
+        token_bytes = [token_to_bytes(token or "") for token in tokens]
         for token in self.special:  # these are written as plain text, and not in the alphabet of bytes
             if not token.isascii() and token not in ALPHABET:
                 token_bytes[tokens.index(token)] = token.encode()

@@ -15,20 +15,20 @@ from bart_prep.base.errors import UsageError
 from bart_prep.base.html import (
     bar_chart,
     check_page_path,
-    colour_of,
+    colour_class,
     escape_text,
     figures,
     grid_line,
+    round_ticks,
     svg,
     table,
     text_label,
-    ticks_for,
     write_page,
 )
 from bart_prep.base.paths import PathLike, Paths, as_list
 from bart_prep.base.report import escape_invisible, print_columns
 from bart_prep.base.workers import Workers
-from bart_prep.corpus.files import opened
+from bart_prep.corpus.files import open_corpus_files
 from bart_prep.settings.corpus_settings import ReadSettings
 from bart_prep.settings.tokenizer_settings import CompareSettings
 from bart_prep.tokenizer.compare_metrics import (
@@ -71,7 +71,7 @@ def compare(
     losses = settings.loss or [None] * len(names)
 
     results = []
-    with Workers(threads) as workers, opened(text) as files:
+    with Workers(threads) as workers, open_corpus_files(text) as files:
         os.environ.setdefault("RAYON_NUM_THREADS", str(workers.threads))
         loaded = [load_tokenizer(name) for name in names]
         smaller_sizes = _choose_smaller_sizes(names, loaded, settings.sizes)
@@ -121,7 +121,7 @@ def _choose_smaller_sizes(
     return chosen
 
 
-def print_table(results: Sequence[TokenizerMetrics], settings: CompareSettings) -> None:
+def print_comparison(results: Sequence[TokenizerMetrics], settings: CompareSettings) -> None:
     """Prints the results as a table, and then how each tokenizer cuts the user's samples, or else one of the text's."""
     print(_describe_text(results[0], settings))
     print_columns([result.tokenizer for result in results], _table_rows(results, settings))
@@ -177,7 +177,7 @@ def _label(result: TokenizerMetrics) -> str:
 def _page_sections(results: Sequence[TokenizerMetrics], settings: CompareSettings) -> Iterator[str]:
     """Yields the HTML of the page's body."""
     names = [result.tokenizer for result in results]
-    colours = {name: colour_of(number) for number, name in enumerate(dict.fromkeys(names))}
+    colours = {name: colour_class(number) for number, name in enumerate(dict.fromkeys(names))}
     yield f"<p>{escape_text(_describe_text(results[0], settings))}</p>"
     yield table(names, _table_rows(results, settings))
 
@@ -201,7 +201,7 @@ def _draw_compression_chart(results: Sequence[TokenizerMetrics], colours: dict[s
     sizes = sorted({result.vocab_size for result in results})
     axis_start = math.log(sizes[0]) - 0.15
     axis_end = math.log(sizes[-1]) + 0.15
-    ticks = ticks_for([result.chars_per_token for result in results])
+    ticks = round_ticks([result.chars_per_token for result in results])
 
     def x(size: int) -> float:
         return round(left + (right - left) * (math.log(size) - axis_start) / (axis_end - axis_start), 1)

@@ -17,8 +17,7 @@ from bart_prep.base import report
 from bart_prep.base.batch import Ints, TextBatch
 from bart_prep.base.errors import DataError
 from bart_prep.base.workers import Workers
-from bart_prep.corpus.documents import Documents
-from bart_prep.corpus.files import InputFile
+from bart_prep.corpus.documents import Documents, InputFile
 from bart_prep.corpus.read_counts import ReadCounts, total_counts
 from bart_prep.corpus.reader import Reader
 from bart_prep.settings.corpus_settings import ReadSettings
@@ -142,7 +141,7 @@ def compute_metrics(
     known_uses = uses.copy()
     if tokenizer.token_list.unknown is not None:
         known_uses[tokenizer.token_list.tokens.index(tokenizer.token_list.unknown)] = 0
-    surfaces = tokenizer.surfaces()
+    surfaces = tokenizer.token_bytes()
     spans_words = np.array([len(surface.decode(errors="replace").split()) > 1 for surface in surfaces])
     lengths = np.clip([len(surface) for surface in surfaces], 1, LONGEST_BAR)
     bits = None
@@ -201,7 +200,7 @@ def _count_unreachable(tokenizer: Tokenizer, encode: Encode, reached: NDArray[np
     """
     texts: dict[int, str] = {}
     impossible = 0
-    for id, (token, surface) in enumerate(zip(tokenizer.token_list.tokens, tokenizer.surfaces(), strict=True)):
+    for id, (token, surface) in enumerate(zip(tokenizer.token_list.tokens, tokenizer.token_bytes(), strict=True)):
         if token is None or token in tokenizer.special:
             continue
         try:

@@ -24,14 +24,14 @@ from bart_prep.base.phases import run_as_task
 from bart_prep.base.steps import Graph, NoResult, Step, Unit, retry_after_damaged_file
 from bart_prep.base.tasks import ALONE, Task
 from bart_prep.base.workers import Workers
-from bart_prep.corpus.files import InputFile
-from bart_prep.corpus.parts import Index, Part, records_of, refuse_lost_files
+from bart_prep.corpus.documents import InputFile
+from bart_prep.corpus.parts import Part, SliceIndexStep, part_input_records, refuse_lost_files
 from bart_prep.corpus.read_counts import total_counts
 from bart_prep.corpus.sampling import PartSample, SampleCounts, find_cutoff, needs_survey
 from bart_prep.corpus.sources import Corpus
 from bart_prep.settings.corpus_settings import ReadSettings
 from bart_prep.settings.declaration import options_of, recorded_settings, settings_from
-from bart_prep.settings.format_1 import completed
+from bart_prep.settings.format_1 import add_omitted_defaults
 from bart_prep.settings.tokenizer_settings import CountSettings, TrainSettings
 from bart_prep.tokenizer.trainers import count_sample
 from bart_prep.tokenizer.word_tables import StoredTable, add_up_tables, write_table
@@ -53,11 +53,11 @@ def count_words(
 ) -> Path:
     """Counts the words of a corpus, or of a sample of it, for `train_tokenizer`. Returns the folder of the counts."""
     folder = Path(output_dir)
-    count_as_task(Corpus(corpus, reading or ReadSettings(), folder), folder, settings or CountSettings(), threads)
+    count_words_as_task(Corpus(corpus, reading or ReadSettings(), folder), folder, settings or CountSettings(), threads)
     return folder
 
 
-def count_as_task(
+def count_words_as_task(
     corpus: Corpus,
     folder: Path,
     settings: CountSettings,
@@ -69,8 +69,8 @@ def count_as_task(
     """Does a task's share of one phase of `count-words`, or of all the work if there is no `phase`."""
     alone = task == ALONE and phase is None
     if not alone:
-        corpus.require_files()
-    index = Index(corpus, folder / _WORK_FOLDER, None if alone else slice_size)
+        corpus.refuse_pipes()
+    index = SliceIndexStep(corpus, folder / _WORK_FOLDER, None if alone else slice_size)
     settings = settings_from(CountSettings, vars(settings))  # they may be `TrainSettings`, most of which do not apply
     with Workers(threads) as workers, lock_folder(folder, shared=task != ALONE), corpus:
         if alone:
@@ -94,7 +94,7 @@ class _PartsStep(Step[Part, R]):
     temporary = True
     max_parallel_units = 4
 
-    def __init__(self, index: Index, folder: Path, settings: CountSettings, *follows: "SurveyParts") -> None:
+    def __init__(self, index: SliceIndexStep, folder: Path, settings: CountSettings, *follows: "SurveyParts") -> None:
         self.index = index
         self.corpus = index.corpus
         self.folder = folder
@@ -104,13 +104,13 @@ class _PartsStep(Step[Part, R]):
     def plan_parts(self, **more_settings: Any) -> list[Part]:
         part_size = self.corpus.size / _PARTS if self.index.slice_size else math.inf
         settings = recorded_settings(self.settings) | more_settings
-        parts = self.index.parts(self.name, self.index.folder, part_size)
+        parts = self.index.plan_parts(self.name, self.index.folder, part_size)
         return [replace(part, settings=part.settings | settings) for part in parts]
 
     def prepare(self, units: Sequence[Part], workers: Workers) -> None:
         _counts_output(self.folder).refuse_overwrite([_TABLE_NAME], self.corpus.paths())
         make_private_folder(self.index.folder)
-        self.index.complete(units, workers)
+        self.index.find_part_starts(units, workers)
 
     def discard_work(self) -> None:
         if not self.index.slice_size:  # otherwise it is the work of tasks
@@ -132,7 +132,7 @@ class SurveyParts(_PartsStep[NoResult]):
     ) -> tuple[NoResult, list[FileRecord]]:
         sample = PartSample(self.index, unit, self.settings, workers, advance)
         draft.open(unit.output.kind).write(sample.survey())
-        return NoResult(), records_of(unit, sample.readers)
+        return NoResult(), part_input_records(unit, sample.readers)
 
 
 class CountPartWords(_PartsStep[SampleCounts]):
@@ -142,7 +142,7 @@ class CountPartWords(_PartsStep[SampleCounts]):
     progress_label = "Counting words"
     result_type = SampleCounts
 
-    def __init__(self, index: Index, folder: Path, settings: CountSettings) -> None:
+    def __init__(self, index: SliceIndexStep, folder: Path, settings: CountSettings) -> None:
         self._survey = SurveyParts(index, folder, settings)
         super().__init__(index, folder, settings, self._survey)
 
@@ -162,7 +162,7 @@ class CountPartWords(_PartsStep[SampleCounts]):
     ) -> tuple[SampleCounts, list[FileRecord]]:
         sample = PartSample(self.index, unit, self.settings, workers, advance, self._cutoff)
         write_table(draft.open(unit.output.kind), count_sample(sample, self.settings, workers))
-        return sample.counts(), records_of(unit, sample.readers)
+        return sample.counts(), part_input_records(unit, sample.readers)
 
 
 class WordCountResult(SampleCounts):
@@ -178,7 +178,7 @@ class AddUpWords(Step[Unit, WordCountResult]):
     result_type = WordCountResult
     verify_checksums = True
 
-    def __init__(self, index: Index, folder: Path, settings: CountSettings) -> None:
+    def __init__(self, index: SliceIndexStep, folder: Path, settings: CountSettings) -> None:
         self._index = index
         self._folder = folder
         self._count = CountPartWords(index, folder, settings)
@@ -202,7 +202,7 @@ class AddUpWords(Step[Unit, WordCountResult]):
         counts.require_text(self._index.corpus.files)
         table = add_up_tables([StoredTable(self._index.folder, part.manifest) for part in parts], workers)
         write_table(draft.open(_TABLE_NAME), table, ordered=True)
-        return WordCountResult(**asdict(counts), words=len(table)), list(self._index.records(parts, self._folder))
+        return WordCountResult(**asdict(counts), words=len(table)), list(self._index.input_records(parts, self._folder))
 
     def conclude(self, units: Sequence[Unit], results: Sequence[WordCountResult]) -> None:
         shutil.rmtree(self._index.folder, ignore_errors=True)
@@ -216,7 +216,7 @@ class AddUpWords(Step[Unit, WordCountResult]):
             )
 
 
-class SavedCounts:
+class SavedWordCounts:
     """The folders from `count-words` that a tokenizer is trained from. Their counts are added up."""
 
     def __init__(self, tables: Sequence[StoredTable]) -> None:
@@ -224,7 +224,7 @@ class SavedCounts:
         self.settings = _counting_settings(tables[0].manifest)  # training takes these as its defaults
 
     @classmethod
-    def at(cls, paths: Paths) -> "SavedCounts":
+    def open(cls, paths: Paths) -> "SavedWordCounts":
         """Opens one or more folders. Refuses one that is unfinished, and two that have counted the same file."""
         tables = []
         counted_in: dict[tuple[int, str], Path] = {}  # the folder that has counted a file of this size and checksum
@@ -292,6 +292,6 @@ class SavedCounts:
 
 def _counting_settings(manifest: Manifest) -> dict[str, Any]:
     """Returns those of a manifest's settings that say how the corpus was read and counted."""
-    settings = completed(manifest.settings, manifest.version)
+    settings = add_omitted_defaults(manifest.settings, manifest.version)
     options = options_of(CountSettings, ReadSettings)
     return {option.name: settings[option.name] for option in options if option.name in settings}

@@ -15,7 +15,7 @@ from bart_prep.base.manifest import record_file
 from bart_prep.base.output import lock_folder
 from bart_prep.base.paths import PathLike, Paths
 from bart_prep.base.workers import Workers
-from bart_prep.bpe.bpe_training import Trainer
+from bart_prep.bpe.bpe_training import MergeTrainer
 from bart_prep.bpe.vocabulary import Vocabulary
 from bart_prep.bpe.word_counting import WordCounts
 from bart_prep.corpus.sampling import Sample
@@ -24,8 +24,8 @@ from bart_prep.settings.corpus_settings import ReadSettings
 from bart_prep.settings.declaration import recorded_settings, settings_from
 from bart_prep.settings.tokenizer_settings import MAX_VOCAB_SIZE, CountSettings, ExtendSettings
 from bart_prep.tokenizer.bpe_trainer import count_bpe_words
-from bart_prep.tokenizer.byte_level import ByteLevelTokenizer, obstacle
-from bart_prep.tokenizer.loading import files_of, load_tokenizer, tokenizer_output
+from bart_prep.tokenizer.byte_level import ByteLevelTokenizer, why_not_compiled_bpe
+from bart_prep.tokenizer.loading import list_files_to_copy, load_tokenizer, tokenizer_output
 from bart_prep.tokenizer.resizing import MASK, count_token_usage, resized_json_files
 from bart_prep.tokenizer.tokenizer_json import JsonTokenizer, Splitting, parse_json, pre_tokenizer_spec
 from bart_prep.tokenizer.train_tokenizer import TrainingCounts
@@ -59,13 +59,13 @@ def extend_tokenizer(
     folder = Path(output_dir)
     output = tokenizer_output(folder)
     settings = settings or ExtendSettings()
-    old = load_extensible(tokenizer)
+    old = load_extensible_tokenizer(tokenizer)
     room = MAX_VOCAB_SIZE - len(old.token_list.tokens)
     if not isinstance(add, int) or not 1 <= add <= room:
         raise UsageError(f"--add must be from 1 to {room}, not {add!r}.")
 
     with Workers(threads) as workers, lock_folder(folder), Corpus(corpus, reading or ReadSettings(), folder) as text:
-        old_files = files_of(old.path).values()
+        old_files = list_files_to_copy(old.path).values()
         corpus_files, made_with = text.fingerprint(output)
         inputs = [*old_files, *corpus_files]
         made_with |= recorded_settings(settings) | {"add": add, "method": _METHOD}
@@ -75,7 +75,7 @@ def extend_tokenizer(
             report.say(f"The tokenizer in {folder} is up to date.")
         else:
             with output.writing(inputs) as draft:
-                output.refuse_overwrite(files_with(old, _starting_vocabulary(old), old.splitting))
+                output.refuse_overwrite(extended_tokenizer_files(old, _starting_vocabulary(old), old.splitting))
                 sample = Sample(text.files, text.reading, settings, workers)
                 files, counts = _learn_more_tokens(old, sample, add, settings, workers)
                 for name, content in files.items():
@@ -86,13 +86,13 @@ def extend_tokenizer(
     return folder
 
 
-def load_extensible(name: PathLike) -> ByteLevelTokenizer:
+def load_extensible_tokenizer(name: PathLike) -> ByteLevelTokenizer:
     """Loads a tokenizer, and refuses it unless it is a plain byte-level BPE, with any added tokens."""
     tokenizer = load_tokenizer(name)
     if isinstance(tokenizer, ByteLevelTokenizer):
         return tokenizer
     spec = tokenizer.spec if isinstance(tokenizer, JsonTokenizer) else None
-    cause = obstacle(spec | {"added_tokens": []}) if spec else "it is SentencePiece"
+    cause = why_not_compiled_bpe(spec | {"added_tokens": []}) if spec else "it is SentencePiece"
     if spec and not cause:  # its added tokens keep the compiled encoder from being exact, but they stay as they are
         extensible = ByteLevelTokenizer(spec, tokenizer.path, tokenizer.digest)
         extensible.token_list = tokenizer.token_list
@@ -104,13 +104,13 @@ def load_extensible(name: PathLike) -> ByteLevelTokenizer:
     )
 
 
-def whole_vocabulary(tokenizer: ByteLevelTokenizer) -> Vocabulary:
+def vocabulary_with_added_tokens(tokenizer: ByteLevelTokenizer) -> Vocabulary:
     """Returns a copy of the vocabulary with the added tokens in it. `tokenizers` would renumber them otherwise."""
     ids = {token: id for id, token in enumerate(tokenizer.token_list.tokens) if token is not None}
     return Vocabulary(ids, list(tokenizer.vocabulary.merges))
 
 
-def files_with(old: ByteLevelTokenizer, vocabulary: Vocabulary, splitting: Splitting) -> dict[str, bytes]:
+def extended_tokenizer_files(old: ByteLevelTokenizer, vocabulary: Vocabulary, splitting: Splitting) -> dict[str, bytes]:
     """Returns the files, by name, of a tokenizer that is `old` with this vocabulary and this way to cut words."""
     spec = old.spec
     if splitting != old.splitting:
@@ -120,7 +120,7 @@ def files_with(old: ByteLevelTokenizer, vocabulary: Vocabulary, splitting: Split
 
 def _starting_vocabulary(old: ByteLevelTokenizer) -> Vocabulary:
     """Returns all the tokens whose ids must stay. If `old` has no <mask>, its dict.txt ends with one, which counts."""
-    vocabulary = whole_vocabulary(old)
+    vocabulary = vocabulary_with_added_tokens(old)
     vocabulary.ids.setdefault(MASK, len(old.token_list.tokens))
     return vocabulary
 
@@ -137,7 +137,9 @@ def _learn_more_tokens(
             "pretokenizer": splitting.pretokenizer,
             "add_prefix_space": splitting.prefix_space,
         }
-        return count_bpe_words(sample, settings_from(CountSettings, options), workers).at_least(settings.min_word_count)
+        return count_bpe_words(sample, settings_from(CountSettings, options), workers).drop_rarer_than(
+            settings.min_word_count
+        )
 
     splitting = old.splitting
     words = count_words(splitting)
@@ -148,7 +150,7 @@ def _learn_more_tokens(
 
     vocabulary = _starting_vocabulary(old)
     old_size = len(vocabulary.ids)
-    trainer = Trainer.continuing(
+    trainer = MergeTrainer.from_vocabulary(
         vocabulary,
         words,
         add,
@@ -160,7 +162,7 @@ def _learn_more_tokens(
     del words  # the trainer has its own copy, and needs the memory
     trainer.learn()
 
-    files = files_with(old, vocabulary, splitting)
+    files = extended_tokenizer_files(old, vocabulary, splitting)
     new = ByteLevelTokenizer(parse_json(files["tokenizer.json"], old.path), old.path, "")
     before, after = count_token_usage(sample, old, new)
     return files, ExtensionCounts(

@@ -11,14 +11,14 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from bart_prep.base.errors import DataError
-from bart_prep.tokenizer.auto_tokenizer import Declared
+from bart_prep.tokenizer.auto_tokenizer import TokenizerConfig
 from bart_prep.tokenizer.published_pieces import albert_options
 from bart_prep.tokenizer.sentence_piece import SentencePieceTokenizer
 from bart_prep.tokenizer.tokenizer_json import Spec, parse_json
 from bart_prep.tokenizer.vocab_files import read_tokens
 
 
-def convert_with_transformers(main: Path, files: Mapping[str, Path], declared: Declared) -> Spec | None:
+def convert_with_transformers(main: Path, files: Mapping[str, Path], declared: TokenizerConfig) -> Spec | None:
     """Returns the tokenizer.json that AutoTokenizer makes of the files, or None if their class makes none of them.
 
     AutoTokenizer is shown a folder with only these files. So a copy of the tokenizer gets the same answer as the

@@ -5,7 +5,7 @@ from pathlib import Path
 from huggingface_hub import errors, get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
 
 from bart_prep.base.errors import DataError
-from bart_prep.tokenizer.auto_tokenizer import COMPANIONS, KEPT_PIECES, Declared
+from bart_prep.tokenizer.auto_tokenizer import BARTPHO_FAMILY, CONFIG_FILES, TokenizerConfig
 
 _MBART_MODEL = "sentencepiece.bpe.model"
 # The first of these that a model has is its main file.
@@ -26,13 +26,17 @@ def download_tokenizer(name: str) -> Path:
             break
     raise DataError(
         f"The tokenizer {name} does not exist here, and could not be had from the Hugging Face Hub"
-        + (explained(name, failure) if failure else " (it has no tokenizer's files). Check the path or the name.")
+        + (
+            explain_hub_error(name, failure)
+            if failure
+            else " (it has no tokenizer's files). Check the path or the name."
+        )
     )
 
 
 def _fetch_companions(name: str, main: Path) -> Path:
     """Fetches the files that go with the main file. Returns the main file, which they may show to be another."""
-    for file in ("config.json", *COMPANIONS):
+    for file in ("config.json", *CONFIG_FILES):
         try:
             _fetch(name, file)
         except errors.LocalEntryNotFoundError:
@@ -40,13 +44,13 @@ def _fetch_companions(name: str, main: Path) -> Path:
                 raise
     if main.name == "vocab.json":
         _fetch(name, "merges.txt")
-    if Declared.beside(main).family != KEPT_PIECES:
+    if TokenizerConfig.read_beside(main).family != BARTPHO_FAMILY:
         return main
     _fetch(name, "dict.txt")
     return _fetch(name, _MBART_MODEL) or main
 
 
-def explained(name: str, error: BaseException) -> str:
+def explain_hub_error(name: str, error: BaseException) -> str:
     """Returns the end of a message about a failed download: the cause in brackets, and what to do."""
     if isinstance(error, errors.GatedRepoError):
         return f" (it is gated). Ask for access on the page of {name}, and log in with `hf auth login`."

@@ -19,15 +19,15 @@ import tokenizers
 
 from bart_prep.base import report
 from bart_prep.base.batch import Hashes, IdBatch, TextBatch
-from bart_prep.bpe.vocabulary import bytes_of
+from bart_prep.bpe.vocabulary import token_to_bytes
 from bart_prep.tokenizer.interface import CONTROL_TOKENS, Encode, library_notice, piece_bytes
 from bart_prep.tokenizer.tokenizer_json import (
     JsonTokenizer,
     Spec,
     added_tokens,
-    broken,
     merges_with_results,
     replace_step,
+    unusable_tokenizer_error,
 )
 from bart_prep.unigram.unigram_encoding import (
     MAX_SCORE,
@@ -52,7 +52,7 @@ class HuggingFaceTokenizer(JsonTokenizer):
 
     def __init__(self, spec: Spec, path: Path, digest: str, reason: str | None) -> None:
         super().__init__(spec, path, digest)
-        self.library = reason and library_notice("tokenizers", reason)
+        self.fallback_notice = reason and library_notice("tokenizers", reason)
         self._decoder = self._load_to_check().decoder
         self._dropped: list[int] = []  # threads can append to a list without a lock
 
@@ -66,7 +66,7 @@ class HuggingFaceTokenizer(JsonTokenizer):
         except (KeyboardInterrupt, SystemExit):
             raise
         except BaseException as error:  # a panic in Rust is no Exception
-            raise broken(self.path, error) from None
+            raise unusable_tokenizer_error(self.path, error) from None
 
     def _encoder(self, allowed: frozenset[str], dropout: float, stage: int | None) -> Encode:
         encode_plainly = self._library_encoder(allowed, mark_unknown=False)
@@ -84,7 +84,9 @@ class HuggingFaceTokenizer(JsonTokenizer):
             try:
                 return encode_plainly(batch)
             except Exception:
-                raise broken(self.path, "it has no token for some of this text, and no unknown token") from None
+                raise unusable_tokenizer_error(
+                    self.path, "it has no token for some of this text, and no unknown token"
+                ) from None
 
         return encode
 
@@ -154,10 +156,10 @@ class HuggingFaceTokenizer(JsonTokenizer):
         if self._decoder is not None:
             return str(self._decoder.decode(tokens))
         if self._is_byte_level():
-            return b"".join(map(bytes_of, tokens)).decode(errors="replace")
+            return b"".join(map(token_to_bytes, tokens)).decode(errors="replace")
         return " ".join(tokens)
 
-    def surfaces(self) -> list[bytes]:
+    def token_bytes(self) -> list[bytes]:
         model = self.spec["model"]
         tokens = [token or "" for token in self.token_list.tokens]
         if prefix := model.get("continuing_subword_prefix"):
@@ -168,7 +170,7 @@ class HuggingFaceTokenizer(JsonTokenizer):
         elif "merges" not in model and isinstance(model["vocab"], dict):  # WordLevel
             tokens = [f"▁{token}" for token in tokens]
         if self._is_byte_level() and not prefix:
-            return list(map(bytes_of, tokens))
+            return list(map(token_to_bytes, tokens))
         return list(map(piece_bytes, tokens))
 
     def _is_byte_level(self) -> bool:

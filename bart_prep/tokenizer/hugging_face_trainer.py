@@ -13,7 +13,7 @@ from bart_prep.bpe._scanner import Scanner
 from bart_prep.bpe.vocabulary import Vocabulary
 from bart_prep.corpus.sampling import TrainingText
 from bart_prep.settings.tokenizer_settings import TrainSettings
-from bart_prep.tokenizer.tokenizer_json import Splitting, merges_of, new_spec, special_tokens_of
+from bart_prep.tokenizer.tokenizer_json import Splitting, list_special_tokens, make_byte_level_spec, read_merges
 
 _LONGEST_WORD = 50_000  # bytes; the trainer's time for a word grows with the square of its length
 
@@ -22,12 +22,12 @@ def train_with_hugging_face(sample: TrainingText, settings: TrainSettings, threa
     """Returns the vocabulary that the `tokenizers` library learns from the sample."""
     os.environ.setdefault("RAYON_NUM_THREADS", str(threads))
     splitting = Splitting(settings.pretokenizer, settings.add_prefix_space)
-    untrained = new_spec(Vocabulary({}), [], settings.normalize, splitting)
+    untrained = make_byte_level_spec(Vocabulary({}), [], settings.normalize, splitting)
     tokenizer = Tokenizer.from_str(msgspec.json.encode(untrained).decode())
     trainer = trainers.BpeTrainer(
         vocab_size=settings.vocab_size,
         min_frequency=settings.min_frequency,
-        special_tokens=special_tokens_of(settings.preset, settings.special_token),
+        special_tokens=list_special_tokens(settings.preset, settings.special_token),
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
         show_progress=False,
     )
@@ -44,7 +44,7 @@ def train_with_hugging_face(sample: TrainingText, settings: TrainSettings, threa
         raise failures[0]
     sample.require_text()
     model = msgspec.json.decode(tokenizer.to_str())["model"]
-    return Vocabulary(model["vocab"], merges_of(model))
+    return Vocabulary(model["vocab"], read_merges(model))
 
 
 def _checked_strings(batch: TextBatch, settings: TrainSettings) -> list[str]:

@@ -38,7 +38,9 @@ class Tokenizer(ABC):
     digest: str  # of the files that decide its ids
     token_list: TokenList
     special: frozenset[str]  # text never gives these tokens, unless they are allowed
-    library: str | None = None  # if no compiled encoder takes it: a message that says which library does, and why
+    fallback_notice: str | None = (
+        None  # if no compiled encoder takes it: a message that says which library does, and why
+    )
     byte_level = False  # whether it is a plain byte-level BPE, whose merges can be skipped
 
     def encoder(self, *, allow_special: Collection[str] = (), dropout: float = 0, stage: int | None = None) -> Encode:
@@ -65,7 +67,7 @@ class Tokenizer(ABC):
     def decode(self, ids: Sequence[int]) -> str:
         """Returns the text of the ids, special tokens included."""
 
-    def surfaces(self) -> list[bytes]:
+    def token_bytes(self) -> list[bytes]:
         """Returns, by id, the UTF-8 that each token stands for, with a space in front if the token starts a word.
 
         This default is for tokens in SentencePiece's spelling.
@@ -77,7 +79,7 @@ class Tokenizer(ABC):
         return 0
 
 
-def special_among(token_list: TokenList, declared: Iterable[str]) -> frozenset[str]:
+def find_special_tokens(token_list: TokenList, declared: Iterable[str]) -> frozenset[str]:
     """Returns a tokenizer's special tokens: those that its file declares, its unknown token, and fairseq's."""
     return frozenset({*declared, *CONTROL_TOKENS, token_list.unknown or ""}.intersection(token_list.tokens)) - {""}
 

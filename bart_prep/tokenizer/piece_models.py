@@ -11,11 +11,11 @@ import msgspec
 from bart_prep.base.errors import DataError
 from bart_prep.base.manifest import digest_of
 from bart_prep.settings.tokenizer_settings import TrainSettings
-from bart_prep.tokenizer.loading import SAME_TOKENIZER
-from bart_prep.tokenizer.pieces_as_json import spec_of
+from bart_prep.tokenizer.loading import DIGESTS_KEY
+from bart_prep.tokenizer.pieces_as_json import convert_to_spec
 from bart_prep.tokenizer.resizing import MASK, piece_model_files
 from bart_prep.tokenizer.sentence_piece import SentencePieceTokenizer
-from bart_prep.tokenizer.tokenizer_json import PRESETS, Spec, new_config, special_tokens_of
+from bart_prep.tokenizer.tokenizer_json import PRESETS, Spec, list_special_tokens, make_tokenizer_config
 
 # The special tokens get fairseq's ids, and any text can be spelled.
 TRAINER_OPTIONS = {
@@ -37,7 +37,7 @@ def trained_model_files(model: Any, settings: TrainSettings) -> dict[str, bytes]
     content = files[f"{stem}.model"]
 
     tokenizer = SentencePieceTokenizer(content, Path(f"{stem}.model"), "")
-    spec = spec_of(tokenizer)
+    spec = convert_to_spec(tokenizer)
     for token in spec["added_tokens"]:
         token |= {"id": tokenizer.token_list.tokens.index(token["content"]), "lstrip": token["content"] == MASK}
     spec["added_tokens"].sort(key=lambda token: token["id"])
@@ -50,8 +50,8 @@ def trained_model_files(model: Any, settings: TrainSettings) -> dict[str, bytes]
     }
     as_json = _format_json(spec)
 
-    config = new_config(PRESETS["bart"], special_tokens_of("bart", settings.special_token), False)
-    config[SAME_TOKENIZER] = [digest_of(content), digest_of(as_json)]
+    config = make_tokenizer_config(PRESETS["bart"], list_special_tokens("bart", settings.special_token), False)
+    config[DIGESTS_KEY] = [digest_of(content), digest_of(as_json)]
     return files | {"tokenizer.json": as_json, "tokenizer_config.json": _format_json(config)}
 
 

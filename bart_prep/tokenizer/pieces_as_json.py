@@ -22,7 +22,7 @@ _ATTACHED = r"[\p{M}\n\x{200C}\x{200D}\x{E33}\x{EB3}\x{FF9E}\x{FF9F}\x{1F3FB}-\x
 _STACKING = r"[\x{300}-\x{36F}\x{9BE}\x{9D7}\x{B3E}-\x{DDF}]"  # accents, and the halves of Indic vowel signs
 
 
-def spec_of(tokenizer: SentencePieceTokenizer) -> Spec:
+def convert_to_spec(tokenizer: SentencePieceTokenizer) -> Spec:
     """Returns a tokenizer.json that cuts text as the model does. The caller has to give its added tokens their ids."""
     model = tokenizer.model
     trainer = model.trainer_spec

@@ -11,17 +11,17 @@ import numpy as np
 
 from bart_prep.base.batch import Hashes, IdBatch, TextBatch
 from bart_prep.base.errors import DataError
-from bart_prep.tokenizer.auto_tokenizer import Declared
+from bart_prep.tokenizer.auto_tokenizer import TokenizerConfig
 from bart_prep.tokenizer.interface import CONTROL_TOKENS, Encode, Tokenizer
 from bart_prep.tokenizer.sentence_piece import SentencePieceTokenizer
 from bart_prep.tokenizer.special_tokens import match_added_tokens
-from bart_prep.tokenizer.tokenizer_json import token_list_of
+from bart_prep.tokenizer.tokenizer_json import read_token_list
 from bart_prep.tokenizer.vocab_files import read_vocabulary_lines
 
 _UNK = CONTROL_TOKENS.index("<unk>")
 
 
-def albert_options(declared: Declared) -> dict[str, bool]:
+def albert_options(declared: TokenizerConfig) -> dict[str, bool]:
     """Returns the options to load an AlbertTokenizer with.
 
     IndicBART must be told to keep case and accents, as its instructions say, because vowel signs count as accents.
@@ -33,17 +33,17 @@ def albert_options(declared: Declared) -> dict[str, bool]:
     }
 
 
-class KeptPiecesTokenizer(Tokenizer):
+class BartphoPiecesTokenizer(Tokenizer):
     """BARTpho's tokenizer. It cuts text with a large SentencePiece model, and takes its ids from a smaller dict.txt.
 
     A piece that dict.txt does not list becomes `<unk>`.
     """
 
-    def __init__(self, full: SentencePieceTokenizer, declared: Declared) -> None:
+    def __init__(self, full: SentencePieceTokenizer, declared: TokenizerConfig) -> None:
         self._full = full
         self.path = full.path
         self.digest = full.digest
-        self.library = full.library
+        self.fallback_notice = full.fallback_notice
         path = full.path.with_name("dict.txt")
         if not path.is_file():
             raise DataError(f"{path} does not exist, and BARTpho takes its ids from it. Copy it from the model.")
@@ -51,7 +51,7 @@ class KeptPiecesTokenizer(Tokenizer):
         tokens = dict.fromkeys([*CONTROL_TOKENS[:4], *listed, "<mask>"])
         self._ids = {token: id for id, token in enumerate(tokens)}
         self.added = declared.added_tokens(self._ids)
-        self.token_list = token_list_of(
+        self.token_list = read_token_list(
             {"model": {"vocab": self._ids, "unk_token": "<unk>"}, "added_tokens": msgspec.to_builtins(self.added)}
         )
         self.special = frozenset(token.content for token in self.added if token.special)

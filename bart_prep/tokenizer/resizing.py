@@ -16,10 +16,10 @@ import numpy as np
 from bart_prep.base.batch import Ints, TextBatch
 from bart_prep.corpus.sampling import Sample
 from bart_prep.tokenizer import tokenizer_json
-from bart_prep.tokenizer.auto_tokenizer import TAGGED_CLASS, Declared, json_in
-from bart_prep.tokenizer.byte_level import obstacle
+from bart_prep.tokenizer.auto_tokenizer import TAGGED_CLASS_FILE, TokenizerConfig, read_optional_json
+from bart_prep.tokenizer.byte_level import why_not_compiled_bpe
 from bart_prep.tokenizer.interface import Tokenizer
-from bart_prep.tokenizer.loading import files_of
+from bart_prep.tokenizer.loading import list_files_to_copy
 from bart_prep.tokenizer.published_pieces import albert_options
 from bart_prep.tokenizer.tokenizer_json import AddedToken, Spec
 
@@ -64,7 +64,7 @@ def resized_json_files(old: Spec, path: Path, ids: dict[str, int], model_changes
     `model_changes` has the keys that change in the tokenizer's model.
     """
     added = [msgspec.structs.replace(token, id=ids[token.content]) for token in tokenizer_json.added_tokens(old)]
-    gains_mask = MASK in ids and MASK not in tokenizer_json.token_list_of(old).tokens
+    gains_mask = MASK in ids and MASK not in tokenizer_json.read_token_list(old).tokens
     if gains_mask:
         added.append(AddedToken(ids[MASK], MASK, special=True))
     spec = old | {"added_tokens": msgspec.to_builtins(added), "model": old["model"] | model_changes}
@@ -73,12 +73,12 @@ def resized_json_files(old: Spec, path: Path, ids: dict[str, int], model_changes
     config = _resized_config(old, path, ids, [token.content for token in added if token.special])
     if gains_mask and not config.get("mask_token"):
         config["mask_token"] = MASK
-    if obstacle(old):  # it is no plain byte-level BPE, so it has no vocab.json and merges.txt
+    if why_not_compiled_bpe(old):  # it is no plain byte-level BPE, so it has no vocab.json and merges.txt
         files = {"tokenizer.json": _format_json(spec), "tokenizer_config.json": _format_json(config)}
     else:
         files = tokenizer_json.byte_level_files(spec, config)
-    for name, file in files_of(path).items():
-        if name in ("special_tokens_map.json", TAGGED_CLASS):  # these have no ids
+    for name, file in list_files_to_copy(path).items():
+        if name in ("special_tokens_map.json", TAGGED_CLASS_FILE):  # these have no ids
             files[name] = file.read_bytes()
     return files
 
@@ -89,8 +89,12 @@ def _format_json(content: Spec) -> bytes:
 
 def _resized_config(old: Spec, path: Path, ids: Mapping[str, int], special: Sequence[str]) -> Spec:
     """Returns the new tokenizer_config.json: the old one with the new ids, and with what a config.json told before."""
-    declared = Declared.beside(path)
-    config = json_in(path.parent, "tokenizer_config.json") if "tokenizer_config.json" in files_of(path) else {}
+    declared = TokenizerConfig.read_beside(path)
+    config = (
+        read_optional_json(path.parent, "tokenizer_config.json")
+        if "tokenizer_config.json" in list_files_to_copy(path)
+        else {}
+    )
     if declared.family in ("MBart", "MBart50", "Albert"):  # the new folder may lack the config.json that says this
         config = {"tokenizer_class": f"{declared.family}Tokenizer"} | config
         if declared.family == "Albert" and path.suffix == ".model":
@@ -98,14 +102,14 @@ def _resized_config(old: Spec, path: Path, ids: Mapping[str, int], special: Sequ
         if declared.bart_type:
             config["made_for"] = declared.bart_type
 
-    splitting = tokenizer_json.splitting_of(old) or tokenizer_json.Splitting()
+    splitting = tokenizer_json.read_splitting(old) or tokenizer_json.Splitting()
     if "tokenizer_class" not in config:  # a model's folder leaves that to its config.json
         roles: dict[str, str] = {}
         for preset in reversed(tokenizer_json.PRESETS.values()):  # so the first preset has the last word
             roles |= {role: token for role, token in preset.items() if token in ids}
         # A pre-tokenizer that we do not know may have the option at any depth.
         has_option = b'"add_prefix_space":true' in msgspec.json.encode(old.get("pre_tokenizer"))
-        config = tokenizer_json.new_config(roles, special, splitting.prefix_space or has_option) | config
+        config = tokenizer_json.make_tokenizer_config(roles, special, splitting.prefix_space or has_option) | config
     if splitting.pretokenizer != "gpt2":
         config["tokenizer_class"] = "PreTrainedTokenizerFast"  # BART's class would put GPT-2's pattern back
     if listed := config.get("added_tokens_decoder"):
@@ -137,7 +141,7 @@ def _renumber(section: Spec | None, ids: Mapping[str, int]) -> Spec | None:
 def configured_tokens(spec: Spec, path: Path) -> set[str]:
     """Returns the tokens that are named in the framing, padding and configuration of the tokenizer.json at `path`."""
     sections = [spec.get("post_processor"), spec.get("padding")]
-    for name, file in files_of(path).items():
+    for name, file in list_files_to_copy(path).items():
         if name in ("tokenizer_config.json", "special_tokens_map.json"):
             sections.append(tokenizer_json.parse_json(file.read_bytes(), file))
     return set(_find_tokens(sections, ""))

@@ -14,9 +14,9 @@ from sentencepiece import sentencepiece_model_pb2
 from bart_prep.base import report
 from bart_prep.base.batch import Hashes, IdBatch, TextBatch, offsets_of
 from bart_prep.bpe.bpe_encoding import PieceEncoder, can_encode_pieces
-from bart_prep.tokenizer.interface import Encode, Tokenizer, TokenList, library_notice, piece_bytes, special_among
+from bart_prep.tokenizer.interface import Encode, Tokenizer, TokenList, find_special_tokens, library_notice, piece_bytes
 from bart_prep.tokenizer.special_tokens import match_added_tokens
-from bart_prep.tokenizer.tokenizer_json import AddedToken, broken
+from bart_prep.tokenizer.tokenizer_json import AddedToken, unusable_tokenizer_error
 from bart_prep.unigram.unigram_encoding import MAX_SCORE, SPACE, UnigramEncoder, make_normalizer, user_defined_score
 
 Piece: Any = sentencepiece_model_pb2.ModelProto.SentencePiece  # has the types of pieces, such as CONTROL
@@ -24,7 +24,7 @@ TrainerSpec: Any = sentencepiece_model_pb2.TrainerSpec  # has the types of model
 _NORMAL = Piece.NORMAL  # looking it up for each piece would be slow
 
 
-def normalizer_of(model: Any, protected: Collection[str] = ()) -> Callable[[TextBatch], TextBatch]:
+def make_model_normalizer(model: Any, protected: Collection[str] = ()) -> Callable[[TextBatch], TextBatch]:
     """Returns a compiled function that normalizes as the model does. It leaves the `protected` pieces as they are."""
     rules = model.normalizer_spec
     marks_word_ends = model.trainer_spec.treat_whitespace_as_suffix
@@ -60,7 +60,7 @@ class SentencePieceTokenizer(Tokenizer):
             self._read_pieces()
             _check_with_library(self.model)
         except (DecodeError, RuntimeError, ValueError):
-            raise broken(path, "it is neither JSON nor a whole SentencePiece model") from None
+            raise unusable_tokenizer_error(path, "it is neither JSON nor a whole SentencePiece model") from None
 
     def _read_pieces(self) -> None:
         """Lists the model's pieces, and makes the special ones control pieces. Raises `ValueError` for bad pieces."""
@@ -79,7 +79,7 @@ class SentencePieceTokenizer(Tokenizer):
             raise ValueError
         self.unknown_id = min(unknown)
         self.token_list = TokenList(self._tokens, unknown[self.unknown_id])
-        self.special = special_among(self.token_list, self._pieces_of_type(Piece.CONTROL).values())
+        self.special = find_special_tokens(self.token_list, self._pieces_of_type(Piece.CONTROL).values())
         for id, token in enumerate(self._tokens):  # a user-defined <mask> would match in the text
             if token in self.special and id not in unknown:
                 self._piece_types[id] = self.model.pieces[id].type = Piece.CONTROL
@@ -98,7 +98,7 @@ class SentencePieceTokenizer(Tokenizer):
         return [id for id in range(len(self._tokens)) if id not in self._piece_types]
 
     @cached_property
-    def library(self) -> str | None:  # type: ignore[override]
+    def fallback_notice(self) -> str | None:  # type: ignore[override]
         reason = self._why_not_compiled()
         return reason and library_notice("sentencepiece", reason)
 
@@ -125,7 +125,7 @@ class SentencePieceTokenizer(Tokenizer):
     def _encoder(self, allowed: frozenset[str], dropout: float, stage: int | None) -> Encode:
         # Allowed tokens become user-defined pieces. The library matches those itself, and puts no ▁ after them.
         matched = {id: token for id, token in self._pieces_of_type(Piece.CONTROL).items() if token in allowed}
-        if self.library:
+        if self.fallback_notice:
             encode = self._library_encoder(matched)
         elif self.model.trainer_spec.model_type == TrainerSpec.UNIGRAM:
             encode = self._unigram_encoder(matched | self._pieces_of_type(Piece.USER_DEFINED))
@@ -158,14 +158,14 @@ class SentencePieceTokenizer(Tokenizer):
             byte_ids=self._byte_ids(),
             whole_line=True,
         )
-        normalize = normalizer_of(self.model, user_defined.values())
+        normalize = make_model_normalizer(self.model, user_defined.values())
         return lambda batch, seeds: encoder.encode(normalize(batch))
 
     def _bpe_encoder(self) -> Encode:
         best_first = sorted(self._normal_ids, key=lambda id: (-self._scores[id], self._tokens[id]))
         pieces = {self._tokens[id]: id for id in best_first}
         encoder = PieceEncoder(pieces, len(self._tokens), self._byte_ids() or self.unknown_id)
-        normalize = normalizer_of(self.model)
+        normalize = make_model_normalizer(self.model)
         return lambda batch, seeds: encoder.encode(normalize(batch))
 
     def _library_encoder(self, user_defined: Collection[int]) -> Encode:

@@ -23,7 +23,7 @@ from bart_prep.base import report
 from bart_prep.base.batch import TextBatch
 from bart_prep.base.errors import DataError
 from bart_prep.base.workers import Workers, memory_limit
-from bart_prep.bpe.word_counting import WordCounter, too_large
+from bart_prep.bpe.word_counting import WordCounter, sample_too_large_error
 from bart_prep.corpus.sampling import TrainingText
 from bart_prep.settings.tokenizer_settings import TrainSettings
 from bart_prep.tokenizer.interface import CONTROL_TOKENS
@@ -111,7 +111,9 @@ def _distinct_word_bytes(batches: Iterable[TextBatch]) -> int | None:
 def _memory_error(problem: str, sample: TrainingText, settings: TrainSettings) -> DataError:
     """Returns the error for a sample that is too large. It names a `--max-data-gb` that fits."""
     fitting = min(memory_limit() / _MEMORY_RULES[settings.model_type].safe_per_sample_byte, sample.text_bytes / 2)
-    return too_large(f"SentencePiece's trainer {problem}", fitting, ", or use --backend builtin, which needs less")
+    return sample_too_large_error(
+        f"SentencePiece's trainer {problem}", fitting, ", or use --backend builtin, which needs less"
+    )
 
 
 def _run_trainer(options: dict[str, Any], batches: deque[TextBatch]) -> tuple[int, bytes, bytes]:

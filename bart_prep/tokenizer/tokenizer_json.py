@@ -15,7 +15,7 @@ import msgspec
 from bart_prep.base.errors import DataError
 from bart_prep.bpe.patterns import PRETOKENIZERS, pattern_of
 from bart_prep.bpe.vocabulary import Vocabulary
-from bart_prep.tokenizer.interface import Tokenizer, TokenList, special_among
+from bart_prep.tokenizer.interface import Tokenizer, TokenList, find_special_tokens
 
 Spec = dict[str, Any]
 
@@ -68,12 +68,12 @@ class JsonTokenizer(Tokenizer):
         self.spec = spec
         self.path = path
         self.digest = digest
-        self.token_list = token_list_of(spec)
+        self.token_list = read_token_list(spec)
         self.added = added_tokens(spec)
-        self.special = special_among(self.token_list, (token.content for token in self.added if token.special))
+        self.special = find_special_tokens(self.token_list, (token.content for token in self.added if token.special))
 
 
-def broken(path: Path, cause: object) -> DataError:
+def unusable_tokenizer_error(path: Path, cause: object) -> DataError:
     """Returns the error for a file that cannot be read as a tokenizer."""
     return DataError(
         f"{path} is not a usable tokenizer: {str(cause).rstrip('.')}. Give a tokenizer.json, a SentencePiece .model "
@@ -86,14 +86,14 @@ def parse_json(content: bytes, path: Path) -> Spec:
     try:
         return msgspec.json.decode(content.removeprefix(b"\xef\xbb\xbf"), type=dict[str, Any])
     except (ValueError, msgspec.MsgspecError, RecursionError) as error:
-        raise broken(path, error) from None
+        raise unusable_tokenizer_error(path, error) from None
 
 
 def added_tokens(spec: Spec) -> list[AddedToken]:
     return msgspec.convert(spec.get("added_tokens") or [], list[AddedToken])
 
 
-def merges_of(model: Spec) -> list[tuple[str, str]]:
+def read_merges(model: Spec) -> list[tuple[str, str]]:
     """Returns a BPE model's merges as pairs. Older files write a merge as "a b", and newer ones as ["a", "b"]."""
     merges = model["merges"]
     if merges and isinstance(merges[0], str):
@@ -104,7 +104,7 @@ def merges_of(model: Spec) -> list[tuple[str, str]]:
 def merges_with_results(model: Spec) -> list[tuple[tuple[str, str], str]]:
     """Returns each merge of a BPE model with the token that it makes."""
     prefix = model.get("continuing_subword_prefix") or ""
-    return [((left, right), left + right[len(prefix) :]) for left, right in merges_of(model)]
+    return [((left, right), left + right[len(prefix) :]) for left, right in read_merges(model)]
 
 
 def tokens_by_id(ids: Any) -> list[str | None]:
@@ -120,7 +120,7 @@ def tokens_by_id(ids: Any) -> list[str | None]:
     return tokens
 
 
-def token_list_of(spec: Spec) -> TokenList:
+def read_token_list(spec: Spec) -> TokenList:
     """Returns the tokens of the model and the added tokens. An added token whose id is taken goes at the end."""
     model = spec["model"]
     ids = model["vocab"]
@@ -140,7 +140,7 @@ def token_list_of(spec: Spec) -> TokenList:
     return TokenList(tokens, unknown if unknown in tokens else None)
 
 
-def special_tokens_of(preset: str, extra: Sequence[str]) -> list[str]:
+def list_special_tokens(preset: str, extra: Sequence[str]) -> list[str]:
     """Returns the special tokens of a preset and then the extra ones, each once."""
     return list(dict.fromkeys([*PRESETS[preset].values(), *extra]))
 
@@ -171,7 +171,7 @@ def pre_tokenizer_spec(splitting: Splitting) -> Spec:
     return {"type": "Sequence", "pretokenizers": steps}
 
 
-def splitting_of(spec: Spec) -> Splitting | None:
+def read_splitting(spec: Spec) -> Splitting | None:
     """Returns how a tokenizer.json cuts text, or None if the compiled scanner does not know its pre-tokenizer."""
     step: Any = spec.get("pre_tokenizer") or {}
     if step.get("type") == "Sequence" and len(step["pretokenizers"]) == 1:
@@ -182,7 +182,7 @@ def splitting_of(spec: Spec) -> Splitting | None:
     return next((splitting for splitting in known if step == pre_tokenizer_spec(splitting)), None)
 
 
-def new_spec(vocabulary: Vocabulary, special: Sequence[str], normalize: str, splitting: Splitting) -> Spec:
+def make_byte_level_spec(vocabulary: Vocabulary, special: Sequence[str], normalize: str, splitting: Splitting) -> Spec:
     """Returns a byte-level tokenizer.json. It frames text as `<s> ... </s>` if `special` starts with `<s>`."""
     ids = vocabulary.ids
     prefix_space = splitting.prefix_space
@@ -205,7 +205,7 @@ def new_spec(vocabulary: Vocabulary, special: Sequence[str], normalize: str, spl
     }
 
 
-def new_config(roles: dict[str, str], special: Sequence[str], prefix_space: bool) -> Spec:
+def make_tokenizer_config(roles: dict[str, str], special: Sequence[str], prefix_space: bool) -> Spec:
     """Returns a tokenizer_config.json. `roles` maps settings such as "bos_token" to their tokens."""
     others = [token for token in special if token not in roles.values()]
     return {

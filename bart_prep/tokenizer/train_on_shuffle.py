@@ -14,11 +14,11 @@ from bart_prep.base.workers import Workers
 from bart_prep.corpus.read_counts import Amount
 from bart_prep.settings.declaration import recorded_settings, settings_from
 from bart_prep.settings.tokenizer_settings import CountSettings, TrainSettings
-from bart_prep.shuffle.shuffled_text import Shuffled
+from bart_prep.shuffle.shuffled_text import ShuffledText
 from bart_prep.shuffle.training_sample import MAX_PARALLEL_SHARDS, ShardPortion, ShuffleHead, plan_portions
 from bart_prep.tokenizer.loading import tokenizer_output
 from bart_prep.tokenizer.train_tokenizer import TRAINING_METHOD, TrainingCounts, announce_tokenizer, train_into
-from bart_prep.tokenizer.trainers import check_size, count_sample, tokenizer_file_names
+from bart_prep.tokenizer.trainers import check_vocab_size, count_sample, tokenizer_file_names
 from bart_prep.tokenizer.word_tables import StoredTable, write_table
 
 _LAYOUT_SETTINGS = ("shard_size", "num_shards", "epochs")  # the head of the shuffle is the same whatever these are
@@ -31,7 +31,7 @@ class PortionUnit(Unit):
     portion: ShardPortion
 
 
-class CountHead(Step[PortionUnit, Amount]):
+class CountHeadWords(Step[PortionUnit, Amount]):
     """Writes a table of words for each shard in the sample, so that tasks can share the counting."""
 
     name = "count"
@@ -41,17 +41,17 @@ class CountHead(Step[PortionUnit, Amount]):
     temporary = True
     max_parallel_units = MAX_PARALLEL_SHARDS
 
-    def __init__(self, text: Shuffled, folder: Path, settings: TrainSettings) -> None:
+    def __init__(self, text: ShuffledText, folder: Path, settings: TrainSettings) -> None:
         self._text = text
         self._settings = settings_from(CountSettings, vars(settings))
         self._folder = folder
         self.follows = text.steps
 
     def expected_units(self) -> int:
-        space = self._text.space
+        space = self._text.workspace
         share = 1.0  # of an epoch's shards
         if self._settings.max_data_gb and space.settings.shuffle:
-            share = min(self._settings.max_data_gb * 1e9 / max(space.corpus.text_estimate, 1), 1)
+            share = min(self._settings.max_data_gb * 1e9 / max(space.corpus.estimated_text_bytes, 1), 1)
         return math.ceil(share * space.expected_files() / space.settings.epochs)
 
     def plan_units(self) -> list[PortionUnit]:
@@ -87,8 +87,8 @@ class TrainOnHead(Step[Unit, TrainingCounts]):
     method_version = TRAINING_METHOD
     verify_checksums = True
 
-    def __init__(self, text: Shuffled, folder: Path, settings: TrainSettings, count: CountHead | None) -> None:
-        check_size(settings)
+    def __init__(self, text: ShuffledText, folder: Path, settings: TrainSettings, count: CountHeadWords | None) -> None:
+        check_vocab_size(settings)
         self._text = text
         self._folder = folder
         self._settings = settings
@@ -97,7 +97,7 @@ class TrainOnHead(Step[Unit, TrainingCounts]):
 
     def plan_units(self) -> list[Unit]:
         text = self._text
-        _, corpus_settings = text.space.fingerprint
+        _, corpus_settings = text.workspace.fingerprint
         settings = {name: value for name, value in corpus_settings.items() if name not in _LAYOUT_SETTINGS}
         settings |= recorded_settings(self._settings)
         # The corpus may be 200,000 files, so the manifest has one digest for them all, and no list of inputs.

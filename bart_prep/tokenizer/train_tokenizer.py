@@ -10,15 +10,15 @@ from bart_prep.base import report
 from bart_prep.base.output import Draft, lock_folder
 from bart_prep.base.paths import PathLike, Paths, as_list
 from bart_prep.base.workers import Workers
-from bart_prep.corpus.files import opened
+from bart_prep.corpus.files import open_corpus_files
 from bart_prep.corpus.sampling import Sample, SampleCounts, TrainingText
 from bart_prep.corpus.sources import Corpus
 from bart_prep.settings.corpus_settings import ReadSettings
 from bart_prep.settings.declaration import recorded_settings, settings_from
 from bart_prep.settings.tokenizer_settings import TrainSettings
-from bart_prep.tokenizer.count_words import SavedCounts
+from bart_prep.tokenizer.count_words import SavedWordCounts
 from bart_prep.tokenizer.loading import tokenizer_output
-from bart_prep.tokenizer.trainers import check_size, learn_tokenizer, tokenizer_file_names
+from bart_prep.tokenizer.trainers import check_vocab_size, learn_tokenizer, tokenizer_file_names
 from bart_prep.tokenizer.word_tables import StoredTable
 
 TRAINING_METHOD = 2  # raise it when a correction changes what is learned: that makes earlier tokenizers stale
@@ -45,14 +45,14 @@ def train_tokenizer(
     """
     folder = Path(output_dir)
     output = tokenizer_output(folder)
-    saved = SavedCounts.at(word_counts) if as_list(word_counts) else None
+    saved = SavedWordCounts.open(word_counts) if as_list(word_counts) else None
     defaults = saved.settings if saved else {}
     reading = reading or settings_from(ReadSettings, defaults)
     settings = settings or settings_from(TrainSettings, defaults)
-    check_size(settings)
+    check_vocab_size(settings)
     with Workers(threads) as workers, lock_folder(folder), ExitStack() as stack:
         if saved:
-            files = stack.enter_context(opened(corpus, folder)) if as_list(corpus) else []
+            files = stack.enter_context(open_corpus_files(corpus, folder)) if as_list(corpus) else []
             saved.require_match(files, reading, settings)
             inputs, made_with = saved.fingerprint(files, folder)
         else:

@@ -24,9 +24,9 @@ class LearnedTokenizer(NamedTuple):
     vocab_size: int
 
 
-def check_size(settings: TrainSettings) -> None:
+def check_vocab_size(settings: TrainSettings) -> None:
     """Refuses a vocabulary size that has no room for the bytes and the special tokens."""
-    smallest = len(Vocabulary.initial(tokenizer_json.special_tokens_of(settings.preset, settings.special_token)).ids)
+    smallest = len(Vocabulary.initial(tokenizer_json.list_special_tokens(settings.preset, settings.special_token)).ids)
     if settings.vocab_size < smallest:
         raise UsageError(
             f"--vocab-size {settings.vocab_size} is smaller than the alphabet: the 256 bytes and the special tokens "
@@ -73,7 +73,7 @@ def learn_tokenizer(
     else:
         counts = count_sample(sample, settings, workers)
         sample.require_text()
-    counts = counts.at_least(settings.min_word_count)
+    counts = counts.drop_rarer_than(settings.min_word_count)
     if settings.model_type == "unigram":
         from bart_prep.tokenizer.unigram_trainer import train_unigram
 
@@ -95,7 +95,7 @@ def _piece_tokenizer(model: Any, settings: TrainSettings) -> LearnedTokenizer:
 
 def _byte_level_tokenizer(vocabulary: Vocabulary, settings: TrainSettings) -> LearnedTokenizer:
     """Returns the tokenizer of a byte-level BPE's vocabulary. Warns if a merge spells a special token."""
-    special = tokenizer_json.special_tokens_of(settings.preset, settings.special_token)
+    special = tokenizer_json.list_special_tokens(settings.preset, settings.special_token)
     for left, right in vocabulary.merges:
         if left + right in special:
             report.warn(
@@ -103,6 +103,8 @@ def _byte_level_tokenizer(vocabulary: Vocabulary, settings: TrainSettings) -> Le
                 "A name in angle brackets, such as <name>, is never merged."
             )
     splitting = tokenizer_json.Splitting(settings.pretokenizer, settings.add_prefix_space, settings.multiword_share > 0)
-    spec = tokenizer_json.new_spec(vocabulary, special, settings.normalize, splitting)
-    config = tokenizer_json.new_config(tokenizer_json.PRESETS[settings.preset], special, settings.add_prefix_space)
+    spec = tokenizer_json.make_byte_level_spec(vocabulary, special, settings.normalize, splitting)
+    config = tokenizer_json.make_tokenizer_config(
+        tokenizer_json.PRESETS[settings.preset], special, settings.add_prefix_space
+    )
     return LearnedTokenizer(tokenizer_json.byte_level_files(spec, config), len(vocabulary.ids))

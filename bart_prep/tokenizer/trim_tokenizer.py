@@ -26,7 +26,7 @@ from bart_prep.corpus.sampling import Sample
 from bart_prep.settings.tokenizer_settings import TrimSettings
 from bart_prep.tokenizer.interface import Tokenizer
 from bart_prep.tokenizer.loading import load_tokenizer
-from bart_prep.tokenizer.published_pieces import KeptPiecesTokenizer
+from bart_prep.tokenizer.published_pieces import BartphoPiecesTokenizer
 from bart_prep.tokenizer.resizing import (
     configured_tokens,
     count_token_usage,
@@ -41,7 +41,7 @@ from bart_prep.tokenizer.tokenizer_json import (
     added_tokens,
     merges_with_results,
     parse_json,
-    token_list_of,
+    read_token_list,
 )
 
 Pair = tuple[str, str]
@@ -101,7 +101,7 @@ class TrimRules:
 
 
 @dataclass(frozen=True)
-class Trimmed:
+class TrimmedTokenizer:
     """A trimmed tokenizer, and how it compares with the old one. The characters and tokens are those of the sample."""
 
     files: dict[str, bytes]  # by name
@@ -114,7 +114,9 @@ class Trimmed:
     tokens_after: int
 
 
-def trim_tokenizer(old: Tokenizer, sample: Sample, settings: TrimSettings, *, keep: Collection[str] = ()) -> Trimmed:
+def trim_tokenizer(
+    old: Tokenizer, sample: Sample, settings: TrimSettings, *, keep: Collection[str] = ()
+) -> TrimmedTokenizer:
     """Returns the tokenizer cut down to what the sample uses, and to the tokens in `keep`. It writes nothing."""
     tokens = old.token_list.tokens
     rules = _rules_of(old)
@@ -127,7 +129,9 @@ def trim_tokenizer(old: Tokenizer, sample: Sample, settings: TrimSettings, *, ke
     if settings.vocab_size is None and settings.min_count == 1 and (after.counts != before.counts[kept]).any():
         report.warn(f"The trimmed tokenizer cuts some of the corpus into other tokens than {old.path} does.")
     entries = sum(token is not None for token in tokens)
-    return Trimmed(files, new, np.array(kept), entries, len(kept), before.characters, before.tokens, after.tokens)
+    return TrimmedTokenizer(
+        files, new, np.array(kept), entries, len(kept), before.characters, before.tokens, after.tokens
+    )
 
 
 def trimmed_file_names(old: Tokenizer) -> list[str]:
@@ -185,7 +189,7 @@ def _rules_of(old: Tokenizer) -> TrimRules:
         model = old.spec["model"]
         if "merges" in model or isinstance(model["vocab"], list):
             return _rules_of_json(old.spec, old.path)
-    if isinstance(old, KeptPiecesTokenizer):
+    if isinstance(old, BartphoPiecesTokenizer):
         raise DataError(f"{old.path} cannot be trimmed: BARTpho's dict.txt has trimmed it already. Use it as it is.")
     raise DataError(f"{old.path} cannot be trimmed, because its model is neither BPE nor Unigram. Give one that is.")
 
@@ -241,7 +245,7 @@ def _trimmed_files(old: Tokenizer, kept: Sequence[int]) -> dict[str, bytes]:
     json_path = old.path.with_name("tokenizer.json")  # train-tokenizer writes one for AutoTokenizer, with the same ids
     if old.path.match("spm.*.model") and json_path.is_file():
         spec = parse_json(json_path.read_bytes(), json_path)
-        if token_list_of(spec).tokens == old.token_list.tokens:
+        if read_token_list(spec).tokens == old.token_list.tokens:
             files |= _trimmed_json_files(spec, json_path, tokens)
     return files
 

@@ -11,14 +11,14 @@ from bart_prep.bpe.word_counting import WordCounter, WordCounts
 from bart_prep.corpus.sampling import TrainingText
 from bart_prep.settings.tokenizer_settings import CountSettings, TrainSettings
 from bart_prep.tokenizer.piece_models import TRAINER_OPTIONS, alphabet_error, nfc_rules
-from bart_prep.tokenizer.sentence_piece import normalizer_of
-from bart_prep.tokenizer.tokenizer_json import special_tokens_of
+from bart_prep.tokenizer.sentence_piece import make_model_normalizer
+from bart_prep.tokenizer.tokenizer_json import list_special_tokens
 from bart_prep.unigram import unigram_training
 
 
 def count_unigram_words(sample: TrainingText, settings: CountSettings, workers: Workers) -> WordCounts:
     """Counts the sample's words, after normalizing the text as the model will."""
-    normalize = normalizer_of(_empty_model(settings))
+    normalize = make_model_normalizer(_empty_model(settings))
     counter = WordCounter(pretokenizer="marks")
     sample.feed("Counting words", lambda batch: counter.add(normalize(batch)))
     return counter.finish(workers)
@@ -27,7 +27,7 @@ def count_unigram_words(sample: TrainingText, settings: CountSettings, workers: 
 def train_unigram(counts: WordCounts, settings: TrainSettings, workers: Workers) -> Any:
     """Returns the model as a protobuf message. It has the special tokens, the bytes, and then the pieces by score."""
     model = _empty_model(settings)
-    special = special_tokens_of("bart", settings.special_token)
+    special = list_special_tokens("bart", settings.special_token)
     for token in special:
         model.pieces.add(piece=token, score=0, type="UNKNOWN" if token == "<unk>" else "CONTROL")
     for byte in range(256):

@@ -14,9 +14,15 @@ import msgspec
 from bart_prep.base.batch import TextBatch
 from bart_prep.base.errors import DataError
 from bart_prep.bpe._scanner import Scanner
-from bart_prep.bpe.vocabulary import ALPHABET, Vocabulary, bytes_of
-from bart_prep.tokenizer.auto_tokenizer import LIKE_BERT, LIKE_GPT2, Declared, token_texts
-from bart_prep.tokenizer.tokenizer_json import Spec, Splitting, broken, new_spec, parse_json
+from bart_prep.bpe.vocabulary import ALPHABET, Vocabulary, token_to_bytes
+from bart_prep.tokenizer.auto_tokenizer import LIKE_BERT, LIKE_GPT2, TokenizerConfig, token_texts
+from bart_prep.tokenizer.tokenizer_json import (
+    Spec,
+    Splitting,
+    make_byte_level_spec,
+    parse_json,
+    unusable_tokenizer_error,
+)
 
 VOCABULARY_PATTERNS = ("*vocab.json", "encoder.json", "*vocab.txt")  # `save_model` may put a prefix before a name
 _MERGES_NAMES = {"vocab.json": "merges.txt", "encoder.json": "vocab.bpe"}
@@ -57,20 +63,22 @@ def only_lists_tokens(content: Spec) -> bool:
     return bool(content) and all(isinstance(id, int) for id in content.values())
 
 
-def read_tokens(main: Path, declared: Declared) -> Spec:
+def read_tokens(main: Path, declared: TokenizerConfig) -> Spec:
     """Returns as much of a tokenizer.json as says which tokens there are."""
     if main.suffix == ".txt":
         ids = {token: id for id, token in enumerate(read_vocabulary_lines(main))}
         unknown = next(token_texts(declared.settings.get("unk_token") or "[UNK]"))
         if unknown not in ids:
-            raise broken(main, f"BERT's vocab.txt has a token on each line, and one of them is {unknown}")
+            raise unusable_tokenizer_error(
+                main, f"BERT's vocab.txt has a token on each line, and one of them is {unknown}"
+            )
         model: Spec = {"vocab": ids, "unk_token": unknown}
     else:
         model = {"vocab": parse_json(main.read_bytes(), main)}
     return {"model": model, "added_tokens": msgspec.to_builtins(declared.added_tokens(model["vocab"]))}
 
 
-def read_spec(main: Path, declared: Declared) -> Spec:
+def read_spec(main: Path, declared: TokenizerConfig) -> Spec:
     """Returns a whole tokenizer.json for the vocabulary."""
     tokens = read_tokens(main, declared)
     is_word_piece = main.suffix == ".txt"
@@ -101,7 +109,7 @@ def _byte_level_spec(main: Path, ids: dict[str, int], settings: Spec) -> Spec:
         raise _unknown_rule_error(main, "its merges were not learned under GPT-2's pattern")
     framing_tokens = ["<s>", "</s>"] if "<s>" in ids and "</s>" in ids else []
     splitting = Splitting(prefix_space=bool(settings.get("add_prefix_space")))
-    return new_spec(Vocabulary(ids, merges), framing_tokens, "none", splitting)
+    return make_byte_level_spec(Vocabulary(ids, merges), framing_tokens, "none", splitting)
 
 
 def _count_cut_by_gpt2(merges: list[tuple[str, str]]) -> int:
@@ -109,7 +117,7 @@ def _count_cut_by_gpt2(merges: list[tuple[str, str]]) -> int:
     texts = []
     for left, right in merges:
         with suppress(UnicodeDecodeError):  # a token may hold part of a character
-            texts.append(bytes_of(left + right).decode())
+            texts.append(token_to_bytes(left + right).decode())
     return sum(len(words) > 1 for words in Scanner(False, False).split(TextBatch.of(texts)))
 
 
@@ -142,4 +150,4 @@ def read_vocabulary_lines(path: Path) -> list[str]:
     try:
         return path.read_text("utf-8-sig").removesuffix("\n").split("\n")
     except UnicodeDecodeError as error:
-        raise broken(path, error) from None
+        raise unusable_tokenizer_error(path, error) from None

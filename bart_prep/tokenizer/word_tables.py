@@ -14,7 +14,7 @@ from bart_prep.base.errors import DataError
 from bart_prep.base.manifest import Manifest
 from bart_prep.base.ranges import SharedFile
 from bart_prep.base.workers import Workers
-from bart_prep.bpe.word_counting import WordCounts, add_up
+from bart_prep.bpe.word_counting import WordCounts, sum_word_counts
 from bart_prep.shuffle.sorted_runs import stable_order
 
 _MOST_TEXT = 2**52  # the bytes that a table may stand for: 4 PB, so that no sum of counts overflows
@@ -44,8 +44,8 @@ def add_up_tables(stored: Sequence[StoredTable], workers: Workers) -> WordCounts
         file = manifest.outputs[0]
         tables.append(_parse_table(file.read_verified(folder), folder / file.path))
         if sum(map(len, tables[1:])) > len(tables[0]):
-            tables = [add_up(tables, workers)]
-    return add_up(tables, workers)
+            tables = [sum_word_counts(tables, workers)]
+    return sum_word_counts(tables, workers)
 
 
 def _parse_table(content: bytes, path: Path) -> WordCounts:

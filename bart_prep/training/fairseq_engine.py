@@ -18,12 +18,12 @@ from bart_prep.base.programs import Fairseq
 from bart_prep.data.dictionary import Dictionary
 from bart_prep.denoising.spelling import Array
 from bart_prep.model import training_log
-from bart_prep.model.architecture import export_obstacle
-from bart_prep.model.checkpoints import LAST_CHECKPOINT, fairseq_files, is_whole_archive
+from bart_prep.model.architecture import why_not_exportable
+from bart_prep.model.checkpoints import LAST_CHECKPOINT, is_intact_archive, list_fairseq_checkpoints
 from bart_prep.training.batching import BatchSize
 from bart_prep.training.launch import count_gpus, count_processes, is_first_process, run_training_process
 from bart_prep.training.plugin.stopping import StopRequest
-from bart_prep.training.plugin_copy import PLUGIN, write_plugin
+from bart_prep.training.plugin_copy import PLUGIN_FOLDER, write_plugin
 from bart_prep.training.recipe import FIELD_OF_FLAG, Flags, Recipe, format_flags, parse_flags
 from bart_prep.training.save_dir import ResumePoint
 from bart_prep.training.starting_model import START_CHECKPOINT, start_output
@@ -69,10 +69,10 @@ def find_resume_point(save_dir: Path, recipe: Recipe, verify: bool) -> ResumePoi
     if _user_names_checkpoint(recipe):
         return ResumePoint(last if last.exists() else None)
     if (
-        not last.exists() and not (save_dir / training_log.NAME).exists()
+        not last.exists() and not (save_dir / training_log.LOG_NAME).exists()
     ):  # any checkpoints are not a training's of ours
         return ResumePoint(None)
-    return ResumePoint.among(fairseq_files(save_dir), lambda path: not verify or is_whole_archive(path))
+    return ResumePoint.among(list_fairseq_checkpoints(save_dir), lambda path: not verify or is_intact_archive(path))
 
 
 def _user_names_checkpoint(recipe: Recipe) -> bool:
@@ -100,7 +100,7 @@ def count_batches(lengths: Array, size: BatchSize) -> int:
 def prepare_save_dir(training: Training) -> None:
     """Writes the weights to start from, or restores a damaged checkpoint_last.pt, which other programs read too."""
     if training.start:
-        training.start.write(training.save_dir, training.data, with_weights=True)
+        training.start.write(training.save_dir, training.data)
     checkpoint = training.resume_point.checkpoint
     last = training.save_dir / LAST_CHECKPOINT
     if checkpoint and not last.exists() and not _user_names_checkpoint(training.recipe):
@@ -108,7 +108,7 @@ def prepare_save_dir(training: Training) -> None:
 
 
 def command(training: Training) -> list[str]:
-    if not (training.start or training.resuming) and (obstacle := export_obstacle(training.recipe.other_flags)):
+    if not (training.start or training.resuming) and (obstacle := why_not_exportable(training.recipe.other_flags)):
         report.warn(f"export-hf, generate and --from will not take this model: {obstacle}.")
     if not training.plan.on_cpu and training.plan.devices == 1 and not count_gpus():
         report.warn(
@@ -214,8 +214,8 @@ def _format_numbers(value: float | tuple[float, ...]) -> str:
 
 def _set_up_denoising(training: Training, data: TextData) -> tuple[Path, str, Flags]:
     """Writes a copy of the plug-in. Returns its folder, the argument that names the data, and the task's flags."""
-    writable = all(os.access(path, os.W_OK) for path in (data.out, data.out / PLUGIN) if path.exists())
-    plugin = (data.out if writable else training.save_dir) / PLUGIN
+    writable = all(os.access(path, os.W_OK) for path in (data.out, data.out / PLUGIN_FOLDER) if path.exists())
+    plugin = (data.out if writable else training.save_dir) / PLUGIN_FOLDER
     files = {}
     flags: Flags = {"task": "bart_denoising", "repeat-from": str(data.repeat_from) if data.repeat_from else False}
     argument = os.pathsep.join(map(str, data.folders))
@@ -236,7 +236,7 @@ def _set_up_pairs(training: Training, data: PairData) -> tuple[Path, str, Flags]
     if os.pathsep in folder:
         raise DataError(f"fairseq would split the path {folder} at its colon. Move the folder, or link to it.")
     _refuse_long_pairs(training, data)
-    plugin = training.save_dir / PLUGIN
+    plugin = training.save_dir / PLUGIN_FOLDER
     write_plugin(plugin, {})
     flags: Flags = {
         "task": "bart_pairs",

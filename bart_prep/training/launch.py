@@ -12,7 +12,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import IO
 
-from bart_prep.training.plugin.stopping import RELAY, StopRequest, signals_blocked
+from bart_prep.training.plugin.stopping import SIGNAL_FILE_VARIABLE, StopRequest, signals_blocked
 
 # The command that starts this bart-prep. With `python -m`, a clone of bart-prep in the current folder would be
 # imported, and its kernels are not compiled.
@@ -40,7 +40,9 @@ def run_training_process(
     """
     relay = save_dir / f".stop-{uuid.uuid4().hex}"
     with signals_blocked() if block_signals else nullcontext():
-        process = subprocess.Popen(command, stdout=output, stderr=output, env=os.environ | {RELAY: str(relay)})
+        process = subprocess.Popen(
+            command, stdout=output, stderr=output, env=os.environ | {SIGNAL_FILE_VARIABLE: str(relay)}
+        )
     try:
         while process.poll() is None:
             if stop.signal:

@@ -17,14 +17,14 @@ import numpy as np
 from bart_prep.base import report
 from bart_prep.base.errors import UsageError
 from bart_prep.base.manifest import manifests_in
-from bart_prep.data.bin_idx import Dataset
+from bart_prep.data.bin_idx import IndexedDataset
 from bart_prep.data.dictionary import Dictionary
 from bart_prep.data.folders import DataFolder
 from bart_prep.denoising.samples import PackedSamples
 from bart_prep.denoising.spelling import Array, Spelling
 from bart_prep.denoising.text_folders import MappedSequences
 from bart_prep.model import architecture
-from bart_prep.model.training_plan import Plan
+from bart_prep.model.training_record import Plan
 from bart_prep.training.batching import BatchSize, choose_widths
 from bart_prep.training.recipe import Recipe
 from bart_prep.training.training_data import PairData, TextData, TrainingData
@@ -66,8 +66,8 @@ class DataExtent:
         lengths: list[Array] = []
         tokens_read = 0
         for folder in data.folders:
-            prefixes = [split.prefix for split in DataFolder.of(folder).splits if split.kind == "train"]
-            stored_tokens.append(sum(Dataset.open(prefix).tokens for prefix in prefixes))
+            prefixes = [split.prefix for split in DataFolder.read(folder).splits if split.kind == "train"]
+            stored_tokens.append(sum(IndexedDataset.open(prefix).tokens for prefix in prefixes))
             if len(lengths) < _FOLDERS_MEASURED and tokens_read < _TOKENS_MEASURED / 2:
                 parts = []
                 for text in map(MappedSequences, prefixes):
@@ -128,7 +128,7 @@ class DataExtent:
 
 def _count_copies(data: TextData) -> int:
     """Returns the --epochs that `run` or `shard` was given. Format 1 recorded it only with the text shards."""
-    output = DataFolder.of(data.folders[0]).outputs[0]
+    output = DataFolder.read(data.folders[0]).outputs[0]
     manifest = output.manifest()
     if manifest is None or len(data.folders) == 1:
         return 1
@@ -326,7 +326,7 @@ def _settings_of(plan: Plan) -> dict[str, Any]:
 
 def _count_parameters(options: dict[str, Any], embeddings: int) -> int | None:
     """Returns the number of parameters of a BART or an mBART, or None for any other architecture."""
-    if architecture.obstacle(options):
+    if architecture.why_unsupported(options):
         return None
     width = options["encoder_embed_dim"]
     norm = 2 * width

@@ -21,7 +21,7 @@ from bart_prep.base.manifest import digest_of
 from bart_prep.base.output import Output, lock_folder
 
 # fairseq puts the plug-in's parent on sys.path, so that folder holds no other module, and the name is a rare one.
-PLUGIN = Path("plugin", "bart_prep_fairseq")
+PLUGIN_FOLDER = Path("plugin", "bart_prep_fairseq")
 
 _PACKAGE = Path(__file__).parents[1]
 _COPIED_MODULES = (

@@ -12,16 +12,16 @@ from pathlib import Path
 from statistics import harmonic_mean
 
 from bart_prep.base import report
-from bart_prep.model.checkpoints import result_of
-from bart_prep.model.training_log import Row, progress_of, rows_of
+from bart_prep.model.checkpoints import find_training_result
+from bart_prep.model.training_log import LogRow, read_progress, read_rows
 from bart_prep.training.launch import is_first_process
-from bart_prep.training.plugin.stopping import RELAY, StopRequest
+from bart_prep.training.plugin.stopping import SIGNAL_FILE_VARIABLE, StopRequest
 from bart_prep.training.training_data import TextData
 from bart_prep.training.training_run import Training
 
 _LOG_TAIL = 1 << 17  # the bytes at the end of the log that are searched for new rows
 
-ShowRow = Callable[[Row, str], None]  # takes a row of the log, and a text on the loss and the speed
+ShowRow = Callable[[LogRow, str], None]  # takes a row of the log, and a text on the loss and the speed
 
 
 def train_with_progress(training: Training) -> int:
@@ -31,7 +31,7 @@ def train_with_progress(training: Training) -> int:
     processes once one has failed, and the first may still be saving then.
     """
     stop = StopRequest()
-    leads = is_first_process() and RELAY not in os.environ
+    leads = is_first_process() and SIGNAL_FILE_VARIABLE not in os.environ
     if not training.request.settled:
         training.prepare_to_train(verify_data=leads)
         training.engine.command(training)  # so that a refusal comes before the plan
@@ -66,9 +66,9 @@ class ProgressDisplay:
         self._stop = stop
         self._has_announced_stop = False
         self._began = datetime.now().astimezone().replace(microsecond=0)
-        self._known_rows = set(rows_of(training.save_dir, _LOG_TAIL))
+        self._known_rows = set(read_rows(training.save_dir, _LOG_TAIL))
         self._speeds: deque[float] = deque(maxlen=20)
-        self._latest_row: Row | None = None  # of this run
+        self._latest_row: LogRow | None = None  # of this run
 
     @contextmanager
     def following_log(self) -> Iterator[None]:
@@ -93,7 +93,7 @@ class ProgressDisplay:
         """Says how the training ended, where its model is, and what to do next."""
         training = self._training
         plan = self._plan
-        progress = progress_of(training.save_dir)
+        progress = read_progress(training.save_dir)
         update = progress.update if progress else 0
         if self._stop.cause and update < plan.last_update:
             report.say(f"Stopped and saved at update {update:,} of {plan.last_update:,}. The same command resumes.")
@@ -111,14 +111,14 @@ class ProgressDisplay:
                 f"Done: {report.plural(update, 'update')} and {row.tokens:,} tokens. This run took {duration}, "
                 f"at {harmonic_mean(self._speeds):,.0f} tokens/s and with {row.padding:.1%} of padding."
             )
-        validated = [row for row in rows_of(training.save_dir) if row.valid_loss is not None]
+        validated = [row for row in read_rows(training.save_dir) if row.valid_loss is not None]
         if validated:
             best = min(validated, key=lambda row: row.valid_loss or 0)
             message = f"The valid loss is {validated[-1].valid_loss:.3f} nats per token."
             if best != validated[-1]:
                 message += f" It was lowest at update {best.update:,}, with {best.valid_loss:.3f}."
             report.say(message)
-        if result := result_of(training.save_dir):
+        if result := find_training_result(training.save_dir):
             model = shlex.quote(_shorten(training.save_dir))
             if isinstance(training.data, TextData):
                 next_command = f"finetune PAIRS --from {model} --save-dir tuned"
@@ -134,7 +134,7 @@ class ProgressDisplay:
         if not self._has_announced_stop and (cause := self._stop.cause):
             self._has_announced_stop = True
             report.say(f"Stopping, since {cause}. A checkpoint is saved first; press Ctrl-C again to stop without one.")
-        rows = rows_of(self._training.save_dir, _LOG_TAIL)
+        rows = read_rows(self._training.save_dir, _LOG_TAIL)
         for row in rows:
             # When a restart has cut the log, the rows of earlier runs come into its tail.
             is_of_this_run = row.time and datetime.fromisoformat(row.time) >= self._began
@@ -149,7 +149,7 @@ class ProgressDisplay:
                     report.say(f"Update {row.update:,}: valid loss {row.valid_loss:.3f}")
         self._known_rows = set(rows)
 
-    def _print_row(self, row: Row, pace: str) -> None:
+    def _print_row(self, row: LogRow, pace: str) -> None:
         report.say(
             f"Update {row.update:,} of {self._plan.last_update:,}: epoch {row.epoch:,}, "
             f"learning rate {row.learning_rate:.3g}, {pace}"

@@ -156,7 +156,7 @@ class Recipe(TrainingSettings):
     @property
     def model_options(self) -> dict[str, Any]:
         """The architecture, with what fairseq fills in for its --arch."""
-        return architecture.with_defaults(architecture.options_of(self.other_flags))
+        return architecture.add_arch_defaults(architecture.flags_to_options(self.other_flags))
 
     @property
     def positions(self) -> list[int]:

@@ -17,9 +17,9 @@ from bart_prep.base.errors import DataError
 from bart_prep.base.manifest import digest_of, record_file
 from bart_prep.base.output import Output
 from bart_prep.data.dictionary import MASK, Dictionary
-from bart_prep.model.checkpoints import first_whole
+from bart_prep.model.checkpoints import find_first_intact
 from bart_prep.tokenizer.interface import Tokenizer
-from bart_prep.tokenizer.loading import copy_contents, files_of, load_tokenizer, tokenizer_output
+from bart_prep.tokenizer.loading import copy_contents, list_files_to_copy, load_tokenizer, tokenizer_output
 
 _NOTES = ".save-dirs"  # in the data's folder. It has a small file for each save dir, so that trainings need no lock.
 _MODEL_PATTERNS = ("*.pt", "checkpoint-[0-9]*", "model*.safetensors", "pytorch_model*.bin")
@@ -43,7 +43,7 @@ class ResumePoint:
         cls, checkpoints: Sequence[Path], is_whole: Callable[[Path], bool], *, may_start_again: bool = False
     ) -> "ResumePoint":
         """Takes the first intact checkpoint. If all are damaged, it refuses unless the training `may_start_again`."""
-        checkpoint, damaged = first_whole(checkpoints, is_whole)
+        checkpoint, damaged = find_first_intact(checkpoints, is_whole)
         if damaged and not checkpoint and not may_start_again:
             raise DataError(f"{damaged[0]} is damaged, and no whole checkpoint is beside it. Remove it to start again.")
         if damaged:
@@ -101,7 +101,7 @@ def copy_tokenizer(save_dir: Path, tokenizer: Tokenizer | None, *, resuming: boo
             if load_tokenizer(output.folder).digest == tokenizer.digest:
                 return
             raise DataError(f"{output.folder} is not the data's tokenizer. Choose another --save-dir.")
-    files = files_of(tokenizer.path)
+    files = list_files_to_copy(tokenizer.path)
     if not output.up_to_date(_COPY_SETTINGS, list(files.values())):
         with output.writing() as draft:
             for name, content in copy_contents(tokenizer).items():
@@ -119,12 +119,12 @@ def note_save_dir(save_dir: Path, data: Path) -> None:
         Output.for_file(path).write_atomically(path, json.dumps(note).encode())
 
 
-def checkpoints_of(out: Path) -> list[Path]:
+def find_trained_save_dirs(out: Path) -> list[Path]:
     """Returns the save dirs that hold a model which was trained on the data in OUT."""
-    return list(filter(find_models, save_dirs_of(out)))
+    return list(filter(find_models, find_save_dirs(out)))
 
 
-def save_dirs_of(out: Path) -> list[Path]:
+def find_save_dirs(out: Path) -> list[Path]:
     """Returns the save dirs of all trainings on the data in OUT. They may have saved nothing yet, or be gone."""
     folders = [out / "checkpoints"]
     for path in sorted((out / _NOTES).glob("*.json")):

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING
 from bart_prep.base.errors import DataError, UsageError
 from bart_prep.base.manifest import record_file
 from bart_prep.base.output import Output
-from bart_prep.data.dictionary import Dictionary, matched_languages, tag_of
-from bart_prep.data.model_description import NO_TAG, Description, Framing, pair_tags
-from bart_prep.model.architecture import export_obstacle
+from bart_prep.data.dictionary import Dictionary, match_languages, tag_of
+from bart_prep.data.model_description import NO_TAG, ModelDescription, SpecialTokenLayout, read_pair_tags
+from bart_prep.model.architecture import why_not_exportable
 from bart_prep.model.opening import open_model
-from bart_prep.model.scores import save_dir_of
-from bart_prep.model.search import TRANSLATION, usual_search
-from bart_prep.model.training_plan import ModelOrigin, TrainingRecord, find_hub_name
+from bart_prep.model.scores import find_save_dir
+from bart_prep.model.search import TRANSLATION_SEARCH, choose_default_search
+from bart_prep.model.training_record import ModelOrigin, TrainingRecord, find_hub_name
 from bart_prep.tokenizer.interface import Tokenizer
 from bart_prep.training.recipe import Flags, Recipe
 from bart_prep.training.training_data import PairData, TextData, TrainingData
@@ -34,7 +34,7 @@ class StartingModel:
 
     origin: ModelOrigin
     languages: tuple[str, ...]  # those of the training's tags, as the data names them
-    description: Description  # of the model that the training makes
+    description: ModelDescription  # of the model that the training makes
     model: "Bart | None" = None  # with an embedding for each symbol of the data; None when the training resumes
 
     @classmethod
@@ -45,15 +45,17 @@ class StartingModel:
         if isinstance(data, TextData):
             languages = _choose_text_languages(data, model.framing, name)
             direction = languages * 2 if len(languages) == 1 else ()  # one language is both read and written
-            description = model.description.trained_as(model.framing.with_tags(languages, direction))
+            description = model.description.after_training(model.framing.with_tags(languages, direction))
         else:
-            description = model.description.trained_as(_add_pair_tags(data, model.framing))
+            description = model.description.after_training(_add_pair_tags(data, model.framing))
             languages = description.framing.languages
             if description.search.keys().isdisjoint(["num_beams", "do_sample"]):
-                search = usual_search(recipe.name, data.prefixes("train", data.out)[1])
+                search = choose_default_search(recipe.name, data.prefixes("train", data.out)[1])
                 description = replace(description, search=search | description.search)
-        model = model.fitted(data.dictionary, languages=languages, tokenizer=tokenizer, description=description)
-        save_dir = save_dir_of(model.path.resolve())
+        model = model.fit_to_dictionary(
+            data.dictionary, languages=languages, tokenizer=tokenizer, description=description
+        )
+        save_dir = find_save_dir(model.path.resolve())
         record = TrainingRecord.read_with_losses(save_dir) if save_dir else None
         origin = ModelOrigin(name, os.path.realpath(name), model.flags, languages, find_hub_name(model.files), record)
         return cls(origin, languages, model.description, model)
@@ -81,17 +83,17 @@ class StartingModel:
             return None
         languages = origin.languages
         # A save dir of format 1 has no description, and was trained with the forms of fairseq's stock tasks.
-        description = Description.saved(save_dir)
+        description = ModelDescription.load(save_dir)
         if isinstance(data, PairData):
-            stock = Framing("TEXT </s>").with_tags(languages, (data.source, data.target))
-            description = description or Description(stock, TRANSLATION)
+            stock = SpecialTokenLayout("TEXT </s>").with_tags(languages, (data.source, data.target))
+            description = description or ModelDescription(stock, TRANSLATION_SEARCH)
             if _add_pair_tags(data, description.framing) != description.framing:
                 raise DataError(
                     f"{data.out} has other language tags than the training in {save_dir}. "
                     f"To start from that, pass --from {save_dir} and another --save-dir."
                 )
         else:
-            description = description or Description(Framing().with_tags(languages))
+            description = description or ModelDescription(SpecialTokenLayout().with_tags(languages))
             if data.languages not in ((), (NO_TAG,), languages):
                 languages = _choose_text_languages(data, description.framing, origin.name)
                 if not set(languages) <= set(origin.languages):  # the data has gained a language
@@ -109,21 +111,20 @@ class StartingModel:
                 has = f"has --{flag} {value}" if isinstance(value, str) else f"has no --{flag}"
                 raise UsageError(f"The architecture comes from {name}, which {has}. Leave that flag out.")
         recipe = recipe.with_user_flags(self.origin.flags)
-        if obstacle := export_obstacle(recipe.other_flags):
+        if obstacle := why_not_exportable(recipe.other_flags):
             raise UsageError(f"These flags give another architecture than {name} has: {obstacle}.")
         return recipe
 
-    def write(self, save_dir: Path, data: TrainingData, *, with_weights: bool) -> None:
-        """Writes SAVE_DIR/start/ for a new training, with the weights as a fairseq checkpoint if they are wanted."""
+    def write(self, save_dir: Path, data: TrainingData) -> None:
+        """Writes the weights that fairseq starts a new training from, as a checkpoint in SAVE_DIR/start/."""
         if self.model is None:
             return
         output = start_output(save_dir)
         inputs = [*self.model.files, data.dictionary]
-        settings = {"command": data.command, "with_weights": with_weights, "languages": list(self.languages)}
+        settings = {"languages": list(self.languages)}
         if not output.up_to_date(settings, inputs):
             with output.writing(inputs) as draft:
-                if with_weights:
-                    draft.write(START_CHECKPOINT, self.model.checkpoint())
+                draft.write(START_CHECKPOINT, self.model.to_fairseq_checkpoint())
                 draft.commit(settings, [record_file(path, output.folder) for path in inputs], {})
 
 
@@ -132,15 +133,15 @@ def start_output(save_dir: Path) -> Output:
     return Output.in_folder(save_dir / "start", "start")
 
 
-def _add_pair_tags(data: PairData, framing: Framing) -> Framing:
+def _add_pair_tags(data: PairData, framing: SpecialTokenLayout) -> SpecialTokenLayout:
     """Returns the model's framing with the tags that `pairs` chose. For other data, the sides' names choose them."""
-    tags = pair_tags(data.out)
+    tags = read_pair_tags(data.out)
     if tags is None:
-        tags = framing.tags_for((data.source, data.target))
+        tags = framing.choose_pair_tags((data.source, data.target))
     return framing.with_tags(tags, tags)
 
 
-def _choose_text_languages(data: TextData, framing: Framing, model_name: str) -> tuple[str, ...]:
+def _choose_text_languages(data: TextData, framing: SpecialTokenLayout, model_name: str) -> tuple[str, ...]:
     """Returns the languages whose tags the text gets, under the model's names where the dictionary has those.
 
     A model with tags trains without them only if the user asks for that, and never with two tags for one language.
@@ -151,7 +152,7 @@ def _choose_text_languages(data: TextData, framing: Framing, model_name: str) ->
     framing.check_text_languages(data.languages, model_name, advice)
     symbols = set(Dictionary.read(data.dictionary).symbols)
     renamed = {}
-    for language, known in matched_languages(data.languages, framing.languages).items():
+    for language, known in match_languages(data.languages, framing.languages).items():
         if tag_of(known) not in symbols:
             continue
         if tag_of(language) in symbols:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields
 from typing import Any, NoReturn
 
 from bart_prep.base.errors import UsageError
-from bart_prep.model.training_plan import Plan
+from bart_prep.model.training_record import Plan
 from bart_prep.training.recipe import Flags, Recipe, parse_flags
 
 # The arguments that bear on the plan, and their flags in a recipe. The first table's may also be given as a share of

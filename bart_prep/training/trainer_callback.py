@@ -17,7 +17,14 @@ from transformers import TrainerCallback
 
 from bart_prep.base import report
 from bart_prep.base.errors import DataError, UsageError
-from bart_prep.model.checkpoints import CHECKSUMS, TRAINER_STATE, WEIGHTS, TrainerFolder, result_of, trainer_folders
+from bart_prep.model.checkpoints import (
+    CHECKSUMS_FILE,
+    TRAINER_STATE,
+    WEIGHTS_PATTERN,
+    TrainerCheckpoint,
+    find_training_result,
+    list_trainer_checkpoints,
+)
 from bart_prep.training.plugin.bookkeeping import Bookkeeper
 from bart_prep.training.plugin.stopping import StopRequest, keeps_rising
 from bart_prep.training.trainer_samples import BatchOrder, BatchPosition, SplitBatches, digest_of_lengths
@@ -40,7 +47,7 @@ class ResumeState:
     version: int = 1
 
     @classmethod
-    def read(cls, checkpoint: TrainerFolder) -> "ResumeState":
+    def read(cls, checkpoint: TrainerCheckpoint) -> "ResumeState":
         try:
             stored = checkpoint.state["stateful_callbacks"][_STATE_KEY]
             if stored["version"] != cls.version:
@@ -87,7 +94,7 @@ class SteeringCallback(TrainerCallback):
         self._is_tuning = isinstance(training.data, PairData)
         self._has_applied_an_update = False
         self.bookkeeper = Bookkeeper(
-            self._save_dir, training.engine.NAME, stop, self._add_up, leads=order.rank == 0, paired=self._is_tuning
+            self._save_dir, training.engine.NAME, stop, self._add_up, writes_log=order.rank == 0, paired=self._is_tuning
         )
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
@@ -115,8 +122,8 @@ class SteeringCallback(TrainerCallback):
         self.bookkeeper.end_update(update, position.epoch, self._learning_rate)
         if is_last:
             control.should_evaluate = args.eval_strategy != "no"
-        control.should_save |= is_last or self.bookkeeper.save_due
-        control.should_training_stop |= self.bookkeeper.stopping
+        control.should_save |= is_last or self.bookkeeper.should_save
+        control.should_training_stop |= self.bookkeeper.should_stop
         control.should_log |= control.should_save or control.should_evaluate
         if control.should_log and not all(weight.isfinite().all() for weight in parts["model"].parameters()):
             raise _divergence_error(update, "some weights are NaN or infinite", _ADVICE)
@@ -132,7 +139,7 @@ class SteeringCallback(TrainerCallback):
         if "loss" in parts["logs"]:
             self.bookkeeper.add_loss(parts["logs"]["loss"], 1)
             if not control.should_evaluate:  # or else the row waits for its valid loss
-                self.bookkeeper.write()
+                self.bookkeeper.write_row()
 
     def on_evaluate(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
         """Logs the valid loss. It ends a training that overfits, and saves the best model of a fine-tuning."""
@@ -140,7 +147,7 @@ class SteeringCallback(TrainerCallback):
         if not math.isfinite(losses[-1]):
             advice = _FP16_ADVICE if args.fp16 else _ADVICE
             raise _divergence_error(state.global_step, f"the valid loss is {losses[-1]}", advice)
-        self.bookkeeper.write(losses[-1])
+        self.bookkeeper.write_row(losses[-1])
         overfits = keeps_rising(losses, self._patience)
         is_new_best = state.global_step > self._first_update and losses[-1] == min(losses)
         control.should_training_stop |= overfits
@@ -149,10 +156,10 @@ class SteeringCallback(TrainerCallback):
     def on_save(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
         self.accelerator.wait_for_everyone()  # each process writes its own random state
         if args.should_save:
-            TrainerFolder(self._save_dir / f"checkpoint-{state.global_step}").seal()
+            TrainerCheckpoint(self._save_dir / f"checkpoint-{state.global_step}").write_checksums()
             if self._checkpoints_kept:
                 _delete_old_checkpoints(self._save_dir, self._checkpoints_kept)
-        self.bookkeeper.saved()
+        self.bookkeeper.note_save()
 
     def _add_up(self, numbers: list[float]) -> list[float]:
         """Returns the sum of each number over all processes."""
@@ -175,7 +182,7 @@ def _divergence_error(update: int, sign: str, advice: str) -> DataError:
 
 def _delete_old_checkpoints(save_dir: Path, kept: int) -> None:
     """Keeps the newest checkpoint and the best, and then the newest others until there are so many."""
-    folders = trainer_folders(save_dir)
+    folders = list_trainer_checkpoints(save_dir)
     needed = {folders[0], min(folders, key=lambda folder: folder.valid_loss)}
     others = [folder for folder in folders if folder not in needed]
     for folder in others[max(0, kept - len(needed)) :]:
@@ -185,7 +192,7 @@ def _delete_old_checkpoints(save_dir: Path, kept: int) -> None:
 
 def remove_final_model(save_dir: Path) -> None:
     """Removes the model that `write_final_model` left at an earlier stop."""
-    for path in (save_dir / "config.json", *save_dir.glob(WEIGHTS)):
+    for path in (save_dir / "config.json", *save_dir.glob(WEIGHTS_PATTERN)):
         path.unlink(missing_ok=True)
 
 
@@ -194,13 +201,17 @@ def write_final_model(save_dir: Path) -> None:
 
     config.json, which marks the folder as a model, comes last.
     """
-    result = result_of(save_dir)
+    result = find_training_result(save_dir)
     if result is None or result == save_dir:
         return
     remove_final_model(save_dir)
     draft = save_dir / ".model.tmp"
     for path in result.iterdir():
-        if path.name not in (TRAINER_STATE, CHECKSUMS, "config.json") and not path.match("*.pt*") and path.is_file():
+        if (
+            path.name not in (TRAINER_STATE, CHECKSUMS_FILE, "config.json")
+            and not path.match("*.pt*")
+            and path.is_file()
+        ):
             shutil.copyfile(path, draft).replace(save_dir / path.name)
     config = json.loads((result / "config.json").read_bytes()) | {"use_cache": True}  # the Trainer turns it off
     draft.write_text(json.dumps(config, indent=2) + "\n")

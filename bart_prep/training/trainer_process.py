@@ -21,13 +21,13 @@ from transformers.trainer_utils import EvalLoopOutput
 
 from bart_prep.base import report
 from bart_prep.base.errors import DataError, UsageError
-from bart_prep.denoising.dataset import IGNORED
+from bart_prep.denoising.dataset import IGNORED_LABEL
 from bart_prep.denoising.text_folders import TextFolders
 from bart_prep.model import architecture
-from bart_prep.model.checkpoints import TrainerFolder, trainer_folders
-from bart_prep.model.to_transformers import new_model
-from bart_prep.model.training_log import rewind
-from bart_prep.model.transformers_models import load_model, load_model_tokenizer
+from bart_prep.model.checkpoints import TrainerCheckpoint, list_trainer_checkpoints
+from bart_prep.model.to_transformers import build_random_model
+from bart_prep.model.training_log import rewind_log
+from bart_prep.model.transformers_models import load_model, read_tokenizer_files
 from bart_prep.training.batching import BatchSize, cut_into_batches
 from bart_prep.training.plugin.stopping import StopRequest, keeps_rising, shield_workers
 from bart_prep.training.recipe import Flags
@@ -83,7 +83,7 @@ class RecipeTrainer(Trainer):
             torch._dynamo.config.cache_size_limit = 64
 
     def training_step(self, model: Any, inputs: Any, *others: Any, **keywords: Any) -> Any:
-        self._bookkeeper.count(inputs["attention_mask"], inputs["labels"] != IGNORED)
+        self._bookkeeper.count_batch(inputs["attention_mask"], inputs["labels"] != IGNORED_LABEL)
         return super().training_step(model, inputs, *others, **keywords)
 
     def _save_checkpoint(self, *arguments: Any, **keywords: Any) -> None:
@@ -154,7 +154,7 @@ class RecipeTrainer(Trainer):
             for batch in map(self._prepare_inputs, dataloader):
                 labels = batch.pop("labels")
                 sums[0] += self._token_loss(model(**batch), labels)
-                sums[1] += (labels != IGNORED).sum()
+                sums[1] += (labels != IGNORED_LABEL).sum()
                 sums[2] += len(labels)
         loss, tokens, samples = self.accelerator.reduce(sums, "sum").tolist()
         return EvalLoopOutput(np.zeros(0), None, {"eval_loss": loss / tokens}, int(samples))
@@ -180,10 +180,10 @@ def train_in_this_process(training: Training, settings: TrainerSettings, stop: S
     transformers.set_seed(args.seed)
     data, sampling = _open_data(training, settings.seed)
     train_split = SplitBatches("train", data)
-    model_flags = architecture.flags_of(training.recipe.model_options)
+    model_flags = architecture.options_to_flags(training.recipe.model_options)
     if checkpoint:
-        resume_state = ResumeState.read(TrainerFolder(checkpoint))
-        trainer_state = TrainerFolder(checkpoint).state
+        resume_state = ResumeState.read(TrainerCheckpoint(checkpoint))
+        trainer_state = TrainerCheckpoint(checkpoint).state
         model, tokenizer = _load_checkpoint(training, checkpoint, resume_state.architecture, model_flags)
         skip_epoch = settings.given.get("ignore_data_skip", False)
         position = resume_state.find_position(train_split, sampling, skip_epoch=skip_epoch)
@@ -203,11 +203,11 @@ def train_in_this_process(training: Training, settings: TrainerSettings, stop: S
     done = trainer_state["global_step"]
     args.max_steps = _find_last_update(training, order, done, args.world_size * args.gradient_accumulation_steps)
     if args.should_save:  # only one process writes files
-        rewind(save_dir, done)
+        rewind_log(save_dir, done)
     if done < args.max_steps and not keeps_rising(valid_losses(trainer_state["log_history"]), plan.patience):
         if args.should_save:
             remove_final_model(save_dir)
-            for folder in trainer_folders(save_dir):
+            for folder in list_trainer_checkpoints(save_dir):
                 if folder.update > done:  # the user has named an earlier checkpoint
                     set_aside(folder.path)
         valid_samples = settings.given.get("per_device_eval_batch_size")
@@ -251,7 +251,7 @@ def _open_data(training: Training, seed: int) -> tuple[TextFolders | PairFolder,
     """Returns the data, and the settings that decide which samples an epoch has and in what order."""
     if not isinstance(training.data, PairData):
         text = open_text(training, seed)
-        return text, {"seed": seed, "tokens-per-sample": text.limit}
+        return text, {"seed": seed, "tokens-per-sample": text.tokens_per_sample}
     positions = training.recipe.positions
     pairs = PairFolder(training.data, training.framing, positions)
     for split in training.data.split_names:
@@ -275,7 +275,7 @@ def _make_first_model(training: Training) -> tuple[Any, Any]:
         return model.to_transformers(training.framing, rates)
     if training.tokenizer is None:
         raise DataError("A transformers model needs the data's tokenizer, which is not known. Pass --tokenizer.")
-    return new_model(recipe.other_flags, training.data.dictionary, training.tokenizer, training.framing)
+    return build_random_model(recipe.other_flags, training.data.dictionary, training.tokenizer, training.framing)
 
 
 def _load_checkpoint(training: Training, checkpoint: Path, saved: Flags, wanted: Flags) -> tuple[Any, Any]:
@@ -289,12 +289,12 @@ def _load_checkpoint(training: Training, checkpoint: Path, saved: Flags, wanted:
                 f"{checkpoint} holds another model than the recipe describes: its {flag} is {saved[flag]}, "
                 f"not {value}. Resume with the same --config and --from, or choose another --save-dir."
             )
-    options = architecture.options_of(training.recipe.other_flags)
+    options = architecture.flags_to_options(training.recipe.other_flags)
     rates = {name: float(options[name]) for name in architecture.DROPOUTS if name in options}
     model = load_model(checkpoint)
     if any(getattr(model.config, name) != rate for name, rate in rates.items()):
         model = type(model).from_pretrained(checkpoint, **rates)
-    return model, load_model_tokenizer(checkpoint)
+    return model, read_tokenizer_files(checkpoint)
 
 
 def _find_last_update(training: Training, order: BatchOrder, done: int, batches_per_update: int) -> int:

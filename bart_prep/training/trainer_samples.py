@@ -16,10 +16,10 @@ import numpy as np
 
 from bart_prep.base.errors import DataError
 from bart_prep.base.manifest import digest_of
-from bart_prep.data.dictionary import PAD, Dictionary, as_loaded, tag_of
-from bart_prep.data.model_description import Framing
-from bart_prep.denoising.dataset import IGNORED, collate
-from bart_prep.denoising.samples import Frame, NoisedSamples
+from bart_prep.data.dictionary import PAD, Dictionary, append_tags_and_mask, tag_of
+from bart_prep.data.model_description import SpecialTokenLayout
+from bart_prep.denoising.dataset import IGNORED_LABEL, collate
+from bart_prep.denoising.samples import NoisedSamples, SpecialTokenWrapper
 from bart_prep.denoising.spelling import Array
 from bart_prep.denoising.text_folders import DenoisingSettings, MappedSequences, TextFolders
 from bart_prep.training.batching import BatchSize, choose_widths, cut_into_batches
@@ -28,7 +28,7 @@ from bart_prep.training.training_run import Training
 
 _SAMPLES_MEASURED = 2048  # about so many are noised to choose the widths of the sources
 _WIDTH_MARGIN = 1.015  # for later batches, whose noise may leave a little more text
-_PADDING = {"input_ids": PAD, "attention_mask": 0, "decoder_input_ids": PAD, "labels": IGNORED}
+_PADDING = {"input_ids": PAD, "attention_mask": 0, "decoder_input_ids": PAD, "labels": IGNORED_LABEL}
 
 
 def open_text(training: Training, seed: int) -> TextFolders:
@@ -52,15 +52,18 @@ def open_text(training: Training, seed: int) -> TextFolders:
 class PairFolder:
     """The pairs of a fine-tuning. It does for pairs what `TextFolders` does for text."""
 
-    def __init__(self, data: PairData, framing: Framing, positions: list[int]) -> None:
+    def __init__(self, data: PairData, framing: SpecialTokenLayout, positions: list[int]) -> None:
         self._data = data
         self._positions = positions
-        self.symbols = as_loaded(Dictionary.read(data.dictionary).symbols, framing.languages)
+        self.symbols = append_tags_and_mask(Dictionary.read(data.dictionary).symbols, framing.languages)
         source_tag, target_tag = (
             self.symbols.index(tag_of(language)) if language else 0
             for language in (framing.source_language, framing.target_language)
         )
-        self._frames = [Frame(framing.form, source_tag), Frame(framing.form, target_tag, target=True)]
+        self._frames = [
+            SpecialTokenWrapper(framing.form, source_tag),
+            SpecialTokenWrapper(framing.form, target_tag, target=True),
+        ]
 
     def samples(self, split: str, epoch: int) -> "FramedPairs":
         """Returns the pairs of a split, which are the same in every epoch."""
@@ -70,7 +73,7 @@ class PairFolder:
 class FramedPairs:
     """The pairs of one split that fit the model. Each side's special tokens take the place of its stored </s>."""
 
-    def __init__(self, sides: list[MappedSequences], frames: list[Frame], positions: list[int]) -> None:
+    def __init__(self, sides: list[MappedSequences], frames: list[SpecialTokenWrapper], positions: list[int]) -> None:
         self._sides = list(zip(sides, frames, strict=True))
         sources, targets = (side.sizes - 1 + frame.size for side, frame in self._sides)
         self._rows = np.flatnonzero((sources <= positions[0]) & (targets <= positions[1]))
@@ -131,7 +134,7 @@ class FixedShapeBatches:
         tokens = 0.0  # in one source and one target of each measured batch
         for batch in batches[:: math.ceil(len(lengths) / _SAMPLES_MEASURED)]:
             width = size.width(int(lengths[batch].max()))
-            longest = max(map(samples.likely_source_length, batch.tolist()))
+            longest = max(map(samples.estimate_source_length, batch.tolist()))
             longest_sources[width].append(min(width, round(_WIDTH_MARGIN * longest)))
             tokens += 2 * float(lengths[batch].mean())
         # Rarely, inserted masks make a source longer than its target. It is then padded to all the model's positions.

@@ -16,14 +16,14 @@ from bart_prep.base.errors import DataError
 from bart_prep.base.manifest import FileRecord, digest_of, record_file
 from bart_prep.base.output import lock_folder
 from bart_prep.base.workers import Workers
-from bart_prep.data.bin_idx import Dataset, DatasetWriter
+from bart_prep.data.bin_idx import DatasetWriter, IndexedDataset
 from bart_prep.data.check import check
-from bart_prep.data.dictionary import Dictionary, lists_ids
+from bart_prep.data.dictionary import Dictionary, is_numbered_dictionary
 from bart_prep.data.folders import DataFolder, data_output
-from bart_prep.data.id_mapping import mapping_of
-from bart_prep.data.model_description import Framing
+from bart_prep.data.id_mapping import read_id_mapping
+from bart_prep.data.model_description import SpecialTokenLayout
 from bart_prep.denoising.spelling import Array, Spelling
-from bart_prep.denoising.text_folders import MappedSequences, last_stage
+from bart_prep.denoising.text_folders import MappedSequences, find_last_stage
 from bart_prep.tokenizer.interface import Tokenizer
 from bart_prep.training.recipe import FINETUNING, PRETRAINING
 
@@ -61,27 +61,34 @@ class TextData(_Data):
     def open(cls, out: Path) -> "TextData":
         """Checks what `run` wrote, or any folders of fairseq data."""
         folders = _check_folders(out / "data-bin" if (out / "data-bin").is_dir() else out)
-        layouts = list(map(DataFolder.of, folders))
+        layouts = list(map(DataFolder.read, folders))
         for layout in layouts:
-            if layout.kind == "pairs" or not layout.has("train"):
+            if layout.kind == "pairs" or not layout.has_split("train"):
                 raise DataError(
                     f"{layout.path} has no train.bin. Pretraining takes text, as `bart-prep run` or "
                     "`preprocess --only-source` writes it. For pairs, use `bart-prep finetune`."
                 )
         first = layouts[0]
         out = Path(os.path.abspath(out))
-        return cls(out, folders, folders[0] / "dict.txt", first.has("valid"), last_stage(folders), first.text_languages)
+        return cls(
+            out,
+            folders,
+            folders[0] / "dict.txt",
+            first.has_split("valid"),
+            find_last_stage(folders),
+            first.text_languages,
+        )
 
     def spell_dictionary(self, tokenizer: Tokenizer | None) -> Dictionary:
         """Returns the dictionary with tokens in place of any numbers, so that the noise can tell where words start."""
         dictionary = Dictionary.read(self.dictionary)
-        if lists_ids(dictionary.symbols):
+        if is_numbered_dictionary(dictionary.symbols):
             if tokenizer is None:
                 raise DataError(
                     f"{self.dictionary} lists a tokenizer's ids as numbers, so its symbols do not show where words "
                     "start. Name that tokenizer with --tokenizer."
                 )
-            tokens = mapping_of(self.dictionary, tokenizer).token_symbols
+            tokens = read_id_mapping(self.dictionary, tokenizer).token_symbols
             dictionary = Dictionary(tokens[: len(dictionary)], dictionary.counts)
         try:
             Spelling(dictionary.symbols)
@@ -105,7 +112,7 @@ class PairData(_Data):
     def open(cls, data: Path) -> "PairData":
         """Checks what `pairs` wrote, or any folder of fairseq pairs with one dictionary."""
         folder, *others = _check_folders(data)
-        layout = DataFolder.of(folder)
+        layout = DataFolder.read(folder)
         training_sides = sum(split.name.startswith("train.") for split in layout.splits)
         if layout.kind != "pairs" or training_sides < 2:
             raise DataError(f"{folder} holds no training pairs. Make them with `bart-prep pairs`.")
@@ -118,7 +125,7 @@ class PairData(_Data):
                 "Make the pairs with `bart-prep pairs`, or with `preprocess --joined-dictionary`."
             )
         source, target = layout.languages
-        return cls(folder, [folder], source_dictionary, layout.has("valid"), source, target)
+        return cls(folder, [folder], source_dictionary, layout.has_split("valid"), source, target)
 
     @property
     def held_out(self) -> int:
@@ -160,8 +167,8 @@ class PairData(_Data):
         if self.is_held_out is None:
             return
         folder = self.folders[0]
-        datasets = list(map(Dataset.open, self.prefixes("train", self.out)))
-        dictionaries = DataFolder.of(self.out).dictionary_paths
+        datasets = list(map(IndexedDataset.open, self.prefixes("train", self.out)))
+        dictionaries = DataFolder.read(self.out).dictionary_paths
         inputs = [*dictionaries, *(path for dataset in datasets for path in (dataset.ids_path, dataset.index_path))]
         output = data_output(folder)
         settings = {"held": digest_of(self.is_held_out.tobytes())}
@@ -174,7 +181,7 @@ class PairData(_Data):
                 for split, in_split in (("train", ~self.is_held_out), ("valid", self.is_held_out)):
                     for prefix, dataset in zip(self.prefixes(split), datasets, strict=True):
                         with DatasetWriter(draft, prefix.name, dataset.dtype.type) as writer:
-                            for first, ids, lengths in dataset.batches():
+                            for first, ids, lengths in dataset.read_batches():
                                 taken = in_split[first : first + len(lengths)]
                                 writer.add(ids[np.repeat(taken, lengths)], lengths[taken])
                 draft.commit(settings, [record_file(path, folder) for path in inputs], {})
@@ -183,9 +190,9 @@ class PairData(_Data):
 TrainingData = TextData | PairData
 
 
-def count_added_tokens(framing: Framing, *, target: bool) -> int:
+def count_added_tokens(framing: SpecialTokenLayout, *, target: bool) -> int:
     """Returns how many more tokens one side of a pair has in training than it is stored with, which includes </s>."""
-    return sum(map(len, framing.around(None, target=target))) - 1
+    return sum(map(len, framing.symbols_around(None, target=target))) - 1
 
 
 def _check_folders(data: Path) -> list[Path]:
@@ -204,7 +211,7 @@ def verify_checksums(data: TrainingData) -> None:
     folders = data.folders if isinstance(data, TextData) else [data.out]
     files = []
     for folder in folders:
-        for output in DataFolder.of(folder).outputs:
+        for output in DataFolder.read(folder).outputs:
             if manifest := output.manifest():
                 files += [(output.folder / record.path, record) for record in manifest.outputs]
     total = sum(record.size for _, record in files)

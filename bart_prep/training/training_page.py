@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from bart_prep.base.errors import DataError
-from bart_prep.base.html import check_page_path, colour_of, escape_text, line_chart, write_page
-from bart_prep.model.training_log import Row, progress_of, rows_of
-from bart_prep.model.training_plan import Plan
-from bart_prep.training.save_dir import save_dirs_of
+from bart_prep.base.html import check_page_path, colour_class, escape_text, line_chart, write_page
+from bart_prep.model.training_log import LogRow, read_progress, read_rows
+from bart_prep.model.training_record import Plan
+from bart_prep.training.save_dir import find_save_dirs
 
 # For the title of each chart, the names of its lines and the fields of the log that they show.
 _CHARTS = {
@@ -20,7 +20,7 @@ _CHARTS = {
 
 def write_training_page(folder: Path, page: Path) -> None:
     """Writes the page for a save dir, or for all the trainings on the data in `folder`."""
-    save_dirs = [folder] if progress_of(folder) else list(filter(progress_of, save_dirs_of(folder)))
+    save_dirs = [folder] if read_progress(folder) else list(filter(read_progress, find_save_dirs(folder)))
     if not save_dirs:
         raise DataError(f"{folder} has no training that has logged an update, so there is nothing to draw.")
     check_page_path(page, [])
@@ -29,8 +29,8 @@ def write_training_page(folder: Path, page: Path) -> None:
 
 def _draw_training(save_dir: Path) -> Iterator[str]:
     """Yields the HTML for one training."""
-    rows = rows_of(save_dir)
-    yield f"<h2>{escape_text(str(save_dir))}</h2>\n<p>At {escape_text(str(progress_of(save_dir)))}.</p>"
+    rows = read_rows(save_dir)
+    yield f"<h2>{escape_text(str(save_dir))}</h2>\n<p>At {escape_text(str(read_progress(save_dir)))}.</p>"
     for title, fields in _CHARTS.items():
         yield f"<h3>{title}</h3>"
         yield from _draw_chart(title, rows, fields)
@@ -39,7 +39,7 @@ def _draw_training(save_dir: Path) -> Iterator[str]:
         yield f"<h3>The plan</h3>\n<dl>{''.join(items)}</dl>"
 
 
-def _draw_chart(title: str, rows: Sequence[Row], fields: Mapping[str, str]) -> Iterator[str]:
+def _draw_chart(title: str, rows: Sequence[LogRow], fields: Mapping[str, str]) -> Iterator[str]:
     """Yields the HTML of one chart, after a note on any values that cannot be drawn."""
     lines = {}
     for name, field in fields.items():
@@ -50,7 +50,7 @@ def _draw_chart(title: str, rows: Sequence[Row], fields: Mapping[str, str]) -> I
             lines[name] = points
     shows_losses = len(fields) > 1
     if shows_losses:
-        legend = "".join(f'<li class="{colour_of(number)}">{name}</li>' for number, name in enumerate(lines))
+        legend = "".join(f'<li class="{colour_class(number)}">{name}</li>' for number, name in enumerate(lines))
         yield f"<ul>{legend}</ul>"
     if lines:
         yield line_chart(title, lines, "Update", from_zero=not shows_losses)

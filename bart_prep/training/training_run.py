@@ -10,9 +10,9 @@ from typing import NamedTuple, Protocol
 from bart_prep.base.errors import UsageError
 from bart_prep.base.output import lock_folder
 from bart_prep.data.dictionary import Dictionary
-from bart_prep.data.model_description import Description, Framing
+from bart_prep.data.model_description import ModelDescription, SpecialTokenLayout
 from bart_prep.denoising.spelling import Array
-from bart_prep.model.training_plan import Plan, TrainingRecord
+from bart_prep.model.training_record import Plan, TrainingRecord
 from bart_prep.tokenizer.interface import Tokenizer
 from bart_prep.training.batching import BatchSize
 from bart_prep.training.plugin.stopping import StopRequest
@@ -115,16 +115,16 @@ class Training:
         return self.resume_point.checkpoint is not None
 
     @property
-    def description(self) -> Description:
+    def description(self) -> ModelDescription:
         """The description of the model that the training makes."""
         if self.start:
             return self.start.description
-        saved = Description.saved(self.save_dir) if self.resuming else None  # `trim` leaves one, for example
-        description = saved or Description()
+        saved = ModelDescription.load(self.save_dir) if self.resuming else None  # `trim` leaves one, for example
+        description = saved or ModelDescription()
         return replace(description, framing=description.framing.with_tags(self.languages))
 
     @property
-    def framing(self) -> Framing:
+    def framing(self) -> SpecialTokenLayout:
         return self.description.framing
 
     def command_line(self, *, settled: bool) -> list[str]:

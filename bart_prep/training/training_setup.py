@@ -12,13 +12,13 @@ from pathlib import Path
 
 from bart_prep.base import report
 from bart_prep.base.errors import DataError, UsageError
-from bart_prep.data.dictionary import Dictionary, as_loaded, checked_languages
+from bart_prep.data.dictionary import Dictionary, append_tags_and_mask, parse_languages
 from bart_prep.data.folders import DataFolder
-from bart_prep.data.id_mapping import mapping_of
+from bart_prep.data.id_mapping import read_id_mapping
 from bart_prep.data.model_description import NO_TAG
-from bart_prep.model.checkpoints import LAST_CHECKPOINT, fairseq_files, trainer_folders
-from bart_prep.model.training_log import rows_of
-from bart_prep.model.training_plan import TrainingRecord
+from bart_prep.model.checkpoints import LAST_CHECKPOINT, list_fairseq_checkpoints, list_trainer_checkpoints
+from bart_prep.model.training_log import read_rows
+from bart_prep.model.training_record import TrainingRecord
 from bart_prep.tokenizer.interface import Tokenizer
 from bart_prep.tokenizer.loading import load_tokenizer
 from bart_prep.training import fairseq_engine, transformers_engine
@@ -48,7 +48,7 @@ def set_up_training(data: TrainingData, request: TrainingRequest) -> Training:
     else:
         _refuse_ignored_models(save_dir, engine, recipe, resume_point)
     if isinstance(data, TextData) and recipe.langs:  # this gives a tag to the text of one language
-        data = replace(data, languages=checked_languages(recipe.langs))
+        data = replace(data, languages=parse_languages(recipe.langs))
 
     start = earlier_plan = None
     if resuming or request.settled:
@@ -61,7 +61,7 @@ def set_up_training(data: TrainingData, request: TrainingRequest) -> Training:
         if request.model:
             start = StartingModel.open(request.model, data, tokenizer, recipe)
     if start and start.model:
-        if (obstacle := start.model.fairseq_obstacle) and engine is fairseq_engine and request.engine == "auto":
+        if (obstacle := start.model.why_not_fairseq) and engine is fairseq_engine and request.engine == "auto":
             report.say(f"fairseq cannot train {request.model}: {obstacle}. So transformers does.")
             return set_up_training(data, replace(request, engine="transformers", fairseq_env=None, container=None))
         tokenizer = tokenizer or start.model.tokenizer
@@ -71,7 +71,7 @@ def set_up_training(data: TrainingData, request: TrainingRequest) -> Training:
         recipe = restore_plan(recipe, earlier_plan)
     # The command that --dry-run prints stores no plan, so it gets the same one again. A save dir of format 1 has none
     # either, and began with the recipe's numbers. Only the log of the former counts tokens.
-    is_new = not resuming or (not earlier_plan and any(row.tokens for row in rows_of(save_dir)[:1]))
+    is_new = not resuming or (not earlier_plan and any(row.tokens for row in read_rows(save_dir)[:1]))
 
     if not data.has_valid and not recipe.disable_validation:
         if isinstance(data, PairData) and (is_new or (earlier_plan and earlier_plan.held_out)):
@@ -95,7 +95,7 @@ def set_up_training(data: TrainingData, request: TrainingRequest) -> Training:
         engine=engine,
         data=data,
         extent=extent,
-        embeddings=len(as_loaded(Dictionary.read(data.dictionary).symbols, languages)),
+        embeddings=len(append_tags_and_mask(Dictionary.read(data.dictionary).symbols, languages)),
         from_a_model=start is not None,
         is_new=is_new,
         earlier=earlier_plan,
@@ -127,9 +127,9 @@ def choose_engine(request: TrainingRequest, save_dir: Path) -> Engine:
 
 def _find_engine_of(save_dir: Path) -> Engine | None:
     """Returns the engine whose checkpoints the save dir holds."""
-    if fairseq_files(save_dir):
+    if list_fairseq_checkpoints(save_dir):
         return fairseq_engine
-    return transformers_engine if trainer_folders(save_dir) else None
+    return transformers_engine if list_trainer_checkpoints(save_dir) else None
 
 
 def _refuse_ignored_models(save_dir: Path, engine: Engine, recipe: Recipe, resume_point: ResumePoint) -> None:
@@ -160,13 +160,13 @@ def _find_tokenizer(data: TrainingData, name: str | None, save_dir: Path | None 
     """Returns the tokenizer that the user named, else the one that made the data, else the save dir's copy."""
     if name:
         named = load_tokenizer(name)
-        mapping_of(data.dictionary, named)  # refuses one that does not fit
+        read_id_mapping(data.dictionary, named)  # refuses one that does not fit
         return named
     with suppress(DataError):
-        tokenizer = DataFolder.of(data.folders[0]).tokenizer()
+        tokenizer = DataFolder.read(data.folders[0]).find_tokenizer()
         if tokenizer is None and save_dir:
             tokenizer = load_tokenizer(save_dir / "tokenizer")
         if tokenizer:
-            mapping_of(data.dictionary, tokenizer)
+            read_id_mapping(data.dictionary, tokenizer)
         return tokenizer
     return None

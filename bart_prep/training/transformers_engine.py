@@ -11,7 +11,7 @@ import numpy as np
 
 from bart_prep.denoising.spelling import Array
 from bart_prep.model import training_log
-from bart_prep.model.checkpoints import TrainerFolder, trainer_folders
+from bart_prep.model.checkpoints import TrainerCheckpoint, list_trainer_checkpoints
 from bart_prep.training.batching import BatchSize, cut_into_batches
 from bart_prep.training.launch import BART_PREP, count_gpus, count_processes, run_training_process
 from bart_prep.training.plugin.stopping import StopRequest
@@ -29,11 +29,11 @@ recipe_flags = to_recipe_flags
 
 
 def find_resume_point(save_dir: Path, recipe: Recipe, verify: bool) -> ResumePoint:
-    folders = trainer_folders(save_dir)
-    killed_in_first_save = len(folders) == 1 and not folders[0].state and (save_dir / training_log.NAME).exists()
+    folders = list_trainer_checkpoints(save_dir)
+    killed_in_first_save = len(folders) == 1 and not folders[0].state and (save_dir / training_log.LOG_NAME).exists()
     return ResumePoint.among(
         [folder.path for folder in folders],
-        lambda path: not verify or TrainerFolder(path).is_whole(to_resume=True),
+        lambda path: not verify or TrainerCheckpoint(path).is_intact(to_resume=True),
         may_start_again=killed_in_first_save,
     )
 
@@ -52,9 +52,7 @@ def count_batches(lengths: Array, size: BatchSize) -> int:
 
 
 def prepare_save_dir(training: Training) -> None:
-    """Writes no weights, since each process reads the model that --from names."""
-    if training.start:
-        training.start.write(training.save_dir, training.data, with_weights=False)
+    """Writes nothing, since each process reads the model that --from names."""
 
 
 def command(training: Training) -> list[str]:

@@ -12,7 +12,7 @@ from bart_prep.base.batch import TextBatch
 from bart_prep.bpe._merger import Merger
 from bart_prep.bpe._ranks import Ranks
 from bart_prep.bpe._scanner import JoinScanner, Scanner
-from bart_prep.bpe.bpe_encoding import Encoder
+from bart_prep.bpe.bpe_encoding import ByteLevelEncoder
 from bart_prep.bpe.vocabulary import Vocabulary
 from bart_prep.bpe.word_counting import WordCounter, WordCounts
 
@@ -33,7 +33,7 @@ def ids(*numbers):
 )
 def test_texts_outside_their_bytes(starts, ends):
     batch = TextBatch(DATA, ints(*starts), ints(*ends))
-    encoder = Encoder(Vocabulary.initial([]), cache_bits=10)
+    encoder = ByteLevelEncoder(Vocabulary.initial([]), cache_bits=10)
     for kernel in (TextBatch.join, TextBatch.count_characters, WordCounter().add, encoder.encode):
         with pytest.raises(ValueError, match="outside their array"):
             kernel(batch)
@@ -44,9 +44,13 @@ def lay_out(index=0, id_of=BYTE_IDS, ends=(4,), counts=(1,), chosen=(0,)):
 
 
 MISTAKES = {
-    "the byte that ends texts": lambda: Encoder(Vocabulary.initial([])).encode(TextBatch.of([b"a \xff b\xff"])),
-    "no seeds": lambda: Encoder(Vocabulary.initial([]), dropout=0.1).encode(TextBatch.of(["a"])),
-    "too few seeds": lambda: Encoder(Vocabulary.initial([]), dropout=0.1).encode(TextBatch.of("ab"), np.ones(1, "u8")),
+    "the byte that ends texts": lambda: ByteLevelEncoder(Vocabulary.initial([])).encode(
+        TextBatch.of([b"a \xff b\xff"])
+    ),
+    "no seeds": lambda: ByteLevelEncoder(Vocabulary.initial([]), dropout=0.1).encode(TextBatch.of(["a"])),
+    "too few seeds": lambda: ByteLevelEncoder(Vocabulary.initial([]), dropout=0.1).encode(
+        TextBatch.of("ab"), np.ones(1, "u8")
+    ),
     "an unknown pattern": lambda: Scanner(False, False, "gpt3"),
     "too few cuts": lambda: JoinScanner(False, np.ones(100, np.uint8)),
     "no cuts between texts": lambda: JoinScanner(False, np.zeros(65536, np.uint8)),

@@ -16,8 +16,8 @@ from bart_prep.base.batch import IdBatch, TextBatch
 from bart_prep.base.workers import Workers
 from bart_prep.bpe import bpe_training
 from bart_prep.bpe._scanner import Scanner
-from bart_prep.bpe.bpe_encoding import Encoder
-from bart_prep.bpe.vocabulary import Vocabulary, bytes_of
+from bart_prep.bpe.bpe_encoding import ByteLevelEncoder
+from bart_prep.bpe.vocabulary import Vocabulary, token_to_bytes
 from bart_prep.bpe.word_counting import WordCounter, WordCounts
 
 
@@ -31,7 +31,7 @@ def count(lines, threads=1, prefix_space=False):
 def train(counts, size, special=naive.BART_TOKENS, min_frequency=0, threads=1):
     vocabulary = Vocabulary.initial(special)
     with Workers(threads) as workers:
-        return bpe_training.Trainer.starting(
+        return bpe_training.MergeTrainer.from_scratch(
             vocabulary, counts, size, min_frequency=min_frequency, workers=workers
         ).learn()
 
@@ -42,7 +42,7 @@ def counted(words):
 
 def hf_split(text, prefix_space=False):
     pieces = pre_tokenizers.ByteLevel(add_prefix_space=prefix_space).pre_tokenize_str(text)
-    return [bytes_of(piece) for piece, _ in pieces]
+    return [token_to_bytes(piece) for piece, _ in pieces]
 
 
 @given(naive.documents, st.booleans())
@@ -121,7 +121,7 @@ def test_a_job_that_cannot_fit_is_refused_with_advice(monkeypatch):
 def test_encoder_equals_tokenizers_and_the_naive_one(learned_from, lines, size):
     vocabulary = naive.hf_train(learned_from, size)
     lines += learned_from
-    ours = Encoder(vocabulary, cache_bits=10).encode(TextBatch.of(lines)).to_lists()
+    ours = ByteLevelEncoder(vocabulary, cache_bits=10).encode(TextBatch.of(lines)).to_lists()
     assert ours == [one.ids for one in naive.hf_tokenizer(vocabulary).encode_batch(lines)]
     assert ours == [naive.encode(vocabulary, line) for line in lines]
 
@@ -131,7 +131,7 @@ def test_encoder_follows_merges_in_any_order_and_listed_twice(lines, generator):
     vocabulary = naive.hf_train(lines, 290)
     vocabulary.merges += vocabulary.merges[::3]
     generator.shuffle(vocabulary.merges)
-    ours = Encoder(vocabulary, cache_bits=10).encode(TextBatch.of(lines)).to_lists()
+    ours = ByteLevelEncoder(vocabulary, cache_bits=10).encode(TextBatch.of(lines)).to_lists()
     assert ours == [one.ids for one in naive.hf_tokenizer(vocabulary).encode_batch(lines)]
 
 
@@ -140,7 +140,7 @@ def test_encoder_is_exact_when_threads_share_a_cache_that_fills(cache_bits):
     vocabulary = naive.hf_train(CORPUS_LINES, 1000)
     generator = random.Random(0)
     lines = CORPUS_LINES + ["".join(generator.choices("aeinrst語", k=size)) for size in range(400)] * 2
-    encoder = Encoder(vocabulary, cache_bits=cache_bits)
+    encoder = ByteLevelEncoder(vocabulary, cache_bits=cache_bits)
     with Workers(4) as workers:
         ours = IdBatch.concatenate(list(workers.map(encoder.encode, TextBatch.of(lines).split_by_size(3000))))
     assert ours.to_lists() == [one.ids for one in naive.hf_tokenizer(vocabulary).encode_batch(lines)]
@@ -151,7 +151,7 @@ def test_encoder_tells_apart_words_that_start_alike_once_it_knows_them():
     lines += [" ".join(lines), " a" * 100]  # words that lie far apart, and close together
     vocabulary = naive.hf_train(lines, 1000)  # so each word is one token
     expected = [one.ids for one in naive.hf_tokenizer(vocabulary).encode_batch(lines)]
-    encoder = Encoder(vocabulary, cache_bits=12)
+    encoder = ByteLevelEncoder(vocabulary, cache_bits=12)
     for _ in range(3):  # merged, then from the shared cache, then from the thread's own table
         assert encoder.encode(TextBatch.of(lines)).to_lists() == expected
 
@@ -160,4 +160,4 @@ def test_a_megabyte_of_one_character():
     lines = ["a" * 2**20, " " * 2**20]
     vocabulary = train(count(lines), 1000)
     assert len(vocabulary.merges) == 40
-    assert Encoder(vocabulary).encode(TextBatch.of(lines)).lengths.tolist() == [1, 1]
+    assert ByteLevelEncoder(vocabulary).encode(TextBatch.of(lines)).lengths.tolist() == [1, 1]

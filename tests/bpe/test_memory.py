@@ -42,7 +42,7 @@ def train(lines, size, threads, room):
     with pytest.MonkeyPatch.context() as patch, Workers(threads) as workers:
         patch.setattr(bpe_training, "_ENOUGH_ROOM", room)
         vocabulary = Vocabulary.initial(naive.BART_TOKENS)
-        return bpe_training.Trainer.starting(
+        return bpe_training.MergeTrainer.from_scratch(
             vocabulary, count(lines, workers), size, min_frequency=0, workers=workers
         ).learn()
 
@@ -63,7 +63,7 @@ def test_ids_at_the_edge_of_sixteen_bits(tokens):
     special = [f"<{number}>" for number in range(tokens - 256)]
     with Workers(1) as workers:
         counts = count(["hug hugs hugging"], workers)
-        ours = bpe_training.Trainer.starting(
+        ours = bpe_training.MergeTrainer.from_scratch(
             Vocabulary.initial(special), counts, tokens + 5, min_frequency=0, workers=workers
         )
         assert ours.learn() == naive.train({b"hug": 1, b" hugs": 1, b" hugging": 1}, tokens + 5, special)
@@ -92,7 +92,7 @@ def test_a_failed_allocation_while_adding_up_names_a_smaller_sample(monkeypatch)
     def fail(*arguments):
         raise MemoryError
 
-    monkeypatch.setattr(word_counting, "add_up", fail)
+    monkeypatch.setattr(word_counting, "sum_word_counts", fail)
     with Workers(1) as workers, pytest.raises(DataError, match=r"ran out of memory.*pass -m 0\.00005 "):
         count(["x" * 1000] * 100, workers)
 

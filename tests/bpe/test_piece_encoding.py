@@ -20,7 +20,7 @@ KNOWN, UNKNOWN = "ab▁é日🙂", " c\0\nè旦▂🙃"  # the unknown ones shar
 
 def compiled_and_library(content, lines):
     tokenizer = SentencePieceTokenizer(content, "m.model", "")
-    assert tokenizer.library is None
+    assert tokenizer.fallback_notice is None
     expected = sentencepiece.SentencePieceProcessor(model_proto=content).encode(lines) if lines else []
     return tokenizer.encoder()(TextBatch.of(lines), None).to_lists(), expected
 
@@ -106,7 +106,7 @@ def test_what_it_is_not_sure_of_is_left_to_the_library(piece, cause):
     model.pieces.append(piece)
     content = model.SerializeToString()
     tokenizer = SentencePieceTokenizer(content, "m.model", "")
-    assert cause in tokenizer.library
+    assert cause in tokenizer.fallback_notice
     expected = sentencepiece.SentencePieceProcessor(model_proto=content).encode(["bab ac"])
     assert tokenizer.encoder()(TextBatch.of(["bab ac"]), None).to_lists() == expected
 

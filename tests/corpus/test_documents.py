@@ -16,7 +16,7 @@ from support.toy_text import sentences
 from bart_prep import DataError, ReadSettings
 from bart_prep.base.batch import TextBatch
 from bart_prep.base.workers import Workers
-from bart_prep.corpus.files import opened
+from bart_prep.corpus.files import open_corpus_files
 from bart_prep.corpus.line_groups import Grouping
 from bart_prep.corpus.reader import Reader
 
@@ -120,7 +120,11 @@ def test_a_file_that_changes_stops_the_reading(tmp_path, change, early):
         with path.open("r+b" if change == "rewrite" else "ab") as file:
             file.write(b"9")
 
-    with Workers(1) as workers, opened(path) as [file], pytest.raises(DataError, match=r"a\.txt has changed"):
+    with (
+        Workers(1) as workers,
+        open_corpus_files(path) as [file],
+        pytest.raises(DataError, match=r"a\.txt has changed"),
+    ):
         time.sleep(0.02)  # past the resolution of the file's time
         reader = Reader(file, ReadSettings(), workers, block_size=2000)
         alter() if early else None

@@ -16,7 +16,7 @@ from support.reading import read, written
 from bart_prep import DataError
 from bart_prep.base import report
 from bart_prep.corpus import streams
-from bart_prep.corpus.files import opened
+from bart_prep.corpus.files import open_corpus_files
 
 RECORDS = b'{"text": "one"}\n{"text": "two"}\n'
 PAGE = b"<!DOCTYPE html>\n<html>\n<head><title>403 Forbidden</title></head>\n</html>\n"
@@ -28,7 +28,7 @@ def shard(*arguments, **options):
 
 
 def find(argument):
-    with opened(argument) as files:
+    with open_corpus_files(argument) as files:
         return files
 
 
@@ -200,9 +200,11 @@ def test_a_link_to_itself_is_named(tmp_path):
 def test_shards_by_glob_or_by_name_are_known_from_their_manifest(tmp_path):
     shard(write_lines(tmp_path / "a.txt", range(50)), "--num-shards", 30)
     names = sorted(glob.glob("out/shard-*.txt"))
-    assert [(file.name, bool(file.recorded)) for file in find("out/shard-*.txt")] == [(name, True) for name in names]
-    with opened(names) as files:
-        assert (len(files), all(file.recorded for file in files)) == (30, True)
+    assert [(file.name, bool(file.shard_record)) for file in find("out/shard-*.txt")] == [
+        (name, True) for name in names
+    ]
+    with open_corpus_files(names) as files:
+        assert (len(files), all(file.shard_record for file in files)) == (30, True)
 
 
 @pytest.mark.parametrize("change", [{"shards": None}, {"shards": {"a": {"epoch": "0"}}}, {"documents": []}])

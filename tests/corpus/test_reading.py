@@ -22,7 +22,7 @@ from bart_prep import DataError, ReadSettings, TrainSettings
 from bart_prep.base.batch import TextBatch
 from bart_prep.base.workers import Workers
 from bart_prep.corpus import _json, _lines
-from bart_prep.corpus.files import opened
+from bart_prep.corpus.files import open_corpus_files
 from bart_prep.corpus.sampling import Sample
 
 if sys.version_info >= (3, 14):
@@ -241,7 +241,7 @@ def test_the_line_kernel_judges_as_python_does():
             return _lines.SUSPECT
         return _lines.GOOD if text.decode().strip() else _lines.BLANK
 
-    assert _lines.judge(TextBatch.of(texts), False).tolist() == list(map(verdict, texts))
+    assert _lines.classify_texts(TextBatch.of(texts), False).tolist() == list(map(verdict, texts))
 
 
 values = st.recursive(
@@ -288,7 +288,7 @@ def test_a_fuzzed_corpus_gives_documents_or_a_clean_error(tmp_path, form):
 
 
 def names(corpus, output_dir=None):
-    with opened(corpus, output_dir) as sources:
+    with open_corpus_files(corpus, output_dir) as sources:
         return [source.path.name for source in sources]
 
 
@@ -325,7 +325,7 @@ def test_standard_input_pipes_and_a_name_that_is_not_unicode(tmp_path):
 
 
 def sample(paths, **settings):
-    with Workers(2) as workers, opened(paths) as sources:
+    with Workers(2) as workers, open_corpus_files(paths) as sources:
         batches = Sample(sources, ReadSettings(), TrainSettings(**settings), workers).in_order("", TextBatch.to_strings)
         return [text for batch in batches for text in batch]
 

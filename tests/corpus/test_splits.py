@@ -7,7 +7,7 @@ import pytest
 from support import cli, require, write_lines
 
 from bart_prep import DataError
-from bart_prep.corpus.files import opened
+from bart_prep.corpus.files import open_corpus_files
 
 BOOKS = "a.txt b.txt c.txt d.txt e.txt f.txt contest.txt The_Test_of_Time.txt the-last-train.txt"
 
@@ -23,7 +23,7 @@ def made(names):
 
 
 def found(*corpus, **options):
-    with opened(corpus, **options) as files:
+    with open_corpus_files(corpus, **options) as files:
         return {file.name.removeprefix("d/") for file in files}
 
 

@@ -14,8 +14,8 @@ from support import BART_PREP, cli, mutated, read_sequences, write_lines
 import bart_prep
 from bart_prep import BartPrepError, CheckSettings
 from bart_prep.base.workers import Workers
-from bart_prep.data.check import judge
-from bart_prep.data.folder_scan import FolderScan, scan
+from bart_prep.data.check import report_on_scans
+from bart_prep.data.folder_scan import FolderScan, scan_folder
 
 
 @pytest.fixture(scope="module")
@@ -246,8 +246,10 @@ def test_saved_scans_give_the_same_report(ours):
     edit(ours / "shard-00001/train.bin", lambda content: b"\0\0" + content[2:])
     folders = sorted(ours.iterdir())
     with Workers(1) as workers:
-        saved = [msgspec.json.encode(scan(one, CheckSettings(), workers, lambda amount: None)) for one in folders]
-    report = judge(folders, [msgspec.json.decode(one, type=FolderScan) for one in saved])
+        saved = [
+            msgspec.json.encode(scan_folder(one, CheckSettings(), workers, lambda amount: None)) for one in folders
+        ]
+    report = report_on_scans(folders, [msgspec.json.decode(one, type=FolderScan) for one in saved])
     assert report == bart_prep.check(ours) and len(report.errors) == 2
 
 

@@ -14,7 +14,7 @@ from support.meta_bart import meta_dictionary
 from bart_prep.base.batch import TextBatch
 from bart_prep.base.errors import DataError
 from bart_prep.data.folders import DataFolder, find_data_folders
-from bart_prep.data.id_mapping import IdMapping, mapping_of
+from bart_prep.data.id_mapping import IdMapping, read_id_mapping
 from bart_prep.data.sequences import SequenceBuilder
 from bart_prep.tokenizer.interface import TokenList
 from bart_prep.tokenizer.loading import load_token_list, load_tokenizer
@@ -92,24 +92,24 @@ def test_a_tag_in_the_text_stays_text_even_if_the_tokenizer_matches_it(bpe, tmp_
 def test_each_kind_of_dictionary_is_recognized(bpe, spm, tmp_path):
     tokenizer, path = load_tokenizer(bpe), tmp_path / "dict.txt"
     cli("make-dict", bpe, "-o", path, "--languages", "sv,en")
-    mapping = mapping_of(path, tokenizer)
+    mapping = read_id_mapping(path, tokenizer)
     assert not mapping.is_numbered and mapping.same_ids and mapping.tags == {"sv": 2000, "en": 2001}
     with pytest.raises(DataError, match=r"dict.txt:\d+: .* is no token of"):
-        mapping_of(path, load_tokenizer(spm))
+        read_id_mapping(path, load_tokenizer(spm))
 
-    mapping = mapping_of(write_lines(path, ["b 2", "a 1", "madeupword0000 0"]), tokenizer, ["sv"])
+    mapping = read_id_mapping(write_lines(path, ["b 2", "a 1", "madeupword0000 0"]), tokenizer, ["sv"])
     assert not mapping.is_numbered and not mapping.same_ids and (mapping.tags, mapping.mask_id) == ({"sv": 7}, 8)
 
-    mapping = mapping_of(write_lines(path, ["300 2", "20 1"]), tokenizer)
+    mapping = read_id_mapping(write_lines(path, ["300 2", "20 1"]), tokenizer)
     assert mapping.is_numbered and mapping.to_fairseq[[300, 20, 21, 2]].tolist() == [4, 5, 3, 2]
     assert mapping.dictionary().to_bytes() == path.read_bytes()
     with pytest.raises(DataError, match=r"dict\.txt:2: this dictionary lists a tokenizer's ids as numbers"):
-        mapping_of(write_lines(path, ["300 2", "2000 1"]), tokenizer)
+        read_id_mapping(write_lines(path, ["300 2", "2000 1"]), tokenizer)
 
 
 @pytest.mark.parametrize("name", ["openai-community/gpt2", "facebook/bart-large-cnn"])
 def test_metas_dictionary_goes_with_either_tokenizer(hub, tmp_path, name):
-    mapping = mapping_of(meta_dictionary(hub, tmp_path / "dict.txt"), load_tokenizer(hub(name)))
+    mapping = read_id_mapping(meta_dictionary(hub, tmp_path / "dict.txt"), load_tokenizer(hub(name)))
     assert mapping.is_numbered and mapping.symbols[4:7] == ["13", "262", "11"]
     assert mapping.token_symbols == load_token_list(hub("facebook/bart-large-cnn"))[1].tokens
 
@@ -119,19 +119,19 @@ def test_layouts_are_told_apart(bpe, tmp_path):
     data = tmp_path / "data"
     cli("encode", *texts, "--tokenizer", bpe, "-o", data)
     cli("make-dict", bpe, "-o", data / "dict.txt")
-    assert find_data_folders(data) == [data / "en", data / "sv"] and DataFolder.of(data / "sv").kind == "plain"
+    assert find_data_folders(data) == [data / "en", data / "sv"] and DataFolder.read(data / "sv").kind == "plain"
 
     by_hand = shutil.copytree(data, tmp_path / "by-hand", ignore=shutil.ignore_patterns("*.json", "dict.txt"))
     shutil.copy(data / "dict.txt", by_hand)
     cli("make-dict", bpe, "-o", data / "dict.txt", "--languages", "sv,en")
     for path in (data, by_hand):
-        folder = DataFolder.of(path)
+        folder = DataFolder.read(path)
         assert find_data_folders(path) == [path] and (folder.kind, folder.languages) == ("multilingual", ("en", "sv"))
         assert [split.prefix for split in folder.splits] == [path / "en/train", path / "sv/train"]
-    assert DataFolder.of(data).tokenizer().path.samefile(bpe / "tokenizer.json")
+    assert DataFolder.read(data).find_tokenizer().path.samefile(bpe / "tokenizer.json")
 
     for side in ("pt-BR", "en"):
         write_lines(tmp_path / "pairs" / f"train.pt-BR-en.{side}.idx", [])
-    pairs = DataFolder.of(tmp_path / "pairs")
+    pairs = DataFolder.read(tmp_path / "pairs")
     assert (pairs.kind, pairs.languages) == ("pairs", ("pt-BR", "en"))
     assert [path.name for path in pairs.dictionary_paths] == ["dict.pt-BR.txt", "dict.en.txt"]

@@ -10,8 +10,8 @@ from support import cli, write_lines
 from support.exporting import load_exported, logits_for, model_files, needing, read_checkpoint
 
 from bart_prep.base.output import Output
-from bart_prep.model.architecture import export_obstacle
-from bart_prep.tokenizer.auto_tokenizer import TAGGED_CLASS
+from bart_prep.model.architecture import why_not_exportable
+from bart_prep.tokenizer.auto_tokenizer import TAGGED_CLASS_FILE
 
 PRE_NORM = ["tagged translation", "tagged translation with <s>", "multilingual", "ours"]
 ALL = ["translation", "multilingual post-norm", *PRE_NORM]
@@ -61,7 +61,7 @@ def test_the_tokenizer_and_the_decoders_start_are_the_tasks(toy, name):
     if "translation" in name:
         batch, framed = batches[0], batches[0].source
     else:  # the source has noise
-        if (toy.models[name].exported / TAGGED_CLASS).exists():
+        if (toy.models[name].exported / TAGGED_CLASS_FILE).exists():
             first = tokenizer.convert_ids_to_tokens(model.generation_config.decoder_start_token_id)
             tokenizer = _with_its_class(toy.models[name].exported, src_lang=first)
         batch = next(one for one in batches if one.target[-1] == tokenizer("").input_ids[-1])
@@ -237,4 +237,4 @@ def test_an_export_with_a_manifest_is_replaced(toy, tmp_path):
     ],
 )
 def test_an_obstacle_to_exporting_shows_in_the_flags(flags, cause):
-    assert cause in export_obstacle(flags) if cause else export_obstacle(flags) is None
+    assert cause in why_not_exportable(flags) if cause else why_not_exportable(flags) is None

@@ -11,8 +11,8 @@ from support import CORPUS_LINES, cli, read_lines, read_sequences, write_lines
 from support.exporting import PROBES, needing
 
 from bart_prep import DataError
-from bart_prep.data.dictionary import unescape
-from bart_prep.model.exported_tokenizer import tokenizer_files
+from bart_prep.data.dictionary import unescape_symbol
+from bart_prep.model.exported_tokenizer import build_tokenizer_files
 from bart_prep.tokenizer.loading import load_tokenizer
 
 _PARTS = [*"ab e.-0 \t é▁<>ｶﾞ한ªﬁ\u3000\xa0🙂", "e\u0301", "\u1112\u1161", "\u0628\u0651\u064e", "<0x41>", "the", "  "]
@@ -31,8 +31,8 @@ def _exported(source, folder):
     cli("make-dict", source, "-o", folder / "dict.txt")
     loaded = load_tokenizer(source)
     tokens = ["<s>", "<pad>", "</s>", loaded.token_list.unknown or "<unk>"]
-    tokens += [unescape(line.split(" ")[0]) for line in read_lines(folder / "dict.txt")]
-    for name, content in tokenizer_files(loaded, tokens, 1024).items():
+    tokens += [unescape_symbol(line.split(" ")[0]) for line in read_lines(folder / "dict.txt")]
+    for name, content in build_tokenizer_files(loaded, tokens, 1024).items():
         (folder / name).write_bytes(content)
     exported = needing("transformers").AutoTokenizer.from_pretrained(folder)
     assert len(exported) == len(tokens)

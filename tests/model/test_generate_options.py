@@ -9,7 +9,7 @@ import pytest
 from support import cli, write_lines
 from support.exporting import lively_model, load_exported, needing
 
-from bart_prep.model.search import usual_search
+from bart_prep.model.search import choose_default_search
 
 TEXTS = ["A: Lunch at one?\nB: Yes.", "", 'She said "no", twice.', "short", "The longest of them all, " * 3 + "truly."]
 
@@ -87,5 +87,5 @@ def test_repeats_are_blocked_only_if_the_targets_have_none(bpe, tmp_path, target
     write_lines(tmp_path / "train.source", ["a"] * 5), write_lines(tmp_path / "train.target", [target] * 5)
     cli("pairs", tmp_path / "train", "--tokenizer", bpe, "-o", tmp_path / "pairs")
     targets = tmp_path / "pairs/train.source-target.target"
-    assert usual_search("summarization", targets).get("no_repeat_ngram_size") == blocked
-    assert usual_search("translation", targets) == {"num_beams": 5, "early_stopping": True}
+    assert choose_default_search("summarization", targets).get("no_repeat_ngram_size") == blocked
+    assert choose_default_search("translation", targets) == {"num_beams": 5, "early_stopping": True}

@@ -9,7 +9,7 @@ from support import cli, read_lines, write_lines
 from support.exporting import fairseq_jobs, lively_model, load_exported, logits_for, needing, read_batches
 
 from bart_prep import DataError, UsageError
-from bart_prep.data.model_description import Framing
+from bart_prep.data.model_description import SpecialTokenLayout
 from bart_prep.model.checkpoints import locate_model, names_a_model
 from bart_prep.model.opening import open_model
 from bart_prep.tokenizer.loading import load_tokenizer
@@ -44,8 +44,10 @@ def imported(toy, fairseq, tmp_path_factory):
     root, models = tmp_path_factory.mktemp("imported"), {}
     for kind, changes in KINDS.items():
         original = lively_model(kind, 300, **changes)
-        opened = open_model(_saved(original, toy.root / "tokenizer", root / kind)).fitted(toy.root / "dict.txt")
-        (root / f"{kind}.pt").write_bytes(opened.checkpoint())
+        opened = open_model(_saved(original, toy.root / "tokenizer", root / kind)).fit_to_dictionary(
+            toy.root / "dict.txt"
+        )
+        (root / f"{kind}.pt").write_bytes(opened.to_fairseq_checkpoint())
         models[kind] = SimpleNamespace(original=original, folder=root / kind, checkpoint=root / f"{kind}.pt")
         models[kind].flags = _words(opened.flags)
     still = ["--optimizer", "sgd", "--lr", 0, "--max-update", 1, "--batch-size", 8, "--cpu", "--num-workers", 0]
@@ -57,7 +59,7 @@ def imported(toy, fairseq, tmp_path_factory):
         jobs += [["batches", model.folder / "saved/checkpoint_last.pt", data, model.folder / "batches.npz"]]
     for name in TAGGED:  # each framing is recorded as another task, and fairseq has to read that record
         opened, saved = open_model(toy.models[name].exported), root / name
-        (root / f"{name}.pt").write_bytes(opened.checkpoint())
+        (root / f"{name}.pt").write_bytes(opened.to_fairseq_checkpoint())
         task = ["--task", "translation_from_pretrained_bart", "--langs", ",".join(opened.framing.languages)]
         start = ["--finetune-from-model", root / f"{name}.pt", "--save-dir", saved, "-s", "en", "-t", "de"]
         jobs += [["train", data, *task, *still, *_words(opened.flags), *start]]
@@ -91,14 +93,14 @@ def test_importing_and_exporting_again_gives_the_same_logits(toy, imported, kind
 @pytest.mark.parametrize(
     ("name", "framing"),
     [
-        ("translation", Framing("TEXT </s>")),
-        ("tagged translation", Framing("TEXT </s> TAG", ("fr", "de", "en"), "en", "de")),
-        ("ours", Framing("<s> TEXT </s> TAG", ("en", "de"))),
+        ("translation", SpecialTokenLayout("TEXT </s>")),
+        ("tagged translation", SpecialTokenLayout("TEXT </s> TAG", ("fr", "de", "en"), "en", "de")),
+        ("ours", SpecialTokenLayout("<s> TEXT </s> TAG", ("en", "de"))),
     ],
 )
 def test_the_framing_survives_each_conversion(toy, name, framing, tmp_path):
     exported = open_model(toy.models[name].exported)
-    (tmp_path / "model.pt").write_bytes(exported.checkpoint())
+    (tmp_path / "model.pt").write_bytes(exported.to_fairseq_checkpoint())
     opened = [open_model(toy.models[name].folder), exported, open_model(tmp_path, tokenizer=toy.root / "tokenizer")]
     assert [model.framing for model in opened] == [framing] * 3
     assert opened[0].symbols == opened[1].symbols == opened[2].symbols and opened[0].flags == opened[1].flags
@@ -106,7 +108,7 @@ def test_the_framing_survives_each_conversion(toy, name, framing, tmp_path):
 
 def test_tags_are_found_by_name_and_missing_ones_are_added(toy):
     model = open_model(toy.models["ours"].folder)
-    fitted = model.fitted(toy.root / "dict.txt", languages=["sv", "de"])
+    fitted = model.fit_to_dictionary(toy.root / "dict.txt", languages=["sv", "de"])
     old, new = (one.to_transformers()[0].lm_head.weight.detach().numpy() for one in (model, fitted))
     assert fitted.symbols[300:] == ["[sv]", "[de]"]
     np.testing.assert_allclose(new, [*old[:300], old.mean(0), old[301]], atol=1e-6)
@@ -120,13 +122,15 @@ def test_barts_released_layout_gains_a_mask_row_and_takes_metas_dictionary(hub, 
     tokens = load_tokenizer(tmp_path / "bart").token_list.tokens
     numbers = {token: id for id, token in enumerate(load_tokenizer(hub("openai-community/gpt2")).token_list.tokens)}
     metas = write_lines(tmp_path / "dict.txt", [f"{numbers.get(token, token)} 1" for token in tokens[4:-1]])
-    model, tokenizer = open_model(tmp_path / "bart").fitted(metas).to_transformers()
+    model, tokenizer = open_model(tmp_path / "bart").fit_to_dictionary(metas).to_transformers()
     assert _loaded(tokenizer, tmp_path / "tokenizer-files")("Hello <mask>.").input_ids == [0, 31414, 50264, 4, 2]
     assert not model.generation_config.suppress_tokens
     old, new = (one.lm_head.weight.detach().numpy() for one in (original, model))
     np.testing.assert_allclose(new, [*old, old.mean(0)], atol=1e-6)
 
-    (tmp_path / "model.pt").write_bytes(open_model(tmp_path / "bart").checkpoint())  # now it is a folder as Meta's
+    (tmp_path / "model.pt").write_bytes(
+        open_model(tmp_path / "bart").to_fairseq_checkpoint()
+    )  # now it is a folder as Meta's
     for name in (tmp_path / "bart", hub("openai-community/gpt2")):
         assert open_model(tmp_path, tokenizer=name).symbols == tokens[:-1]
 
@@ -140,23 +144,23 @@ def test_data_in_another_vocabulary_is_refused(toy, kind, tmp_path):
         ([*lines, "more 1"], "run extend-model first"),
     ):
         with pytest.raises(DataError, match=said):
-            model.fitted(write_lines(tmp_path / "dict.txt", other))
+            model.fit_to_dictionary(write_lines(tmp_path / "dict.txt", other))
 
 
 def test_a_bare_checkpoint_is_compared_by_its_size_with_a_warning(toy, imported, caplog, tmp_path):
     model = open_model(imported["BartForConditionalGeneration"].checkpoint)
-    assert model.fitted(toy.root / "dict.txt").rows == 300 and "Only the size" in caplog.text
+    assert model.fit_to_dictionary(toy.root / "dict.txt").rows == 300 and "Only the size" in caplog.text
     with pytest.raises(DataError, match="it makes 299 embeddings"):
-        model.fitted(write_lines(tmp_path / "dict.txt", read_lines(toy.root / "dict.txt")[:-1]))
+        model.fit_to_dictionary(write_lines(tmp_path / "dict.txt", read_lines(toy.root / "dict.txt")[:-1]))
 
 
 def test_a_bias_that_fairseq_lacks_is_kept_for_transformers_only(toy, tmp_path):
     original = lively_model("BartForConditionalGeneration", 300)
     original.final_logits_bias.normal_()
-    model = open_model(_saved(original, toy.root / "tokenizer", tmp_path)).fitted(toy.root / "dict.txt")
+    model = open_model(_saved(original, toy.root / "tokenizer", tmp_path)).fit_to_dictionary(toy.root / "dict.txt")
     assert np.array_equal(*(logits_for(one, SOURCE, PREVIOUS) for one in (original, model.to_transformers()[0])))
     with pytest.raises(DataError, match="--engine transformers"):
-        model.checkpoint()
+        model.to_fairseq_checkpoint()
 
 
 @pytest.mark.parametrize(
@@ -191,17 +195,21 @@ def test_a_folder_without_a_tokenizer_is_refused(tmp_path):
 
 
 def test_a_new_model_is_the_one_that_fairseq_builds_from_the_flags(toy, tmp_path):
-    from bart_prep.model.to_transformers import new_model
+    from bart_prep.model.to_transformers import build_random_model
 
     flags = {"arch": "mbart_base", "encoder-normalize-before": True, "decoder-normalize-before": True, "dropout": "0"}
     flags |= {"encoder-layers": "1", "decoder-layers": "1", "encoder-embed-dim": "32", "encoder-ffn-embed-dim": "64"}
     flags |= {"encoder-attention-heads": "2", "decoder-attention-heads": "4"}
-    rest = toy.root / "dict.txt", load_tokenizer(toy.root / "tokenizer"), Framing("<s> TEXT </s> TAG", ("en", "de"))
-    new, trained = new_model(flags, *rest), load_exported(toy.models["ours"].exported)
+    rest = (
+        toy.root / "dict.txt",
+        load_tokenizer(toy.root / "tokenizer"),
+        SpecialTokenLayout("<s> TEXT </s> TAG", ("en", "de")),
+    )
+    new, trained = build_random_model(flags, *rest), load_exported(toy.models["ours"].exported)
     del trained[0].config.bart_prep_checksums
     assert new[0].config.to_diff_dict() == trained[0].config.to_diff_dict()
     tokenizer = _loaded(new[1], tmp_path, trust_remote_code=True)
     tokenizer.src_lang = trained[1].src_lang = "de"
     assert tokenizer(toy.sources).input_ids == trained[1](toy.sources).input_ids
     with pytest.raises(UsageError, match="with --cross-self-attention"):
-        new_model(flags | {"cross-self-attention": True}, *rest)
+        build_random_model(flags | {"cross-self-attention": True}, *rest)

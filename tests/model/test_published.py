@@ -14,12 +14,12 @@ from support.published import LAYOUTS, SOURCES, TARGETS, TEXT
 
 from bart_prep import DenoisingDataset, UsageError
 from bart_prep.base.batch import TextBatch
-from bart_prep.data.id_mapping import mapping_of
-from bart_prep.data.model_description import Description, Framing, describe
+from bart_prep.data.id_mapping import read_id_mapping
+from bart_prep.data.model_description import ModelDescription, SpecialTokenLayout, describe_model_of
 from bart_prep.denoising.text_folders import MappedSequences
 from bart_prep.model.search import GenerateOptions
 from bart_prep.tokenizer.loading import load_tokenizer
-from bart_prep.training.plugin_copy import PLUGIN
+from bart_prep.training.plugin_copy import PLUGIN_FOLDER
 from bart_prep.training.trainer_samples import PairFolder
 from bart_prep.training.training_data import PairData
 
@@ -94,11 +94,13 @@ def _originally(root, name):
 def test_pairs_have_the_ids_and_the_framing_of_the_models_own_tokenizer(root, name):
     layout, data = LAYOUTS[name], _data(root, name)
     theirs, ours = layout.tokenizer(_model(root, name)), load_tokenizer(data)  # the copy must be enough
-    framing, mapping = describe(ours).framing, mapping_of(data / "dict.en.txt", ours)
+    framing, mapping = describe_model_of(ours).framing, read_id_mapping(data / "dict.en.txt", ours)
     assert framing.form == layout.form
-    tags = framing.tags_for(("en", "hi")) or [None, None]
+    tags = framing.choose_pair_tags(("en", "hi")) or [None, None]
     for side, (language, texts) in enumerate({"en": SOURCES, "hi": TARGETS}.items()):
-        before, after = (list(map(mapping.symbols.index, one)) for one in framing.around(tags[side], target=side == 1))
+        before, after = (
+            list(map(mapping.symbols.index, one)) for one in framing.symbols_around(tags[side], target=side == 1)
+        )
         sequences = MappedSequences(data / f"train.en-hi.{language}")
         found = [mapping.to_tokenizer[[*before, *sequences[at][:-1], *after]].tolist() for at in range(len(texts))]
         assert found == [layout.framed(theirs, text, side) for text in texts]
@@ -124,12 +126,12 @@ def test_each_engine_trains_on_the_models_own_framing(request, fairseq, root, na
     checkpoint, search = saved / "checkpoint_last.pt", ["--gen-subset", "valid", "--beam", 1, "--max-len-b", 4, "--cpu"]
     generating = ["generate", data, "--task", "bart_pairs", "--path", checkpoint, *search, "--results-path", tmp_path]
     fairseq_jobs(
-        fairseq, ["plugin", saved / PLUGIN], ["batches", checkpoint, data, tmp_path / "batches.npz"], generating
+        fairseq, ["plugin", saved / PLUGIN_FOLDER], ["batches", checkpoint, data, tmp_path / "batches.npz"], generating
     )
     assert (tmp_path / "generate-valid.txt").read_text().count("\nH-") == len(SOURCES)
     theirs, ids = (
         layout.tokenizer(_model(root, name)),
-        mapping_of(data / "dict.en.txt", load_tokenizer(data)).to_tokenizer,
+        read_id_mapping(data / "dict.en.txt", load_tokenizer(data)).to_tokenizer,
     )
     wanted = [
         [layout.framed(theirs, one, side) for side, one in enumerate(two)] for two in zip(SOURCES, TARGETS, strict=True)
@@ -137,7 +139,7 @@ def test_each_engine_trains_on_the_models_own_framing(request, fairseq, root, na
     for batch in read_batches(tmp_path / "batches.npz"):
         assert [ids[batch.source].tolist(), ids[batch.target].tolist()] in wanted
         assert batch.previous.tolist() == np.roll(batch.target, 1).tolist()
-    samples = PairFolder(PairData.open(data), Description.saved(saved).framing, [96, 96]).samples("train", 1)
+    samples = PairFolder(PairData.open(data), ModelDescription.load(saved).framing, [96, 96]).samples("train", 1)
     assert [[ids[side].tolist() for side in samples.sample(at, 1)] for at in range(len(wanted))] == wanted
 
 
@@ -227,7 +229,7 @@ def test_the_user_settles_the_tags(request, root, flags, direction, tmp_path):
     said = _pairs(root, model, tmp_path / "pairs", *flags)
     assert ("sme, which is new" in said) == ("sme" in direction)
     _train(request, "finetune", tmp_path / "pairs", model, tmp_path / "saved")
-    framing = describe(load_tokenizer(tmp_path / "saved")).framing
+    framing = describe_model_of(load_tokenizer(tmp_path / "saved")).framing
     assert (framing.source_language, framing.target_language) == direction
     assert framing.form == ("TEXT </s> TAG" if direction[0] else "TEXT </s>")
 
@@ -244,7 +246,7 @@ def test_a_tagged_model_is_not_trained_without_its_tags(request, root, tmp_path)
     for name, language in (("de", "de_DE"), ("none", None)):
         cli(*run, "--language", name)
         _train(request, "pretrain", out, model, tmp_path / name)
-        assert Description.saved(tmp_path / name).framing.target_language == language
+        assert ModelDescription.load(tmp_path / name).framing.target_language == language
         last = DenoisingDataset(out)[0]["labels"][-1]
         assert load_tokenizer(model).token_list.tokens[last] == (language or "</s>")
         losses.append(json.loads(cli("evaluate", out, "--model", model, "--json").stdout)["loss"])
@@ -254,7 +256,7 @@ def test_a_tagged_model_is_not_trained_without_its_tags(request, root, tmp_path)
     assert "names no language" in cli("evaluate", out, "--model", model, status=2).stderr
     recipe = write_lines(tmp_path / "recipe.toml", ["[fairseq]", 'langs = "fr"'])
     _train(request, "pretrain", out, model, tmp_path / "fr", "transformers", "--config", recipe)
-    assert Description.saved(tmp_path / "fr").framing.target_language == "fr_XX"
+    assert ModelDescription.load(tmp_path / "fr").framing.target_language == "fr_XX"
 
 
 def test_none_is_no_language_for_random_weights_either(fairseq, tmp_path):
@@ -274,13 +276,16 @@ def test_none_is_no_language_for_random_weights_either(fairseq, tmp_path):
     ],
 )
 def test_a_language_finds_the_models_tag(name, found):
-    assert Framing("TAG TEXT </s>", ("de_DE", "en_XX", "zh_CN", "tl_XX")).tags_for((name, name)) == [found] * 2
+    assert (
+        SpecialTokenLayout("TAG TEXT </s>", ("de_DE", "en_XX", "zh_CN", "tl_XX")).choose_pair_tags((name, name))
+        == [found] * 2
+    )
 
 
 @pytest.mark.parametrize("name", ["pt", "zh_TW", "german", "sv"])
 def test_a_language_without_one_clear_tag_is_not_guessed(name):
     with pytest.raises(UsageError, match=f"needs one for {name}"):
-        Framing("TAG TEXT </s>", ("de_DE", "pt_BR", "pt_PT", "zh_CN")).tags_for((name, "de"))
+        SpecialTokenLayout("TAG TEXT </s>", ("de_DE", "pt_BR", "pt_PT", "zh_CN")).choose_pair_tags((name, "de"))
 
 
 def test_a_translator_into_english_keeps_its_target(root, tmp_path):
@@ -451,7 +456,7 @@ def test_a_trimmed_model_keeps_its_form_and_its_tags(request, root, name, tmp_pa
     for source in (_model(root, name), _tuned(request, root, name, "transformers")):
         trimmed = tmp_path / source.name
         cli("trim", source, root / "train.en", "-o", trimmed)
-        old, new = (describe(load_tokenizer(one)).framing for one in (source, trimmed))
+        old, new = (describe_model_of(load_tokenizer(one)).framing for one in (source, trimmed))
         assert old == new and new.form == LAYOUTS[name].form
         cli("generate", trimmed, root / "train.en", *EN_HI)
 

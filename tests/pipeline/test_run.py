@@ -15,8 +15,8 @@ from bart_prep.base import checksums
 from bart_prep.base.steps import Graph
 from bart_prep.base.workers import Workers
 from bart_prep.pipeline.job import Job
-from bart_prep.pipeline.job_steps import graph_of
-from bart_prep.pipeline.status import StepState, states_of
+from bart_prep.pipeline.job_steps import open_job_graph
+from bart_prep.pipeline.status import StepState, step_states
 
 SMALL = ["-v", 600, "--num-shards", 2]
 MARKERS = {
@@ -230,7 +230,7 @@ def test_a_touched_or_copied_corpus_is_read_once_and_never_again(work, monkeypat
 
 
 def test_a_corrected_method_makes_just_that_step_stale(work, monkeypatch):
-    monkeypatch.setattr("bart_prep.data.encode.Encode.method_version", 3)
+    monkeypatch.setattr("bart_prep.data.encode.EncodeStep.method_version", 3)
     assert stale() == redone() == {"encode"}
     assert stale() == set()
 
@@ -287,10 +287,10 @@ def test_the_step_in_the_development_guide_runs_and_resumes(work, keep_shards):
     exec((ROOT / "docs/development.md").read_text().split("```py\n")[1].split("```")[0], names)
     job = Job.from_values({"corpus": ["corpus.txt"], "num_shards": 2, "keep_shards": keep_shards}, work / "new")
     for expected in ("stale", "done"):
-        with graph_of(job) as graph, Workers(1) as workers:
+        with open_job_graph(job) as graph, Workers(1) as workers:
             step = names["Weigh"](graph.encode, job.folder / "weights")
             Graph.__init__(graph, *graph.goals, step)
-            assert states_of(graph)[-1] == StepState("weigh", expected)
+            assert step_states(graph)[-1] == StepState("weigh", expected)
             graph.run(workers)
             sizes = [path.stat().st_size for path in sorted(work.glob("new/data-bin/*/train.bin"))]
             assert [one.result.bytes for one in step.results()] == sizes

@@ -8,7 +8,7 @@ from support import CORPUS_LINES, cli, naive, read_lines, read_sequences, write_
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 
 from bart_prep.base.batch import TextBatch
-from bart_prep.data.dictionary import escape, unescape
+from bart_prep.data.dictionary import escape_token, unescape_symbol
 from bart_prep.tokenizer.loading import load_tokenizer
 
 BART, ROBERTA, GPT2 = "facebook/bart-large-cnn", "FacebookAI/roberta-base", "openai-community/gpt2"
@@ -47,7 +47,7 @@ def test_compiled_ids_are_hugging_faces_for_every_code_point(hub, bpe, name):
     ]
     lines += [*LINES, LITERAL]
     tokenizer = load_tokenizer(path)
-    assert tokenizer.library is None
+    assert tokenizer.fallback_notice is None
     assert tokenizer.encoder()(TextBatch.of(lines), None).to_lists() == naive.hf_ids(path, lines)
 
 
@@ -171,7 +171,7 @@ def test_a_file_without_the_keys_of_newer_versions_gives_the_same_ids(hub, tmp_p
         spec["pre_tokenizer"].pop(key, None)
     (tmp_path / "old.json").write_text(json.dumps(spec))
     old = load_tokenizer(tmp_path / "old.json")
-    assert (old.library is None) == (name != BERT)
+    assert (old.fallback_notice is None) == (name != BERT)
     for allowed in ([], old.special):
         assert old.encoder(allow_special=allowed)(TextBatch.of(LINES), None).to_lists() == naive.hf_ids(
             hub(name), LINES
@@ -205,8 +205,8 @@ def test_added_tokens_match_and_their_white_space_is_escaped_everywhere(bpe, tmp
 
 @pytest.mark.parametrize("token", ["", " ", "a\tb\n", "<U+>", "<U+ >", "<<U+0020> ", "<U+003C>U+0020>", "\x1c\u2028"])
 def test_escaping_is_reversible(token):
-    assert escape(token).split() == [escape(token)]
-    assert unescape(escape(token)) == token
+    assert escape_token(token).split() == [escape_token(token)]
+    assert unescape_symbol(escape_token(token)) == token
 
 
 def test_make_dict_from_a_vocab_json_with_gaps_and_misplaced_special_tokens(tmp_path):

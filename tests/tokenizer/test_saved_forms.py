@@ -18,10 +18,10 @@ from bart_prep import DataError
 from bart_prep.base.batch import TextBatch
 from bart_prep.tokenizer.loading import (
     copy_contents,
-    files_of,
+    list_files_to_copy,
     load_token_list,
     load_tokenizer,
-    locate,
+    locate_tokenizer,
     tokenizer_digest,
 )
 
@@ -50,7 +50,7 @@ def test_a_vocabulary_and_its_merges_by_any_of_their_names(bpe, pair, names):
     merges.write_bytes(merges.read_bytes().replace(b"\n", b"\r\n"))
     lines = [*LINES, "<s> <mask>"]
     for name in (pair, vocab, merges):
-        assert load_tokenizer(name).library is None
+        assert load_tokenizer(name).fallback_notice is None
         assert ids_of(name, lines) == naive.hf_ids(bpe / "tokenizer.json", lines)
         assert load_token_list(name)[1] == load_token_list(bpe)[1]
 
@@ -138,7 +138,7 @@ def test_a_pair_that_needs_another_pattern_is_read_only_through_its_tokenizer_js
 
 def test_a_change_in_any_of_the_files_makes_encoded_data_stale(corpus, pair, tmp_path):
     digests = {load_tokenizer(pair).digest}
-    assert digests == {tokenizer_digest(locate(pair))}
+    assert digests == {tokenizer_digest(locate_tokenizer(pair))}
     command = ["encode", corpus, "--tokenizer", pair, "-o", tmp_path / "data"]
     cli(*command)
     before = contents(tmp_path / "data")
@@ -148,13 +148,13 @@ def test_a_change_in_any_of_the_files_makes_encoded_data_stale(corpus, pair, tmp
     digests.add(load_tokenizer(pair).digest)
     (pair / "added_tokens.json").write_text('{"<sep>": 2000}')
     assert load_tokenizer(pair).digest not in digests
-    assert list(files_of(locate(pair))) == ["vocab.json", "merges.txt", "added_tokens.json"]
+    assert list(list_files_to_copy(locate_tokenizer(pair))) == ["vocab.json", "merges.txt", "added_tokens.json"]
 
 
 def test_a_trained_folder_stands_for_its_model_until_its_tokenizer_json_is_changed(spm, tmp_path):
     folder = shutil.copytree(spm, tmp_path / "copy", ignore=shutil.ignore_patterns("manifest*"))
-    assert set(files_of(locate(folder))) == set(contents(folder))
-    assert locate(folder) == folder / "spm.bpe.model"
+    assert set(list_files_to_copy(locate_tokenizer(folder))) == set(contents(folder))
+    assert locate_tokenizer(folder) == folder / "spm.bpe.model"
     changed = AutoTokenizer.from_pretrained(folder)
     changed.add_tokens(["<sep>"])
     changed.save_pretrained(folder)

@@ -13,7 +13,7 @@ from support import CORPUS_LINES, cli, naive, require, write_lines
 
 from bart_prep import DataError, UsageError
 from bart_prep.base.workers import Workers
-from bart_prep.corpus.files import opened
+from bart_prep.corpus.files import open_corpus_files
 from bart_prep.corpus.sampling import Sample
 from bart_prep.settings.corpus_settings import ReadSettings
 from bart_prep.settings.tokenizer_settings import TrimSettings
@@ -28,7 +28,7 @@ XLM_R = "FacebookAI/xlm-roberta-base"
 def trim(tokenizer, folder, lines=LINES, keep=(), **settings):
     """The result, and the new tokenizer's main file."""
     old, settings = load_tokenizer(tokenizer), TrimSettings(**settings)
-    with Workers(2) as workers, opened(write_lines(folder / "corpus.txt", lines), folder) as sources:
+    with Workers(2) as workers, open_corpus_files(write_lines(folder / "corpus.txt", lines), folder) as sources:
         trimmed = trim_tokenizer(old, Sample(sources, ReadSettings(), settings, workers), settings, keep=keep)
     (folder / "new").mkdir()
     for name, content in trimmed.files.items():

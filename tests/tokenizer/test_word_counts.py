@@ -10,7 +10,7 @@ import pytest
 from support import CORPUS_LINES, cli, contents, write_lines
 from tokenizers.pre_tokenizers import ByteLevel
 
-from bart_prep.bpe.vocabulary import bytes_of
+from bart_prep.bpe.vocabulary import token_to_bytes
 from bart_prep.tokenizer.count_words import count_words
 from bart_prep.tokenizer.train_tokenizer import train_tokenizer
 
@@ -40,7 +40,7 @@ def test_the_counts_are_those_of_hugging_faces_pre_tokenizer(files):
     numbers, text = struct.unpack_from(f"<{2 * size + 1}q", table, 8), table[16 * (size + 1) :]
     saved = {text[numbers[size + row] : numbers[size + row + 1]]: numbers[row] for row in range(size)}
     split = ByteLevel(add_prefix_space=False).pre_tokenize_str
-    assert saved == Counter(bytes_of(word) for line in CORPUS_LINES for word, _ in split(line))
+    assert saved == Counter(token_to_bytes(word) for line in CORPUS_LINES for word, _ in split(line))
 
 
 @pytest.mark.parametrize("sampling", [[], SAMPLED])

@@ -20,8 +20,8 @@ from support.transformers_engine import TINY, out, recipe  # noqa: F401
 from bart_prep.denoising.dataset import DenoisingDataset
 from bart_prep.model.checkpoints import locate_model
 from bart_prep.model.opening import open_model
-from bart_prep.model.training_log import progress_of, rows_of
-from bart_prep.model.training_plan import Plan
+from bart_prep.model.training_log import read_progress, read_rows
+from bart_prep.model.training_record import Plan
 
 # ruff: noqa: F811 (the fixtures are imported)
 
@@ -53,12 +53,12 @@ def weights_of(model):
 
 
 def reached(folder):
-    return ((progress := progress_of(folder)) and progress.update) or 0
+    return ((progress := read_progress(folder)) and progress.update) or 0
 
 
 def test_a_pretraining_consumes_the_plans_tokens_and_logs_them(engine, out, undisturbed):
     folder, done = undisturbed
-    plan, rows = Plan.read(folder), rows_of(folder)
+    plan, rows = Plan.read(folder), read_rows(folder)
     one_pass = sum(int(DenoisingDataset(out, epoch=epoch, tokens_per_sample=64).sizes.sum()) for epoch in (1, 2))
     assert rows[-1].tokens == pytest.approx(PASSES * one_pass, rel=0.01)
     assert rows[-1].tokens == pytest.approx(plan.tokens, rel=0.01)
@@ -96,7 +96,7 @@ def test_signals_and_kills_at_random_moments_change_nothing(words, undisturbed, 
     assert re.search(r"^Update (\d+) of", pretrain(*words, "--save-dir", tmp_path).stderr, re.M)[1] == str(stopped + 1)
     assert weights_of(tmp_path) == weights_of(undisturbed[0])
     lines = [json.loads(line) for line in read_lines(tmp_path / "training-log.jsonl")]
-    expected = [(row.update, row.tokens, row.valid_loss) for row in rows_of(undisturbed[0])]
+    expected = [(row.update, row.tokens, row.valid_loss) for row in read_rows(undisturbed[0])]
     assert [(line["update"], line["tokens"], line.get("valid_loss")) for line in lines] == expected
 
 
@@ -158,7 +158,7 @@ def test_fine_tuning_holds_pairs_out_ends_early_and_gives_its_best(engine, bpe, 
     assert sorted(train + valid) == sorted(whole)
     assert 1 <= len(valid) <= 5 and not dict(train).keys() & dict(valid).keys()
 
-    plan, rows = Plan.read(tuned), rows_of(tuned)
+    plan, rows = Plan.read(tuned), read_rows(tuned)
     assert rows[-1].tokens == pytest.approx(rows[-1].update * plan.tokens_per_update, rel=0.05)
     assert rows[-1].epoch == pytest.approx(80 * rows[-1].update / plan.updates, abs=1.5)
     validated = [row for row in rows if row.valid_loss]
@@ -169,4 +169,4 @@ def test_fine_tuning_holds_pairs_out_ends_early_and_gives_its_best(engine, bpe, 
     name = "checkpoint_best.pt" if engine == "fairseq" else f"checkpoint-{best.update}"
     assert weights_of(tuned) == weights_of(tuned / name)
     assert "ended early" in finetune(*command).stderr
-    assert rows_of(tuned) == rows
+    assert read_rows(tuned) == rows

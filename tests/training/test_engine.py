@@ -19,8 +19,8 @@ from support.transformers_engine import arguments, history, out, recipe, train, 
 
 from bart_prep.denoising.dataset import DenoisingDataset
 from bart_prep.model.checkpoints import locate_model
-from bart_prep.model.training_log import progress_of
-from bart_prep.model.training_plan import Plan
+from bart_prep.model.training_log import read_progress
+from bart_prep.model.training_record import Plan
 from bart_prep.training import trainer_samples
 from bart_prep.training.plugin import bookkeeping
 from bart_prep.training.recipe import FINETUNING, PRETRAINING, Recipe
@@ -68,8 +68,8 @@ def test_the_save_dir_loads_with_its_tokenizer_and_has_learned(trained):
     assert model.generate(**inputs, max_length=5)[0, :2].tolist() == [2, 0]
     valid = history(folder, "eval_loss")
     assert list(valid) == [10, 20, 30] and valid[30] < valid[10] < 7.6
-    assert progress_of(folder)[:2] == ("transformers", 30)
-    assert progress_of(folder).valid_loss == pytest.approx(valid[30], abs=1e-4)
+    assert read_progress(folder)[:2] == ("transformers", 30)
+    assert read_progress(folder).valid_loss == pytest.approx(valid[30], abs=1e-4)
 
 
 def test_it_trains_on_the_public_datasets_samples_folder_after_folder(out, seen, tmp_path):

@@ -8,7 +8,7 @@ from support import cli, write_lines
 from support.pretraining import TINY, TINY_TUNING, finetune, pretrain, records
 from support.toy_text import hypotheses, sentences, summary, write_table
 
-from bart_prep.model.training_log import progress_of
+from bart_prep.model.training_log import read_progress
 
 transformers = pytest.importorskip("transformers")
 pytestmark = pytest.mark.usefixtures("fairseq")
@@ -42,7 +42,7 @@ def test_it_starts_from_the_model_and_then_resumes_at_the_next_update(tuned):
     assert "loading pretrained model from" in first
     assert "loading pretrained model from" not in second
     assert [int(one["num_updates"]) for one in records(first + second, "train_inner")] == list(range(1, 501))
-    assert progress_of(tuned[0]).update == 500
+    assert read_progress(tuned[0]).update == 500
 
 
 def test_fairseq_generate_and_generate_and_the_exported_model_give_the_same_text(work, tuned, fairseq, tmp_path):

@@ -12,7 +12,7 @@ import pytest
 from support import CORPUS_LINES, cli, write_lines
 from support.pretraining import TINY, environment, pretrain, records
 
-from bart_prep.model.training_log import progress_of
+from bart_prep.model.training_log import read_progress
 from bart_prep.training.launch import count_gpus
 
 pytestmark = pytest.mark.usefixtures("fairseq")
@@ -101,7 +101,7 @@ def test_the_log_has_the_update_and_the_losses_that_fairseq_printed(legs, out):
     assert [row["train_loss"] for row in logged] == pytest.approx(
         [float(one["loss"]) * math.log(2) for one in printed], abs=1e-3
     )
-    progress, valid = progress_of(out / "checkpoints"), records(legs[0][-1], "valid")[-1]
+    progress, valid = read_progress(out / "checkpoints"), records(legs[0][-1], "valid")[-1]
     assert progress.update == int(valid["valid_num_updates"])
     assert progress.valid_loss == pytest.approx(float(valid["valid_loss"]) * math.log(2), abs=1e-4)
 

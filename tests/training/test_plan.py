@@ -15,8 +15,8 @@ from support import CORPUS_LINES, ROOT, cli, read_sequences, write_lines
 from support.pretraining import flags_of
 
 from bart_prep.model import training_log
-from bart_prep.model.training_log import Row
-from bart_prep.model.training_plan import Plan
+from bart_prep.model.training_log import LogRow
+from bart_prep.model.training_record import Plan
 from bart_prep.training import training_setup
 from bart_prep.training.batching import choose_widths
 from bart_prep.training.plugin.stopping import keeps_rising
@@ -169,7 +169,7 @@ def test_a_training_that_the_printed_command_began_keeps_that_plan():
     first = flags_of("pretrain", "out")
     Path("out/checkpoints").mkdir()
     save_checkpoint("out/checkpoints")
-    training_log.append("out/checkpoints", Row("fairseq", 1, tokens=99))
+    training_log.append_row("out/checkpoints", LogRow("fairseq", 1, tokens=99))
     assert flags_of("pretrain", "out") == first
 
 
@@ -207,7 +207,7 @@ def test_the_plugin_goes_to_the_save_dir_if_the_data_is_read_only(here, monkeypa
 
 def test_status_shows_a_training_that_has_saved_nothing_yet():
     planned()
-    training_log.append("model", Row("fairseq", 30, train_loss=float("nan")))
+    training_log.append_row("model", LogRow("fairseq", 30, train_loss=float("nan")))
     assert "update 30, training loss nan" in cli("status", "out").stdout
 
 
@@ -220,11 +220,11 @@ def test_the_last_releases_log_reads_in_nats_with_each_update_once(here):
         (20, "valid_loss", 4),
     ]
     lines = [json.dumps({"version": 1, "engine": "fairseq", "update": at, name: loss}) for at, name, loss in rows]
-    write_lines(here / training_log.NAME, [*lines, '{"version": 1, "upd'])
+    write_lines(here / training_log.LOG_NAME, [*lines, '{"version": 1, "upd'])
     nats = math.log(2)
-    assert [row[1:4] for row in training_log.rows_of(here)] == [(10, 9 * nats, None), (20, 8 * nats, 4 * nats)]
-    training_log.rewind(here, 10)
-    assert (here / training_log.NAME).read_text() == f"{lines[0]}\n"
+    assert [row[1:4] for row in training_log.read_rows(here)] == [(10, 9 * nats, None), (20, 8 * nats, 4 * nats)]
+    training_log.rewind_log(here, 10)
+    assert (here / training_log.LOG_NAME).read_text() == f"{lines[0]}\n"
 
 
 @pytest.mark.parametrize(

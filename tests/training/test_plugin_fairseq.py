@@ -74,7 +74,7 @@ def found(fairseq, tmp_path_factory):
 @cache
 def surfaces_of(out):
     tokenizer = load_tokenizer(out / "tokenizer")
-    surfaces = tokenizer.surfaces()
+    surfaces = tokenizer.token_bytes()
     return [surfaces[id] if id >= 0 else b"" for id in IdMapping(tokenizer.token_list).to_tokenizer]
 
 

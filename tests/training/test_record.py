@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from support import ROOT, cli
 
-from bart_prep.model.training_plan import TrainingRecord
+from bart_prep.model.training_record import TrainingRecord
 
 FORMAT_1 = ROOT / "tests/stored/trained"
 FORMAT_2 = ROOT / "tests/stored/format-2/trained"

@@ -6,7 +6,7 @@ import pytest
 from support import CORPUS_LINES, cli, write_lines
 from support.transformers_engine import out, recipe, train  # noqa: F401
 
-from bart_prep.model.training_log import progress_of
+from bart_prep.model.training_log import read_progress
 
 # ruff: noqa: F811 (the fixture `out` is imported)
 
@@ -48,7 +48,7 @@ def test_a_dozen_shapes_at_most_and_under_a_tenth_of_padding(steps, bpe, tmp_pat
     print(f"{len(set(shapes))} shapes in {len(shapes)} batches, {padding:.1%} padding")
     assert len(set(shapes)) <= 12
     assert padding < 0.1
-    assert progress_of(tmp_path / "model").padding == pytest.approx(padding, abs=0.001)
+    assert read_progress(tmp_path / "model").padding == pytest.approx(padding, abs=0.001)
 
 
 def test_each_shape_is_compiled_once(steps, out, tmp_path):

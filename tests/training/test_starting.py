@@ -9,7 +9,7 @@ from support import ROOT, cli, contents, write_lines
 from support.pretraining import flags_of
 from support.toy_text import sentences, summary, write_table
 
-from bart_prep.training.save_dir import checkpoints_of
+from bart_prep.training.save_dir import find_trained_save_dirs
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
@@ -160,11 +160,11 @@ def test_the_save_dir_keeps_the_tokenizer_and_the_data_knows_where_it_is(here):
     ready("out/data-bin", "--save-dir", "saved")
     assert contents(here / "saved/tokenizer") == contents(here / "out/tokenizer")
     assert (here / "saved/dict.txt").read_bytes() == (here / "out/dict.txt").read_bytes()
-    assert checkpoints_of(here / "out") == []
+    assert find_trained_save_dirs(here / "out") == []
     save_checkpoint(here / "saved")
-    assert checkpoints_of(here / "out") == [here / "saved"]
+    assert find_trained_save_dirs(here / "out") == [here / "saved"]
     (here / "deeper").mkdir()
-    assert checkpoints_of((here / "out").rename(here / "deeper/out")) == [here / "saved"]
+    assert find_trained_save_dirs((here / "out").rename(here / "deeper/out")) == [here / "saved"]
 
 
 def test_a_dictionary_of_the_users_in_the_save_dir_is_not_replaced(here):

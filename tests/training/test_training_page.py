@@ -8,7 +8,7 @@ import pytest
 from support import ROOT, cli
 from support.browser import as_the_browser_reads_it
 
-from bart_prep.model.training_log import Row, append
+from bart_prep.model.training_log import LogRow, append_row
 
 
 def charts_in(page):
@@ -25,7 +25,9 @@ def test_a_long_training_gives_a_small_page_that_shows_its_one_spike(tmp_path):
     (save_dir := tmp_path / "<img src=x>").mkdir()
     for update in range(1, 20_001):
         loss = {7777: 10.0, 9000: math.nan}.get(update, 2.0)
-        append(save_dir, Row("fairseq", update, loss, None if update % 5000 else 4.0, 5e-9 * update, None, 250_000.0))
+        append_row(
+            save_dir, LogRow("fairseq", update, loss, None if update % 5000 else 4.0, 5e-9 * update, None, 250_000.0)
+        )
     cli("status", save_dir, "--html", tmp_path / "page.html")
     page = as_the_browser_reads_it(tmp_path / "page.html", tmp_path / "browser")
     assert len(page) < 60_000 and "<img" not in page and "first at update 9,000" in page

@@ -13,7 +13,7 @@ from support import CORPUS_LINES, mutated, naive
 from bart_prep.base.batch import TextBatch
 from bart_prep.base.workers import Workers
 from bart_prep.tokenizer.loading import load_tokenizer
-from bart_prep.tokenizer.sentence_piece import SentencePieceTokenizer, normalizer_of
+from bart_prep.tokenizer.sentence_piece import SentencePieceTokenizer, make_model_normalizer
 from bart_prep.unigram.unigram_encoding import UnigramEncoder, make_normalizer, make_tokenizers_normalizer
 
 Piece = ModelProto.SentencePiece
@@ -48,7 +48,7 @@ def model_of(pieces, byte_fallback=False, prefix=True, squeeze=False, suffix=Fal
 
 def assert_as_the_library(content, lines):
     tokenizer = SentencePieceTokenizer(content, "m.model", "")
-    assert tokenizer.library is None
+    assert tokenizer.fallback_notice is None
     expected = sentencepiece.SentencePieceProcessor(model_proto=content).encode(lines)
     assert tokenizer.encoder()(TextBatch.of(lines), None).to_lists() == expected
 
@@ -92,7 +92,7 @@ def test_pretrained_tokenizer_json(hub, name):
     lines += [*CORPUS_LINES[::3], *awkward_lines(5000), " ".join(CORPUS_LINES[::5])]
     lines = [line for line in lines if "<s>" not in line and "<unk>" not in line]
     tokenizer = load_tokenizer(hub(name))
-    assert tokenizer.library is None
+    assert tokenizer.fallback_notice is None
     assert tokenizer.encoder()(TextBatch.of(lines), None).to_lists() == naive.hf_ids(hub(name), lines)
 
 
@@ -117,7 +117,7 @@ def test_any_other_tokenizer_json_is_left_to_the_library(hub, tmp_path, change, 
     spec = json.loads(hub(T5).read_bytes())
     change(spec)
     (tmp_path / "t.json").write_text(json.dumps(spec))
-    assert cause in load_tokenizer(tmp_path / "t.json").library
+    assert cause in load_tokenizer(tmp_path / "t.json").fallback_notice
 
 
 @given(st.data(), st.tuples(*[st.booleans()] * 3))
@@ -132,7 +132,7 @@ def test_any_rules_normalize_as_in_the_library(data, options):
     )
     lines = data.draw(st.lists(st.text("abc  é▁日", max_size=30), min_size=1, max_size=30))
     library = sentencepiece.SentencePieceProcessor(model_proto=model.SerializeToString())
-    found = normalizer_of(model, protected)(TextBatch.of(lines)).to_strings()
+    found = make_model_normalizer(model, protected)(TextBatch.of(lines)).to_strings()
     assert found == [library.normalize(line).replace("▁", " ") for line in lines]
 
 

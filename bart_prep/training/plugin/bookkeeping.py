@@ -17,8 +17,8 @@ _SECONDS_UNSAVED = 1800  # a checkpoint is due after this long, so it is the mos
 class Bookkeeper:
     """Keeps the figures of the training log, and decides when all processes save or stop.
 
-    `add_up` takes a list of numbers, and returns their sums over all processes. Only the process that `leads` writes
-    the log. If the samples are `paired`, each counts with its longer side, and otherwise with its target.
+    `add_up` takes a list of numbers, and returns their sums over all processes. Only the process with `writes_log`
+    writes the log. If the samples are `paired`, each counts with its longer side, and otherwise with its target.
     """
 
     def __init__(
@@ -28,15 +28,15 @@ class Bookkeeper:
         stop: StopRequest,
         add_up: Callable[[list[float]], list[float]],
         *,
-        leads: bool,
+        writes_log: bool,
         paired: bool,
     ) -> None:
         self._save_dir = save_dir
         self._stop = stop
         self._add_up = add_up
-        self._writes_log = leads
+        self._writes_log = writes_log
         self._paired = paired
-        self._latest_row = self._logged_row = training_log.Row(engine, 0, tokens=0)
+        self._latest_row = self._logged_row = training_log.LogRow(engine, 0, tokens=0)
         self._saved_at = self._logged_at = time.monotonic()
         # Of the current update's batches, in this process. The first two are tensors, to spare a GPU the waiting.
         self._tokens: Any = 0
@@ -46,20 +46,20 @@ class Bookkeeper:
         self._total_filled_cells = self._total_cells = 0.0
         # Since the last logged row.
         self._weighted_loss = self._loss_weight = 0.0
-        self.stopping = self.save_due = False
+        self.should_stop = self.should_save = False
 
     def begin(self, update: int) -> None:
         """Starts the count after `update`, which is that of the checkpoint that the training resumes, or 0."""
         tokens = None if update else 0
         if self._writes_log:
-            training_log.rewind(self._save_dir, update)
-            logged = training_log.progress_of(self._save_dir)
+            training_log.rewind_log(self._save_dir, update)
+            logged = training_log.read_progress(self._save_dir)
             if logged and logged.update == update:
                 tokens = logged.tokens
         self._latest_row = self._logged_row = self._latest_row._replace(update=update, tokens=tokens)
         self._saved_at = self._logged_at = time.monotonic()
 
-    def count(self, source: Any, target: Any) -> None:
+    def count_batch(self, source: Any, target: Any) -> None:
         """Counts a batch. Each side is a tensor that is true for the tokens, and false for the padding."""
         self._tokens += (source.sum(1).maximum(target.sum(1)) if self._paired else target).sum()
         self._filled_cells += source.sum() + target.sum()
@@ -71,7 +71,7 @@ class Bookkeeper:
         self._loss_weight += weight
 
     def end_update(self, update: int, epoch: int, learning_rate: float) -> None:
-        """Adds up the counts of all processes, and sets `stopping` and `save_due`.
+        """Adds up the counts of all processes, and sets `should_stop` and `should_save`.
 
         All processes come to the same two values, though only one of them may have been asked to stop.
         """
@@ -81,8 +81,8 @@ class Bookkeeper:
         self._tokens = self._filled_cells = self._cells = 0
         self._total_filled_cells += filled_cells
         self._total_cells += cells
-        self.stopping = bool(asked_to_stop)
-        self.save_due = bool(asked_to_stop or overdue)
+        self.should_stop = bool(asked_to_stop)
+        self.should_save = bool(asked_to_stop or overdue)
 
         earlier_tokens = self._latest_row.tokens
         if earlier_tokens is None:  # the log does not tell, so the earlier updates are taken to be like this one
@@ -92,7 +92,7 @@ class Bookkeeper:
             update=update, epoch=epoch, learning_rate=learning_rate, tokens=earlier_tokens + int(tokens)
         )
 
-    def write(self, valid_loss: float | None = None) -> None:
+    def write_row(self, valid_loss: float | None = None) -> None:
         """Logs the latest update, unless that has been done. Call it before a save, so each checkpoint has a row."""
         if self._latest_row.update == self._logged_row.update:
             return
@@ -108,8 +108,8 @@ class Bookkeeper:
         self._logged_at = now
         self._weighted_loss = self._loss_weight = 0.0
         if self._writes_log:
-            training_log.append(self._save_dir, self._logged_row)
+            training_log.append_row(self._save_dir, self._logged_row)
 
-    def saved(self) -> None:
+    def note_save(self) -> None:
         """Notes that a checkpoint has just been written."""
         self._saved_at = time.monotonic()

@@ -24,7 +24,7 @@ from fairseq.tasks.translation import TranslationConfig, TranslationTask
 from omegaconf import II, MISSING
 
 from ...denoising.noise import MASK_LENGTHS, Noise, NoiseSettingError, NoiseSettings
-from ...denoising.samples import Frame, NoisedSamples, folder_of, split_prefixes
+from ...denoising.samples import NoisedSamples, SpecialTokenWrapper, folder_for_epoch, split_prefixes
 from ...denoising.spelling import EOS, PAD, Spelling
 
 logger = logging.getLogger(__name__)
@@ -159,7 +159,7 @@ class BartDenoisingTask(FairseqTask):
 
     def load_dataset(self, split: str, epoch: int = 1, combine: bool = False, **unused: Any) -> None:
         cfg = self.cfg
-        prefixes = split_prefixes(folder_of(epoch, self.folders, cfg.repeat_from), self.languages, split)
+        prefixes = split_prefixes(folder_for_epoch(epoch, self.folders, cfg.repeat_from), self.languages, split)
         texts = [data_utils.load_indexed_dataset(str(prefix), self.dictionary, combine=combine) for prefix in prefixes]
         if None in texts:
             if split == "valid" and cfg.disable_validation:  # fairseq asks for it all the same
@@ -217,7 +217,7 @@ class WrappedDataset(BaseWrapperDataset):
     A sequence that would be longer than `limit` loses the end of its text.
     """
 
-    def __init__(self, dataset: Any, wrapper: Frame, limit: int = _NO_LIMIT) -> None:
+    def __init__(self, dataset: Any, wrapper: SpecialTokenWrapper, limit: int = _NO_LIMIT) -> None:
         super().__init__(dataset)
         self._wrapper = wrapper
         self._text_limit = limit - wrapper.size
@@ -246,8 +246,8 @@ class BartPairsTask(TranslationTask):
             for symbol in [*tags, "<mask>"]:
                 self.src_dict.add_symbol(symbol)
                 self.tgt_dict.add_symbol(symbol)
-        self.source_wrapper = Frame(cfg.form, self.src_dict.index(f"[{cfg.source_tag}]"))
-        self.target_wrapper = Frame(cfg.form, self.src_dict.index(f"[{cfg.target_tag}]"), target=True)
+        self.source_wrapper = SpecialTokenWrapper(cfg.form, self.src_dict.index(f"[{cfg.source_tag}]"))
+        self.target_wrapper = SpecialTokenWrapper(cfg.form, self.src_dict.index(f"[{cfg.target_tag}]"), target=True)
 
     def load_dataset(self, split: str, epoch: int = 1, combine: bool = False, task_cfg: Any = None, **_: Any) -> None:
         """Loads a split. fairseq-generate passes the checkpoint's `task_cfg`, so it needs none of the task's flags."""

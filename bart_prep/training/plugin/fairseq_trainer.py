@@ -55,7 +55,7 @@ class PluginTrainer(Trainer):
             "fairseq",
             _STOP_REQUEST,
             self._sum_over_processes,
-            leads=self.is_data_parallel_master,
+            writes_log=self.is_data_parallel_master,
             paired=not is_denoising(cfg),
         )
         self.scores: dict[int, float] = {}  # each validation's score, by its update; lower is better
@@ -88,7 +88,7 @@ class PluginTrainer(Trainer):
     def train_step(self, samples: Any, *arguments: Any, **keywords: Any) -> Any:
         pad = self.task.target_dictionary.pad()
         for batch in filter(None, samples):
-            self.bookkeeper.count(batch["net_input"]["src_tokens"] != pad, batch["target"] != pad)
+            self.bookkeeper.count_batch(batch["net_input"]["src_tokens"] != pad, batch["target"] != pad)
         learning_rate = self.get_lr()  # the step changes it
         stats = super().train_step(samples, *arguments, **keywords)
         if stats and "loss" in stats:  # there are none after an overflow
@@ -121,11 +121,11 @@ def _validate_and_save(
     valid_scores, finished = stock(cfg, trainer, task, iterator, valid_subsets, end_of_epoch)
     scores = trainer.scores
     is_best = update in scores and scores[update] == min(scores.values()) and not is_denoising(cfg)
-    if (bookkeeper.save_due or is_best or trainer.overfits) and trainer.saved_update != update:
+    if (bookkeeper.should_save or is_best or trainer.overfits) and trainer.saved_update != update:
         checkpoint_utils.save_checkpoint(cfg.checkpoint, trainer, iterator, valid_scores[0])
     if update % cfg.common.log_interval == 0:
-        bookkeeper.write()
-    return valid_scores, finished or bookkeeper.stopping or trainer.overfits
+        bookkeeper.write_row()
+    return valid_scores, finished or bookkeeper.should_stop or trainer.overfits
 
 
 def _record_validation(stock: Any, cfg: Any, trainer: PluginTrainer, stats: Any, *is_first_subset: bool) -> Any:
@@ -133,13 +133,13 @@ def _record_validation(stock: Any, cfg: Any, trainer: PluginTrainer, stats: Any,
     if all(is_first_subset):
         sign = -1 if cfg.checkpoint.maximize_best_checkpoint_metric else 1
         trainer.scores[trainer.get_num_updates()] = sign * float(stats[cfg.checkpoint.best_checkpoint_metric])
-        trainer.bookkeeper.write(float(stats["loss"]) * _NATS_PER_BIT if "loss" in stats else None)
+        trainer.bookkeeper.write_row(float(stats["loss"]) * _NATS_PER_BIT if "loss" in stats else None)
     return stock(cfg, trainer, stats, *is_first_subset)
 
 
 def _save_checkpoint(stock: Any, cfg: Any, trainer: PluginTrainer, iterator: Any, score: Any) -> None:
     """Logs the update and saves it. A failure to write ends the training with advice, and not with a traceback."""
-    trainer.bookkeeper.write()
+    trainer.bookkeeper.write_row()
     if cfg.no_epoch_checkpoints:  # at an epoch's end, fairseq would leave out the numbered checkpoint
         iterator = SimpleNamespace(epoch=iterator.epoch, state_dict=iterator.state_dict, end_of_epoch=lambda: False)
     try:
@@ -151,7 +151,7 @@ def _save_checkpoint(stock: Any, cfg: Any, trainer: PluginTrainer, iterator: Any
             "If the disk is full, free some space, and run the same command again."
         ) from None
     trainer.saved_update = trainer.get_num_updates()
-    trainer.bookkeeper.saved()
+    trainer.bookkeeper.note_save()
 
 
 def _copy_atomically(source: str, target: str, overwrite: bool = False) -> bool:

@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from typing import Any
 
 # A signal may reach only the bart-prep that started the engine. It then creates the file that this variable names.
-RELAY = "BART_PREP_SIGNAL_FILE"
+SIGNAL_FILE_VARIABLE = "BART_PREP_SIGNAL_FILE"
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
@@ -22,7 +22,7 @@ class StopRequest:
     """Watches for a request to stop, which the training asks about after each update."""
 
     def __init__(self) -> None:
-        self.files = [os.environ.get("BART_PREP_STOP_FILE"), os.environ.get(RELAY)]
+        self.files = [os.environ.get("BART_PREP_STOP_FILE"), os.environ.get(SIGNAL_FILE_VARIABLE)]
         self.signal = 0  # the number of the first signal that came, if any has
         self._signal_time = 0.0
         self._parent_pid = os.getppid()
@@ -32,7 +32,7 @@ class StopRequest:
         """The reason to stop, in words for the user, or None while the training should go on."""
         if self.signal:
             return "Ctrl-C was pressed" if self.signal == signal.SIGINT else "SIGTERM came"
-        if RELAY in os.environ and os.getppid() != self._parent_pid:
+        if SIGNAL_FILE_VARIABLE in os.environ and os.getppid() != self._parent_pid:
             return "bart-prep has ended"
         for path in self.files:
             if path and os.path.exists(path):

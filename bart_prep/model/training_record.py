@@ -23,10 +23,10 @@ from bart_prep.base import report
 from bart_prep.base.errors import DataError
 from bart_prep.base.output import Output
 from bart_prep.corpus.read_counts import SourceAccount
-from bart_prep.corpus.shard_folders import Sharded, shards_output
+from bart_prep.corpus.shard_folders import ShardFolderCounts, shards_output
 from bart_prep.data.folders import DataFolder, data_output
-from bart_prep.model.scores import save_dir_of
-from bart_prep.model.training_log import progress_of, rows_of
+from bart_prep.model.scores import find_save_dir
+from bart_prep.model.training_log import read_progress, read_rows
 from bart_prep.settings.corpus_settings import FilterSettings, ShardSettings
 from bart_prep.settings.declaration import options_of
 
@@ -121,13 +121,13 @@ class TrainingDataSummary(msgspec.Struct):
     def of(cls, folder: Path) -> "TrainingDataSummary":
         """Summarizes a folder of pairs, or the OUT of a `run`."""
         summary = cls()
-        if (manifest := shards_output(folder / "shards").manifest()) and (corpus := manifest.result(Sharded)):
+        if (manifest := shards_output(folder / "shards").manifest()) and (corpus := manifest.result(ShardFolderCounts)):
             languages = [source.language for source in corpus.sources.values() if source.language]
             summary = cls(languages, corpus.documents, corpus.text_bytes, corpus.sources)
             source_settings = {source["name"]: source for source in manifest.settings.get("sources", ())}
             for name in corpus.sources:
                 summary.cleaning[name] = " ".join(_cleaning_flags(manifest.settings | source_settings.get(name, {})))
-        if (layout := DataFolder.of(folder)).kind == "pairs":
+        if (layout := DataFolder.read(folder)).kind == "pairs":
             summary.languages = list(layout.languages)
         if manifest := data_output(folder).manifest():
             for name, counts in manifest.counts.items():
@@ -214,7 +214,7 @@ class TrainingRecord(msgspec.Struct, kw_only=True):
         """Returns what has happened so far: the record with the log's losses, and only the starts that trained."""
         record = cls.read(save_dir, descendants)
         record._drop_idle_start(save_dir)
-        for row in rows_of(save_dir):
+        for row in read_rows(save_dir):
             if row.train_loss is not None:
                 record.losses["Last training loss"] = row.train_loss, row.update
             if row.valid_loss is not None:
@@ -235,7 +235,7 @@ class TrainingRecord(msgspec.Struct, kw_only=True):
 
     def _drop_idle_start(self, save_dir: Path) -> int | None:
         """Forgets the latest resumption if it logged no update. Returns the last update in the log."""
-        progress = progress_of(save_dir)
+        progress = read_progress(save_dir)
         if progress is None:
             return None
         if self.starts and self.starts[-1].logged_update == progress.update:
@@ -259,7 +259,7 @@ def _migrate(save_dir: Path, old_plan: dict[str, Any] | None, descendants: Seque
         for file in manifest.inputs:
             with suppress(OSError):  # it may be someone else's
                 path = (folder / file.path).resolve()
-                earlier = save_dir_of(path if path.suffix == ".pt" else path.parent)
+                earlier = find_save_dir(path if path.suffix == ".pt" else path.parent)
                 is_weights = path.suffix in (".pt", ".safetensors")
                 if is_weights and earlier and earlier not in descendants and file.matches(path, folder):
                     record.origin.record = TrainingRecord.read_with_losses(earlier, [*descendants, earlier])
@@ -276,7 +276,7 @@ def _migrate(save_dir: Path, old_plan: dict[str, Any] | None, descendants: Seque
 def _predates_training(data: Path, save_dir: Path) -> bool:
     """Returns whether the data is still there, and has not been written again since the last logged update."""
     manifest = shards_output(data / "shards").manifest() or data_output(data).manifest()
-    progress = progress_of(save_dir)
+    progress = read_progress(save_dir)
     if not (progress and progress.time):  # as in the output of `extend-model`, which has only the plan
         return False
     if manifest is None:
