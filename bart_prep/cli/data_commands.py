@@ -2,11 +2,19 @@
 
 import os
 import sys
+from dataclasses import asdict
 from typing import Any
 
 import click
 
-from bart_prep.cli.options import json_option, output_dir_option, settings_option, threads_option, tokenizer_option
+from bart_prep.cli.options import (
+    json_option,
+    output_dir_option,
+    print_json,
+    settings_option,
+    threads_option,
+    tokenizer_option,
+)
 from bart_prep.settings.corpus_settings import ReadSettings
 from bart_prep.settings.data_settings import CheckSettings, PairSettings
 
@@ -58,28 +66,23 @@ def check_command(folders: tuple[str, ...], as_json: bool, **arguments: Any) -> 
     Example:
       bart-prep check data-bin --tokenizer tokenizer
     """
-    import json
-    from dataclasses import asdict
-
-    from bart_prep.base import report
+    from bart_prep.base.report import escape_controls, plural, warn
     from bart_prep.data.check import check
 
     result = check(folders, **arguments)
     for warning in result.warnings:
-        report.warn(warning)
+        warn(warning)
     for error in result.errors:
-        click.echo(f"Error: {report.escape_controls(error)}", err=True)
+        click.echo(f"Error: {escape_controls(error)}", err=True)
     if as_json:
-        click.echo(json.dumps({"ok": result.ok, **asdict(result)}, indent=2, default=str))
+        print_json({"ok": result.ok, **asdict(result)})
     else:
         for name, split in result.splits.items():
             lengths = ", ".join(f"{label} {length:,}" for label, length in split.lengths.items())
             details = f", {split.unknown_tokens:,} unknown; lengths {lengths}" if lengths else ""
-            click.echo(
-                f"{report.escape_controls(name)}: {split.sequences:,} sequences, {split.tokens:,} tokens{details}"
-            )
-        verdict = "OK" if result.ok else f"FAILED with {report.plural(len(result.errors), 'error')}"
-        click.echo(f"{verdict}: {report.plural(len(result.folders), 'data folder')} checked.")
+            click.echo(f"{escape_controls(name)}: {split.sequences:,} sequences, {split.tokens:,} tokens{details}")
+        verdict = "OK" if result.ok else f"FAILED with {plural(len(result.errors), 'error')}"
+        click.echo(f"{verdict}: {plural(len(result.folders), 'data folder')} checked.")
     sys.exit(0 if result.ok else 1)
 
 

@@ -29,11 +29,11 @@ def print_plan(job: "Job") -> None:
         shard_bytes, data_bytes, temporary_bytes = estimate_disk(graph)
     for step in dict.fromkeys(state.step for state in states):
         stale = any(state.step == step and state.state != "done" for state in states)
-        _print(f"{step:<11}{'would run' if stale else 'up to date':<12}{job.output_paths.get(step, '')}")
+        print_line(f"{step:<11}{'would run' if stale else 'up to date':<12}{job.output_paths.get(step, '')}")
     peak = shard_bytes + data_bytes + (0 if job.sharding.tmp_dir else temporary_bytes)
     nearest_existing = next(folder for folder in (job.folder, *job.folder.parents) if folder.exists())
     free = shutil.disk_usage(nearest_existing).free
-    _print(
+    print_line(
         f"Disk space, about: {format_size(shard_bytes)} of shards, {format_size(data_bytes)} of encoded data, and "
         f"{format_size(temporary_bytes)} while shuffling. "
         f"{job.folder} needs {format_size(peak)} at most, and has {format_size(free)}."
@@ -47,18 +47,17 @@ def print_summary(summary: "RunSummary", job: "Job") -> None:
     from bart_prep.corpus.read_counts import format_read_as, needs_source_table
 
     is_binary = job.encoding.format == "bin"
-    _print(f"{job.data_dir}: {plural(len(summary.outputs), 'shard')}{', checked' if is_binary else ''}")
-    itemized = needs_source_table(
-        summary.sources
-    )  # then `print_sources` tells how each source was read, and what it skipped
-    if not itemized:
+    print_line(f"{job.data_dir}: {plural(len(summary.outputs), 'shard')}{', checked' if is_binary else ''}")
+    # A table of sources says how each was read and what it skipped, so the totals leave that out.
+    has_source_table = needs_source_table(summary.sources)
+    if not has_source_table:
         _print_total("read as", format_read_as(summary.sources[DEFAULT_SOURCE_NAME]["read_as"]))
     _print_total("documents", f"{summary.train_documents:,} to train on, {summary.valid_documents:,} for validation")
     _print_total("tokens", f"{summary.tokens:,} in {plural(summary.sequences, 'sequence')}")
     _print_total("characters per token", f"{summary.characters / summary.tokens:.2f}")
     _print_total("split for length", plural(summary.split_documents, "document"))
-    skipped = plural(sum(summary.skipped.values()), "document") if itemized else format_reasons(summary.skipped)
-    _print_total("skipped", skipped)
+    skipped = summary.skipped
+    _print_total("skipped", plural(sum(skipped.values()), "document") if has_source_table else format_reasons(skipped))
     if summary.replaced:
         _print_total("mended with U+FFFD", format_reasons(summary.replaced))
     print_sources(summary.sources, job.folder / "dropped", summary.left_out)
@@ -72,10 +71,10 @@ def print_summary(summary: "RunSummary", job: "Job") -> None:
     out = shlex.quote(str(job.folder))
     if is_binary:
         config = " --config mbart" if summary.languages else ""
-        _print(f"Next:\n  bart-prep decode {out} --limit 3\n  bart-prep pretrain {out}{config}")
+        print_line(f"Next:\n  bart-prep decode {out} --limit 3\n  bart-prep pretrain {out}{config}")
     else:
         data = shlex.quote(str(job.data_dir))
-        _print(f"Next:\n  bart-prep preprocess {data} --srcdict {out}/dict.txt --destdir {out}/data-bin")
+        print_line(f"Next:\n  bart-prep preprocess {data} --srcdict {out}/dict.txt --destdir {out}/data-bin")
 
 
 def print_sources(sources: Mapping[str, Mapping[str, Any]], examples: Path, left_out: Sequence[str] = ()) -> None:
@@ -87,7 +86,7 @@ def print_sources(sources: Mapping[str, Mapping[str, Any]], examples: Path, left
     from bart_prep.corpus.read_counts import format_read_as, needs_source_table
 
     for sentence in left_out:
-        _print(sentence)
+        print_line(sentence)
     if not needs_source_table(sources):
         return
     rows = [["source", "documents", "text"]]
@@ -102,9 +101,9 @@ def print_sources(sources: Mapping[str, Mapping[str, Any]], examples: Path, left
         rows += [[f"  not read: {reason}", f"{count:,}", ""] for reason, count in source["skipped"].items()]
     _print_table(rows)
     for name, source in sources.items():
-        _print(f"{name} was read as {format_read_as(source['read_as'])}.")
+        print_line(f"{name} was read as {format_read_as(source['read_as'])}.")
     if examples.is_dir():
-        _print(f"Examples of what was dropped are in {examples}.")
+        print_line(f"Examples of what was dropped are in {examples}.")
 
 
 def _format_amount(label: str, amount: Mapping[str, int]) -> list[str]:
@@ -112,15 +111,16 @@ def _format_amount(label: str, amount: Mapping[str, int]) -> list[str]:
 
 
 def _print_total(label: str, value: str) -> None:
-    _print(f"  {label:<22}{value}")
+    print_line(f"  {label:<22}{value}")
 
 
 def _print_table(rows: Sequence[Sequence[str]]) -> None:
     """Prints rows with their first column aligned left, and the others right."""
     label_width, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     for label, *cells in rows:
-        _print("  ".join([label.ljust(label_width), *map(str.rjust, cells, widths)]).rstrip())
+        print_line("  ".join([label.ljust(label_width), *map(str.rjust, cells, widths)]).rstrip())
 
 
-def _print(text: str) -> None:
+def print_line(text: str) -> None:
+    """Prints text that may hold names from the user's files, with its control characters escaped."""
     click.echo(escape_controls(text))

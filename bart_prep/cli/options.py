@@ -1,4 +1,4 @@
-"""What the commands share: flags that are made from settings, common options, and the reading of --config."""
+"""What the commands share: flags that are made from settings, common options, --config and --json."""
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -36,7 +36,7 @@ RUN_GROUPS = (
     SliceSettings,
     SlurmSettings,
 )
-# The keys of a config file that are no settings.
+# The keys of a config file that are not settings.
 _OTHER_KEYS = (
     Option("", name="corpus", repeated=True, default=()),
     Option("", name="output_dir", kind=Path),
@@ -139,6 +139,13 @@ def given_by_user(values: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in values.items() if source(name) is not ParameterSource.DEFAULT}
 
 
+def print_json(value: object) -> None:
+    """Prints a command's result for --json. A path in it becomes text."""
+    import json
+
+    click.echo(json.dumps(value, indent=2, default=str))
+
+
 def disable_blas_threads(context: click.Context, parameter: click.Parameter, threads: int | None) -> int | None:
     """Keeps NumPy from starting a thread for each core, none of which is used. It is the callback of --threads."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -212,10 +219,8 @@ def merge_flags_and_config(keywords: dict[str, Any], path: Path | None) -> Itera
 
     flags = given_by_user(keywords)
     corpus = flags.get("corpus", ()) + flags.get("data_path", ())
-    if {
-        "shard_size",
-        "num_shards",
-    } <= flags.keys():  # `ShardSettings` would miss a --shard-size that equals the default
+    # `ShardSettings` checks this too, but would miss a --shard-size that equals the default.
+    if "shard_size" in flags and "num_shards" in flags:
         raise UsageError("Give --shard-size or --num-shards, not both.")
     if path is None:
         yield flags | {"corpus": corpus}

@@ -1,6 +1,7 @@
 """The commands for the whole way from a corpus to fairseq data: `inspect`, `run` and `status`."""
 
 import shlex
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,7 @@ from bart_prep.cli.options import (
     given_by_user,
     json_option,
     merge_flags_and_config,
+    print_json,
     settings_flags,
     threads_option,
     tokenizer_option,
@@ -85,9 +87,6 @@ def inspect_command(config: Path | None, as_json: bool, html: Path | None, **fla
       bart-prep inspect corpus.txt --min-chars 40 --drop 'accept (all )?cookies'
       bart-prep inspect --config sources.toml
     """
-    import json
-    from dataclasses import asdict
-
     from bart_prep.cleaning.inspect_report import print_report
     from bart_prep.cleaning.inspection import inspect
 
@@ -97,7 +96,7 @@ def inspect_command(config: Path | None, as_json: bool, html: Path | None, **fla
         others = {key: values[key] for key in ("dedup", "similarity", "threads") if key in values}
         report = inspect(values["corpus"], reading=reading, filtering=filtering, html=html, **others)
     if as_json:
-        click.echo(json.dumps(asdict(report), indent=2))
+        print_json(asdict(report))
     else:
         print_report(report)
 
@@ -197,11 +196,7 @@ def status_command(folder: Path, as_json: bool, html: Path | None) -> None:
       bart-prep status out
       bart-prep status out/checkpoints --html training.html
     """
-    import json
-    from dataclasses import asdict
-
-    from bart_prep.base.report import escape_controls
-    from bart_prep.cli.job_summary import print_sources
+    from bart_prep.cli.job_summary import print_line, print_sources
     from bart_prep.corpus.shard_folders import read_shard_counts
     from bart_prep.model.training_log import read_progress
     from bart_prep.pipeline.job import Job
@@ -213,14 +208,17 @@ def status_command(folder: Path, as_json: bool, html: Path | None) -> None:
 
         write_training_page(folder, html)
     if progress := read_progress(folder):  # it is a folder of checkpoints
-        click.echo(json.dumps(progress._asdict(), indent=2) if as_json else escape_controls(f"{folder}: {progress}"))
+        if as_json:
+            print_json(progress._asdict())
+        else:
+            print_line(f"{folder}: {progress}")
         return
     trainings = {str(path): progress for path in find_save_dirs(folder) if (progress := read_progress(path))}
     # Data that `run` did not make, such as pairs, has no job, and only its trainings are shown.
     job = None if trainings and not Job.is_saved_in(folder) else Job.load(folder)
     states = job_status(job) if job else []
-    sharded = read_shard_counts(job.shards_dir) if job and StepState("shard", "done") in states else None
-    sources = sharded.sources_as_json() if sharded else {}
+    counts = read_shard_counts(job.shards_dir) if job and StepState("shard", "done") in states else None
+    sources = counts.sources_as_json() if counts else {}
     if as_json:
         shown: dict[str, Any] = {
             "done": all(state.state == "done" for state in states),
@@ -230,11 +228,11 @@ def status_command(folder: Path, as_json: bool, html: Path | None) -> None:
             shown["sources"] = sources
         if trainings:
             shown["training"] = {path: progress._asdict() for path, progress in trainings.items()}
-        click.echo(json.dumps(shown, indent=2))
+        print_json(shown)
         return
     for state in states:
         details = [state.shard, state.task and f"(task {state.task})", state.log]
-        click.echo(escape_controls(" ".join([f"{state.state:<8}", state.step, *filter(None, details)])))
+        print_line(" ".join([f"{state.state:<8}", state.step, *filter(None, details)]))
     print_sources(sources, folder / "dropped")
     for path, progress in trainings.items():
-        click.echo(escape_controls(f"{path}: {progress}"))
+        print_line(f"{path}: {progress}")

@@ -139,8 +139,8 @@ def shard_command(output_dir: Path, config: Path | None, task: Task, phase: str 
         reading = settings_from(ReadSettings, values)
         filtering = settings_from(FilterSettings, values)
         corpus = open_shuffle_corpus(values["corpus"], output_dir, reading, filtering, settings)
-        if sharded := shard_as_task(corpus, output_dir, settings, values.get("threads"), task, phase, slice_size):
-            print_sources(sharded.sources_as_json(), output_dir / "dropped", sharded.left_out)
+        if counts := shard_as_task(corpus, output_dir, settings, values.get("threads"), task, phase, slice_size):
+            print_sources(counts.sources_as_json(), output_dir / "dropped", counts.left_out)
 
 
 @click.command("encode")
@@ -166,7 +166,7 @@ def encode_command(
     values = given_by_user(flags)
     if values.get("keep_lines") and values.get("format") == "bin":
         raise UsageError("--keep-lines writes text. Turn that into .bin files with `bart-prep preprocess`.")
-    # `encode` warns of any other --max-length itself, but it cannot tell this one from the default.
+    # `encode` warns of any other --max-length itself, but cannot tell that the default was typed out.
     if values.get("keep_lines") and values.get("max_length") == str(MAX_LENGTH):
         warn(IGNORED_LENGTH_WARNING)
     encode(

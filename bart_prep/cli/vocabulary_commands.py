@@ -1,5 +1,6 @@
 """The commands that choose or change a vocabulary: `compare`, `extend-tokenizer`, `extend-model` and `trim`."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from bart_prep.cli.options import (
     given_by_user,
     json_option,
     output_dir_option,
+    print_json,
     settings_flags,
     settings_option,
     threads_option,
@@ -47,9 +49,6 @@ def compare_command(
       bart-prep compare out/tokenizer --text held-out.txt --sizes 8000,16000,24000 --html sizes.html
       bart-prep compare plain multiword --text valid.txt --loss 4.1,4.6
     """
-    import json
-    from dataclasses import asdict
-
     from bart_prep.tokenizer.compare import compare, print_comparison
 
     values = given_by_user(flags)
@@ -58,7 +57,7 @@ def compare_command(
     settings = settings_from(CompareSettings, values)
     results = compare(tokenizers, text, settings=settings, reading=reading, html=html, threads=threads)
     if as_json:
-        click.echo(json.dumps([asdict(result) for result in results], indent=2))
+        print_json([asdict(result) for result in results])
     else:
         print_comparison(results, settings)
 

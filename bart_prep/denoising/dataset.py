@@ -33,7 +33,7 @@ class DenoisingDataset:
 
     - `data` is the folder that `run` wrote, or any data folders.
     - `epoch` counts from 1. Each epoch reads the next folder, and has new noise.
-    - `find_tokenizer` is needed only if the dictionary lists numbers in place of tokens.
+    - `tokenizer` is needed only if the dictionary lists numbers in place of tokens.
     - `form` is for a published model that puts other special tokens around a text, such as mBART-50's `TAG TEXT </s>`.
     - `language` names the text's language, as `run --language` does.
     - `pack=False` gives each document a sample of its own.
@@ -95,9 +95,8 @@ class DenoisingDataset:
             languages = [find_language(name, tagged) or name for name in names if name != NO_TAG]
         text = TextFolders(folders, repeat_from, languages, dictionary, settings, form)
         if split == "train":
-            _require_same_dictionary_and_languages(
-                first, DataFolder.read(folder_for_epoch(epoch, folders, repeat_from))
-            )
+            current = DataFolder.read(folder_for_epoch(epoch, folders, repeat_from))
+            _require_same_dictionary_and_languages(first, current)
         self._samples = text.samples(split, epoch)
         self._epoch = epoch
         self.vocab_size: int = len(text.symbols)  # the number of embedding rows that a model needs

@@ -1,6 +1,6 @@
 """Turns the sequences of a data folder into pretraining samples: packed, with noise, and with their special tokens.
 
-Both engines and `DenoisingDataset` get their samples from here, so all three train on the same.
+Both engines and `DenoisingDataset` get their samples from here, so all three train on the same samples.
 """
 
 from __future__ import annotations
@@ -144,7 +144,10 @@ class NoisedSamples:
         return self._make_sample(index, [self._seed, epoch, int(index)])
 
     def estimate_source_length(self, index: int) -> int:
-        """Returns about how long a sample's source is, by a draw of noise that depends on neither seed nor epoch."""
+        """Returns about how long a sample's source is, by a draw of noise that depends on neither seed nor epoch.
+
+        It counts the target's special tokens, which are one more than the source's if the form has no `</s>`.
+        """
         source, _ = self._make_sample(index, index)
         return len(source) + self._target_wrappers[0].size - self._source_wrappers[0].size
 

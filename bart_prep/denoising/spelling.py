@@ -132,9 +132,9 @@ class Spelling:
 
     def __init__(self, symbols: Sequence[str]) -> None:
         tokens = [_ESCAPED.sub(lambda match: chr(int(match[1], 16)) if match[1] else "", symbol) for symbol in symbols]
-        self.token_bytes = list(map(_choose_decoder(tokens), tokens))
-        self._all_bytes = np.frombuffer(b"".join(self.token_bytes), np.uint8)
-        self._lengths = np.array(list(map(len, self.token_bytes)))
+        token_bytes = list(map(_choose_decoder(tokens), tokens))
+        self._all_bytes = np.frombuffer(b"".join(token_bytes), np.uint8)
+        self._lengths = np.array(list(map(len, token_bytes)))
         self._ends = np.cumsum(self._lengths)  # where each token ends in `_all_bytes`
 
     def join_bytes(self, ids: Array) -> bytes:
@@ -161,18 +161,16 @@ class Spelling:
 
         # A byte of the form 10xxxxxx continues a character.
         starts = np.where(first_byte & 0xC0 == 0x80, NOTHING, CHARACTER)
-        starts[(first_byte == ord(" ")) | _is_tab_or_line_break(first_byte) | _is_tab_or_line_break(previous_byte)] = (
-            WORD
-        )
+        at_line_break = _is_tab_or_line_break(first_byte) | _is_tab_or_line_break(previous_byte)
+        starts[(first_byte == ord(" ")) | at_line_break] = WORD
         is_unspaced_letter = np.searchsorted(_UNSPACED_UTF8, first_four, "right") % 2 == 1
         starts[is_unspaced_letter & (previous_three != _KHMER_STACKER) & (previous_three != _MYANMAR_STACKER)] = WORD
 
         # The next sentence starts at the first token in, or just after, the white space that follows an end.
         gaps = np.array([match.span(1) for match in _SENTENCE_END.finditer(text)], np.int64).reshape(-1, 2)
         next_tokens = np.searchsorted(offsets, gaps[:, 0])
-        next_offsets = np.append(offsets, len(text) + 1)[
-            next_tokens
-        ]  # the added offset is for an end with no next token
+        # The added offset is for an end that no token follows.
+        next_offsets = np.append(offsets, len(text) + 1)[next_tokens]
         starts[next_tokens[next_offsets <= gaps[:, 1]]] = SENTENCE
         separators = is_separator(ids)
         starts[separators | np.append(True, separators[:-1])] = SENTENCE

@@ -66,7 +66,7 @@ class TextFolders:
     """The data folders of a pretraining, as a source of samples for each epoch.
 
     `spelled` is their dictionary, with tokens in place of any numbers. After the last folder, the epochs go on with
-    `folders[repeat_from]`. `form` names the special tokens around a text, if they are not BART's or mBART's.
+    `folders[repeat_from]`. `form` names the special tokens around a text; "" gives BART's or mBART's.
     """
 
     def __init__(
@@ -76,7 +76,7 @@ class TextFolders:
         languages: Sequence[str],
         spelled: Dictionary,
         settings: DenoisingSettings,
-        form: str = "",
+        form: str,
     ) -> None:
         self._folders = folders
         self._repeat_from = repeat_from

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from bart_prep.base.errors import UsageError
 from bart_prep.base.paths import Paths, as_list
-from bart_prep.settings.declaration import SeedSettings, Settings, setting
+from bart_prep.settings.declaration import SeedSettings, Settings, require_utf8, setting
 
 MAX_WEIGHT = 1000  # of a source
 MAX_DEFAULT_VALID_DOCS = 5000  # without --valid-docs, 1% of the documents are held out, up to this many
@@ -112,20 +112,20 @@ class FilterSettings(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for flag, texts in {"--where": self.where, "--drop-line": self.drop_line, "--drop": self.drop}.items():
-            for text in texts:
-                if re.search("[\ud800-\udfff]", text):  # Python keeps an argument's undecodable bytes as surrogates
-                    raise UsageError(f"{flag} {text!a} is not UTF-8. Check the terminal's encoding.")
-                if flag == "--where":
-                    Condition.parse(text)
-                else:
-                    _check_pattern(flag, text)
+        for condition in self.where:
+            require_utf8("--where", condition)
+            Condition.parse(condition)
+        for pattern in self.drop_line:
+            _check_pattern("--drop-line", pattern)
+        for pattern in self.drop:
+            _check_pattern("--drop", pattern)
 
 
 def _check_pattern(flag: str, pattern: str) -> None:
-    """Raises UsageError if the pattern is no valid regular expression."""
+    """Raises UsageError if the pattern is not a valid regular expression."""
     import regex
 
+    require_utf8(flag, pattern)
     try:
         regex.compile(pattern)
     except (regex.error, OverflowError, RecursionError, ValueError) as error:
@@ -182,9 +182,11 @@ def check_sources(sources: list[Source]) -> list[Source]:
             raise SourceError(f"Two sources have the name {source.name}. Give each its own.", number)
         if (source.language is None) != (first.language is None):
             named, unnamed = (first, source) if first.language else (source, first)
-            advice = "Give every source a language, or none."
-            message = f"The source {named.name} has a language, and {unnamed.name} has not. {advice}"
-            raise SourceError(message, sources.index(unnamed))
+            raise SourceError(
+                f"The source {named.name} has a language, and {unnamed.name} has not. "
+                "Give every source a language, or none.",
+                sources.index(unnamed),
+            )
     return sources
 
 

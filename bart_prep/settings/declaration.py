@@ -114,9 +114,8 @@ class Settings:
             if origin is Literal:
                 options.append(option._replace(choices=arguments))
             else:
-                options.append(
-                    option._replace(kind=arguments[0] if arguments else declared.type, repeated=origin is tuple)
-                )
+                kind = arguments[0] if arguments else declared.type  # the X of `tuple[X, ...]` or `X | None`
+                options.append(option._replace(kind=kind, repeated=origin is tuple))
         return options
 
 
@@ -139,6 +138,12 @@ def recorded_settings(*groups: Settings) -> dict[str, Any]:
                 value = getattr(group, option.name)
                 recorded[option.name] = list(value) if option.repeated else value
     return recorded
+
+
+def require_utf8(flag: str, text: str) -> None:
+    """Refuses an argument that the terminal did not send as UTF-8. Python keeps its bad bytes as surrogates."""
+    if re.search("[\ud800-\udfff]", text):
+        raise UsageError(f"{flag} {text!a} is not UTF-8. Check the terminal's encoding.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from bart_prep.base.errors import UsageError
-from bart_prep.settings.declaration import SeedSettings, Settings, options_of, setting
+from bart_prep.settings.declaration import SeedSettings, Settings, options_of, require_utf8, setting
 
 MAX_VOCAB_SIZE = 2_000_000  # the compiled encoder packs an id into 21 bits
 
@@ -130,7 +130,4 @@ class CompareSettings(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         for sample in self.sample:
-            try:
-                sample.encode()
-            except UnicodeEncodeError:
-                raise UsageError(f"--sample {sample!a} is not UTF-8. Check the terminal's encoding.") from None
+            require_utf8("--sample", sample)

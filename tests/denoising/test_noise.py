@@ -75,7 +75,7 @@ def test_a_dictionary_that_marks_no_word_starts_is_refused_whatever_stray_symbol
     ids=["a stray @@", "SentencePiece with few spaces", "bytes with few spaces"],
 )
 def test_a_vocabulary_with_few_word_starts_is_taken(symbols):
-    assert Spelling(symbols).token_bytes[0] == b" a"
+    assert Spelling(symbols).join_bytes(np.array([0])) == b" a"
 
 
 def test_sentences_take_every_order_within_their_document():

@@ -18,7 +18,7 @@ class Bookkeeper:
     """Keeps the figures of the training log, and decides when all processes save or stop.
 
     `add_up` takes a list of numbers, and returns their sums over all processes. Only the process with `writes_log`
-    writes the log. If the samples are `paired`, each counts with its longer side, and otherwise with its target.
+    writes the log. A sample counts as many tokens as its target has, or, if `paired`, as its longer side has.
     """
 
     def __init__(
@@ -38,13 +38,13 @@ class Bookkeeper:
         self._paired = paired
         self._latest_row = self._logged_row = training_log.LogRow(engine, 0, tokens=0)
         self._saved_at = self._logged_at = time.monotonic()
-        # Of the current update's batches, in this process. The first two are tensors, to spare a GPU the waiting.
+        # This process's counts for the current update. The first two stay tensors, so nothing waits for a GPU.
         self._tokens: Any = 0
         self._filled_cells: Any = 0
         self._cells = 0
-        # Of all processes since the training began or resumed. A cell is a place in a batch: a token, or padding.
+        # All processes' counts since the training began or resumed. A cell of a batch holds a token, or padding.
         self._total_filled_cells = self._total_cells = 0.0
-        # Since the last logged row.
+        # The losses since the last logged row.
         self._weighted_loss = self._loss_weight = 0.0
         self.should_stop = self.should_save = False
 

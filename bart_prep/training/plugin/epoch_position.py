@@ -13,7 +13,7 @@ The record is a plain dict within the checkpoint, with these keys:
 
     layout   the layout in which fairseq's count of batches holds
     cutting  how text is cut into samples: [their most tokens, whether documents are packed]; None for pairs
-    legs     for each earlier layout of this epoch: [the layout, the batches that each process took in it]
+    legs     the stretches of this epoch that had other layouts, each as [its layout, the batches each process took]
     samples  a checksum of the lengths of the epoch's samples, or None if that is unknown
 """
 

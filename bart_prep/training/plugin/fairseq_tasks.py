@@ -240,7 +240,7 @@ class BartPairsTask(TranslationTask):
         self._set_special_tokens(cfg)
 
     def _set_special_tokens(self, cfg: Any) -> None:
-        """Adds any tags and `<mask>` to the dictionaries, in the rows that pretraining gave them."""
+        """Makes each side's wrapper. Any tags, and `<mask>`, get the rows that they had in pretraining."""
         tags = [f"[{language}]" for language in _parse_languages(cfg)]
         if tags:
             for symbol in [*tags, "<mask>"]:

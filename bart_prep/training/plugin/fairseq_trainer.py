@@ -129,7 +129,10 @@ def _validate_and_save(
 
 
 def _record_validation(stock: Any, cfg: Any, trainer: PluginTrainer, stats: Any, *is_first_subset: bool) -> Any:
-    """Notes the score of the first valid subset, and logs its loss. Not every fairseq passes `is_first_subset`."""
+    """Notes the score of the first valid subset, and logs its loss.
+
+    `is_first_subset` holds one value, or none with a version of fairseq that does not pass it.
+    """
     if all(is_first_subset):
         sign = -1 if cfg.checkpoint.maximize_best_checkpoint_metric else 1
         trainer.scores[trainer.get_num_updates()] = sign * float(stats[cfg.checkpoint.best_checkpoint_metric])
@@ -155,7 +158,7 @@ def _save_checkpoint(stock: Any, cfg: Any, trainer: PluginTrainer, iterator: Any
 
 
 def _copy_atomically(source: str, target: str, overwrite: bool = False) -> bool:
-    """Copies a checkpoint. fairseq would copy straight onto checkpoint_last.pt, so that a kill could cut it short."""
+    """Copies a checkpoint. fairseq would copy straight onto checkpoint_last.pt, where a kill could cut it short."""
     os.replace(shutil.copyfile(source, f"{target}.tmp"), target)
     return True
 

@@ -43,7 +43,7 @@ def install() -> None:
 
     @wraps(stock_broadcast)
     def broadcast_any_object(*arguments: Any, **keywords: Any) -> Any:
-        """The first process sends the others what it has loaded. It pickled that itself, so it can be trusted."""
+        """Lets the first process send the others what it has loaded. It pickled that itself, so it is trusted."""
         with _patch_torch_load(weights_only=False):
             return stock_broadcast(*arguments, **keywords)
 
