@@ -49,15 +49,13 @@ def count_frequencies(encoded: Paths, symbols: Sequence[str], threads: int | Non
 
     A folder holds encoded files or data folders. Other symbols count as `<unk>`, and too many of them are an error.
     """
-    # These are by their real paths, so that nothing is counted twice.
+    # The keys are real paths, so that nothing is counted twice.
     texts: dict[Path, Path] = {}
     splits: dict[Path, Split] = {}
     for path in map(Path, as_list(encoded)):
-        for source in _find_training_data(path):
-            if isinstance(source, Split):
-                splits[source.prefix.resolve()] = source
-            else:
-                texts[source.resolve()] = source
+        files, datasets = _find_training_data(path)
+        texts |= {file.resolve(): file for file in files}
+        splits |= {split.prefix.resolve(): split for split in datasets}
     with Workers(threads) as workers:
         counter = count_symbols(list(texts.values()), workers)[0] if texts else Counter()
         for counts in workers.map(_count_in_dataset, splits.values()):
@@ -76,20 +74,19 @@ def count_frequencies(encoded: Paths, symbols: Sequence[str], threads: int | Non
     return frequencies
 
 
-def _find_training_data(path: Path) -> Sequence[Path | Split]:
-    """Returns a file itself. Of a folder it returns the encoded files, or else the datasets, but not valid or test."""
+def _find_training_data(path: Path) -> tuple[list[Path], list[Split]]:
+    """Returns the encoded files that a path names, or else its datasets. A folder's valid and test are left out."""
     if not path.exists():
         raise DataError(f"{path} does not exist. Name encoded text, a folder of .bpe files, or a data folder.")
     if not path.is_dir():
-        return [path]
-    sources: list[Path | Split]
-    sources = [file for file in sorted(path.iterdir()) if _ENCODED_NAME.fullmatch(file.name) and file.is_file()]
-    if not sources:
-        sources = [split for folder in find_data_folders(path) for split in DataFolder.read(folder).splits]
-    training = [source for source in sources if not _HELD_OUT_NAME.match(source.name)]
-    if not training:
+        return [path], []
+    files = [file for file in sorted(path.iterdir()) if _ENCODED_NAME.fullmatch(file.name) and file.is_file()]
+    folders = [] if files else map(DataFolder.read, find_data_folders(path))
+    splits = [split for folder in folders for split in folder.splits if not _HELD_OUT_NAME.match(split.kind)]
+    files = [file for file in files if not _HELD_OUT_NAME.match(file.name)]
+    if not files and not splits:
         raise DataError(f"{path} holds no training data, and valid and test data do not count. Name some that does.")
-    return training
+    return files, splits
 
 
 def _count_in_dataset(split: Split) -> dict[str, int]:

@@ -1,6 +1,7 @@
 """The compiled reader of encoded text against `str.split`, and `count_frequencies` on top of it."""
 
 import itertools
+import shutil
 import sys
 from collections import Counter
 
@@ -148,3 +149,13 @@ def test_counts_from_refuses_what_the_tokenizer_did_not_encode(made, spm, tmp_pa
     ):
         assert message in cli("make-dict", spm, "-o", tmp_path / "dict.txt", "--counts-from", source, status=1).stderr
     assert not (tmp_path / "dict.txt").exists()
+
+
+def test_counts_from_leaves_out_the_valid_splits_of_a_multilingual_folder(made, tmp_path):
+    shard = made / "data-bin/shard-00000"
+    shutil.copytree(shard, tmp_path / "sv", ignore=shutil.ignore_patterns("dict.txt", "manifest-*"))
+    shutil.copy(shard / "dict.txt", tmp_path)
+    assert (tmp_path / "sv/valid.bin").exists()
+    symbols = Dictionary.read(made / "dict.txt").symbols
+    counted = Counter(id for ids in read_sequences(shard / "train") for id in [*ids, 2])
+    assert count_frequencies(tmp_path, symbols, 1) == [counted[id] for id in range(len(symbols))]
