@@ -193,6 +193,7 @@ def _check_against_tokenizer(path: Path, tokenizer: PathLike, token_list: TokenL
 
 
 def _describe_difference(symbols: Sequence[str], expected: Sequence[str]) -> str:
+    """Returns a phrase that names the first id at which two dictionaries differ, or else their sizes."""
     for id, (symbol, expected_symbol) in enumerate(zip(symbols, expected, strict=False)):
         if symbol != expected_symbol:
             return f"id {id} is {symbol!r}, not {expected_symbol!r}"
@@ -215,6 +216,7 @@ def _find_series_faults(folders: Sequence[DataFolder], named: Collection[Path]) 
             )
         example = members[0]
         first, last = min(series), max(series)
+        # Of a series that bart-prep wrote, the first and the last number are known.
         if stem == _SHARD_STEM and example.path not in named and example.outputs[0].manifest():
             first = 0
             last = max(last, shard_count - 1)
@@ -239,9 +241,10 @@ def _compare_with_shuffle(folders: Sequence[DataFolder]) -> tuple[int, list[Path
 
     @cache
     def read_checksums(shard_folder: Path) -> dict[str, str]:
+        """Returns the checksum of each shard in a folder, by its file name."""
         try:
             shards = read_shard_files(shard_folder)
-        except DataError:  # it is being written anew
+        except DataError:  # the folder is being written anew
             return {}
         return {
             file.path.name: file.shard_record.checksum
@@ -297,9 +300,8 @@ def _check_valid_split(first: DataFolder, result: CheckReport) -> None:
             "`bart-prep shard` holds one out, unless it is given --valid-docs 0."
         )
     manifest = first.outputs[0].manifest()
-    if (
-        manifest and "tokenizer" in manifest.settings and "valid" not in manifest.counts
-    ):  # written so by encode or pairs
+    # Such a manifest is from `encode` or `pairs`, which were given no valid text.
+    if manifest and "tokenizer" in manifest.settings and "valid" not in manifest.counts:
         result.warnings.append(finding)
     else:
         result.errors.append(finding)

@@ -129,6 +129,7 @@ class EncodeStep(Step[EncodeUnit, EncodeResult]):
         return plan_outputs(self._inputs, self._folder, digest, self._reading, self._settings)
 
     def read_finished(self, unit: EncodeUnit) -> FinishedUnit[EncodeUnit, EncodeResult] | None:
+        """The first language's unit is finished only if the dictionary above the languages' folders is there too."""
         if unit.shared_dictionary and not unit.shared_dictionary.up_to_date(unit.settings):
             return None
         return super().read_finished(unit)
@@ -150,7 +151,7 @@ class EncodeStep(Step[EncodeUnit, EncodeResult]):
                 raise DataError(f"{unit.target} is an input, and encoding would replace it. Choose another folder.")
             unit.output.refuse_overwrite([unit.target.name] if unit.is_text else dataset_file_names(unit.splits))
             for split in unit.splits:
-                self._encoder(unit, split)  # it refuses bad settings now, and no two threads make the same one later
+                self._encoder(unit, split)  # made now, to refuse bad settings early and so that threads share it
         for unit in units:
             remove_other_languages(unit)
 
@@ -197,6 +198,7 @@ class EncodeStep(Step[EncodeUnit, EncodeResult]):
             remove_leftover_shards(self.units, self._folder)
 
     def _announce(self, place: Path, results: Sequence[EncodeResult]) -> None:
+        """Tells the user what was encoded. A valid split that is copied into each data folder is not counted."""
         splits = [split for result in results if (split := result.train or result.valid)]
         read = total_counts(splits)
         tokens = sum(split.tokens for split in splits)
@@ -211,7 +213,7 @@ class EncodeStep(Step[EncodeUnit, EncodeResult]):
     def _encoder(self, unit: EncodeUnit, split: str) -> interface.Encode:
         """Returns the encoder for one split of a unit. Valid text is always encoded with all the merges."""
         if split == "train":
-            return self._make_encoder(dropout=self._settings.dropout, stage=unit.stage)
+            return self._make_encoder(dropout=self._settings.dropout, stage=unit.settings.get("stage"))
         return self._make_encoder(dropout=0, stage=None)
 
     def _write_split(self, unit: EncodeUnit, split: str, reader: Reader | RangeReader, draft: Draft) -> EncodedSplit:

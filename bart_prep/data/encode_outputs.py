@@ -25,7 +25,6 @@ class EncodeUnit(Unit):
 
     target: Path  # the folder or the file
     splits: dict[str, InputFile]  # the input for train, for valid, or for both
-    stage: int | None  # with --stages, the vocabulary size whose merges encode the training text
     language: str | None
 
     @property
@@ -50,6 +49,7 @@ class EncodeInputs:
 
     @classmethod
     def of_shards(cls, shards: Sequence[InputFile], layout: ShardFolderCounts | None) -> "EncodeInputs":
+        """Divides what `shard` wrote into the training shards and the valid files."""
         return cls([file for file in shards if not is_valid_split(file)], list(filter(is_valid_split, shards)), layout)
 
     @property
@@ -110,9 +110,9 @@ def plan_outputs(
     refuse_text_format_with_languages(settings, languages)
     # A manifest names the shuffle that its shard came from, and not the shard's file, which need never be stored.
     layout = inputs.layout
-    shuffle = (
-        {"shuffle": layout.origin, "shards": layout.shard_count, "epochs": epochs} if layout and layout.origin else {}
-    )
+    shuffle = {}
+    if layout and layout.origin:
+        shuffle = {"shuffle": layout.origin, "shards": layout.shard_count, "epochs": epochs}
     units: dict[str, EncodeUnit] = {}
 
     def add_unit(file: InputFile, splits: dict[str, InputFile]) -> None:
@@ -120,9 +120,9 @@ def plan_outputs(
         name = _output_name(file, settings)
         target = folder / name
         if name in units:
-            rival, *_ = units[name].splits.values()
+            earlier, *_ = units[name].splits.values()
             raise UsageError(
-                f"{rival.name} and {file.name} would both become {target}. "
+                f"{earlier.name} and {file.name} would both become {target}. "
                 "Rename one, or shard them together; for a language pair, pass --keep-lines."
             )
         dropout = settings.dropout if "train" in splits else 0
@@ -134,17 +134,16 @@ def plan_outputs(
             recorded |= recorded_settings(reading)
         if languages:
             recorded["languages"] = languages
-        if stages and "train" in splits:
+        if stages and "train" in splits:  # the vocabulary size whose merges encode the training text
             recorded["stage"] = stages[file.epoch % len(stages)]
         units[name] = EncodeUnit(
             name=name,
             output=Output.for_file(target) if settings.format == "text" else data_output(target),
             settings=recorded,
             inputs=[] if shuffle else list(map(as_input, splits.values())),
-            size=sum((source.shard_record or source).size for source in splits.values()),
+            size=sum((input_file.shard_record or input_file).size for input_file in splits.values()),
             target=target,
             splits=splits,
-            stage=recorded.get("stage"),
             language=file.language,
         )
 
@@ -213,6 +212,6 @@ def _remove_languages(folder: Path, kept: Sequence[str] = ()) -> None:
 
 
 def _remove_if_ours(output: Output) -> None:
-    """Removes an output if bart-prep wrote it. Otherwise its folder stays, even if it is empty."""
+    """Removes an output if bart-prep wrote it. `Output.remove` alone would also delete a user's empty folder."""
     if output.owned_names():
         output.remove()

@@ -129,7 +129,7 @@ class TextCounts:
         return self.unknown_tokens / max(self.tokens + tokens_to_come, 1) <= max_unk_rate
 
 
-class _LookedUp(NamedTuple):
+class _BlockResult(NamedTuple):
     """What a worker found in one block."""
 
     byte_count: int
@@ -142,11 +142,11 @@ class _LookedUp(NamedTuple):
 class Binarizer:
     """Turns encoded text into the ids of one dictionary. Any number of threads may use it at once.
 
-    `source` is the dictionary's file, or None if it was built from the text.
+    `path` is the dictionary's file, or None if it was built from the text.
     """
 
-    def __init__(self, dictionary: Dictionary, source: Path | None = None) -> None:
-        self.source = source
+    def __init__(self, dictionary: Dictionary, path: Path | None = None) -> None:
+        self.path = path
         self.symbols = dictionary.symbols
         self.dtype = dictionary.dtype
         self.content = dictionary.to_bytes()
@@ -155,13 +155,13 @@ class Binarizer:
     def binarize(self, text: EncodedTextReader, max_unk_rate: float, writer: DatasetWriter | None) -> TextCounts:
         """Checks and counts the text, and writes its ids if there is a writer. Stops as soon as it is sure to fail."""
 
-        def look_up(block: SymbolBlock) -> _LookedUp:
+        def look_up(block: SymbolBlock) -> _BlockResult:
             buffer = np.empty(block.size, self.dtype)
             sizes, unknown, first_unknown = self._table.look_up(block.data, block.size, buffer)
             ids = buffer[: sizes.sum()]
             if writer is not None:
                 writer.add_ids_in_turn(block.turn, ids)
-            return _LookedUp(block.size, sizes, unknown, block.offset + first_unknown, ids.min())
+            return _BlockResult(block.size, sizes, unknown, block.offset + first_unknown, ids.min())
 
         counts = TextCounts()
         bytes_left = text.path.stat().st_size
@@ -193,19 +193,19 @@ class Binarizer:
         is_numbered = is_numbered_dictionary(self.symbols)
         if is_numbered and not symbol.isdecimal():
             cause = (
-                f"{self.source or 'The dictionary'} lists a tokenizer's ids as numbers, as that of Meta's BART does, "
+                f"{self.path or 'The dictionary'} lists a tokenizer's ids as numbers, as that of Meta's BART does, "
                 "so the text must be those numbers. bart-prep pairs --srcdict takes raw text and such a dictionary."
             )
-        elif not self.source or rate <= _WRONG_TEXT_RATE:
-            cause = f"They are not in {self.source or 'the dictionary built from the training text'}."
+        elif not self.path or rate <= _WRONG_TEXT_RATE:
+            cause = f"They are not in {self.path or 'the dictionary built from the training text'}."
         elif symbol.isdecimal() and not is_numbered:
             cause = (
-                f"The text may be a tokenizer's ids as numbers, and {self.source} lists tokens. Give the dictionary "
+                f"The text may be a tokenizer's ids as numbers, and {self.path} lists tokens. Give the dictionary "
                 "of numbers that goes with it, or encode the raw text with: bart-prep encode --format text."
             )
         else:
             cause = (
-                f"This is raw text, or not from the tokenizer of {self.source}. "
+                f"This is raw text, or not from the tokenizer of {self.path}. "
                 "Encode it with: bart-prep encode --format text."
             )
         return DataError(

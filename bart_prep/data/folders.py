@@ -202,7 +202,7 @@ def _dataset_names(folder: Path) -> list[str]:
 
 
 def _holds_data(folder: Path) -> bool:
-    """Returns whether datasets lie directly in the folder, or did, or are about to."""
+    """Returns whether the folder itself has datasets, or a manifest or an unfinished output of them."""
     output = data_output(folder)
     return bool(_dataset_names(folder)) or output.manifest_path.exists() or output.pending_path.exists()
 
@@ -210,7 +210,8 @@ def _holds_data(folder: Path) -> bool:
 def _language_subfolders(folder: Path) -> tuple[str, ...]:
     """Returns the languages of a multilingual data folder, and nothing for any other folder.
 
-    A folder of shards has the same shape. But there each subfolder has a dict.txt, and no tag is named after one.
+    A folder of shards has the same shape. So the subfolders count as languages only if the one dict.txt lies above
+    them and none is named like a shard, or if the dictionary has a tag that is named after one of them.
     """
     if _holds_data(folder):
         return ()

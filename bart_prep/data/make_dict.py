@@ -41,7 +41,7 @@ def make_dict(
         raise UsageError(f"{path} is a folder. Name the file to write, as in {path / 'dict.txt'}.")
     if count is not None and as_list(counts_from):
         raise UsageError("Give --count or --counts-from, not both.")
-    source, token_list = load_token_list(tokenizer)
+    tokenizer_file, token_list = load_token_list(tokenizer)
     mapping = IdMapping(token_list, languages)
     if as_list(counts_from):
         from bart_prep.data.preprocess_dictionaries import count_frequencies
@@ -51,12 +51,13 @@ def make_dict(
         counts = [DUMMY_COUNT if count is None else count] * len(mapping.symbols)
     content = Dictionary(mapping.symbols, counts).to_bytes()
 
-    file = Output.for_file(path)
-    inputs = list_defining_files(source)
+    dict_output = Output.for_file(path)
+    inputs = list_defining_files(tokenizer_file)
+    # The manifest is the one that `DictionaryStep` writes, so that each accepts the other's file.
     settings = _manifest_settings(languages) | {"method": DictionaryStep.method_version}
     # The manifest does not say what the counts are, so the content is compared too.
-    if not (file.up_to_date(settings, inputs, verify=True) and path.read_bytes() == content):
-        with file.writing(inputs) as draft:
+    if not (dict_output.up_to_date(settings, inputs, verify=True) and path.read_bytes() == content):
+        with dict_output.writing(inputs) as draft:
             draft.write(path.name, content)
             records = [record_file(input_path, path.parent) for input_path in inputs]
             draft.commit(settings, records, DictionaryCounts(len(counts)))

@@ -30,7 +30,7 @@ from bart_prep.data.folders import data_output
 from bart_prep.data.id_mapping import NO_TOKEN, IdMapping, languages_by_token, read_id_mapping, symbols_by_id
 from bart_prep.tokenizer.auto_tokenizer import GENERIC_FAMILY, LIKE_BERT, UNSET_TAG, TokenizerConfig, read_optional_json
 from bart_prep.tokenizer.interface import Tokenizer
-from bart_prep.tokenizer.tokenizer_json import Spec
+from bart_prep.tokenizer.tokenizer_json import JsonTokenizer, Spec
 
 DESCRIPTION_FILE = "description.json"
 NO_TAG = "none"  # what the user gives in place of a language, to train without tags
@@ -122,14 +122,15 @@ class SpecialTokenLayout:
         if not names and len(self.languages) > 1:
             raise UsageError(f"{model} has tags for {self._list_languages()}, and the text names no language. {advice}")
         for name in names:
-            is_strange = name not in (*self.languages, NO_TAG) and not parse_language_code(name)
-            if is_strange and self.languages and all(map(parse_language_code, self.languages)):
+            is_no_code = name not in (*self.languages, NO_TAG) and not parse_language_code(name)
+            if is_no_code and self.languages and all(map(parse_language_code, self.languages)):
                 raise DataError(
                     f"{name} is no language's code, so it would get a new tag whatever {model} knows: "
                     f"{self._list_languages()}. Prepare the data with a code, such as de or sme."
                 )
 
     def _list_languages(self) -> str:
+        """Returns the languages as a text for a message."""
         return report.first_few(list(self.languages), 60)
 
 
@@ -137,14 +138,14 @@ class SpecialTokenLayout:
 class ModelDescription:
     """What must be known of a model besides its weights and its tokenizer. The fields are keys in description.json."""
 
-    framing: SpecialTokenLayout = SpecialTokenLayout()
+    framing: SpecialTokenLayout = SpecialTokenLayout()  # how special tokens frame a text
     search: dict[str, Any] = field(default_factory=dict)  # as in generation_config.json, but with fairseq's ids
     version: int = 1
 
-    def after_training(self, framing: SpecialTokenLayout) -> "ModelDescription":
-        """Returns the description after more training. The length limits and the start belonged to the old task."""
+    def after_training(self, layout: SpecialTokenLayout) -> "ModelDescription":
+        """Returns the description after more training. The length limits and start token were the old task's."""
         search = {key: value for key, value in self.search.items() if key not in (*_LENGTH_KEYS, _START_KEY)}
-        return ModelDescription(framing, search)
+        return ModelDescription(layout, search)
 
     def check_trainable(self, folder: Path) -> None:
         """Refuses a BART whose decoder starts from another token than `</s>`.
@@ -203,22 +204,21 @@ def _describe_model_beside(tokenizer: Tokenizer) -> ModelDescription | None:
     """Describes the save dir or the Hugging Face model that holds a tokenizer. Returns None if there is neither."""
     folder = tokenizer.path.absolute().parent
     if folder.name == "tokenizer" and (saved := ModelDescription.load(folder.parent)):
-        return replace(
-            saved, framing=saved.framing.with_languages_spelled_as(languages_by_token(tokenizer.token_list).values())
-        )
-    declared = TokenizerConfig.read_beside(tokenizer.path)
-    if declared.bart_type or declared.family in CLASS_FORMS or "languages" in declared.settings:
+        languages = languages_by_token(tokenizer.token_list).values()
+        return replace(saved, framing=saved.framing.with_languages_spelled_as(languages))
+    config = TokenizerConfig.read_beside(tokenizer.path)
+    if config.bart_type or config.family in CLASS_FORMS or "languages" in config.settings:
         return describe_model_folder(folder, tokenizer)
     return None
 
 
 def describe_model_folder(folder: Path, tokenizer: Tokenizer) -> ModelDescription:
     """Describes the Hugging Face model in a folder, given its tokenizer."""
-    declared = TokenizerConfig.read(folder)
-    generation = read_optional_json(folder, "generation_config.json") or declared.model
-    layout = _read_layout(tokenizer, declared)
+    config = TokenizerConfig.read(folder)
+    generation = read_optional_json(folder, "generation_config.json") or config.model
+    layout = _read_layout(tokenizer, config)
     if layout.languages:
-        layout = _with_direction(layout, generation, tokenizer, declared)
+        layout = _with_direction(layout, generation, tokenizer, config)
     return ModelDescription(layout, _read_search(generation, layout, tokenizer))
 
 
@@ -246,35 +246,35 @@ def _read_search(generation: Mapping[str, Any], layout: SpecialTokenLayout, toke
 
 
 def _with_direction(
-    layout: SpecialTokenLayout, generation: Mapping[str, Any], tokenizer: Tokenizer, declared: TokenizerConfig
+    layout: SpecialTokenLayout, generation: Mapping[str, Any], tokenizer: Tokenizer, config: TokenizerConfig
 ) -> SpecialTokenLayout:
     """Adds the source and target languages that a tagged model's tokenizer names, or that its decoder starts with."""
-    names = (str(declared.settings.get(key)) for key in ("src_lang", "tgt_lang"))
+    names = (str(config.settings.get(key)) for key in ("src_lang", "tgt_lang"))
     source, target = (find_language(language_of(name) or name, layout.languages) for name in names)
     symbols = symbols_by_id(tokenizer.token_list)
     start = generation.get("forced_bos_token_id" if layout.form.startswith("TAG") else _START_KEY)
     # An export of ours starts with some tag even if it has no direction.
-    if declared.family != GENERIC_FAMILY and isinstance(start, int) and start < len(symbols):
+    if config.family != GENERIC_FAMILY and isinstance(start, int) and start < len(symbols):
         start_language = language_of(symbols[start] or "")
         if start_language in layout.languages:
             target = start_language
-    if declared.family in CLASS_FORMS and target not in (None, "en_XX"):
+    if config.family in CLASS_FORMS and target not in (None, "en_XX"):
         source = source or "en_XX"  # the classes' default, which a translator from English relies on
     return replace(layout, source_language=source, target_language=target)
 
 
-def _read_layout(tokenizer: Tokenizer, declared: TokenizerConfig) -> SpecialTokenLayout:
+def _read_layout(tokenizer: Tokenizer, config: TokenizerConfig) -> SpecialTokenLayout:
     """Returns the layout that the tokenizer's class gives a text, or else the one of its post-processor."""
     tags = languages_by_token(tokenizer.token_list)
-    family = declared.family
+    family = config.family
     if tags and (family in CLASS_FORMS or family == "Albert"):  # IndicBART's users write the tags into the text
         return SpecialTokenLayout(CLASS_FORMS.get(family, CLASS_FORMS["MBart"]), tuple(tags.values()))
-    spec = getattr(tokenizer, "spec", None)
-    if spec is None or family in ("Bart", "Roberta", "Barthez", "Albert", *LIKE_BERT):
+    if not isinstance(tokenizer, JsonTokenizer) or family in ("Bart", "Roberta", "Barthez", "Albert", *LIKE_BERT):
         return SpecialTokenLayout()
-    words = [tokenizer.token_list.stand_ins.get(word, word) for word in _read_template(spec.get("post_processor"))]
-    if "languages" not in declared.settings:
-        tags |= {tag_of(language): language for language in _bracketed_languages(tokenizer, declared)}
+    token_list = tokenizer.token_list
+    words = [token_list.stand_ins.get(word, word) for word in _read_template(tokenizer.spec.get("post_processor"))]
+    if "languages" not in config.settings:
+        tags |= {tag_of(language): language for language in _bracketed_languages(tokenizer, config)}
     form = " ".join("TAG" if word in tags or word == UNSET_TAG else word for word in words)
     if not _TRAINABLE_FORM.fullmatch(form):
         raise DataError(
@@ -283,7 +283,7 @@ def _read_layout(tokenizer: Tokenizer, declared: TokenizerConfig) -> SpecialToke
         )
     if "TAG" not in form:
         return SpecialTokenLayout(form)
-    return SpecialTokenLayout(form, tuple(tags[token] for token in tokenizer.token_list.tokens if token in tags))
+    return SpecialTokenLayout(form, tuple(tags[token] for token in token_list.tokens if token in tags))
 
 
 def _read_template(processor: Spec | None) -> list[str]:
@@ -296,9 +296,9 @@ def _read_template(processor: Spec | None) -> list[str]:
     return [processor["cls"][0], "TEXT", processor["sep"][0]] if "cls" in processor else ["TEXT"]
 
 
-def _bracketed_languages(tokenizer: Tokenizer, declared: TokenizerConfig) -> list[str]:
+def _bracketed_languages(tokenizer: Tokenizer, config: TokenizerConfig) -> list[str]:
     """Returns the languages of the special tokens that are spelled as our tags are, in the order of their ids."""
-    tags = filter(language_of, tokenizer.special - declared.control_tokens())
+    tags = filter(language_of, tokenizer.special - config.control_tokens())
     return languages_in(sorted(tags, key=tokenizer.token_list.tokens.index))
 
 
@@ -324,20 +324,15 @@ def added_languages(mapping: IdMapping) -> list[str]:
     )
 
 
-def find_marker_tokens(tokenizer: Tokenizer, framing: SpecialTokenLayout) -> set[str]:
+def find_marker_tokens(tokenizer: Tokenizer, layout: SpecialTokenLayout) -> set[str]:
     """Returns the special tokens that a text may hold, such as a `<subj>` that the user added.
 
     The other special tokens belong to the layout or to the model, and stay ordinary text where a text spells them.
     """
     token_list = tokenizer.token_list
-    tags = {*languages_by_token(token_list), *map(tag_of, framing.languages)}
-    reserved = {
-        *token_list.stand_ins,
-        *tags,
-        token_list.unknown,
-        *TokenizerConfig.read_beside(tokenizer.path).control_tokens(),
-    }
-    return set(tokenizer.special) - reserved
+    tags = {*languages_by_token(token_list), *map(tag_of, layout.languages)}
+    control_tokens = TokenizerConfig.read_beside(tokenizer.path).control_tokens()
+    return set(tokenizer.special) - {*token_list.stand_ins, token_list.unknown, *tags, *control_tokens}
 
 
 def read_pair_tags(folder: Path) -> list[str] | None:

@@ -35,7 +35,7 @@ class PairVocabulary:
 
     mapping: IdMapping
     dictionary: bytes  # the content of dict.txt
-    tags: list[str] | None  # as `pair_tags` returns them
+    tags: list[str] | None  # the languages of the two tags, as `read_pair_tags` returns them
     marker_tokens: list[str]  # the special tokens that get their ids where a text spells them
     notice: str  # what to tell the user about the tags, if anything
 
@@ -60,12 +60,12 @@ class PairVocabulary:
             tags = layout.choose_pair_tags(sides, asked)
             mapping = IdMapping(token_list, [*layout.languages, *tags])
             dictionary = mapping.dictionary().to_bytes()
-        special = find_marker_tokens(tokenizer, layout.with_tags([*layout.languages, *tags]))
+        markers = find_marker_tokens(tokenizer, layout.with_tags([*layout.languages, *tags]))
         with_rows = [
-            token for id, token in enumerate(token_list.tokens) if token in special and mapping.to_fairseq[id] > UNK
+            token for id, token in enumerate(token_list.tokens) if token in markers and mapping.to_fairseq[id] > UNK
         ]
         # A marker may look like a tag. Unlike a tag, it must keep its id in a text.
-        mapping.tags = {language: id for language, id in mapping.tags.items() if tag_of(language) not in special}
+        mapping.tags = {language: id for language, id in mapping.tags.items() if tag_of(language) not in markers}
         if not tags:
             return cls(mapping, dictionary, [] if NO_TAG in asked else None, with_rows, notice="")
         source, target = (tag if tag in layout.languages else f"{tag}, which is new to the model" for tag in tags)
@@ -98,6 +98,7 @@ class PairEncoder:
         self._too_long = settings.too_long
 
     def encode(self, batch: PairBatch) -> EncodedPairs:
+        """Strips and encodes a batch. With --too-long fail, a pair that is too long raises `DataError`."""
         texts = strip_texts(batch.sources), strip_texts(batch.targets)
         sources, targets = (self._builder.spell_out_tags(self._encode(side, None)) for side in texts)
         empty_source = (texts[0].lengths == 0) | (sources.lengths == 0)

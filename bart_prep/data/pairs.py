@@ -21,7 +21,7 @@ from bart_prep.base.output import Draft, Output, lock_folder
 from bart_prep.base.paths import PathLike, Paths
 from bart_prep.base.ranges import SharedFile
 from bart_prep.base.workers import Workers
-from bart_prep.corpus.read_counts import total_counts
+from bart_prep.corpus.read_counts import ReadCounts, total_counts
 from bart_prep.data.bin_idx import DatasetWriter, count_lengths, dataset_file_names, length_percentiles
 from bart_prep.data.check import check
 from bart_prep.data.encode import set_up_library, warn_of_dropped_characters
@@ -60,17 +60,15 @@ class SplitCounts(msgspec.Struct):
 
     def summarize(self, split: str) -> str:
         """Returns three lines for the user: one about the pairs, and one about each side."""
-        worst_files = sorted(self.lost.items(), key=lambda item: (-item[1], item[0]))
-        remarks = {
-            "Truncated": self.truncated and report.plural(self.truncated, "source"),
-            "Dropped": self.dropped and report.format_reasons(self.dropped),
-            "Sources that also occur in train": split != "train" and f"{self.sources_in_train:,}",
-            "Skipped": self.skipped and report.format_reasons(self.skipped),
-            "Errors cost most in": report.first_few([f"{name} ({count:,})" for name, count in worst_files], 3),
-            "Mended with U+FFFD": self.replaced and report.format_reasons(self.replaced),
-        }
         summary = f"{split}: {report.plural(self.pairs, 'pair')}."
-        summary += "".join(f" {label}: {text}." for label, text in remarks.items() if text)
+        if self.truncated:
+            summary += f" Truncated: {report.plural(self.truncated, 'source')}."
+        if self.dropped:
+            summary += f" Dropped: {report.format_reasons(self.dropped)}."
+        if split != "train":
+            summary += f" Sources that also occur in train: {self.sources_in_train:,}."
+        losses = ReadCounts(documents=0, text_bytes=0, skipped=self.skipped, replaced=self.replaced, lost=self.lost)
+        summary += losses.describe_losses()
         for label, side in (("source", self.source), ("target", self.target)):
             lengths = ", ".join(f"{key} {length:,}" for key, length in side.lengths.items())
             summary += f"\n  {label}: {report.plural(side.tokens, 'token')}; lengths {lengths}"
@@ -108,7 +106,7 @@ def pairs(
     if reading.documents not in ("auto", "lines") or reading.text_field != ReadSettings.text_field:
         raise UsageError("pairs reads a pair from each row or line. Name columns with source_field and target_field.")
     loaded = load_tokenizer(tokenizer)
-    file_settings = settings.with_side_names()
+    file_settings = settings.with_side_names()  # its languages are those in the names of the files
     with (
         Workers(threads) as workers,
         lock_folder(folder),
@@ -200,7 +198,7 @@ def _write_vocabulary(
     owned = output.owned_names()
 
     def write_copy(name: str, original: Path | None, content: bytes) -> None:
-        """If the original is the user's own file in this very folder, it must not become one of ours."""
+        """Skips a file that the user keeps in this very folder. The manifest would make it ours to delete."""
         if name in owned or not original or original.resolve() != (output.folder / name).resolve():
             draft.write(name, content)
 
@@ -264,6 +262,7 @@ class _SplitWriter:
         return sum(source in self._also_in_train for source in np.concatenate(self._held_out[split]).tolist())
 
     def _look_for_held_out(self, train_hashes: Hashes) -> None:
+        """Notes which of these training sources are also held out."""
         nearest = self._sorted_held_out.take(self._sorted_held_out.searchsorted(train_hashes), mode="clip")
         self._also_in_train.update(train_hashes[nearest == train_hashes].tolist())
 
@@ -273,7 +272,7 @@ class _SplitWriter:
 
     @cached_property
     def _dropped_file(self) -> SharedFile:
-        """It exists only if a pair is dropped."""
+        """The list of dropped pairs. It is opened at the first one, so that it exists only if it has a line."""
         return self._draft.open(_DROPPED_FILE)
 
 
@@ -297,6 +296,7 @@ def _format_dropped(split: str, batch: EncodedPairs) -> bytes:
 
 
 def _announce(counts: PairCounts, folder: Path) -> None:
+    """Prints each split's summary, and says where the dropped pairs are listed."""
     any_dropped = False
     for name, split in (("train", counts.train), ("valid", counts.valid), ("test", counts.test)):
         if split:

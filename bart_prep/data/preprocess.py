@@ -117,7 +117,7 @@ class PreprocessStep(Step[PreprocessUnit, CountsByDataset]):
     max_unk_rate: float
     engine: FairseqPreprocess | None  # None for the built-in one
     keep_other_splits: bool  # whether the splits that an earlier command wrote stay in the folder
-    up_to_date_count: int = 0
+    up_to_date_count: int = 0  # how many folders `read_finished` has accepted
 
     def plan_units(self) -> list[PreprocessUnit]:
         digests = {name: digest_of(binarizer.content) for name, binarizer in self.binarizers.items()}
@@ -147,7 +147,7 @@ class PreprocessStep(Step[PreprocessUnit, CountsByDataset]):
     def prepare(self, units: Sequence[PreprocessUnit], workers: Workers) -> None:
         if self.engine:
             self.max_parallel_units = 1  # each fairseq-preprocess starts all the workers
-        dictionaries = [binarizer.source for binarizer in self.binarizers.values() if binarizer.source]
+        dictionaries = [binarizer.path for binarizer in self.binarizers.values() if binarizer.path]
         for unit in units:
             unit.output.refuse_overwrite(unit.job.file_names, [*unit.paths, *dictionaries])
 

@@ -37,7 +37,7 @@ _SUBWORD_MARK = re.compile(r"[Ġ▁]|@@$|^##.|</w>$")
 
 
 class DictionaryLimits(NamedTuple):
-    """How a dictionary is built. The names are keys in its manifest."""
+    """How a dictionary is built. The names are keys in its manifest, where `padding` tells it from make-dict's."""
 
     threshold: int  # rarer symbols are left out
     size: int  # if positive, the most symbols, including the built-in ones
@@ -152,8 +152,8 @@ def choose_prefix_dictionaries(
     source = target = choose("--srcdict", given, counted, settings.thresholdsrc, settings.nwordssrc)
     if not settings.joined_dictionary and not settings.only_source:
         target = choose("--tgtdict", settings.tgtdict, languages[1:], settings.thresholdtgt, settings.nwordstgt)
-    if not source.source or not target.source:
-        _warn_of_order(target.symbols if source.source else source.symbols)
+    if built := [binarizer for binarizer in (source, target) if not binarizer.path]:
+        _warn_of_order(built[0].symbols)
     return dict(zip(map(dictionary_name, languages), (source, target), strict=False))
 
 
@@ -224,7 +224,10 @@ def _build_dictionary(counts: Mapping[str, int], limits: DictionaryLimits, paths
 
 
 def _warn_of_order(symbols: Sequence[str]) -> None:
+    """Warns that a dictionary which was built from the text does not have the tokenizer's ids."""
     advice = "To keep those, run bart-prep make-dict and pass its file as --srcdict."
     if is_numbered_dictionary(symbols):
-        advice = "It lists those as numbers. For a model that exists, such as Meta's BART, pass its own as --srcdict."
+        advice = (
+            "It lists those as numbers. For an existing model, such as Meta's BART, pass its dict.txt as --srcdict."
+        )
     report.warn(f"The dictionary is sorted by frequency, so its ids are not the tokenizer's. {advice}")

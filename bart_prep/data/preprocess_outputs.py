@@ -91,6 +91,7 @@ def plan_shard_jobs(encoded: Path, folder: Path, settings: PreprocessSettings) -
 
 
 def _held_out_prefixes(settings: PreprocessSettings) -> dict[str, str]:
+    """Returns the prefix of each valid and test split."""
     return _parse_prefixes("valid", settings.validpref) | _parse_prefixes("test", settings.testpref)
 
 
@@ -124,7 +125,8 @@ def _make_job(folder: Path, prefixes: dict[str, str], settings: PreprocessSettin
 def find_leftover_folders(jobs: Sequence[PreprocessJob], folder: Path) -> list[Path]:
     """Returns the shard folders that only an earlier layout had.
 
-    While the jobs lack some of their own layout's shards, it returns none: their text may only have been put away.
+    If some shards of the present layout have no job, it warns and returns none. Their .bpe files may only have been
+    moved away, and then their folders are still wanted.
     """
     wanted = {job.folder.name for job in jobs}
     numbers = {int(match[1]) for match in map(SHARD_NAME.fullmatch, wanted) if match}
@@ -165,11 +167,11 @@ class PartialOutput(Output):
         whole = data_output(job.folder)
         manifest = whole.manifest()
         records = manifest.outputs if manifest else []
-        sources = {binarizer.source.resolve() for binarizer in binarizers.values() if binarizer.source}
+        given_dictionaries = {binarizer.path.resolve() for binarizer in binarizers.values() if binarizer.path}
         spared = set()
         for name, binarizer in binarizers.items():
             path = job.folder / name
-            if path.resolve() in sources:
+            if path.resolve() in given_dictionaries:
                 if Dictionary.read(path).symbols != binarizer.symbols:
                     raise DataError(
                         f"{path} is an input, and writing to {job.folder} would replace it. Choose another."
@@ -181,10 +183,11 @@ class PartialOutput(Output):
         return cls(job.folder, whole.manifest_name, frozenset(spared), spared_records)
 
     def owned_names(self) -> set[str]:
+        """Leaves out the spared files, so that a commit does not delete them."""
         return super().owned_names() - self.spared
 
     def begin_replacing(self, names: set[str]) -> None:
-        """Leaves a manifest of the spared files alone, so that they are still ours after an interruption."""
+        """Keeps a manifest that lists only the spared files, so that they are still ours after an interruption."""
         if not self.spared_records:
             super().begin_replacing(names)
             return

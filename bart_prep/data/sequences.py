@@ -80,6 +80,7 @@ class SequenceBuilder:
         return symbols.join()
 
     def _run_kernel(self, documents: IdBatch) -> Sequences:
+        """Builds the sequences in one pass of `_framing.pyx`. A tag in the text becomes `<unk>`."""
         lengths = documents.lengths
         tokens_to_cut = int(lengths[lengths > self._max_length].sum()) if self._max_length else 0
         # There is room for a </s> after each document, and at worst after each token of those that are cut.
@@ -96,7 +97,7 @@ class SequenceBuilder:
 
     @cached_property
     def _tag_spellings(self) -> dict[int, list[int]]:
-        """The ids of each tag's characters. One that has no token keeps the tag's id, and so becomes `<unk>`."""
+        """The ids of each tag's characters. A character with no token keeps the tag's id, and so becomes `<unk>`."""
         tokens = self._tokenizer.token_list.tokens
         ids = {token: id for id, token in enumerate(tokens)}
         return {id: [ids.get(character, id) for character in tokens[id] or ""] for id in self._tag_ids}
