@@ -25,7 +25,7 @@ from bart_prep.bpe.bpe_encoding import ByteLevelEncoder
 from bart_prep.bpe.vocabulary import SPACE, Vocabulary
 from bart_prep.bpe.word_counting import WordCounts, memory_left
 
-_MAX_PARTS = 8  # the main thread adds up every part's tallies, so more parts stop paying
+_MAX_PARTS = 8  # the main thread adds up every part's pair counts, so more parts stop paying
 _MAX_CELLS_PER_PART = 2_000_000_000  # half of what its 32-bit places can address, since parts differ in size
 _MAX_SKETCH_BITS = 25  # a sketch of pair counts has at most 2**25 buckets
 _ENOUGH_ROOM = 80_000_000  # places that the lists may always have, at four bytes each
@@ -169,9 +169,9 @@ class MergeTrainer:
     def _count_pairs(self, floor: int) -> None:
         """Counts the pairs, and keeps those that occur at least `floor` times."""
         # Bytes form few pairs, so only a vocabulary with merges needs a sketch. Its buckets average half the floor.
-        buckets = (
-            min(2 * self._total_symbols // floor, self._merger.cells()) if self._vocabulary.merges and floor > 1 else 0
-        )
+        buckets = 0
+        if self._vocabulary.merges and floor > 1:
+            buckets = min(2 * self._total_symbols // floor, self._merger.cells())
         self._merger.set_floor(floor, min(buckets.bit_length(), _MAX_SKETCH_BITS))
         self._for_each_part(self._merger.sketch_pairs)
         self._for_each_part(self._merger.count_pairs)

@@ -193,9 +193,7 @@ class WordCounter:
 
 
 def sum_word_counts(tables: Sequence[WordCounts], workers: Workers) -> WordCounts:
-    """Returns the sum of the tables. It adds a few buckets at a time, so it needs little memory besides them and the
-    sum.
-    """
+    """Returns the sum of the tables. It adds a few buckets at a time, so that it needs little further memory."""
     if len(tables) == 1:
         return tables[0]
     max_words = sum(map(len, tables))

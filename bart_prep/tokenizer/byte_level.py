@@ -68,7 +68,7 @@ def why_not_compiled_bpe(spec: Spec) -> str | None:
 
 
 class ByteLevelTokenizer(JsonTokenizer):
-    """A tokenizer.json against which `why_not_compiled_bpe` has nothing to say."""
+    """A byte-level BPE that the compiled encoder takes, which is so if `why_not_compiled_bpe` returns None."""
 
     byte_level = True
 

@@ -24,14 +24,10 @@ def download_tokenizer(name: str) -> Path:
         except Exception as error:  # what the Hub's client raises depends on its HTTP library
             failure = error
             break
-    raise DataError(
-        f"The tokenizer {name} does not exist here, and could not be had from the Hugging Face Hub"
-        + (
-            explain_hub_error(name, failure)
-            if failure
-            else " (it has no tokenizer's files). Check the path or the name."
-        )
+    cause = (
+        explain_hub_error(name, failure) if failure else " (it has no tokenizer's files). Check the path or the name."
     )
+    raise DataError(f"The tokenizer {name} does not exist here, and could not be had from the Hugging Face Hub{cause}")
 
 
 def _fetch_companions(name: str, main: Path) -> Path:

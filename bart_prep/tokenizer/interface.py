@@ -38,9 +38,7 @@ class Tokenizer(ABC):
     digest: str  # of the files that decide its ids
     token_list: TokenList
     special: frozenset[str]  # text never gives these tokens, unless they are allowed
-    fallback_notice: str | None = (
-        None  # if no compiled encoder takes it: a message that says which library does, and why
-    )
+    fallback_notice: str | None = None  # if no compiled encoder takes it: says which library does, and why
     byte_level = False  # whether it is a plain byte-level BPE, whose merges can be skipped
 
     def encoder(self, *, allow_special: Collection[str] = (), dropout: float = 0, stage: int | None = None) -> Encode:

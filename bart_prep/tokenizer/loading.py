@@ -76,7 +76,7 @@ def locate_tokenizer(name: PathLike) -> Path:
 
 
 def _locate_in_folder(folder: Path) -> Path:
-    """Searches in the order that docs/tokenizers.md gives."""
+    """Returns the main file in a folder. It searches in the order that docs/tokenizers.md gives."""
     if tokenizer_output(folder).pending_path.exists():
         raise DataError(f"The tokenizer in {folder} is unfinished. Run the command that makes it again.")
     # BARTpho comes with a tokenizer.json that its class does not use.
@@ -165,6 +165,7 @@ def _converted_spec(main: Path, digest: str, declared: TokenizerConfig) -> Spec:
 
 
 def _read_tokenizer_json(path: Path, declared: TokenizerConfig) -> Spec:
+    """Parses a tokenizer.json. Refuses a model's if AutoTokenizer would not follow it."""
     spec = parse_json(path.read_bytes(), path)
     if vocab_files.only_lists_tokens(spec):
         raise unusable_tokenizer_error(
@@ -194,6 +195,7 @@ def _open_spec(spec: Spec, path: Path, digest: str, declared: TokenizerConfig) -
 
 
 def _open_sentencepiece(path: Path, digest: str, declared: TokenizerConfig) -> Tokenizer:
+    """Opens a `.model` with SentencePiece's own ids, or with BARTpho's."""
     from bart_prep.tokenizer.published_pieces import BartphoPiecesTokenizer
     from bart_prep.tokenizer.sentence_piece import SentencePieceTokenizer
 
@@ -249,8 +251,8 @@ def tokenizer_digest(main: Path) -> str:
 def locate_token_list(name: PathLike) -> Path:
     """Returns the file that `load_token_list` reads.
 
-    Unlike `locate_tokenizer`, it takes a JSON file that is named as it is, and prefers a folder's vocab.json to its
-    `.model`.
+    Unlike `locate_tokenizer`, it never replaces a named JSON file by the tokenizer.json beside it, and it prefers a
+    folder's vocab.json to its `.model`.
     """
     path = Path(name)
     if (path / "vocab.json").is_file() and not (path / "tokenizer.json").exists():
@@ -298,8 +300,7 @@ def list_files_to_copy(main: Path) -> dict[str, Path]:
 def copy_contents(tokenizer: Tokenizer) -> dict[str, bytes]:
     """Returns the contents of a copy of the tokenizer, by file name. The copy loads without transformers."""
     contents = {name: path.read_bytes() for name, path in list_files_to_copy(tokenizer.path).items()}
-    if isinstance(tokenizer, JsonTokenizer) and _needs_transformers(
-        tokenizer.path, TokenizerConfig.read_beside(tokenizer.path)
-    ):
+    declared = TokenizerConfig.read_beside(tokenizer.path)
+    if isinstance(tokenizer, JsonTokenizer) and _needs_transformers(tokenizer.path, declared):
         contents[_CONVERSION_FILE] = msgspec.json.encode({tokenizer.digest: tokenizer.spec})
     return contents

@@ -67,8 +67,9 @@ class CountedStrings:
 
 @dataclass(frozen=True)
 class Alphabet:
-    """The characters that get a piece, as rising code points. A space is always among them, and a control character
-    never.
+    """The characters that get a piece, as rising code points.
+
+    A space is always among them, and a control character never.
     """
 
     codes: Ints
@@ -173,11 +174,7 @@ class UnigramModel:
         prefixes = pieces.codes.copy()
         prefixes[pieces.offsets[2:] - 2] = 0
         trie = Trie(pieces.codes)
-        list(
-            workers.map(
-                lambda codes: _lattice.link(trie, codes), [self._piece_lattice, prefixes, *self._word_lattices()]
-            )
-        )
+        list(workers.map(lambda codes: _lattice.link(trie, codes), [prefixes, *self._lattices()]))
         self._table: NDArray[Any] = np.zeros(len(pieces), _lattice.PIECE)
         self._table["shorter"] = prefixes[pieces.offsets[:-1]]
         self._table["length"] = pieces.lengths
@@ -189,9 +186,13 @@ class UnigramModel:
     def __len__(self) -> int:
         return len(self._seed_rows) - 1
 
-    def _word_lattices(self) -> list[Ids]:
-        """Returns a view of the lattices of each block of runs."""
-        return [self._runs.codes[self._runs.offsets[first] : self._runs.offsets[end]] for first, end in self._blocks]
+    def _lattices(self) -> list[Ids]:
+        """Returns the lattices of the pieces, and a view of those of each block of runs."""
+        runs = self._runs
+        return [
+            self._piece_lattice,
+            *(runs.codes[runs.offsets[first] : runs.offsets[end]] for first, end in self._blocks),
+        ]
 
     def probabilities(self) -> Floats:
         """Returns the probability of each piece, which is never 0.
@@ -235,11 +236,7 @@ class UnigramModel:
         while not kept[stand_ins].all():
             stand_ins = stand_ins[stand_ins]
         new_numbers = (np.cumsum(kept) - 1).astype(np.uint32)[stand_ins]
-        list(
-            self._workers.map(
-                lambda lattice: new_numbers.take(lattice, out=lattice), [self._piece_lattice, *self._word_lattices()]
-            )
-        )
+        list(self._workers.map(lambda lattice: new_numbers.take(lattice, out=lattice), self._lattices()))
         self._table = self._table[kept]
         self._seed_rows = self._seed_rows[kept]
         self.counts = self.counts[kept]
