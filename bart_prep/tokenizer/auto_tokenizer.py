@@ -111,14 +111,13 @@ class TokenizerConfig:
         named = [self.settings.get(role) for role in PRESETS["bart"]]
         return {*_USUAL_SPECIAL, *PRESETS["chatml"].values(), *token_texts(named)}
 
-    def special_tokens(self) -> set[str]:
-        """Returns the tokens that are special if the vocabulary has them: the usual ones, and any in the settings."""
-        named = [value for key, value in self.settings.items() if key.endswith(("_token", "_special_tokens"))]
-        return {*_USUAL_SPECIAL, *token_texts(named)}
-
     def added_tokens(self, ids: Mapping[str, int]) -> list[AddedToken]:
-        """Returns the added tokens for a tokenizer.json that is made of a bare vocabulary with these ids."""
-        special = self.special_tokens()
+        """Returns the added tokens that these files declare, for a vocabulary with these ids.
+
+        A token is special if it is one of the usual ones, or if the settings name it.
+        """
+        named = [value for key, value in self.settings.items() if key.endswith(("_token", "_special_tokens"))]
+        special = {*_USUAL_SPECIAL, *token_texts(named)}
         listed = {**self.added, **{token: ids[token] for token in special if token in ids}}
         added = {
             token: AddedToken(id, token, normalized=token not in special, special=token in special)

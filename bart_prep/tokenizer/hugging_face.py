@@ -22,6 +22,7 @@ from bart_prep.base.batch import Hashes, IdBatch, TextBatch
 from bart_prep.bpe.vocabulary import token_to_bytes
 from bart_prep.tokenizer.interface import CONTROL_TOKENS, Encode, library_notice, piece_bytes
 from bart_prep.tokenizer.tokenizer_json import (
+    WHITESPACE_SPLIT,
     JsonTokenizer,
     Spec,
     added_tokens,
@@ -44,7 +45,6 @@ _NO_TOKEN = 0xFFFFFFFF  # the id of a character that no token spells
 # Steps of a tokenizer.json that the compiled Unigram encoder can repeat.
 _STRIP = {"type": "Strip", "strip_left": False, "strip_right": True}
 _SQUEEZES = [replace_step(" {2,}", space) for space in (" ", SPACE)]
-_WHITESPACE_SPLIT = {"type": "WhitespaceSplit"}
 
 
 class HuggingFaceTokenizer(JsonTokenizer):
@@ -193,7 +193,7 @@ def why_not_compiled_unigram(spec: Spec) -> str | None:
         and metaspace.get("add_prefix_space", True)  # how old files say the same
         and metaspace.get("split", True)
     )
-    if not marks_every_word or splitters not in ([], [_WHITESPACE_SPLIT]):
+    if not marks_every_word or splitters not in ([], [WHITESPACE_SPLIT]):
         return "of its pre-tokenizer"
     squeezes_spaces = splitters or any(step in _SQUEEZES for step in other_normalizers)
     does_more = any(step not in (_STRIP, *_SQUEEZES) for step in other_normalizers)
@@ -246,7 +246,7 @@ class UnigramJsonTokenizer(HuggingFaceTokenizer):
         pieces = ["" if not token or token in self.special else token for token in tokens[: len(scores)]]
         unknown = tokens.index(self.token_list.unknown)
         encoder = UnigramEncoder(pieces, scores, unknown=unknown, lowest_score=min(scores), whole_line=False)
-        keeps_last_space = _WHITESPACE_SPLIT not in _steps(self.spec["pre_tokenizer"], "pretokenizers")
+        keeps_last_space = WHITESPACE_SPLIT not in _steps(self.spec["pre_tokenizer"], "pretokenizers")
         normalize = make_tokenizers_normalizer(_charsmap(self.spec), keeps_last_space=keeps_last_space)
 
         def encode(batch: TextBatch, seeds: Hashes | None) -> IdBatch:

@@ -38,6 +38,7 @@ PRESETS = {
     },
 }
 NORMALIZERS = {"none": None, "nfc": {"type": "NFC"}, "nfkc": {"type": "NFKC"}}  # by the value of --normalize
+WHITESPACE_SPLIT = {"type": "WhitespaceSplit"}  # a pre-tokenizer that cuts at white space, and drops it
 _MAX_ID = 50_000_000  # tokens are kept in a list by id, so a larger one would fill the memory
 
 
@@ -90,6 +91,7 @@ def parse_json(content: bytes, path: Path) -> Spec:
 
 
 def added_tokens(spec: Spec) -> list[AddedToken]:
+    """Returns the "added_tokens" of a tokenizer.json, after checking their shape."""
     return msgspec.convert(spec.get("added_tokens") or [], list[AddedToken])
 
 
@@ -186,10 +188,10 @@ def make_byte_level_spec(vocabulary: Vocabulary, special: Sequence[str], normali
     """Returns a byte-level tokenizer.json. It frames text as `<s> ... </s>` if `special` starts with `<s>`."""
     ids = vocabulary.ids
     prefix_space = splitting.prefix_space
-    framing = _byte_level_step(prefix_space) | {"trim_offsets": False}
+    post_processor = _byte_level_step(prefix_space) | {"trim_offsets": False}
     if "<s>" in special[:1]:
         ends = {"sep": ["</s>", ids["</s>"]], "cls": ["<s>", ids["<s>"]]}
-        framing = {"type": "RobertaProcessing", **ends, "trim_offsets": True, "add_prefix_space": prefix_space}
+        post_processor = {"type": "RobertaProcessing", **ends, "trim_offsets": True, "add_prefix_space": prefix_space}
     unset = dict.fromkeys(["dropout", "unk_token", "continuing_subword_prefix", "end_of_word_suffix"])
     switched_off = dict.fromkeys(["fuse_unk", "byte_fallback", "ignore_merges"], False)
     return {
@@ -199,7 +201,7 @@ def make_byte_level_spec(vocabulary: Vocabulary, special: Sequence[str], normali
         "added_tokens": [msgspec.to_builtins(AddedToken(ids[token], token, special=True)) for token in special],
         "normalizer": NORMALIZERS[normalize],
         "pre_tokenizer": pre_tokenizer_spec(splitting),
-        "post_processor": framing,
+        "post_processor": post_processor,
         "decoder": _byte_level_step(True),
         "model": {"type": "BPE", **unset, **switched_off, "vocab": ids, "merges": vocabulary.merges},
     }

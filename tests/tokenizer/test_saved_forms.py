@@ -10,8 +10,9 @@ from hashlib import sha1
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+import tokenizers
 from support import BART_PREP, CORPUS_LINES, cli, contents, naive, read_lines, write_lines
-from support.published import LAYOUTS
+from support.published import LAYOUTS, TEXT
 from transformers import AutoTokenizer
 
 from bart_prep import DataError
@@ -186,6 +187,64 @@ def test_a_model_without_a_tokenizer_json_needs_transformers_and_its_copy_does_n
     for folder in (model, copy):
         with pytest.raises(DataError, match=r"needs transformers, from bart-prep\[export\]"):
             load_tokenizer(folder)
+
+
+@pytest.mark.parametrize("name", ["BART", "mBART-50", "Chinese BART", "IndicBART"])
+def test_the_copies_that_run_and_pairs_store_load_without_transformers(name, tmp_path, monkeypatch):
+    model = published(name, tmp_path / "model")
+    expected = LAYOUTS[name].tokenizer(model)(TEXT, add_special_tokens=False).input_ids
+    for side in ("en", "hi"):
+        text = write_lines(tmp_path / f"train.{side}", TEXT)
+    common = ["--tokenizer", model, "--max-unk-rate", 1]
+    cli("run", text, *common, "--language", "none", "--valid-docs", 4, "-o", tmp_path / "run")
+    prefix, languages = tmp_path / "train", ["--source-lang", "en", "--target-lang", "hi"]
+    cli("pairs", prefix, "--valid", prefix, *common, *languages, "-o", tmp_path / "pairs")
+    shutil.rmtree(model)
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    for folder in (tmp_path / "run", tmp_path / "pairs"):
+        assert ids_of(folder, TEXT) == expected
+        assert cli("decode", folder).stdout
+
+
+def pose_as_transformers_4(monkeypatch, change):
+    """Makes AutoTokenizer give what 4.56.2 was seen to give. `change` edits the tokenizer's backend."""
+    load = AutoTokenizer.from_pretrained
+
+    def load_changed(*arguments, **options):
+        tokenizer = load(*arguments, **options)
+        change(tokenizer.backend_tokenizer)
+        return tokenizer
+
+    monkeypatch.setattr(AutoTokenizer, "from_pretrained", load_changed)
+    monkeypatch.setattr(sys.modules["transformers"], "__version__", "4.56.2")
+
+
+@pytest.mark.parametrize("name", ["BART", "mBART-25", "IndicBART"])
+def test_transformers_4_gives_the_ids_of_transformers_5(name, tmp_path, monkeypatch):
+    model = published(name, tmp_path / "model")
+    texts = TextBatch.of([" The old ", "old\x85is near", "old <mask> is", "the bridge"])
+
+    def encoded():
+        tokenizer = load_tokenizer(model)
+        return tokenizer.encoder(allow_special=tokenizer.special)(texts, None).to_lists()
+
+    def change(backend):
+        if name == "BART":
+            backend.add_special_tokens([tokenizers.AddedToken("<mask>", lstrip=True, special=True)])
+        else:
+            backend.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace()
+            backend.add_tokens(["e"])  # as for a user-defined piece
+
+    expected = encoded()
+    pose_as_transformers_4(monkeypatch, change)
+    assert encoded() == expected
+
+
+def test_transformers_4_is_refused_where_it_makes_another_kind_of_model(tmp_path, monkeypatch):
+    model = published("mBART-25", tmp_path / "model")
+    pose_as_transformers_4(monkeypatch, lambda backend: setattr(backend, "model", tokenizers.models.BPE()))
+    with pytest.raises(DataError, match="transformers>=5"):
+        load_tokenizer(model)
 
 
 def test_other_tokenizers_load_without_transformers(bpe, spm, pair, tmp_path, monkeypatch):
