@@ -4,7 +4,7 @@ import json
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -39,14 +39,28 @@ class DamagedFileError(DataError):
         super().__init__(f"{self.finding} Run the command that wrote it again.")
 
 
-class FileRecord(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+@contextmanager
+def invalidating_damaged_files() -> Iterator[None]:
+    """Lets a `DamagedFileError` pass, and invalidates its files on the way, so that the next run makes them again."""
+    try:
+        yield
+    except DamagedFileError as error:
+        invalidate(*error.paths)
+        raise
+
+
+class FileRecord(msgspec.Struct, frozen=True, gc=False):
     """A file as it once was. `path` is relative to the manifest's folder, so that folders can be moved."""
 
     path: str
     size: int
     mtime_ns: int
     checksum: str
-    algorithm: Algorithm = "crc32"
+
+    @property
+    def algorithm(self) -> Algorithm:
+        """The checksum's length tells this, since a record of format 1 may have been copied into a later manifest."""
+        return "xxh3" if len(self.checksum) == 16 else "crc32"
 
     def matches(self, path: Path | str, folder: Path) -> bool:
         """Returns whether `path` holds the recorded content. It is read only if its name or time has changed."""
@@ -134,7 +148,7 @@ def read_manifest(path: Path) -> Manifest | None:
             raise DataError(f"{path} has format version {fields['version']}, from a later bart-prep. Please upgrade.")
         for record in [*fields["inputs"], *fields["outputs"]]:
             if "xxh3" in record:  # format 1
-                record |= {"checksum": record["xxh3"], "algorithm": "xxh3"}
+                record["checksum"] = record["xxh3"]
         manifest = msgspec.convert(fields, Manifest)
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError, KeyError, TypeError, RecursionError):
         return None

@@ -18,7 +18,7 @@ import msgspec
 
 from bart_prep.base import report
 from bart_prep.base.errors import DataError
-from bart_prep.base.manifest import DamagedFileError, FileRecord, Manifest, invalidate
+from bart_prep.base.manifest import DamagedFileError, FileRecord, Manifest, invalidating_damaged_files
 from bart_prep.base.output import Draft, Input, Output, paths_among, remove_temporary_files
 from bart_prep.base.tasks import ALONE, Task
 from bart_prep.base.workers import Workers
@@ -115,7 +115,8 @@ class Step(ABC, Generic[U, R]):
     @cached_property
     def units(self) -> Sequence[U]:
         """What `plan_units` gave. It is kept until `forget`."""
-        return self.plan_units()
+        with invalidating_damaged_files():  # planning may read what earlier steps wrote
+            return self.plan_units()
 
     @cached_property
     def _finished(self) -> dict[Output, FinishedUnit[U, R] | None]:
@@ -155,11 +156,8 @@ class Step(ABC, Generic[U, R]):
         units = self.units if units is None else units
         refresh_times(self, units)
         todo = [unit for unit in units if not self.finished(unit)]
-        try:
+        with invalidating_damaged_files():
             written = _write_units(self, todo, workers) if todo else []
-        except DamagedFileError as error:
-            invalidate(*error.paths)
-            raise
         self._finished.update((finished.unit.output, finished) for finished in written)
         # Other tasks may have written the remaining units meanwhile.
         for output in [output for output, finished in self._finished.items() if not finished]:
@@ -179,7 +177,7 @@ def _write_units(step: Step[U, R], units: Sequence[U], workers: Workers) -> list
             return FinishedUnit(unit, result, draft.commit(step.manifest_settings(unit), records, result))
 
     step.prepare(units, workers)
-    if not step.overlapping:  # there a temporary file may belong to a task that is still alive
+    if not step.overlapping:  # otherwise a temporary file may belong to a task that is still alive
         remove_temporary_files(unit.output for unit in units)
     if not step.progress_label:
         return [write_unit(unit, report.no_progress) for unit in units]
@@ -258,12 +256,12 @@ class Graph:
 
 
 def retry_after_damaged_file(run: Callable[[], R]) -> R:
-    """Calls `run`, which plans and runs a graph, again if it finds a damaged file. That file is then stale."""
+    """Calls `run`, which plans and runs a graph. If that finds a damaged file, it is called again to remake it."""
     for _ in range(_MOST_RETRIES):
         try:
-            return run()
+            with invalidating_damaged_files():
+                return run()
         except DamagedFileError as error:
-            invalidate(*error.paths)
             report.warn(f"{error.finding} It is made again.")
     return run()
 

@@ -143,3 +143,21 @@ def test_memory_does_not_grow_with_the_copies_of_a_valid_document(work):
 
     write_lines(work / "valid.txt", ["ok"])
     assert peak(1_000_000) - peak(100_000) < 900_000 * 2
+
+
+def test_a_file_that_is_found_damaged_while_a_phase_is_planned_is_made_again(work):
+    tables = []
+    for language, lines in (("de", CORPUS_LINES[:300]), ("en", CORPUS_LINES[300:400])):
+        write_lines(work / f"{language}.txt", lines)
+        tables.append(f'[[source]]\nname = "{language}"\nlanguage = "{language}"\npaths = ["{language}.txt"]\n')
+    (work / "job.toml").write_text('language_alpha = 0.5\ndedup = "exact"\n' + "".join(tables))
+    shard = ["shard", "--config", "job.toml", "-o"]
+    cli(*shard, "out", "--phase", "sign")
+    cli(*shard, "out", "--phase", "dedup")
+    damage(next(work.glob("out/.bart-prep-work/*.sizes")))
+    assert "is damaged" in cli(*shard, "out", "--phase", "scatter", status=1).stderr
+    for phase in ("sign", "dedup", "scatter"):
+        cli(*shard, "out", "--phase", phase)
+    cli(*shard, "out")
+    cli(*shard, "fresh")
+    assert contents(work / "out") == contents(work / "fresh")
