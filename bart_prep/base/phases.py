@@ -44,10 +44,7 @@ def run_as_task(graph: Graph, work: Path, workers: Workers, task: Task, phase: s
 
 
 def _do_share_then_finish(graph: Graph, first: Sequence[AnyStep], work: Path, workers: Workers, task: Task) -> None:
-    """Does the task's share of the steps `first`.
-
-    If that completes them, and no other task is finishing, it finishes.
-    """
+    """Does the task's share of the steps `first`. If that completes them, it runs the rest unless another task does."""
 
     def job_is_done() -> bool:
         graph.forget()

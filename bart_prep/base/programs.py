@@ -51,8 +51,8 @@ def folders_to_bind(paths: Iterable[Path]) -> list[Path]:
 def _bind_options(folder: Path) -> list[str]:
     """Returns the options that bind one folder.
 
-    --bind splits at commas and colons, and mistakes several that are escaped. --mount is CSV, but needs Singularity
-    3.9.
+    --bind splits at commas and colons, and misreads a name with several escaped ones. --mount takes CSV, so it can
+    quote them, but it needs Singularity 3.9.
     """
     if set(str(folder)).isdisjoint(",:"):
         return ["--bind", str(folder)]

@@ -57,9 +57,7 @@ class Job:
     filtering: FilterSettings
     slicing: SliceSettings
     running: RunSettings
-    given_training_keys: frozenset[str] = (
-        frozenset()
-    )  # the training settings that the user gave, even at their defaults
+    given_training_keys: frozenset[str] = frozenset()  # those that the user gave, even at their defaults
 
     def __post_init__(self) -> None:
         stages = self.encoding.stages
@@ -71,10 +69,11 @@ class Job:
             raise UsageError("--stages makes one epoch for each stage, so leave out --epochs.")
         if stages and not self.tokenizer and stages[-1] > self.training.vocab_size:
             raise UsageError(f"--stages goes up to {stages[-1]}, beyond --vocab-size {self.training.vocab_size}.")
-        if (stages or self.encoding.dropout) and self.training.backend == "sentencepiece":
-            raise UsageError("--dropout and --stages need a byte-level BPE, so not --backend sentencepiece.")
-        if (stages or self.encoding.dropout) and self.training.model_type == "unigram":
-            raise UsageError("--dropout and --stages need a byte-level BPE, so not --model-type unigram.")
+        if stages or self.encoding.dropout:
+            if self.training.backend == "sentencepiece":
+                raise UsageError("--dropout and --stages need a byte-level BPE, so not --backend sentencepiece.")
+            if self.training.model_type == "unigram":
+                raise UsageError("--dropout and --stages need a byte-level BPE, so not --model-type unigram.")
         if self.encoding.format == "text" and not self.running.keep_shards:
             raise UsageError("--no-keep-shards writes fairseq's .bin files, so leave out --format text.")
         if self.running.language and (self._source_languages or len(parse_languages(self.running.language)) > 1):
@@ -86,35 +85,23 @@ class Job:
 
     @classmethod
     def from_values(cls, values: Mapping[str, Any], folder: Path) -> "Job":
-        """Makes a job from flags or a config, by their names.
-
-        The vocabulary's size defaults to the last of --stages.
-        """
-        encoding = settings_from(EncodeSettings, values)
-        if encoding.stages and not values.get("tokenizer"):
-            values = {"vocab_size": encoding.stages[-1], **values}
+        """Makes a job from the values of flags or a config, by name. --vocab-size defaults to the last of --stages."""
+        stages = settings_from(EncodeSettings, values).stages
+        if stages and not values.get("tokenizer"):
+            values = {"vocab_size": stages[-1], **values}
+        groups: dict[str, Any] = {name: settings_from(group, values) for name, group in _GROUPS.items()}
         return cls(
             corpus=tuple(values["corpus"]),
             folder=folder,
             tokenizer=values.get("tokenizer"),
-            reading=settings_from(ReadSettings, values),
-            training=settings_from(TrainSettings, values),
-            sharding=settings_from(ShardSettings, values),
-            encoding=encoding,
-            checking=settings_from(CheckSettings, values),
-            filtering=settings_from(FilterSettings, values),
-            slicing=settings_from(SliceSettings, values),
-            running=settings_from(RunSettings, values),
             given_training_keys=frozenset(TOKENIZER_TRAINING_KEYS).intersection(values),
+            **groups,
         )
 
-    def open_corpus(self, out_of_reach: bool = False) -> Corpus:
-        """Returns the corpus, to be used in a `with`.
-
-        If it is `files_unavailable`, the manifests stand in for its files.
-        """
+    def open_corpus(self, files_unavailable: bool = False) -> Corpus:
+        """Returns the corpus, for use in a `with`. With `files_unavailable`, the manifests stand in for its files."""
         corpus = open_shuffle_corpus(self.corpus, self.folder, self.reading, self.filtering, self.sharding)
-        corpus.files_unavailable = out_of_reach
+        corpus.files_unavailable = files_unavailable
         return corpus
 
     def workspace(self, corpus: Corpus, shared: bool = False) -> Workspace:
@@ -211,10 +198,9 @@ class Job:
             return Source(**{**values, **groups, "paths": resolve_paths(values["paths"])})
 
         try:
+            corpus = map(load_source, saved["sources"]) if "sources" in saved else resolve_paths(saved["corpus"])
             return cls(
-                corpus=tuple(map(load_source, saved["sources"]))
-                if "sources" in saved
-                else tuple(resolve_paths(saved["corpus"])),
+                corpus=tuple(corpus),
                 folder=folder,
                 tokenizer=resolve_paths(saved["tokenizer"]),
                 **{name: load_group(name, saved.get(name, {})) for name in _GROUPS},
@@ -239,7 +225,7 @@ class Job:
         return values | groups | {"paths": list(map(self._portable_path, as_list(source.paths)))}
 
     def _portable_path(self, path: str | None) -> str | None:
-        """Returns an absolute path, which holds from any folder; but one relative to OUT for what is inside, so OUT can
+        """Returns a path that holds from any folder. It is absolute, or relative to OUT if it is inside, so OUT can
         move.
 
         Standard input and the name of a tokenizer on the Hub stay as they are.

@@ -110,13 +110,13 @@ class CopyTokenizer(Step[Unit, NoResult]):
 class EncodeShards(EncodeStep):
     """Encodes the shuffled text. If that comes from the sorted runs, the same pass writes the text shards to keep."""
 
-    def __init__(self, job: Job, text: ShuffledText) -> None:
-        refuse_text_format_with_languages(job.encoding, text.workspace.corpus.languages)
-        self.shuffled = text
+    def __init__(self, job: Job, shuffled: ShuffledText) -> None:
+        refuse_text_format_with_languages(job.encoding, shuffled.workspace.corpus.languages)
+        self.shuffled = shuffled
         self._tokenizer_dir = job.tokenizer_dir
-        self._stores_shards = job.running.keep_shards and not text.stored
+        self._stores_shards = job.running.keep_shards and not shuffled.stored
         super().__init__(
-            lambda: (EncodeInputs.of_shards(text.files(), text.layout), self._tokenizer_digest()),
+            lambda: (EncodeInputs.of_shards(shuffled.files(), shuffled.layout), self._tokenizer_digest()),
             lambda: load_tokenizer(job.tokenizer_dir),
             job.data_dir,
             job.reading,
@@ -166,8 +166,8 @@ class PublishShards(Publish):
     After a new shuffle it always runs, even if the shards came out the same, since it also removes the sorted runs.
     """
 
-    def __init__(self, job: Job, text: ShuffledText) -> None:
-        super().__init__(text, stores=job.running.keep_shards)
+    def __init__(self, job: Job, shuffled: ShuffledText) -> None:
+        super().__init__(shuffled, stores=job.running.keep_shards)
         self._job = job
 
     def read_finished(self, unit: Unit) -> FinishedUnit[Unit, ShardFolderCounts] | None:
@@ -184,9 +184,7 @@ class ScanUnit(Unit):
 
 
 class Scan(Step[ScanUnit, FolderScan]):
-    """Reads through each data folder for the final check. It is a step only on SLURM, where an array shares the
-    reading.
-    """
+    """Reads through each data folder for the final check. It runs only on SLURM, where an array shares the work."""
 
     name = "scan"
     progress_label = "Checking"
@@ -230,18 +228,18 @@ class Scan(Step[ScanUnit, FolderScan]):
 class JobGraph(Graph):
     """The steps of one job. `shared` says that tasks will share the work, which adds steps and changes no output."""
 
-    def __init__(self, job: Job, text: ShuffledText, shared: bool, offline: bool) -> None:
+    def __init__(self, job: Job, shuffled: ShuffledText, shared: bool, offline: bool) -> None:
         self.job = job
-        self.shuffled = text
-        self.corpus = text.workspace.corpus
-        self.index = text.workspace.index
+        self.shuffled = shuffled
+        self.corpus = shuffled.workspace.corpus
+        self.index = shuffled.workspace.index
         self.tokenizer = CopyTokenizer(job, offline) if job.tokenizer else self._training_step(shared)
         self.dictionary = DictionaryStep(job.tokenizer_dir, job.dictionary_path, self.corpus.languages)
         self.dictionary.follows = [self.tokenizer]
-        self.encode = EncodeShards(job, text)
-        self.encode.follows = [self.tokenizer, *text.steps]
-        self.shard = PublishShards(job, text)
-        self.shard.follows = [] if text.stored else [*text.steps, self.encode]
+        self.encode = EncodeShards(job, shuffled)
+        self.encode.follows = [self.tokenizer, *shuffled.steps]
+        self.shard = PublishShards(job, shuffled)
+        self.shard.follows = [] if shuffled.stored else [*shuffled.steps, self.encode]
         self.scan = Scan(job, self.encode)
         scans_in_array = (
             shared and job.encoding.format == "bin" and self.scan.expected_units() > MOST_SHARDS_FOR_ONE_JOB
@@ -264,9 +262,8 @@ class JobGraph(Graph):
         scans = self.scan
         if scans.folder.exists() and scans.is_done():
             folders = [unit.folder for unit in scans.units]
-            result = report_on_scans(
-                folders, [finished.result for finished in scans.results()], tokenizer=job.tokenizer_dir
-            )
+            results = [finished.result for finished in scans.results()]
+            result = report_on_scans(folders, results, tokenizer=job.tokenizer_dir)
         else:
             result = check(job.data_dir, tokenizer=job.tokenizer_dir, settings=scans.settings, threads=workers.threads)
         shutil.rmtree(scans.folder, ignore_errors=True)
@@ -278,10 +275,7 @@ class JobGraph(Graph):
             raise DataError("\n".join([*result.errors[:20], f"The data in {job.data_dir} failed the check."]))
 
     def _training_step(self, shared: bool) -> AnyStep:
-        """Returns the step that trains the tokenizer.
-
-        Tasks count the sample's words first if it spans several shards.
-        """
+        """Returns the step that trains the tokenizer. Tasks count the words first if the sample has several shards."""
         settings = self.job.training_with_tags
         count = CountHeadWords(self.shuffled, self.index.folder, settings)
         worth_sharing = shared and settings.backend == "builtin" and count.expected_units() > 1
@@ -290,25 +284,27 @@ class JobGraph(Graph):
 
 def plan_job(job: Job, corpus: Corpus, *, shared: bool = False, offline: bool = False) -> JobGraph:
     """Returns the job's steps. They read the stored shards if those are up to date, and else shuffle the corpus."""
-    text = ShuffledText.from_manifest(job.workspace(corpus, shared))
-    if text.published and not text.plan.is_done():  # a shuffle that has begun is finished, so that all tasks agree
-        graph = JobGraph(job, text.as_stored(), shared, offline)
+    shuffled = ShuffledText.from_manifest(job.workspace(corpus, shared))
+    if (
+        shuffled.published and not shuffled.plan.is_done()
+    ):  # a shuffle that has begun is finished, so that all tasks agree
+        graph = JobGraph(job, shuffled.as_stored(), shared, offline)
         files = graph.shuffled.files()
         if graph.tokenizer.is_done():  # then the shards that are encoded already may have been deleted
             todo = [unit for unit in graph.encode.units if not graph.encode.finished(unit)]
             files = [file for unit in todo for file in unit.splits.values()]
         if all(file.path.exists() for file in files):
             return graph
-    return JobGraph(job, text, shared, offline)
+    return JobGraph(job, shuffled, shared, offline)
 
 
 @contextmanager
 def open_job_graph(
-    job: Job, *, shared: bool = False, offline: bool = False, out_of_reach: bool = False
+    job: Job, *, shared: bool = False, offline: bool = False, files_unavailable: bool = False
 ) -> Iterator[JobGraph]:
     """Opens the corpus, and yields the job's steps.
 
-    `offline` trusts the manifest in place of a given tokenizer. `out_of_reach` does so for the corpus too.
+    `offline` trusts the manifest in place of a given tokenizer. `files_unavailable` does so for the corpus too.
     """
-    with job.open_corpus(out_of_reach) as corpus:
-        yield plan_job(job, corpus, shared=shared, offline=offline or out_of_reach)
+    with job.open_corpus(files_unavailable) as corpus:
+        yield plan_job(job, corpus, shared=shared, offline=offline or files_unavailable)

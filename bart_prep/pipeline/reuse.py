@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-import msgspec
+from msgspec import structs
 
 from bart_prep.base import report
 from bart_prep.base.errors import DataError
@@ -26,10 +26,7 @@ from bart_prep.training.save_dir import find_trained_save_dirs
 
 
 def reuse_tokenizer_and_valid_split(job: Job, corpus: Corpus, *, dry_run: bool = False) -> Job:
-    """Returns the job, changed to use the kept tokenizer and valid split.
-
-    It also sets `corpus.valid_files` to match.
-    """
+    """Returns the job, changed to use the kept tokenizer and valid split. Sets `corpus.valid_files` to match."""
     if not job.dictionary_path.exists() or not (checkpoints := find_trained_save_dirs(job.folder)):
         return job
     places = ", ".join(map(str, checkpoints))
@@ -56,7 +53,7 @@ def save_valid_split(job: Job, layout: ShardFolderCounts, files: Sequence[InputF
             for file in files:
                 assert file.shard_record
                 draft.write(file.path.name, file.shard_record.read_verified(file.path.parent))
-            draft.commit({}, [], msgspec.to_builtins(msgspec.structs.replace(layout, shards={}, sources={})))
+            draft.commit({}, [], structs.replace(layout, shards={}, sources={}))
 
 
 def _find_tokenizer(job: Job, checkpoints: Sequence[Path]) -> Path | None:
@@ -78,21 +75,18 @@ def _find_conflict(job: Job, corpus: Corpus, tokenizer: Path | None) -> str | No
         return "The languages have changed, and a model has a row for each one's tag."
     if tokenizer is None:
         return None if job.tokenizer else f"{job.tokenizer_dir} is missing or damaged. Name a copy with --tokenizer."
-    if job.tokenizer and tokenizer_digest(locate_tokenizer(job.tokenizer)) != tokenizer_digest(
-        locate_tokenizer(tokenizer)
-    ):
-        return f"{job.tokenizer} is not the tokenizer in {tokenizer}."
+    if job.tokenizer:
+        given_digest = tokenizer_digest(locate_tokenizer(job.tokenizer))
+        if given_digest != tokenizer_digest(locate_tokenizer(tokenizer)):
+            return f"{job.tokenizer} is not the tokenizer in {tokenizer}."
     manifest = tokenizer_output(job.tokenizer_dir).manifest()
-    trained = (
-        add_omitted_defaults(manifest.settings, manifest.version)
-        if manifest and "vocab_size" in manifest.counts
-        else {}
-    )
+    trained = {}
+    if manifest and "vocab_size" in manifest.counts:  # it was trained here, and is no copy
+        trained = add_omitted_defaults(manifest.settings, manifest.version)
     wanted = recorded_settings(job.training_with_tags)
-    if flags := [
-        f"--{name.replace('_', '-')}" for name in sorted(job.given_training_keys) if wanted[name] != trained.get(name)
-    ]:
-        return f"{tokenizer} was not trained with this {' and '.join(flags)}. To keep the tokenizer, leave that out."
+    if changed := [name for name in sorted(job.given_training_keys) if wanted[name] != trained.get(name)]:
+        flags = " and ".join(f"--{name.replace('_', '-')}" for name in changed)
+        return f"{tokenizer} was not trained with this {flags}. To keep the tokenizer, leave that out."
     return None
 
 

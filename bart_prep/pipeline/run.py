@@ -55,11 +55,11 @@ class RunSummary:
 def summarize_job(graph: JobGraph) -> RunSummary:
     """Adds up a finished job's manifests. It stops if the data does not hold every document of the shards."""
     job = graph.job
-    sharded = graph.shard.results()[0].result
+    shard_counts = graph.shard.results()[0].result
     encoded = [(done.unit, done.result.train) for done in graph.encode.results() if done.result.train]
     first_epoch = [split for unit, split in encoded if unit.splits["train"].epoch == 0]
     kept = total_counts(first_epoch)
-    if kept.documents + kept.skipped.total() != sharded.train_documents:
+    if kept.documents + kept.skipped.total() != shard_counts.train_documents:
         raise DataError(f"{job.data_dir} does not hold every document of {job.shards_dir}. Remove both, and run again.")
     by_language: dict[str | None, list[EncodedSplit]] = defaultdict(list)
     for unit, split in encoded:
@@ -70,17 +70,18 @@ def summarize_job(graph: JobGraph) -> RunSummary:
     return RunSummary(
         outputs=list_output_paths([unit for unit, _ in encoded]),
         train_documents=kept.documents,
-        valid_documents=sharded.valid_documents,
+        valid_documents=shard_counts.valid_documents,
         sequences=sum(split.sequences for _, split in encoded),
         tokens=sum(split.tokens for _, split in encoded),
         characters=sum(split.characters for _, split in encoded),
         split_documents=sum(split.split_documents for split in first_epoch),
-        skipped=dict(sharded.skipped + kept.skipped),
-        replaced=dict(sharded.replaced),
-        sources=sharded.sources_as_json(),
-        left_out=sharded.left_out,
+        skipped=dict(shard_counts.skipped + kept.skipped),
+        replaced=dict(shard_counts.replaced),
+        sources=shard_counts.sources_as_json(),
+        left_out=shard_counts.left_out,
         languages={
-            language: _language_figures(sharded, language, by_language[language]) for language in graph.corpus.languages
+            language: _language_figures(shard_counts, language, by_language[language])
+            for language in graph.corpus.languages
         },
     )
 
@@ -96,9 +97,9 @@ def _warn_of_bad_fit(language: str | None, splits: list[EncodedSplit]) -> None:
         )
 
 
-def _language_figures(sharded: ShardFolderCounts, language: str, splits: list[EncodedSplit]) -> dict[str, float]:
+def _language_figures(shard_counts: ShardFolderCounts, language: str, splits: list[EncodedSplit]) -> dict[str, float]:
     """Returns a language's share of the text before and after weighting, and its characters per token."""
-    sources = sharded.sources.values()
+    sources = shard_counts.sources.values()
     in_language = [source for source in sources if source.language == language]
     return {
         "share_before": sum(source.kept.bytes for source in in_language) / sum(source.kept.bytes for source in sources),
@@ -193,7 +194,7 @@ def run_step(job: Job, name: str, threads: int | None, task: Task) -> None:
 
 def finish_job(job: Job, threads: int | None) -> RunSummary:
     """Checks a job whose steps other processes have done. It needs only OUT, since a compute node may be offline."""
-    with Workers(threads) as workers, open_job_graph(job, out_of_reach=True) as graph:
+    with Workers(threads) as workers, open_job_graph(job, files_unavailable=True) as graph:
         if graph.needed():
             raise UnfinishedError(
                 f"{job.folder} is unfinished, or changed while it was being written. Run the command again."

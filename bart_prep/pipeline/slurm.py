@@ -120,10 +120,7 @@ def _status_row(graph: JobGraph, step: AnyStep) -> str:
 
 
 def steps_before_submitting(graph: JobGraph, needed: Sequence[AnyStep]) -> list[AnyStep]:
-    """Returns the quick steps that run on the login node.
-
-    Compute nodes may be offline, and cannot fetch a tokenizer.
-    """
+    """Returns the quick steps that run on the login node, since an offline compute node cannot fetch a tokenizer."""
     if graph.job.tokenizer is None and graph.tokenizer in needed:
         return []
     return [step for step in (graph.tokenizer, graph.dictionary) if step in needed]
@@ -135,7 +132,7 @@ def _job_name(step: AnyStep) -> str:
 
 
 def _nearest_jobs(follows: Sequence[AnyStep], submitted: Sequence[AnyStep]) -> list[str]:
-    """Returns the jobs to wait for so that the steps `follows` are done, less those that the others wait for."""
+    """Returns the jobs to wait for until the steps `follows` are done. A job that another waits for is left out."""
     earlier = [step for step in steps_up_to(*follows) if step in submitted]
     implied = {found for step in earlier for found in steps_up_to(*step.follows)}
     return list(dict.fromkeys(_job_name(step) for step in earlier if step not in implied))
@@ -239,7 +236,7 @@ class SlurmRun:
             report.warn(line.removeprefix("Warning: "))
         if not _check_succeeded(tasks):
             raise DataError(_describe_failures(tasks))
-        with open_job_graph(Job.load(self.job.folder), out_of_reach=True) as graph:
+        with open_job_graph(Job.load(self.job.folder), files_unavailable=True) as graph:
             return summarize_job(graph)
 
     def _jobs_to_submit(self, graph: JobGraph) -> list[BatchJob]:

@@ -63,7 +63,7 @@ def job_status(job: Job) -> list[StepState]:
                     if step.name not in stale:
                         refresh_times(step, step.units)
     except DataError as error:
-        with open_job_graph(job, out_of_reach=True) as graph:
+        with open_job_graph(job, files_unavailable=True) as graph:
             states = step_states(graph)
             report.warn(
                 f"{'The corpus was a pipe.' if graph.corpus.pipes else error} So this goes by the outputs alone."

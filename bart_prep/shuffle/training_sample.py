@@ -37,16 +37,16 @@ class ShardPortion:
     share: float  # of those documents, which is 1 if the text is shuffled
 
 
-def plan_portions(text: ShuffledText, gigabytes: float) -> list[ShardPortion]:
+def plan_portions(shuffled: ShuffledText, gigabytes: float) -> list[ShardPortion]:
     """Returns the portions of a sample of about `gigabytes`. With 0, the sample is the whole first epoch."""
-    layout = text.layout
+    layout = shuffled.layout
     share = min(gigabytes * 1e9 / layout.train_bytes, 1) if gigabytes else 1
-    head_share = share if text.workspace.settings.shuffle else 1
-    random_share = 1 if text.workspace.settings.shuffle else share
+    head_share = share if shuffled.workspace.settings.shuffle else 1
+    random_share = 1 if shuffled.workspace.settings.shuffle else share
 
     first_epoch = []
     documents_by_language = Counter[str | None]()
-    for file in text.files():
+    for file in shuffled.files():
         shard = layout.shards.get(file.path.name)
         if shard and not shard.epoch:
             first_epoch.append((file, shard))
@@ -71,27 +71,27 @@ class ShuffleHead(TrainingText):
 
     def __init__(
         self,
-        text: ShuffledText,
+        shuffled: ShuffledText,
         portions: Sequence[ShardPortion],
         workers: Workers,
         advance: report.Advance | None = None,
     ) -> None:
-        """The caller must have called `text.prepare`, as `of_size` does."""
+        """The caller must have called `shuffled.prepare`, as `of_size` does."""
         super().__init__(workers, sum(portion.size for portion in portions), advance)
-        self._text = text
+        self._shuffled = shuffled
         # One language comes after another, so that the order does not depend on where the shards are cut.
         self._portions = sorted(portions, key=lambda portion: portion.file.language or "")
         self._expected_documents = sum(portion.documents * portion.share for portion in portions)
 
     @classmethod
-    def of_size(cls, text: ShuffledText, gigabytes: float, workers: Workers) -> "ShuffleHead":
+    def of_size(cls, shuffled: ShuffledText, gigabytes: float, workers: Workers) -> "ShuffleHead":
         """Returns the whole sample of about `gigabytes`, ready to be read."""
-        portions = plan_portions(text, gigabytes)
-        text.prepare(len(portions), MAX_PARALLEL_SHARDS, workers)
-        return cls(text, portions, workers)
+        portions = plan_portions(shuffled, gigabytes)
+        shuffled.prepare(len(portions), MAX_PARALLEL_SHARDS, workers)
+        return cls(shuffled, portions, workers)
 
     def at_most(self, gigabytes: float) -> "ShuffleHead":
-        other = ShuffleHead.of_size(self._text, gigabytes, self._workers)
+        other = ShuffleHead.of_size(self._shuffled, gigabytes, self._workers)
         return other if other._expected_documents < self._expected_documents else self
 
     def _open_streams(self, advance: report.Advance) -> Sequence[int]:
@@ -103,12 +103,11 @@ class ShuffleHead(TrainingText):
         def work_on_sampled(documents: Documents) -> T:
             if portion.share < 1:
                 places = documents.positions + portion.documents_before
-                keys = position_keys(("sample", self._text.workspace.settings.seed), places)
+                keys = position_keys(("sample", self._shuffled.workspace.settings.seed), places)
                 sampled = (keys < portion.share * 2.0**64) | (places == 0)  # so every language has a document
             else:
                 sampled = documents.positions < portion.documents
             return work(documents.texts[np.flatnonzero(sampled)])
 
-        return self._text.open_reader(portion.file, self._workers, advance, enough=portion.documents).map(
-            work_on_sampled
-        )
+        reader = self._shuffled.open_reader(portion.file, self._workers, advance, enough=portion.documents)
+        return reader.map(work_on_sampled)

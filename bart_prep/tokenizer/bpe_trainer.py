@@ -93,9 +93,8 @@ def _share_ending_inside_words(
     """Returns the share of the new tokens' uses in which the next token goes on with the same word."""
     # A phrase's bucket is a byte of its hash, so these rows do not depend on the order of the table.
     rows = np.flatnonzero(phrases.buckets < max(1, 256 * _PHRASES_TO_MEASURE // len(phrases)))
-    encoded = ByteLevelEncoder(vocabulary, phrases=True, pretokenizer=pretokenizer, cache_bits=18).encode(
-        phrases.words[rows]
-    )
+    encoder = ByteLevelEncoder(vocabulary, phrases=True, pretokenizer=pretokenizer, cache_bits=18)
+    encoded = encoder.encode(phrases.words[rows])
     first_characters = (token_to_bytes(token).decode(errors="surrogateescape")[0] for token in vocabulary.ids)
     starts_with_space_or_sign = np.array([unicodedata.category(first)[0] in "ZPS" for first in first_characters])
     ends_word = np.append(starts_with_space_or_sign[encoded.ids[1:]], True)

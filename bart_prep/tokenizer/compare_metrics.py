@@ -141,9 +141,9 @@ def compute_metrics(
     known_uses = uses.copy()
     if tokenizer.token_list.unknown is not None:
         known_uses[tokenizer.token_list.tokens.index(tokenizer.token_list.unknown)] = 0
-    surfaces = tokenizer.token_bytes()
-    spans_words = np.array([len(surface.decode(errors="replace").split()) > 1 for surface in surfaces])
-    lengths = np.clip([len(surface) for surface in surfaces], 1, LONGEST_BAR)
+    token_bytes = tokenizer.token_bytes()
+    spans_words = np.array([len(piece.decode(errors="replace").split()) > 1 for piece in token_bytes])
+    lengths = np.clip([len(piece) for piece in token_bytes], 1, LONGEST_BAR)
     bits = None
     if loss is not None:
         bits = tokens * loss if settings.loss_base == "2" else tokens * loss / math.log(2)
@@ -173,7 +173,7 @@ def compute_metrics(
         bits_per_char=None if bits is None else bits / counts.characters,
         bits_per_byte=None if bits is None else bits / text_bytes,
         token_lengths=[int(known_uses[lengths == length].sum()) for length in range(1, LONGEST_BAR + 1)],
-        samples=[[surfaces[id].decode(errors="backslashreplace") for id in ids] for ids in samples],
+        samples=[[token_bytes[id].decode(errors="backslashreplace") for id in ids] for ids in samples],
     )
 
 
@@ -200,13 +200,13 @@ def _count_unreachable(tokenizer: Tokenizer, encode: Encode, reached: NDArray[np
     """
     texts: dict[int, str] = {}
     impossible = 0
-    for id, (token, surface) in enumerate(zip(tokenizer.token_list.tokens, tokenizer.token_bytes(), strict=True)):
+    for id, (token, piece) in enumerate(zip(tokenizer.token_list.tokens, tokenizer.token_bytes(), strict=True)):
         if token is None or token in tokenizer.special:
             continue
         try:
-            texts[id] = surface.decode()
+            texts[id] = piece.decode()
         except UnicodeDecodeError:
-            if not _NEVER_IN_UTF8.isdisjoint(surface):
+            if not _NEVER_IN_UTF8.isdisjoint(piece):
                 impossible += 1
     unreached = [id for id in texts if not reached[id]]
     for before, after in _contexts(list(texts.values())):

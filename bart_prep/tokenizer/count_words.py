@@ -243,7 +243,7 @@ class SavedWordCounts:
         return cls(tables)
 
     def require_match(self, files: Sequence[InputFile], reading: ReadSettings, settings: TrainSettings) -> None:
-        """Refuses settings or a corpus with which the counts would give another tokenizer than the text gives.
+        """Refuses settings or a corpus that differ from those that were counted.
 
         `files` is empty if the user has not named the corpus.
         """

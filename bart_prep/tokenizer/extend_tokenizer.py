@@ -137,9 +137,8 @@ def _learn_more_tokens(
             "pretokenizer": splitting.pretokenizer,
             "add_prefix_space": splitting.prefix_space,
         }
-        return count_bpe_words(sample, settings_from(CountSettings, options), workers).drop_rarer_than(
-            settings.min_word_count
-        )
+        words = count_bpe_words(sample, settings_from(CountSettings, options), workers)
+        return words.drop_rarer_than(settings.min_word_count)
 
     splitting = old.splitting
     words = count_words(splitting)

@@ -1,6 +1,6 @@
 """What extending and trimming a tokenizer share: counting a sample's tokens, and writing the changed tokenizer.
 
-The new files keep everything of the old tokenizer but its vocabulary: the normalizer, the framing, the configuration.
+The new files keep everything of the old tokenizer but its vocabulary: its normalizer, post-processor and config.
 """
 
 import json
@@ -88,19 +88,17 @@ def _format_json(content: Spec) -> bytes:
 
 
 def _resized_config(old: Spec, path: Path, ids: Mapping[str, int], special: Sequence[str]) -> Spec:
-    """Returns the new tokenizer_config.json: the old one with the new ids, and with what a config.json told before."""
-    declared = TokenizerConfig.read_beside(path)
-    config = (
-        read_optional_json(path.parent, "tokenizer_config.json")
-        if "tokenizer_config.json" in list_files_to_copy(path)
-        else {}
-    )
-    if declared.family in ("MBart", "MBart50", "Albert"):  # the new folder may lack the config.json that says this
-        config = {"tokenizer_class": f"{declared.family}Tokenizer"} | config
-        if declared.family == "Albert" and path.suffix == ".model":
-            config |= albert_options(declared)
-        if declared.bart_type:
-            config["made_for"] = declared.bart_type
+    """Returns the new tokenizer_config.json: the old one with new ids, plus what the model's config.json said."""
+    old_config = TokenizerConfig.read_beside(path)
+    config: Spec = {}
+    if "tokenizer_config.json" in list_files_to_copy(path):
+        config = read_optional_json(path.parent, "tokenizer_config.json")
+    if old_config.family in ("MBart", "MBart50", "Albert"):  # the new folder may lack the config.json that says this
+        config = {"tokenizer_class": f"{old_config.family}Tokenizer"} | config
+        if old_config.family == "Albert" and path.suffix == ".model":
+            config |= albert_options(old_config)
+        if old_config.bart_type:
+            config["made_for"] = old_config.bart_type
 
     splitting = tokenizer_json.read_splitting(old) or tokenizer_json.Splitting()
     if "tokenizer_class" not in config:  # a model's folder leaves that to its config.json
@@ -139,7 +137,7 @@ def _renumber(section: Spec | None, ids: Mapping[str, int]) -> Spec | None:
 
 
 def configured_tokens(spec: Spec, path: Path) -> set[str]:
-    """Returns the tokens that are named in the framing, padding and configuration of the tokenizer.json at `path`."""
+    """Returns the tokens that the post-processor, the padding and the config of the tokenizer at `path` name."""
     sections = [spec.get("post_processor"), spec.get("padding")]
     for name, file in list_files_to_copy(path).items():
         if name in ("tokenizer_config.json", "special_tokens_map.json"):

@@ -39,7 +39,7 @@ class MemoryRule(NamedTuple):
 
     per_sample_byte: int
     per_word_byte: int  # for each byte of the sample's distinct words
-    in_words: str
+    description: str  # of those two, for a message
     safe_per_sample_byte: int  # enough even if no word comes twice; an error names a sample that has this much
 
 
@@ -94,7 +94,7 @@ def _read_sample(sample: TrainingText, settings: TrainSettings) -> deque[TextBat
     if 0 <= memory_left < rule.per_word_byte * sample.text_bytes:
         memory_left -= rule.per_word_byte * (_distinct_word_bytes(batches) or sample.text_bytes)
     if memory_left < 0:
-        raise _memory_error(f"needs memory for at least {rule.in_words}", sample, settings)
+        raise _memory_error(f"needs memory for at least {rule.description}", sample, settings)
     return batches
 
 

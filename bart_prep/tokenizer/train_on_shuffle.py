@@ -41,21 +41,21 @@ class CountHeadWords(Step[PortionUnit, Amount]):
     temporary = True
     max_parallel_units = MAX_PARALLEL_SHARDS
 
-    def __init__(self, text: ShuffledText, folder: Path, settings: TrainSettings) -> None:
-        self._text = text
+    def __init__(self, shuffled: ShuffledText, folder: Path, settings: TrainSettings) -> None:
+        self._shuffled = shuffled
         self._settings = settings_from(CountSettings, vars(settings))
         self._folder = folder
-        self.follows = text.steps
+        self.follows = shuffled.steps
 
     def expected_units(self) -> int:
-        space = self._text.workspace
+        workspace = self._shuffled.workspace
         share = 1.0  # of an epoch's shards
-        if self._settings.max_data_gb and space.settings.shuffle:
-            share = min(self._settings.max_data_gb * 1e9 / max(space.corpus.estimated_text_bytes, 1), 1)
-        return math.ceil(share * space.expected_files() / space.settings.epochs)
+        if self._settings.max_data_gb and workspace.settings.shuffle:
+            share = min(self._settings.max_data_gb * 1e9 / max(workspace.corpus.estimated_text_bytes, 1), 1)
+        return math.ceil(share * workspace.expected_files() / workspace.settings.epochs)
 
     def plan_units(self) -> list[PortionUnit]:
-        settings = recorded_settings(self._settings) | {"shuffle": self._text.layout.origin}
+        settings = recorded_settings(self._settings) | {"shuffle": self._shuffled.layout.origin}
         return [
             PortionUnit(
                 name=portion.file.path.name,
@@ -64,17 +64,17 @@ class CountHeadWords(Step[PortionUnit, Amount]):
                 size=portion.size,
                 portion=portion,
             )
-            for portion in plan_portions(self._text, self._settings.max_data_gb)
+            for portion in plan_portions(self._shuffled, self._settings.max_data_gb)
         ]
 
     def prepare(self, units: Sequence[PortionUnit], workers: Workers) -> None:
         make_private_folder(self._folder)
-        self._text.prepare(len(units), MAX_PARALLEL_SHARDS, workers)
+        self._shuffled.prepare(len(units), MAX_PARALLEL_SHARDS, workers)
 
     def write(
         self, unit: PortionUnit, draft: Draft, workers: Workers, advance: report.Advance
     ) -> tuple[Amount, list[FileRecord]]:
-        head = ShuffleHead(self._text, [unit.portion], workers, advance)
+        head = ShuffleHead(self._shuffled, [unit.portion], workers, advance)
         write_table(draft.open(unit.output.kind), count_sample(head, self._settings, workers))
         return Amount(bytes=head.text_bytes), []
 
@@ -87,34 +87,36 @@ class TrainOnHead(Step[Unit, TrainingCounts]):
     method_version = TRAINING_METHOD
     verify_checksums = True
 
-    def __init__(self, text: ShuffledText, folder: Path, settings: TrainSettings, count: CountHeadWords | None) -> None:
+    def __init__(
+        self, shuffled: ShuffledText, folder: Path, settings: TrainSettings, count: CountHeadWords | None
+    ) -> None:
         check_vocab_size(settings)
-        self._text = text
+        self._shuffled = shuffled
         self._folder = folder
         self._settings = settings
         self._count = count
-        self.follows = [*text.steps, count] if count else text.steps
+        self.follows = [*shuffled.steps, count] if count else shuffled.steps
 
     def plan_units(self) -> list[Unit]:
-        text = self._text
-        _, corpus_settings = text.workspace.fingerprint
+        shuffled = self._shuffled
+        _, corpus_settings = shuffled.workspace.fingerprint
         settings = {name: value for name, value in corpus_settings.items() if name not in _LAYOUT_SETTINGS}
         settings |= recorded_settings(self._settings)
         # The corpus may be 200,000 files, so the manifest has one digest for them all, and no list of inputs.
-        settings |= {"corpus": text.corpus_digest, "shuffle_method": text.plan.method_version}
+        settings |= {"corpus": shuffled.corpus_digest, "shuffle_method": shuffled.plan.method_version}
         return [Unit(name=self.name, output=tokenizer_output(self._folder), settings=settings)]
 
     def write(
         self, unit: Unit, draft: Draft, workers: Workers, advance: report.Advance
     ) -> tuple[TrainingCounts, list[FileRecord]]:
         unit.output.refuse_overwrite(tokenizer_file_names(self._settings))
-        head = ShuffleHead.of_size(self._text, self._settings.max_data_gb, workers)
+        head = ShuffleHead.of_size(self._shuffled, self._settings.max_data_gb, workers)
         counted = self._count.results() if self._count else []
         tables = [StoredTable(finished.unit.output.folder, finished.manifest) for finished in counted]
         vocab_size = train_into(draft, head, self._settings, workers, tables)
         counts = TrainingCounts(
-            documents=self._text.layout.train_documents,
-            text_bytes=self._text.layout.train_bytes,
+            documents=self._shuffled.layout.train_documents,
+            text_bytes=self._shuffled.layout.train_bytes,
             skipped=Counter(),
             replaced=Counter(),
             sampled_bytes=sum(finished.result.bytes for finished in counted) if counted else head.text_bytes,
