@@ -50,14 +50,17 @@ class BottomK:
         return np.flatnonzero(keys <= self.limit)
 
     def add(self, keys: Hashes, values: Any = None) -> None:
-        """Adds keys. `values` is an array with a row for each key. Give it in every call, or in none."""
+        """Adds keys. `values` is an array with a row for each key. Give it in every call, or in none.
+
+        It may be kept without a copy, so do not change it afterwards.
+        """
         rows = self.candidates(keys)
         with self._lock:
             self.added += len(keys)
             self._new_keys.append(keys[rows])
             self._new_count += len(rows)
             if values is not None:
-                self._values.append(values[rows])
+                self._values.append(values if len(rows) == len(keys) else values.take(rows, axis=0))
             if self._new_count > self._size or len(self._new_keys) > _MOST_BATCHES:
                 self.merge()
 
@@ -76,4 +79,4 @@ class BottomK:
         if self._values:
             rows = self.candidates(merged)
             _, firsts = np.unique(merged[rows], return_index=True)
-            self._values = [np.concatenate(self._values)[rows[firsts]]]
+            self._values = [np.concatenate(self._values).take(rows[firsts], axis=0)]

@@ -5,6 +5,7 @@ Each is a bottom-k sample. While the sample has room for everything, its figures
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -103,15 +104,16 @@ class MostRepeated:
         """`keys` are the random numbers by which the documents are drawn, and `hashes` are those of their texts."""
         self.hashes.add(hashes)
         rows = self._sample.candidates(keys)
-        texts = documents.texts[rows].compact()
+        texts = documents.texts[rows]
+        heads = replace(texts, ends=np.minimum(texts.ends, texts.starts + _HEAD_BYTES)).compact()
         values = np.empty(len(rows), _SAMPLED_TEXT)
         values["hash"] = hashes[rows]
         values["file"] = documents.file.number
         values["line"] = documents.lines[rows]
         values["size"] = texts.lengths
-        padded = np.append(texts.data, np.zeros(_HEAD_BYTES, np.uint8))
-        values["head"] = np.lib.stride_tricks.sliding_window_view(padded, _HEAD_BYTES)[texts.starts]
-        self._sample.add(keys[rows], values)
+        padded = np.append(heads.data, np.zeros(_HEAD_BYTES, np.uint8))
+        values["head"] = np.lib.stride_tricks.sliding_window_view(padded, _HEAD_BYTES)[heads.starts]
+        self._sample.add(keys[rows], values.view(f"V{values.itemsize}"))  # NumPy copies plain bytes faster than fields
 
     def top(self, file_names: Sequence[str]) -> list[Repeated]:
         """Returns the commonest texts, each at the first place where the sample has it.
@@ -121,7 +123,7 @@ class MostRepeated:
         if not self.hashes.added:
             return []
         self._sample.merge()
-        sample = self._sample.values
+        sample = self._sample.values.view(_SAMPLED_TEXT)
         hashes, seen = np.unique(sample["hash"], return_counts=True)
         scaled = np.where(seen >= _FEWEST_SEEN, np.round(seen * self.hashes.added / len(sample)), 0)
         copies = np.where(hashes <= self.hashes.limit, self.hashes.copies_of(hashes), scaled).astype(np.int64)
@@ -164,9 +166,9 @@ class NearSample:
         sample.merge()
         documents = sample.values
         if not sample.complete:  # then some of the documents with the last shingle are missing, so none of them counts
-            documents = documents[sample.keys >> _HALF < sample.limit >> _HALF]
+            documents = documents[: np.searchsorted(sample.keys, sample.limit >> _HALF << _HALF)]
         tags, by_hash = np.unique(documents[:, 0, TAG].view(np.uint64), return_index=True)
-        sketches = documents[by_hash[tags != 0]].reshape(-1, SKETCH_WIDTH)
+        sketches = documents.take(by_hash[tags != 0], axis=0).reshape(-1, SKETCH_WIDTH)
         groups = Groups(SKETCH_WIDTH, len(sketches), 0, BUCKETS)
         is_similar = groups.first_similar(sketches, max_differing_bits(self._similarity)) >= 0
         return len(np.unique(sketches[is_similar, TAG])) / max(len(documents), 1)
