@@ -22,7 +22,10 @@ _SIZES_READ = 4 << 20  # the bytes of a file of documents' sizes that are read a
 
 
 class CleaningSteps:
-    """The steps lines, repeats, sign and dedup, as far as the settings need them. The shuffle follows `last_step`."""
+    """The steps before the shuffle, as far as the settings need them. The shuffle follows `last_step`.
+
+    They are, in order, `HashLines`, `FindRepeatedLines`, `HashDocuments` and `FindDuplicates`.
+    """
 
     def __init__(self, workspace: Workspace) -> None:
         settings = workspace.settings

@@ -114,13 +114,13 @@ class Pattern:
 
     def __init__(self, flag: str, text: str) -> None:
         """`flag` is the option that gave the pattern, for the error message."""
-        self.text = text
+        self._text = text
         self._flag = flag
         self._search = regex.compile(_LEADING_WILDCARD.sub(r"\1", text)).search
 
     def matching_rows(self, documents: Documents) -> Ints:
         """Returns the rows of the documents that hold a match."""
-        allowed = SECONDS + documents.texts.size / 1e6 * (2 + len(self.text) / 50)
+        allowed = SECONDS + documents.texts.size / 1e6 * (2 + len(self._text) / 50)
         time_left = allowed
         deadline = time.thread_time() + allowed
         last_check = time.monotonic()
@@ -142,7 +142,7 @@ class Pattern:
                     patience *= 2
             else:
                 raise DataError(
-                    f"{documents.file.name}:{documents.lines[row]}: {self._flag} '{self.text}' is too slow on this "
+                    f"{documents.file.name}:{documents.lines[row]}: {self._flag} '{self._text}' is too slow on this "
                     f"document, and was stopped after {allowed:.0f} seconds. Bound its repeats, as in .{{0,200}} for "
                     ".*, and put none inside another, as (a+)+ does."
                 )

@@ -218,9 +218,8 @@ class DropList:
         # Sorted by reason, so that a greater reason overwrites a smaller one.
         self._runs = sorted((run, _path_of(done.unit, "drops")) for done in step.results() for run in done.result.runs)
         self._window = lru_cache(maxsize=2 * step.workspace.streams + 2)(self._load_window)
-        hashing = step.hashing
-        first_numbers: list[int] = hashing.first_numbers().tolist()
-        self._first_numbers = dict(zip(map(_key_of, hashing.units), first_numbers, strict=False))
+        first_numbers: list[int] = step.hashing.first_numbers().tolist()
+        self._first_numbers = dict(zip(map(_key_of, step.hashing.units), first_numbers, strict=False))
 
     def first_number(self, part: Part) -> int:
         """Returns the number of the part's first line or document."""

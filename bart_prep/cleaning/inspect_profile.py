@@ -23,7 +23,7 @@ from bart_prep.corpus.documents import Documents
 
 LENGTH_BARS = 16  # of the histogram of lengths: 1, 2 to 3, 4 to 7, and so on
 SHARE_BARS = 20
-EXACT_BELOW = 1 << 16  # a greater length is rounded down to 10 binary digits
+EXACT_BELOW = 1 << 16  # characters; a greater length is rounded down
 _PERCENTILES = (1, 10, 50, 90, 99)
 
 _EXAMPLES = 3
@@ -155,6 +155,7 @@ class Profile:
         class_counts, pattern_bits = census(documents.texts, character_classes().of_code, _pattern_bits())
         for name, rows in _find_signs(documents, measures, pattern_bits):
             self.signs.add_dropped(documents[rows], name)
+        # Long lengths are rounded down to 10 binary digits, so that the counter stays small.
         lost_bits = np.where(measures.characters < EXACT_BELOW, 0, np.frexp(measures.characters)[1] - 10)
         lengths = measures.characters >> lost_bits << lost_bits
         with self._lock:

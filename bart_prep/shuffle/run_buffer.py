@@ -19,7 +19,7 @@ from bart_prep.corpus.random_keys import position_keys
 from bart_prep.settings.corpus_settings import MAX_DEFAULT_VALID_DOCS, ShardSettings
 from bart_prep.shuffle.sorted_runs import DOCUMENT_OVERHEAD, KEY_BITS, NO_EPOCH, RunWriter
 
-_MOST_POSITIONS = 1 << 37  # the documents that a file may have
+_MOST_POSITIONS = 1 << 37  # the most documents that a file may have
 _WORTH_A_WORKER = 256 << 10  # fewer bytes are copied faster than a worker could be asked to
 
 
@@ -28,7 +28,7 @@ class WeightedSource(NamedTuple):
 
     name: str
     weight: float
-    files: int  # how many it has
+    files: int  # the number of its files
     first_slot: int  # without shuffling, each copy of each file has a slot, and the slots follow each other
 
 
@@ -69,13 +69,14 @@ class RunBuffer:
         self._used = self._documents = 0
 
     def add(self, kept: KeptDocuments) -> None:
+        """Copies the documents into the buffer, and flushes it first if they would not fit."""
         texts = kept.texts
         size = len(texts.data)
         if not len(texts):
             return
         if self._used + size + DOCUMENT_OVERHEAD * (self._documents + len(texts)) > self._memory:
             self.flush()
-        if self._used + size > len(self._data):  # the guess was too low; take all, since untouched memory is free
+        if self._used + size > len(self._data):  # the guess was too low; pages cost nothing until they are touched
             self._wait_for_copying()
             larger = np.empty(max(size, self._memory), np.uint8)
             larger[: self._used] = self._data[: self._used]
@@ -104,16 +105,16 @@ class RunBuffer:
         settings = self._settings
         weight = self._source.weight
         # The first copy has a run to itself. Further ones share runs, as far as the memory allows.
-        together = max(1, (self._memory - self._used) // (2 * DOCUMENT_OVERHEAD * len(texts)))
+        copies_per_run = max(1, (self._memory - self._used) // (2 * DOCUMENT_OVERHEAD * len(texts)))
         copies = range(math.ceil(weight))
-        groups = [copies[:1], *(copies[start : start + together] for start in copies[1::together])]
+        groups = [copies[:1], *(copies[first : first + copies_per_run] for first in copies[1::copies_per_run])]
         self._batches = []
         self._used = self._documents = 0
         for epoch in range(settings.epochs):
             for group in groups:
                 keys = np.concatenate([self._keys(epoch, copy, places) for copy in group])
                 if len(group) == 1 and group[0] + 1 <= weight:  # one copy of every document
-                    self._writer.write(texts, keys, hashes, epoch, is_first_copy=epoch == group[0] == 0)
+                    self._writer.write(texts, keys, hashes, epoch, is_first_copy=epoch == 0 and group[0] == 0)
                 else:
                     drawn = np.flatnonzero(np.concatenate([self._has_copy(epoch, copy, places) for copy in group]))
                     rows = drawn % len(texts)
@@ -123,6 +124,7 @@ class RunBuffer:
             smallest = BottomK(settings.valid_docs or MAX_DEFAULT_VALID_DOCS)
             smallest.add(hashes)
             rows = smallest.candidates(hashes)
+            # No shard reads this run, so its order does not matter, and the rows serve as its keys.
             self._writer.write(texts[rows], rows, hashes[rows], NO_EPOCH, is_first_copy=True)
 
     def _wait_for_copying(self, unfinished: int = 0) -> None:

@@ -39,7 +39,7 @@ from bart_prep.settings.corpus_settings import MAX_DEFAULT_VALID_DOCS, MAX_WEIGH
 from bart_prep.shuffle.run_buffer import KeptDocuments, RunBuffer, WeightedSource, places_in_source
 from bart_prep.shuffle.sorted_runs import Run, RunPlace, RunWriter
 
-_SMALL_BUFFER = 64 << 20
+_SMALL_BUFFER = 64 << 20  # bytes; only a lack of memory makes a buffer smaller
 _ORIGINS_READ = 4 << 20  # bytes at a time, which must be whole rows
 
 
@@ -100,7 +100,7 @@ class Scattered(ReadCounts):
     """The result of scattering one part of the corpus."""
 
     runs: list[RunPlace]
-    newlines: bool  # whether a document may hold one
+    newlines: bool  # whether a document may hold a line break, so that the shards must be JSON Lines
     dropped: dict[str, Amount]
     changed: dict[str, Amount]
 
@@ -165,7 +165,9 @@ class Scatter(CorpusPass[Scattered]):
         memory = self.buffer_size
         writer = RunWriter(cache(lambda section: draft.open(_runs_name(unit, section))), memory, workers)
         # A buffer that is filled several times costs fewer page faults than one that holds all of a small corpus.
-        buffer_size = min(memory, max(_SMALL_BUFFER, int(workspace.corpus.estimated_text_bytes) // 4))
+        # The estimate is weighted, but all the text passes through the buffer, however little of it an epoch draws.
+        corpus_bytes = max(workspace.corpus.size, int(workspace.corpus.estimated_text_bytes))
+        buffer_size = min(memory, max(_SMALL_BUFFER, corpus_bytes // 4))
         source = self.sources[workspace.source_of(unit)]
         buffer = RunBuffer(writer, buffer_size, unit.size, self._settings, source, workers)
         # Several blocks for each thread are on their way to the buffer.
@@ -223,8 +225,8 @@ class Scatter(CorpusPass[Scattered]):
     def _known_origins(self) -> Hashes:
         """The origins of the valid documents, if `--valid` is the folder of an earlier shuffle."""
         valid = self._settings.valid
-        layout = read_shard_counts(valid) if valid and valid.is_dir() else None
-        return np.array(layout.valid_origins if layout else [], np.uint64)
+        earlier = read_shard_counts(valid) if valid and valid.is_dir() else None
+        return np.array(earlier.valid_origins if earlier else [], np.uint64)
 
     @property
     def _valid_count_for_origins(self) -> int:

@@ -131,9 +131,7 @@ class Epoch:
 
         Returns a key just past each such document, and the number of documents before that key.
         """
-        lows = highs = ranks = np.zeros(len(targets), np.int64)
-        if not len(targets):
-            return highs, ranks
+        lows = np.zeros(len(targets), np.int64)
         rows = np.arange(len(targets))
         for shift in reversed(range(0, KEY_BITS, _BRANCH_BITS)):
             probes = lows[:, None] + (np.arange((1 << _BRANCH_BITS) + 1) << shift)
@@ -181,6 +179,7 @@ class PlanShards(Step[Unit, Planned]):
         return [Unit(name=self.name, output=output, settings=settings, inputs=inputs)]
 
     def discard_work(self) -> None:
+        """If the only source gives nothing to train on, a rerun could use none of the work, so all of it goes."""
         if self._nothing_to_train_on and len(self._corpus.sources) == 1:
             self._workspace.remove_work()
         self._workspace.discard_unless_resumable()
@@ -189,7 +188,7 @@ class PlanShards(Step[Unit, Planned]):
         self._runs = self._scatter.runs()
         self._first_copies = [run for run in self._runs if run.is_first_copy]
         self._workspace.create_folders()
-        # The columns are dropped at once, because each mapping holds a file open.
+        # Verify every run. Only a length is kept of each, because a memory map holds its file open.
         list(workers.map(lambda run: len(run.columns(verify=True)), self._runs))
 
     def write(
@@ -210,6 +209,7 @@ class PlanShards(Step[Unit, Planned]):
             draft.open(_file_name("valid", language, valid_suffix)).write(as_file_content(texts, valid_suffix))
             held_out = np.union1d(held_out, texts.hashes(self._settings.seed))
         cleaned_hashes, origins = self._valid_origins(None if readers else held_out).T
+        # A valid document of an earlier shuffle is also held out in the form that this run's cleaning gives it.
         held_out = np.union1d(held_out, cleaned_hashes)
 
         held_by_source = [Amount()] * len(accounts)
@@ -310,7 +310,7 @@ class PlanShards(Step[Unit, Planned]):
             return {}
         documents = sum(account.kept.documents for account in accounts)
         wanted = settings.valid_docs or min(documents // 100, MAX_DEFAULT_VALID_DOCS)
-        rest = max(wanted - len(self._languages), 0)
+        rest = max(wanted - len(self._languages), 0)  # after one for each language
         valid = {}
         before = 0  # the documents of the earlier languages
         for language in self._languages:

@@ -108,7 +108,8 @@ class Publish(Step[Unit, ShardFolderCounts]):
         files = list(planned.manifest.outputs)
         if self._stores:
             for name in layout.shards:
-                if not (staged := self.shuffled.staged_record(name)):
+                staged = self.shuffled.staged_record(name)
+                if not staged:
                     raise UnfinishedError(f"{work_dir / name} is unfinished. Run the command again.")
                 files.append(staged)
         self._write_dropped_examples(workers)
@@ -171,11 +172,9 @@ def shard(
     """Shuffles a corpus into shards and a valid file. Returns the shards' paths, in training order."""
     folder = Path(output_dir)
     settings = settings or ShardSettings()
-    sharded = shard_as_task(
-        open_shuffle_corpus(corpus, folder, reading, filtering, settings), folder, settings, threads
-    )
-    assert sharded
-    return [folder / name for name in sharded.shards]
+    layout = shard_as_task(open_shuffle_corpus(corpus, folder, reading, filtering, settings), folder, settings, threads)
+    assert layout
+    return [folder / name for name in layout.shards]
 
 
 def open_shuffle_corpus(

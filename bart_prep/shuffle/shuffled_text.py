@@ -183,10 +183,11 @@ class RangeReader:
             yield from results
 
     def _jobs(self) -> Iterator[tuple[Load, list[_Piece]]]:
+        """Yields each load with its pieces. Stops if the runs hold more or fewer documents than the plan says."""
         turn = position = 0
         for load in self.loads:
             rows = len(load.hashes)
-            count = min(2 * load.size // (3 * PIECE_SIZE) + 1, rows)
+            count = min(2 * load.size // (3 * PIECE_SIZE) + 1, rows)  # a piece has up to 1.5 times PIECE_SIZE
             pieces = []
             for first, end in pairwise(rows * number // count for number in range(count + 1)):
                 pieces.append(_Piece(turn, slice(first, end), position + first))

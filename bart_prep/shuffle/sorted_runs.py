@@ -74,7 +74,7 @@ class Run(RunPlace):
 
     def read_columns(self, first_row: int, *columns: Any) -> None:
         """Fills arrays of keys, hashes and offsets, from that row on."""
-        self._read(*((8 * (index * self.count + first_row), array) for index, array in enumerate(columns)))
+        self._read(*((8 * (column * self.count + first_row), array) for column, array in enumerate(columns)))
 
     def read_texts(self, *requests: tuple[int, Bytes]) -> None:
         """Each request is an offset among the texts, and an array to fill from there."""
@@ -140,6 +140,7 @@ class RunWriter:
         self._workers = workers
 
     def write(self, texts: TextBatch, keys: Ints, hashes: Hashes, epoch: int, is_first_copy: bool) -> None:
+        """Writes the documents as one run for each section, and adds those to `places`."""
         if not len(texts):
             return
         order = stable_order(keys)

@@ -15,7 +15,7 @@ from support import BART_PREP, CORPUS_LINES, cli, contents, read_lines, write_li
 import bart_prep
 from bart_prep import ShardSettings
 from bart_prep.corpus.random_keys import position_keys
-from bart_prep.shuffle import sorted_runs
+from bart_prep.shuffle import scatter, sorted_runs
 from bart_prep.shuffle.sorted_runs import stable_order
 
 
@@ -214,3 +214,12 @@ def test_more_threads_make_no_more_runs(tmp_path):
         )
 
     assert 16 < runs(2) == runs(16)
+
+
+def test_a_low_weight_does_not_break_a_large_source_into_many_runs(tmp_path, monkeypatch):
+    monkeypatch.setattr(scatter, "_SMALL_BUFFER", 1 << 20)
+    write_lines(tmp_path / "crawl.txt", [f"{number:01000}" for number in range(30_000)])
+    (tmp_path / "job.toml").write_text(f'[[source]]\nname = "crawl"\npaths = ["{tmp_path}/crawl.txt"]\nweight = 0.01')
+    cli("shard", "--config", tmp_path / "job.toml", "-o", tmp_path / "out", "--phase=scatter", "--valid-docs=0")
+    [manifest] = tmp_path.glob("out/.*/manifest-scatter-*")
+    assert len(json.loads(manifest.read_text())["counts"]["runs"]) <= 8
