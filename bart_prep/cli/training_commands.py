@@ -30,13 +30,13 @@ def _parse_token_count(text: str) -> int:
         number = Decimal(match[1] or text.replace(",", ""))
         count = int(number.scaleb(_POWERS_OF_TEN[match[2] or ""]))
     if not 0 < count <= 10**16:
-        raise ValueError(f"{text} is no number of tokens. Write one like 500000, 20M or 30B.")
+        raise ValueError(f"{text} is not a number of tokens. Write one like 500000, 20M or 30B.")
     return count
 
 
 def _parse_pass_count(text: str) -> float:
     if not 0 < (passes := float(text)) <= 10**6:
-        raise ValueError(f"{text} is no number of passes. Give one above 0, and at most a million.")
+        raise ValueError(f"{text} is not a number of passes. Give one above 0, and at most a million.")
     return passes
 
 

@@ -39,8 +39,8 @@ print(tokenizer.decode(ids[0], skip_special_tokens=True))
 ```"""
 
 
-def write_card(folder: Path, source: Path, parameters: int) -> None:
-    """Writes the card into `folder`, which holds the export of the model at `source`.
+def write_card(folder: Path, model: Path, parameters: int) -> None:
+    """Writes the card into `folder`, which holds the export of the model at the path `model`.
 
     A README.md that the user wrote or edited stays as it is.
     """
@@ -50,7 +50,7 @@ def write_card(folder: Path, source: Path, parameters: int) -> None:
         report.warn(
             f"{path} is yours, so it stays as it is. To get a card for this model, move it away and export again."
         )
-    elif (text := _sign(str(_make_card(folder, source, parameters)))) != earlier:
+    elif (text := _sign(str(_make_card(folder, model, parameters)))) != earlier:
         Output.for_file(path).write_atomically(path, text.encode())
         report.say(f"Wrote the model card {path}. Before you publish it, add a licence and what the model is for.")
 
@@ -59,11 +59,11 @@ def _sign(text: str) -> str:
     return f"{text}<!-- Written by bart-prep ({digest_of(text)}). It will not replace an edited card. -->\n"
 
 
-def _make_card(folder: Path, source: Path, parameters: int) -> ModelCard:
+def _make_card(folder: Path, model: Path, parameters: int) -> ModelCard:
     name = report.escape_controls(os.path.basename(os.path.abspath(folder)), keep="")
     framing = describe_model_of(load_tokenizer(folder)).framing
-    evaluations = read_evaluations(source)
-    trainings = _read_trainings(source)
+    evaluations = read_evaluations(model)
+    trainings = _read_trainings(model)
 
     # Without a record, only the framing tells what the model was trained for.
     tuned = bool(framing.target_language) or "<s>" not in framing.form
@@ -189,9 +189,10 @@ def _hub_results(evaluations: Sequence[Evaluation]) -> Iterator[EvalResult]:
 def _training_section(record: TrainingRecord) -> Iterator[str]:
     """Yields the paragraphs on one training: all the data that it had, its last plan, and its losses."""
     yield "## Fine-tuning" if record.command == "finetune" else "## Pretraining"
-    for number, (data, _) in enumerate(groupby(start.data for start in record.starts)):
-        if number:
-            yield "The training was then resumed on other data."
+    summaries = [data for data, _ in groupby(start.data for start in record.starts)]
+    for number, data in enumerate(summaries):
+        if number:  # where the earlier data is not known, it may have been the same
+            yield f"The training was then resumed on {'other' if summaries[number - 1] else 'this'} data."
         if data:
             yield from _data_paragraphs(data)
         else:

@@ -32,7 +32,7 @@ class Evaluation(msgspec.Struct, kw_only=True):
 
     data: str  # the folder's name, without its path
     split: str
-    scores: dict[str, float]  # by the keys of LABELS
+    scores: dict[str, float]  # by the keys of METRIC_LABELS
     counts: dict[str, int | None]  # None where the data has no record of a count
     signatures: dict[str, str]  # the settings behind the scores
     examples: list[dict[str, str]] = []
@@ -50,15 +50,15 @@ def checksum_weights(model: Path) -> str:
     return digest_of([remembered_checksum(path) for path in sorted(files) if path.is_file()])
 
 
-def store_evaluation(model: Path, key: str, evaluation: Evaluation) -> None:
-    """Stores the scores in the model's save dir, if it has one. `key` is the `checksum_weights` from before the
-    scoring.
+def store_evaluation(model: Path, checksum: str, evaluation: Evaluation) -> None:
+    """Stores the scores in the model's save dir, if it has one.
 
-    They replace any earlier scores of the same weights on the same split.
+    They replace any earlier scores of the same weights on the same split. `checksum` must be taken with
+    `checksum_weights` before the scoring, since a running training may replace the weights meanwhile.
     """
     if save_dir := find_save_dir(model):
         folder = save_dir / "scores"
-        path = folder / f"{key}-{digest_of([evaluation.data, evaluation.split])}.json"
+        path = folder / f"{checksum}-{digest_of([evaluation.data, evaluation.split])}.json"
         content = msgspec.json.encode(msgspec.structs.replace(evaluation, examples=[]))
         try:
             folder.mkdir(exist_ok=True)

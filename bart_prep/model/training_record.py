@@ -108,13 +108,13 @@ class TrainingDataSummary(msgspec.Struct):
 
     languages: list[str] = []  # as the user named them
 
-    # Of a corpus, by the name of each source:
+    # For a corpus. The keys are the names of its sources.
     documents: int = 0
     text_bytes: int = 0
     sources: dict[str, SourceAccount] = {}
     cleaning: dict[str, str] = {}  # the flags that cleaned the source
 
-    # Of pairs, the counts of each split as `bart-prep pairs` gave them:
+    # For pairs, the counts that `bart-prep pairs` gave for each split.
     splits: dict[str, dict[str, Any]] = {}
 
     @classmethod
@@ -182,7 +182,7 @@ class TrainingRecord(msgspec.Struct, kw_only=True):
     version: int = _VERSION
     command: str = "pretrain"  # or finetune
     origin: ModelOrigin | None = None  # None for a training that began with random weights
-    starts: list[TrainingStart] = []  # in order; none if only the command that --dry-run prints has trained
+    starts: list[TrainingStart] = []  # in order; running the fairseq command that --dry-run prints adds none
     losses: dict[str, tuple[float, int]] = {}  # a loss and its update for each label, which `read_with_losses` fills in
 
     @property
@@ -246,8 +246,9 @@ class TrainingRecord(msgspec.Struct, kw_only=True):
 def _migrate(save_dir: Path, old_plan: dict[str, Any] | None, descendants: Sequence[Path]) -> TrainingRecord:
     """Makes a record from what earlier releases kept: a plan of version 1, and the manifest in start/.
 
-    Either may be missing. They only point to the data and to the earlier save dir, so each of those counts only while
-    it is as the training found it. `descendants` are the save dirs that led here, in case they lead in a circle.
+    Either may be missing. They hold only the paths of the data and of the earlier save dir, so each of those is read
+    only if it is still as the training found it. `descendants` are the save dirs whose origins led here, which ends a
+    chain of origins that runs in a circle.
     """
     record = TrainingRecord()
     folder = save_dir / "start"
@@ -257,16 +258,17 @@ def _migrate(save_dir: Path, old_plan: dict[str, Any] | None, descendants: Seque
         record.origin = msgspec.convert(manifest.settings, ModelOrigin)
         record.origin.hub_name = find_hub_name([file.path for file in manifest.inputs])
         for file in manifest.inputs:
-            with suppress(OSError):  # it may be someone else's
+            with suppress(OSError, DataError):  # the earlier save dir may be someone else's, or damaged
                 path = (folder / file.path).resolve()
                 earlier = find_save_dir(path if path.suffix == ".pt" else path.parent)
                 is_weights = path.suffix in (".pt", ".safetensors")
                 if is_weights and earlier and earlier not in descendants and file.matches(path, folder):
                     record.origin.record = TrainingRecord.read_with_losses(earlier, [*descendants, earlier])
     if old_plan:
+        record.command = old_plan["command"]
         data = (save_dir / old_plan["data"]).resolve()
         summary = None
-        with suppress(OSError):
+        with suppress(OSError, DataError):
             if _predates_training(data, save_dir):
                 summary = TrainingDataSummary.of(data)
         record.starts.append(TrainingStart(msgspec.convert(old_plan, Plan), summary))

@@ -66,12 +66,10 @@ def find_resume_point(save_dir: Path, recipe: Recipe, verify: bool) -> ResumePoi
     if flags.get("restore-file") and any(save_dir.glob("*.pt")):
         return ResumePoint(Path(str(flags["restore-file"])))
     last = save_dir / f"checkpoint_last{flags.get('checkpoint-suffix') or ''}.pt"
-    if _user_names_checkpoint(recipe):
+    # Without checkpoint_last.pt or a log, any other checkpoints here were not made by bart-prep.
+    holds_a_training = last.exists() or (save_dir / training_log.LOG_NAME).exists()
+    if _user_names_checkpoint(recipe) or not holds_a_training:
         return ResumePoint(last if last.exists() else None)
-    if (
-        not last.exists() and not (save_dir / training_log.LOG_NAME).exists()
-    ):  # any checkpoints are not a training's of ours
-        return ResumePoint(None)
     return ResumePoint.among(list_fairseq_checkpoints(save_dir), lambda path: not verify or is_intact_archive(path))
 
 
@@ -108,6 +106,7 @@ def prepare_save_dir(training: Training) -> None:
 
 
 def command(training: Training) -> list[str]:
+    """Returns the fairseq-train command, after the warnings that the user should see before it runs."""
     if not (training.start or training.resuming) and (obstacle := why_not_exportable(training.recipe.other_flags)):
         report.warn(f"export-hf, generate and --from will not take this model: {obstacle}.")
     if not training.plan.on_cpu and training.plan.devices == 1 and not count_gpus():

@@ -156,10 +156,10 @@ class Planner:
     engine: Engine
     data: TrainingData
     extent: DataExtent
-    embeddings: int
+    embeddings: int  # the size of the model's vocabulary
     from_a_model: bool
     is_new: bool  # whether the recipe has yet to be fitted to the data
-    earlier: Plan | None  # a training that is not new and has none keeps the recipe's numbers, which it began with
+    earlier: Plan | None  # the save dir's plan. A resumed training without one keeps the recipe's own numbers.
 
     def plan(self, recipe: Recipe) -> tuple[Plan, Recipe]:
         """Returns the plan, and the recipe with the plan's numbers."""

@@ -27,20 +27,20 @@ ShowRow = Callable[[LogRow, str], None]  # takes a row of the log, and a text on
 def train_with_progress(training: Training) -> int:
     """Trains, and returns the exit status.
 
-    Of several processes, only the first shows anything, or tells of a signal by its status. A launcher ends all
-    processes once one has failed, and the first may still be saving then.
+    Of several processes, only the first shows anything. Only the first exits with a signal's status, too: a launcher
+    kills all processes once one has failed, and the first may still be saving then.
     """
     stop = StopRequest()
-    leads = is_first_process() and SIGNAL_FILE_VARIABLE not in os.environ
+    is_leader = is_first_process() and SIGNAL_FILE_VARIABLE not in os.environ
     if not training.request.settled:
-        training.prepare_to_train(verify_data=leads)
+        training.prepare_to_train(verify_data=is_leader)
         training.engine.command(training)  # so that a refusal comes before the plan
-        if leads:
+        if is_leader:
             show_plan(training)
     display = ProgressDisplay(training, stop)
-    with stop.listening(), display.following_log() if leads else nullcontext():
+    with stop.listening(), display.following_log() if is_leader else nullcontext():
         status = training.engine.run(training, stop)
-    if status or not leads:
+    if status or not is_leader:
         return status
     display.show_summary()
     return 128 + stop.signal if stop.signal else 0

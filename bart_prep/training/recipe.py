@@ -7,6 +7,7 @@ fairseq-train's flags. Those that bart-prep works with are parsed once, into typ
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
@@ -94,7 +95,7 @@ FIELD_OF_FLAG = {field.name.replace("_", "-"): field for field in fields(Trainin
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe(TrainingSettings):
-    """The typed settings, the flags that pass through, and which of them all the user has chosen."""
+    """The typed settings and the flags that pass through, with a note of which ones the user has set."""
 
     name: str  # of the built-in recipe that this is, or that the user has changed
     tokens_per_update: int
@@ -206,22 +207,23 @@ _PARSERS: dict[object, tuple[Callable[[str], Any], str]] = {
     float | None: (float, "a number"),
     tuple[float, ...]: (_parse_numbers, "a number"),
     tuple[float, float]: (_parse_two_numbers, "two numbers"),
-    str | None: (str, ""),
-    bool: (bool, ""),
+    str | None: (str, "a text"),
+    bool: (bool, "true or false, without quotes"),
 }
 
 
 def _parse_setting(flag: str, value: str | bool) -> Any:
+    """Returns the value for the flag's field in `TrainingSettings`. False gives the field's default."""
     field = FIELD_OF_FLAG[flag]
     if value is False:
         return field.default
     if flag in _COUNTS:
         return _parse_count(flag, value)
     parse, wanted = _PARSERS[field.type]
-    try:
-        return parse(str(value))
-    except ValueError:
-        raise UsageError(f"The setting {flag} cannot be {value}. Give it {wanted}.") from None
+    if isinstance(value, bool) == (field.type is bool):  # a switch takes no value, and any other flag needs one
+        with suppress(ValueError):
+            return parse(str(value))
+    raise UsageError(f"The setting {flag} cannot be {value}. Give it {wanted}.")
 
 
 def _path_of(name: str) -> Path:
@@ -229,6 +231,7 @@ def _path_of(name: str) -> Path:
 
 
 def _load_built_in(name: str) -> Recipe:
+    """Returns the named recipe, laid over the default one of its command. Nothing in it counts as set by the user."""
     default = PRETRAINING[0] if name in PRETRAINING else FINETUNING[0]
     recipe = Recipe(name=name, tokens_per_update=0, other_flags={})
     for path in map(_path_of, (default, name)):

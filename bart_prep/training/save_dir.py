@@ -40,10 +40,10 @@ class ResumePoint:
 
     @classmethod
     def among(
-        cls, checkpoints: Sequence[Path], is_whole: Callable[[Path], bool], *, may_start_again: bool = False
+        cls, checkpoints: Sequence[Path], is_intact: Callable[[Path], bool], *, may_start_again: bool = False
     ) -> "ResumePoint":
         """Takes the first intact checkpoint. If all are damaged, it refuses unless the training `may_start_again`."""
-        checkpoint, damaged = find_first_intact(checkpoints, is_whole)
+        checkpoint, damaged = find_first_intact(checkpoints, is_intact)
         if damaged and not checkpoint and not may_start_again:
             raise DataError(f"{damaged[0]} is damaged, and no whole checkpoint is beside it. Remove it to start again.")
         if damaged:
@@ -110,7 +110,7 @@ def copy_tokenizer(save_dir: Path, tokenizer: Tokenizer | None, *, resuming: boo
 
 
 def note_save_dir(save_dir: Path, data: Path) -> None:
-    """Notes beside the data that it is trained on in this save dir. Read-only data needs no note."""
+    """Notes beside the data that this save dir trains on it. Read-only data gets no note, and needs none."""
     out = next((level.parent for level in (data, data.parent) if level.name == "data-bin"), data)
     note = {"version": 1, "save_dir": str(save_dir), "relative": os.path.relpath(save_dir, out)}
     path = out / _NOTES / f"{digest_of(note['relative'])}.json"

@@ -10,8 +10,8 @@ from bart_prep.base.errors import UsageError
 from bart_prep.model.training_record import Plan
 from bart_prep.training.recipe import Flags, Recipe, parse_flags
 
-# The arguments that bear on the plan, and their flags in a recipe. The first table's may also be given as a share of
-# the training, which the plan leaves to the Trainer.
+# The Trainer's arguments that affect the plan, and their flags in a recipe. Some of _COUNTS may be given as a fraction
+# of the training, such as 0.1. The plan ignores those, and the Trainer works them out.
 _COUNTS = {
     "max_steps": "max-update",
     "warmup_steps": "warmup-updates",
@@ -22,7 +22,7 @@ _COUNTS = {
     "logging_steps": "log-interval",
 }
 _NUMBERS = {"learning_rate": "lr", "num_train_epochs": "max-epoch", "max_tokens": "max-tokens", "patience": "patience"}
-# The values that this engine has for some of a recipe's fields.
+# The only values that this engine supports for these fields of a recipe.
 _CHOICES = {
     "criterion": ("cross_entropy", "label_smoothed_cross_entropy"),
     "optimizer": ("adam",),
@@ -95,8 +95,8 @@ class TrainerSettings:
     @property
     def checkpoints_kept(self) -> int:
         """How many checkpoints stay, or 0 for all. We delete the others, since the Trainer might delete the newest."""
-        from_intervals = self.recipe.keep_interval_updates
-        with_the_best = from_intervals + 1 if from_intervals > 0 else 0
+        latest = self.recipe.keep_interval_updates  # fairseq keeps the best one besides these
+        with_the_best = latest + 1 if latest > 0 else 0
         return max(0, int(self.given.get("save_total_limit") or with_the_best))
 
     def to_training_arguments(self, plan: Plan, *, gpu: bool, has_bf16: bool) -> dict[str, Any]:

@@ -81,7 +81,7 @@ class ResumeState:
 class SteeringCallback(TrainerCallback):
     """Keeps the Trainer to the plan, stops it when that is asked for or when it diverges, and writes the log."""
 
-    accelerator: Any  # the Trainer's, which sets it
+    accelerator: Any  # the Trainer's, which `RecipeTrainer` sets
 
     def __init__(
         self, training: Training, order: BatchOrder, resume_state: ResumeState, checkpoints_kept: int, stop: StopRequest
@@ -91,10 +91,15 @@ class SteeringCallback(TrainerCallback):
         self._checkpoints_kept = checkpoints_kept
         self._save_dir = training.save_dir
         self._patience = training.plan.patience
-        self._is_tuning = isinstance(training.data, PairData)
+        self._is_finetuning = isinstance(training.data, PairData)
         self._has_applied_an_update = False
         self.bookkeeper = Bookkeeper(
-            self._save_dir, training.engine.NAME, stop, self._add_up, writes_log=order.rank == 0, paired=self._is_tuning
+            self._save_dir,
+            training.engine.NAME,
+            stop,
+            self._sum_over_processes,
+            writes_log=order.rank == 0,
+            paired=self._is_finetuning,
         )
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
@@ -151,7 +156,7 @@ class SteeringCallback(TrainerCallback):
         overfits = keeps_rising(losses, self._patience)
         is_new_best = state.global_step > self._first_update and losses[-1] == min(losses)
         control.should_training_stop |= overfits
-        control.should_save |= overfits or (self._is_tuning and is_new_best)
+        control.should_save |= overfits or (self._is_finetuning and is_new_best)
 
     def on_save(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
         self.accelerator.wait_for_everyone()  # each process writes its own random state
@@ -161,8 +166,7 @@ class SteeringCallback(TrainerCallback):
                 _delete_old_checkpoints(self._save_dir, self._checkpoints_kept)
         self.bookkeeper.note_save()
 
-    def _add_up(self, numbers: list[float]) -> list[float]:
-        """Returns the sum of each number over all processes."""
+    def _sum_over_processes(self, numbers: list[float]) -> list[float]:
         if self.accelerator.num_processes == 1:
             return numbers
         tensor = torch.tensor(numbers, dtype=torch.float64, device=self.accelerator.device)
@@ -173,9 +177,9 @@ def valid_losses(log_history: Iterable[dict[str, Any]]) -> list[float]:
     return [row["eval_loss"] for row in log_history if "eval_loss" in row]
 
 
-def _divergence_error(update: int, sign: str, advice: str) -> DataError:
+def _divergence_error(update: int, symptom: str, advice: str) -> DataError:
     return DataError(
-        f"Training diverged: by update {update:,} {sign}. {advice}. "
+        f"Training diverged: by update {update:,} {symptom}. {advice}. "
         "The same command then resumes from the last checkpoint."
     )
 

@@ -54,7 +54,8 @@ from bart_prep.training.training_run import Training
 
 # mypy: disable-error-code="no-untyped-call"
 
-# The Trainer says these of tied weights, of intervals that we then change, and of checkpoints a second apart.
+# Warnings that are hidden. The Trainer gives them for tied weights, for intervals that `SteeringCallback` then changes,
+# and for checkpoints that were saved within a second.
 _FALSE_ALARMS = ("There were missing keys", "Warning: The following arguments do not match", "mtime may not be")
 
 
@@ -69,9 +70,14 @@ class RecipeTrainer(Trainer):
     """A Trainer that trains as fairseq does. A key of its `train_dataset` or `eval_dataset` gives a whole batch."""
 
     def __init__(
-        self, order: BatchOrder, valid_size: BatchSize, schedule_length: int, steering: SteeringCallback, **stock: Any
+        self,
+        order: BatchOrder,
+        valid_size: BatchSize,
+        schedule_length: int,
+        steering: SteeringCallback,
+        **keywords: Any,
     ) -> None:
-        super().__init__(**stock, compute_loss_func=self._token_loss, callbacks=[steering])
+        super().__init__(**keywords, compute_loss_func=self._token_loss, callbacks=[steering])
         self._order = order
         self._valid_size = valid_size
         self._schedule_length = schedule_length
@@ -182,8 +188,9 @@ def train_in_this_process(training: Training, settings: TrainerSettings, stop: S
     train_split = SplitBatches("train", data)
     model_flags = architecture.options_to_flags(training.recipe.model_options)
     if checkpoint:
-        resume_state = ResumeState.read(TrainerCheckpoint(checkpoint))
-        trainer_state = TrainerCheckpoint(checkpoint).state
+        saved = TrainerCheckpoint(checkpoint)
+        resume_state = ResumeState.read(saved)
+        trainer_state = saved.state
         model, tokenizer = _load_checkpoint(training, checkpoint, resume_state.architecture, model_flags)
         skip_epoch = settings.given.get("ignore_data_skip", False)
         position = resume_state.find_position(train_split, sampling, skip_epoch=skip_epoch)
@@ -200,7 +207,7 @@ def train_in_this_process(training: Training, settings: TrainerSettings, stop: S
 
     size = BatchSize(plan.max_tokens, plan.batch_size, plan.widths)
     order = BatchOrder(train_split.lengths, size, settings.seed, position, args.process_index, args.world_size)
-    done = trainer_state["global_step"]
+    done = trainer_state["global_step"]  # the updates made so far
     args.max_steps = _find_last_update(training, order, done, args.world_size * args.gradient_accumulation_steps)
     if args.should_save:  # only one process writes files
         rewind_log(save_dir, done)

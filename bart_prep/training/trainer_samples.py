@@ -1,7 +1,7 @@
 """The samples and batches of the transformers engine, and the order in which it takes them.
 
 An epoch's samples are sorted by length and cut into batches, which are then shuffled. The epochs follow each other in
-one row of batches, and the processes take these in turn. So a position counts the batches of all processes together,
+one stream of batches, and the processes take these in turn. So a position counts the batches of all processes together,
 and holds for any number of them. When the batch size changes, the samples that the epoch has left are cut anew.
 """
 
@@ -60,29 +60,29 @@ class PairFolder:
             self.symbols.index(tag_of(language)) if language else 0
             for language in (framing.source_language, framing.target_language)
         )
-        self._frames = [
+        self._wrappers = [
             SpecialTokenWrapper(framing.form, source_tag),
             SpecialTokenWrapper(framing.form, target_tag, target=True),
         ]
 
-    def samples(self, split: str, epoch: int) -> "FramedPairs":
+    def samples(self, split: str, epoch: int) -> "PairSamples":
         """Returns the pairs of a split, which are the same in every epoch."""
-        return FramedPairs(list(map(MappedSequences, self._data.prefixes(split))), self._frames, self._positions)
+        return PairSamples(list(map(MappedSequences, self._data.prefixes(split))), self._wrappers, self._positions)
 
 
-class FramedPairs:
+class PairSamples:
     """The pairs of one split that fit the model. Each side's special tokens take the place of its stored </s>."""
 
-    def __init__(self, sides: list[MappedSequences], frames: list[SpecialTokenWrapper], positions: list[int]) -> None:
-        self._sides = list(zip(sides, frames, strict=True))
-        sources, targets = (side.sizes - 1 + frame.size for side, frame in self._sides)
+    def __init__(self, sides: list[MappedSequences], wrappers: list[SpecialTokenWrapper], positions: list[int]) -> None:
+        self._sides = list(zip(sides, wrappers, strict=True))
+        sources, targets = (side.sizes - 1 + wrapper.size for side, wrapper in self._sides)
         self._rows = np.flatnonzero((sources <= positions[0]) & (targets <= positions[1]))
         self.sizes: Array = np.maximum(sources, targets)[self._rows]  # what each pair counts for in a batch
         self.too_long = len(sources) - len(self._rows)
 
     def sample(self, index: int, epoch: int) -> tuple[Array, Array]:
         """Returns the ids of a source and of its target."""
-        source, target = (frame(side[int(self._rows[index])][:-1]) for side, frame in self._sides)
+        source, target = (wrapper(side[int(self._rows[index])][:-1]) for side, wrapper in self._sides)
         return source, target
 
 
@@ -95,9 +95,9 @@ class SplitBatches:
 
     name: str
     data: TextFolders | PairFolder
-    _open_epochs: dict[int, NoisedSamples | FramedPairs] = field(default_factory=dict)
+    _open_epochs: dict[int, NoisedSamples | PairSamples] = field(default_factory=dict)
 
-    def samples(self, epoch: int) -> NoisedSamples | FramedPairs:
+    def samples(self, epoch: int) -> NoisedSamples | PairSamples:
         if epoch not in self._open_epochs:
             # The epoch before stays open, since the processes change over one after another.
             self._open_epochs = {number: kept for number, kept in self._open_epochs.items() if number == epoch - 1}
@@ -183,7 +183,7 @@ class BatchOrder:
     start: BatchPosition
     rank: int = 0
     processes: int = 1
-    # Where each epoch so far was taken up, by the number of batches between `start` and there.
+    # The position at which this run entered each epoch. The key is the number of batches between `start` and there.
     _epoch_starts: dict[int, BatchPosition] = field(default_factory=dict)
 
     def __iter__(self) -> Iterator[tuple[int, Array]]:
@@ -203,7 +203,7 @@ class BatchOrder:
         """Returns how many batches all processes take, until so many epochs have passed since the training began."""
         total = 0
         for epoch in range(self.start.epoch, math.ceil(epochs) + 1):
-            position, remaining = self._take_up(epoch)
+            position, remaining = self._enter_epoch(epoch)
             _, taken = position.taken[-1]
             unwanted = int((len(remaining) + taken) * max(0, epoch - epochs))
             total += max(0, len(remaining) - unwanted)
@@ -212,13 +212,13 @@ class BatchOrder:
     def _batches_of_all_processes(self) -> Iterator[tuple[int, Array]]:
         before_epoch = 0
         for epoch in count(self.start.epoch):
-            self._epoch_starts[before_epoch], remaining = self._take_up(epoch)
+            self._epoch_starts[before_epoch], remaining = self._enter_epoch(epoch)
             for batch in remaining:
                 yield epoch, batch
             before_epoch += len(remaining)
 
-    def _take_up(self, epoch: int) -> tuple[BatchPosition, list[Array]]:
-        """Returns the position at which this run takes up the epoch, and the epoch's batches from there on."""
+    def _enter_epoch(self, epoch: int) -> tuple[BatchPosition, list[Array]]:
+        """Returns the position at which this run enters the epoch, and the epoch's batches from there on."""
         position = self.start if epoch == self.start.epoch else BatchPosition(epoch)
         lengths = self.lengths_of(epoch)
         seed = self.seed if position.seed is None else position.seed

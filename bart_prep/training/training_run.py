@@ -37,7 +37,7 @@ class TrainingRequest:
     fairseq_env: Path | None
     container: Path | None
     dry_run: bool
-    settled: bool  # whether this is one process of a launcher, for which the save dir has been prepared
+    settled: bool  # whether a launcher started this process, after the save dir had been checked and prepared
 
     def __post_init__(self) -> None:
         if self.passes and self.tokens:

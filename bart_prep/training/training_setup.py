@@ -1,6 +1,6 @@
 """Turns the options of `pretrain` or `finetune` into a planned `Training`. It writes nothing.
 
-This is where the engine is chosen, and where the data, the model to start from and the save dir must prove to fit.
+This is where the engine is chosen, and where the data, the model to start from and the save dir are checked to fit.
 """
 
 import os
@@ -47,7 +47,7 @@ def set_up_training(data: TrainingData, request: TrainingRequest) -> Training:
         refuse_other_dictionary(save_dir, data.dictionary)
     else:
         _refuse_ignored_models(save_dir, engine, recipe, resume_point)
-    if isinstance(data, TextData) and recipe.langs:  # this gives a tag to the text of one language
+    if isinstance(data, TextData) and recipe.langs is not None:  # it gives a tag to the text of one language
         data = replace(data, languages=parse_languages(recipe.langs))
 
     start = earlier_plan = None
@@ -69,8 +69,9 @@ def set_up_training(data: TrainingData, request: TrainingRequest) -> Training:
         recipe = start.apply_architecture(recipe, given)
     if earlier_plan:
         recipe = restore_plan(recipe, earlier_plan)
-    # The command that --dry-run prints stores no plan, so it gets the same one again. A save dir of format 1 has none
-    # either, and began with the recipe's numbers. Only the log of the former counts tokens.
+    # A checkpoint may have no plan for two reasons. If the fairseq command that --dry-run prints made it, planning anew
+    # gives the same plan again. If it is in a save dir of format 1, it was trained with the recipe's own numbers. The
+    # log tells them apart, since format 1 did not count tokens.
     is_new = not resuming or (not earlier_plan and any(row.tokens for row in read_rows(save_dir)[:1]))
 
     if not data.has_valid and not recipe.disable_validation:

@@ -139,6 +139,9 @@ def test_lists_and_unknown_flags_reach_fairseq_and_langs_none_does_not(out, tmp_
         (["[fairseq]", "--lr = 1"], "mine.toml: --lr is no flag"),
         (["[fairseq]", "max-tokens = 'many'"], "--max-tokens must be followed by a whole number"),
         (["[fairseq]", "adam-betas = 0.9"], "adam-betas cannot be 0.9. Give it two numbers"),
+        (["[fairseq]", "langs = true"], "langs cannot be True"),
+        (["[fairseq]", "langs = ''"], "cannot name a language"),
+        (["[fairseq]", "cpu = 'false'"], "cpu cannot be false. Give it true or false"),
         (["[fairseq"], "not valid TOML"),
     ],
 )

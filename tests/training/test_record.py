@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from support import ROOT, cli
 
+from bart_prep.model.training_log import LogRow, append_row
 from bart_prep.model.training_record import TrainingRecord
 
 FORMAT_1 = ROOT / "tests/stored/trained"
@@ -68,3 +69,24 @@ def test_an_old_save_dir_that_leads_to_itself_is_read(sample):
 def test_a_record_that_cannot_be_read_is_named(sample, content, message):
     Path("fairseq-tuned/plan.json").write_text(content)
     assert f"plan.json {message}" in cli(*RESUME, status=1).stderr
+
+
+@pytest.mark.parametrize("content", ["", '{"version": 3}'])
+def test_an_old_save_dir_resumes_though_the_record_of_its_origin_cannot_be_read(sample, content):
+    Path("fairseq/plan.json").write_text(content)
+    cli(*RESUME)
+    origin = TrainingRecord.read(Path("fairseq-tuned")).origin
+    assert (origin.name, origin.record) == ("fairseq", None)
+
+
+def test_an_old_fine_tuning_is_still_one_without_its_start_folder(sample):
+    shutil.rmtree("fairseq-tuned/start")
+    assert TrainingRecord.read(Path("fairseq-tuned")).command == "finetune"
+
+
+def test_the_card_does_not_claim_that_moved_data_was_other_data(sample):
+    Path("pairs").rename("moved")
+    cli(*(word.replace("pairs", "moved") for word in RESUME))
+    append_row(Path("fairseq-tuned"), LogRow("fairseq", 3, train_loss=1.0))
+    cli("export-hf", "fairseq-tuned", "-o", "model")
+    assert "resumed on this data" in Path("model/README.md").read_text()
