@@ -23,8 +23,9 @@ _END_MARK = _MESSAGE_MARK + bytes(4)
 
 # Parquet stores a repeated value once, so a few bytes may stand for gigabytes. Few rows are decoded at a time.
 _ROWS_AT_ONCE = 64
-# A column of Arrow's dictionary type does not grow so. Each of its batches pays for the whole dictionary.
+# A column of Arrow's dictionary type does not grow so, and each of its batches pays for the whole dictionary.
 _DICTIONARY_ROWS_AT_ONCE = 8192
+_MIXED_ROWS_AT_ONCE = 1024  # where columns of both kinds are read
 
 
 @contextmanager
@@ -89,7 +90,7 @@ def _open_arrow(source: BinaryIO | Chunks, name: str) -> Iterator[tuple[Any, Ite
             stream.read(8)
         if not _MESSAGE_MARK.startswith(stream.peek(4)):  # Polars leaves out the mark
             raise DataError(f"{name}: this Arrow file cannot be read while it is compressed. Unpack it first.")
-    while stream.peek(1):
+    while True:
         reader = pyarrow.ipc.open_stream(stream, options=options)
         yield reader.schema, reader
         # Messages are multiples of 8 bytes, and pyarrow ends quietly inside the length of one. A stream need not have
@@ -98,6 +99,8 @@ def _open_arrow(source: BinaryIO | Chunks, name: str) -> Iterator[tuple[Any, Ite
             raise pyarrow.ArrowInvalid("it ends too early")
         while is_file and stream.read(1 << 20):  # the index, which still counts for the file's checksum
             pass
+        if not stream.peek(1):
+            return
 
 
 class _ChunkFile:
@@ -129,17 +132,17 @@ def read_parquet(
 ) -> Iterator[Rows]:
     """Yields these row groups, or all, in blocks of about `block_size` bytes."""
     with _using_pyarrow(name, "Parquet") as pyarrow:
-        table = _open_parquet(file)
+        parquet = _open_parquet(file)
         if groups is None:
-            groups = range(table.num_row_groups)
-        rows_stated = sum(table.metadata.row_group(group).num_rows for group in groups)
-        if _is_all_null(table, fields[0], name):
+            groups = range(parquet.num_row_groups)
+        rows_stated = sum(parquet.metadata.row_group(group).num_rows for group in groups)
+        if _is_all_null(parquet, fields[0], name):
             yield Rows([TextBatch.of([])] * len(fields), rows_stated, left_out=+Counter(null=rows_stated))
             return
-        paths = [_find_column(table.schema_arrow, field, name) for field in fields]
+        paths = [_find_column(parquet.schema_arrow, field, name) for field in fields]
         rows_read = 0
         for group in groups:
-            for batch in _read_row_group(table, group, paths, block_size):
+            for batch in _read_row_group(parquet, group, paths, block_size):
                 rows_read += batch.num_rows
                 yield from _split_batch(batch, paths, fields, block_size)
         if rows_read != rows_stated:
@@ -164,26 +167,25 @@ def _open_parquet(file: BinaryIO) -> Any:
     return ParquetFile(file, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
 
 
-def _is_all_null(table: Any, field: Field, name: str) -> bool:
+def _is_all_null(parquet: Any, field: Field, name: str) -> bool:
     """Says whether the column has no value at all. Then there is no text to lose, whatever type its writer gave it."""
-    schema = table.schema_arrow
+    schema = parquet.schema_arrow
     path = [field.name] if field.name in schema.names else _find_column(schema, field, name)
-    batches = table.iter_batches(_ROWS_AT_ONCE, columns=[field.name], use_threads=False)
+    batches = parquet.iter_batches(_ROWS_AT_ONCE, columns=[field.name], use_threads=False)
     return schema.names.count(path[0]) == 1 and all(
         _column_at(batch, path).null_count == len(batch) for batch in batches
     )
 
 
-def _read_row_group(table: Any, group: int, paths: Sequence[list[str]], block_size: int) -> Iterator[Any]:
+def _read_row_group(parquet: Any, group: int, paths: Sequence[list[str]], block_size: int) -> Iterator[Any]:
     """Decodes a few rows at a time, and yields them gathered into batches of about `block_size` bytes."""
     import pyarrow
 
-    metadata = table.metadata.row_group(group)
+    metadata = parquet.metadata.row_group(group)
     rows_in_block = block_size * metadata.num_rows // max(metadata.total_byte_size, 1)
-    is_dictionary = pyarrow.types.is_dictionary(table.schema_arrow.field(paths[0][0]).type)
-    rows_at_once = min(rows_in_block, _DICTIONARY_ROWS_AT_ONCE if is_dictionary else _ROWS_AT_ONCE)
+    rows_at_once = min(rows_in_block, _most_rows_at_once(parquet.schema_arrow, paths))
     columns = list(dict.fromkeys(".".join(path) for path in paths if path))
-    batches = table.iter_batches(max(rows_at_once, 1), [group], columns, use_threads=False)
+    batches = parquet.iter_batches(max(rows_at_once, 1), [group], columns, use_threads=False)
     for first_batch in batches:
         gathered = [first_batch]
         size = first_batch.get_total_buffer_size()
@@ -191,6 +193,21 @@ def _read_row_group(table: Any, group: int, paths: Sequence[list[str]], block_si
             gathered.append(batch)
             size += batch.get_total_buffer_size()
         yield from pyarrow.Table.from_batches(gathered).combine_chunks().to_batches()
+
+
+def _most_rows_at_once(schema: Any, paths: Sequence[list[str]]) -> int:
+    """Returns how many rows of these columns may be decoded in one call."""
+    from pyarrow import types
+
+    is_dictionary = []
+    for path in filter(None, paths):
+        column_type = schema
+        for key in path:
+            column_type = column_type.field(key).type
+        is_dictionary.append(types.is_dictionary(column_type))
+    if all(is_dictionary):
+        return _DICTIONARY_ROWS_AT_ONCE
+    return _MIXED_ROWS_AT_ONCE if any(is_dictionary) else _ROWS_AT_ONCE
 
 
 def _field_names(arrow_fields: Any, prefix: str = "") -> list[str]:
@@ -239,6 +256,7 @@ def _is_list(column_type: Any) -> bool:
 
 
 def _column_at(batch: Any, path: Sequence[str]) -> Any:
+    """Returns the column at a path into structs. It is null wherever one of those structs is."""
     column = batch.column(path[0])
     column.validate()
     for key in path[1:]:
@@ -248,14 +266,14 @@ def _column_at(batch: Any, path: Sequence[str]) -> Any:
 
 def _split_batch(batch: Any, paths: Sequence[list[str]], fields: Sequence[Field], block_size: int) -> Iterator[Rows]:
     """Yields the batch in even blocks of about `block_size` bytes, however often it repeats a dictionary's value."""
-    columns, nulls = zip(*(_read_column(batch, *wanted) for wanted in zip(paths, fields, strict=True)), strict=True)
-    row_ends = np.cumsum(sum(column.lengths + 1 for column in columns))
+    columns = [_read_column(batch, path, field) for path, field in zip(paths, fields, strict=True)]
+    row_ends = np.cumsum(sum(texts.lengths + 1 for texts, _ in columns))
     total = row_ends.max(initial=0)
     block_count = max(round(total / block_size), 1)
     cuts = np.searchsorted(row_ends, np.arange(0, total, total // block_count + 1), "right")
     for start, end in pairwise([*np.unique(cuts).tolist(), len(batch)]):
-        rows = Rows([column[start:end].compact() for column in columns], end - start)
-        for field, is_null in zip(fields, nulls, strict=True):
+        rows = Rows([texts[start:end].compact() for texts, _ in columns], end - start)
+        for field, (_, is_null) in zip(fields, columns, strict=True):
             fault = field.wrong_type_fault("null")
             for row in np.flatnonzero(is_null[start:end]).tolist():
                 rows.faults.setdefault(row, fault)
@@ -302,12 +320,11 @@ def _to_texts(column: Any) -> tuple[TextBatch, Ints]:
     column.validate(full=True)
     column = column.cast(pyarrow.large_binary())
     _, offsets, data = column.buffers()
-    return TextBatch.from_offsets(
-        data or b"", np.frombuffer(offsets, np.int64, len(column) + 1, 8 * column.offset)
-    ), is_null
+    bounds = np.frombuffer(offsets, np.int64, len(column) + 1, 8 * column.offset)
+    return TextBatch.from_offsets(data or b"", bounds), is_null
 
 
 def _to_integers(array: Any) -> Ints:
-    """Converts integers or booleans to NumPy. `to_numpy` imports pandas, which takes longer than reading most files."""
+    """Converts integers or booleans to NumPy without `to_numpy`, which would spend a long time importing pandas."""
     array = array.cast("int64")
     return np.frombuffer(array.buffers()[1] or b"", np.int64, len(array), 8 * array.offset)

@@ -13,7 +13,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -24,11 +24,13 @@ from bart_prep.corpus.raw_rows import QUOTE_ADVICE, BlockError, Fault, Field, Ro
 from bart_prep.corpus.streams import HEAD_SIZE, SAMPLE_SIZE, Chunks, peek
 from bart_prep.settings.corpus_settings import ReadSettings
 
+if TYPE_CHECKING:
+    from _csv import Reader as CsvReader
+
 _DELIMITERS = "\t,;"
 _HEAD_ROWS = 30  # so many rows decide the layout
 _HEAD_LINES = 600  # those rows may take up so many lines
 _LINES_AHEAD = 3  # so many lines after an open quote can show that it is only text
-_BLANK = " \t\r"
 _BYTE_ORDER_MARK = "\xef\xbb\xbf"
 _SKIP_ADVICE = "to drop such rows, pass --on-error skip."
 
@@ -36,6 +38,7 @@ _SKIP_ADVICE = "to drop such rows, pass --on-error skip."
 _NO_DELIMITER = "\u0100"  # the delimiter of a table with one column, which takes the whole line
 # `csv` refuses a CR or an LF inside a cell without quotes, and before Python 3.11 any NUL. So it gets these instead.
 _STAND_INS = {"\0": "\u0101", "\r": "\u0102", "\n": "\u0103"}
+_BLANK = " \t\r" + _STAND_INS["\r"]
 
 _NAME = r'(?:"[^"\r\n]{0,64}"|[\w.:/#()\[\] -]{0,64})'
 _LINE_OF_NAMES = re.compile(rf"{_NAME}([\t,;]){_NAME}(?:\1{_NAME})*[\r\n]")
@@ -99,7 +102,11 @@ class _RowReader:
         self._lines = islice(self._split_lines(chunks), layout.lines_before_data, None)
         self._put_back: list[str] = []  # lines to read again, last first
         self._row: list[str] = []  # the lines of the row that is being read
-        self._dialect = _csv_reader([], delimiter=layout.delimiter, skipinitialspace=layout.spaced, strict=True).dialect
+        # One reader serves all the rows of one line, since making a reader takes longer than parsing a short row.
+        self._line_to_parse: list[str] = []
+        self._line_reader = _csv_reader(
+            iter(self._line_to_parse.pop, None), delimiter=layout.delimiter, skipinitialspace=layout.spaced, strict=True
+        )
 
     def read_block(self, fields: Sequence[Field], size: int) -> Rows:
         """Returns the next rows, of about `size` bytes. At the end of the file, the block has no lines."""
@@ -112,7 +119,7 @@ class _RowReader:
                 self._row = [line]
                 cells = self._read_quoted(line) if '"' in line and layout.quoting != "none" else self._split(line)
                 text = layout.terminator.join(self._row)
-                if self._repeats_header(text):
+                if layout.header in text and self._repeats_header(text):  # the first test is only for speed
                     block.left_out["repeated header"] += 1
                 else:
                     starts.append(block.lines)
@@ -123,7 +130,7 @@ class _RowReader:
             error.line = block.lines
             raise
         block.starts = np.array(starts, np.int64)
-        block.columns = [self._column(table, field) for field in fields]
+        block.columns = [self._extract_column(table, field) for field in fields]
         return block
 
     def _split_lines(self, chunks: Chunks) -> Iterator[str]:
@@ -164,7 +171,7 @@ class _RowReader:
         """
         undecided = self._layout.quoting == "auto"
         try:
-            cells = next(csv.reader(self._feed_csv(line), self._dialect))
+            cells = self._parse_quoted(line)
         except (csv.Error, EOFError) as error:
             self._put_back += reversed(self._row[1:])
             self._row = [line]
@@ -179,6 +186,16 @@ class _RowReader:
         if undecided and len(self._row) == 1 and self._is_whole_row(line) and not _DOUBLED_QUOTE.search(line):
             return self._split(line)
         return cells
+
+    def _parse_quoted(self, first_line: str) -> list[str]:
+        """Returns the cells that `csv` finds in a row. For speed, it first tries the line alone and unprepared."""
+        if "\n" not in first_line:  # where lines end with CR, `csv` would take an LF for a line end too
+            self._line_to_parse.append(first_line)
+            try:  # `suppress` would slow down every row
+                return next(self._line_reader)
+            except (csv.Error, IndexError):  # the latter, if `csv` asks for a second line
+                pass
+        return next(csv.reader(self._feed_csv(first_line), self._line_reader.dialect))
 
     def _feed_csv(self, first_line: str) -> Iterator[str]:
         """Yields a row's lines to `csv`, which asks for another only while a quote is open.
@@ -211,22 +228,25 @@ class _RowReader:
         return text + line[len(text) :] + self._layout.terminator
 
     def _repeats_header(self, text: str) -> bool:
-        """Joining files with `cat` leaves such rows. With one column, such a row may as well be a document."""
+        """Says whether the row is the header again, as joining files with `cat` leaves it.
+
+        With one column, such a row may as well be a document.
+        """
         header = self._layout.header
         if not header or len(self._layout.names) == 1:
             return False
-        return header in text and text.removeprefix(_BYTE_ORDER_MARK).rstrip("\r\n") == header
+        return text.removeprefix(_BYTE_ORDER_MARK).rstrip("\r\n") == header
 
     def _check_cells(self, cells: list[str] | Fault, block: Rows, row: int) -> list[str]:
         """Returns a cell for each named column. If the row is empty or bad, notes that in the block."""
         layout = self._layout
-        named = len(layout.names)
+        name_count = len(layout.names)
         if isinstance(cells, Fault):
             block.faults[row] = cells
         elif not "".join(cells).strip(_BLANK):
             block.empty.append(row)
         # Empty cells beyond the named columns do no harm. A row with text there must be as wide as the header.
-        elif len(cells) == layout.width or (len(cells) >= named and not "".join(cells[named:]).strip(_BLANK)):
+        elif len(cells) == layout.width or (len(cells) >= name_count and not "".join(cells[name_count:]).strip(_BLANK)):
             return cells
         else:
             others = "the header has" if layout.header else "the first rows have"
@@ -236,9 +256,9 @@ class _RowReader:
                 f"this row has {report.plural(len(cells), 'cell')}, and {others} {layout.width}. "
                 f"Put a cell that holds the delimiter or a line break in double quotes{flag}; {_SKIP_ADVICE}",
             )
-        return [""] * named
+        return [""] * name_count
 
-    def _column(self, table: list[list[str]], field: Field) -> TextBatch:
+    def _extract_column(self, table: list[list[str]], field: Field) -> TextBatch:
         """Returns the field's cells as the bytes that they were. An optional field may be missing."""
         if field.name not in self._layout.names:
             return TextBatch.of([b""] * len(table))
@@ -250,7 +270,7 @@ class _RowReader:
         return TextBatch.from_offsets(text.encode("latin-1"), offsets_of(list(map(len, cells))))
 
 
-def _csv_reader(lines: Iterable[str], **dialect: Any) -> Any:
+def _csv_reader(lines: Iterable[str], **dialect: Any) -> "CsvReader":
     """Returns a `csv.reader`, after lifting its limit of 128 KiB for a cell, so that --max-document-size holds.
 
     That limit belongs to the whole process. It is not put back, since other threads may be reading too.

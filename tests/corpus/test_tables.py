@@ -20,6 +20,7 @@ from support.reading import read, read_records, written
 
 from bart_prep import DataError, ReadSettings
 from bart_prep.base.workers import Workers
+from bart_prep.corpus.formats import read_field_names
 from bart_prep.corpus.reader import Reader
 
 TEXTS = [
@@ -97,13 +98,13 @@ def test_what_pandas_and_datasets_write_gives_the_shards_of_json_lines(tmp_path)
 )
 def test_what_python_writes_as_csv_is_read_back(tmp_path, rows, delimiter, quoting, block_size):
     content = as_csv([("a", "id", "b"), *rows], delimiter=delimiter, quoting=quoting)
-    records, tally = read_records(tmp_path, content, "a.csv", ["b", "a"], block_size)
+    records, counts = read_records(tmp_path, content, "a.csv", ["b", "a"], block_size)
     expected, line = [], 2
     for row in rows:
         expected += [(line, row[2], row[0])] if "".join(row).strip(" \t\r") else []
         line += 1 + "".join(row).count("\n")
     assert records == expected
-    assert tally.documents + tally.skipped.total() == len(rows)
+    assert counts.documents + counts.skipped.total() == len(rows)
 
 
 def test_csv_is_taken_and_refused_as_python_does_with_the_whole_file(tmp_path):
@@ -131,6 +132,32 @@ def test_cells_that_the_csv_module_refuses_by_itself(tmp_path):
     texts = ["a NUL \0, quoted", "a \r in\0 the open", "long, " * 100_000, "\x85 \u0101\u0102"]
     content = f'id,text\n1,"{texts[0]}"\n"2",{texts[1]}\r\n3,"{texts[2]}"\n"4",{texts[3]}'.encode()
     assert read(tmp_path, content, "a.csv")[0] == texts
+
+
+@pytest.mark.parametrize("row", [b'"\r",""', b'\r,""'])
+def test_a_csv_row_of_nothing_but_a_carriage_return_is_blank(tmp_path, row):
+    records, counts = read_records(tmp_path, b"a,b\n1,2\n" + row + b"\n", "a.csv", "ab")
+    assert (records, counts.skipped) == ([(2, "1", "2")], {"blank": 1})
+
+
+def test_a_compressed_arrow_file_of_only_its_signature_is_truncated(tmp_path):
+    file = written(tmp_path, gzip.compress(b"ARROW1\0\0"), "a.arrow.gz")
+    with pytest.raises(DataError, match="truncated"):
+        read_field_names(file, ReadSettings())
+    with pytest.raises(DataError, match="truncated"):
+        read(tmp_path, file.path.read_bytes(), file.name)
+
+
+@pytest.mark.parametrize("fields", [["meta.url"], ["text", "meta.url"]])
+def test_a_large_parquet_dictionary_is_not_copied_for_every_few_rows(tmp_path, fields):
+    urls = [f"https://example.org/{number}" for number in range(50_000)]
+    meta = pyarrow.StructArray.from_arrays([pyarrow.array(urls).dictionary_encode()], ["url"])
+    file = written(tmp_path, as_parquet(pyarrow.table({"text": urls, "meta": meta})), "a.parquet")
+    with Workers(1) as workers:
+        reader = Reader(file, ReadSettings(), workers, fields={f"--{field}": field for field in fields})
+        blocks = list(reader.map(lambda documents: documents.columns[-1].to_strings()))
+    assert [url for block in blocks for url in block] == urls
+    assert len(blocks) < 100
 
 
 def test_a_csv_line_without_end_is_refused_before_it_is_read(tmp_path):
@@ -174,8 +201,8 @@ LAYOUTS = {
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_layouts_of_csv(tmp_path, layout):
-    texts, tally = read(tmp_path, LAYOUTS[layout][0].encode(), "a.csv", block_size=5)
-    assert (texts, tally.skipped, tally.lost) == (["one, two", "three"], LAYOUTS[layout][1], {})
+    texts, counts = read(tmp_path, LAYOUTS[layout][0].encode(), "a.csv", block_size=5)
+    assert (texts, counts.skipped, counts.lost) == (["one, two", "three"], LAYOUTS[layout][1], {})
 
 
 def test_a_tsv_file_that_quotes_nothing_keeps_its_quotes(tmp_path):
@@ -265,8 +292,8 @@ def test_a_bad_row_is_named_or_takes_no_other_with_it(tmp_path, row, reason, mes
     content = b'id,text\n1,"a\nb"\n%s\n3,c\n4,"d"\n' % row
     with pytest.raises(DataError, match=f"a.csv:4: .*{message}"):
         read(tmp_path, content, "a.csv", block_size=3)
-    texts, tally = read(tmp_path, content, "a.csv", on_error="skip")
-    assert (texts, tally.skipped) == (["a\nb", "c", "d"], {reason: 1})
+    texts, counts = read(tmp_path, content, "a.csv", on_error="skip")
+    assert (texts, counts.skipped) == (["a\nb", "c", "d"], {reason: 1})
 
 
 def test_a_quote_that_is_never_closed(tmp_path):
@@ -345,8 +372,8 @@ def test_several_fields_stay_in_step(tmp_path, name):
 
 def test_a_fault_in_one_field_drops_the_whole_record(tmp_path):
     table = pyarrow.table({"a": ["1", None, "3", "4"], "b": [b"1", None, b"\xff", b"4"]})
-    records, tally = read_records(tmp_path, as_parquet(table), "a.parquet", "ab", on_error="skip")
-    assert (records, tally.skipped) == ([(1, "1", "1"), (4, "4", "4")], {"not a string": 1, "invalid UTF-8": 1})
+    records, counts = read_records(tmp_path, as_parquet(table), "a.parquet", "ab", on_error="skip")
+    assert (records, counts.skipped) == ([(1, "1", "1"), (4, "4", "4")], {"not a string": 1, "invalid UTF-8": 1})
     with pytest.raises(DataError, match="plain text, which has no fields"):
         read_records(tmp_path, b"one\ntwo\n", "a.txt", "ab")
 
@@ -357,8 +384,8 @@ def test_each_type_of_arrow_column(tmp_path, kind):
         pytest.skip("this pyarrow has no such type")
     values = ["one", None, "two " * 9, "one", ""]
     column = pyarrow.array(values).dictionary_encode() if kind == "dictionary" else pyarrow.array(values, kind)
-    texts, tally = read(tmp_path, as_arrow(pyarrow.table({"text": column})) * 2, "a.arrow", 4, on_error="skip")
-    assert (texts, tally.skipped) == (["one", "two " * 9, "one"] * 2, {"not a string": 2, "blank": 2})
+    texts, counts = read(tmp_path, as_arrow(pyarrow.table({"text": column})) * 2, "a.arrow", 4, on_error="skip")
+    assert (texts, counts.skipped) == (["one", "two " * 9, "one"] * 2, {"not a string": 2, "blank": 2})
 
 
 def test_an_arrow_stream_may_end_after_any_batch_and_nowhere_else(tmp_path):
@@ -375,8 +402,8 @@ def test_an_arrow_stream_may_end_after_any_batch_and_nowhere_else(tmp_path):
 @pytest.mark.parametrize("rows", [3, 30_000])
 def test_a_parquet_part_without_any_text_is_skipped(tmp_path, kind, rows):
     table = pyarrow.table({"id": [f"{row:0900}" for row in range(rows)], "text": pyarrow.array([None] * rows, kind)})
-    texts, tally = read(tmp_path, as_parquet(table), "a.parquet")
-    assert (texts, tally.skipped) == ([], {"null": rows})
+    texts, counts = read(tmp_path, as_parquet(table), "a.parquet")
+    assert (texts, counts.skipped) == ([], {"null": rows})
 
 
 def test_a_parquet_file_may_have_row_groups_without_any_text(tmp_path):
