@@ -13,7 +13,7 @@ from bart_prep.base.batch import Ints, TextBatch
 from bart_prep.base.manifest import DamagedFileError, FileRecord, invalidate
 from bart_prep.settings.corpus_settings import ReadSettings
 
-COMPRESSION_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".zstd")  # the suffixes of compressed files
+COMPRESSION_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".zstd")
 _SUFFIX = re.compile(r"\.[^./]*\Z")
 
 
@@ -104,8 +104,8 @@ class Documents:
 
     def __getitem__(self, rows: Any) -> "Documents":
         """Returns the documents at a slice, an index array or a mask."""
-        others = tuple(column[rows] for column in self.other_fields)
+        other_fields = tuple(column[rows] for column in self.other_fields)
         unjoined = None if self.unjoined is None else self.unjoined[rows]
         return Documents(
-            self.texts[rows], self.file, self.positions[rows], self.lines[rows], others, unjoined, self.join_lines
+            self.texts[rows], self.file, self.positions[rows], self.lines[rows], other_fields, unjoined, self.join_lines
         )

@@ -77,7 +77,7 @@ def identify(file: InputFile, settings: ReadSettings, chunks: Chunks, head_size:
     if file.shard_record:
         return Content("jsonl" if file.path.suffix == ".jsonl" else "text", chunks, cuttable=True)
     asked = settings.input_format
-    by_name = None if asked == "text" else FORMAT_OF_SUFFIX.get(file.suffix)
+    format_by_name = None if asked == "text" else FORMAT_OF_SUFFIX.get(file.suffix)
     start, chunks = peek(chunks, _START_SIZE)
     if asked in ("auto", "parquet") and start.startswith(_PARQUET_SIGNATURES):
         return Content("parquet", chunks, indexed=True)
@@ -93,7 +93,7 @@ def identify(file: InputFile, settings: ReadSettings, chunks: Chunks, head_size:
         _refuse_failed_download(file, start, asked)
     if asked in ("auto", "arrow") and _is_arrow(start):
         return Content("arrow", chunks, indexed=start.startswith(ARROW_FILE_SIGNATURE) and not compression)
-    expected = by_name if asked == "auto" else asked
+    expected = format_by_name if asked == "auto" else asked
     if expected in ("parquet", "arrow"):
         raise _wrong_content_error(file, FORMAT_NAMES[expected], start)
 
@@ -103,31 +103,31 @@ def identify(file: InputFile, settings: ReadSettings, chunks: Chunks, head_size:
     head, chunks = peek(streams.to_utf8(chunks, encoding), head_size)
     is_binary = _is_binary(head)
     markup = _markup_of(head)
-    if by_name and (is_binary or markup == "HTML" or (markup and by_name != "tmx")):
-        raise _wrong_content_error(file, FORMAT_NAMES[by_name], head)
+    if format_by_name and (is_binary or markup == "HTML" or (markup and format_by_name != "tmx")):
+        raise _wrong_content_error(file, FORMAT_NAMES[format_by_name], head)
     if is_binary:
         return Content("binary", chunks)
     if has_cr_ends := streams.ends_lines_with_cr(head):
         head, chunks = peek(streams.cr_to_lf(chunks), head_size)
     format: str = asked
     if asked == "auto":
-        format = "tmx" if markup == "TMX" else _guess_text_format(file, head, by_name, settings.text_field)
+        format = "tmx" if markup == "TMX" else _guess_text_format(file, head, format_by_name, settings.text_field)
     has_stored_lines = not compression and not has_cr_ends and streams.can_decode_from_any_line(encoding)
     return Content(format, chunks, head, encoding, cuttable=format in ("text", "jsonl") and has_stored_lines)
 
 
-def _guess_text_format(file: InputFile, head: bytes, by_name: str | None, text_field: str) -> str:
+def _guess_text_format(file: InputFile, head: bytes, format_by_name: str | None, text_field: str) -> str:
     """Chooses among the formats that are text. A file named .json or .jsonl may be either of the two."""
-    if by_name in ("csv", "tsv", "tmx"):
-        return by_name
-    if _is_json_array(head, named_json=by_name is not None):
+    if format_by_name in ("csv", "tsv", "tmx"):
+        return format_by_name
+    if _is_json_array(head, named_json=format_by_name is not None):
         return "json"
-    if by_name and _MULTILINE_JSON_OBJECT.match(head, 0, SAMPLE_SIZE):
+    if format_by_name and _MULTILINE_JSON_OBJECT.match(head, 0, SAMPLE_SIZE):
         raise DataError(
             f"{file.name}:1: this JSON object goes on over several lines, but bart-prep reads JSON Lines or an array "
             "of objects. Convert it with jq -c . (or jq -c '.KEY[]' if the records are under KEY), or leave it out."
         )
-    if by_name or _is_json_lines(head):
+    if format_by_name or _is_json_lines(head):
         return "jsonl"
     if text_field.isdecimal() and csv_files.sniff_tabbed_rows(head):
         return "tsv"
@@ -255,10 +255,8 @@ def open_content(
 def is_compressed(file: InputFile) -> bool:
     """Says whether the file is compressed, so that its text may be much larger. Parquet and Arrow count too."""
     if file.size < _SMALL_FILE:  # a wrong guess costs less than opening each of many small files
-        return file.name.lower().endswith(COMPRESSION_SUFFIXES) or FORMAT_OF_SUFFIX.get(file.suffix) in (
-            "parquet",
-            "arrow",
-        )
+        format = FORMAT_OF_SUFFIX.get(file.suffix)
+        return format in ("parquet", "arrow") or file.name.lower().endswith(COMPRESSION_SUFFIXES)
     with file.path.open("rb") as stream:
         head = stream.read(16)
     return bool(compression_of(head)) or head.startswith(_PARQUET_SIGNATURES) or _is_arrow(head)

@@ -38,7 +38,7 @@ _TYPE_NAMES = {
     dict: "an object",
     str: "a string",
 }
-_LONGEST_PREFIX = 99  # a message lists no fields that are nested deeper than a name of this length
+_LONGEST_PREFIX = 99  # once a name such as a.b.c is so long, the fields inside it are not listed
 
 
 def read_json_array(chunks: Chunks, max_document_size: int) -> Iterator[Rows]:

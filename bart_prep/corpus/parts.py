@@ -112,7 +112,8 @@ class SliceIndexStep(Step[Part, ReadPosition]):
         """
         # A part ends before the next source, and before a file that is read in slices.
         boundaries = {*accumulate(self.corpus.file_counts), *self._slices}
-        first = size = 0
+        first = 0
+        size = 0
         for place, file in enumerate(self.corpus.files):
             size += file.size
             end = place + 1
@@ -141,9 +142,9 @@ class SliceIndexStep(Step[Part, ReadPosition]):
 
     def start_of(self, part: Part) -> ReadPosition:
         """Returns where the part starts in its file. `find_part_starts` must have been called."""
-        return (
-            self._slice_starts[part.first_file, part.slice.number] if part.slice and part.slice.number else FILE_START
-        )
+        if part.slice and part.slice.number:
+            return self._slice_starts[part.first_file, part.slice.number]
+        return FILE_START
 
     def open_readers(self, part: Part, workers: Workers, advance: report.Advance, **options: Any) -> list[Reader]:
         """Returns a reader for each of the part's files. `find_part_starts` must have been called."""

@@ -79,8 +79,8 @@ class Reader:
     `keep_lines` makes each line a document, with an empty text for one that is blank or skipped.
 
     `fields`, such as {"--source-field": "de", "--target-field": "en"}, reads those in place of the text field, and
-    keeps their blank values. The keys are for messages. `extra` names more fields, for `Documents.others`: a number
-    comes as it is spelled, and a value that is missing or has parts is empty.
+    keeps their blank values. The keys are for messages. `extra` names more fields, for `Documents.other_fields`: a
+    number comes as it is spelled, and a value that is missing or has parts is empty.
 
     The positions and line numbers of a `file_slice` go on from `start`. Without that they count from the slice's
     beginning, and only an error finds out its true line. The caller adds up the counts of a file's slices, and calls
@@ -89,7 +89,7 @@ class Reader:
 
     def __init__(
         self,
-        source: InputFile,
+        file: InputFile,
         settings: ReadSettings,
         workers: Workers,
         advance: report.Advance = report.no_progress,
@@ -101,7 +101,7 @@ class Reader:
         file_slice: Slice | None = None,
         start: ReadPosition | None = None,
     ) -> None:
-        self.file = source
+        self.file = file
         self.counts = total_counts()
         self.lines = 0
         self._workers = workers
@@ -113,7 +113,7 @@ class Reader:
         self._extra_fields = [Field(name, "--where", optional=True) for name in extra]
         self._slice = file_slice
         self._start = start
-        self._settings = source.reading or settings
+        self._settings = file.reading or settings
         if self._fields:  # a table without a suffix is known by the text field in its header
             self._settings = replace(self._settings, text_field=self._fields[0].name)
         if keep_lines:
@@ -142,10 +142,10 @@ class Reader:
         is_small = status.size < _SMALL_FILE
         if not is_small:  # a small file is checked only afterwards, which saves a system call
             self._require_unchanged(status)
-        with open(self.file.location, "rb", buffering=0 if is_small else -1) as file:
+        with open(self.file.location, "rb", buffering=0 if is_small else -1) as stream:
             try:
-                for parsed, result in self._work_on_file(file, status.size, work):
-                    self._count(parsed)
+                for parsed, result in self._work_on_file(stream, status.size, work):
+                    self._count_block(parsed)
                     yield result
             except DataError:  # damage or a change may be its cause, and is then the better message
                 self.file.verify_shard()
@@ -162,10 +162,10 @@ class Reader:
             self.counts.refuse_lost_file(self.file)
 
     def _work_on_file(
-        self, file: BinaryIO, size: int, work: Callable[[Documents], T]
+        self, stream: BinaryIO, size: int, work: Callable[[Documents], T]
     ) -> Iterable[tuple[ParsedBlock, T]]:
         """Chooses how to read the file. Returns each parsed block with the result of the work on it."""
-        stored_chunks = self._add_to_checksum(streams.read_chunks(file, min(BLOCK_SIZE, size + 4096)))
+        stored_chunks = self._add_to_checksum(streams.read_chunks(stream, min(BLOCK_SIZE, size + 4096)))
         content = identify(self.file, self._settings, stored_chunks)
         if content.format == "binary":
             self._skip_binary_file(content)
@@ -174,8 +174,8 @@ class Reader:
         if not parser.is_shard and not (self._slice and self._slice.number):
             self._count_file(content)
         if content.format not in ("text", "jsonl"):
-            tables = self._read_rows(file, content, parser.fields)
-            blocks = self._with_progress((partial(parser.parse_rows, rows) for rows in tables), file)
+            row_blocks = self._read_rows(stream, content, parser.fields)
+            blocks = self._with_progress((partial(parser.parse_rows, rows) for rows in row_blocks), stream)
         elif len(content.head) < min(self._block_size, _SMALL_FILE) and not (self._slice or parser.is_shard):
             try:  # the head is the whole file
                 parsed = parser.parse_lines([content.head])
@@ -183,9 +183,10 @@ class Reader:
                 raise self._locate(error, FILE_START) from None
             return [(parsed, work(self._make_documents(parsed, 0, FILE_START)))]
         elif content.cuttable and content.encoding == "utf-8" and self._grouping.documents != "file":
-            blocks = self._cut_into_ranges(file, size, content.head, parser)
+            blocks = self._cut_into_ranges(stream, size, content.head, parser)
         else:
-            blocks = self._with_progress(cut_stream(self._text_chunks(file, content), self._block_size, parser), file)
+            chunks = self._text_chunks(stream, content)
+            blocks = self._with_progress(cut_stream(chunks, self._block_size, parser), stream)
         keep_freed_memory()
         return self._workers.map(lambda job: self._run_job(job, work), _make_jobs(blocks, self._start or FILE_START))
 
@@ -210,7 +211,7 @@ class Reader:
             keep_blank_fields=bool(self._fields),
         )
 
-    def _read_rows(self, file: BinaryIO, content: Content, fields: Sequence[Field]) -> Iterator[Rows]:
+    def _read_rows(self, stream: BinaryIO, content: Content, fields: Sequence[Field]) -> Iterator[Rows]:
         """Starts the reader of a format that is not made of lines."""
         name = self.file.name
         limit = self._settings.max_document_size
@@ -218,31 +219,31 @@ class Reader:
             _exhaust(content.chunks)  # for the checksum
         if content.format == "parquet":
             groups = range(self._slice.start, self._slice.end) if self._slice else None
-            return read_parquet(file, name, fields, self._block_size, groups)
+            return read_parquet(stream, name, fields, self._block_size, groups)
         if content.format == "arrow":
-            return read_arrow(file if content.indexed else content.chunks, name, fields, self._block_size)
+            return read_arrow(stream if content.indexed else content.chunks, name, fields, self._block_size)
         if content.format == "tmx":
             return read_tmx(content.chunks, name, content.encoding, fields, limit)
         if content.format == "json":
             return read_json_array(streams.split_chunks(content.chunks, self._block_size), limit)
         return read_table(content.chunks, name, content.format, fields, self._settings, self._block_size)
 
-    def _text_chunks(self, file: BinaryIO, content: Content) -> streams.Chunks:
+    def _text_chunks(self, stream: BinaryIO, content: Content) -> streams.Chunks:
         """Returns the text of the file or of the slice, in UTF-8."""
         if not self._slice:
             return content.chunks
-        chunks = streams.read_chunks(file, BLOCK_SIZE, self._slice.start, self._slice.end)
+        chunks = streams.read_chunks(stream, BLOCK_SIZE, self._slice.start, self._slice.end)
         return streams.to_utf8(chunks, content.encoding)
 
-    def _cut_into_ranges(self, file: BinaryIO, size: int, head: bytes, parser: BlockParser) -> Iterator[PendingBlock]:
+    def _cut_into_ranges(self, stream: BinaryIO, size: int, head: bytes, parser: BlockParser) -> Iterator[PendingBlock]:
         """Yields blocks that the workers read for themselves. Each worker gets several, so that they end together."""
         start, end = (self._slice.start, self._slice.end) if self._slice else (0, size)
-        sample = head[:_SMALL_FILE] or os.pread(file.fileno(), _SMALL_FILE, start)
+        sample = head[:_SMALL_FILE] or os.pread(stream.fileno(), _SMALL_FILE, start)
         size_by_lines = _LINES_IN_RANGE * len(sample) // (sample.count(b"\n") + 1)
         size_by_threads = (end - start) // (16 * self._workers.threads)
         range_size = max(min(size_by_lines, size_by_threads, self._largest_range), self._block_size)
         self._checksum = Checksum()  # the workers read the head again
-        for block_end, block in cut_file(file.fileno(), start, end, range_size, parser, self._checksum):
+        for block_end, block in cut_file(stream.fileno(), start, end, range_size, parser, self._checksum):
             self._report_progress(block_end - start)
             yield block
 
@@ -296,12 +297,13 @@ class Reader:
         if content.format == "jsonl" and not content.head:  # many tools write such empty parts
             report.say(f"{self.file.name} is empty, and is skipped.")
             self.counts.skipped["empty file"] += 1
-        is_text = content.format == "text"
-        self.counts.read_as[
-            _TEXT_DESCRIPTIONS[self._grouping.documents] if is_text else FORMAT_NAMES[content.format]
-        ] += 1
+        if content.format == "text":
+            description = _TEXT_DESCRIPTIONS[self._grouping.documents]
+        else:
+            description = FORMAT_NAMES[content.format]
+        self.counts.read_as[description] += 1
 
-    def _count(self, parsed: ParsedBlock) -> None:
+    def _count_block(self, parsed: ParsedBlock) -> None:
         self.lines += parsed.lines
         self.counts.documents += len(parsed.starts)
         for column in parsed.columns[: len(self._fields) or 1]:  # the extra fields are not text
@@ -317,12 +319,12 @@ class Reader:
             self._checksum.update(chunk)
             yield chunk
 
-    def _with_progress(self, blocks: Iterator[PendingBlock], file: BinaryIO) -> Iterator[PendingBlock]:
+    def _with_progress(self, blocks: Iterator[PendingBlock], stream: BinaryIO) -> Iterator[PendingBlock]:
         """Passes the blocks on, and reports how far the file's offset has moved since the first of them."""
         first_offset = 0
         for block in blocks:
-            first_offset = first_offset or file.tell()
-            self._report_progress(file.tell() - first_offset)
+            first_offset = first_offset or stream.tell()
+            self._report_progress(stream.tell() - first_offset)
             yield block
 
     def _report_progress(self, bytes_done: int) -> None:

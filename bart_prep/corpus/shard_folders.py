@@ -89,19 +89,19 @@ def read_shard_files(folder: Path) -> list[InputFile]:
 
 
 def list_shard_files(
-    layout: ShardFolderCounts, written: Iterable[FileRecord], folder: Path, valid_folder: Path
+    counts: ShardFolderCounts, written: Iterable[FileRecord], folder: Path, valid_folder: Path
 ) -> list[InputFile]:
-    """Returns the shards of a layout, and then the valid files among those `written`, which lie in `valid_folder`.
+    """Returns the shards in `counts`, then the valid files among those `written`, which lie in `valid_folder`.
 
     A shard that is not among those `written` has no checksum.
     """
     records = {file.path: file for file in written}
     files = []
-    for name, shard in layout.shards.items():
+    for name, shard in counts.shards.items():
         record = records.pop(name, None) or FileRecord(name, shard.size, 0, "")
         files.append(InputFile(folder / name, str(folder / name), record, shard.epoch, language=shard.language))
     for name, record in records.items():  # the valid files are what is left
-        language = layout.valid_languages.get(name)
+        language = counts.valid_languages.get(name)
         files.append(InputFile(valid_folder / name, str(folder / name), record, language=language))
     return files
 
@@ -119,6 +119,6 @@ def is_valid_split(shard: InputFile) -> bool:
 
 
 def _read_counts(manifest: Manifest, output: Output) -> ShardFolderCounts:
-    if sharded := manifest.result(ShardFolderCounts):
-        return sharded
+    if counts := manifest.result(ShardFolderCounts):
+        return counts
     raise DataError(f"{output.manifest_path} is damaged. Shard again, with the same command.")

@@ -104,16 +104,16 @@ def decompress(chunks: Chunks, compression: str, name: str) -> Chunks:
         raise DataError(f"{subject} is truncated. Copy or download it again.")
 
 
-def _new_decompressor(kind: str) -> Any:
-    if kind == "gzip":
+def _new_decompressor(method: str) -> Any:
+    if method == "gzip":
         from isal import igzip_lib
 
         return igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_GZIP)
-    if kind == "bzip2":
+    if method == "bzip2":
         import bz2
 
         return bz2.BZ2Decompressor()
-    if kind == "xz":
+    if method == "xz":
         import lzma
 
         return lzma.LZMADecompressor(lzma.FORMAT_XZ)
