@@ -149,17 +149,17 @@ def find_training_result(save_dir: Path) -> Path | None:
     """
     if not (save_dir / training_log.LOG_NAME).is_file():
         return None
-    tuned = TrainingRecord.read(save_dir).command == "finetune"
+    is_finetuning = TrainingRecord.read(save_dir).command == "finetune"
     # A folder without a state is still being written.
     folders = [folder for folder in list_trainer_checkpoints(save_dir) if folder.state]
     if folders:
-        if tuned:
+        if is_finetuning:
             folders.sort(key=lambda folder: folder.valid_loss)
         paths = [folder.path for folder in folders]
         result, damaged = find_first_intact(paths, lambda path: TrainerCheckpoint(path).is_intact(to_resume=False))
     else:
         paths = list_fairseq_checkpoints(save_dir)
-        if tuned:
+        if is_finetuning:
             paths.sort(key=lambda path: path.name != "checkpoint_best.pt")
         result, damaged = find_first_intact(paths, is_intact_archive)
     if result is None:

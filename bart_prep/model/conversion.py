@@ -22,7 +22,7 @@ from bart_prep.model import architecture
 from bart_prep.model.architecture import DROPOUTS, POSITIONS, SIDES, Flags, Options, unsupported_checkpoint
 from bart_prep.model.checkpoints import list_model_files, tokenizer_beside
 from bart_prep.model.embedding_rows import (
-    match_framing,
+    match_layout,
     match_rows,
     respell_symbols,
     symbols_from_dictionary,
@@ -62,6 +62,7 @@ class Bart:
 
     @property
     def framing(self) -> SpecialTokenLayout:
+        """The special tokens that go around a text."""
         return self.description.framing
 
     @property
@@ -96,7 +97,7 @@ class Bart:
         return replace(
             self,
             weights=_pick_rows(self.weights, rows),
-            description=replace(description, framing=match_framing(description.framing, wanted)),
+            description=replace(description, framing=match_layout(description.framing, wanted)),
             symbols=wanted,
             tokenizer=self.tokenizer or tokenizer,
         )
@@ -127,7 +128,7 @@ class Bart:
             _name=options["arch"],
             task="translation",  # fairseq needs a task that it knows
             data="",
-            # The rest is for `_read_framing`, when we open this checkpoint again.
+            # The rest is for `_read_layout`, when we open this checkpoint again.
             form=self.framing.form,
             langs=",".join(self.framing.languages),
             source_tag=self.framing.source_language,
@@ -148,11 +149,11 @@ class Bart:
         return Export(self.options, self.description, self.tokenizer, self.symbols)
 
     def to_transformers(
-        self, framing: SpecialTokenLayout | None = None, flags: Flags | None = None
+        self, layout: SpecialTokenLayout | None = None, flags: Flags | None = None
     ) -> tuple[Any, TokenizerFiles]:
         """Returns the model and the tokenizer that export-hf would write. Of `flags`, only the dropout rates count."""
         rates = {name: rate for name, rate in architecture.flags_to_options(flags or {}).items() if name in DROPOUTS}
-        description = replace(self.description, framing=framing or self.framing)
+        description = replace(self.description, framing=layout or self.framing)
         export = replace(self, options=self.options | rates, description=description).export()
         return export.build_model(export.convert_weights(self.weights, self.path)), export.tokenizer_files()
 
@@ -192,13 +193,13 @@ def read_checkpoint(path: Path, tokenizer: Tokenizer | None, dictionary: Path | 
     elif tokenizer:
         symbols = symbols_from_tokenizer(checkpoint, tokenizer)
 
-    framing = _read_framing(checkpoint)
+    layout = _read_layout(checkpoint)
     description = ModelDescription.load(path.parent)
-    if description is None or description.framing.form != framing.form:
+    if description is None or description.framing.form != layout.form:
         on_pairs = checkpoint.task_name in (*_STOCK_PAIR_TASKS, "bart_pairs")
-        description = ModelDescription(framing, TRANSLATION_SEARCH if on_pairs else {})
+        description = ModelDescription(layout, TRANSLATION_SEARCH if on_pairs else {})
     if symbols:
-        description = replace(description, framing=match_framing(description.framing, symbols))
+        description = replace(description, framing=match_layout(description.framing, symbols))
     return Bart(path, files, options, weights, description, symbols, tokenizer)
 
 
@@ -220,7 +221,7 @@ def _read_weights(checkpoint: FairseqCheckpoint) -> dict[str, torch.Tensor]:
     return {name: weight.float() for name, weight in weights.items() if name not in heads}
 
 
-def _read_framing(checkpoint: FairseqCheckpoint) -> SpecialTokenLayout:
+def _read_layout(checkpoint: FairseqCheckpoint) -> SpecialTokenLayout:
     """Returns the special tokens that the checkpoint's task puts around a text."""
     task = checkpoint.task
     languages = checkpoint.languages
@@ -231,9 +232,9 @@ def _read_framing(checkpoint: FairseqCheckpoint) -> SpecialTokenLayout:
     if checkpoint.task_name not in _STOCK_PAIR_TASKS:
         if checkpoint.task_name not in _DENOISING_TASKS:
             report.warn(
-                f"{checkpoint.path} was trained with --task {checkpoint.task_name}, and bart-prep does not know how "
-                "that frames text. It assumes <s> text </s>, as in BART's pretraining. If the task does otherwise, "
-                "generations will differ."
+                f"{checkpoint.path} was trained with --task {checkpoint.task_name}, and bart-prep does not know which "
+                "special tokens that adds. It assumes <s> text </s>, as in BART's pretraining. If the task does "
+                "otherwise, generations will differ."
             )
         return SpecialTokenLayout(f"{BART_FORM} TAG" if languages else BART_FORM, languages)
     form = BART_FORM if task.get("prepend_bos") else "TEXT </s>"

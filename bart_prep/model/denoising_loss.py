@@ -26,10 +26,10 @@ def score_denoising(path: Path, folder: DataFolder, split: str, options: Generat
     tokenizer = folder.find_tokenizer() or bart.tokenizer
     tokenizer_path = tokenizer.path if tokenizer else None
     languages = folder.languages or _choose_language(folder, bart.framing, path)
-    framing = bart.framing.with_tags(languages)
+    layout = bart.framing.with_tags(languages)
     model, _ = bart.fit_to_dictionary(
         folder.dictionary_paths[0], languages=languages, tokenizer=tokenizer
-    ).to_transformers(framing)
+    ).to_transformers(layout)
     model.to("cuda" if torch.cuda.is_available() else "cpu").eval()
     positions = model.config.max_position_embeddings
     length = min(positions, _trained_sample_length(path) or _DEFAULT_SAMPLE_LENGTH)
@@ -37,7 +37,7 @@ def score_denoising(path: Path, folder: DataFolder, split: str, options: Generat
         folder.path,
         split=split,
         tokenizer=tokenizer_path,
-        form=framing.form,
+        form=layout.form,
         language=languages[0] if languages else NO_TAG,
         tokens_per_sample=length,
         max_source_positions=positions,
@@ -69,18 +69,18 @@ def score_denoising(path: Path, folder: DataFolder, split: str, options: Generat
     )
 
 
-def _choose_language(folder: DataFolder, framing: SpecialTokenLayout, model: Path) -> tuple[str, ...]:
+def _choose_language(folder: DataFolder, layout: SpecialTokenLayout, model: Path) -> tuple[str, ...]:
     """Returns the language whose tag a model needs for text that is not divided by language, or none for no tag.
 
     It is the language that the data names, or else the one that the model reads.
     """
     names = folder.text_languages
-    if not names and framing.source_language:
-        names = (framing.source_language,)
-    framing.check_text_languages(names, model, "Prepare it with `bart-prep run --language`.")
-    if not framing.languages or NO_TAG in names:
+    if not names and layout.source_language:
+        names = (layout.source_language,)
+    layout.check_text_languages(names, model, "Prepare it with `bart-prep run --language`.")
+    if not layout.languages or NO_TAG in names:
         return ()
-    return tuple(find_language(name, framing.languages) or name for name in names) or framing.languages
+    return tuple(find_language(name, layout.languages) or name for name in names) or layout.languages
 
 
 def _trained_sample_length(path: Path) -> int | None:

@@ -88,11 +88,11 @@ def respell_symbols(symbols: list[str], tokenizer: Tokenizer | None) -> list[str
     return DictionaryMapping(Dictionary(symbols, []), tokenizer.token_list).token_symbols[: len(symbols)]
 
 
-def match_framing(framing: SpecialTokenLayout, symbols: Sequence[str]) -> SpecialTokenLayout:
+def match_layout(layout: SpecialTokenLayout, symbols: Sequence[str]) -> SpecialTokenLayout:
     """Names the languages as the tags among the symbols do, such as `de_DE` for `de`. Drops those without a tag."""
     tagged = languages_in(symbols)
-    framing = framing.with_languages_spelled_as(tagged)
-    return replace(framing, languages=tuple(language for language in framing.languages if language in tagged))
+    layout = layout.with_languages_spelled_as(tagged)
+    return replace(layout, languages=tuple(language for language in layout.languages if language in tagged))
 
 
 def match_rows(present: Sequence[str], wanted: Sequence[str], model: Path, dictionary: Path) -> list[int | None]:

@@ -31,21 +31,21 @@ def evaluate_model(
     require_packages("evaluate --model", "torch", "transformers")
     folder, split = _find_split(data, split)
     path = locate_model(model)
-    key = checksum_weights(path)  # before the model is read, since a training may be saving over it
-    without_search = GenerateOptions(
+    checksum = checksum_weights(path)  # before the model is read, since a training may be saving over it
+    options_without_search = GenerateOptions(
         batch_size=options.batch_size, tokenizer=options.tokenizer, dictionary=options.dictionary
     )
     if folder.kind == "pairs":
         evaluation = _generate_and_score(
             path, HeldOutPairs.read(folder, split, options.tokenizer), options, outputs_file
         )
-    elif outputs_file or options != without_search:
+    elif outputs_file or options != options_without_search:
         raise UsageError(f"{data} holds text, so nothing is generated. Drop --save-outputs and the search's options.")
     else:
         from bart_prep.model.denoising_loss import score_denoising
 
         evaluation = score_denoising(path, folder, split, options, _folder_name(data))
-    store_evaluation(path, key, evaluation)
+    store_evaluation(path, checksum, evaluation)
     return evaluation
 
 

@@ -49,7 +49,7 @@ def export_hf(
         weights = export.convert_weights(model.weights, path)
         parameters = sum(weight.numel() for name, weight in weights.items() if name.startswith("model."))
         files = export.small_files() | {WEIGHTS_FILE: safetensors.torch.save(weights, metadata={"format": "pt"})}
-        if rowless := [escape_token(token) for token in export.tokens[model.rows :]]:
+        if rowless := [escape_token(token) for token in export.tokens[export.rows :]]:
             files[_ROWLESS_TOKENS] = "".join(f"{token}\n" for token in rowless).encode()
             report.warn(
                 f"{report.plural(len(rowless), 'token')} had no row in the checkpoint: "

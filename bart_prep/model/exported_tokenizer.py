@@ -26,16 +26,16 @@ from bart_prep.tokenizer.published_pieces import BartphoPiecesTokenizer
 from bart_prep.tokenizer.sentence_piece import SentencePieceTokenizer
 from bart_prep.tokenizer.tokenizer_json import AddedToken, Spec
 
-_BART_FRAMING = SpecialTokenLayout()
+_BART_LAYOUT = SpecialTokenLayout()
 _TAGGED_TOKENIZER = "tokenization_tagged.TaggedTokenizer"
 
 
 def build_tokenizer_files(
-    tokenizer: Tokenizer, tokens: Sequence[str], max_length: int, framing: SpecialTokenLayout = _BART_FRAMING
+    tokenizer: Tokenizer, tokens: Sequence[str], max_length: int, layout: SpecialTokenLayout = _BART_LAYOUT
 ) -> dict[str, bytes]:
     """Returns the files of a tokenizer that cuts text as this one does, and gives `tokens[i]` the id i."""
     if isinstance(tokenizer, BartphoPiecesTokenizer):
-        return _bartpho_files(tokenizer, tokens, max_length, framing)
+        return _bartpho_files(tokenizer, tokens, max_length, layout)
     if isinstance(tokenizer, SentencePieceTokenizer):
         source = convert_to_spec(tokenizer)
     else:
@@ -50,11 +50,11 @@ def build_tokenizer_files(
         """Returns the token for one of fairseq's symbols, such as [SEP] for </s>."""
         return spellings.get(symbol, symbol)
 
-    tags = {language: spell(tag_of(language)) for language in framing.languages}
+    tags = {language: spell(tag_of(language)) for language in layout.languages}
     roles = {role: spell(symbol) for role, symbol in tokenizer_json.PRESETS["bart"].items()}
     added = _added_tokens(source, ids, {*roles.values(), *tags.values(), *tokenizer.special}, spell(MASK))
-    form = list(map(spell, framing.form.replace("TEXT", "$A").split()))
-    if framing.form == BART_FORM:
+    form = list(map(spell, layout.form.replace("TEXT", "$A").split()))
+    if layout.form == BART_FORM:
         post_processor = {
             "type": "RobertaProcessing",
             "sep": [tokens[EOS], EOS],
@@ -63,7 +63,7 @@ def build_tokenizer_files(
             "add_prefix_space": prefix_space,
         }
     else:
-        language = framing.languages[0] if len(tags) == 1 else framing.source_language
+        language = layout.languages[0] if len(tags) == 1 else layout.source_language
         post_processor = _template_spec(form, tags.get(language or "", UNSET_TAG), tokens[EOS], ids)
     spec = source | {
         "truncation": None,
@@ -78,8 +78,8 @@ def build_tokenizer_files(
     )
     config["model_max_length"] = max_length
     files = {}
-    stock_class = find_stock_class(tokenizer, framing)
-    for key, language in ("src_lang", framing.source_language), ("tgt_lang", framing.target_language):
+    stock_class = find_stock_class(tokenizer, layout)
+    for key, language in ("src_lang", layout.source_language), ("tgt_lang", layout.target_language):
         if language:
             config[key] = tags[language] if stock_class else language
     if tags:
@@ -90,7 +90,7 @@ def build_tokenizer_files(
         files[TAGGED_CLASS_FILE] = Path(__file__).with_name(TAGGED_CLASS_FILE).read_bytes()
         config["form"] = form
         config["auto_map"] = {"AutoTokenizer": [_TAGGED_TOKENIZER, _TAGGED_TOKENIZER]}  # the slow and the fast class
-        if needs_this_class(framing.source_language, framing.target_language):
+        if needs_this_class(layout.source_language, layout.target_language):
             config["padding_side"] = REFUSAL
     if byte_level:
         return tokenizer_json.byte_level_files(spec, config) | files
@@ -99,22 +99,22 @@ def build_tokenizer_files(
     return {"tokenizer.json": json_file(spec), "tokenizer_config.json": json_file(config)} | files
 
 
-def find_stock_class(tokenizer: Tokenizer, framing: SpecialTokenLayout) -> str | None:
+def find_stock_class(tokenizer: Tokenizer, layout: SpecialTokenLayout) -> str | None:
     """Names the class of transformers that sets the model's tags, if the tokenizer came with one that still fits.
 
     No other tokenizer can borrow one: in transformers 5 each cuts text in its own way, whatever tokenizer.json says.
     """
     family = TokenizerConfig.read_beside(tokenizer.path).family
-    can_load = family == "MBart" or framing.source_language in (None, *MBART_50)  # MBart50 refuses any other language
-    return f"{family}Tokenizer" if CLASS_FORMS.get(family) == framing.form and can_load else None
+    can_load = family == "MBart" or layout.source_language in (None, *MBART_50)  # MBart50 refuses any other language
+    return f"{family}Tokenizer" if CLASS_FORMS.get(family) == layout.form and can_load else None
 
 
 def _bartpho_files(
-    tokenizer: BartphoPiecesTokenizer, tokens: Sequence[str], max_length: int, framing: SpecialTokenLayout
+    tokenizer: BartphoPiecesTokenizer, tokens: Sequence[str], max_length: int, layout: SpecialTokenLayout
 ) -> dict[str, bytes]:
     """BARTpho keeps its own class, since no tokenizer.json can turn a piece into <unk> after cutting with it."""
-    if framing.form != BART_FORM:
-        raise DataError(f"BARTpho's tokenizer frames a text as {BART_FORM}, not as {framing.form}. Train without tags.")
+    if layout.form != BART_FORM:
+        raise DataError(f"BARTpho's tokenizer frames a text as {BART_FORM}, not as {layout.form}. Train without tags.")
     added = {str(tokens.index(token.content)): msgspec.to_builtins(token) for token in tokenizer.added}
     for fields in added.values():
         del fields["id"]

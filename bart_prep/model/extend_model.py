@@ -36,28 +36,31 @@ def extend_model(model: PathLike, output: PathLike, *, tokenizer: PathLike) -> P
         target /= LAST_CHECKPOINT
     if source.is_file():
         inputs = [source, extended.path]
+        weights_name = target.name
     elif to_file:
         raise UsageError(f"{source} is a Hugging Face model, so the output is a folder, not {target}.")
     else:
         require_packages("extend-model", "transformers")
         inputs = [*list_model_files(source), extended.path]
+        weights_name = WEIGHTS_FILE
 
     with lock_folder(folder):
-        lacks_tokenizer = to_save_dir and not save_dir_tokenizer(folder).up_to_date(METHOD, inputs)
-        if destination.up_to_date(METHOD, inputs) and not lacks_tokenizer:
+        tokenizer_is_stale = to_save_dir and not save_dir_tokenizer(folder).up_to_date(METHOD, inputs)
+        if destination.up_to_date(METHOD, inputs) and not tokenizer_is_stale:
             report.say(f"{target} is up to date.")
             return target
-        refuse_replacing(destination, [target.name if source.is_file() else WEIGHTS_FILE], inputs)
+        refuse_replacing(destination, [weights_name], inputs)
         records = [record_file(path, folder) for path in inputs]
         with destination.writing(inputs) as draft:
             if source.is_file():
                 from bart_prep.model.resize_checkpoint import extend_checkpoint
 
-                plan = extend_checkpoint(source, extended, draft, target.name, to_save_dir=to_save_dir)
+                plan = extend_checkpoint(source, extended, draft, weights_name, to_save_dir=to_save_dir)
             else:
                 from bart_prep.model.resize_pretrained import extend_pretrained
 
-                plan = extend_pretrained(source, extended, destination, draft)
+                plan = extend_pretrained(source, extended, draft, folder)
+            refuse_replacing(destination, [weights_name], inputs)  # a training may have saved here meanwhile
             if to_save_dir:
                 files = {name: path.read_bytes() for name, path in list_files_to_copy(extended.path).items()}
                 write_save_dir_tokenizer(folder, files, METHOD, inputs, records)

@@ -6,6 +6,7 @@ A fairseq checkpoint is exported in memory first, so every kind of model generat
 import itertools
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +36,7 @@ class _Prompter:
     """Turns texts into the ids that a model reads, and its output back into text. The tokenizer has the model's ids."""
 
     def __init__(
-        self, model: Any, tokenizer: Tokenizer, framing: SpecialTokenLayout, source_language: str | None
+        self, model: Any, tokenizer: Tokenizer, layout: SpecialTokenLayout, source_language: str | None
     ) -> None:
         self._tokenizer = tokenizer
         self._rows = model.config.vocab_size
@@ -43,12 +44,12 @@ class _Prompter:
         self.pad, self.end, self._unknown = (self.ids.get(BUILT_IN[id], 0) for id in (PAD, EOS, UNK))
         # The ids that go around a source.
         self.before, self.after = (
-            [self.ids[symbol] for symbol in part] for part in framing.symbols_around(source_language)
+            [self.ids[symbol] for symbol in part] for part in layout.symbols_around(source_language)
         )
 
         # As in training, a text can spell the special tokens that the user added, but not those of the form.
         tokens = tokenizer.token_list.tokens
-        allowed = find_marker_tokens(tokenizer, framing)
+        allowed = find_marker_tokens(tokenizer, layout)
         hidden = tokenizer.special - allowed - {tokenizer.token_list.unknown}
         self._printed_ids = {id for id, token in enumerate(tokens) if token is not None and token not in hidden}
         # It can also spell <mask>, if the model knows that.
@@ -74,10 +75,10 @@ class TextGenerator:
     """
 
     def __init__(self, name: PathLike, options: GenerateOptions, pair_languages: Sequence[str] = ()) -> None:
-        model, tokenizer, framing = _load(name, options)
-        source, target = _choose_direction(framing, options, pair_languages)
+        with _loading(name, options) as (model, tokenizer, layout):
+            source, target = _choose_direction(layout, options, pair_languages)
+            self._prompter = _Prompter(model, tokenizer, layout, source)
         self.model = model.to("cuda" if torch.cuda.is_available() else "cpu")
-        self._prompter = _Prompter(model, tokenizer, framing, source)
         self._positions = getattr(model.config, "max_position_embeddings", None) or _DEFAULT_POSITIONS
         self._batch_size = options.batch_size
         self._long_sources: list[str] = []  # the places of the texts that were cut
@@ -85,7 +86,7 @@ class TextGenerator:
 
         self.settings: dict[str, Any] = {"num_return_sequences": 1}  # the keywords for the model's `generate`
         if target:
-            setting = "forced_bos_token_id" if framing.form.startswith("TAG") else "decoder_start_token_id"
+            setting = "forced_bos_token_id" if layout.form.startswith("TAG") else "decoder_start_token_id"
             self.settings[setting] = self._prompter.ids[tag_of(target)]
         self._set_search(options)
         self._set_lengths(options)
@@ -176,46 +177,47 @@ class TextGenerator:
             ).tolist()
 
 
-def _load(name: PathLike, options: GenerateOptions) -> tuple[Any, Tokenizer, SpecialTokenLayout]:
-    """Returns a transformers model, a tokenizer with its ids, and its framing.
+@contextmanager
+def _loading(name: PathLike, options: GenerateOptions) -> Iterator[tuple[Any, Tokenizer, SpecialTokenLayout]]:
+    """Yields a transformers model, a tokenizer with its ids, and its layout. The tokenizer's files last only that long.
 
     A Hugging Face model is not converted, so it keeps its own ids and generation settings, and need not be a BART.
     """
     path = locate_model(name)
     if path.is_file():
         bart = open_model(path, tokenizer=options.tokenizer, dictionary=options.dictionary)
-        export = bart.export()
-        model = export.build_model(export.convert_weights(bart.weights, path))
+        model, tokenizer_files = bart.to_transformers()
         with tempfile.TemporaryDirectory() as folder:
-            for file_name, content in export.small_files().items():
-                Path(folder, file_name).write_bytes(content)
-            return model, load_tokenizer(folder), export.framing
-    if options.tokenizer or options.dictionary:
+            tokenizer_files.save_pretrained(folder)
+            model.config.to_json_file(Path(folder, "config.json"))  # it tells that the tokenizer is a BART's
+            yield model, load_tokenizer(folder), bart.framing
+    elif options.tokenizer or options.dictionary:
         raise UsageError(f"{name} is a Hugging Face model, which has its own tokenizer. Drop --tokenizer and --dict.")
-    model = load_seq2seq_model(path)
-    tokenizer = load_checked_tokenizer(path, model.config.vocab_size)
-    return model, tokenizer, describe_model_folder(path, tokenizer).framing
+    else:
+        model = load_seq2seq_model(path)
+        tokenizer = load_checked_tokenizer(path, model.config.vocab_size)
+        yield model, tokenizer, describe_model_folder(path, tokenizer).framing
 
 
 def _choose_direction(
-    framing: SpecialTokenLayout, options: GenerateOptions, pair_languages: Sequence[str]
+    layout: SpecialTokenLayout, options: GenerateOptions, pair_languages: Sequence[str]
 ) -> tuple[str | None, str | None]:
     """Returns the languages of the source's and the target's tags: the user's, else the pairs', else the model's."""
-    if not framing.languages:
+    if not layout.languages:
         if options.source_lang or options.target_lang:
             raise UsageError("This model was trained without language tags. Drop --source-lang and --target-lang.")
         return None, None
-    known = ", ".join(framing.languages)
+    known = ", ".join(layout.languages)
 
-    def choose(asked: str | None, of_pairs: str) -> str | None:
-        language = find_language(asked or of_pairs, framing.languages)
+    def choose(asked: str | None, pair_language: str) -> str | None:
+        language = find_language(asked or pair_language, layout.languages)
         if asked and not language:
             raise UsageError(f"This model has no tag for {asked}. Its languages are: {known}.")
         return language
 
     source, target = map(choose, (options.source_lang, options.target_lang), pair_languages or ("", ""))
-    source = source or framing.source_language
-    if source is None and len(framing.languages) > 1:
+    source = source or layout.source_language
+    if source is None and len(layout.languages) > 1:
         raise UsageError(f"Say which language the text is in, with --source-lang. The model has: {known}.")
-    source = source or framing.languages[0]
-    return source, target or framing.target_language or source
+    source = source or layout.languages[0]
+    return source, target or layout.target_language or source

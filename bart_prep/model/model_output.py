@@ -9,14 +9,16 @@ from bart_prep.base.manifest import FileRecord
 from bart_prep.base.output import Output
 
 WEIGHTS_FILE = "model.safetensors"
-# Part of the settings of `extend-model` and `trim`. Raise it when a correction changes what they write.
+# Part of the settings of `extend-model` and `trim`. Raise it when a correction changes what they write. Their earlier
+# results are then written again, unless they have changed since.
 METHOD = {"method": 3}
 
 
 def refuse_replacing(output: Output, names: Sequence[str], inputs: Sequence[Path]) -> None:
-    """Refuses, before the long work, to replace an input, someone else's file, or one of ours that has changed.
+    """Refuses to replace an input, someone else's file among the `names`, or a file of the output that has changed.
 
-    Training saves over the files that it started from, and then they are no longer ours to replace.
+    Training saves over the files that it started from, and then they are no longer ours to replace. Call this before
+    the long work and again before the commit, since a fairseq-train that the user started takes no lock.
     """
     if manifest := output.manifest():
         for file in manifest.outputs:

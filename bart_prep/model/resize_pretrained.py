@@ -10,7 +10,7 @@ from typing import Any
 
 from bart_prep.base import report
 from bart_prep.base.errors import DataError
-from bart_prep.base.output import Draft, Output
+from bart_prep.base.output import Draft
 from bart_prep.model.transformers_models import load_checked_tokenizer, load_model, silence_transformers
 from bart_prep.model.weight_rows import EXTEND_ADVICE, RowPlan, plan_growth
 from bart_prep.tokenizer.byte_level import ByteLevelTokenizer
@@ -23,15 +23,17 @@ from bart_prep.tokenizer.loading import load_token_list
 from bart_prep.tokenizer.tokenizer_json import tokens_by_id
 from bart_prep.tokenizer.trim_tokenizer import TrimmedTokenizer
 
+_COPY_BYTES = 1 << 20  # at a time
 
-def extend_pretrained(folder: Path, new: ByteLevelTokenizer, output: Output, draft: Draft) -> RowPlan:
+
+def extend_pretrained(folder: Path, new: ByteLevelTokenizer, draft: Draft, output_dir: Path) -> RowPlan:
     """Adds the model, grown to fit the `new` tokenizer, to the draft. Returns how its rows were made.
 
     It is saved with its own tokenizer plus the new tokens, since export-hf may have given it other ids than `new` has.
     """
     misfit = f"{new.path} does not extend the vocabulary of {folder}"
     vocabulary = vocabulary_with_added_tokens(new)
-    old = new
+    old = new  # the tokenizer whose files are saved, with `vocabulary` in them
     old_size = len(new.token_list.tokens)
     if (folder / "tokenizer.json").is_file():
         old = load_extensible_tokenizer(folder / "tokenizer.json")
@@ -56,14 +58,14 @@ def extend_pretrained(folder: Path, new: ByteLevelTokenizer, output: Output, dra
 
     model = load_model(folder)
     tokens = tokens_by_id(vocabulary.ids)
-    rows = min(len(model.get_input_embeddings().weight), old_size)
+    rows = min(len(model.get_input_embeddings().weight), old_size)  # a model may have spare rows, or lack the last
     plan = plan_growth(tokens[:rows], tokens, new.vocabulary.merges, new.special, misfit)
-    _write_resized(model, plan, output, draft)
+    _write_resized(model, plan, draft, output_dir)
     return plan
 
 
 def trim_pretrained(
-    folder: Path, trim_tokenizer: Callable[..., TrimmedTokenizer], output: Output, draft: Draft
+    folder: Path, trim_tokenizer: Callable[..., TrimmedTokenizer], draft: Draft, output_dir: Path
 ) -> tuple[TrimmedTokenizer, dict[str, int]]:
     """Adds the model to the draft, with the tokens that `trim_tokenizer` keeps. Renumbers the ids in its settings.
 
@@ -91,7 +93,7 @@ def trim_pretrained(
     # The old ids rise. So a last token without a row, such as <mask> in facebook/bart-large-cnn, still has none.
     rows = len(model.get_input_embeddings().weight)
     before = model.num_parameters()
-    _write_resized(model, RowPlan.picking(rows, [id for id in new_ids if id < rows]), output, draft)
+    _write_resized(model, RowPlan.picking(rows, [id for id in new_ids if id < rows]), draft, output_dir)
     return trimmed, {"parameters_before": before, "parameters_after": model.num_parameters()}
 
 
@@ -103,9 +105,9 @@ def _find_id_settings(model: Any) -> Iterator[tuple[Any, str, Any]]:
                 yield settings, name, value
 
 
-def _write_resized(model: Any, plan: RowPlan, output: Output, draft: Draft) -> None:
-    """Resizes the model in memory, and adds the files of its `save_pretrained` to the draft of `output`."""
-    scratch = output.folder / ".bart-prep-model.tmp"  # always this name, so that a killed run's files are cleared away
+def _write_resized(model: Any, plan: RowPlan, draft: Draft, output_dir: Path) -> None:
+    """Resizes the model in memory, and adds the files of its `save_pretrained` to the draft of `output_dir`."""
+    scratch = output_dir / ".bart-prep-model.tmp"  # always this name, so that a killed run's files are cleared away
     shutil.rmtree(scratch, ignore_errors=True)
     try:
         with silence_transformers():
@@ -117,10 +119,9 @@ def _write_resized(model: Any, plan: RowPlan, output: Output, draft: Draft) -> N
                     if size != before[name].shape[dimension]:
                         weight.copy_(plan.apply(before[name], dimension))
             model.save_pretrained(scratch)
-        mode = (scratch / "config.json").stat().st_mode
-        for path in sorted(scratch.iterdir()):
-            path.chmod(mode)  # safetensors lets only the owner read
-            output.refuse_overwrite([path.name])
-            draft.adopt(path.name, path.rename(output.temporary_path()))
+        # Copies get the usual permissions, where safetensors lets only the owner read. And they go if the work fails.
+        for path in scratch.iterdir():
+            with path.open("rb") as file:
+                shutil.copyfileobj(file, draft.open(path.name), _COPY_BYTES)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)

@@ -12,7 +12,7 @@ from bart_prep.data.id_mapping import read_id_mapping, tokens_by_symbol
 from bart_prep.data.model_description import ModelDescription, SpecialTokenLayout
 from bart_prep.model import architecture
 from bart_prep.model.architecture import POSITIONS, SIDES, Flags, Options, unsupported_checkpoint
-from bart_prep.model.embedding_rows import match_framing
+from bart_prep.model.embedding_rows import match_layout
 from bart_prep.model.exported_tokenizer import build_tokenizer_files, find_stock_class, json_file
 from bart_prep.model.fairseq_checkpoints import EMBEDDING
 from bart_prep.model.transformers_models import TokenizerFiles, silence_transformers
@@ -35,7 +35,7 @@ class Export:
     ) -> None:
         self.options = options
         self.tokenizer = tokenizer
-        self.framing = match_framing(description.framing, symbols)
+        self.layout = match_layout(description.framing, symbols)
         self.rows = len(symbols)
         self._search = description.search
         self._token_of = tokens_by_symbol(tokenizer.token_list)
@@ -68,7 +68,7 @@ class Export:
 
     def generation_settings(self) -> dict[str, Any]:
         """Returns the content of generation_config.json."""
-        first_word = self.framing.form.split()[0]
+        first_word = self.layout.form.split()[0]
         first_id = {"<s>": BOS, "TAG": self._target_tag_id()}.get(first_word)
         settings = self._special_ids() | {
             # This is the decoder's start and one more token: fairseq never generates an empty text either.
@@ -82,21 +82,21 @@ class Export:
 
     def _special_ids(self) -> dict[str, Any]:
         """The decoder starts from a target's last token, unless the model came with a start of its own."""
-        tag = self._target_tag_id() if self.framing.form.endswith("TAG") else None
+        tag = self._target_tag_id() if self.layout.form.endswith("TAG") else None
         start = self._search.get("decoder_start_token_id", tag or EOS)
         return {"bos_token_id": BOS, "pad_token_id": PAD, "eos_token_id": EOS, "decoder_start_token_id": start}
 
     def _target_tag_id(self) -> int | None:
         """Returns the id of the tag of the language that the model writes unless it is told otherwise."""
-        language = self.framing.target_language
+        language = self.layout.target_language
         # Without a direction that is the first language. Beside mBART's tokenizer it would be taken for a direction.
-        if not language and self.framing.languages and not find_stock_class(self.tokenizer, self.framing):
-            language = self.framing.languages[0]
+        if not language and self.layout.languages and not find_stock_class(self.tokenizer, self.layout):
+            language = self.layout.languages[0]
         return self.tokens.index(self._token(tag_of(language))) if language else None
 
     def tokenizer_files(self) -> TokenizerFiles:
         max_length = self.options["max_source_positions"]
-        return TokenizerFiles(build_tokenizer_files(self.tokenizer, self.tokens, max_length, self.framing))
+        return TokenizerFiles(build_tokenizer_files(self.tokenizer, self.tokens, max_length, self.layout))
 
     def small_files(self) -> dict[str, bytes]:
         """Returns all files of the model's folder except the weights, by name."""
@@ -151,12 +151,12 @@ class Export:
 
 
 def build_random_model(
-    flags: Flags, dictionary: Path, tokenizer: Tokenizer, framing: SpecialTokenLayout
+    flags: Flags, dictionary: Path, tokenizer: Tokenizer, layout: SpecialTokenLayout
 ) -> tuple[Any, TokenizerFiles]:
     """Returns the model that fairseq would build from the flags, with random weights, and its tokenizer."""
     options = architecture.add_arch_defaults(architecture.flags_to_options(flags))
     if cause := architecture.why_unsupported(options):
         raise UsageError(f"transformers has no such model: {cause}. Change the recipe, or use --engine fairseq.")
-    symbols = read_id_mapping(dictionary, tokenizer, framing.languages).token_symbols
-    export = Export(options, ModelDescription(framing), tokenizer, symbols)
+    symbols = read_id_mapping(dictionary, tokenizer, layout.languages).token_symbols
+    export = Export(options, ModelDescription(layout), tokenizer, symbols)
     return export.build_model(), export.tokenizer_files()

@@ -74,10 +74,10 @@ def load_checked_tokenizer(folder: Path, rows: int) -> Tokenizer:
     `rows` is the number of the model's embeddings. Tokens beyond those may differ.
     """
     list_tokenizer_files(folder)  # this refuses a folder without any, for which transformers would make up a tokenizer
-    declared = TokenizerConfig.read(folder)
+    config = TokenizerConfig.read(folder)
     options = {}
-    if declared.family == "Albert" and not (folder / "tokenizer.json").exists():
-        options = albert_options(declared)
+    if config.family == "Albert" and not (folder / "tokenizer.json").exists():
+        options = albert_options(config)
     with _reporting_load_errors(folder):
         # No tag is compared here, so `padding_side` lifts the refusal that tokenization_tagged.py describes.
         theirs: Any = transformers.AutoTokenizer.from_pretrained(

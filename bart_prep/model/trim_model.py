@@ -68,29 +68,29 @@ def trim(
     if model is None:
         original = load_tokenizer(source)
         output = tokenizer_output(folder)
-        sources = list(list_files_to_copy(original.path).values())
-        names = trimmed_file_names(original)
+        source_files = list(list_files_to_copy(original.path).values())
+        output_names = trimmed_file_names(original)
     elif is_checkpoint:
         require_packages("Trimming a checkpoint", "torch")
         if not (tokenizer := tokenizer or tokenizer_beside(model)):
             raise DataError(f"{model} has no tokenizer/ folder beside it. Name its tokenizer with --tokenizer.")
         original = load_tokenizer(tokenizer)
-        sources = [model, *list_files_to_copy(original.path).values(), *model.parent.glob("dict.txt")]
-        names = [LAST_CHECKPOINT]
+        source_files = [model, *list_files_to_copy(original.path).values(), *model.parent.glob("dict.txt")]
+        output_names = [LAST_CHECKPOINT]
     else:
         require_packages("Trimming a model without --tokenizer-only", "torch", "transformers")
-        sources = list_model_files(model)
-        names = [WEIGHTS_FILE, "tokenizer.json"]
+        source_files = list_model_files(model)
+        output_names = [WEIGHTS_FILE, "tokenizer.json"]
 
     with Workers(threads) as workers, lock_folder(folder), open_corpus_files(corpus, folder, splits=None) as files:
-        inputs = sources + [file.path for file in files]
+        inputs = source_files + [file.path for file in files]
         manifest = output.up_to_date(recorded, inputs)
         if manifest and (not is_checkpoint or save_dir_tokenizer(folder).up_to_date(recorded, inputs)):
             report.say(f"{folder} is up to date.")
             _report_counts(folder, manifest.counts)
             return folder
-        refuse_replacing(output, names, inputs)
-        records = [record_file(path, folder) for path in sources]
+        refuse_replacing(output, output_names, inputs)
+        records = [record_file(path, folder) for path in source_files]
         sample = Sample(files, reading, settings, workers)
         trim_to_sample = partial(trim_tokenizer, sample=sample, settings=settings)
         counts: dict[str, Any] = {}
@@ -104,8 +104,9 @@ def trim(
             else:
                 from bart_prep.model.resize_pretrained import trim_pretrained
 
-                trimmed, counts = trim_pretrained(model, trim_to_sample, output, draft)
+                trimmed, counts = trim_pretrained(model, trim_to_sample, draft, folder)
             records += sample.records(folder)
+            refuse_replacing(output, output_names, inputs)  # a training may have saved here meanwhile
             if is_checkpoint:
                 write_save_dir_tokenizer(folder, trimmed.files, recorded, inputs, records)
             else:

@@ -180,3 +180,52 @@ def test_tokenizer_only_leaves_the_model_out(tagged, domain, tmp_path):
     said = cli("trim", tagged / "extended", domain, "--tokenizer-only", "-o", tmp_path).stderr
     assert "Parameters" not in said and len(json.loads((tmp_path / "vocab.json").read_bytes())) < 1400
     assert not list(tmp_path.glob("*.pt"))
+
+
+@pytest.fixture
+def tiny(bpe, tmp_path):
+    """A Hugging Face model with the tokenizer `bpe`."""
+    lively_model("BartForConditionalGeneration", 2000).save_pretrained(tmp_path / "tiny")
+    shutil.copy(bpe / "tokenizer.json", tmp_path / "tiny")
+    return tmp_path / "tiny"
+
+
+@pytest.mark.parametrize("name", ["tokenizer_config.json", "generation_config.json"])
+def test_a_late_refusal_leaves_no_copy_of_the_weights_behind(tiny, domain, name, tmp_path):
+    write_lines(tmp_path / "out" / name, ["{}"])
+    assert "did not write it" in cli("trim", tiny, domain, "-o", tmp_path / "out", status=1).stderr
+    assert [path.name for path in (tmp_path / "out").iterdir()] == [name]
+
+
+@pytest.mark.parametrize("command", ["trim", "extend-model"])
+def test_weights_that_a_training_saves_during_the_work_are_kept(tiny, domain, command, tmp_path, monkeypatch):
+    from bart_prep.model import resize_pretrained
+
+    def load_while_training_saves(folder):
+        weights.write_bytes(b"trained")
+        return load_model(folder)
+
+    cli("extend-tokenizer", tiny, domain, "--add", 9, "-o", tmp_path / "more")
+    arguments = [domain] if command == "trim" else ["--tokenizer", tmp_path / "more"]
+    cli(command, tiny, *arguments, "-o", tmp_path / "out")
+    (tmp_path / "out/config.json").unlink()  # so that there is work to do
+    weights = tmp_path / "out/model.safetensors"
+    load_model = resize_pretrained.load_model
+    monkeypatch.setattr(resize_pretrained, "load_model", load_while_training_saves)
+    assert "has changed" in cli(command, tiny, *arguments, "-o", tmp_path / "out", status=1).stderr
+    assert weights.read_bytes() == b"trained"
+
+
+def test_the_result_of_an_earlier_method_is_made_again_unless_it_was_trained(tiny, domain, tmp_path):
+    def trim_over_earlier_method(status=0):
+        manifest = tmp_path / "out/manifest-model.json"
+        fields = json.loads(manifest.read_bytes())
+        fields["settings"]["method"] -= 1
+        manifest.write_text(json.dumps(fields))
+        return cli("trim", tiny, domain, "-o", tmp_path / "out", status=status).stderr
+
+    cli("trim", tiny, domain, "-o", tmp_path / "out")
+    assert "up to date" not in trim_over_earlier_method()
+    (tmp_path / "out/model.safetensors").write_bytes(b"trained")
+    assert "has changed" in trim_over_earlier_method(status=1)
+    assert (tmp_path / "out/model.safetensors").read_bytes() == b"trained"
