@@ -28,7 +28,15 @@ from msgspec.structs import replace
 from bart_prep.base import report
 from bart_prep.base.checksums import WORTH_REMEMBERING, checksum_of
 from bart_prep.base.errors import DataError
-from bart_prep.base.manifest import FileRecord, Manifest, digest_of, is_plain_name, read_manifest, relative_path
+from bart_prep.base.manifest import (
+    FileRecord,
+    Manifest,
+    digest_of,
+    is_plain_name,
+    read_manifest,
+    record_file,
+    relative_path,
+)
 from bart_prep.base.ranges import SharedFile
 
 
@@ -213,6 +221,14 @@ class Output:
             finally:
                 draft.discard()
 
+    def write_files(
+        self, files: Mapping[str, bytes], settings: Mapping[str, Any] | None = None, inputs: Sequence[Path] = ()
+    ) -> None:
+        """Writes an output whose files are at hand, by name. The `inputs` are recorded as they are now."""
+        with self.writing(inputs) as draft:
+            draft.write_all(files)
+            draft.commit(settings or {}, [record_file(path, self.folder) for path in inputs], {})
+
     def remove(self) -> None:
         """Deletes what this output wrote, and its folder if that leaves it empty."""
         if not self.folder.is_dir():
@@ -270,6 +286,11 @@ class Draft:
         file = self._opened[name] = SharedFile(self._output.temporary_path(), path)
         file.write(content)
         file.close()
+
+    def write_all(self, files: Mapping[str, bytes]) -> None:
+        """Adds small files, by name."""
+        for name, content in files.items():
+            self.write(name, content)
 
     def adopt(self, name: str, path: Path, checksum: str | None = None) -> None:
         """Adds a finished file from the same file system. The commit moves it."""

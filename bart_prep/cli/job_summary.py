@@ -20,10 +20,10 @@ def print_plan(job: "Job") -> None:
     """Prints which steps would run, and the disk space that they would need."""
     from bart_prep.pipeline.job_steps import plan_job
     from bart_prep.pipeline.reuse import reuse_tokenizer_and_valid_split
-    from bart_prep.pipeline.status import estimate_disk, refuse_pipes, step_states
+    from bart_prep.pipeline.status import estimate_disk, refuse_status_of_pipes, step_states
 
     with job.open_corpus() as corpus:
-        refuse_pipes(corpus)
+        refuse_status_of_pipes(corpus)
         graph = plan_job(reuse_tokenizer_and_valid_split(job, corpus, dry_run=True), corpus)
         states = step_states(graph)
         shard_bytes, data_bytes, temporary_bytes = estimate_disk(graph)

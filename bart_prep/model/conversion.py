@@ -61,7 +61,7 @@ class Bart:
         return architecture.options_to_flags(self.options)
 
     @property
-    def framing(self) -> SpecialTokenLayout:
+    def layout(self) -> SpecialTokenLayout:
         """The special tokens that go around a text."""
         return self.description.framing
 
@@ -104,7 +104,7 @@ class Bart:
 
     def _assume_symbols(self, dictionary: Path) -> list[str]:
         """Takes the dictionary's symbols for those of a model whose own are not known, if their number fits."""
-        symbols = with_task_symbols(Dictionary.read(dictionary).symbols, self.framing.languages, self.rows)
+        symbols = with_task_symbols(Dictionary.read(dictionary).symbols, self.layout.languages, self.rows)
         if len(symbols) != self.rows:
             raise DataError(
                 f"{dictionary} is not the vocabulary of {self.path}: it makes {len(symbols):,} embeddings, and the "
@@ -129,10 +129,10 @@ class Bart:
             task="translation",  # fairseq needs a task that it knows
             data="",
             # The rest is for `_read_layout`, when we open this checkpoint again.
-            form=self.framing.form,
-            langs=",".join(self.framing.languages),
-            source_tag=self.framing.source_language,
-            target_tag=self.framing.target_language,
+            form=self.layout.form,
+            langs=",".join(self.layout.languages),
+            source_tag=self.layout.source_language,
+            target_tag=self.layout.target_language,
         )
         history = {"criterion_name": "", "optimizer_name": "", "lr_scheduler_state": {}, "num_updates": 0}
         buffer = io.BytesIO()
@@ -153,7 +153,7 @@ class Bart:
     ) -> tuple[Any, TokenizerFiles]:
         """Returns the model and the tokenizer that export-hf would write. Of `flags`, only the dropout rates count."""
         rates = {name: rate for name, rate in architecture.flags_to_options(flags or {}).items() if name in DROPOUTS}
-        description = replace(self.description, framing=layout or self.framing)
+        description = replace(self.description, framing=layout or self.layout)
         export = replace(self, options=self.options | rates, description=description).export()
         return export.build_model(export.convert_weights(self.weights, self.path)), export.tokenizer_files()
 

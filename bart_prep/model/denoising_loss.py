@@ -25,8 +25,8 @@ def score_denoising(path: Path, folder: DataFolder, split: str, options: Generat
     bart = open_model(path, tokenizer=options.tokenizer, dictionary=options.dictionary)
     tokenizer = folder.find_tokenizer() or bart.tokenizer
     tokenizer_path = tokenizer.path if tokenizer else None
-    languages = folder.languages or _choose_language(folder, bart.framing, path)
-    layout = bart.framing.with_tags(languages)
+    languages = folder.languages or _choose_language(folder, bart.layout, path)
+    layout = bart.layout.with_tags(languages)
     model, _ = bart.fit_to_dictionary(
         folder.dictionary_paths[0], languages=languages, tokenizer=tokenizer
     ).to_transformers(layout)

@@ -179,9 +179,7 @@ def _save_outputs(outputs: list[str], path: Path) -> None:
         lines = [report.json_line({"output": output}) for output in outputs]
     else:
         lines = [" ".join(output.splitlines()) for output in outputs]
-    with Output.for_file(path).writing() as draft:
-        draft.write(path.name, "".join(f"{line}\n" for line in lines).encode())
-        draft.commit({}, [], {})
+    Output.for_file(path).write_files({path.name: "".join(f"{line}\n" for line in lines).encode()})
 
 
 def _folder_name(folder: Path) -> str:

@@ -62,8 +62,7 @@ def export_hf(
         else:
             files[_CONFIG] = json_file(json.loads(files[_CONFIG]) | {_CHECKSUMS_KEY: checksums})
             with output.writing([*model.files, export.tokenizer.path]) as draft:
-                for name, content in files.items():
-                    draft.write(name, content)
+                draft.write_all(files)
                 draft.commit({}, [], {})
             kind = "an MBart" if is_pre_norm(model.options) else "a BART"
             report.say(f"Wrote {kind} with {parameters:,} parameters and {len(export.tokens):,} tokens to {folder}.")

@@ -42,7 +42,7 @@ def build_tokenizer_files(
         assert isinstance(tokenizer, ByteLevelTokenizer | HuggingFaceTokenizer)
         source = tokenizer.spec
     byte_level = isinstance(tokenizer, ByteLevelTokenizer)
-    prefix_space = isinstance(tokenizer, ByteLevelTokenizer) and tokenizer.prefix_space
+    prefix_space = isinstance(tokenizer, ByteLevelTokenizer) and tokenizer.splitting.prefix_space
     ids = {token: id for id, token in enumerate(tokens)}
     spellings = tokens_by_symbol(tokenizer.token_list) | dict(zip(BUILT_IN, tokens, strict=False))
 

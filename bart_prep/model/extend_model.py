@@ -16,7 +16,7 @@ from bart_prep.model.model_output import (
     write_save_dir_tokenizer,
 )
 from bart_prep.tokenizer.extend_tokenizer import load_extensible_tokenizer
-from bart_prep.tokenizer.loading import list_files_to_copy
+from bart_prep.tokenizer.loading import copy_contents
 
 
 def extend_model(model: PathLike, output: PathLike, *, tokenizer: PathLike) -> Path:
@@ -62,8 +62,7 @@ def extend_model(model: PathLike, output: PathLike, *, tokenizer: PathLike) -> P
                 plan = extend_pretrained(source, extended, draft, folder)
             refuse_replacing(destination, [weights_name], inputs)  # a training may have saved here meanwhile
             if to_save_dir:
-                files = {name: path.read_bytes() for name, path in list_files_to_copy(extended.path).items()}
-                write_save_dir_tokenizer(folder, files, METHOD, inputs, records)
+                write_save_dir_tokenizer(folder, copy_contents(extended), METHOD, inputs, records)
             draft.commit(METHOD, records, {"old_rows": plan.old_size, "rows": plan.size})
     report.say(
         f"Wrote {target}: {plan.old_size:,} embeddings as they were, and {plan.size - plan.old_size:,} new ones."

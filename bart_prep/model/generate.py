@@ -190,7 +190,7 @@ def _loading(name: PathLike, options: GenerateOptions) -> Iterator[tuple[Any, To
         with tempfile.TemporaryDirectory() as folder:
             tokenizer_files.save_pretrained(folder)
             model.config.to_json_file(Path(folder, "config.json"))  # it tells that the tokenizer is a BART's
-            yield model, load_tokenizer(folder), bart.framing
+            yield model, load_tokenizer(folder), bart.layout
     elif options.tokenizer or options.dictionary:
         raise UsageError(f"{name} is a Hugging Face model, which has its own tokenizer. Drop --tokenizer and --dict.")
     else:

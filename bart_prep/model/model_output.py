@@ -46,6 +46,5 @@ def write_save_dir_tokenizer(
     output = save_dir_tokenizer(save_dir)
     output.refuse_overwrite(files)
     with output.writing(inputs) as draft:
-        for name, content in files.items():
-            draft.write(name, content)
+        draft.write_all(files)
         draft.commit(settings, [record.rebased(save_dir, output.folder) for record in records], {})

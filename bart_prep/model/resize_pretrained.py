@@ -53,8 +53,7 @@ def extend_pretrained(folder: Path, new: ByteLevelTokenizer, draft: Draft, outpu
             raise DataError(f"{misfit}: it does not start with the tokens of {path}. {EXTEND_ADVICE}")
     else:
         report.warn(f"Could not check that {new.path} extends the model's vocabulary: {folder} has no tokenizer.")
-    for name, content in extended_tokenizer_files(old, vocabulary, new.splitting).items():
-        draft.write(name, content)
+    draft.write_all(extended_tokenizer_files(old, vocabulary, new.splitting))
 
     model = load_model(folder)
     tokens = tokens_by_id(vocabulary.ids)

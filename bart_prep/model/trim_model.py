@@ -110,8 +110,7 @@ def trim(
             if is_checkpoint:
                 write_save_dir_tokenizer(folder, trimmed.files, recorded, inputs, records)
             else:
-                for name, content in trimmed.files.items():
-                    draft.write(name, content)
+                draft.write_all(trimmed.files)
             counts |= {name: getattr(trimmed, name) for name in _TOKENIZER_COUNTS} | sample.counts().as_fields()
             draft.commit(recorded, records, counts)
     _report_counts(folder, counts)

@@ -102,8 +102,7 @@ class CopyTokenizer(Step[Unit, NoResult]):
     ) -> tuple[NoResult, list[FileRecord]]:
         tokenizer = load_tokenizer(self._given)
         check_model_fits_languages(tokenizer, self._languages)
-        for name, content in copy_contents(tokenizer).items():
-            draft.write(name, content)
+        draft.write_all(copy_contents(tokenizer))
         return NoResult(), [record_file(path, self._folder) for path in list_files_to_copy(tokenizer.path).values()]
 
 

@@ -27,7 +27,7 @@ class StepState:
     log: str | None = None
 
 
-def refuse_pipes(corpus: Corpus) -> None:
+def refuse_status_of_pipes(corpus: Corpus) -> None:
     if corpus.pipes:
         raise DataError("The corpus is a pipe, so there is no telling what is up to date without running the job.")
 
@@ -54,7 +54,7 @@ def job_status(job: Job) -> list[StepState]:
     tasks = Submission(job.logs_dir).tasks()  # first, so that a task that ends meanwhile does not look stale
     read_shard_counts(job.shards_dir)  # refuses a damaged manifest
     try:
-        refuse_pipes(job.open_corpus())
+        refuse_status_of_pipes(job.open_corpus())
         with open_job_graph(job) as graph:
             states = step_states(graph)
             stale = {state.step for state in states if state.state != "done"}

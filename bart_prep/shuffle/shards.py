@@ -136,10 +136,7 @@ class Publish(Step[Unit, ShardFolderCounts]):
     def _write_dropped_examples(self, workers: Workers) -> None:
         output = Output.in_folder(self._workspace.dropped_dir, "dropped")
         if files := dropped_files(self.shuffled.scatter.dropped_examples(workers)):
-            with output.writing() as draft:
-                for name, content in files.items():
-                    draft.write(name, content)
-                draft.commit({}, [], {})
+            output.write_files(files)
         elif output.owned_names():
             output.remove()
 

@@ -76,7 +76,6 @@ class ByteLevelTokenizer(JsonTokenizer):
         super().__init__(spec, path, digest)
         self.vocabulary = Vocabulary(spec["model"]["vocab"], read_merges(spec["model"]))
         self.splitting = read_splitting(spec) or Splitting()
-        self.prefix_space = self.splitting.prefix_space
         self.normalize = next(name for name, step in NORMALIZERS.items() if step == spec.get("normalizer"))
         try:
             self.vocabulary.merge_ids()

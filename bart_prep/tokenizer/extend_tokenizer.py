@@ -78,8 +78,7 @@ def extend_tokenizer(
                 output.refuse_overwrite(extended_tokenizer_files(old, _starting_vocabulary(old), old.splitting))
                 sample = Sample(text.files, text.reading, settings, workers)
                 files, counts = _learn_more_tokens(old, sample, add, settings, workers)
-                for name, content in files.items():
-                    draft.write(name, content)
+                draft.write_all(files)
                 records = [record_file(path, folder) for path in old_files] + sample.records(folder)
                 draft.commit(made_with, records, counts)
     _announce(folder, counts, add)

@@ -1,7 +1,7 @@
 """Trains a model with the SentencePiece library, for `--backend sentencepiece`. The model has fairseq's ids.
 
 The library holds the whole sample in memory. So a sample is refused if the job has less memory than the trainer is
-sure to need: see `_MEMORY_RULES`. Some text needs twice as much, and then the error comes when the trainer dies.
+sure to need. Some text needs twice as much, and then the error comes when the trainer dies.
 """
 
 import json
@@ -15,7 +15,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from sentencepiece import sentencepiece_model_pb2
 
@@ -33,20 +33,12 @@ _THREADS = 8  # fixed, since the model depends on it
 _LONGEST_LINE = 4000  # bytes; the trainer leaves out lines over 4,192
 _LINE_BREAKS = re.compile("\n|▅".encode())  # it also leaves out lines that hold U+2585, so that counts as a line end
 
-
-class MemoryRule(NamedTuple):
-    """The bytes of memory that the trainer needs. The first two are the least that was measured, on any text."""
-
-    per_sample_byte: int
-    per_word_byte: int  # for each byte of the sample's distinct words
-    description: str  # of those two, for a message
-    safe_per_sample_byte: int  # enough even if no word comes twice; an error names a sample that has this much
-
-
-_MEMORY_RULES = {
-    "unigram": MemoryRule(15, 0, "15 times the sample", 35),
-    "bpe": MemoryRule(2, 30, "twice the sample plus 30 times its distinct words", 120),
-}
+# The trainer needs at least twice the sample, and its tables. These are the least that was measured, on any text.
+_BPE_TABLE_FACTOR = 30  # bytes for each byte of the sample's distinct words
+_UNIGRAM_TABLE_FACTOR = 13  # bytes for each byte of the text that it indexes at a time
+_UNIGRAM_INDEXED_BYTES = 400_000_000
+# So many bytes for each byte of the sample are enough, even if no word comes twice.
+_SAFE_FACTORS = {"unigram": 35, "bpe": 120}
 
 
 def train_with_sentencepiece(sample: TrainingText, settings: TrainSettings) -> Any:
@@ -82,19 +74,23 @@ def train_with_sentencepiece(sample: TrainingText, settings: TrainSettings) -> A
 
 def _read_sample(sample: TrainingText, settings: TrainSettings) -> deque[TextBatch]:
     """Returns the sample's lines. Refuses the sample as soon as it is clear that the trainer has too little memory."""
-    rule = _MEMORY_RULES[settings.model_type]
     memory_left = memory_limit()
     batches: deque[TextBatch] = deque()
     for batch in sample.in_order("Reading the sample", _cut_into_lines):
         batches.append(batch)
-        memory_left -= rule.per_sample_byte * len(batch.data)
+        memory_left -= 2 * len(batch.data)
         if memory_left < 0:
             break
-    # The words need not be counted if the sample would fit even with all of them distinct.
-    if 0 <= memory_left < rule.per_word_byte * sample.text_bytes:
-        memory_left -= rule.per_word_byte * (_distinct_word_bytes(batches) or sample.text_bytes)
+    if settings.model_type == "unigram":
+        rule = "15 times the sample up to 400 MB, and twice the rest"
+        memory_left -= _UNIGRAM_TABLE_FACTOR * min(sample.text_bytes, _UNIGRAM_INDEXED_BYTES)
+    else:
+        rule = "twice the sample plus 30 times its distinct words"
+        # The words need not be counted if the sample would fit even with all of them distinct.
+        if 0 <= memory_left < _BPE_TABLE_FACTOR * sample.text_bytes:
+            memory_left -= _BPE_TABLE_FACTOR * (_distinct_word_bytes(batches) or sample.text_bytes)
     if memory_left < 0:
-        raise _memory_error(f"needs memory for at least {rule.description}", sample, settings)
+        raise _memory_error(f"needs memory for at least {rule}", sample, settings)
     return batches
 
 
@@ -110,7 +106,7 @@ def _distinct_word_bytes(batches: Iterable[TextBatch]) -> int | None:
 
 def _memory_error(problem: str, sample: TrainingText, settings: TrainSettings) -> DataError:
     """Returns the error for a sample that is too large. It names a `--max-data-gb` that fits."""
-    fitting = min(memory_limit() / _MEMORY_RULES[settings.model_type].safe_per_sample_byte, sample.text_bytes / 2)
+    fitting = min(memory_limit() / _SAFE_FACTORS[settings.model_type], sample.text_bytes / 2)
     return sample_too_large_error(
         f"SentencePiece's trainer {problem}", fitting, ", or use --backend builtin, which needs less"
     )

@@ -88,8 +88,7 @@ def train_into(
             f"The corpus is too small for {settings.vocab_size} tokens: the vocabulary stopped at "
             f"{learned.vocab_size}. Give more text, or ask for fewer."
         )
-    for name, content in learned.files.items():
-        draft.write(name, content)
+    draft.write_all(learned.files)
     return learned.vocab_size
 
 

@@ -76,7 +76,4 @@ def _write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
         return
     with lock_folder(folder):
         if not output.up_to_date(digests):  # another process of the same training may have been first
-            with output.writing() as draft:
-                for name, content in files.items():
-                    draft.write(name, content)
-                draft.commit(digests, [], {})
+            output.write_files(files, digests)

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from bart_prep.base import report
 from bart_prep.base.errors import DataError
-from bart_prep.base.manifest import digest_of, record_file
+from bart_prep.base.manifest import digest_of
 from bart_prep.base.output import Output
 from bart_prep.data.dictionary import MASK, Dictionary
 from bart_prep.model.checkpoints import find_first_intact
@@ -79,9 +79,7 @@ def copy_dictionary(save_dir: Path, dictionary: Path, *, resuming: bool) -> None
     content = dictionary.read_bytes()
     if copy.exists() and (resuming or copy.read_bytes() == content):
         return
-    with Output.for_file(copy).writing() as draft:
-        draft.write(copy.name, content)
-        draft.commit({}, [], {})
+    Output.for_file(copy).write_files({copy.name: content})
 
 
 def copy_tokenizer(save_dir: Path, tokenizer: Tokenizer | None, *, resuming: bool) -> None:
@@ -101,12 +99,9 @@ def copy_tokenizer(save_dir: Path, tokenizer: Tokenizer | None, *, resuming: boo
             if load_tokenizer(output.folder).digest == tokenizer.digest:
                 return
             raise DataError(f"{output.folder} is not the data's tokenizer. Choose another --save-dir.")
-    files = list_files_to_copy(tokenizer.path)
-    if not output.up_to_date(_COPY_SETTINGS, list(files.values())):
-        with output.writing() as draft:
-            for name, content in copy_contents(tokenizer).items():
-                draft.write(name, content)
-            draft.commit(_COPY_SETTINGS, [record_file(path, output.folder) for path in files.values()], {})
+    inputs = list(list_files_to_copy(tokenizer.path).values())
+    if not output.up_to_date(_COPY_SETTINGS, inputs):
+        output.write_files(copy_contents(tokenizer), _COPY_SETTINGS, inputs)
 
 
 def note_save_dir(save_dir: Path, data: Path) -> None:

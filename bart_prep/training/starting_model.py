@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bart_prep.base.errors import DataError, UsageError
-from bart_prep.base.manifest import record_file
 from bart_prep.base.output import Output
 from bart_prep.data.dictionary import Dictionary, match_languages, tag_of
 from bart_prep.data.model_description import NO_TAG, ModelDescription, SpecialTokenLayout, read_pair_tags
@@ -43,11 +42,11 @@ class StartingModel:
         model = open_model(name)
         model.description.check_trainable(model.path)
         if isinstance(data, TextData):
-            languages = _choose_text_languages(data, model.framing, name)
+            languages = _choose_text_languages(data, model.layout, name)
             direction = languages * 2 if len(languages) == 1 else ()  # one language is both read and written
-            description = model.description.after_training(model.framing.with_tags(languages, direction))
+            description = model.description.after_training(model.layout.with_tags(languages, direction))
         else:
-            description = model.description.after_training(_add_pair_tags(data, model.framing))
+            description = model.description.after_training(_add_pair_tags(data, model.layout))
             languages = description.framing.languages
             if description.search.keys().isdisjoint(["num_beams", "do_sample"]):
                 search = choose_default_search(recipe.name, data.prefixes("train", data.out)[1])
@@ -123,9 +122,7 @@ class StartingModel:
         inputs = [*self.model.files, data.dictionary]
         settings = {"languages": list(self.languages)}
         if not output.up_to_date(settings, inputs):
-            with output.writing(inputs) as draft:
-                draft.write(START_CHECKPOINT, self.model.to_fairseq_checkpoint())
-                draft.commit(settings, [record_file(path, output.folder) for path in inputs], {})
+            output.write_files({START_CHECKPOINT: self.model.to_fairseq_checkpoint()}, settings, inputs)
 
 
 def start_output(save_dir: Path) -> Output:

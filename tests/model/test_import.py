@@ -60,7 +60,7 @@ def imported(toy, fairseq, tmp_path_factory):
     for name in TAGGED:  # each framing is recorded as another task, and fairseq has to read that record
         opened, saved = open_model(toy.models[name].exported), root / name
         (root / f"{name}.pt").write_bytes(opened.to_fairseq_checkpoint())
-        task = ["--task", "translation_from_pretrained_bart", "--langs", ",".join(opened.framing.languages)]
+        task = ["--task", "translation_from_pretrained_bart", "--langs", ",".join(opened.layout.languages)]
         start = ["--finetune-from-model", root / f"{name}.pt", "--save-dir", saved, "-s", "en", "-t", "de"]
         jobs += [["train", data, *task, *still, *_words(opened.flags), *start]]
         models[name] = SimpleNamespace(saved=saved)
@@ -102,7 +102,7 @@ def test_the_framing_survives_each_conversion(toy, name, framing, tmp_path):
     exported = open_model(toy.models[name].exported)
     (tmp_path / "model.pt").write_bytes(exported.to_fairseq_checkpoint())
     opened = [open_model(toy.models[name].folder), exported, open_model(tmp_path, tokenizer=toy.root / "tokenizer")]
-    assert [model.framing for model in opened] == [framing] * 3
+    assert [model.layout for model in opened] == [framing] * 3
     assert opened[0].symbols == opened[1].symbols == opened[2].symbols and opened[0].flags == opened[1].flags
 
 
