@@ -369,17 +369,17 @@ def _guess_delimiter(tables: _HeadTables, format: str) -> tuple[str, list[str]]:
 
     A tab comes first, unless it gives a CSV file one column. Then comes a delimiter that gives several columns.
     """
-    scores = {}
-    first_rows = {}
+    candidates = []
     for delimiter, rows in tables.items():
         filled = [row.cells for row in rows if any(row.cells)] or [[""]]
         [(width, count)] = Counter(map(len, filled)).most_common(1)
         typical = [cells for cells in filled if len(cells) == width]
         tabs_fit = delimiter == "\t" and (width > 1 or format != "csv")
-        scores[delimiter] = (tabs_fit, width > 1, count, delimiter)
-        first_rows[delimiter] = next((cells for cells in typical if cells[-1]), typical[0])
-    best = max(scores, key=lambda delimiter: scores[delimiter])
-    return best, first_rows[best]
+        score = (tabs_fit, width > 1, count)
+        first_row = next((cells for cells in typical if cells[-1]), typical[0])
+        candidates.append((score, delimiter, first_row))
+    _, delimiter, first_row = max(candidates)
+    return delimiter, first_row
 
 
 def _match_case(row: _HeadRow, fields: Sequence[Field]) -> _HeadRow:

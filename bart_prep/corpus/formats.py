@@ -107,7 +107,8 @@ def identify(file: InputFile, settings: ReadSettings, chunks: Chunks, head_size:
         raise _wrong_content_error(file, FORMAT_NAMES[format_by_name], head)
     if is_binary:
         return Content("binary", chunks)
-    if has_cr_ends := streams.ends_lines_with_cr(head):
+    has_cr_ends = b"\n" not in head and b"\r" in head[: HEAD_SIZE - 1]  # a CR in the last byte may be half of a CRLF
+    if has_cr_ends:
         head, chunks = peek(streams.cr_to_lf(chunks), head_size)
     format: str = asked
     if asked == "auto":

@@ -57,15 +57,15 @@ class Rows:
     items_before: int | None = None  # for messages about a JSON array, which may be all on one line
 
 
+@dataclass
 class BlockError(Exception):
     """A fault that ends the reading. `line` counts from 0 within the block that is being made or parsed.
 
     The reader turns it into a `DataError` with the line in the file, which is known once the earlier blocks are parsed.
     """
 
-    def __init__(self, message: str, line: int = 0) -> None:
-        self.message = message
-        self.line = line
+    message: str
+    line: int = 0
 
 
 def too_large_error(limit: int, advice: str = "Check --documents, or raise --max-document-size.") -> BlockError:

@@ -3,7 +3,7 @@
 Manifests hold these structs, so the names of their fields are a file format.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -92,10 +92,10 @@ NOTHING = Amount()
 
 def total_by_reason(counts: Iterable[Mapping[str, Amount]]) -> dict[str, Amount]:
     """Adds up amounts for each reason, and leaves out the reasons that never applied."""
-    added: dict[str, Amount] = {}
+    added: dict[str, Amount] = defaultdict(Amount)
     for amounts in counts:
         for reason, amount in amounts.items():
-            added[reason] = added.get(reason, NOTHING) + amount
+            added[reason] += amount
     return {reason: amount for reason, amount in sorted(added.items()) if amount.documents}
 
 

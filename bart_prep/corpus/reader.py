@@ -185,7 +185,10 @@ class Reader:
         elif content.cuttable and content.encoding == "utf-8" and self._grouping.documents != "file":
             blocks = self._cut_into_ranges(stream, size, content.head, parser)
         else:
-            chunks = self._text_chunks(stream, content)
+            chunks = content.chunks
+            if self._slice:
+                stored_chunks = streams.read_chunks(stream, BLOCK_SIZE, self._slice.start, self._slice.end)
+                chunks = streams.to_utf8(stored_chunks, content.encoding)
             blocks = self._with_progress(cut_stream(chunks, self._block_size, parser), stream)
         keep_freed_memory()
         return self._workers.map(lambda job: self._run_job(job, work), _make_jobs(blocks, self._start or FILE_START))
@@ -227,13 +230,6 @@ class Reader:
         if content.format == "json":
             return read_json_array(streams.split_chunks(content.chunks, self._block_size), limit)
         return read_table(content.chunks, name, content.format, fields, self._settings, self._block_size)
-
-    def _text_chunks(self, stream: BinaryIO, content: Content) -> streams.Chunks:
-        """Returns the text of the file or of the slice, in UTF-8."""
-        if not self._slice:
-            return content.chunks
-        chunks = streams.read_chunks(stream, BLOCK_SIZE, self._slice.start, self._slice.end)
-        return streams.to_utf8(chunks, content.encoding)
 
     def _cut_into_ranges(self, stream: BinaryIO, size: int, head: bytes, parser: BlockParser) -> Iterator[PendingBlock]:
         """Yields blocks that the workers read for themselves. Each worker gets several, so that they end together."""

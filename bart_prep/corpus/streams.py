@@ -160,11 +160,6 @@ def can_decode_from_any_line(encoding: str) -> bool:
     return True
 
 
-def ends_lines_with_cr(head: bytes) -> bool:
-    """Says whether a file's lines end with CR alone. A CR in the head's last byte may be half of a CRLF."""
-    return b"\n" not in head and b"\r" in head[: HEAD_SIZE - 1]
-
-
 def cr_to_lf(chunks: Chunks) -> Chunks:
     """Yields the text with LF for each CR and each CRLF, also where a CRLF lies across two chunks."""
     after_cr = False

@@ -102,7 +102,7 @@ def read_tmx(chunks: Chunks, name: str, encoding: str, fields: Sequence[Field], 
     """Yields the units, a chunk at a time. A unit that lacks a language has an empty text for it."""
     head, chunks = peek(chunks, 100)
     find_variants = lru_cache(match_language)  # most units have the same languages
-    languages: dict[str, None] = {}
+    languages: dict[str, str] = {}  # only the keys count; a dict keeps their order
     unit_count = 0
     block_line = 1  # a block begins on the line of the last unit before it
 
@@ -119,7 +119,8 @@ def read_tmx(chunks: Chunks, name: str, encoding: str, fields: Sequence[Field], 
                 raise DataError(f"{name} is TMX, and {field.describe_missing(list(languages), 'language')}.")
 
     for units in filter(None, _UnitParser(name, head, encoding, max_unit_size).feed_all(chunks)):
-        languages |= _languages_of(units)
+        for unit in units:
+            languages |= unit.texts
         unit_count += len(units)
         if unit_count > _LONGEST_SEARCH:
             require_languages()
@@ -132,12 +133,8 @@ def read_tmx(chunks: Chunks, name: str, encoding: str, fields: Sequence[Field], 
 
 def tmx_languages(head: bytes, name: str, encoding: str) -> list[str]:
     """Returns the languages of the units in a file's head."""
-    return list(_languages_of(_UnitParser(name, head, encoding, len(head)).feed(head)))
-
-
-def _languages_of(units: list[_TranslationUnit]) -> dict[str, None]:
-    """Returns the units' languages as the keys of a dict, which keeps their order."""
-    return {language: None for unit in units for language in unit.texts}
+    units = _UnitParser(name, head, encoding, len(head)).feed(head)
+    return list(dict.fromkeys(language for unit in units for language in unit.texts))
 
 
 def match_language(language: str, present: Sequence[str]) -> list[str]:
