@@ -1,10 +1,10 @@
 """The commands that use a trained model: `generate`, `evaluate` and `export-hf`."""
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -22,11 +22,6 @@ from bart_prep.cli.options import (
 from bart_prep.settings.corpus_settings import ReadSettings
 from bart_prep.settings.declaration import options_of, settings_from
 
-if TYPE_CHECKING:
-    from bart_prep.model.scores import Evaluation
-
-
-_EXAMPLE_WIDTH = 200  # so many characters of an example's text are shown
 _POSITIVE = click.IntRange(min=1)
 _COUNT = click.IntRange(min=0)
 _MODEL_DEFAULT = "  [default: the model's]"
@@ -165,38 +160,8 @@ def evaluate_command(
     if as_json:
         click.echo(report.json_line(evaluation.as_json()))
     else:
-        for line in _describe_evaluation(evaluation):
+        for line in evaluation.describe():
             click.echo(report.escape_controls(line, keep=""))
-
-
-def _describe_evaluation(evaluation: "Evaluation") -> Iterator[str]:
-    """Yields the lines that `evaluate` prints: examples, what was scored, the scores, and their signatures."""
-    from bart_prep.model.scores import METRIC_LABELS
-
-    for example in evaluation.examples:
-        for name, text in example.items():
-            yield f"{name + ':':<11}{text[:_EXAMPLE_WIDTH]}{'…' if len(text) > _EXAMPLE_WIDTH else ''}"
-        yield ""
-    counts = evaluation.counts
-    on_pairs = "pairs" in counts
-    if on_pairs:
-        scored = f"{report.plural(counts['pairs'] or 0, 'pair')}."
-        if counts["dropped"] is not None:
-            scored += (
-                f" Dropped by `pairs`, and not scored: {counts['dropped']:,}."
-                f" Sources that also occur in train: {counts['in_train']:,}."
-            )
-    else:
-        scored = f"{counts['tokens']:,} tokens, {counts['bytes']:,} bytes of text."
-    yield f"{evaluation.split}: {scored}"
-    width = max(len(METRIC_LABELS[name]) for name in evaluation.scores)
-    decimals = 2 if on_pairs else 4
-    for name, score in evaluation.scores.items():
-        yield f"{METRIC_LABELS[name]:<{width}} {score:7.{decimals}f}"
-    for name, signature in evaluation.signatures.items():
-        yield f"Signature of {name}: {signature}"
-    if not on_pairs:
-        yield "Most of the text can be copied from the input, so these do not compare with a language model's scores."
 
 
 @click.command("export-hf")

@@ -1,5 +1,6 @@
 """The commands `pretrain` and `finetune`, which share most of their options and all of their work."""
 
+import logging
 import re
 import shlex
 import sys
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from bart_prep.base.errors import UsageError
+from bart_prep.base.report import LOGGER, escape_controls
 from bart_prep.cli.options import PATH, F, fairseq_options, tokenizer_option
 
 if TYPE_CHECKING:
@@ -41,8 +43,9 @@ def _parse_pass_count(text: str) -> float:
 
 
 def _training_options(default_passes: str) -> Callable[[F], F]:
-    """Returns a decorator that adds the options which both commands declare alike."""
+    """Returns a decorator that adds the options and the argument which both commands declare alike."""
     options = [
+        click.argument("engine_arguments", metavar="[-- ENGINE_ARGS...]", nargs=-1, type=click.UNPROCESSED),
         click.option(
             "--passes",
             type=_parse_pass_count,
@@ -75,9 +78,6 @@ def _training_options(default_passes: str) -> Callable[[F], F]:
 
 def _set_up(data: "TrainingData", options: dict[str, Any]) -> "Training":
     """Plans the training. Of several processes only the first speaks, and it does not repeat what its launcher said."""
-    import logging
-
-    from bart_prep.base.report import LOGGER
     from bart_prep.training.launch import is_first_process
     from bart_prep.training.training_run import TrainingRequest
     from bart_prep.training.training_setup import set_up_training
@@ -111,7 +111,6 @@ def _train_or_print(training: "Training", *, for_tasks: bool) -> None:
 
 @click.command("pretrain")
 @click.argument("out", type=PATH)
-@click.argument("engine_arguments", metavar="[-- ENGINE_ARGS...]", nargs=-1, type=click.UNPROCESSED)
 @click.option("--save-dir", type=PATH, metavar="DIR", help="Where the checkpoints go.  [default: OUT/checkpoints]")
 @click.option("--config", type=PATH, metavar="RECIPE", help="base, large, mbart, or a TOML file.  [default: base]")
 @click.option("--from", "model", metavar="MODEL", help=f"Go on from this model's weights: {_MODEL_HELP}.")
@@ -144,15 +143,12 @@ def pretrain_command(out: Path, preview: int | None, for_tasks: bool, **options:
 
 def _format_sample(text: str) -> str:
     """Returns one line that is safe on a terminal, with a space on each side of a mask or a separator."""
-    from bart_prep.base.report import escape_controls
-
     spaced = _SPECIAL_TOKEN.sub(r" \1 ", text).replace(">  <", "> <").strip(" ")
     return escape_controls(spaced, keep="")
 
 
 @click.command("finetune")
 @click.argument("data", type=PATH)
-@click.argument("engine_arguments", metavar="[-- ENGINE_ARGS...]", nargs=-1, type=click.UNPROCESSED)
 @click.option("--from", "model", metavar="MODEL", help=f"The model to fine-tune: {_MODEL_HELP}.")
 @click.option("--save-dir", type=PATH, metavar="DIR", required=True, help="Where the checkpoints go.")
 @click.option(

@@ -50,12 +50,14 @@ _UNSUPPORTED = (
     "scale_resids",
 )
 # The width, and the layers and heads of each side, that an --arch stands for.
+_BASE = (768, 6, 12)
+_LARGE = (1024, 12, 16)
 _ARCH_SIZES = {
-    "bart_base": (768, 6, 12),
-    "bart_large": (1024, 12, 16),
-    "mbart_base": (768, 6, 12),
-    "mbart_large": (1024, 12, 16),
-    "mbart_base_wmt20": (768, 6, 12),
+    "bart_base": _BASE,
+    "bart_large": _LARGE,
+    "mbart_base": _BASE,
+    "mbart_large": _LARGE,
+    "mbart_base_wmt20": _BASE,
 }
 
 

@@ -18,8 +18,21 @@ from bart_prep.base.errors import DataError
 from bart_prep.data.dictionary import BUILT_IN, UNK, Dictionary
 from bart_prep.data.id_mapping import IdMapping
 from bart_prep.data.model_description import BART_FORM, ModelDescription, SpecialTokenLayout, describe_model_folder
-from bart_prep.model import architecture
-from bart_prep.model.architecture import DROPOUTS, POSITIONS, SIDES, Flags, Options, unsupported_checkpoint
+from bart_prep.model.architecture import (
+    ACTIVATIONS,
+    ALWAYS_ON,
+    DROPOUTS,
+    LAYERS_AND_HEADS,
+    POSITIONS,
+    SIDES,
+    Options,
+    add_arch_defaults,
+    dropout_rates,
+    flags_to_options,
+    options_to_flags,
+    unsupported_checkpoint,
+    why_unsupported,
+)
 from bart_prep.model.checkpoints import list_model_files, tokenizer_beside
 from bart_prep.model.embedding_rows import (
     match_layout,
@@ -58,7 +71,7 @@ class Bart:
     @property
     def flags(self) -> dict[str, str | bool]:
         """The architecture as flags of fairseq-train. Dropout is left to the recipe."""
-        return architecture.options_to_flags(self.options)
+        return options_to_flags(self.options)
 
     @property
     def layout(self) -> SpecialTokenLayout:
@@ -122,9 +135,9 @@ class Bart:
             raise DataError(f"fairseq cannot train {self.path}: {self.why_not_fairseq}. Use --engine transformers.")
         weights = self.weights | dict.fromkeys(EMBEDDINGS, self.weights[EMBEDDING])
         weights |= {f"{side}.version": torch.tensor([3.0]) for side in SIDES}  # fairseq drops norms from older ones
-        options = architecture.add_arch_defaults(architecture.flags_to_options(self.flags))
+        options = add_arch_defaults(flags_to_options(self.flags))
         arguments = Namespace(
-            **options | architecture.dropout_rates(self.options),
+            **options | dropout_rates(self.options),
             _name=options["arch"],
             task="translation",  # fairseq needs a task that it knows
             data="",
@@ -149,12 +162,11 @@ class Bart:
         return Export(self.options, self.description, self.tokenizer, self.symbols)
 
     def to_transformers(
-        self, layout: SpecialTokenLayout | None = None, flags: Flags | None = None
+        self, layout: SpecialTokenLayout | None = None, dropouts: Options | None = None
     ) -> tuple[Any, TokenizerFiles]:
-        """Returns the model and the tokenizer that export-hf would write. Of `flags`, only the dropout rates count."""
-        rates = {name: rate for name, rate in architecture.flags_to_options(flags or {}).items() if name in DROPOUTS}
+        """Returns the model and the tokenizer that export-hf would write. `dropouts` replace the model's rates."""
         description = replace(self.description, framing=layout or self.layout)
-        export = replace(self, options=self.options | rates, description=description).export()
+        export = replace(self, options=self.options | (dropouts or {}), description=description).export()
         return export.build_model(export.convert_weights(self.weights, self.path)), export.tokenizer_files()
 
 
@@ -171,8 +183,8 @@ def read_checkpoint(path: Path, tokenizer: Tokenizer | None, dictionary: Path | 
     """Reads a fairseq checkpoint. Without a `tokenizer`, it takes the tokenizer and the dictionary from beside it."""
     checkpoint = FairseqCheckpoint.read(path)
     checkpoint.state.pop("last_optimizer_state", None)  # this is two thirds of the memory
-    options = architecture.add_arch_defaults(checkpoint.options)
-    if cause := architecture.why_unsupported(options):
+    options = add_arch_defaults(checkpoint.options)
+    if cause := why_unsupported(options):
         raise unsupported_checkpoint(path, cause)
     weights = _read_weights(checkpoint)
     for side, name in zip(SIDES, POSITIONS, strict=True):
@@ -283,12 +295,12 @@ def _read_options(config: Any, folder: Path) -> Options:
     """Converts a config of transformers to fairseq's options."""
     if config.model_type not in ("bart", "mbart"):
         raise _unsupported_folder(folder, f"its model_type is {config.model_type}")
-    fairseq_names = {theirs: name for name, theirs in architecture.ACTIVATIONS.items()}
+    fairseq_names = {theirs: name for name, theirs in ACTIVATIONS.items()}
     if config.activation_function not in fairseq_names:
         raise _unsupported_folder(folder, f"its activation function is {config.activation_function}")
     return {
-        **architecture.ALWAYS_ON,
-        **{name: getattr(config, name) for name in architecture.LAYERS_AND_HEADS + DROPOUTS},
+        **ALWAYS_ON,
+        **{name: getattr(config, name) for name in LAYERS_AND_HEADS + DROPOUTS},
         **dict.fromkeys(POSITIONS, config.max_position_embeddings),
         "encoder_embed_dim": config.d_model,
         "encoder_ffn_embed_dim": config.encoder_ffn_dim,

@@ -48,7 +48,11 @@ def export_hf(
         export = model.export()
         weights = export.convert_weights(model.weights, path)
         parameters = sum(weight.numel() for name, weight in weights.items() if name.startswith("model."))
-        files = export.small_files() | {WEIGHTS_FILE: safetensors.torch.save(weights, metadata={"format": "pt"})}
+        files = export.tokenizer_files().contents | {
+            _CONFIG: export.config().to_json_string().encode(),
+            "generation_config.json": json_file(export.generation_settings()),
+            WEIGHTS_FILE: safetensors.torch.save(weights, metadata={"format": "pt"}),
+        }
         if rowless := [escape_token(token) for token in export.tokens[export.rows :]]:
             files[_ROWLESS_TOKENS] = "".join(f"{token}\n" for token in rowless).encode()
             report.warn(

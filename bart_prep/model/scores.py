@@ -3,6 +3,7 @@
 Training goes on in the same files, so scores are filed under a checksum of the weights that earned them.
 """
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,8 @@ METRIC_LABELS = {
     "loss": "Loss (nats per token)",
     "bits_per_byte": "Bits per byte",
 }
+_EXAMPLE_WIDTH = 200  # so many characters of an example's text are shown
+_LOSS_CAVEAT = "Most of the text can be copied from the input, so these do not compare with a language model's scores."
 
 
 class Evaluation(msgspec.Struct, kw_only=True):
@@ -42,6 +45,33 @@ class Evaluation(msgspec.Struct, kw_only=True):
         """Returns what `evaluate --json` prints."""
         fields = {"split": self.split, **self.scores, "signatures": self.signatures, **self.counts}
         return fields | {"examples": self.examples} if self.examples else fields
+
+    def describe(self) -> Iterator[str]:
+        """Yields the lines that `evaluate` prints: examples, what was scored, the scores, and their signatures."""
+        for example in self.examples:
+            for name, text in example.items():
+                yield f"{name + ':':<11}{text[:_EXAMPLE_WIDTH]}{'…' if len(text) > _EXAMPLE_WIDTH else ''}"
+            yield ""
+        counts = self.counts
+        on_pairs = "pairs" in counts
+        if on_pairs:
+            scored = f"{report.plural(counts['pairs'] or 0, 'pair')}."
+            if counts["dropped"] is not None:
+                scored += (
+                    f" Dropped by `pairs`, and not scored: {counts['dropped']:,}."
+                    f" Sources that also occur in train: {counts['in_train']:,}."
+                )
+        else:
+            scored = f"{counts['tokens']:,} tokens, {counts['bytes']:,} bytes of text."
+        yield f"{self.split}: {scored}"
+        width = max(len(METRIC_LABELS[name]) for name in self.scores)
+        decimals = 2 if on_pairs else 4
+        for name, score in self.scores.items():
+            yield f"{METRIC_LABELS[name]:<{width}} {score:7.{decimals}f}"
+        for name, signature in self.signatures.items():
+            yield f"Signature of {name}: {signature}"
+        if not on_pairs:
+            yield _LOSS_CAVEAT
 
 
 def checksum_weights(model: Path) -> str:

@@ -10,10 +10,22 @@ from bart_prep.base.errors import UsageError
 from bart_prep.data.dictionary import BOS, EOS, MASK, PAD, UNK, tag_of
 from bart_prep.data.id_mapping import read_id_mapping, tokens_by_symbol
 from bart_prep.data.model_description import ModelDescription, SpecialTokenLayout
-from bart_prep.model import architecture
-from bart_prep.model.architecture import POSITIONS, SIDES, Flags, Options, unsupported_checkpoint
+from bart_prep.model.architecture import (
+    ACTIVATIONS,
+    LAYERS_AND_HEADS,
+    POSITIONS,
+    SIDES,
+    Flags,
+    Options,
+    add_arch_defaults,
+    dropout_rates,
+    flags_to_options,
+    is_pre_norm,
+    unsupported_checkpoint,
+    why_unsupported,
+)
 from bart_prep.model.embedding_rows import match_layout
-from bart_prep.model.exported_tokenizer import build_tokenizer_files, find_stock_class, json_file
+from bart_prep.model.exported_tokenizer import build_tokenizer_files, find_stock_class
 from bart_prep.model.fairseq_checkpoints import EMBEDDING
 from bart_prep.model.transformers_models import TokenizerFiles, silence_transformers
 from bart_prep.tokenizer.interface import Tokenizer
@@ -42,7 +54,7 @@ class Export:
         tokens = [*map(self._token, symbols), *filter(None, tokenizer.token_list.tokens), self._token(MASK)]
         self.tokens = list(dict.fromkeys(tokens))  # by id
         self.model_class: Any = transformers.BartForConditionalGeneration
-        if architecture.is_pre_norm(options):
+        if is_pre_norm(options):
             self.model_class = transformers.MBartForConditionalGeneration
 
     def _token(self, symbol: str) -> str:
@@ -52,8 +64,8 @@ class Export:
         """Returns the config. No size is left to its default: with the default 16 heads, any weights would load."""
         options = self.options
         return self.model_class.config_class(
-            **{name: options[name] for name in architecture.LAYERS_AND_HEADS},
-            **architecture.dropout_rates(options),
+            **{name: options[name] for name in LAYERS_AND_HEADS},
+            **dropout_rates(options),
             **self._special_ids(),
             architectures=[self.model_class.__name__],
             vocab_size=len(self.tokens),
@@ -61,7 +73,7 @@ class Export:
             encoder_ffn_dim=options["encoder_ffn_embed_dim"],
             decoder_ffn_dim=options["decoder_ffn_embed_dim"],
             max_position_embeddings=max(options[name] for name in POSITIONS),
-            activation_function=architecture.ACTIVATIONS[str(options["activation_fn"])],
+            activation_function=ACTIVATIONS[str(options["activation_fn"])],
             scale_embedding=not options.get("no_scale_embedding"),
             dtype="float32",
         )
@@ -97,13 +109,6 @@ class Export:
     def tokenizer_files(self) -> TokenizerFiles:
         max_length = self.options["max_source_positions"]
         return TokenizerFiles(build_tokenizer_files(self.tokenizer, self.tokens, max_length, self.layout))
-
-    def small_files(self) -> dict[str, bytes]:
-        """Returns all files of the model's folder except the weights, by name."""
-        return self.tokenizer_files().contents | {
-            "config.json": self.config().to_json_string().encode(),
-            "generation_config.json": json_file(self.generation_settings()),
-        }
 
     def convert_weights(self, fairseq_weights: dict[str, torch.Tensor], path: Path) -> dict[str, torch.Tensor]:
         """Returns the weights by their names in transformers. A token without a row gets a copy of <unk>'s.
@@ -154,8 +159,8 @@ def build_random_model(
     flags: Flags, dictionary: Path, tokenizer: Tokenizer, layout: SpecialTokenLayout
 ) -> tuple[Any, TokenizerFiles]:
     """Returns the model that fairseq would build from the flags, with random weights, and its tokenizer."""
-    options = architecture.add_arch_defaults(architecture.flags_to_options(flags))
-    if cause := architecture.why_unsupported(options):
+    options = add_arch_defaults(flags_to_options(flags))
+    if cause := why_unsupported(options):
         raise UsageError(f"transformers has no such model: {cause}. Change the recipe, or use --engine fairseq.")
     symbols = read_id_mapping(dictionary, tokenizer, layout.languages).token_symbols
     export = Export(options, ModelDescription(layout), tokenizer, symbols)

@@ -12,7 +12,6 @@ The copied modules keep to Python 3.8. Of bart-prep they import only each other,
 in both places.
 """
 
-from collections.abc import Mapping
 from itertools import groupby
 from os.path import basename, dirname
 from pathlib import Path
@@ -58,17 +57,17 @@ def plugin_files() -> dict[str, bytes]:
     return files
 
 
-def write_plugin(folder: Path, extra: Mapping[str, bytes]) -> None:
+def write_plugin(folder: Path, extra: dict[str, bytes]) -> None:
     """Writes the copy into `folder`, unless it is there already. `extra` has more files for its top, by name.
 
     The top is written last, so the copy of an earlier release keeps working until the new one is whole.
     """
-    files = plugin_files() | dict(extra)
+    files = plugin_files() | extra
     for subfolder, paths in groupby(files, dirname):
         _write_folder(folder / subfolder, {basename(path): files[path] for path in paths})
 
 
-def _write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
+def _write_folder(folder: Path, files: dict[str, bytes]) -> None:
     """Writes one folder of the copy if it differs, and deletes the files that only an earlier copy had there."""
     output = Output.in_folder(folder, "plugin")
     digests = {name: digest_of(content) for name, content in files.items()}

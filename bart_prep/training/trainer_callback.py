@@ -86,7 +86,7 @@ class SteeringCallback(TrainerCallback):
     def __init__(
         self, training: Training, order: BatchOrder, resume_state: ResumeState, checkpoints_kept: int, stop: StopRequest
     ) -> None:
-        self._order = order
+        self.order = order
         self._resume_state = resume_state
         self._checkpoints_kept = checkpoints_kept
         self._save_dir = training.save_dir
@@ -116,13 +116,13 @@ class SteeringCallback(TrainerCallback):
             self._loss_scale = self.accelerator.scaler.get_scale()
         self.bookkeeper.begin(self._first_update)
 
-    def on_step_begin(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
+    def on_step_begin(self, *unused: Any, **parts: Any) -> None:
         self._learning_rate = float(parts["optimizer"].param_groups[0]["lr"])
 
     def on_step_end(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
         update = state.global_step
         is_last = update >= state.max_steps
-        position = self._order.position_after((update - self._first_update) * args.gradient_accumulation_steps)
+        position = self.order.position_after((update - self._first_update) * args.gradient_accumulation_steps)
         state.stateful_callbacks[_STATE_KEY] = msgspec.to_builtins(replace(self._resume_state, position=position))
         self.bookkeeper.end_update(update, position.epoch, self._learning_rate)
         if is_last:

@@ -71,25 +71,23 @@ class RecipeTrainer(Trainer):
 
     def __init__(
         self,
-        order: BatchOrder,
         valid_size: BatchSize,
         schedule_length: int,
         steering: SteeringCallback,
         **keywords: Any,
     ) -> None:
         super().__init__(**keywords, compute_loss_func=self._token_loss, callbacks=[steering])
-        self._order = order
         self._valid_size = valid_size
         self._schedule_length = schedule_length
-        self._bookkeeper = steering.bookkeeper
+        self._steering = steering
         steering.accelerator = self.accelerator
         self.remove_callback(PrinterCallback)
-        if self.args.torch_compile and order.size.widths:  # one static graph for each of the few shapes
+        if self.args.torch_compile and steering.order.size.widths:  # one static graph for each of the few shapes
             torch._dynamo.config.automatic_dynamic_shapes = False
             torch._dynamo.config.cache_size_limit = 64
 
     def training_step(self, model: Any, inputs: Any, *others: Any, **keywords: Any) -> Any:
-        self._bookkeeper.count_batch(inputs["attention_mask"], inputs["labels"] != IGNORED_LABEL)
+        self._steering.bookkeeper.count_batch(inputs["attention_mask"], inputs["labels"] != IGNORED_LABEL)
         return super().training_step(model, inputs, *others, **keywords)
 
     def _save_checkpoint(self, *arguments: Any, **keywords: Any) -> None:
@@ -110,7 +108,7 @@ class RecipeTrainer(Trainer):
             super()._load_scaler(checkpoint)
 
     def get_train_dataloader(self) -> Any:
-        return self._make_loader(self.train_dataset, self._order)
+        return self._make_loader(self.train_dataset, self._steering.order)
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
         split: Any = self.eval_dataset
@@ -223,7 +221,6 @@ def train_in_this_process(training: Training, settings: TrainerSettings, stop: S
         resume_state = ResumeState(position, sampling, model_flags)
         positions = model.config.max_position_embeddings
         RecipeTrainer(
-            order,
             valid_size,
             schedule_length,
             SteeringCallback(training, order, resume_state, settings.checkpoints_kept, stop),
