@@ -18,6 +18,7 @@ from bart_prep.base.workers import Workers
 from bart_prep.cleaning.dropped import CleaningCounts
 from bart_prep.cleaning.editing import Lines, find_repairs, strip
 from bart_prep.cleaning.filters import Filters, Pattern, failing_rows
+from bart_prep.cleaning.hash_index import DropList
 from bart_prep.corpus.documents import Documents
 from bart_prep.corpus.parts import Part
 from bart_prep.corpus.read_counts import Amount
@@ -31,9 +32,6 @@ NO_FIELD = "no field: "  # followed by the field's name
 MOJIBAKE = "mojibake"
 REPEATED_LINES = "repeated lines"
 NOTHING_LEFT = "no line left"
-
-# Takes a line's number in its part, and a count. Returns a byte for each of those lines, which is 0 if the line stays.
-RepeatLookup = Callable[[int, int], Bytes]
 
 
 class Cleaner:
@@ -117,7 +115,7 @@ class Cleaner:
         rows = np.flatnonzero(np.diff(touched.offsets))
         excerpts = replace(documents, texts=touched.join(), other_fields=() if repaired is None else (repaired,))[rows]
         lost_bytes = documents.texts.size - edited.texts.size
-        self.counts.add_changed(excerpts, reason, lost_bytes, extra_field="" if repaired is None else "repaired")
+        self.counts.add_changed(excerpts, reason, lost_bytes)
         blank = rows[strip(edited.texts[rows]).lengths == 0]
         self.counts.sample.add(documents[blank], NOTHING_LEFT)  # the example shows the text before the edit
         self.counts.add_dropped(edited[blank], NOTHING_LEFT, sampled=False)
@@ -203,20 +201,20 @@ class CleanReader:
                 yield from reader.map(partial(edit, offset))
                 offset += reader.counts.documents
 
-    def map_cleaned(self, work: Callable[[CleanedBlock], T], find_repeats: RepeatLookup | None) -> Iterator[T]:
+    def map_cleaned(self, work: Callable[[CleanedBlock], T], repeats: DropList | None) -> Iterator[T]:
         """Yields `work` of each block after the edits, the removal of repeated lines, and the filters."""
 
         def filter_block(block: CleanedBlock) -> T:
             return work(block._replace(left=self.cleaner.filter(block.left)))
 
-        if not find_repeats:
+        if not repeats or not repeats.covers(self.part):
             return self.map_edited(filter_block)
 
         def blocks_with_repeats() -> Iterator[tuple[CleanedBlock, Lines, Bytes]]:
             """Runs on one thread, because a line's number depends on all the blocks before it."""
-            first_line = 0
+            first_line = repeats.first_number(self.part)
             for block, lines in self.map_edited(lambda block: (block, Lines.of(block.left))):
-                yield block, lines, find_repeats(first_line, len(lines.texts))
+                yield block, lines, repeats.reasons(first_line, len(lines.texts))
                 first_line += len(lines.texts)
 
         def remove_repeats(job: tuple[CleanedBlock, Lines, Bytes]) -> T:

@@ -99,8 +99,7 @@ class CleaningSteps:
                 documents = documents[np.flatnonzero(reasons == STAYS)]
             return work(block, documents)
 
-        find_repeats = self._repeated_lines.lookup_for(reader.part) if self._repeated_lines else None
-        return reader.map_cleaned(drop_duplicates, find_repeats)
+        return reader.map_cleaned(drop_duplicates, self._repeated_lines)
 
     def duplicate_examples(self, collected: list[Example], workers: Workers) -> Iterator[Example]:
         """Yields the examples of duplicates, from the documents that the passes over all parts have collected."""

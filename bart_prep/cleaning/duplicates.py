@@ -79,10 +79,7 @@ class HashDocuments(HashingStep):
         ]
         repeats = self._repeats and self._repeats.digest()
         settings |= {"probes": bool(units), "sizes": self._writes_sizes, "repeats": repeats}
-        for part in self.workspace.parts(self.name):
-            part.settings.update(settings)
-            units.append(part)
-        return units
+        return units + self.workspace.parts(self.name, **settings)
 
     def prepare(self, units: Sequence[Part], workers: Workers) -> None:
         super().prepare(units, workers)
@@ -96,9 +93,8 @@ class HashDocuments(HashingStep):
         reader = CleanReader(self.workspace, unit, workers, advance, block_size)
         writer = self.open_writer(unit, draft)
         sizes_file = draft.open(f"{unit.output.kind}.sizes") if self._writes_sizes else None
-        find_repeats = self._repeated_lines.lookup_for(unit) if self._repeated_lines else None
         result = RowsWritten(0, [])
-        for row_arrays, sizes in reader.map_cleaned(self._hash_block, find_repeats):
+        for row_arrays, sizes in reader.map_cleaned(self._hash_block, self._repeated_lines):
             for rows in row_arrays:
                 writer.add(rows)
             if sizes_file:

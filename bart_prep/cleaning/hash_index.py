@@ -29,7 +29,7 @@ from bart_prep.base.workers import Workers
 from bart_prep.cleaning._groups import Groups
 from bart_prep.cleaning.hash_rows import BUCKETS, SECTION_BUCKETS, SECTIONS, RowPlace, RowRun, RowWriter
 from bart_prep.corpus.parts import Part
-from bart_prep.corpus.workspace import CorpusPass
+from bart_prep.corpus.workspace import CorpusPass, even_cuts
 
 _SHORT_RUN = 4 << 20  # bytes of rows
 _MOST_BATCH_ROWS = 1 << 16  # that are read at a time
@@ -147,7 +147,7 @@ class GroupingStep(Step[BucketRange, DropsWritten]):
                 low=low,
                 high=high,
             )
-            for low, high in pairwise(SECTION_BUCKETS * cut for cut in _even_cuts(0, SECTIONS, self.expected_units()))
+            for low, high in pairwise(SECTION_BUCKETS * cut for cut in even_cuts(0, SECTIONS, self.expected_units()))
         ]
 
     def digest(self) -> str:
@@ -203,7 +203,7 @@ class GroupingStep(Step[BucketRange, DropsWritten]):
             for run, span in spans:
                 yield from run.read(span, batch_rows)
 
-        pieces = list(pairwise(_even_cuts(unit.low, unit.high, expected_rows // most_rows + 1)))
+        pieces = list(pairwise(even_cuts(unit.low, unit.high, expected_rows // most_rows + 1)))
         for low, high in pieces:
             spans = [(run, run.rows_between(low, high)) for run in runs]
             yield from self.find_drops(
@@ -225,11 +225,9 @@ class DropList:
         """Returns the number of the part's first line or document."""
         return self._first_numbers[_key_of(part)]
 
-    def lookup_for(self, part: Part) -> Callable[[int, int], Bytes] | None:
-        """Returns `reasons` for numbers that count from the part's start, or None if the part was not hashed."""
-        if _key_of(part) not in self._first_numbers:
-            return None
-        return lambda first, count: self.reasons(self.first_number(part) + first, count)
+    def covers(self, part: Part) -> bool:
+        """Returns whether the part was hashed."""
+        return _key_of(part) in self._first_numbers
 
     def reasons(self, first: int, count: int) -> Bytes:
         """Returns, for so many numbers from `first` on, the greatest reason to drop each, or 0 if it stays."""
@@ -252,9 +250,3 @@ def _key_of(part: Part) -> tuple[int, int]:
 
 def _path_of(unit: Unit, suffix: str) -> Path:
     return unit.output.folder / f"{unit.output.kind}.{suffix}"
-
-
-def _even_cuts(low: int, high: int, count: int) -> list[int]:
-    """Returns the bounds of `count` nearly equal ranges from `low` to `high`, or of fewer, so that none is empty."""
-    count = min(count, high - low)
-    return [low + (high - low) * step // count for step in range(count + 1)]

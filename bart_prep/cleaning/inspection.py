@@ -1,7 +1,7 @@
 """The `inspect` command: it reads each source once, and reports what the corpus holds."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -32,21 +32,20 @@ PROFILE_BYTES = 5_000_000
 _LARGEST_STRIDE = 32  # the most that N can be
 
 
+@dataclass
 class SourceScan:
     """One pass over one source. What it gathers does not depend on the order in which the batches come."""
 
-    def __init__(
-        self, files: Sequence[InputFile], filtering: FilterSettings, normalized: bool, near: NearSample
-    ) -> None:
-        """With `normalized`, texts that are equal when folded count as duplicates. All sources add to one `near`."""
+    files: Sequence[InputFile]
+    filtering: FilterSettings
+    normalized: bool  # whether texts that are equal when folded count as duplicates
+    near: NearSample  # all sources add to the same one
+
+    def __post_init__(self) -> None:
         self.documents = MostRepeated()
-        self.cleaner = Cleaner(filtering)
+        self.cleaner = Cleaner(self.filtering)
         self.cleaner.counts = counts_with_marked_examples(self.cleaner.patterns)
-        self._files = files
-        self._filtering = filtering
-        self._normalized = normalized
-        self._near = near
-        self._stride = min(max(sum(file.size for file in files) // PROFILE_BYTES, 1), _LARGEST_STRIDE)
+        self._stride = min(max(sum(file.size for file in self.files) // PROFILE_BYTES, 1), _LARGEST_STRIDE)
         self._profile = Profile()
         self._lines = MostRepeated()
 
@@ -57,7 +56,7 @@ class SourceScan:
             reader = Reader(file, reading, workers, advance, extra=self.cleaner.fields)
             return max(reader.map(self._add), default=0), reader.counts
 
-        largest, counts = zip(*workers.map_streams(read_file, self._files), strict=True)
+        largest, counts = zip(*workers.map_streams(read_file, self.files), strict=True)
         self._largest_bytes = max(largest)
         self.documents.hashes.merge()
         self._lines.hashes.merge()
@@ -66,11 +65,11 @@ class SourceScan:
     def _add(self, documents: Documents) -> int:
         """Takes in a batch, and returns the size of its largest document."""
         keys = position_keys(("inspect", documents.file.number), documents.positions)
-        hashes = signatures(documents.texts, self._normalized)[:, 0]
+        hashes = signatures(documents.texts, self.normalized)[:, 0]
         self.documents.add(documents, keys, hashes)
-        self._near.add(documents.texts, hashes)
+        self.near.add(documents.texts, hashes)
         self._add_lines(documents)
-        is_profiled = keys % np.uint64(self._stride) == 0
+        is_profiled = keys % self._stride == 0
         if documents.file.number == 0:
             is_profiled |= documents.positions == 0  # a source may be a few huge documents
         self._profile.add(documents[np.flatnonzero(is_profiled)])
@@ -97,10 +96,10 @@ class SourceScan:
         profile = self._profile
         hashes = self.documents.hashes
         cleaner = self.cleaner
-        file_names = [file.name for file in self._files]
+        file_names = [file.name for file in self.files]
         duplicates = hashes.duplicates()
         in_earlier = round(hashes.share_in(earlier) * (documents - duplicates))
-        line_limit = choose_line_limit(documents, self._filtering)
+        line_limit = choose_line_limit(documents, self.filtering)
         is_sampled = profile.documents < documents
         is_estimate = {
             "lengths": is_sampled or profile.percentiles()["p99"] >= EXACT_BELOW,
@@ -115,8 +114,8 @@ class SourceScan:
             return {reason: make_finding(cleaner.counts, reason, documents, documents) for reason in reasons}
 
         source = SourceReport(
-            name=self._files[0].source,
-            files=len(self._files),
+            name=self.files[0].source,
+            files=len(self.files),
             documents=documents,
             bytes=counts.text_bytes,
             largest_bytes=self._largest_bytes,
@@ -139,7 +138,7 @@ class SourceScan:
             notes=[],
             estimates=[key for key in is_estimate if is_estimate[key]],
         )
-        recommended, notes = recommend_filters(source, self._filtering)
+        recommended, notes = recommend_filters(source, self.filtering)
         return replace(source, recommended=recommended, notes=notes)
 
 

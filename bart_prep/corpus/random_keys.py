@@ -15,9 +15,9 @@ def position_keys(stream: tuple[int | str, ...], positions: Ints) -> Hashes:
     `stream` names the purpose and the seed, as in `("shuffle", 0)`. Different streams give unrelated numbers.
     """
     start = xxhash.xxh3_64_intdigest(" ".join(map(str, stream)).encode(errors="surrogateescape"))
-    keys = positions.view(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(start)
+    keys = positions.view(np.uint64) * 0x9E3779B97F4A7C15 + start
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        keys ^= keys >> np.uint64(shift)
-        keys *= np.uint64(factor)
-    keys ^= keys >> np.uint64(31)
+        keys ^= keys >> shift
+        keys *= factor
+    keys ^= keys >> 31
     return keys

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -84,11 +84,15 @@ class Workspace:
         """Returns the bytes that each of so many units may use, if at most `streams` of them run at once."""
         return max(1, self._total_buffer_size // workers.stream_count(units, streams))
 
-    def parts(self, step_name: str) -> Iterator[Part]:
-        """Yields the units of a step that reads the corpus. Their settings say how each is read and filtered."""
-        for part in self.index.plan_parts(step_name, self.scratch_dir, min(_PART_SIZE, self.corpus.size // 64)):
-            part.settings.update(recorded_settings(self.filtering_of(part)))
-            yield part
+    def parts(self, step_name: str, **settings: object) -> list[Part]:
+        """Returns the units of a step that reads the corpus.
+
+        Their settings say how each is read and filtered, and also hold the step's own `settings`.
+        """
+        parts = list(self.index.plan_parts(step_name, self.scratch_dir, min(_PART_SIZE, self.corpus.size // 64)))
+        for part in parts:
+            part.settings.update(recorded_settings(self.filtering_of(part)), **settings)
+        return parts
 
     def source_of(self, part: Part) -> int:
         """Returns the number of the source that the part belongs to."""
@@ -161,7 +165,7 @@ class CorpusPass(Step[Part, R]):
         self.follows = [workspace.index]
 
     def expected_units(self) -> int:
-        return len(list(self.workspace.parts(self.name)))
+        return len(self.workspace.parts(self.name))
 
     def prepare(self, units: Sequence[Part], workers: Workers) -> None:
         workspace = self.workspace
@@ -172,6 +176,12 @@ class CorpusPass(Step[Part, R]):
 
     def discard_work(self) -> None:
         self.workspace.discard_unless_resumable()
+
+
+def even_cuts(low: int, high: int, count: int) -> list[int]:
+    """Returns the bounds of `count` nearly equal ranges from `low` to `high`, or of fewer, so that none is empty."""
+    count = min(count, high - low)
+    return [low + (high - low) * step // count for step in range(count + 1)]
 
 
 def _refuse_foreign_folder(folder: Path) -> None:

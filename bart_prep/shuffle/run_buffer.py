@@ -7,6 +7,7 @@ A source's weight decides how many copies of a document an epoch gets. With a we
 import math
 from collections import deque
 from concurrent.futures import Future
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -40,31 +41,34 @@ class KeptDocuments(NamedTuple):
     places: Ints  # see `places_in_source`
 
 
+class _Columns(NamedTuple):
+    """A batch of `KeptDocuments` whose texts have been copied into the buffer."""
+
+    starts: Ints
+    ends: Ints
+    hashes: Hashes
+    places: Ints
+
+
 def places_in_source(file_number: int, positions: Ints) -> Ints:
     """Numbers the documents of a file so that they come after those of the source's earlier files."""
     return file_number * _MOST_POSITIONS + positions
 
 
+@dataclass
 class RunBuffer:
     """Holds up to `memory` bytes of one source's documents, and then hands their copies to the writer."""
 
-    def __init__(
-        self,
-        writer: RunWriter,
-        memory: int,
-        expected_bytes: int,
-        settings: ShardSettings,
-        source: WeightedSource,
-        workers: Workers,
-    ) -> None:
-        """`expected_bytes` is a guess, so that a small part of the corpus reserves little."""
-        self._writer = writer
-        self._memory = memory
-        self._settings = settings
-        self._source = source
-        self._workers = workers
-        self._data = np.empty(min(expected_bytes, memory), np.uint8)
-        self._batches: list[KeptDocuments] = []  # their texts lie in `_data`
+    writer: RunWriter
+    memory: int
+    expected_bytes: int  # a guess, so that a small part of the corpus reserves little
+    settings: ShardSettings
+    source: WeightedSource
+    workers: Workers
+
+    def __post_init__(self) -> None:
+        self._data = np.empty(min(self.expected_bytes, self.memory), np.uint8)
+        self._batches: list[_Columns] = []
         self._copying: deque[Future[None]] = deque()
         self._used = self._documents = 0
 
@@ -74,21 +78,20 @@ class RunBuffer:
         size = len(texts.data)
         if not len(texts):
             return
-        if self._used + size + DOCUMENT_OVERHEAD * (self._documents + len(texts)) > self._memory:
+        if self._used + size + DOCUMENT_OVERHEAD * (self._documents + len(texts)) > self.memory:
             self.flush()
         if self._used + size > len(self._data):  # the guess was too low; pages cost nothing until they are touched
             self._wait_for_copying()
-            larger = np.empty(max(size, self._memory), np.uint8)
+            larger = np.empty(max(size, self.memory), np.uint8)
             larger[: self._used] = self._data[: self._used]
             self._data = larger
         room = self._data[self._used : self._used + size]
         if size < _WORTH_A_WORKER:
             room[:] = texts.data
         else:
-            self._copying.append(self._workers.start(partial(np.copyto, room, texts.data)))
-            self._wait_for_copying(2 * self._workers.threads + 4)
-        moved = TextBatch(self._data, texts.starts + self._used, texts.ends + self._used)
-        self._batches.append(kept._replace(texts=moved))
+            self._copying.append(self.workers.start(partial(np.copyto, room, texts.data)))
+            self._wait_for_copying(2 * self.workers.threads + 4)
+        self._batches.append(_Columns(texts.starts + self._used, texts.ends + self._used, kept.hashes, kept.places))
         self._used += size
         self._documents += len(texts)
 
@@ -97,15 +100,12 @@ class RunBuffer:
         if not self._batches:
             return
         self._wait_for_copying()
-        starts = np.concatenate([batch.texts.starts for batch in self._batches])
-        ends = np.concatenate([batch.texts.ends for batch in self._batches])
-        hashes = np.concatenate([batch.hashes for batch in self._batches])
-        places = np.concatenate([batch.places for batch in self._batches])
+        starts, ends, hashes, places = map(np.concatenate, zip(*self._batches, strict=True))
         texts = TextBatch(self._data, starts, ends)
-        settings = self._settings
-        weight = self._source.weight
+        settings = self.settings
+        weight = self.source.weight
         # The first copy has a run to itself. Further ones share runs, as far as the memory allows.
-        copies_per_run = max(1, (self._memory - self._used) // (2 * DOCUMENT_OVERHEAD * len(texts)))
+        copies_per_run = max(1, (self.memory - self._used) // (2 * DOCUMENT_OVERHEAD * len(texts)))
         copies = range(math.ceil(weight))
         groups = [copies[:1], *(copies[first : first + copies_per_run] for first in copies[1::copies_per_run])]
         self._batches = []
@@ -114,18 +114,18 @@ class RunBuffer:
             for group in groups:
                 keys = np.concatenate([self._keys(epoch, copy, places) for copy in group])
                 if len(group) == 1 and group[0] + 1 <= weight:  # one copy of every document
-                    self._writer.write(texts, keys, hashes, epoch, is_first_copy=epoch == 0 and group[0] == 0)
+                    self.writer.write(texts, keys, hashes, epoch, is_first_copy=epoch == 0 and group[0] == 0)
                 else:
                     drawn = np.flatnonzero(np.concatenate([self._has_copy(epoch, copy, places) for copy in group]))
                     rows = drawn % len(texts)
-                    self._writer.write(texts[rows], keys[drawn], hashes[rows], epoch, is_first_copy=False)
+                    self.writer.write(texts[rows], keys[drawn], hashes[rows], epoch, is_first_copy=False)
         if weight < 1 and settings.valid_docs != 0 and not settings.valid:
             # The valid documents are chosen before the weights apply, so also among those that no epoch draws.
             smallest = BottomK(settings.valid_docs or MAX_DEFAULT_VALID_DOCS)
             smallest.add(hashes)
             rows = smallest.candidates(hashes)
             # No shard reads this run, so its order does not matter, and the rows serve as its keys.
-            self._writer.write(texts[rows], rows, hashes[rows], NO_EPOCH, is_first_copy=True)
+            self.writer.write(texts[rows], rows, hashes[rows], NO_EPOCH, is_first_copy=True)
 
     def _wait_for_copying(self, unfinished: int = 0) -> None:
         """Waits until at most so many batches are still being copied into the buffer."""
@@ -134,13 +134,13 @@ class RunBuffer:
 
     def _keys(self, epoch: int, copy: int, places: Ints) -> Ints:
         """Returns the sort key of this copy of each document."""
-        source = self._source
-        if not self._settings.shuffle:
+        source = self.source
+        if not self.settings.shuffle:
             return places_in_source(source.first_slot + copy * source.files, places)
-        keys = position_keys(("shuffle", self._settings.seed, epoch, copy, source.name), places)
-        return (keys >> np.uint64(64 - KEY_BITS)).view(np.int64)
+        keys = position_keys(("shuffle", self.settings.seed, epoch, copy, source.name), places)
+        return (keys >> (64 - KEY_BITS)).view(np.int64)
 
     def _has_copy(self, epoch: int, copy: int, places: Ints) -> np.ndarray:
         """Returns whether each document has this copy. All do, unless the copy stands for the weight's fraction."""
-        keys = position_keys(("weight", self._settings.seed, epoch, self._source.name), places)
-        return (keys >> np.uint64(11)) < (self._source.weight - copy) * 2.0**53  # a float has 53 bits
+        keys = position_keys(("weight", self.settings.seed, epoch, self.source.name), places)
+        return (keys >> 11) < (self.source.weight - copy) * 2.0**53  # a float has 53 bits

@@ -10,8 +10,8 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -66,6 +66,7 @@ def apply_language_alpha(sources: Sequence[Source], sizes: Sequence[int], alpha:
     return weights
 
 
+@dataclass
 class OriginWriter:
     """Writes rows of a document's hash as cleaned, and its origin. Any number of threads may add.
 
@@ -73,11 +74,13 @@ class OriginWriter:
     documents whose origin is `known`.
     """
 
-    def __init__(self, file: SharedFile, seed: int, known: Hashes, valid_count: int) -> None:
-        self._file = file
-        self._seed = seed
-        self._known = known
-        self._smallest = BottomK(valid_count) if valid_count else None
+    file: SharedFile
+    seed: int
+    known: Hashes
+    valid_count: int
+
+    def __post_init__(self) -> None:
+        self._smallest = BottomK(self.valid_count) if self.valid_count else None
 
     def add(self, block: CleanedBlock, kept_hashes: Hashes) -> None:
         """`kept_hashes` are those of the block's documents that are not dropped as duplicates.
@@ -88,12 +91,12 @@ class OriginWriter:
         as_read = block.read.texts[block.rows_read]
         if self._smallest:
             self._smallest.add(kept_hashes)
-            hashes = kept_hashes if len(kept_hashes) == len(cleaned) else cleaned.hashes(self._seed)
+            hashes = kept_hashes if len(kept_hashes) == len(cleaned) else cleaned.hashes(self.seed)
             rows = self._smallest.candidates(hashes)
         else:
-            rows = np.flatnonzero(np.isin(as_read.hashes(0), self._known))
+            rows = np.flatnonzero(np.isin(as_read.hashes(0), self.known))
         if len(rows):
-            self._file.write(np.column_stack([cleaned[rows].hashes(self._seed), as_read[rows].hashes(0)]))
+            self.file.write(np.column_stack([cleaned[rows].hashes(self.seed), as_read[rows].hashes(0)]))
 
 
 class Scattered(ReadCounts):
@@ -121,18 +124,18 @@ class Scatter(CorpusPass[Scattered]):
 
     def plan_units(self) -> list[Part]:
         settings = self._settings
-        common: dict[str, Any] = {
-            "seed": settings.seed,
-            "shuffle": settings.shuffle,
-            "epochs": settings.epochs,
-            "origins": [self._valid_count_for_origins, digest_of(self._known_origins.tolist())],
+        parts = self.workspace.parts(
+            self.name,
+            seed=settings.seed,
+            shuffle=settings.shuffle,
+            epochs=settings.epochs,
+            origins=[self._valid_count_for_origins, digest_of(self._known_origins.tolist())],
             **self.cleaning.digests(),
-        }
+        )
         self.sources = self._weigh_sources()
-        parts = list(self.workspace.parts(self.name))
         for part in parts:
             source = self.sources[self.workspace.source_of(part)]
-            part.settings.update(common, weight=source.weight)
+            part.settings["weight"] = source.weight
             if source.weight < 1:
                 part.settings["valid"] = [settings.valid_docs, bool(settings.valid)]
             if not settings.shuffle:

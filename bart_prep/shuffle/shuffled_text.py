@@ -19,7 +19,7 @@ from bart_prep.corpus.documents import Documents, InputFile
 from bart_prep.corpus.read_counts import ReadCounts, total_counts
 from bart_prep.corpus.reader import Reader
 from bart_prep.corpus.shard_folders import ShardFolderCounts, list_shard_files
-from bart_prep.corpus.workspace import Workspace
+from bart_prep.corpus.workspace import Workspace, even_cuts
 from bart_prep.shuffle.scatter import Scatter
 from bart_prep.shuffle.shard_plan import PlanShards, as_file_content, runs_of_language
 from bart_prep.shuffle.sorted_runs import PIECE_SIZE, Load, Run, damage_in, loads_between
@@ -187,9 +187,9 @@ class RangeReader:
         turn = position = 0
         for load in self.loads:
             rows = len(load.hashes)
-            count = min(2 * load.size // (3 * PIECE_SIZE) + 1, rows)  # a piece has up to 1.5 times PIECE_SIZE
+            count = 2 * load.size // (3 * PIECE_SIZE) + 1  # a piece has up to 1.5 times PIECE_SIZE
             pieces = []
-            for first, end in pairwise(rows * number // count for number in range(count + 1)):
+            for first, end in pairwise(even_cuts(0, rows, count)):
                 pieces.append(_Piece(turn, slice(first, end), position + first))
                 turn += 1
             yield load, pieces

@@ -23,6 +23,7 @@ from bart_prep.base.checksums import Checksum
 from bart_prep.base.manifest import DamagedFileError
 from bart_prep.base.ranges import SharedFile, read_into
 from bart_prep.base.workers import Workers
+from bart_prep.corpus.workspace import even_cuts
 
 KEY_BITS = 60
 DOCUMENT_OVERHEAD = 80  # the bytes of keys, offsets and sort order that a document costs in memory
@@ -204,7 +205,7 @@ def loads_between(runs: Sequence[Run], low: int, high: int, held_out: Hashes, lo
     stretch that is still too large is divided again.
     """
     runs = [run for run in runs if run.first_key < high and run.last_key >= low]
-    bounds = np.array(sorted({low + (high - low) * step // _RANGE_STEPS for step in range(_RANGE_STEPS + 1)}))
+    bounds = np.array(even_cuts(low, high, _RANGE_STEPS))
     rows, offsets = np.zeros((2, len(runs), len(bounds)), np.int64)  # where each bound lies in each run
     for number, run in enumerate(runs):
         rows[number], offsets[number] = run.amounts_below(bounds)
@@ -227,7 +228,8 @@ def loads_between(runs: Sequence[Run], low: int, high: int, held_out: Hashes, lo
 def _merge(runs: Sequence[Run], rows: Ints, offsets: Ints, held_out: Hashes, load_size: int) -> Iterator[Load]:
     """Yields the loads of one stretch of keys. `rows` and `offsets` say where it starts and ends in each run."""
     # Lay the runs' shares end to end, as if they were one run in which text i lies from bounds[i] to bounds[i + 1].
-    first_rows = offsets_of(rows[:, 1] - rows[:, 0])
+    row_counts = rows[:, 1] - rows[:, 0]
+    first_rows = offsets_of(row_counts)
     first_bytes = offsets_of(offsets[:, 1] - offsets[:, 0])
     shifts = first_bytes[:-1] - offsets[:, 0]  # from an offset in each run to one in `bounds`
     keys = np.empty(first_rows[-1], np.int64)
@@ -238,13 +240,13 @@ def _merge(runs: Sequence[Run], rows: Ints, offsets: Ints, held_out: Hashes, loa
             runs[number].read_columns(int(rows[number, 0]), keys[start:end], hashes[start:end], bounds[start:end])
             bounds[start:end] += shifts[number]
     lengths = np.diff(bounds)
-    run_of_row = np.repeat(np.arange(len(runs)), np.diff(first_rows))
+    run_of_row = np.repeat(np.arange(len(runs)), row_counts)
     is_unsorted = (keys[1:] < keys[:-1]) & (run_of_row[1:] == run_of_row[:-1])
     if is_unsorted.any() or (lengths < 0).any() or (bounds[first_rows] != first_bytes).any():
         raise damage_in(runs)
 
     # Sort the documents, and cut them into loads that need equally much memory.
-    order = stable_order(keys) if np.count_nonzero(np.diff(first_rows)) > 1 else np.arange(len(keys))
+    order = stable_order(keys) if np.count_nonzero(row_counts) > 1 else np.arange(len(keys))
     memory = offsets_of(lengths[order] + DOCUMENT_OVERHEAD)
     wanted = -(-int(memory[-1]) // load_size)
     cuts = np.unique(np.searchsorted(memory, np.arange(wanted + 1) * memory[-1] // wanted))
