@@ -7,6 +7,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -98,11 +99,12 @@ class EncodeResult(msgspec.Struct, omit_defaults=True):
     valid: EncodedSplit | None = None
 
 
+@dataclass(eq=False)
 class EncodeStep(Step[EncodeUnit, EncodeResult]):
     """Encodes text, with one unit for each input file.
 
     In `run`, earlier steps make the input files and the tokenizer. So it takes functions, which it calls when it needs
-    them: `inputs` returns the files and the tokenizer's digest, and `tokenizer` loads the tokenizer.
+    them: `find_inputs` returns the files and the tokenizer's digest, and `load_tokenizer` loads the tokenizer.
     """
 
     name = "encode"
@@ -110,23 +112,15 @@ class EncodeStep(Step[EncodeUnit, EncodeResult]):
     result_type = EncodeResult
     shareable = True
 
-    def __init__(
-        self,
-        inputs: Callable[[], tuple[EncodeInputs, str]],
-        tokenizer: Callable[[], interface.Tokenizer],
-        folder: Path,
-        reading: ReadSettings,
-        settings: EncodeSettings,
-    ) -> None:
-        self._find_inputs = inputs
-        self._load_tokenizer = tokenizer
-        self._folder = folder
-        self._reading = reading
-        self._settings = settings
+    find_inputs: Callable[[], tuple[EncodeInputs, str]]
+    load_tokenizer: Callable[[], interface.Tokenizer]
+    folder: Path
+    reading: ReadSettings
+    settings: EncodeSettings
 
     def plan_units(self) -> list[EncodeUnit]:
-        self._inputs, digest = self._find_inputs()
-        return plan_outputs(self._inputs, self._folder, digest, self._reading, self._settings)
+        self._inputs, digest = self.find_inputs()
+        return plan_outputs(self._inputs, self.folder, digest, self.reading, self.settings)
 
     def read_finished(self, unit: EncodeUnit) -> FinishedUnit[EncodeUnit, EncodeResult] | None:
         """The first language's unit is finished only if the dictionary above the languages' folders is there too."""
@@ -137,8 +131,8 @@ class EncodeStep(Step[EncodeUnit, EncodeResult]):
     def prepare(self, units: Sequence[EncodeUnit], workers: Workers) -> None:
         """Loads the tokenizer, and refuses to write over what is not ours. Only then does it remove anything."""
         self.require_inputs(units, workers)
-        settings = self._settings
-        tokenizer = self._tokenizer = self._load_tokenizer()
+        settings = self.settings
+        tokenizer = self._tokenizer = self.load_tokenizer()
         mapping = IdMapping(tokenizer.token_list, self._inputs.languages)
         max_length = 0 if settings.keep_lines else settings.max_length
         self._builder = SequenceBuilder(tokenizer, mapping, max_length, keep_empty=settings.keep_lines)
@@ -160,13 +154,13 @@ class EncodeStep(Step[EncodeUnit, EncodeResult]):
         for unit in units:
             for file in unit.splits.values():
                 if not file.path.exists():
-                    raise DataError(f"{file.name} has been deleted, and {self._folder} is not up to date. Shard again.")
+                    raise DataError(f"{file.name} has been deleted, and {self.folder} is not up to date. Shard again.")
 
     def write(
         self, unit: EncodeUnit, draft: Draft, workers: Workers, advance: report.Advance
     ) -> tuple[EncodeResult, list[FileRecord]]:
         readers = {
-            split: Reader(file, self._reading, workers, advance, keep_lines=self._settings.keep_lines)
+            split: Reader(file, self.reading, workers, advance, keep_lines=self.settings.keep_lines)
             for split, file in unit.splits.items()
         }
         result = self.write_from(unit, readers, draft)
@@ -180,9 +174,7 @@ class EncodeStep(Step[EncodeUnit, EncodeResult]):
         if not unit.is_text:
             draft.write("dict.txt", self._dictionary)
         if unit.shared_dictionary:
-            with unit.shared_dictionary.writing() as shared:
-                shared.write("dict.txt", self._dictionary)
-                shared.commit(unit.settings, [], {})
+            unit.shared_dictionary.write_files({"dict.txt": self._dictionary}, unit.settings)
         return EncodeResult(os.path.relpath(self._tokenizer.path, unit.output.folder), **splits)
 
     def conclude(self, units: Sequence[EncodeUnit], results: Sequence[EncodeResult]) -> None:
@@ -191,11 +183,11 @@ class EncodeStep(Step[EncodeUnit, EncodeResult]):
         if done > len(units):
             report.say(f"{done - len(units):,} of {report.plural(total, 'encoded output')}: up to date.")
         if units:
-            self._announce(units[0].target if len(units) == 1 else self._folder, results)
+            self._announce(units[0].target if len(units) == 1 else self.folder, results)
         # Only the task that finishes last removes the extra shards of an earlier layout. If they went sooner, what is
         # left of that layout could pass for complete.
         if done == total and self._inputs.layout:
-            remove_leftover_shards(self.units, self._folder)
+            remove_leftover_shards(self.units, self.folder)
 
     def _announce(self, place: Path, results: Sequence[EncodeResult]) -> None:
         """Tells the user what was encoded. A valid split that is copied into each data folder is not counted."""
@@ -204,7 +196,7 @@ class EncodeStep(Step[EncodeUnit, EncodeResult]):
         tokens = sum(split.tokens for split in splits)
         summary = f"Encoded {report.plural(read.documents, 'document')} as {report.plural(tokens, 'token')} in {place}."
         if too_long := sum(split.split_documents for split in splits):
-            summary += f" Split for having over {self._settings.max_length:,} tokens: {too_long:,}."
+            summary += f" Split for having over {self.settings.max_length:,} tokens: {too_long:,}."
         report.say(summary + read.describe_losses())
         if unknown := sum(split.unknown_tokens for split in splits):
             report.warn(f"{unknown:,} tokens ({unknown / tokens:.2%}) are <unk>: the tokenizer cannot spell that text.")
@@ -213,18 +205,18 @@ class EncodeStep(Step[EncodeUnit, EncodeResult]):
     def _encoder(self, unit: EncodeUnit, split: str) -> interface.Encode:
         """Returns the encoder for one split of a unit. Valid text is always encoded with all the merges."""
         if split == "train":
-            return self._make_encoder(dropout=self._settings.dropout, stage=unit.settings.get("stage"))
+            return self._make_encoder(dropout=self.settings.dropout, stage=unit.settings.get("stage"))
         return self._make_encoder(dropout=0, stage=None)
 
     def _write_split(self, unit: EncodeUnit, split: str, reader: Reader | RangeReader, draft: Draft) -> EncodedSplit:
         """Encodes one file. Each worker writes its batch's ids itself; only the sizes come back to this thread."""
         encoder = self._encoder(unit, split)
-        seed_stream = ("dropout", self._settings.seed, reader.file.uncompressed_name.stem)
+        seed_stream = ("dropout", self.settings.seed, reader.file.uncompressed_name.stem)
 
         def encode_batch(documents: Documents) -> tuple[Sizes, Counter[str]]:
             texts = documents.texts
             seeds = None
-            if self._settings.dropout and split == "train":  # a seed depends on neither the threads nor the batches
+            if self.settings.dropout and split == "train":  # a seed depends on neither the threads nor the batches
                 seeds = position_keys(seed_stream, documents.positions) ^ texts.hashes(0)
             sequences = self._builder.build(encoder(texts, seeds))
             if dataset:

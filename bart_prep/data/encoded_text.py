@@ -40,23 +40,23 @@ class SymbolBlock(NamedTuple):
     turn: int  # the block's number in the file
 
 
+@dataclass(eq=False)
 class EncodedTextReader:
     """One pass over one file of encoded text."""
 
-    def __init__(self, path: Path, workers: Workers, advance: report.Advance) -> None:
-        self.path = path
-        self._workers = workers
-        self._advance = advance
-        self._checksum = Checksum()
+    path: Path
+    workers: Workers
+    advance: report.Advance
 
     def map(self, work: Callable[[SymbolBlock], T]) -> Iterator[T]:
         """Yields `work(block)` for each block in order. The workers read, check and tidy the blocks, and call it."""
+        self._checksum = Checksum()
 
         def read_and_work(numbered_range: tuple[int, tuple[int, int]]) -> T:
             turn, (start, end) = numbered_range
             data = read_range(file.fileno(), start, end, self._checksum, PADDING + 1)
             size = len(data)
-            self._advance(size)
+            self.advance(size)
             if data[-1] != ord("\n"):  # the last line needs no line feed: the padding gives it one
                 size += 1
             block = SymbolBlock(cast(Bytes, data.base), size, start, turn)
@@ -68,7 +68,7 @@ class EncodedTextReader:
             self._mtime_ns = status.st_mtime_ns
             try:
                 ranges = split_into_ranges(file.fileno(), 0, status.st_size, BLOCK_SIZE, LONGEST_LINE)
-                yield from self._workers.map(read_and_work, enumerate(ranges))
+                yield from self.workers.map(read_and_work, enumerate(ranges))
             except NoCutError as error:
                 raise DataError(
                     f"{self.locate(error.start)}: this line has over {report.format_size(LONGEST_LINE)}. "

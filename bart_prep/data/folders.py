@@ -141,7 +141,7 @@ class DataFolder:
     def languages_without(self, kind: str, languages: Iterable[str]) -> list[str]:
         """Returns, sorted, those of the languages for which the folder has no split of this kind."""
         present = {split.language for split in self.splits if split.kind == kind}
-        return sorted(language for language in languages if language not in present)
+        return sorted(set(languages) - present)
 
     def find_tokenizer(self) -> Tokenizer | None:
         """Loads the tokenizer that made the data. Returns None if it cannot be found.

@@ -1,6 +1,7 @@
 """Writes a tokenizer's dict.txt: as the `make-dict` command, and as a step of `run`."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
@@ -65,6 +66,7 @@ def make_dict(
     return path
 
 
+@dataclass(eq=False)
 class DictionaryStep(Step[Unit, DictionaryCounts]):
     """The step of `run` that writes dict.txt, once an earlier step has made the tokenizer."""
 
@@ -72,29 +74,28 @@ class DictionaryStep(Step[Unit, DictionaryCounts]):
     result_type = DictionaryCounts
     verify_checksums = True
 
-    def __init__(self, tokenizer: Path, path: Path, languages: Sequence[str]) -> None:
-        self._tokenizer = tokenizer
-        self._path = path
-        self._languages = languages
+    tokenizer: Path
+    path: Path
+    languages: Sequence[str]
 
     def plan_units(self) -> list[Unit]:
-        if not self._tokenizer.exists():  # it must not be taken for a name on the Hub
-            raise UnfinishedError(f"The tokenizer {self._tokenizer} does not exist yet. Run the command that makes it.")
+        if not self.tokenizer.exists():  # it must not be taken for a name on the Hub
+            raise UnfinishedError(f"The tokenizer {self.tokenizer} does not exist yet. Run the command that makes it.")
         try:
-            inputs = list_defining_files(locate_token_list(self._tokenizer))
+            inputs = list_defining_files(locate_token_list(self.tokenizer))
         except DataError as error:
             raise UnfinishedError(error) from None
-        settings = _manifest_settings(self._languages)
-        return [Unit(name=self._path.name, output=Output.for_file(self._path), settings=settings, inputs=inputs)]
+        settings = _manifest_settings(self.languages)
+        return [Unit(name=self.path.name, output=Output.for_file(self.path), settings=settings, inputs=inputs)]
 
     def write(
         self, unit: Unit, draft: Draft, workers: Workers, advance: report.Advance
     ) -> tuple[DictionaryCounts, list[FileRecord]]:
         _, token_list = load_token_list(next(unit.paths))
-        mapping = IdMapping(token_list, self._languages)
+        mapping = IdMapping(token_list, self.languages)
         draft.write(unit.name, mapping.dictionary().to_bytes())
-        _announce(mapping, self._path, self._languages)
-        return DictionaryCounts(len(mapping.symbols)), [record_file(path, self._path.parent) for path in unit.paths]
+        _announce(mapping, self.path, self.languages)
+        return DictionaryCounts(len(mapping.symbols)), [record_file(path, self.path.parent) for path in unit.paths]
 
 
 def _manifest_settings(languages: Sequence[str]) -> dict[str, object]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from bart_prep.base.batch import Hashes, IdBatch, Ints, TextBatch, offsets_of
+from bart_prep.base.batch import Hashes, IdBatch, TextBatch, offsets_of
 from bart_prep.base.errors import DataError
 from bart_prep.data.dictionary import UNK, tag_of
 from bart_prep.data.id_mapping import IdMapping, read_id_mapping, released_mbart_languages
@@ -81,8 +81,8 @@ class EncodedPairs:
     originals: tuple[TextBatch, TextBatch]  # their texts, before any cut
     source_hashes: Hashes  # of those texts
     file_name: str
-    dropped_lines: Ints
-    drop_reasons: Ints  # for each dropped line, an index into DROP_REASONS
+    dropped_lines: list[int]
+    drop_reasons: list[str]  # one for each dropped line
 
 
 class PairEncoder:
@@ -123,8 +123,8 @@ class PairEncoder:
             originals,
             originals[0].hashes(0),
             batch.file_names[0],
-            batch.lines[dropped],
-            faults[:, dropped].argmax(axis=0),
+            batch.lines[dropped].tolist(),
+            [DROP_REASONS[fault] for fault in faults[:, dropped].argmax(axis=0)],
         )
 
     def _build(self, side: IdBatch, kept: NDArray[np.bool_]) -> Sequences:

@@ -26,7 +26,7 @@ from bart_prep.data.bin_idx import DatasetWriter, count_lengths, dataset_file_na
 from bart_prep.data.check import check
 from bart_prep.data.encode import set_up_library, warn_of_dropped_characters
 from bart_prep.data.folders import data_output, dictionary_name
-from bart_prep.data.pair_encoding import DROP_REASONS, EncodedPairs, PairEncoder, PairVocabulary
+from bart_prep.data.pair_encoding import EncodedPairs, PairEncoder, PairVocabulary
 from bart_prep.data.pair_reading import PairFiles, PairReader, open_splits
 from bart_prep.settings.corpus_settings import ReadSettings
 from bart_prep.settings.data_settings import CheckSettings, PairSettings
@@ -244,8 +244,8 @@ class _SplitWriter:
                     self._held_out[split].append(batch.source_hashes)
                 elif self._held_out:
                     self._look_for_held_out(batch.source_hashes)
-                if len(batch.dropped_lines):
-                    dropped.update(DROP_REASONS[reason] for reason in batch.drop_reasons.tolist())
+                if batch.dropped_lines:
+                    dropped.update(batch.drop_reasons)
                     self._dropped_file.write(_format_dropped(split, batch))
         read = total_counts(file_reader.counts for file_reader in reader.readers)
         if not sources.sequences:
@@ -289,8 +289,8 @@ def _format_originals(batch: EncodedPairs) -> bytes:
 def _format_dropped(split: str, batch: EncodedPairs) -> bytes:
     """Returns a line of JSON for each pair that is dropped."""
     records = (
-        {"split": split, "file": batch.file_name, "line": line, "reason": DROP_REASONS[reason]}
-        for line, reason in zip(batch.dropped_lines.tolist(), batch.drop_reasons.tolist(), strict=True)
+        {"split": split, "file": batch.file_name, "line": line, "reason": reason}
+        for line, reason in zip(batch.dropped_lines, batch.drop_reasons, strict=True)
     )
     return "".join(f"{json.dumps(record)}\n" for record in records).encode()
 

@@ -42,7 +42,6 @@ class SequenceBuilder:
         truncate: bool = False,
     ) -> None:
         self.dictionary = mapping.dictionary()
-        self._symbols = mapping.symbols
         self._tokenizer = tokenizer
         self._max_length = max_length
         self._keep_empty = keep_empty
@@ -105,4 +104,4 @@ class SequenceBuilder:
     @cached_property
     def _spaced_symbols(self) -> TextBatch:
         """Each symbol with a space after it, by fairseq's id; and last a line feed."""
-        return TextBatch.of([*(f"{symbol} " for symbol in self._symbols), "\n"])
+        return TextBatch.of([*(f"{symbol} " for symbol in self.dictionary.symbols), "\n"])
