@@ -138,14 +138,10 @@ class MergeTrainer:
         self._for_each_part(lay_out)
 
     def learn(self, label: str = "Learning merges") -> Vocabulary:
-        """Adds the merges to the vocabulary, and returns it. `label` is that of the progress bar. Call it only once."""
-        with report.progress(label, self._new_tokens) as advance:
-            self._learn(advance)
-        del self._merger  # frees its memory
-        return self._vocabulary
+        """Adds the merges to the vocabulary, and returns it. `label` is that of the progress bar. Call it only once.
 
-    def _learn(self, advance: Advance) -> None:
-        """Merges in rounds. Between them it makes the lists anew, and lowers the floor if no pair is left above it."""
+        It merges in rounds. Between them it makes the lists anew, and lowers the floor if no pair is left above it.
+        """
         merger = self._merger
         floor = self._floor
         cells = merger.cells()
@@ -153,18 +149,21 @@ class MergeTrainer:
         room = min(7 * cells + 1024 * self._parts, max(_ENOUGH_ROOM, cells // 5))
         affordable_room = (memory_left() - _pair_memory(cells, self._new_tokens)) / 4
         room = min(room, int(max(affordable_room, _least_room(cells))))
-        while len(self._tokens) < self._target_size:
-            if not merger.has_pairs():
-                self._count_pairs(floor)
-            freed_by_packing = (cells - merger.cells()) * cell_size(self._target_size) // 4
-            self._make_lists(room + freed_by_packing)
-            with self._helper_threads():
-                self._merge_listed_pairs(advance)
-            if len(self._tokens) == self._target_size or (floor == self._min_count and not merger.has_pairs()):
-                break
-            if not merger.has_pairs():
-                floor = max(floor // 8, self._min_count)
-            self._for_each_part(merger.pack)
+        with report.progress(label, self._new_tokens) as advance:
+            while len(self._tokens) < self._target_size:
+                if not merger.has_pairs():
+                    self._count_pairs(floor)
+                freed_by_packing = (cells - merger.cells()) * cell_size(self._target_size) // 4
+                self._make_lists(room + freed_by_packing)
+                with self._helper_threads():
+                    self._merge_listed_pairs(advance)
+                if len(self._tokens) == self._target_size or (floor == self._min_count and not merger.has_pairs()):
+                    break
+                if not merger.has_pairs():
+                    floor = max(floor // 8, self._min_count)
+                self._for_each_part(merger.pack)
+        del self._merger  # frees its memory
+        return self._vocabulary
 
     def _count_pairs(self, floor: int) -> None:
         """Counts the pairs, and keeps those that occur at least `floor` times."""

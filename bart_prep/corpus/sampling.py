@@ -63,13 +63,13 @@ class TrainingText(ABC):
 
         self._prepare()
         with report.progress(label, self._size, self._advance) as advance:
-            self._workers.map_streams(read, self._open_streams(advance), self.max_parallel_streams)
+            self._workers.map_streams(read, range(self._open_streams(advance)), self.max_parallel_streams)
 
     def in_order(self, label: str, work: Callable[[TextBatch], T]) -> Iterator[T]:
         """Yields the result of `work` for every batch of the text, always in the same order."""
         self._prepare()
         with report.progress(label, self._size, self._advance) as advance:
-            for stream in self._open_streams(advance):
+            for stream in range(self._open_streams(advance)):
                 yield from self._map(stream, work, advance)
 
     @property
@@ -88,8 +88,8 @@ class TrainingText(ABC):
         """Runs before each pass over the text, and before its progress bar is shown."""
 
     @abstractmethod
-    def _open_streams(self, advance: report.Advance) -> Sequence[int]:
-        """Begins a pass over the text. Returns the numbers of the streams, in the order of the text."""
+    def _open_streams(self, advance: report.Advance) -> int:
+        """Begins a pass over the text. Returns the number of streams, which are numbered in the order of the text."""
 
     @abstractmethod
     def _read(self, stream: int, work: Callable[[TextBatch], T], advance: report.Advance) -> Iterator[T]:
@@ -130,7 +130,7 @@ class Sample(TrainingText):
                 pass
 
         with report.progress("Measuring the corpus", self._size, self._advance) as advance:
-            self._workers.map_streams(read, self._open_streams(advance))
+            self._workers.map_streams(read, range(self._open_streams(advance)))
         return sum(totals.drain(), np.zeros(BUCKETS, np.int64))
 
     def counts(self) -> SampleCounts:
@@ -154,9 +154,9 @@ class Sample(TrainingText):
             surveys = [self.survey()] if needs_survey(self._files, self._reading, self._settings) else []
             self._cutoff = find_cutoff(surveys, self._settings)
 
-    def _open_streams(self, advance: report.Advance) -> Sequence[int]:
+    def _open_streams(self, advance: report.Advance) -> int:
         self.readers = [Reader(file, self._reading, self._workers, advance) for file in self._files]
-        return range(len(self.readers))
+        return len(self.readers)
 
     def _read(self, stream: int, work: Callable[[TextBatch], T], advance: report.Advance) -> Iterator[T]:
         def work_on_sampled(documents: Documents) -> T:
@@ -193,9 +193,9 @@ class PartSample(Sample):
         self._advance = advance
         self._cutoff = cutoff
 
-    def _open_streams(self, advance: report.Advance) -> Sequence[int]:
+    def _open_streams(self, advance: report.Advance) -> int:
         self.readers = self._index.open_readers(self._part, self._workers, advance)
-        return range(len(self.readers))
+        return len(self.readers)
 
 
 def needs_survey(files: Sequence[InputFile], reading: ReadSettings, settings: SampleSettings) -> bool:

@@ -11,8 +11,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-import numpy as np
-
 from bart_prep.base import report
 from bart_prep.base.batch import TextBatch
 from bart_prep.base.workers import Workers
@@ -94,8 +92,8 @@ class ShuffleHead(TrainingText):
         other = ShuffleHead.of_size(self._shuffled, gigabytes, self._workers)
         return other if other._expected_documents < self._expected_documents else self
 
-    def _open_streams(self, advance: report.Advance) -> Sequence[int]:
-        return range(len(self._portions))
+    def _open_streams(self, advance: report.Advance) -> int:
+        return len(self._portions)
 
     def _read(self, stream: int, work: Callable[[TextBatch], T], advance: report.Advance) -> Iterator[T]:
         portion = self._portions[stream]
@@ -107,7 +105,7 @@ class ShuffleHead(TrainingText):
                 sampled = (keys < portion.share * 2.0**64) | (places == 0)  # so every language has a document
             else:
                 sampled = documents.positions < portion.documents
-            return work(documents.texts[np.flatnonzero(sampled)])
+            return work(documents.texts[sampled])
 
         reader = self._shuffled.open_reader(portion.file, self._workers, advance, enough=portion.documents)
         return reader.map(work_on_sampled)

@@ -37,7 +37,7 @@ def count_bpe_words(
 
 def start_training(counts: WordCounts, settings: TrainSettings, workers: Workers) -> MergeTrainer:
     """Returns the trainer of the first stage. It leaves room in the vocabulary for the tokens that span words."""
-    vocabulary = Vocabulary.initial(list_special_tokens(settings.preset, settings.special_token))
+    vocabulary = Vocabulary.initial(list_special_tokens(settings))
     size = settings.vocab_size - round(settings.vocab_size * settings.multiword_share)
     return MergeTrainer.from_scratch(vocabulary, counts, size, min_frequency=settings.min_frequency, workers=workers)
 

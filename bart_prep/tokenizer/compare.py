@@ -40,7 +40,6 @@ from bart_prep.tokenizer.compare_metrics import (
     count_text,
     learned_tokens,
     shrink_bpe,
-    vocab_size_of,
 )
 from bart_prep.tokenizer.interface import Tokenizer
 from bart_prep.tokenizer.loading import load_tokenizer
@@ -103,7 +102,7 @@ def _choose_smaller_sizes(
     remarks = []
     unmet = set(sizes)
     for name, tokenizer in zip(names, tokenizers, strict=True):
-        largest = vocab_size_of(tokenizer)
+        largest = tokenizer.token_list.size
         smallest = largest - len(learned_tokens(tokenizer))
         possible = {size for size in sizes if smallest <= size <= largest}
         chosen.append(sorted(possible - {largest}))

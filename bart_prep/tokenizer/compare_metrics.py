@@ -22,11 +22,9 @@ from bart_prep.corpus.read_counts import ReadCounts, total_counts
 from bart_prep.corpus.reader import Reader
 from bart_prep.settings.corpus_settings import ReadSettings
 from bart_prep.settings.tokenizer_settings import CompareSettings
-from bart_prep.tokenizer.byte_level import ByteLevelTokenizer
-from bart_prep.tokenizer.hugging_face import HuggingFaceTokenizer
 from bart_prep.tokenizer.interface import Encode, Tokenizer
 from bart_prep.tokenizer.resizing import keep_pieces
-from bart_prep.tokenizer.sentence_piece import SentencePieceTokenizer
+from bart_prep.tokenizer.sentence_piece import Piece, SentencePieceTokenizer, TrainerSpec
 from bart_prep.tokenizer.tokenizer_json import JsonTokenizer, merges_with_results
 
 RENYI_ORDER = 2.5
@@ -136,7 +134,7 @@ def compute_metrics(
     tokens = int(uses.sum())
     if not tokens:
         raise DataError(f"{name} makes no token of this text: it leaves all of it out. Give other text.")
-    size = vocab_size_of(tokenizer)
+    size = tokenizer.token_list.size
     text_bytes = counts.read.text_bytes
     known_uses = uses.copy()
     if tokenizer.token_list.unknown is not None:
@@ -227,19 +225,12 @@ def _contexts(texts: Sequence[str]) -> Iterator[tuple[str, str]]:
             yield from ((character, ""), ("", character), (character, character))
 
 
-def vocab_size_of(tokenizer: Tokenizer) -> int:
-    """Returns the number of tokens, without any ids that are not in use."""
-    return sum(token is not None for token in tokenizer.token_list.tokens)
-
-
 def learned_tokens(tokenizer: Tokenizer) -> list[str]:
     """Returns the tokens that merges made, the earliest first. A model that is no BPE has none."""
-    if isinstance(tokenizer, SentencePieceTokenizer):
-        model = tokenizer.model
-        if model.trainer_spec.model_type != model.trainer_spec.BPE:
-            return []
-        merged = [piece for piece in model.pieces if piece.type == piece.NORMAL and len(piece.piece) > 1]
-        return [piece.piece for piece in sorted(merged, key=lambda piece: -piece.score)]
+    if isinstance(tokenizer, SentencePieceTokenizer) and tokenizer.model_type == TrainerSpec.BPE:
+        scores = tokenizer.scores_of(Piece.NORMAL)
+        merged = [piece for piece in scores if len(piece) > 1]
+        return sorted(merged, key=lambda piece: -scores[piece])
     if isinstance(tokenizer, JsonTokenizer) and "merges" in tokenizer.spec["model"]:
         added = {token.content for token in tokenizer.added}
         made = dict.fromkeys(token for _, token in merges_with_results(tokenizer.spec["model"]))
@@ -252,7 +243,7 @@ def shrink_bpe(tokenizer: Tokenizer, size: int) -> Tokenizer:
 
     `size` must be less than the tokenizer's, by no more than the number of its `learned_tokens`.
     """
-    surplus = vocab_size_of(tokenizer) - size
+    surplus = tokenizer.token_list.size - size
     dropped = set(learned_tokens(tokenizer)[-surplus:])
     if isinstance(tokenizer, SentencePieceTokenizer):
         kept = [id for id, piece in enumerate(tokenizer.model.pieces) if piece.piece not in dropped]
@@ -263,6 +254,4 @@ def shrink_bpe(tokenizer: Tokenizer, size: int) -> Tokenizer:
     vocab = {token: id for token, id in model["vocab"].items() if token not in dropped}
     merges = [merge for merge, result in merges_with_results(model) if dropped.isdisjoint((*merge, result))]
     spec = tokenizer.spec | {"model": model | {"vocab": vocab, "merges": merges}}
-    if isinstance(tokenizer, ByteLevelTokenizer):
-        return ByteLevelTokenizer(spec, tokenizer.path, tokenizer.digest)
-    return HuggingFaceTokenizer(spec, tokenizer.path, tokenizer.digest, "its full size needs that")
+    return type(tokenizer)(spec, tokenizer.path, tokenizer.digest)

@@ -9,7 +9,7 @@ space in its own way, so it is left to normalize these documents and to cut them
 
 import base64
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +50,7 @@ _SQUEEZES = [replace_step(" {2,}", space) for space in (" ", SPACE)]
 class HuggingFaceTokenizer(JsonTokenizer):
     """A tokenizer.json that the library encodes. `reason` says why no compiled encoder does."""
 
-    def __init__(self, spec: Spec, path: Path, digest: str, reason: str | None) -> None:
+    def __init__(self, spec: Spec, path: Path, digest: str, reason: str | None = None) -> None:
         super().__init__(spec, path, digest)
         self.fallback_notice = reason and library_notice("tokenizers", reason)
         self._decoder = self._load_to_check().decoder
@@ -71,18 +71,18 @@ class HuggingFaceTokenizer(JsonTokenizer):
     def _encoder(self, allowed: frozenset[str], dropout: float, stage: int | None) -> Encode:
         encode_plainly = self._library_encoder(allowed, mark_unknown=False)
         if self.token_list.unknown is not None:
-            return lambda batch, seeds: encode_plainly(batch)
+            return encode_plainly
         # A model with no unknown token drops characters silently, or fails. A second copy shows where.
         encode_marking = self._library_encoder(allowed, mark_unknown=True)
 
         def encode(batch: TextBatch, seeds: Hashes | None) -> IdBatch:
-            encoded = encode_marking(batch)
+            encoded = encode_marking(batch, seeds)
             dropped = int(np.count_nonzero(encoded.ids == _NO_TOKEN))
             if not dropped:
                 return encoded
             self._dropped.append(dropped)
             try:
-                return encode_plainly(batch)
+                return encode_plainly(batch, seeds)
             except Exception:
                 raise unusable_tokenizer_error(
                     self.path, "it has no token for some of this text, and no unknown token"
@@ -90,7 +90,7 @@ class HuggingFaceTokenizer(JsonTokenizer):
 
         return encode
 
-    def _library_encoder(self, allowed: frozenset[str], mark_unknown: bool) -> Callable[[TextBatch], IdBatch]:
+    def _library_encoder(self, allowed: frozenset[str], mark_unknown: bool) -> Encode:
         """Returns the library's encoder, without truncation, padding, framing and the special tokens not `allowed`.
 
         With `mark_unknown`, a character that no token spells gets the id `_NO_TOKEN`.
@@ -107,7 +107,7 @@ class HuggingFaceTokenizer(JsonTokenizer):
             if token != _HIDDEN:
                 to_our_id[id] = our_ids[token.removeprefix(_HIDDEN)]
 
-        def encode(batch: TextBatch) -> IdBatch:
+        def encode(batch: TextBatch, seeds: Hashes | None) -> IdBatch:
             encodings = loaded.encode_batch_fast(batch.to_strings(), add_special_tokens=False)
             encoded = IdBatch.of([encoding.ids for encoding in encodings])
             return IdBatch(to_our_id[encoded.ids], encoded.offsets)
@@ -226,9 +226,6 @@ def _charsmap(spec: Spec) -> bytes:
 
 class UnigramJsonTokenizer(HuggingFaceTokenizer):
     """A Unigram tokenizer.json that the compiled encoder takes. The library steps in if special tokens are allowed."""
-
-    def __init__(self, spec: Spec, path: Path, digest: str) -> None:
-        super().__init__(spec, path, digest, None)
 
     def _load_to_check(self) -> Any:
         """Loads all but the text of the pieces, on which the library would spend seconds."""

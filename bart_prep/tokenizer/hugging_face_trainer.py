@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator
 
 import msgspec
-import numpy as np
 from tokenizers import Tokenizer, pre_tokenizers, trainers
 
 from bart_prep.base.batch import TextBatch
@@ -27,7 +26,7 @@ def train_with_hugging_face(sample: TrainingText, settings: TrainSettings, threa
     trainer = trainers.BpeTrainer(
         vocab_size=settings.vocab_size,
         min_frequency=settings.min_frequency,
-        special_tokens=list_special_tokens(settings.preset, settings.special_token),
+        special_tokens=list_special_tokens(settings),
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
         show_progress=False,
     )
@@ -50,7 +49,7 @@ def train_with_hugging_face(sample: TrainingText, settings: TrainSettings, threa
 def _checked_strings(batch: TextBatch, settings: TrainSettings) -> list[str]:
     """Returns the batch's texts, unless one of them has a word that is too long for the trainer."""
     scanner = Scanner(False, False, settings.pretokenizer)
-    for words in scanner.split(batch[np.flatnonzero(batch.lengths > _LONGEST_WORD)]):
+    for words in scanner.split(batch[batch.lengths > _LONGEST_WORD]):
         longest = max(words, key=len)
         if len(longest) > _LONGEST_WORD:
             raise DataError(

@@ -30,6 +30,11 @@ class TokenList:
     stand_ins: Mapping[str, str] = field(default_factory=dict)  # tokens in place of fairseq's: {"[CLS]": "<s>"}
     tags: Mapping[str, str] = field(default_factory=dict)  # tokens for languages: {"<2hi>": "hi"}
 
+    @property
+    def size(self) -> int:
+        """The number of tokens, without any ids that are not in use."""
+        return sum(token is not None for token in self.tokens)
+
 
 class Tokenizer(ABC):
     """A loaded tokenizer of any kind. `loading.load_tokenizer` makes one."""

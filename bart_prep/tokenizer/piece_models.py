@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from bart_prep.base.errors import DataError
 from bart_prep.base.manifest import digest_of
 from bart_prep.settings.tokenizer_settings import TrainSettings
@@ -15,7 +13,7 @@ from bart_prep.tokenizer.loading import DIGESTS_KEY
 from bart_prep.tokenizer.pieces_as_json import convert_to_spec
 from bart_prep.tokenizer.resizing import MASK, piece_model_files
 from bart_prep.tokenizer.sentence_piece import SentencePieceTokenizer
-from bart_prep.tokenizer.tokenizer_json import PRESETS, Spec, list_special_tokens, make_tokenizer_config
+from bart_prep.tokenizer.tokenizer_json import PRESETS, format_spec, list_special_tokens, make_tokenizer_config
 
 # The special tokens get fairseq's ids, and any text can be spelled.
 TRAINER_OPTIONS = {
@@ -48,15 +46,11 @@ def trained_model_files(model: Any, settings: TrainSettings) -> dict[str, bytes]
         "trim_offsets": False,
         "add_prefix_space": False,
     }
-    as_json = _format_json(spec)
+    as_json = format_spec(spec)
 
-    config = make_tokenizer_config(PRESETS["bart"], list_special_tokens("bart", settings.special_token), False)
+    config = make_tokenizer_config(PRESETS["bart"], list_special_tokens(settings), False)
     config[DIGESTS_KEY] = [digest_of(content), digest_of(as_json)]
-    return files | {"tokenizer.json": as_json, "tokenizer_config.json": _format_json(config)}
-
-
-def _format_json(content: Spec) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(content), indent=2) + b"\n"
+    return files | {"tokenizer.json": as_json, "tokenizer_config.json": format_spec(config)}
 
 
 def alphabet_error(settings: TrainSettings, needed: int) -> DataError:

@@ -25,12 +25,11 @@ _STACKING = r"[\x{300}-\x{36F}\x{9BE}\x{9D7}\x{B3E}-\x{DDF}]"  # accents, and th
 def convert_to_spec(tokenizer: SentencePieceTokenizer) -> Spec:
     """Returns a tokenizer.json that cuts text as the model does. The caller has to give its added tokens their ids."""
     model = tokenizer.model
-    trainer = model.trainer_spec
     inexpressible = {
-        "model_type=word": trainer.model_type == TrainerSpec.WORD,
-        "treat_whitespace_as_suffix": trainer.treat_whitespace_as_suffix,
+        "model_type=word": tokenizer.model_type == TrainerSpec.WORD,
+        "treat_whitespace_as_suffix": model.trainer_spec.treat_whitespace_as_suffix,
         "escape_whitespaces=false": not model.normalizer_spec.escape_whitespaces,
-        "unused pieces": any(piece.type == Piece.UNUSED for piece in model.pieces),
+        "unused pieces": tokenizer.scores_of(Piece.UNUSED),
     }
     for feature, present in inexpressible.items():
         if present:
@@ -38,17 +37,17 @@ def convert_to_spec(tokenizer: SentencePieceTokenizer) -> Spec:
                 f"{tokenizer.path} has {feature}, which a Hugging Face tokenizer cannot express. "
                 "export-hf takes BPE, Unigram and character models that mark the starts of words."
             )
-    processor = tokenizer.processor
+    normalize = tokenizer.processor.normalize
     special = sorted(tokenizer.special | (set(CONTROL_TOKENS) - {"<unk>"}))
     # These are matched after normalizing, so that the text gets one dummy prefix and not one after each. That is
     # only safe for a token that normalizing leaves alone: `tokenizers` never stops matching one that has become empty.
-    stable = [token for token in special if processor.normalize(token).lstrip("▁") == token and "▁" not in token]
+    stable = [token for token in special if normalize(token).lstrip("▁") == token and "▁" not in token]
     added = [AddedToken(0, token, normalized=token in stable, special=True) for token in special]
     pre_tokenizers: list[Spec] = [{"type": "Metaspace", "replacement": "▁", "prepend_scheme": "never", "split": False}]
-    if trainer.model_type == TrainerSpec.UNIGRAM:
+    if tokenizer.model_type == TrainerSpec.UNIGRAM:
         model_spec = _unigram_model(tokenizer)
     else:
-        user_defined = [piece.piece for piece in model.pieces if piece.type == Piece.USER_DEFINED]
+        user_defined = tokenizer.scores_of(Piece.USER_DEFINED)
         model_spec = _bpe_model(tokenizer) | {"ignore_merges": bool(user_defined)}
         if user_defined:  # SentencePiece's BPE cuts these out before it merges, the longest first
             pre_tokenizers.append(split_step(_any_of(sorted(user_defined, key=len, reverse=True))))
@@ -95,7 +94,7 @@ def _bpe_model(tokenizer: SentencePieceTokenizer) -> Spec:
     every way to cut a piece in two becomes a merge.
     """
     model = tokenizer.model
-    scores = {piece.piece: piece.score for piece in model.pieces if piece.type == Piece.NORMAL}
+    scores = tokenizer.scores_of(Piece.NORMAL)
     merges = [
         (piece[:cut], piece[cut:])
         for piece in sorted(scores, key=scores.__getitem__, reverse=True)

@@ -3,7 +3,6 @@
 The new files keep everything of the old tokenizer but its vocabulary: its normalizer, post-processor and config.
 """
 
-import json
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,13 +14,24 @@ import numpy as np
 
 from bart_prep.base.batch import Ints, TextBatch
 from bart_prep.corpus.sampling import Sample
-from bart_prep.tokenizer import tokenizer_json
 from bart_prep.tokenizer.auto_tokenizer import TAGGED_CLASS_FILE, TokenizerConfig, read_optional_json
 from bart_prep.tokenizer.byte_level import why_not_compiled_bpe
 from bart_prep.tokenizer.interface import Tokenizer
 from bart_prep.tokenizer.loading import list_files_to_copy
 from bart_prep.tokenizer.published_pieces import albert_options
-from bart_prep.tokenizer.tokenizer_json import AddedToken, Spec
+from bart_prep.tokenizer.tokenizer_json import (
+    PRESETS,
+    AddedToken,
+    Spec,
+    Splitting,
+    added_tokens,
+    byte_level_files,
+    format_json,
+    make_tokenizer_config,
+    parse_json,
+    read_splitting,
+    read_token_list,
+)
 
 MASK = "<mask>"
 
@@ -63,8 +73,8 @@ def resized_json_files(old: Spec, path: Path, ids: dict[str, int], model_changes
     `old` is the content of the tokenizer at `path`. `ids` has the new id of every token, the added ones included.
     `model_changes` has the keys that change in the tokenizer's model.
     """
-    added = [msgspec.structs.replace(token, id=ids[token.content]) for token in tokenizer_json.added_tokens(old)]
-    gains_mask = MASK in ids and MASK not in tokenizer_json.read_token_list(old).tokens
+    added = [msgspec.structs.replace(token, id=ids[token.content]) for token in added_tokens(old)]
+    gains_mask = MASK in ids and MASK not in read_token_list(old).tokens
     if gains_mask:
         added.append(AddedToken(ids[MASK], MASK, special=True))
     spec = old | {"added_tokens": msgspec.to_builtins(added), "model": old["model"] | model_changes}
@@ -74,17 +84,13 @@ def resized_json_files(old: Spec, path: Path, ids: dict[str, int], model_changes
     if gains_mask and not config.get("mask_token"):
         config["mask_token"] = MASK
     if why_not_compiled_bpe(old):  # it is no plain byte-level BPE, so it has no vocab.json and merges.txt
-        files = {"tokenizer.json": _format_json(spec), "tokenizer_config.json": _format_json(config)}
+        files = {"tokenizer.json": format_json(spec), "tokenizer_config.json": format_json(config)}
     else:
-        files = tokenizer_json.byte_level_files(spec, config)
+        files = byte_level_files(spec, config)
     for name, file in list_files_to_copy(path).items():
         if name in ("special_tokens_map.json", TAGGED_CLASS_FILE):  # these have no ids
             files[name] = file.read_bytes()
     return files
-
-
-def _format_json(content: Spec) -> bytes:
-    return f"{json.dumps(content, indent=2, ensure_ascii=False)}\n".encode()
 
 
 def _resized_config(old: Spec, path: Path, ids: Mapping[str, int], special: Sequence[str]) -> Spec:
@@ -100,14 +106,14 @@ def _resized_config(old: Spec, path: Path, ids: Mapping[str, int], special: Sequ
         if old_config.bart_type:
             config["made_for"] = old_config.bart_type
 
-    splitting = tokenizer_json.read_splitting(old) or tokenizer_json.Splitting()
+    splitting = read_splitting(old) or Splitting()
     if "tokenizer_class" not in config:  # a model's folder leaves that to its config.json
         roles: dict[str, str] = {}
-        for preset in reversed(tokenizer_json.PRESETS.values()):  # so the first preset has the last word
+        for preset in reversed(PRESETS.values()):  # so the first preset has the last word
             roles |= {role: token for role, token in preset.items() if token in ids}
         # A pre-tokenizer that we do not know may have the option at any depth.
         has_option = b'"add_prefix_space":true' in msgspec.json.encode(old.get("pre_tokenizer"))
-        config = tokenizer_json.make_tokenizer_config(roles, special, splitting.prefix_space or has_option) | config
+        config = make_tokenizer_config(roles, special, splitting.prefix_space or has_option) | config
     if splitting.pretokenizer != "gpt2":
         config["tokenizer_class"] = "PreTrainedTokenizerFast"  # BART's class would put GPT-2's pattern back
     if listed := config.get("added_tokens_decoder"):
@@ -141,7 +147,7 @@ def configured_tokens(spec: Spec, path: Path) -> set[str]:
     sections = [spec.get("post_processor"), spec.get("padding")]
     for name, file in list_files_to_copy(path).items():
         if name in ("tokenizer_config.json", "special_tokens_map.json"):
-            sections.append(tokenizer_json.parse_json(file.read_bytes(), file))
+            sections.append(parse_json(file.read_bytes(), file))
     return set(_find_tokens(sections, ""))
 
 

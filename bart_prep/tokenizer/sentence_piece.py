@@ -57,6 +57,7 @@ class SentencePieceTokenizer(Tokenizer):
         self.digest = digest
         try:
             self.model = sentencepiece_model_pb2.ModelProto.FromString(content)
+            self.model_type = self.model.trainer_spec.model_type
             self._read_pieces()
             _check_with_library(self.model)
         except (DecodeError, RuntimeError, ValueError):
@@ -74,7 +75,7 @@ class SentencePieceTokenizer(Tokenizer):
                 self._piece_types[id] = piece.type
         unknown = self._pieces_of_type(Piece.UNKNOWN)
         has_bad_text = bytes in set(map(type, self._tokens))  # protobuf gives bytes for what is not UTF-8
-        is_unigram = self.model.trainer_spec.model_type == TrainerSpec.UNIGRAM
+        is_unigram = self.model_type == TrainerSpec.UNIGRAM
         if not unknown or has_bad_text or (is_unigram and not math.isfinite(sum(self._scores))):
             raise ValueError
         self.unknown_id = min(unknown)
@@ -93,6 +94,10 @@ class SentencePieceTokenizer(Tokenizer):
         """Returns the pieces of a type other than NORMAL, by id."""
         return {id: self._tokens[id] for id, other in self._piece_types.items() if other == piece_type}
 
+    def scores_of(self, piece_type: int) -> dict[str, float]:
+        """Returns the pieces of one type with their scores, in the order of their ids."""
+        return {piece.piece: piece.score for piece in self.model.pieces if piece.type == piece_type}
+
     @cached_property
     def _normal_ids(self) -> list[int]:
         return [id for id in range(len(self._tokens)) if id not in self._piece_types]
@@ -104,13 +109,12 @@ class SentencePieceTokenizer(Tokenizer):
 
     def _why_not_compiled(self) -> str | None:
         """Says why no compiled encoder takes this model, in words that follow "because". Returns None if one does."""
-        model_type = self.model.trainer_spec.model_type
         has_space = SPACE in self._tokens and SPACE not in map(self._tokens.__getitem__, self._piece_types)
-        if model_type not in (TrainerSpec.BPE, TrainerSpec.UNIGRAM):
+        if self.model_type not in (TrainerSpec.BPE, TrainerSpec.UNIGRAM):
             return "its model is neither BPE nor Unigram"
         if not self.model.normalizer_spec.escape_whitespaces or not has_space:
             return "of how it spells spaces"
-        if model_type == TrainerSpec.UNIGRAM:
+        if self.model_type == TrainerSpec.UNIGRAM:
             return None if max(map(abs, self._scores)) < MAX_SCORE else "of its scores"
         if {Piece.USER_DEFINED, Piece.UNUSED}.intersection(self._piece_types.values()):
             return "of its user-defined or unused pieces"
@@ -127,7 +131,7 @@ class SentencePieceTokenizer(Tokenizer):
         matched = {id: token for id, token in self._pieces_of_type(Piece.CONTROL).items() if token in allowed}
         if self.fallback_notice:
             encode = self._library_encoder(matched)
-        elif self.model.trainer_spec.model_type == TrainerSpec.UNIGRAM:
+        elif self.model_type == TrainerSpec.UNIGRAM:
             encode = self._unigram_encoder(matched | self._pieces_of_type(Piece.USER_DEFINED))
         elif allowed:
             report.say(library_notice("sentencepiece", "special tokens are allowed in the text"))
@@ -186,9 +190,8 @@ class SentencePieceTokenizer(Tokenizer):
         return encode
 
     def decode(self, ids: Sequence[int]) -> str:
-        tokens = self.token_list.tokens
         if not any(self.processor.is_control(id) for id in ids):
             return str(self.processor.decode(list(ids)))
         # The library would leave the control tokens out.
-        text = b"".join(piece_bytes(tokens[id] or "") for id in ids).decode(errors="replace")
+        text = b"".join(piece_bytes(self._tokens[id]) for id in ids).decode(errors="replace")
         return text.removeprefix(" ") if self.model.normalizer_spec.add_dummy_prefix else text

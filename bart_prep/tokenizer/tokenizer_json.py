@@ -15,6 +15,7 @@ import msgspec
 from bart_prep.base.errors import DataError
 from bart_prep.bpe.patterns import PRETOKENIZERS, pattern_of
 from bart_prep.bpe.vocabulary import Vocabulary
+from bart_prep.settings.tokenizer_settings import TrainSettings
 from bart_prep.tokenizer.interface import Tokenizer, TokenList, find_special_tokens
 
 Spec = dict[str, Any]
@@ -142,9 +143,9 @@ def read_token_list(spec: Spec) -> TokenList:
     return TokenList(tokens, unknown if unknown in tokens else None)
 
 
-def list_special_tokens(preset: str, extra: Sequence[str]) -> list[str]:
-    """Returns the special tokens of a preset and then the extra ones, each once."""
-    return list(dict.fromkeys([*PRESETS[preset].values(), *extra]))
+def list_special_tokens(settings: TrainSettings) -> list[str]:
+    """Returns the special tokens of the preset and then the user's own, each once."""
+    return list(dict.fromkeys([*PRESETS[settings.preset].values(), *settings.special_token]))
 
 
 def _byte_level_step(prefix_space: bool, use_regex: bool = True) -> Spec:
@@ -222,12 +223,22 @@ def make_tokenizer_config(roles: dict[str, str], special: Sequence[str], prefix_
     }
 
 
+def format_spec(content: Spec) -> bytes:
+    """Returns indented JSON, written by msgspec, which is fast enough for a large vocabulary."""
+    return msgspec.json.format(msgspec.json.encode(content), indent=2) + b"\n"
+
+
+def format_json(content: Spec) -> bytes:
+    """Returns indented JSON, written by `json`. It spells a float such as 1e+30 otherwise than `format_spec` does."""
+    return f"{json.dumps(content, indent=2, ensure_ascii=False)}\n".encode()
+
+
 def byte_level_files(spec: Spec, config: Spec) -> dict[str, bytes]:
     """Returns the four files of a byte-level BPE's folder, by name."""
     merges = "".join([f"{left} {right}\n" for left, right in spec["model"]["merges"]])
     return {
-        "tokenizer.json": msgspec.json.format(msgspec.json.encode(spec), indent=2) + b"\n",
+        "tokenizer.json": format_spec(spec),
         "vocab.json": msgspec.json.encode(spec["model"]["vocab"]),
         "merges.txt": f"#version: 0.2\n{merges}".encode(),
-        "tokenizer_config.json": f"{json.dumps(config, indent=2, ensure_ascii=False)}\n".encode(),
+        "tokenizer_config.json": format_json(config),
     }

@@ -26,7 +26,7 @@ class LearnedTokenizer(NamedTuple):
 
 def check_vocab_size(settings: TrainSettings) -> None:
     """Refuses a vocabulary size that has no room for the bytes and the special tokens."""
-    smallest = len(Vocabulary.initial(tokenizer_json.list_special_tokens(settings.preset, settings.special_token)).ids)
+    smallest = len(Vocabulary.initial(tokenizer_json.list_special_tokens(settings)).ids)
     if settings.vocab_size < smallest:
         raise UsageError(
             f"--vocab-size {settings.vocab_size} is smaller than the alphabet: the 256 bytes and the special tokens "
@@ -95,7 +95,7 @@ def _piece_tokenizer(model: Any, settings: TrainSettings) -> LearnedTokenizer:
 
 def _byte_level_tokenizer(vocabulary: Vocabulary, settings: TrainSettings) -> LearnedTokenizer:
     """Returns the tokenizer of a byte-level BPE's vocabulary. Warns if a merge spells a special token."""
-    special = tokenizer_json.list_special_tokens(settings.preset, settings.special_token)
+    special = tokenizer_json.list_special_tokens(settings)
     for left, right in vocabulary.merges:
         if left + right in special:
             report.warn(

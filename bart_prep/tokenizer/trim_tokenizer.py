@@ -13,7 +13,6 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from sentencepiece import sentencepiece_model_pb2
@@ -34,11 +33,10 @@ from bart_prep.tokenizer.resizing import (
     piece_model_files,
     resized_json_files,
 )
-from bart_prep.tokenizer.sentence_piece import SentencePieceTokenizer
+from bart_prep.tokenizer.sentence_piece import Piece, SentencePieceTokenizer, TrainerSpec
 from bart_prep.tokenizer.tokenizer_json import (
     JsonTokenizer,
     Spec,
-    added_tokens,
     merges_with_results,
     parse_json,
     read_token_list,
@@ -118,19 +116,17 @@ def trim_tokenizer(
     old: Tokenizer, sample: Sample, settings: TrimSettings, *, keep: Collection[str] = ()
 ) -> TrimmedTokenizer:
     """Returns the tokenizer cut down to what the sample uses, and to the tokens in `keep`. It writes nothing."""
-    tokens = old.token_list.tokens
     rules = _rules_of(old)
     rules.required.update(old.special, keep)
     [before] = count_token_usage(sample, old)
-    kept = choose_tokens(tokens, before.counts.tolist(), rules, settings)
+    kept = choose_tokens(old.token_list.tokens, before.counts.tolist(), rules, settings)
     files = _trimmed_files(old, kept)
     new = _load_from_files(files, old.path)
     [after] = count_token_usage(sample, new)
     if settings.vocab_size is None and settings.min_count == 1 and (after.counts != before.counts[kept]).any():
         report.warn(f"The trimmed tokenizer cuts some of the corpus into other tokens than {old.path} does.")
-    entries = sum(token is not None for token in tokens)
     return TrimmedTokenizer(
-        files, new, np.array(kept), entries, len(kept), before.characters, before.tokens, after.tokens
+        files, new, np.array(kept), old.token_list.size, len(kept), before.characters, before.tokens, after.tokens
     )
 
 
@@ -181,28 +177,26 @@ def _required_unigram_pieces(scores: Mapping[str, float], used: Iterable[str]) -
 
 def _rules_of(old: Tokenizer) -> TrimRules:
     """Returns the rules for trimming a BPE or a Unigram, and refuses any other tokenizer."""
-    if isinstance(old, SentencePieceTokenizer):
-        trainer_spec = old.model.trainer_spec
-        if trainer_spec.model_type in (trainer_spec.BPE, trainer_spec.UNIGRAM):
-            return _rules_of_piece_model(old.model)
-    elif isinstance(old, JsonTokenizer):
+    if isinstance(old, SentencePieceTokenizer) and old.model_type in (TrainerSpec.BPE, TrainerSpec.UNIGRAM):
+        return _rules_of_piece_model(old)
+    if isinstance(old, JsonTokenizer):
         model = old.spec["model"]
         if "merges" in model or isinstance(model["vocab"], list):
-            return _rules_of_json(old.spec, old.path)
+            return _rules_of_json(old)
     if isinstance(old, BartphoPiecesTokenizer):
         raise DataError(f"{old.path} cannot be trimmed: BARTpho's dict.txt has trimmed it already. Use it as it is.")
     raise DataError(f"{old.path} cannot be trimmed, because its model is neither BPE nor Unigram. Give one that is.")
 
 
-def _rules_of_piece_model(model: Any) -> TrimRules:
-    scores = {piece.piece: piece.score for piece in model.pieces if piece.type == piece.NORMAL}
-    required = {"▁", *(piece.piece for piece in model.pieces if piece.type != piece.NORMAL)}
-    if model.trainer_spec.model_type == model.trainer_spec.UNIGRAM:
+def _rules_of_piece_model(old: SentencePieceTokenizer) -> TrimRules:
+    scores = old.scores_of(Piece.NORMAL)
+    required = {"▁", *(piece.piece for piece in old.model.pieces if piece.type != Piece.NORMAL)}
+    if old.model_type == TrainerSpec.UNIGRAM:
         return TrimRules(required, MergeRules(), scores)
-    if not model.trainer_spec.byte_fallback:
+    if not old.model.trainer_spec.byte_fallback:
         required.update(piece for piece in scores if len(piece) == 1)
     # The library merges its way through unused pieces too, and takes them apart afterwards.
-    scores |= {piece.piece: piece.score for piece in model.pieces if piece.type == piece.UNUSED}
+    scores |= old.scores_of(Piece.UNUSED)
     return TrimRules(required, MergeRules(_merges_of_pieces(scores)))
 
 
@@ -218,11 +212,11 @@ def _merges_of_pieces(scores: dict[str, float]) -> Iterator[Merge]:
                 yield -score, halves, piece
 
 
-def _rules_of_json(spec: Spec, path: Path) -> TrimRules:
-    model = spec["model"]
-    required = {"▁", *_BYTE_PIECES, *(token.content for token in added_tokens(spec)), *configured_tokens(spec, path)}
+def _rules_of_json(old: JsonTokenizer) -> TrimRules:
+    model = old.spec["model"]
+    required = {"▁", *_BYTE_PIECES, *(token.content for token in old.added), *configured_tokens(old.spec, old.path)}
     if "merges" not in model:
-        if "ByteLevel" in str(spec.get("pre_tokenizer")):
+        if "ByteLevel" in str(old.spec.get("pre_tokenizer")):
             required.update(ALPHABET)
         return TrimRules(required, MergeRules(), dict(model["vocab"]))
     if not (model.get("byte_fallback") and model["vocab"].keys() >= _BYTE_PIECES):

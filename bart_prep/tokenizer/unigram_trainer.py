@@ -27,7 +27,7 @@ def count_unigram_words(sample: TrainingText, settings: CountSettings, workers: 
 def train_unigram(counts: WordCounts, settings: TrainSettings, workers: Workers) -> Any:
     """Returns the model as a protobuf message. It has the special tokens, the bytes, and then the pieces by score."""
     model = _empty_model(settings)
-    special = list_special_tokens("bart", settings.special_token)
+    special = list_special_tokens(settings)
     for token in special:
         model.pieces.add(piece=token, score=0, type="UNKNOWN" if token == "<unk>" else "CONTROL")
     for byte in range(256):
