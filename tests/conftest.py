@@ -18,6 +18,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         for name in {"fairseq", "slurm", "hub"}.intersection(item.fixturenames):
             item.add_marker(name)
+        if "fairseq" in item.name.partition("[")[2]:  # a case of a test for both engines asks for the fixture itself
+            item.add_marker("fairseq")
 
 
 @pytest.fixture(scope="session")

@@ -18,6 +18,8 @@ from support.pretraining import pretrain
 import bart_prep
 from bart_prep.training.plugin_copy import plugin_files
 
+pytestmark = pytest.mark.slow
+
 SAMPLES = {"format-1": ROOT / "tests/stored/trained", "format-2": ROOT / "tests/stored/format-2/trained"}
 
 

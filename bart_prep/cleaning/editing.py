@@ -10,10 +10,11 @@ from functools import cache
 
 import numpy as np
 
-from bart_prep.base.batch import Ids, Ints, TextBatch, offsets_of
+from bart_prep.base.batch import Ids, Ints, TextBatch
 from bart_prep.cleaning import _editing
 from bart_prep.cleaning.characters import CODE_POINTS
 from bart_prep.corpus.documents import Documents
+from bart_prep.corpus.raw_rows import join_parts
 
 _CODE_PAGES = ["latin-1", "iso-8859-2", "macroman", "cp437", *(f"cp125{digit}" for digit in "012347")]
 _PLACEHOLDERS = " ?\x1a\ufffd"  # what programs put for a byte that they could not show
@@ -52,8 +53,7 @@ class Lines:
 
     def join(self) -> TextBatch:
         """Returns a text for each document: its lines, with line feeds between them."""
-        bounds = offsets_of(self.texts.lengths + 1)[self.offsets]
-        return TextBatch(self.texts.join(b"\n"), bounds[:-1], np.maximum(bounds[1:] - 1, bounds[:-1]))
+        return join_parts(self.texts, self.offsets, b"\n")
 
     def put_into(self, documents: Documents) -> Documents:
         """Returns the documents with these lines as their text, joined as the reader would have joined them."""

@@ -12,12 +12,12 @@ from bart_prep.base import report
 from bart_prep.base.errors import UsageError
 from bart_prep.cli.options import (
     PATH,
-    F,
     given_by_user,
     json_option,
     output_dir_option,
     settings_flags,
     tokenizer_option,
+    with_options,
 )
 from bart_prep.settings.corpus_settings import ReadSettings
 from bart_prep.settings.declaration import options_of, settings_from
@@ -25,6 +25,7 @@ from bart_prep.settings.declaration import options_of, settings_from
 _POSITIVE = click.IntRange(min=1)
 _COUNT = click.IntRange(min=0)
 _MODEL_DEFAULT = "  [default: the model's]"
+# The options that `generate` and `evaluate` share. They arrive as the fields of `GenerateOptions`.
 _GENERATING_OPTIONS = (
     click.option("--beam", type=_POSITIVE, metavar="N", help=f"The number of beams in the search.{_MODEL_DEFAULT}"),
     click.option("--min-length", type=_COUNT, metavar="N", help=f"The fewest tokens in an output.{_MODEL_DEFAULT}"),
@@ -57,18 +58,11 @@ _GENERATING_OPTIONS = (
 )
 
 
-def _generating_options(command: F) -> F:
-    """Adds the options that `generate` and `evaluate` share. They arrive as the fields of `GenerateOptions`."""
-    for option in reversed(_GENERATING_OPTIONS):
-        command = option(command)
-    return command
-
-
 @click.command("generate")
 @click.argument("model")
 @click.argument("files", metavar="[FILE]...", nargs=-1)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON Lines, with each source and its output.")
-@_generating_options
+@with_options(_GENERATING_OPTIONS)
 @settings_flags(ReadSettings)
 def generate_command(model: str, files: tuple[str, ...], as_json: bool, **keywords: Any) -> None:
     """Print a model's output for each line of text, or each row of a table.
@@ -124,7 +118,7 @@ def generate_command(model: str, files: tuple[str, ...], as_json: bool, **keywor
 @click.option("--split", metavar="NAME", help="The split to score on.  [default: test if there is one, else valid]")
 @click.option("--save-outputs", type=PATH, metavar="FILE", help="Write the model's outputs to this file.")
 @json_option
-@_generating_options
+@with_options(_GENERATING_OPTIONS)
 def evaluate_command(
     data: Path,
     model: str | None,

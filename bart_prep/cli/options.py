@@ -75,15 +75,20 @@ class SectionedCommand(click.Command):
                 formatter.write_dl(section)
 
 
-def settings_flags(*groups: type[Settings]) -> Callable[[F], F]:
-    """Gives a command a flag for each setting of the groups. The command gets a keyword for each flag."""
+def with_options(options: Sequence[Callable[[Any], Any]]) -> Callable[[F], F]:
+    """Returns one decorator that gives a command all these click options, in this order."""
 
     def decorate(command: F) -> F:
-        for option in reversed(options_of(*groups)):
-            command = _make_flag(option)(command)
+        for option in reversed(options):
+            command = option(command)
         return command
 
     return decorate
+
+
+def settings_flags(*groups: type[Settings]) -> Callable[[F], F]:
+    """Gives a command a flag for each setting of the groups. The command gets a keyword for each flag."""
+    return with_options([_make_flag(option) for option in options_of(*groups)])
 
 
 def settings_option(keyword: str, group: type[Settings]) -> Callable[[Callable[..., None]], Callable[..., None]]:

@@ -13,7 +13,7 @@ import click
 
 from bart_prep.base.errors import UsageError
 from bart_prep.base.report import LOGGER, escape_controls
-from bart_prep.cli.options import PATH, F, fairseq_options, tokenizer_option
+from bart_prep.cli.options import PATH, F, fairseq_options, tokenizer_option, with_options
 
 if TYPE_CHECKING:
     from bart_prep.training.training_data import TrainingData
@@ -67,13 +67,7 @@ def _training_options(default_passes: str) -> Callable[[F], F]:
         click.option("--settled", is_flag=True, hidden=True),  # for the processes of a launcher
         fairseq_options,
     ]
-
-    def add(command: F) -> F:
-        for option in reversed(options):
-            command = option(command)
-        return command
-
-    return add
+    return with_options(options)
 
 
 def _set_up(data: "TrainingData", options: dict[str, Any]) -> "Training":

@@ -15,6 +15,7 @@ from bart_prep.model.architecture import is_pre_norm
 from bart_prep.model.checkpoints import locate_model, require_packages
 from bart_prep.model.model_output import WEIGHTS_FILE, changed_file_error, refuse_replacing
 from bart_prep.model.opening import open_model
+from bart_prep.tokenizer.tokenizer_json import format_json
 
 _CONFIG = "config.json"
 _CHECKSUMS_KEY = "bart_prep_checksums"  # in config.json
@@ -34,7 +35,6 @@ def export_hf(
     import safetensors.torch
 
     from bart_prep.model.card import write_card
-    from bart_prep.model.exported_tokenizer import json_file
 
     path = locate_model(checkpoint)
     folder = Path(output_dir)
@@ -50,7 +50,7 @@ def export_hf(
         parameters = sum(weight.numel() for name, weight in weights.items() if name.startswith("model."))
         files = export.tokenizer_files().contents | {
             _CONFIG: export.config().to_json_string().encode(),
-            "generation_config.json": json_file(export.generation_settings()),
+            "generation_config.json": format_json(export.generation_settings()),
             WEIGHTS_FILE: safetensors.torch.save(weights, metadata={"format": "pt"}),
         }
         if rowless := [escape_token(token) for token in export.tokens[export.rows :]]:
@@ -64,7 +64,7 @@ def export_hf(
         if checksums == earlier_checksums:
             report.say(f"The model in {folder} is up to date.")
         else:
-            files[_CONFIG] = json_file(json.loads(files[_CONFIG]) | {_CHECKSUMS_KEY: checksums})
+            files[_CONFIG] = format_json(json.loads(files[_CONFIG]) | {_CHECKSUMS_KEY: checksums})
             with output.writing([*model.files, export.tokenizer.path]) as draft:
                 draft.write_all(files)
                 draft.commit({}, [], {})

@@ -7,7 +7,6 @@ switches between them: mBART's from transformers, or else ours in tokenization_t
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
@@ -24,7 +23,7 @@ from bart_prep.tokenizer.interface import Tokenizer
 from bart_prep.tokenizer.pieces_as_json import NEVER_CHOSEN, convert_to_spec
 from bart_prep.tokenizer.published_pieces import BartphoPiecesTokenizer
 from bart_prep.tokenizer.sentence_piece import SentencePieceTokenizer
-from bart_prep.tokenizer.tokenizer_json import AddedToken, Spec
+from bart_prep.tokenizer.tokenizer_json import AddedToken, Spec, format_json
 
 _BART_LAYOUT = SpecialTokenLayout()
 _TAGGED_TOKENIZER = "tokenization_tagged.TaggedTokenizer"
@@ -96,7 +95,7 @@ def build_tokenizer_files(
         return tokenizer_json.byte_level_files(spec, config) | files
     if b'"add_prefix_space":true' in msgspec.json.encode(spec.get("pre_tokenizer")):  # in any of its nested steps
         config["add_prefix_space"] = True  # transformers imposes this setting on the pre-tokenizer
-    return {"tokenizer.json": json_file(spec), "tokenizer_config.json": json_file(config)} | files
+    return {"tokenizer.json": format_json(spec), "tokenizer_config.json": format_json(config)} | files
 
 
 def find_stock_class(tokenizer: Tokenizer, layout: SpecialTokenLayout) -> str | None:
@@ -122,7 +121,7 @@ def _bartpho_files(
     return {
         "sentencepiece.bpe.model": tokenizer.path.read_bytes(),
         "dict.txt": Dictionary(tokens, [DUMMY_COUNT] * len(tokens)).to_bytes(),
-        "tokenizer_config.json": json_file(config),
+        "tokenizer_config.json": format_json(config),
     }
 
 
@@ -157,8 +156,3 @@ def _renumber(model: Spec, ids: dict[str, int]) -> Spec:
     if "merges" in model:
         return model | {"vocab": ids, "merges": tokenizer_json.read_merges(model), "dropout": None}
     return model | {"vocab": ids}
-
-
-def json_file(content: Any) -> bytes:
-    """Returns the bytes of a JSON file that people can read."""
-    return f"{json.dumps(content, indent=2, ensure_ascii=False)}\n".encode()

@@ -62,6 +62,7 @@ def test_scanner_on_every_short_string_of_awkward_pieces():
     assert Scanner(False, False).split(TextBatch.of(lines)) == [hf_split(line) for line in lines]
 
 
+@pytest.mark.slow
 def test_class_table_is_that_of_the_installed_tokenizers():
     table = runpy.run_path(str(ROOT / "scripts/make_unicode_classes.py"))["table"]()
     assert (ROOT / "bart_prep/bpe/unicode_classes.txt").read_text() == table

@@ -97,6 +97,7 @@ def test_a_failed_allocation_while_adding_up_names_a_smaller_sample(monkeypatch)
         count(["x" * 1000] * 100, workers)
 
 
+@pytest.mark.slow
 def test_under_a_real_limit_the_named_sample_fits_and_gives_what_it_gives_without_one(tmp_path):
     require(os.path.exists("/proc/self/statm"), "Linux")
     corpus = write_lines(tmp_path / "zh.txt", chinese(5_000_000))

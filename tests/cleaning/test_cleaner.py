@@ -90,7 +90,7 @@ def test_lines_are_removed_as_a_naive_version_removes_them(texts, given_patterns
 def test_where_compares_numbers_as_numbers_and_drops_what_has_no_value(condition, kept):
     values = ["0.9", "0.90", "1e1", "-1", "9007199254740993", "NaN", "sv", "SV", "a>b", "true", ""]
     cleaner = Cleaner(FilterSettings(where=[condition]))
-    assert cleaner.edit(replace(documents_of(values), others=(TextBatch.of(values),))).texts.to_strings() == kept
+    assert cleaner.edit(replace(documents_of(values), other_fields=(TextBatch.of(values),))).texts.to_strings() == kept
     assert cleaner.counts.dropped["no field: x"].documents == 1
 
 

@@ -158,6 +158,7 @@ def test_the_bytes_do_not_depend_on_threads_memory_tasks_or_slices(crawl, tmp_pa
         assert accounts_in(tmp_path / other) == accounts_in(tmp_path / "alone")
 
 
+@pytest.mark.slow
 def test_no_valid_document_has_a_twin_in_training(crawl, tmp_path):
     cli("shard", "crawl", "--dedup=near", "--valid-docs=30", "-o", "split")
     cli("shard", "crawl", "--dedup=near", "--valid=test.txt", "-o", "given")

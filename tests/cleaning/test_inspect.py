@@ -269,6 +269,7 @@ class Page(HTMLParser):
         self.texts.append(data)
 
 
+@pytest.mark.slow
 def test_text_stays_text_on_the_terminal_and_in_a_browser(tmp_path):
     corpus, page = write_lines(tmp_path / "<img src=y>.txt", [*PROSE, HOSTILE, HOSTILE]), tmp_path / "page.html"
     shown = HOSTILE.replace("\x1b", "\\x1b").replace("\u202e", "\\u202e")

@@ -175,6 +175,7 @@ def test_a_folder_with_no_data(tmp_path):
     assert "holds no fairseq data" in errors(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["train.idx", "train.bin", "dict.txt", "manifest-data.json"])
 def test_fuzzed_data_gives_only_clean_errors(tmp_path, name):
     corpus = write_lines(tmp_path / "a.txt", ["one", "two words", "three"])

@@ -70,7 +70,7 @@ def naive_pieces(ids, limit, truncate):
 @given(st.lists(st.sampled_from(SPELLINGS), min_size=8, max_size=60), st.integers(2, 20), st.booleans())
 def test_cuts_are_the_naive_ones(spellings, limit, truncate):
     ids = [id for spelling in spellings for id in spelling]
-    tokenizer = SimpleNamespace(token_list=TOKENS, surfaces=lambda: SURFACES)
+    tokenizer = SimpleNamespace(token_list=TOKENS, token_bytes=lambda: SURFACES)
     found = SequenceBuilder(tokenizer, IdMapping(tokenizer.token_list), limit, truncate=truncate).build(
         IdBatch.of([ids])
     )

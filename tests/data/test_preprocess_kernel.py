@@ -76,6 +76,7 @@ def test_ids_and_counts_are_those_of_str_split(tmp_path_factory, pieces, block_s
     assert counted == Counter(word for line in lines for word in [*line, "</s>"])
 
 
+@pytest.mark.slow
 def test_every_code_point_separates_or_not_as_in_python(tmp_path):
     text = "".join(f"a{chr(code)}a\n" for code in range(sys.maxunicode + 1) if code != 13 and code >> 11 != 27)
     (tmp_path / "all.bpe").write_bytes(text.encode())

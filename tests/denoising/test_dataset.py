@@ -152,6 +152,7 @@ def test_workers_and_a_distributed_sampler_deliver_every_sample_once(out, torch)
     assert set(seen) <= {tuple(source) for source, _ in pairs_of(dataset)}
 
 
+@pytest.mark.slow
 def test_the_stock_trainer_learns_from_it(tagged, torch, tmp_path):
     from transformers import MBartConfig, MBartForConditionalGeneration, Trainer, TrainingArguments
 

@@ -16,6 +16,8 @@ from support.transformers_engine import recipe, train
 
 from bart_prep.model.card import format_table
 
+pytestmark = pytest.mark.slow
+
 STORED = ROOT / "tests/stored/trained"
 FORMAT_2 = ROOT / "tests/stored/format-2/trained"
 TAGGED = ["fairseq-tagged", "transformers-tuned"]

@@ -16,6 +16,8 @@ from support.exporting import lively_model, needing
 
 import bart_prep
 
+pytestmark = pytest.mark.slow
+
 STORED = ROOT / "tests/stored/trained"
 
 

@@ -11,6 +11,8 @@ from support.exporting import lively_model, load_exported, needing
 
 from bart_prep.model.search import choose_default_search
 
+pytestmark = pytest.mark.slow
+
 TEXTS = ["A: Lunch at one?\nB: Yes.", "", 'She said "no", twice.', "short", "The longest of them all, " * 3 + "truly."]
 
 

@@ -23,6 +23,8 @@ from bart_prep.training.plugin_copy import PLUGIN_FOLDER
 from bart_prep.training.trainer_samples import PairFolder
 from bart_prep.training.training_data import PairData
 
+pytestmark = pytest.mark.slow
+
 STILL = {
     "fairseq": ["--cpu", "--lr", 0, "--max-update", 1, "--num-workers", 0, "--warmup-updates", 0],
     "transformers": ["--use_cpu", "--learning_rate", 0, "--max_steps", 1, "--dataloader_num_workers", 0],

@@ -14,6 +14,8 @@ import pytest
 from support import CORPUS_LINES, cli, write_lines
 from support.exporting import lively_model, load_exported, logits_of, needing
 
+pytestmark = [pytest.mark.hub, pytest.mark.slow]
+
 BASE, CNN = "facebook/bart-base", "facebook/bart-large-cnn"
 TEXTS = ["The old bridge crosses the river near the village.", "Räksmörgås är gott, doesn't it?"]
 MASKED = "UN Chief Says There Is No <mask> in Syria"

@@ -10,6 +10,8 @@ from support.slurm_cluster import SCRIPTS, call, ended, sbatch, slurm  # noqa: F
 
 import bart_prep
 
+pytestmark = pytest.mark.slow
+
 OPTIONS = ["--vocab-size", 500, "--num-shards", 3]
 
 

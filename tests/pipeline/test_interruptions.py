@@ -66,6 +66,7 @@ def data_in(files):
     return {name: content for name, content in files.items() if name.startswith("data-bin") and content}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("number", "stride", "over_old"),
     [(signal.SIGKILL, 1, False), (signal.SIGKILL, 3, True), (signal.SIGTERM, 7, False), (signal.SIGINT, 11, True)],
@@ -109,6 +110,7 @@ max_line_repeats = 1
 TASK = ["--task-count=1", "--task-index=0", "--slice-size=15kB"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("stride", "stopped", "finishing"),
     [

@@ -119,6 +119,7 @@ CHOICES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_after_any_changes_and_losses_a_run_ends_as_a_fresh_one(work, seed):
     def data(out):

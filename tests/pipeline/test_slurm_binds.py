@@ -9,6 +9,8 @@ from support.slurm_cluster import SCRIPTS, call
 
 from bart_prep.base.programs import in_container
 
+pytestmark = pytest.mark.slow
+
 NAMES = ["a,b:c,d", 'it\'s "$(touch x)" `y`', 'a, "$(touch x)" b']
 
 

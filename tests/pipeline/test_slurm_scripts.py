@@ -125,6 +125,7 @@ def test_an_array_preprocesses_to_the_bytes_of_encode(submit, here, bpe, engine,
     assert len(data) == 10 and all(made[name] == local[name] for name in data)
 
 
+@pytest.mark.slow
 def test_tasks_that_start_together_leave_one_whole_result(here):
     for attempt in range(3):
         command = [*BART_PREP, "shard", "text", "-o", f"made{attempt}", "--num-shards=5", "--task-count=6"]

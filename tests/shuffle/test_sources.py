@@ -45,6 +45,7 @@ def naive(sources, dedup, excluded, min_chars):
 texts = st.builds("{}{}".format, st.sampled_from(["a", "A", "é b", "e\u0301  B", "long text "]), st.integers(0, 12))
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(
     st.lists(st.lists(st.lists(texts, max_size=40), min_size=1, max_size=2), min_size=1, max_size=3),

@@ -189,6 +189,7 @@ def test_a_model_without_a_tokenizer_json_needs_transformers_and_its_copy_does_n
             load_tokenizer(folder)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["BART", "mBART-50", "Chinese BART", "IndicBART"])
 def test_the_copies_that_run_and_pairs_store_load_without_transformers(name, tmp_path, monkeypatch):
     model = published(name, tmp_path / "model")

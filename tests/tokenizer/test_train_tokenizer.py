@@ -80,6 +80,7 @@ def test_a_vocabulary_smaller_than_the_corpus_alphabet_names_the_size_that_works
     cli(*command, needed)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("flags", "limit"), list(zip(PIECE_TRAINERS, [280, 250, 200], strict=True)))
 def test_a_sample_beyond_a_real_limit_is_refused_with_one_that_fits(tmp_path, flags, limit):
     """SLURM's grant is the limit here, so nothing is killed, and the peak can be compared with it."""
@@ -123,6 +124,7 @@ def test_a_failure_of_the_sentencepiece_trainer_gives_the_librarys_reason(corpus
     assert not (tmp_path / "t").exists()
 
 
+@pytest.mark.slow
 def test_sentencepiece_takes_a_sample_of_few_distinct_words_in_little_memory(tmp_path, monkeypatch):
     corpus = write_lines(tmp_path / "corpus.txt", CORPUS_LINES[:100] * 1500)
     monkeypatch.setenv("SLURM_MEM_PER_NODE", str(12 * corpus.stat().st_size // 2**20))

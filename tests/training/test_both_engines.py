@@ -23,6 +23,8 @@ from bart_prep.model.opening import open_model
 from bart_prep.model.training_log import read_progress, read_rows
 from bart_prep.model.training_record import Plan
 
+pytestmark = pytest.mark.slow
+
 # ruff: noqa: F811 (the fixtures are imported)
 
 PASSES = 12

@@ -26,6 +26,8 @@ from bart_prep.training.plugin import bookkeeping
 from bart_prep.training.recipe import FINETUNING, PRETRAINING, Recipe
 from bart_prep.training.trainer_arguments import TrainerSettings
 
+pytestmark = pytest.mark.slow
+
 # ruff: noqa: F811 (the fixture `out` is imported)
 
 

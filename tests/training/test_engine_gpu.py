@@ -10,6 +10,8 @@ from support.transformers_engine import arguments, history, out, recipe  # noqa:
 
 from bart_prep.training.launch import count_gpus
 
+pytestmark = pytest.mark.slow
+
 # ruff: noqa: F811 (the fixture `out` is imported)
 
 

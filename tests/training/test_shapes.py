@@ -8,6 +8,8 @@ from support.transformers_engine import out, recipe, train  # noqa: F401
 
 from bart_prep.model.training_log import read_progress
 
+pytestmark = pytest.mark.slow
+
 # ruff: noqa: F811 (the fixture `out` is imported)
 
 

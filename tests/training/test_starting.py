@@ -11,6 +11,8 @@ from support.toy_text import sentences, summary, write_table
 
 from bart_prep.training.save_dir import find_trained_save_dirs
 
+pytestmark = pytest.mark.slow
+
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 

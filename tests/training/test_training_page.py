@@ -21,6 +21,7 @@ def points_in(line):
     return [tuple(map(float, point.split(","))) for point in line.split()]
 
 
+@pytest.mark.slow
 def test_a_long_training_gives_a_small_page_that_shows_its_one_spike(tmp_path):
     (save_dir := tmp_path / "<img src=x>").mkdir()
     for update in range(1, 20_001):
