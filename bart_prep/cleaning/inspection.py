@@ -185,6 +185,10 @@ def inspect(
 
 
 def _scan_sources(corpus: Corpus, normalized: bool, near: NearSample, workers: Workers) -> Iterator[SourceReport]:
+    """Reads the sources in order, and yields the report of each.
+
+    It also counts what a source repeats of earlier ones.
+    """
     earlier = HashSample()
     with report.progress("Inspecting", corpus.size) as advance:
         for number, source in enumerate(corpus.sources):

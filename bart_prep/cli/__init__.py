@@ -76,6 +76,7 @@ class _CommandGroup(click.Group):
         return name, command, rest
 
     def invoke(self, ctx: click.Context) -> Any:
+        """Runs the command, and turns the errors that are the user's to fix into a message and an exit status."""
         try:
             return super().invoke(ctx)
         except BartPrepError as error:

@@ -173,6 +173,7 @@ class SliceIndexStep(Step[Part, ReadPosition]):
     def _make_part(
         self, step_name: str, folder: Path, first: int, files: Sequence[InputFile], file_slice: Slice | None = None
     ) -> Part:
+        """Returns the unit that reads these files, or one slice of a file. `first` is the first file's place."""
         file = files[0]
         settings = recorded_settings(file.reading or self.corpus.reading)
         settings |= {"source": file.source, "number": file.number}

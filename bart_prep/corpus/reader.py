@@ -194,6 +194,7 @@ class Reader:
         return self._workers.map(lambda job: self._run_job(job, work), _make_jobs(blocks, self._start or FILE_START))
 
     def _make_parser(self, content: Content) -> BlockParser:
+        """Returns the parser for the file's format, and decides which lines of plain text make one document."""
         if content.format == "text" and (named := self._fields + self._extra_fields):
             raise DataError(
                 f"{self.file.name} is plain text, which has no fields for {named[0].flag}. Give a table, JSON Lines, "

@@ -105,6 +105,7 @@ def decompress(chunks: Chunks, compression: str, name: str) -> Chunks:
 
 
 def _new_decompressor(method: str) -> Any:
+    """Returns a decompressor for one member of an archive. Only the library of that method is imported."""
     if method == "gzip":
         from isal import igzip_lib
 

@@ -21,6 +21,8 @@ _LONGEST_SEARCH = 100_000  # a language that none of so many units has is report
 
 
 class _TranslationUnit(NamedTuple):
+    """One <tu> element: the line on which it starts, and its text in each language."""
+
     line: int
     texts: dict[str, str]  # by language
 

@@ -60,13 +60,14 @@ def _sign(text: str) -> str:
 
 
 def _make_card(folder: Path, model: Path, parameters: int) -> ModelCard:
+    """Returns the card of the model that was exported to `folder`, from the records and the scores of `model`."""
     name = report.escape_controls(os.path.basename(os.path.abspath(folder)), keep="")
-    framing = describe_model_of(load_tokenizer(folder)).framing
+    layout = describe_model_of(load_tokenizer(folder)).framing
     evaluations = read_evaluations(model)
     trainings = _read_trainings(model)
 
-    # Without a record, only the framing tells what the model was trained for.
-    tuned = bool(framing.target_language) or "<s>" not in framing.form
+    # Without a record, only the layout tells what the model was trained for.
+    tuned = bool(layout.target_language) or "<s>" not in layout.form
     languages: list[str] = []
     base_model = None
     started_from = ""
@@ -77,7 +78,7 @@ def _make_card(folder: Path, model: Path, parameters: int) -> ModelCard:
         if origin := trainings[0].origin:
             base_model = origin.hub_name
             started_from = base_model or "another model"
-    languages = languages or [*filter(None, (framing.source_language, framing.target_language))] or [*framing.languages]
+    languages = languages or [*filter(None, (layout.source_language, layout.target_language))] or [*layout.languages]
     matches = filter(None, map(_LANGUAGE.fullmatch, languages))
     codes = list(dict.fromkeys(match[1] for match in matches if match[1] not in _NOT_LANGUAGES))
 
@@ -107,7 +108,7 @@ def _make_card(folder: Path, model: Path, parameters: int) -> ModelCard:
         f"---\n{metadata.to_yaml()}\n---",
         f"# {_escape(name)}",
         format_table(["Model", ""], [(label, text) for label, text in facts.items() if text]),
-        *_usage_section(name, folder, framing, languages[0] if languages else "", tuned=tuned),
+        *_usage_section(name, folder, layout, languages[0] if languages else "", tuned=tuned),
         *_scores_section(evaluations),
     ]
     for training in trainings:
@@ -126,25 +127,23 @@ def _read_trainings(model: Path) -> list[TrainingRecord]:
     return records
 
 
-def _usage_section(
-    name: str, folder: Path, framing: SpecialTokenLayout, language: str, *, tuned: bool
-) -> Iterator[str]:
+def _usage_section(name: str, folder: Path, layout: SpecialTokenLayout, language: str, *, tuned: bool) -> Iterator[str]:
     """Yields the paragraphs with the example. `language` is one that the model was trained on, if any is known."""
     yield "## Usage"
     if not tuned:
         yield "This model was trained to restore masked and shuffled text. Fine-tune it for any other task."
-    if framing.target_language:
-        reads = f"reads {_escape(framing.source_language)} and " if framing.source_language else ""
-        yield f"It {reads}writes {_escape(framing.target_language)}."
+    if layout.target_language:
+        reads = f"reads {_escape(layout.source_language)} and " if layout.source_language else ""
+        yield f"It {reads}writes {_escape(layout.target_language)}."
     loading = generating = ""  # further arguments in the example
-    if len(framing.languages) > 1:
+    if len(layout.languages) > 1:
         settings = TokenizerConfig.read(folder).settings
-        language = framing.source_language or find_language(language, framing.languages) or framing.languages[0]
+        language = layout.source_language or find_language(language, layout.languages) or layout.languages[0]
         tag = settings["languages"][language]
-        if not framing.source_language:
+        if not layout.source_language:
             loading = f", src_lang={tag!r}"
-        if not framing.target_language:
-            setting = "forced_bos_token_id" if framing.form.startswith("TAG") else "decoder_start_token_id"
+        if not layout.target_language:
+            setting = "forced_bos_token_id" if layout.form.startswith("TAG") else "decoder_start_token_id"
             generating = f", {setting}=tokenizer.convert_tokens_to_ids({tag!r})"
         if "auto_map" in settings:
             loading += ", trust_remote_code=True"
@@ -204,6 +203,7 @@ def _training_section(record: TrainingRecord) -> Iterator[str]:
 
 
 def _data_paragraphs(data: TrainingDataSummary) -> Iterator[str]:
+    """Yields the card's paragraphs and tables on the data of a training: its sources and cleaning, or its pairs."""
     sizes = []
     cleaning = []
     for name, source in data.sources.items():

@@ -155,6 +155,7 @@ def _find_split(data: Path, split: str | None) -> tuple[DataFolder, str]:
 def _generate_and_score(
     model: Path, pairs: HeldOutPairs, options: GenerateOptions, outputs_file: Path | None
 ) -> Evaluation:
+    """Generates an output for each pair's source, saves the outputs if asked, and scores them."""
     from bart_prep.model.generate import TextGenerator
 
     if outputs_file:

@@ -179,6 +179,8 @@ class PublishShards(Publish):
 
 @dataclass(frozen=True, kw_only=True)
 class ScanUnit(Unit):
+    """One data folder to read through."""
+
     folder: Path
 
 

@@ -93,6 +93,10 @@ def read_spec(main: Path, declared: TokenizerConfig) -> Spec:
 
 
 def _byte_level_spec(main: Path, ids: dict[str, int], settings: Spec) -> Spec:
+    """Returns the tokenizer.json of a vocabulary and the merges beside it.
+
+    It refuses a BPE that is not GPT-2's kind.
+    """
     path = merges_for(main)
     if not path.is_file():
         raise DataError(f"{main} only lists tokens. To encode with it, put its {path.name} beside it.")

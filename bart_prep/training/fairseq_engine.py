@@ -118,6 +118,7 @@ def command(training: Training) -> list[str]:
 
 
 def run(training: Training, stop: StopRequest) -> int:
+    """Runs fairseq-train, and returns its exit status. Its output goes to a log, and only its warnings are shown."""
     path = training.save_dir / ("fairseq.log" if is_first_process() else f"fairseq-{os.environ['RANK']}.log")
     arguments = _build_command(training)
     report.say(f"fairseq's own output goes to {path}")

@@ -131,6 +131,7 @@ class ProgressDisplay:
             report.say(f"  or: bart-prep export-hf {model} -o MODEL")
 
     def _show_new_rows(self, show: ShowRow) -> None:
+        """Shows the rows that this run has added to the log since the last call, with the speed and the time left."""
         if not self._has_announced_stop and (cause := self._stop.cause):
             self._has_announced_stop = True
             report.say(f"Stopping, since {cause}. A checkpoint is saved first; press Ctrl-C again to stop without one.")

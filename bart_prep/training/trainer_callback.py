@@ -120,6 +120,7 @@ class SteeringCallback(TrainerCallback):
         self._learning_rate = float(parts["optimizer"].param_groups[0]["lr"])
 
     def on_step_end(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
+        """Notes the position, decides whether to log, save and stop, and ends a training that has diverged."""
         update = state.global_step
         is_last = update >= state.max_steps
         position = self.order.position_after((update - self._first_update) * args.gradient_accumulation_steps)

@@ -146,7 +146,8 @@ def test_lists_and_unknown_flags_reach_fairseq_and_langs_none_does_not(out, tmp_
     ],
 )
 def test_a_bad_recipe_is_named(out, tmp_path, lines, message):
-    assert message in cli("pretrain", out, "--config", write_lines(tmp_path / "mine.toml", lines), status=2).stderr
+    config = write_lines(tmp_path / "mine.toml", lines)
+    assert message in cli("pretrain", out, "--config", config, "--dry-run", status=2).stderr
 
 
 @pytest.mark.parametrize(

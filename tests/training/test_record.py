@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from support import ROOT, cli
+from support.exporting import needing
 
 from bart_prep.model.training_log import LogRow, append_row
 from bart_prep.model.training_record import TrainingRecord
@@ -84,7 +85,9 @@ def test_an_old_fine_tuning_is_still_one_without_its_start_folder(sample):
     assert TrainingRecord.read(Path("fairseq-tuned")).command == "finetune"
 
 
+@pytest.mark.slow
 def test_the_card_does_not_claim_that_moved_data_was_other_data(sample):
+    needing("torch"), needing("transformers")
     Path("pairs").rename("moved")
     cli(*(word.replace("pairs", "moved") for word in RESUME))
     append_row(Path("fairseq-tuned"), LogRow("fairseq", 3, train_loss=1.0))
