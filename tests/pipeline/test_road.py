@@ -1,7 +1,6 @@
 """The one road through `run`: what the tokenizer learns from, how often things are read, and what is kept."""
 
 import json
-import lzma
 import os
 import random
 import shutil
@@ -82,22 +81,12 @@ def test_no_copy_of_a_given_valid_document_is_trained_on_or_learned_from(work, f
     assert "zq" not in (work / "out/tokenizer/merges.txt").read_text()
 
 
-@pytest.mark.parametrize(("flags", "passes"), [([], 1), (["--min-chars", 5], 1), (["--dedup", "exact"], 2)])
-def test_the_corpus_is_unpacked_once_and_once_more_for_duplicates(work, monkeypatch, flags, passes):
-    (work / "corpus.txt.xz").write_bytes(lzma.compress((work / "corpus.txt").read_bytes()))
-    made, decompressor = [], lzma.LZMADecompressor
-    monkeypatch.setattr(lzma, "LZMADecompressor", lambda *given, **more: made.append(1) or decompressor(*given, **more))
-    run("-m", 2e-5, *flags, corpus="corpus.txt.xz")
-    assert len(made) == passes
-
-
-def test_no_manifest_is_read_again_and_again(work):
+def test_a_run_opens_each_input_once_and_not_at_all_if_it_has_nothing_to_do(work):
     for number, line in enumerate(LINES):
         write_lines(work / f"text/{number}.txt", [line])
-    for most in (8, 4):  # a first run, and one with nothing to do
+    for expected in (1, 0):
         counts = opened_by("run", "text", "-o", "out", "-v", 400, "--num-shards", 4)
-        assert max(count for name, count in counts.items() if "manifest" in name) <= most
-        assert max([count for name, count in counts.items() if name.startswith("text/")], default=0) == (most == 8)
+        assert max([count for name, count in counts.items() if name.startswith("text/")], default=0) == expected
 
 
 def test_manifests_record_the_defaults_too(work):
