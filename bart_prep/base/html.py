@@ -44,9 +44,8 @@ def check_page_path(path: Path, inputs: Iterable[Path]) -> None:
 def write_page(path: Path, title: str, parts: Iterable[str]) -> None:
     """Writes a page whose body is these pieces of HTML."""
     frame = Template(Path(__file__).with_name("frame.html").read_text("utf-8"))
-    Output.for_file(path).write_files(
-        {path.name: frame.substitute(title=title, body="\n".join(parts)).encode(errors="backslashreplace")}
-    )
+    page = frame.substitute(title=title, body="\n".join(parts))
+    Output.for_file(path).write_files({path.name: page.encode(errors="backslashreplace")})
     report.say(f"Wrote {path}.")
 
 

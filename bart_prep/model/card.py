@@ -66,7 +66,7 @@ def _make_card(folder: Path, model: Path, parameters: int) -> ModelCard:
     evaluations = read_evaluations(model)
     trainings = _read_trainings(model)
 
-    # Without a record, only the layout tells what the model was trained for.
+    # Without a record, only the special tokens around a text tell whether the model was fine-tuned.
     tuned = bool(layout.target_language) or "<s>" not in layout.form
     languages: list[str] = []
     base_model = None
@@ -78,6 +78,7 @@ def _make_card(folder: Path, model: Path, parameters: int) -> ModelCard:
         if origin := trainings[0].origin:
             base_model = origin.hub_name
             started_from = base_model or "another model"
+    # If the training's data names no language, take those of a translator, or else all that the model has tags for.
     languages = languages or [*filter(None, (layout.source_language, layout.target_language))] or [*layout.languages]
     matches = filter(None, map(_LANGUAGE.fullmatch, languages))
     codes = list(dict.fromkeys(match[1] for match in matches if match[1] not in _NOT_LANGUAGES))

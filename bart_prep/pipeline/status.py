@@ -28,6 +28,7 @@ class StepState:
 
 
 def refuse_status_of_pipes(corpus: Corpus) -> None:
+    """Refuses a corpus that is a pipe, since it cannot be compared with the manifests without using it up."""
     if corpus.pipes:
         raise DataError("The corpus is a pipe, so there is no telling what is up to date without running the job.")
 

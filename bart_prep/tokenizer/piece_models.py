@@ -13,7 +13,7 @@ from bart_prep.tokenizer.loading import DIGESTS_KEY
 from bart_prep.tokenizer.pieces_as_json import convert_to_spec
 from bart_prep.tokenizer.resizing import MASK, piece_model_files
 from bart_prep.tokenizer.sentence_piece import SentencePieceTokenizer
-from bart_prep.tokenizer.tokenizer_json import PRESETS, format_spec, list_special_tokens, make_tokenizer_config
+from bart_prep.tokenizer.tokenizer_json import PRESETS, format_large_json, list_special_tokens, make_tokenizer_config
 
 # The special tokens get fairseq's ids, and any text can be spelled.
 TRAINER_OPTIONS = {
@@ -46,11 +46,11 @@ def trained_model_files(model: Any, settings: TrainSettings) -> dict[str, bytes]
         "trim_offsets": False,
         "add_prefix_space": False,
     }
-    as_json = format_spec(spec)
+    as_json = format_large_json(spec)
 
     config = make_tokenizer_config(PRESETS["bart"], list_special_tokens(settings), False)
     config[DIGESTS_KEY] = [digest_of(content), digest_of(as_json)]
-    return files | {"tokenizer.json": as_json, "tokenizer_config.json": format_spec(config)}
+    return files | {"tokenizer.json": as_json, "tokenizer_config.json": format_large_json(config)}
 
 
 def alphabet_error(settings: TrainSettings, needed: int) -> DataError:

@@ -37,7 +37,7 @@ _LINE_BREAKS = re.compile("\n|▅".encode())  # it also leaves out lines that ho
 _BPE_TABLE_FACTOR = 30  # bytes for each byte of the sample's distinct words
 _UNIGRAM_TABLE_FACTOR = 13  # bytes for each byte of the text that it indexes at a time
 _UNIGRAM_INDEXED_BYTES = 400_000_000
-# So many bytes for each byte of the sample are enough, even if no word comes twice.
+# Bytes of memory for each byte of the sample that are enough for any text. An error names a sample size from these.
 _SAFE_FACTORS = {"unigram": 35, "bpe": 120}
 
 

@@ -223,13 +223,16 @@ def make_tokenizer_config(roles: dict[str, str], special: Sequence[str], prefix_
     }
 
 
-def format_spec(content: Spec) -> bytes:
+def format_large_json(content: Spec) -> bytes:
     """Returns indented JSON, written by msgspec, which is fast enough for a large vocabulary."""
     return msgspec.json.format(msgspec.json.encode(content), indent=2) + b"\n"
 
 
 def format_json(content: Spec) -> bytes:
-    """Returns indented JSON, written by `json`. It spells a float such as 1e+30 otherwise than `format_spec` does."""
+    """Returns indented JSON for a small file, such as a config.
+
+    A float can come out differently from `format_large_json`: 1e+30 here, and 1e30 there.
+    """
     return f"{json.dumps(content, indent=2, ensure_ascii=False)}\n".encode()
 
 
@@ -237,7 +240,7 @@ def byte_level_files(spec: Spec, config: Spec) -> dict[str, bytes]:
     """Returns the four files of a byte-level BPE's folder, by name."""
     merges = "".join([f"{left} {right}\n" for left, right in spec["model"]["merges"]])
     return {
-        "tokenizer.json": format_spec(spec),
+        "tokenizer.json": format_large_json(spec),
         "vocab.json": msgspec.json.encode(spec["model"]["vocab"]),
         "merges.txt": f"#version: 0.2\n{merges}".encode(),
         "tokenizer_config.json": format_json(config),
