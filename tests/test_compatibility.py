@@ -85,15 +85,14 @@ def test_what_a_release_stored_opens_and_its_commands_still_run(sample, tmp_path
 
 
 @pytest.mark.parametrize("sample", sorted(STORED.glob("format-2/*")), ids=name_of)
-def test_a_finished_run_of_format_2_is_up_to_date(sample, tmp_path, monkeypatch):
+def test_a_finished_run_of_format_2_is_made_again_with_the_same_tokenizer_and_data(sample, tmp_path, monkeypatch):
     runs = [command for command in enter_copy(sample, tmp_path, monkeypatch) if command[0] == "run"]
     assert runs
     for command in runs:
         out = tmp_path / output_of(command)
-        assert json.loads(cli("status", out, "--json").stdout)["done"]
-        written = {path: path.stat().st_mtime_ns for path in out.rglob("*") if path.suffix in (".bin", ".txt")}
+        written = {path: path.read_bytes() for path in out.rglob("*") if path.suffix in (".bin", ".txt")}
         cli(*command)
-        assert {path: path.stat().st_mtime_ns for path in written} == written
+        assert {path: path.read_bytes() for path in written} == written
 
 
 @pytest.mark.parametrize("stored_format", FORMATS)

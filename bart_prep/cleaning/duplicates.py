@@ -25,6 +25,7 @@ from bart_prep.cleaning.hash_index import NO_DROPS, DropList, GroupingStep, Hash
 from bart_prep.cleaning.hash_rows import HASH_WIDTH, NUMBER_STEP, PROBE, hash_rows, max_differing_bits, sketch_rows
 from bart_prep.cleaning.repeated_lines import FindRepeatedLines
 from bart_prep.corpus.documents import Documents
+from bart_prep.corpus.layouts import describe_followed
 from bart_prep.corpus.parts import Part, part_input_records
 from bart_prep.corpus.random_keys import position_keys
 from bart_prep.corpus.read_counts import total_counts
@@ -68,7 +69,9 @@ class HashDocuments(HashingStep):
             HeldOutPart(
                 name=", ".join(file.name for file in files),
                 output=Output.in_folder(self.workspace.scratch_dir, f"sign-{kind}"),
-                settings=settings | recorded_settings(corpus.reading),
+                settings=settings
+                | recorded_settings(corpus.reading)
+                | {"follows": describe_followed(files, corpus.reading)},
                 inputs=[file.path for file in files],
                 first_file=len(corpus.files),  # no part of the corpus starts there
                 files=files,

@@ -31,8 +31,8 @@ from bart_prep.settings.data_settings import CheckSettings, PairSettings
 def pairs_command(**arguments: Any) -> None:
     """Turn pairs of texts into checked fairseq data, for fine-tuning.
 
-    TRAIN is a table (CSV, TSV, JSON, JSON Lines, Parquet, Arrow or TMX), a folder with a dataset's splits, or the
-    prefix of two files that are aligned by line, such as train for train.de and train.en.
+    Each TRAIN is a table (CSV, TSV, JSON, JSON Lines, Parquet, Arrow or TMX), a folder with a dataset's splits, or
+    the prefix of two files that are aligned by line, such as train for train.de and train.en.
 
     \b
     Examples:

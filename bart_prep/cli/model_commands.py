@@ -103,7 +103,7 @@ def generate_command(model: str, files: tuple[str, ...], as_json: bool, **keywor
         typed = ((f"stdin:{number}", line.strip()) for number, line in enumerate(sys.stdin, 1))
         show(TextGenerator(model, options).generate(typed, one_by_one=True))
         return
-    with open_corpus_files(files or "-") as inputs:
+    with open_corpus_files(files or "-", splits=None) as inputs:
         count = count_texts(inputs, reading)  # before the model is loaded, which is slow
         answers = TextGenerator(model, options).generate(read_texts_in_order(inputs, reading))
         # On a terminal the outputs show the progress, and a bar would be in their way.

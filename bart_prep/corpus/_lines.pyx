@@ -2,12 +2,12 @@
 #
 # A text is SUSPECT if it is not UTF-8 or holds a NUL, BLANK if it is all white space, and otherwise GOOD.
 
-from libc.stdint cimport int64_t, uint8_t
-from libc.string cimport memchr, memcpy, memset
-from libcpp.algorithm cimport nth_element
+from libc.math cimport sqrt
+from libc.stdint cimport int64_t, uint8_t, uint64_t
+from libc.string cimport memchr, memcmp, memcpy, memset
 from libcpp.vector cimport vector
 
-from bart_prep.base._kernel cimport Texts, i64, texts_of, u8, white_size
+from bart_prep.base._kernel cimport SPREAD_A, Texts, i64, texts_of, u8, white_size
 
 import numpy as np
 
@@ -16,6 +16,14 @@ cpdef enum:
     GOOD = 0
     BLANK = 1
     SUSPECT = 2
+
+
+END_OF_TEXT = b"<|endoftext|>"
+
+
+cdef enum:
+    COMPARED_BYTES = 1000  # of a line
+    MOST_COMPARED = 200  # blank lines in a batch
 
 
 def join_with_padding(parts):
@@ -132,32 +140,76 @@ def all_filled(batch):
     return True
 
 
-def inner_widths(data):
-    """Measures the lines that another line follows at once. `data` is from `join_with_padding`.
+def find_end_marks(batch):
+    """Returns the rows of the lines that hold nothing but END_OF_TEXT and white space."""
+    cdef Texts texts = texts_of(batch)
+    cdef bytes mark_bytes = END_OF_TEXT
+    cdef const char* mark = mark_bytes
+    cdef int64_t row, at, end, size = len(END_OF_TEXT)
+    rows = []
+    for row in range(texts.count):
+        at, end = texts.starts[row], texts.ends[row]
+        while at < end and white_size(texts.data + at):
+            at += white_size(texts.data + at)
+        if at + size <= end and texts.data[at] == mark[0] and memcmp(texts.data + at, mark, size) == 0:
+            if is_blank(texts.data + at + size, end - at - size):
+                rows.append(row)
+    return np.array(rows, np.int64)
 
-    Returns the 40th and the 90th percentile of their lengths, and whether a blank line lies between other lines.
-    Returns None if no two lines touch.
+
+cdef double likeness(Texts* texts, int64_t row, int64_t other, uint64_t* table) noexcept nogil:
+    """How many runs of six bytes two texts share near their starts, from 0 to 1. Runs need no spaces between words.
+
+    The runs are salted with the first text's row, so the table never has to be cleared.
     """
-    cdef const uint8_t* at = u8(data)
-    cdef const uint8_t* end = at + <int64_t>len(data)
-    cdef const uint8_t* feed
-    cdef int64_t before = 0  # the length of the line before, if it had text
-    cdef bint begun = False, gaps = False
-    cdef vector[int64_t] widths
-    while at < end:
-        feed = <const uint8_t*>memchr(at, 10, end - at)
-        feed = end if feed == NULL else feed
-        if is_blank(at, feed - at):
-            before = 0
-        else:
-            if before:
-                widths.push_back(before)
-            gaps |= begun and not before
-            before, begun = feed - at - ((feed - 1)[0] == 13), True
-        at = feed + 1
-    if widths.empty():
-        return None
-    cdef size_t low = widths.size() * 2 // 5, high = widths.size() * 9 // 10
-    nth_element(widths.begin(), widths.begin() + high, widths.end())
-    nth_element(widths.begin(), widths.begin() + low, widths.begin() + high)
-    return widths[low], widths[high], gaps
+    cdef int64_t[2] rows = [row, other]
+    cdef int64_t side, at, runs, pairs = 1, shared = 0
+    cdef uint64_t run, key
+    for side in range(2):
+        runs = min(texts.ends[rows[side]] - texts.starts[rows[side]], <int64_t>COMPARED_BYTES)
+        pairs *= runs
+        run = 0
+        for at in range(runs):
+            run = (run << 8 | texts.data[texts.starts[rows[side]] + at] | 0x20) & 0xFFFFFFFFFFFFULL  # in lower case
+            key = (run ^ <uint64_t>(row + 1) << 48) * SPREAD_A
+            if side == 0:
+                table[key >> 52] = key
+            elif table[key >> 52] == key:
+                table[key >> 52] = 0
+                shared += 1
+    return sqrt(shared / sqrt(pairs))  # the root keeps a few near copies from outweighing all else
+
+
+def measure_groups(batch):
+    """Measures the groups of lines between blank lines. Returns the fields of `Evidence`, from `lines` on."""
+    cdef Texts texts = texts_of(batch)
+    cdef vector[int64_t] rows  # of the lines with text
+    cdef vector[uint64_t] table
+    cdef int64_t at, size = 0, squares = 0, gaps = 0, compared = 0, sides
+    cdef double within, drop, drops = 0, squared_drops = 0
+    for at in range(texts.count):
+        if not is_blank(texts.data + texts.starts[at], texts.ends[at] - texts.starts[at]):
+            rows.push_back(at)
+    cdef int64_t count = rows.size()
+    for at in range(count):
+        size += 1
+        if at + 1 < count and rows[at + 1] == rows[at] + 1:
+            continue
+        squares += size * size
+        if at + 1 < count:
+            gaps += 1
+            table.resize(4096)
+            within = sides = 0
+            if size > 1 and compared < MOST_COMPARED:
+                within += likeness(&texts, rows[at] - 1, rows[at], table.data())
+                sides += 1
+            if at + 2 < count and rows[at + 2] == rows[at + 1] + 1 and compared < MOST_COMPARED:
+                within += likeness(&texts, rows[at + 1], rows[at + 2], table.data())
+                sides += 1
+            if sides:
+                drop = within / sides - likeness(&texts, rows[at], rows[at + 1], table.data())
+                compared += 1
+                drops += drop
+                squared_drops += drop * drop
+        size = 0
+    return count, gaps, squares, compared, drops, squared_drops

@@ -6,8 +6,9 @@ from functools import partial
 
 from bart_prep.base.checksums import Checksum
 from bart_prep.base.ranges import NoCutError, read_range, split_into_ranges
+from bart_prep.corpus.line_groups import PASSAGE_WINDOW
 from bart_prep.corpus.parsing import BlockParser, ParsedBlock, PendingBlock
-from bart_prep.corpus.raw_rows import longest_record, too_large_error
+from bart_prep.corpus.raw_rows import longest_record
 from bart_prep.corpus.streams import Chunks
 
 _PADDING = 16  # line feeds beyond a block's end, for the kernels to run into
@@ -15,22 +16,21 @@ _PADDING = 16  # line feeds beyond a block's end, for the kernels to run into
 
 def cut_stream(chunks: Chunks, size: int, parser: BlockParser) -> Iterator[PendingBlock]:
     """Yields blocks of about `size` bytes. It is for files that one thread must decompress or decode."""
-    limit = parser.settings.max_document_size
-    documents = parser.grouping.documents
+    size = _block_size(size, parser)
     pending: list[memoryview] = []
     pending_size = 0
     for chunk in chunks:
         for start in range(0, len(chunk), size):
             end = min(start + size, len(chunk))
-            if documents != "file" and (cut := find_last_cut(chunk, start, end, documents == "blank-line")):
+            if cut := parser.layout.find_last_cut(chunk, start, end):
                 yield partial(parser.parse_lines, [*pending, memoryview(chunk)[start:cut]])
                 pending = []
                 pending_size = 0
                 start = cut
             pending.append(memoryview(chunk)[start:end])
             pending_size += end - start
-            if pending_size > longest_record(limit, parser.format == "jsonl") and not parser.is_shard:
-                raise too_large_error(limit)
+            if pending_size > longest_record(parser.size_limit, parser.format == "jsonl") and not parser.is_shard:
+                raise parser.too_large_error()
     if pending_size:
         yield partial(parser.parse_lines, pending)
 
@@ -48,23 +48,15 @@ def cut_file(
         has_mark = block_start == 0 and not parser.is_shard and data[:3].tobytes() == codecs.BOM_UTF8
         return parser.parse_padded(data[3:] if has_mark else data)
 
-    limit = parser.settings.max_document_size
-    longest = end if parser.is_shard else longest_record(limit, parser.format == "jsonl")
-    find_cut = partial(find_last_cut, at_blank_line=parser.grouping.documents == "blank-line")
+    longest = end if parser.is_shard else longest_record(parser.size_limit, parser.format == "jsonl")
+    ranges = split_into_ranges(descriptor, start, end, _block_size(size, parser), longest, parser.layout.find_last_cut)
     try:
-        for block_start, block_end in split_into_ranges(descriptor, start, end, size, longest, find_cut):
+        for block_start, block_end in ranges:
             yield block_end, partial(read_and_parse, block_start, block_end)
     except NoCutError:
-        raise too_large_error(limit) from None
+        raise parser.too_large_error() from None
 
 
-def find_last_cut(text: bytes, start: int, end: int, at_blank_line: bool, encoding: str = "utf-8") -> int:
-    """Returns the offset after the last line, or the last blank line, that ends in the range; or 0 if none does."""
-    feed = text.rfind(b"\n", start, end)
-    if not at_blank_line:
-        return feed + 1
-    while feed >= start and (previous_feed := text.rfind(b"\n", 0, feed)) >= 0:
-        if not text[previous_feed + 1 : feed].decode(encoding, "replace").strip():
-            return feed + 1
-        feed = previous_feed
-    return 0
+def _block_size(wanted: int, parser: BlockParser) -> int:
+    """A passage's end shows only among its neighbours, so it cannot be found in a tiny block."""
+    return max(wanted, PASSAGE_WINDOW) if parser.layout.documents == "passages" else wanted

@@ -41,8 +41,11 @@ class InputFile(msgspec.Struct, frozen=True):
     number: int = 0  # its place among that source's files
     reading: ReadSettings | None = None  # its source's settings, which replace the command's
     language: str | None = None
-    split: str | None = None  # in a folder that has splits: train, valid, test, or a name that the dataset chose
+    split: str | None = None  # train, valid, test, a name that the dataset chose, or one of those in splits.py
     status: FileStatus | None = None
+    # For plain text that is too short to show its layout: what `layouts.measure_source` finds in its source.
+    source_layout: Callable[[], tuple[str | None, bool]] | None = None
+    needs_documents: bool = False  # doubt about its layout stops the command; otherwise a document is then a line
 
     @property
     def path(self) -> Path:

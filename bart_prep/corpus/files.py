@@ -14,7 +14,6 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache
-from itertools import takewhile
 from pathlib import Path
 
 from bart_prep.base import report
@@ -24,7 +23,9 @@ from bart_prep.base.output import Output
 from bart_prep.base.paths import Paths, as_list, is_pipe
 from bart_prep.corpus.documents import FileStatus, InputFile
 from bart_prep.corpus.shard_folders import read_shard_files, shards_output
-from bart_prep.corpus.splits import assign_splits, drop_side_files, refuse_two_formats, select_splits
+from bart_prep.corpus.side_files import drop_side_files, refuse_two_formats
+from bart_prep.corpus.splits import DOUBTFUL, OUTSIDE, apply_cards, assign_splits, select_splits
+from bart_prep.settings.corpus_settings import ReadSettings
 
 
 def require_paths(corpus: Paths) -> list[str]:
@@ -39,16 +40,18 @@ def open_corpus_files(
     corpus: Paths,
     output_dir: Path | None = None,
     *,
-    splits: Collection[str] | None = ("train",),
+    splits: Sequence[str] | None = ("train",),
+    held_out: Iterable[InputFile] = (),
     left_out: list[str] | None = None,
 ) -> Iterator[Sequence[InputFile]]:
-    """Yields the corpus's files, each once. A folder or a glob stands for these `splits`, or for all if that is None.
+    """Yields the corpus's files of these `splits`, or of all if that is None. One file that is named alone is read.
+
+    `held_out` are files that the user gave as valid or test text, so that their names need no question.
 
     A pipe is copied to a nameless file in `output_dir`, since steps may read more than once. Sentences that name what
     was left out are added to `left_out`, for a summary. Without that list they are printed at once.
     """
     finder = _FileFinder(output_dir, splits)
-    files = []
     with ExitStack() as stack:
         for argument in require_paths(corpus):
             if is_pipe(argument):
@@ -56,10 +59,11 @@ def open_corpus_files(
                 pipe = sys.stdin.buffer if argument == "-" else stack.enter_context(open(argument, "rb"))
                 shutil.copyfileobj(pipe, copy, 1 << 20)
                 copy.flush()
-                files.append(InputFile(Path(f"/dev/fd/{copy.fileno()}"), "stdin" if argument == "-" else argument))
+                name = "stdin" if argument == "-" else argument
+                finder.add_found("", [InputFile(Path(f"/dev/fd/{copy.fileno()}"), name)])
             else:
-                files += finder.find(argument)
-        files, remarks = finder.finish(files)
+                finder.add(argument)
+        files, remarks = finder.finish({file.real_path for file in held_out})
         if left_out is None:
             for remark in remarks:
                 report.say(remark)
@@ -68,51 +72,91 @@ def open_corpus_files(
         yield files
 
 
+def splits_to_read(reading: ReadSettings, *others: str) -> Sequence[str] | None:
+    """Returns the `splits` for `open_corpus_files`: train and these others, unless the user wants all files."""
+    return None if reading.all_files else ("train", *others)
+
+
 class _FileFinder:
     """Finds the files that the arguments of one command stand for, and remembers which it left out."""
 
-    def __init__(self, output_dir: Path | None, splits: Collection[str] | None) -> None:
+    def __init__(self, output_dir: Path | None, splits: Sequence[str] | None) -> None:
         self._output_dir = output_dir and os.path.realpath(output_dir)
         self._splits = splits
+        self._found: list[tuple[str, Sequence[InputFile]]] = []  # each path as a shell would pass it, with its files
+        self._untyped: list[list[InputFile]] = []  # the files of each folder or glob
         self._left_out: dict[str, list[InputFile]] = defaultdict(list)  # by reason
         self._shards_in = cache(lambda folder: {shard.path: shard for shard in read_shard_files(folder)})
         self._outputs_in = cache(_our_outputs_in)
         self._resolve = cache(os.path.realpath)
 
-    def find(self, argument: str) -> Sequence[InputFile]:
-        """Returns the corpus files that one file, folder or glob stands for."""
+    def add(self, argument: str) -> None:
+        """Adds the files that one file, folder or glob stands for."""
         path = Path(argument)
+        count = len(self._found)
         if path.is_file():
-            return [self._shards_in(path.parent).get(path) or InputFile(path, argument, status=FileStatus.of(path))]
-        if path.is_dir():
-            top = path
-            files = self._find_in_folder(path)
-            problem = "holds no corpus files. Hidden files and bart-prep's outputs do not count."
+            file = self._shards_in(path.parent).get(path) or InputFile(path, argument, status=FileStatus.of(path))
+            self.add_found(argument, [file])
+        elif path.is_dir():
+            self.add_found(argument, self._find_in_folder(path))
         else:
-            top = Path(*takewhile(lambda name: not glob.has_magic(name), path.parts))
-            files = self._find_by_glob(argument)
-            problem = "matches no corpus file" if glob.has_magic(argument) else "does not exist"
-            problem += f". Check the path; the current folder is {Path.cwd()}."
-        if not files:
-            raise DataError(f"{argument} {problem}")
-        if files[0].shard_record:
+            self._add_glob(argument)
+        if len(self._found) > count:
+            if not path.is_file():
+                self._untyped.append([file for _, files in self._found[count:] for file in files])
+            return
+        if path.is_dir():
+            raise DataError(f"{argument} holds no corpus files. Hidden files and bart-prep's outputs do not count.")
+        problem = "matches no corpus file" if glob.has_magic(argument) else "does not exist"
+        raise DataError(f"{argument} {problem}. Check the path; the current folder is {Path.cwd()}.")
+
+    def add_found(self, path: str, files: Sequence[InputFile]) -> None:
+        if files:
+            self._found.append((path, files))
+
+    def _choose(self, held_out: Collection[str]) -> Sequence[InputFile]:
+        """Returns the data files of the wanted splits."""
+        [(path, files), *others] = self._found
+        if not others and not os.path.isdir(path):
             return files
-        files = assign_splits(top, files)
+        files = self._assign_splits()
+        if self._splits is not None:
+            files = apply_cards(files)
         data_files = drop_side_files(files)
         self._note_left_out(files, data_files, "with no data")
         if self._splits is None:
             return data_files
-        chosen = select_splits(argument, data_files, self._splits)
-        if "train" in self._splits:
-            self._note_left_out(data_files, chosen, "of other splits")
-        refuse_two_formats(argument, chosen)
+        known = [file for file in data_files if file.split != DOUBTFUL or file.real_path not in held_out]
+        chosen = select_splits(known or data_files, self._splits)
+        self._note_left_out([file for file in data_files if file.split != "train"], chosen, "of other splits")
+        chosen_names = {file.name for file in chosen}
+        for together in [*self._untyped, [file for file in chosen if file.split]]:  # a.txt and a.csv may be meant
+            refuse_two_formats([file for file in together if file.name in chosen_names])
         return chosen
 
-    def finish(self, files: Sequence[InputFile]) -> tuple[list[InputFile], list[str]]:
+    def _assign_splits(self) -> list[InputFile]:
+        """Judges the names of the given paths together, and then the names inside each folder by themselves."""
+        paths = [os.path.abspath(path) if path else "" for path, _ in self._found]
+        top = os.path.commonpath(list(filter(None, paths)) or ["/"])
+        files: list[InputFile] = []
+        names = []
+        for (given, found), path in zip(self._found, paths, strict=True):
+            if found[0].name != given and path and not found[0].shard_record:
+                prefix = os.path.join(Path(given), "")
+                found = assign_splits(found, [file.name.removeprefix(prefix) for file in found])
+            files += found
+            names += [path[len(top) :]] * len(found)
+        outer_files = assign_splits(files, names, typed=True)
+        return [
+            inner if inner.split and outer.split in ("train", OUTSIDE, DOUBTFUL) else outer
+            for inner, outer in zip(files, outer_files, strict=True)
+        ]
+
+    def finish(self, held_out: Collection[str]) -> tuple[list[InputFile], list[str]]:
         """Returns the files without repeats, and sentences on the repeats and on the files that no argument gave."""
         unique: dict[str, InputFile] = {}
         repeated = []
-        for file in files:
+        for file in self._choose(held_out):
             if file.real_path in unique:
                 repeated.append(file.name)
             else:
@@ -122,15 +166,15 @@ class _FileFinder:
             unread = {file.real_path: file.name for file in others if file.real_path not in unique}
             if unread:
                 names = report.first_few(list(unread.values()), 8)
-                remarks.append(
-                    f"Left out {report.plural(len(unread), 'file')} {reason}: {names}. To read one, name it."
+                advice = (
+                    " To read all, pass --all-files." if "splits" in reason and "train" in (self._splits or ()) else ""
                 )
+                remarks.append(f"Left out {report.plural(len(unread), 'file')} {reason}: {names}.{advice}")
         return list(unique.values()), remarks
 
     def _note_left_out(self, files: Sequence[InputFile], kept: Sequence[InputFile], reason: str) -> None:
-        if len(kept) < len(files):
-            kept_names = {file.name for file in kept}
-            self._left_out[reason] += (file for file in files if file.name not in kept_names)
+        kept_names = {file.name for file in kept}
+        self._left_out[reason] += (file for file in files if file.name not in kept_names)
 
     def _find_in_folder(self, folder: Path) -> Sequence[InputFile]:
         """A folder from `shard` stands for its shards, unless it also holds the corpus that they were made from."""
@@ -144,13 +188,18 @@ class _FileFinder:
         self._note_left_out(files, [], "in a folder of shards")
         return [shard for shard in read_shard_files(folder) if shard.epoch == 0]  # later epochs repeat the documents
 
-    def _find_by_glob(self, pattern: str) -> Sequence[InputFile]:
+    def _add_glob(self, pattern: str) -> None:
         """A glob leaves out our outputs, unless shards are all that it matches."""
         paths = [str(Path(name)) for name in sorted(set(_expand_glob("", pattern.split("/"))))]
-        if files := list(self._files_among(paths, set())):
-            return files
-        outside = (path for path in map(Path, paths) if self._resolve(str(path.parent)) != self._output_dir)
-        return [shard for path in outside if (shard := self._shards_in(path.parent).get(path))]
+        count = len(self._found)
+        walked: set[str] = set()
+        for path in paths:
+            self.add_found(path, list(self._files_among([path], walked)))
+        if len(self._found) == count:
+            for path in paths:
+                shard = self._shards_in(Path(path).parent).get(Path(path))
+                if shard and self._resolve(os.path.dirname(path)) != self._output_dir:
+                    self.add_found(path, [shard])
 
     def _walk(self, folder: str, walked: set[str]) -> Iterator[InputFile]:
         """Yields the corpus files below a folder, in name order. `walked` collects the folders' real paths."""

@@ -15,7 +15,6 @@ from bart_prep.corpus import arrow_files, csv_files, streams
 from bart_prep.corpus.arrow_files import ARROW_FILE_SIGNATURE
 from bart_prep.corpus.documents import COMPRESSION_SUFFIXES, InputFile
 from bart_prep.corpus.json_records import json_field_names
-from bart_prep.corpus.line_groups import Grouping, guess_grouping
 from bart_prep.corpus.streams import HEAD_SIZE, SAMPLE_SIZE, Chunks, compression_of, peek
 from bart_prep.corpus.tmx import tmx_languages
 from bart_prep.settings.corpus_settings import ReadSettings
@@ -56,8 +55,14 @@ _MARKUP = re.compile(
     rb"\s*(?:(?P<WikiExtractor><doc\s+id=)|(?P<WARC>WARC/[01]\.\d+\r?\n)"
     rb"|(?P<TMX>(<[?!][^>]*>\s*)*<tmx[\s>])"
     rb"|(?P<HTML>(<\?xml[^>]*>\s*)?(<!--.*?-->\s*)?<(!doctype\s+html|html|head|body)[\s>])"
-    rb"|(?P<XML><\?xml\s|<!doctype\s|<[\w:]+\s[^<>]*xmlns[:=]))",
+    rb"|(?P<XML><\?xml\s|<!doctype\s|<[\w:]+\s[^<>]*xmlns[:=]|<\w\w+(\s[^<>]*)?>\s*\n\s*<\w))",
     re.IGNORECASE | re.DOTALL,
+)
+_MARKUP_LINE = re.compile(  # it may come after lines of plain text
+    # SubRip and WebVTT, YouTube's SubViewer, SubStation Alpha, MicroDVD
+    rb"\n(?:(?P<subtitles>[\d:]+:\d\d[,.]\d+(?: *--> *|,)[\d:]+:\d\d[,.]\d|Dialogue: [\w=]+,\d+:|\{\d+\}\{\d+\})"
+    # WMT's test sets, IWSLT's talks, Europarl's sources
+    rb"|<(?:seg id=|doc [^\n]*docid=|url>http|talkid>|CHAPTER ID=|SPEAKER ID=))"
 )
 
 
@@ -139,22 +144,33 @@ def _guess_text_format(file: InputFile, head: bytes, format_by_name: str | None,
     return "text"
 
 
-def choose_grouping(file: InputFile, settings: ReadSettings, content: Content) -> Grouping:
-    """Returns which lines of the file make one document. Refuses plain text that is plainly something else."""
-    if content.format != "text" or file.shard_record:
-        return Grouping()
-    if settings.input_format != "text" and (problem := _describe_if_not_prose(content.head, settings.text_field)):
+def refuse_unless_prose(file: InputFile, settings: ReadSettings, content: Content, tables: bool = True) -> None:
+    """Refuses plain text that is plainly markup or, with `tables`, JSON or a table."""
+    if content.format != "text" or file.shard_record or settings.input_format == "text":
+        return
+    problem = _describe_markup(content.head) or (tables and _describe_table(content.head, settings.text_field))
+    if problem:
         raise DataError(f"{file.name} looks like {problem}; to read it as it is, pass --input-format text.")
-    return guess_grouping(content.head, settings.documents, file.name)
 
 
-def _describe_if_not_prose(head: bytes, text_field: str) -> str | None:
-    """Returns what the text looks like and what to do about it, if it is markup, JSON or a table."""
+def _describe_markup(head: bytes) -> str | None:
+    """Returns what the text looks like and what to do about it, if it is markup."""
     markup = _markup_of(head)
     if markup == "WikiExtractor":
         return "WikiExtractor's output. Run WikiExtractor with --json"
     if markup:
         return f"{markup}. Extract the text with a tool such as datatrove or trafilatura"
+    match = _MARKUP_LINE.search(b"\n" + head[:SAMPLE_SIZE])
+    if match and match["subtitles"]:
+        return "subtitles with their time codes. Extract the text with a tool such as pysubs2"
+    if match:
+        line = head.count(b"\n", 0, match.start()) + 1
+        return f"SGML markup, as on line {line}. Take out the tags, and the lines that hold no text"
+    return None
+
+
+def _describe_table(head: bytes, text_field: str) -> str | None:
+    """Returns what the text looks like and what to do about it, if it is JSON or a table."""
     if _MULTILINE_JSON_OBJECT.match(head, 0, SAMPLE_SIZE):
         return "JSON that goes on over several lines. Make it JSON Lines with jq -c"
     names, row_count = csv_files.sniff_header(head)

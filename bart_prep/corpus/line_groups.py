@@ -1,137 +1,110 @@
-"""Guesses which lines of a text file make one document, for --documents auto.
+"""Puts the lines of a text file together into documents, once its layout is known.
 
-Only the file's first MiB decides, so every slice of the file decides alike. Below, a *group* is a run of lines between
-blank lines, and an *inner* line is one that another line of its group follows.
+Where a document ends depends only on the text near that place. So a file can be cut into blocks or slices there, and
+the pieces give the documents of the whole.
 """
 
-import re
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from bart_prep.base.batch import Ints, TextBatch
-from bart_prep.base.errors import DataError
-from bart_prep.corpus._joining import join_lines
-from bart_prep.corpus._lines import BLANK, classify_texts, inner_widths, join_with_padding, split_lines
+from bart_prep.base.batch import Ints, TextBatch, offsets_of
+from bart_prep.corpus._joining import join_lines, trim_lines
+from bart_prep.corpus._lines import BLANK, END_OF_TEXT, classify_texts, find_end_marks, join_with_padding, split_lines
+from bart_prep.corpus.streams import to_utf8
 
-_SENTENCE_END = re.compile(r"[.!?:…。！？।؟۔][\"'”’»«“」』)\]_*]*\s*$")
-_SENTENCE_END_MID_LINE = re.compile(rb"\w\w[.!?] +[A-Z(]")
-_WORD = re.compile(r"[^\x00-\u0dff]|\w+")  # in the scripts from Thai on, each character counts as a word
-_NARROWEST_MARGIN = 30  # in bytes
-_WIDEST_MARGIN = 400
-_FULL_LINE = 0.75  # a line is full if it reaches this share of the margin
-_LONG_LINE = 1000  # lines of more bytes are likely to be documents by themselves
-_LONGEST_PARAGRAPH = 200  # in wrapped lines
+LAYOUT_NAMES = {
+    "lines": "a document on each line",
+    "blank-line": "blank lines between documents",
+    "passages": "wrapped paragraphs, kept together in passages",
+    "file": "a document in each file, or up to each <|endoftext|>",
+}
+CHOICE_ADVICE = (
+    "Say what a document is: a line (--documents lines), the lines between blank lines (--documents blank-line), "
+    "some paragraphs of a book (--documents passages), or all up to the end or to an <|endoftext|> (--documents file)."
+)
+
+_SHORTEST_PASSAGE = 2000  # in bytes; the average is twice that, about the length of a sample
+PASSAGE_WINDOW = 32 << 10  # so many bytes nearly always show the end of a passage
 
 
-class Grouping(NamedTuple):
-    """How the lines of a text file are put together into documents."""
+class Layout(NamedTuple):
+    """How the lines of a text file make documents."""
 
-    documents: str = "lines"  # "lines", "blank-line" or "file", as for --documents
-    wrapped: bool = False  # lines end at a margin, which may be inside a word
+    documents: str = "lines"  # as for --documents, but never "auto"
+    wrapped: bool = False  # the text is prose whose lines end at a margin
+    longest: int | None = None  # set if the layout is a guess, which a document of more bytes would contradict
 
     def join(self, texts: TextBatch) -> TextBatch:
-        """Joins the lines within each text."""
-        return TextBatch(*join_lines(texts, self.wrapped, self.documents == "file"))
+        """Joins the wrapped lines within each text. Other lines keep their line breaks."""
+        return TextBatch(*join_lines(texts, self.wrapped))
+
+    def number_documents(self, lines: TextBatch, end_marks: Ints) -> Ints:
+        """Returns a number for each line, which the lines of one document share. `end_marks` are rows."""
+        is_last = np.zeros(len(lines), bool)
+        is_last[end_marks] = True
+        if self.documents == "blank-line":
+            is_last |= classify_texts(lines, True) == BLANK
+        elif self.documents == "passages":
+            is_last[_find_passage_ends(lines, end_marks)] = True
+        return offsets_of(is_last)[:-1]
+
+    def find_last_cut(self, text: bytes, start: int, end: int, encoding: str = "utf-8") -> int:
+        """Returns the offset after the last document that ends in the range, or 0 if none is seen to."""
+        feed = text.rfind(b"\n", start, end)
+        if self.documents == "lines" or feed < 0:
+            return feed + 1
+        if self.documents == "passages":
+            first = text.find(b"\n", max(start, feed - PASSAGE_WINDOW)) + 1
+            return _after_last_passage(text, first, feed + 1, encoding)
+        last_line = END_OF_TEXT if self.documents == "file" else b""
+        while (place := text.rfind(last_line, start, feed)) >= 0 and (feed := text.rfind(b"\n", 0, place)) >= 0:
+            line_end = text.find(b"\n", place) + 1
+            if text[feed:line_end].decode(encoding, "replace").strip() == last_line.decode():
+                return line_end
+        return 0
 
 
-def guess_grouping(head: bytes, asked: str, name: str) -> Grouping:
-    """Returns the grouping of a file that begins with `head`. `asked` is --documents, and `name` is for messages."""
-    if asked in ("lines", "file"):
-        return Grouping(asked, wrapped=asked == "file")
-    data = join_with_padding([head])
-    if not (widths := inner_widths(data)):  # no two lines touch
-        return Grouping("lines" if asked == "auto" else asked)
-    usual_width, margin, has_blank_lines = widths  # the 40th and the 90th percentile
-    even_widths = _FULL_LINE * margin <= usual_width <= margin <= _WIDEST_MARGIN
-    by_blank_lines = Grouping("blank-line", wrapped=even_widths)
-    if asked == "blank-line":
-        return by_blank_lines
-    may_be_wrapped = even_widths and margin >= _NARROWEST_MARGIN
-    # Without blank lines it can only be wrapped prose, whose first two lines do not both end a sentence.
-    if not has_blank_lines and (not may_be_wrapped or all(map(_ends_sentence, head[:999].split(b"\n", 2)[:2]))):
-        return Grouping()
-
+def _after_last_passage(text: bytes, start: int, end: int, encoding: str) -> int:
+    """Returns the offset after the last passage that is sure to end among these whole lines, or 0."""
+    data = join_with_padding(list(to_utf8(iter([text[start:end]]), encoding)))
     lines = TextBatch(data, *split_lines(data, strip_cr=True))
-    filled_rows = np.flatnonzero(classify_texts(lines, True) != BLANK)
-    lines = lines[filled_rows]
-    is_inner = np.append(np.diff(filled_rows) == 1, False)
-    group_ends = np.flatnonzero(~is_inner) + 1
-    group_sizes = np.diff(group_ends, prepend=0)
-    # The median over lines, and not over groups, of the size of a line's group.
-    typical_size = int(np.sort(np.repeat(group_sizes, group_sizes))[len(lines) // 2])
-    if _are_regular_groups(group_sizes, typical_size) and usual_width <= _LONG_LINE:
-        return by_blank_lines
-    if may_be_wrapped and _is_wrapped_prose(lines, is_inner, margin, typical_size):
-        if typical_size > _LONGEST_PARAGRAPH:
-            raise DataError(
-                f"{name} is wrapped at a margin, but has too few blank lines to show where a document ends. To read "
-                "the file as one document, pass --documents file; to make each line one, --documents lines."
-            )
-        return by_blank_lines
-    return by_blank_lines if _subject_changes_between_groups(lines, group_ends, group_sizes) else Grouping()
+    ends = _find_passage_ends(lines, find_end_marks(lines), starts_anywhere=True)
+    if not len(ends):
+        return 0
+    line_starts, _ = split_lines(np.frombuffer(text, np.uint8)[start:end], strip_cr=False)
+    return start + int(line_starts[ends[-1] + 1])
 
 
-def _are_regular_groups(sizes: Ints, typical_size: int) -> bool:
-    """Says whether blank lines come often enough to be meant. Where there are few groups, they must also be alike."""
-    if len(sizes) < 8:
-        return bool(len(sizes) >= 3 and 2 <= sizes.min() <= sizes.max() <= min(3 * sizes.min(), 24))
-    return bool(2 <= typical_size <= 64 and sizes.mean() <= 16)
+def _find_passage_ends(lines: TextBatch, end_marks: Ints, starts_anywhere: bool = False) -> Ints:
+    """Returns the rows at which passages end, in lines that begin with a passage, unless `starts_anywhere`.
 
-
-def _is_wrapped_prose(lines: TextBatch, is_inner: np.ndarray, margin: int, typical_size: int) -> bool:
-    """Says whether full lines stop inside a sentence, which the next line goes on with.
-
-    To be prose, it must also have sentences that end: in the short line after full ones, or in the middle of a line.
+    Each paragraph has a key, from its hash. A passage ends with the paragraph whose key is the smallest within
+    `_SHORTEST_PASSAGE` bytes to either side, and none ends that near the first or the last line.
     """
-
-    def share(rows: Ints, test: Callable[[bytes], object]) -> float:
-        sample = _spread_sample(rows, 40)
-        return sum(bool(test(lines.bytes_at(row))) for row in sample) / max(len(sample), 1)
-
-    is_full = is_inner & (lines.lengths >= _FULL_LINE * margin)
-    full_rows = np.flatnonzero(is_full)
-    closing_rows = np.flatnonzero(is_full[:-1] & ~is_full[1:]) + 1
-    ends_in_short_lines = 50 * len(closing_rows) >= len(full_rows) and share(closing_rows, _ends_sentence) >= 0.5
-    ends_mid_line = typical_size < min(len(lines), 64) and share(full_rows, _SENTENCE_END_MID_LINE.search) >= 0.2
-    return (
-        (ends_in_short_lines or ends_mid_line)
-        and share(full_rows, _ends_sentence) < 0.35
-        and share(full_rows + 1, _starts_with_capital) <= 0.5
-    )
-
-
-def _ends_sentence(line: bytes) -> bool:
-    return bool(_SENTENCE_END.search(line[-24:].decode(errors="ignore")))
-
-
-def _starts_with_capital(line: bytes) -> bool:
-    return line.decode(errors="replace").lstrip()[:2].istitle()
-
-
-def _subject_changes_between_groups(lines: TextBatch, group_ends: Ints, group_sizes: Ints) -> bool:
-    """Says whether blank lines that are far apart end documents, and are not strays. Then fewer words cross them.
-
-    This is a sign test, at three standard deviations. The three lines before a blank line are compared with the three
-    before them and with the three after it, by the share of their words that they have in common.
-    """
-
-    def words_from(first_row: int) -> set[str]:
-        text = b" ".join(lines.bytes_at(row)[:400] for row in range(first_row, first_row + 3))
-        return set(_WORD.findall(text.decode(errors="ignore").lower()))
-
-    gaps = _spread_sample(group_ends[:-1][(group_sizes[:-1] >= 6) & (group_sizes[1:] >= 3)], 200)
-    if len(gaps) < 10:  # too few to pass the test
-        return False
-    sum_of_signs = 0
-    for gap in gaps:
-        earlier, last, after = map(words_from, (gap - 6, gap - 3, gap))
-        # The two shares are cross-multiplied, since a set may be empty.
-        sum_of_signs += np.sign(len(last & earlier) * len(last | after) - len(last & after) * len(last | earlier))
-    return bool(sum_of_signs > 3 * len(gaps) ** 0.5)
-
-
-def _spread_sample(rows: Ints, most: int) -> Ints:
-    """Returns at most so many of the rows, evenly spaced."""
-    return rows[:: len(rows) // most + 1]
+    starts, ends, ends_sentence = trim_lines(lines)
+    ends[end_marks] = starts[end_marks]
+    lines = TextBatch(lines.data, starts, ends)
+    sizes = lines.lengths
+    before_blank = (sizes[:-1] > 0) & (sizes[1:] == 0)
+    # In a book without blank lines, a paragraph ends with a sentence on a short line.
+    rows = np.flatnonzero(before_blank | (ends_sentence[:-1] & (5 * sizes[:-1] < 4 * sizes[1:])))
+    if not len(rows):
+        return rows
+    offsets = sizes.cumsum()
+    places = offsets[rows]
+    hashes = np.diff((lines.hashes(0) * (sizes > 0)).cumsum()[rows], prepend=np.uint64(0))
+    # The top bits of a key favour a blank line, and then the end of a sentence over that of a heading.
+    ranks = 2 * ~before_blank[rows] + ~ends_sentence[rows]
+    keys = np.append(ranks << 60 | (hashes >> np.uint64(4)).view(np.int64), 0)
+    numbers = np.arange(len(rows))
+    firsts = np.searchsorted(places, places - _SHORTEST_PASSAGE, "right")
+    lasts = np.searchsorted(places, places + _SHORTEST_PASSAGE)
+    least = np.minimum.reduceat(keys, np.column_stack([firsts, numbers, lasts]).ravel())
+    is_least = ((firsts == numbers) | (keys[:-1] < least[::3])) & (keys[:-1] == least[1::3])
+    # An end mark is an edge too, like the first and the last line.
+    edges = np.concatenate([places[:1] if starts_anywhere else [0], offsets[end_marks], offsets[-1:]])
+    edges.sort()
+    edges_before = np.searchsorted(edges, places - _SHORTEST_PASSAGE, "right")
+    is_far_from_edges = edges_before == np.searchsorted(edges, places + _SHORTEST_PASSAGE)
+    return rows.compress(is_least & is_far_from_edges)

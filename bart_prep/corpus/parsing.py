@@ -17,16 +17,18 @@ from bart_prep.corpus._lines import (
     SUSPECT,
     all_filled,
     classify_texts,
+    find_end_marks,
     is_clean_utf8,
     join_with_padding,
     split_lines,
 )
 from bart_prep.corpus.json_records import read_optional_field, read_text_field
-from bart_prep.corpus.line_groups import Grouping
-from bart_prep.corpus.raw_rows import SKIP_ADVICE, BlockError, Fault, Field, Rows, join_parts, too_large_error
+from bart_prep.corpus.line_groups import CHOICE_ADVICE, LAYOUT_NAMES, Layout
+from bart_prep.corpus.raw_rows import ENCODING_SCOPE, SKIP_ADVICE, BlockError, Fault, Field, Rows, too_large_error
 from bart_prep.settings.corpus_settings import ReadSettings
 
 _DROPPED = 3  # a row's status, besides the kernel's GOOD, BLANK and SUSPECT
+_NO_ROWS = np.empty(0, np.int64)
 
 
 @dataclass
@@ -52,11 +54,26 @@ class BlockParser:
     settings: ReadSettings
     format: str
     fields: Sequence[Field]
-    grouping: Grouping
+    layout: Layout
     encoding: str  # for messages: the text has been converted to UTF-8
     is_shard: bool  # every line is a document, byte for byte, and no fault is allowed
     keep_lines: bool  # a blank or skipped document stays as an empty one, so that the others keep their places
     keep_blank_fields: bool  # a record stays although one of its fields is blank
+
+    @property
+    def size_limit(self) -> int:
+        """The most bytes that a document may have."""
+        guessed = self.layout.documents != "lines" and self.layout.longest
+        return min(self.settings.max_document_size, guessed or self.settings.max_document_size)
+
+    def too_large_error(self, line: int = 0) -> BlockError:
+        if self.size_limit == self.settings.max_document_size:
+            return BlockError(too_large_error(self.size_limit).message, line)
+        return self._contradiction(f"no document ends for more than {self.size_limit:,} bytes from about here", line)
+
+    def _contradiction(self, problem: str, line: int) -> BlockError:
+        guess = LAYOUT_NAMES[self.layout.documents]
+        return BlockError(f"the file seemed to have {guess}, but {problem}. {CHOICE_ADVICE}", line)
 
     def parse_lines(self, pieces: Sequence[bytes | memoryview]) -> ParsedBlock:
         """Parses text or JSON Lines. The pieces together are whole lines."""
@@ -66,17 +83,23 @@ class BlockParser:
         """Parses whole lines in an array that is followed by the padding that the kernels need."""
         lines = TextBatch(data, *split_lines(data, strip_cr=not self.is_shard))
         known_valid = is_clean_utf8(data)
-        if known_valid and self.format == "text" and len(data) <= self.settings.max_document_size:
+        end_marks = _NO_ROWS
+        if self.format == "text" and not (self.is_shard or self.keep_lines):
+            end_marks = find_end_marks(lines)
+        if len(end_marks):
+            if self.layout.longest and self.layout.documents != "file":
+                raise self._contradiction("this line holds <|endoftext|>", int(end_marks[0]))
+        elif known_valid and self.format == "text" and len(data) <= self.size_limit:
             # These shortcuts are for speed, and give what `parse_rows` would.
-            if self.grouping.documents == "lines" and all_filled(lines):
+            if self.layout.documents == "lines" and all_filled(lines):
                 return ParsedBlock([lines], np.arange(len(lines)), len(lines))
-            if self.grouping.documents == "file":
+            if self.layout.documents == "file":
                 whole = TextBatch(data, lines.starts[:1], lines.ends[-1:])
                 if all_filled(whole):
-                    return ParsedBlock([self.grouping.join(whole)], whole.starts, len(lines), unjoined=whole)
-        return self.parse_rows(Rows([lines], len(lines)), known_valid)
+                    return ParsedBlock([self.layout.join(whole)], whole.starts, len(lines), unjoined=whole)
+        return self.parse_rows(Rows([lines], len(lines)), known_valid, end_marks)
 
-    def parse_rows(self, rows: Rows, known_valid: bool = False) -> ParsedBlock:
+    def parse_rows(self, rows: Rows, known_valid: bool = False, end_marks: Ints = _NO_ROWS) -> ParsedBlock:
         """Parses a block of any format. `known_valid` says that the texts are UTF-8 with no NUL."""
         if self.format in ("json", "jsonl"):
             statuses = classify_texts(rows.columns[0], known_valid)
@@ -89,7 +112,7 @@ class BlockParser:
                 column if field.optional else self._check_texts(rows, column)
                 for column, field in zip(rows.columns, self.fields, strict=True)
             ]
-        return self._make_documents(rows, columns)
+        return self._make_documents(rows, columns, end_marks)
 
     def _check_texts(self, rows: Rows, texts: TextBatch) -> TextBatch:
         """Adds the faults in one column to the rows. Returns the column with its bad texts repaired or emptied."""
@@ -133,7 +156,7 @@ class BlockParser:
             else:
                 problem = f"this line is not valid {self.encoding}. Pass the right --encoding"
             repaired = text.decode(errors="replace").encode()
-            return Fault(f"invalid {self.encoding.upper()}", f"{problem}; {SKIP_ADVICE}", repaired)
+            return Fault(f"invalid {self.encoding.upper()}", f"{problem}, {ENCODING_SCOPE}; {SKIP_ADVICE}", repaired)
         return None
 
     def _add_fault(self, rows: Rows, row: int, fault: Fault) -> bytes:
@@ -144,7 +167,7 @@ class BlockParser:
             rows.faults[row] = fault
         return fault.repaired or b""
 
-    def _make_documents(self, rows: Rows, columns: list[TextBatch]) -> ParsedBlock:
+    def _make_documents(self, rows: Rows, columns: list[TextBatch], end_marks: Ints) -> ParsedBlock:
         """Leaves out the blank rows and the bad ones, and joins the lines that make one document."""
         faults = rows.faults
         starts = np.arange(len(columns[0])) if rows.starts is None else rows.starts
@@ -153,6 +176,7 @@ class BlockParser:
             item = "" if rows.items_before is None else f"item {rows.items_before + row + 1:,}: "
             raise BlockError(item + faults[row].message, int(starts[row]))
         statuses = classify_texts(columns[0], True)
+        statuses[end_marks] = BLANK
         if self.keep_blank_fields:
             statuses[:] = GOOD
             statuses[rows.empty] = BLANK
@@ -161,9 +185,10 @@ class BlockParser:
             statuses[dropped] = _DROPPED
         skipped = rows.left_out
         unjoined = None
-        if self.grouping.documents != "lines":
-            unjoined, starts, dropped = _group_lines(columns[0], statuses, self.grouping.documents == "file")
-            columns = [self.grouping.join(unjoined)]
+        if self.layout.documents != "lines":
+            numbers = self.layout.number_documents(rows.columns[0], end_marks)  # as read, as the file was cut so
+            unjoined, starts, dropped = _group_lines(columns[0].as_lines() if faults else columns[0], statuses, numbers)
+            columns = [self.layout.join(unjoined)]
         elif self.keep_lines:
             columns = [column.replace(dict.fromkeys(dropped, b"")) for column in columns]
         elif statuses.any():
@@ -178,27 +203,24 @@ class BlockParser:
         return ParsedBlock(columns, starts, rows.lines, unjoined, skipped, replaced, lost=len(dropped))
 
     def _refuse_large_documents(self, columns: list[TextBatch], starts: Ints) -> None:
-        limit = self.settings.max_document_size
+        limit = self.size_limit
         for column in columns:
             if len(column.data) > limit and (too_large := column.lengths > limit).any():
-                raise BlockError(too_large_error(limit).message, int(starts[too_large.argmax()]))
+                raise self.too_large_error(int(starts[too_large.argmax()]))
 
 
-def _group_lines(lines: TextBatch, statuses: Bytes, one_group: bool) -> tuple[TextBatch, Ints, list[int]]:
-    """Groups the lines between blank lines, or all lines if `one_group`. A group with a dropped line is lost whole.
+def _group_lines(lines: TextBatch, statuses: Bytes, numbers: Ints) -> tuple[TextBatch, Ints, list[int]]:
+    """Groups the lines with equal numbers, which lie in order in one buffer. A group with a dropped line is lost whole.
 
     Returns the groups' texts, the row where each of them starts, and the first dropped row of each lost group.
     """
-    group_of_row = np.zeros(len(lines), np.int64) if one_group else (statuses == BLANK).cumsum()
     kept = statuses == GOOD
-    if one_group and kept.any():
-        kept[kept.argmax() :] = True  # blank lines inside a file mark its paragraphs
     first_dropped = []
     if len(dropped := np.flatnonzero(statuses == _DROPPED)):
-        lost_groups, firsts = np.unique(group_of_row[dropped], return_index=True)
-        kept &= ~np.isin(group_of_row, lost_groups)
+        lost_groups, firsts = np.unique(numbers[dropped], return_index=True)
+        kept &= ~np.isin(numbers, lost_groups)
         first_dropped = dropped[firsts].tolist()
     rows = np.flatnonzero(kept)
-    groups = np.concatenate([[-1], group_of_row[rows], [-1]])  # -1 is no group, so both ends count as bounds
-    bounds = np.flatnonzero(groups[1:] != groups[:-1])
-    return join_parts(lines[rows], bounds, b"\n"), rows[bounds[:-1]], first_dropped
+    bounds = np.flatnonzero(np.diff(numbers[rows], prepend=-1, append=-1))  # -1 is no group, so both ends are bounds
+    first_rows = rows[bounds[:-1]]
+    return TextBatch(lines.data, lines.starts[first_rows], lines.ends[rows[bounds[1:] - 1]]), first_rows, first_dropped

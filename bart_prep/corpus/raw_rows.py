@@ -12,6 +12,7 @@ from bart_prep.base.batch import Ints, TextBatch, offsets_of
 from bart_prep.corpus.streams import HEAD_SIZE
 
 SKIP_ADVICE = "to drop such lines, pass --on-error skip."
+ENCODING_SCOPE = "which applies to every file of the source, so convert the file if the others are UTF-8"
 QUOTE_ADVICE = "Look here for a quote that is never closed, or raise --max-document-size."
 
 

@@ -12,6 +12,7 @@ import msgspec
 from bart_prep.base import report
 from bart_prep.base.errors import DataError
 from bart_prep.corpus.documents import InputFile
+from bart_prep.corpus.raw_rows import ENCODING_SCOPE
 from bart_prep.settings.corpus_settings import DEFAULT_SOURCE_NAME
 
 
@@ -36,13 +37,22 @@ class ReadCounts(msgspec.Struct, kw_only=True, omit_defaults=True):
             cause = f"all was skipped: {report.format_reasons(self.skipped)}" if self.skipped else "it is empty"
             raise DataError(f"{files[0].name}{others}: no documents, since {cause}. Give a corpus with text in it.")
 
-    def refuse_lost_file(self, file: InputFile) -> None:
-        """Stops if errors left nothing of the file. These must be the counts of all of it, and of no other file."""
-        if self.lost and not self.text_bytes:
-            raise DataError(
-                f"{file.name}: no documents, since all was skipped: {report.format_reasons(self.skipped)}. "
-                "Run without --on-error to see the first fault; then correct the file or the options, or leave it out."
-            )
+    def refuse_great_loss(self, name: str, lost_stay: bool = False) -> None:
+        """Stops if errors cost most documents of the file or the source that these are all the counts of.
+
+        With `lost_stay`, the lost documents are among those counted, as empty ones.
+        """
+        lost = self.lost.total()
+        kept = self.documents - lost if lost_stay else self.documents
+        if lost <= kept:
+            return
+        advice = "Run without --on-error to see the first fault; then correct the file or the options, or leave it out."
+        if 2 * sum(count for reason, count in self.skipped.items() if reason.startswith("invalid ")) > lost:
+            advice = f"It probably has another encoding. For Latin-1, pass --encoding latin-1, {ENCODING_SCOPE}."
+        raise DataError(
+            f"{name}: --on-error would lose {lost:,} of {report.plural(lost + kept, 'document')}. "
+            f"Skipped: {report.format_reasons(self.skipped)}. {advice}"
+        )
 
     def describe_losses(self) -> str:
         """Returns sentences to append to a summary: how the files were read, and what did not go through unchanged."""

@@ -28,9 +28,10 @@ from bart_prep.corpus.arrow_files import read_arrow, read_parquet
 from bart_prep.corpus.blocks import cut_file, cut_stream
 from bart_prep.corpus.csv_files import read_table
 from bart_prep.corpus.documents import Documents, FileStatus, InputFile
-from bart_prep.corpus.formats import FORMAT_NAMES, Content, choose_grouping, identify
+from bart_prep.corpus.formats import FORMAT_NAMES, Content, identify, refuse_unless_prose
 from bart_prep.corpus.json_records import read_json_array
-from bart_prep.corpus.line_groups import Grouping
+from bart_prep.corpus.layouts import choose_layout, watch_stream
+from bart_prep.corpus.line_groups import LAYOUT_NAMES, Layout
 from bart_prep.corpus.parsing import BlockParser, ParsedBlock, PendingBlock
 from bart_prep.corpus.raw_rows import BlockError, Field, Rows
 from bart_prep.corpus.read_counts import total_counts
@@ -44,11 +45,6 @@ BLOCK_SIZE = 1 << 20
 _BLOCKS_IN_RANGE = 4  # a worker that reads for itself takes more, so that Python has less to do for each byte
 _LINES_IN_RANGE = 1 << 16  # but not too many lines, which cost memory too
 _SMALL_FILE = 64 << 10  # handing such a file to a worker would cost more than the work
-_TEXT_DESCRIPTIONS = {
-    "lines": "text with a document on each line",
-    "blank-line": "text with blank lines between documents",
-    "file": "text with a document in each file",
-}
 
 
 class ReadPosition(msgspec.Struct, frozen=True):
@@ -84,7 +80,7 @@ class Reader:
 
     The positions and line numbers of a `file_slice` go on from `start`. Without that they count from the slice's
     beginning, and only an error finds out its true line. The caller adds up the counts of a file's slices, and calls
-    `refuse_lost_file` on the sum.
+    `refuse_great_loss` on the sum.
     """
 
     def __init__(
@@ -119,7 +115,7 @@ class Reader:
         if keep_lines:
             self._settings = replace(self._settings, documents="lines")
         self._format = "text"
-        self._grouping = Grouping()
+        self._layout = Layout()
         self._checksum = Checksum()
         self._mtime_ns = 0
         self._bytes_reported = 0
@@ -127,7 +123,7 @@ class Reader:
     @property
     def may_hold_newlines(self) -> bool:
         """Whether one of the file's documents can have a line feed in it."""
-        return self._format != "text" or self._grouping.documents == "file"
+        return self._format != "text" or self._layout.documents != "lines"
 
     def record(self, folder: Path) -> FileRecord:
         """Returns the record of the file as it was read, for a manifest in `folder`."""
@@ -155,11 +151,12 @@ class Reader:
             self.file.verify_shard(self._checksum.hexdigest())
         self._require_unchanged(status)
         self._report_progress(status.size)
-        if self._grouping.documents == "file":  # then a bad file is one bad document, which may be skipped
-            if not self.counts.documents and not self.counts.lost:
-                self.counts.skipped["blank"] += 1
-        elif not self._slice:
-            self.counts.refuse_lost_file(self.file)
+        lost = self.counts.lost.total()
+        if self._layout.documents == "file" and not (self.counts.documents or lost or self._slice):
+            self.counts.skipped["blank"] += 1
+        may_be_one_document = lost == 1 and self._layout.documents != "lines"  # and one bad document may be skipped
+        if lost and not (may_be_one_document or self._slice):
+            self.counts.refuse_great_loss(self.file.name, lost_stay=self._keep_lines)
 
     def _work_on_file(
         self, stream: BinaryIO, size: int, work: Callable[[Documents], T]
@@ -170,7 +167,7 @@ class Reader:
         if content.format == "binary":
             self._skip_binary_file(content)
             return []
-        parser = self._make_parser(content)
+        parser = self._make_parser(stream, content)
         if not parser.is_shard and not (self._slice and self._slice.number):
             self._count_file(content)
         if content.format not in ("text", "jsonl"):
@@ -182,18 +179,20 @@ class Reader:
             except BlockError as error:
                 raise self._locate(error, FILE_START) from None
             return [(parsed, work(self._make_documents(parsed, 0, FILE_START)))]
-        elif content.cuttable and content.encoding == "utf-8" and self._grouping.documents != "file":
+        elif content.cuttable and content.encoding == "utf-8":
             blocks = self._cut_into_ranges(stream, size, content.head, parser)
         else:
             chunks = content.chunks
             if self._slice:
                 stored_chunks = streams.read_chunks(stream, BLOCK_SIZE, self._slice.start, self._slice.end)
                 chunks = streams.to_utf8(stored_chunks, content.encoding)
+            elif self._layout.longest and not content.cuttable:
+                chunks = watch_stream(self.file, self._layout, chunks)
             blocks = self._with_progress(cut_stream(chunks, self._block_size, parser), stream)
         keep_freed_memory()
         return self._workers.map(lambda job: self._run_job(job, work), _make_jobs(blocks, self._start or FILE_START))
 
-    def _make_parser(self, content: Content) -> BlockParser:
+    def _make_parser(self, stream: BinaryIO, content: Content) -> BlockParser:
         """Returns the parser for the file's format, and decides which lines of plain text make one document."""
         if content.format == "text" and (named := self._fields + self._extra_fields):
             raise DataError(
@@ -201,14 +200,15 @@ class Reader:
                 "Parquet or Arrow; if it is one, name its format with --input-format."
             )
         self._format = content.format
-        self._grouping = choose_grouping(self.file, self._settings, content)
+        refuse_unless_prose(self.file, self._settings, content)
+        self._layout = choose_layout(self.file, self._settings, stream, content)
         is_shard = self.file.shard_record is not None
         text_fields = self._fields or [Field("text" if is_shard else self._settings.text_field)]
         return BlockParser(
             self._settings,
             content.format,
             text_fields + self._extra_fields,
-            self._grouping,
+            self._layout,
             content.encoding,
             is_shard,
             keep_lines=self._keep_lines and not is_shard,
@@ -262,7 +262,7 @@ class Reader:
         texts, *others = parsed.columns
         positions = np.arange(start.documents, start.documents + len(texts))
         lines = parsed.starts + (start.lines + 1)
-        join = None if parsed.unjoined is None else self._grouping.join
+        join = None if parsed.unjoined is None else self._layout.join
         return Documents(texts, self.file, positions, lines, tuple(others), parsed.unjoined, join, number)
 
     def _locate(self, error: BlockError, block_start: ReadPosition) -> DataError:
@@ -295,7 +295,7 @@ class Reader:
             report.say(f"{self.file.name} is empty, and is skipped.")
             self.counts.skipped["empty file"] += 1
         if content.format == "text":
-            description = _TEXT_DESCRIPTIONS[self._grouping.documents]
+            description = f"text with {LAYOUT_NAMES[self._layout.documents]}"
         else:
             description = FORMAT_NAMES[content.format]
         self.counts.read_as[description] += 1

@@ -99,10 +99,12 @@ def list_shard_files(
     files = []
     for name, shard in counts.shards.items():
         record = records.pop(name, None) or FileRecord(name, shard.size, 0, "")
-        files.append(InputFile(folder / name, str(folder / name), record, shard.epoch, language=shard.language))
+        files.append(
+            InputFile(folder / name, str(folder / name), record, shard.epoch, language=shard.language, split="train")
+        )
     for name, record in records.items():  # the valid files are what is left
         language = counts.valid_languages.get(name)
-        files.append(InputFile(valid_folder / name, str(folder / name), record, language=language))
+        files.append(InputFile(valid_folder / name, str(folder / name), record, language=language, split="valid"))
     return files
 
 
@@ -113,9 +115,9 @@ def read_shard_counts(folder: Path) -> ShardFolderCounts | None:
     return _read_counts(manifest, output) if manifest else None
 
 
-def is_valid_split(shard: InputFile) -> bool:
-    """Says whether a file that `shard` wrote holds the valid split."""
-    return shard.path.name.startswith("valid.")
+def is_valid_split(file: InputFile) -> bool:
+    """Says whether the file is one to which `shard` wrote the valid split."""
+    return file.shard_record is not None and file.split == "valid"
 
 
 def _read_counts(manifest: Manifest, output: Output) -> ShardFolderCounts:

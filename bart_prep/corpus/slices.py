@@ -5,9 +5,10 @@ from typing import BinaryIO, NamedTuple
 
 from bart_prep.base.errors import DataError
 from bart_prep.corpus.arrow_files import parquet_row_groups
-from bart_prep.corpus.blocks import find_last_cut
 from bart_prep.corpus.documents import InputFile
-from bart_prep.corpus.formats import choose_grouping, open_content
+from bart_prep.corpus.formats import open_content
+from bart_prep.corpus.layouts import choose_layout
+from bart_prep.corpus.line_groups import Layout
 from bart_prep.corpus.streams import HEAD_SIZE, read_chunks
 from bart_prep.settings.corpus_settings import ReadSettings
 
@@ -35,11 +36,11 @@ def cut_into_slices(file: InputFile, reading: ReadSettings, size: int) -> list[S
         return []
     try:
         with open_content(file, reading) as (stream, content):
-            documents = choose_grouping(file, file.reading or reading, content).documents
             if content.format == "parquet":
                 slices = _slice_parquet(file, stream, size)
-            elif content.cuttable and documents != "file":
-                slices = _slice_text(file, stream, size, documents == "blank-line", content.encoding)
+            elif content.cuttable:
+                layout = choose_layout(file, file.reading or reading, stream, content)
+                slices = _slice_text(file, stream, size, layout, content.encoding)
             else:
                 return []
     except DataError:  # the reader will report it
@@ -56,14 +57,14 @@ def count_lines_before(file_slice: Slice, format: str) -> int:
         return sum(chunk.count(b"\n") for chunk in read_chunks(stream, HEAD_SIZE, 0, file_slice.start))
 
 
-def _slice_text(file: InputFile, stream: BinaryIO, size: int, at_blank_line: bool, encoding: str) -> list[Slice]:
+def _slice_text(file: InputFile, stream: BinaryIO, size: int, layout: Layout, encoding: str) -> list[Slice]:
     cuts = [0]
     limit = size
     while limit < file.size:
         for window in _SEARCH_WINDOWS:
             start = limit - min(window, size)
             base = stream.seek(max(0, start - 64))  # a blank line is known by the line feed before it
-            if cut := find_last_cut(stream.read(limit - base), start - base, limit - base, at_blank_line, encoding):
+            if cut := layout.find_last_cut(stream.read(limit - base), start - base, limit - base, encoding):
                 limit = base + cut
                 cuts.append(limit)
                 break

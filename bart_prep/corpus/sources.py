@@ -15,8 +15,10 @@ from bart_prep.base.output import Input, Output
 from bart_prep.base.paths import Paths, as_list, is_pipe
 from bart_prep.base.steps import UnfinishedError
 from bart_prep.corpus.documents import InputFile
-from bart_prep.corpus.files import open_corpus_files, require_paths
+from bart_prep.corpus.files import open_corpus_files, require_paths, splits_to_read
 from bart_prep.corpus.formats import is_compressed
+from bart_prep.corpus.layouts import follow_source
+from bart_prep.corpus.shard_folders import is_valid_split, read_shard_files
 from bart_prep.settings.corpus_settings import (
     DEFAULT_SOURCE_NAME,
     FilterSettings,
@@ -49,7 +51,8 @@ class Corpus(ExitStack):
     """All the text that a command reads. Use it in a `with` block, which keeps the copies of pipes open.
 
     The files are looked for when they are first asked for. `valid` and `excluded` are the user's validation text and
-    test sets, which are read but not trained on.
+    test sets, which are read but not trained on. If the corpus is a folder of shards and `keeps_valid`, its valid file
+    is the validation text. A command that `needs_documents` stops where the text does not show what they are.
     """
 
     def __init__(
@@ -62,6 +65,8 @@ class Corpus(ExitStack):
         valid: Path | None = None,
         excluded: Sequence[Path] = (),
         left_out: list[str] | None = None,
+        keeps_valid: bool = False,
+        needs_documents: bool = False,
     ) -> None:
         super().__init__()
         self.sources = as_sources(corpus)
@@ -72,6 +77,8 @@ class Corpus(ExitStack):
         self._output_dir = output_dir
         self._valid = [valid] if valid else []
         self._excluded = excluded
+        self._keeps_valid = keeps_valid
+        self._needs_documents = needs_documents
 
     @property
     def is_plain(self) -> bool:
@@ -107,14 +114,14 @@ class Corpus(ExitStack):
         """The files to train on, in order. A valid file among them, as in a folder that holds both, is left out."""
         if self.files_unavailable:
             raise UnfinishedError("The corpus cannot be read.")
-        valid_paths = {file.real_path for file in self.valid_files}
+        valid_paths = {file.real_path for file in self._given_valid}
         by_real_path: dict[str, InputFile] = {}
         for number, source in enumerate(self.sources):
             files = [file for file in self._find_files(source, number) if file.real_path not in valid_paths]
             if not files:
                 raise DataError(f"{self._valid[0]} is both the corpus and --valid. Give another file, or --valid-docs.")
             reading = source.reading or self.reading
-            for place, file in enumerate(files):
+            for place, file in enumerate(follow_source(files, files, reading, self._needs_documents)):
                 if earlier := by_real_path.get(file.real_path):
                     problem = f"{file.name} is in the sources {earlier.source} and {source.name}"
                     raise SourceError(f"{problem}. Leave it in one; its weight can repeat it.", number)
@@ -123,11 +130,28 @@ class Corpus(ExitStack):
 
     @cached_property
     def valid_files(self) -> Sequence[InputFile]:
-        return self.enter_context(open_corpus_files(self._valid, splits=("valid",))) if self._valid else []
+        if self._given_valid or not self._keeps_valid or self.languages:
+            return self._follow_corpus(self._given_valid)
+        folders = dict.fromkeys(file.path.parent for file in self.files if file.shard_record)
+        trained_on = {file.name for file in self.files if is_valid_split(file)}
+        shards = (file for folder in folders for file in read_shard_files(folder))
+        return [file for file in shards if is_valid_split(file) and file.name not in trained_on]
 
     @cached_property
     def excluded_files(self) -> Sequence[InputFile]:
+        return self._follow_corpus(self._given_excluded)
+
+    @cached_property
+    def _given_valid(self) -> Sequence[InputFile]:
+        return self.enter_context(open_corpus_files(self._valid, splits=("valid",))) if self._valid else []
+
+    @cached_property
+    def _given_excluded(self) -> Sequence[InputFile]:
         return self.enter_context(open_corpus_files(self._excluded, splits=None)) if self._excluded else []
+
+    def _follow_corpus(self, held_out: Sequence[InputFile]) -> Sequence[InputFile]:
+        """Returns the files, set to be laid out as the corpus is unless they show otherwise."""
+        return follow_source(held_out, self.files, self.reading, self._needs_documents) if held_out else []
 
     def paths(self) -> Iterator[Path]:
         """Yields the path of every file that is read."""
@@ -184,8 +208,13 @@ class Corpus(ExitStack):
         return {"name": source.name, "weight": float(source.weight), "language": source.language, **settings}
 
     def _find_files(self, source: Source, number: int) -> Sequence[InputFile]:
+        splits = splits_to_read(source.reading or self.reading)
+        held_out = [*self._given_valid, *self._given_excluded]
+        found = open_corpus_files(
+            source.paths, self._output_dir, splits=splits, held_out=held_out, left_out=self.left_out
+        )
         try:
-            return self.enter_context(open_corpus_files(source.paths, self._output_dir, left_out=self.left_out))
+            return self.enter_context(found)
         except DataError as error:
             if self.is_plain:
                 raise

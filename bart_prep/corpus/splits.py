@@ -1,201 +1,207 @@
-"""Picks the data out of a downloaded dataset: it tells the splits apart, and leaves out the side files.
+"""Tells the splits of a dataset apart, so that its test files are never trained on.
 
-As on the Hugging Face Hub, the names of files and folders show the splits. Side files are what dataset tools put beside
-the data: cards, licences, checksums, metadata and markers.
+The dataset's card settles them, or else the names of its files and folders, as on the Hugging Face Hub. A name is
+clear if it says nothing but its split, as test.txt does, or if another name differs from it only in the split. A name
+that merely holds such a word, as wmt_test.txt does, is a reason to ask.
 """
 
-import json
 import os
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Sequence
+from functools import cache
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
 from bart_prep.base import report
 from bart_prep.base.errors import DataError
 from bart_prep.corpus.documents import InputFile, strip_compression_suffix
-from bart_prep.corpus.formats import FORMAT_OF_SUFFIX, open_content
-from bart_prep.corpus.streams import SAMPLE_SIZE
-from bart_prep.settings.corpus_settings import ReadSettings
+from bart_prep.corpus.formats import FORMAT_OF_SUFFIX
+from bart_prep.corpus.side_files import SIDE_FILE
 
-_SIDE_FILE = re.compile(
-    r"""
-    (readme|licen[cs]e)([_-][a-z][\w-]{1,12})?(\.(md|rst|txt|html|pdf))?
-    | (copying|copyright|notice|citation|changelog|authors|datasheet|data(set)?[_-]?card)(\.(md|rst|txt|bib))?
-    | (.*[._-])?(checksums?|(md5|sha\d+)(sums?)?)(\.txt)? | checksums?\.json
-    | dataset_(infos?|dict)\.json | state\.json | (dataset[_-])?metadata\.json | croissant\.json | datapackage\.json
-    | _success | _(common_)?metadata | _(started|committed)_\d+
-    | .*\.(crc|lock|metadata|dvc|done|sig|py|ipynb|ya?ml|cff)
-    """,
-    re.VERBOSE | re.IGNORECASE,
+# Besides train, valid, test and the names that a card gives, a file's split may be:
+OUTSIDE = "no split"  # the dataset has a train split, and the file is not in it
+DOUBTFUL = "doubtful"  # the file may be held out
+
+_SPLIT_WORDS = (
+    r"(?P<train>train(?:ing)?)"
+    r"|(?P<valid>valid(?:ation|ate)?|val|dev(?:el(?:opment)?)?)"
+    r"|(?P<test>test(?:ing)?|eval(?:uation)?|tst|held[-_ ]?out|hold[-_ ]?out)"
 )
-_KEYWORDS_OF_SPLIT = {
-    "train": "train training",
-    "valid": "valid validation dev val",
-    "test": "test testing eval evaluation",
-}
-_SPLIT_OF_KEYWORD = {keyword: split for split, keywords in _KEYWORDS_OF_SPLIT.items() for keyword in keywords.split()}
-# A keyword counts only between separators or digits, so "contest" has none.
-_KEYWORD = re.compile(rf"(?<![^-._/ \d])({'|'.join(_SPLIT_OF_KEYWORD)})(?![^-._/ \d])", re.IGNORECASE | re.ASCII)
-_HUB_SHARD = re.compile(r"(.+?)-\d{5}-of-\d{5}")  # as in train-00000-of-00002.parquet
+_FILLERS = r"data|sets?|split|file|corpus|part"
+_ANY_SPLIT_WORD = re.compile(_SPLIT_WORDS, re.IGNORECASE)
+# WMT's newstest, FLORES's devtest and CoNLL's testa are words of a split, and contest is not.
+_SPLIT_WORD = re.compile(rf"\b(?P<news>news[a-z]*?|dev)?(?:{_SPLIT_WORDS})(?:{_FILLERS}|(?<=test)[abs])*\b")
+_HUB_SHARD = re.compile(r"-\d{5}-of-\d{5}")  # as in train-00000-of-00002.parquet
+_ARTICLE = re.compile(r"^an? |\bthe ")
+_FRONT_MATTER = re.compile(rb"(?s)(?:\xef\xbb\xbf)?\s*---\s*?\n(.*?\n)---")
+_REGEX_OF_GLOB = {"**/": "(.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
 
-def assign_splits(top: Path, files: Sequence[InputFile]) -> Sequence[InputFile]:
-    """Returns the files with their `split` set, by the outermost name below the folder `top` that stands for one."""
-    prefix = f"{top}/"
-    if not any(_KEYWORD.search(file.name.removeprefix(prefix)) for file in files):
-        return files
-    # Paths are tuples of names here.
-    names_in_folder: dict[tuple[str, ...], set[str]] = defaultdict(set)
-    for file in files:
-        path = file.path.parts
-        for level in range(len(top.parts), len(path)):
-            names_in_folder[path[:level]].add(path[level])
-    split_of_path = {
-        (*folder, name): split
-        for folder, names in names_in_folder.items()
-        for name, split in _find_splits(folder, names).items()
-    }
-    if "train" not in split_of_path.values():  # then test.txt may be any text, but test-00000-of-00001.parquet is not
-        split_of_path = {
-            path: split
-            for path, split in split_of_path.items()
-            if split in _KEYWORDS_OF_SPLIT and _HUB_SHARD.match(path[-1])
-        }
-
-    def with_split(file: InputFile) -> InputFile:
-        path = file.path.parts
-        for level in range(len(top.parts), len(path)):
-            if split := split_of_path.get(path[: level + 1]):
-                return replace(file, split=split)
-        return file
-
-    return list(map(with_split, files))
+class _CardSplit(msgspec.Struct):
+    split: str
+    path: str | list[str]
 
 
-def _find_splits(folder: tuple[str, ...], all_names: set[str]) -> dict[str, str]:
-    """Returns the split of each of a folder's files and subfolders whose name stands for one."""
-    names = {name for name in all_names if not _SIDE_FILE.fullmatch(name)}
-    keyword_of = {name: keywords[-1] for name in names if (keywords := _KEYWORD.findall(name))}
-    split_of = {name: _SPLIT_OF_KEYWORD[keyword.lower()] for name, keyword in keyword_of.items()}
-    if 2 * len(split_of) <= len(names):
-        # Among many books, "The test of time.txt" is one more. But news.test.txt goes with news.train.txt.
-        train_stems = {_stem(name) for name, split in split_of.items() if split == "train"}
-        held_out_stems = {_stem(name) for name, split in split_of.items() if split != "train"}
-        shared_stems = {"", *(train_stems & held_out_stems)}
-        split_of = {
-            name: split
-            for name, split in split_of.items()
-            if _HUB_SHARD.match(name) or (keyword_of[name].islower() and _stem(name) in shared_stems)
-        }
-    # Beside a train split, a dataset may have splits with names of its own, such as "unsupervised".
-    custom_splits = {}
-    if "train" in split_of.values() and "dataset_dict.json" in all_names:
-        saved = _read_json_list(Path(*folder, "dataset_dict.json"), "splits")
-        custom_splits = {name: name for name in names if name in saved}
-    if any(name.startswith("train-") and _HUB_SHARD.match(name) for name in split_of):
-        custom_splits |= {name: match[1] for name in names if (match := _HUB_SHARD.match(name))}
-    return custom_splits | split_of
+class _CardConfig(msgspec.Struct):
+    data_dir: str = ""
+    data_files: str | list[str | _CardSplit] | dict[str, str | list[str]] = ""
 
 
-def _stem(name: str) -> str:
-    """Returns what a name says besides its split, its number and its format: "news" for news.train-1.txt.gz."""
-    stem, suffix = os.path.splitext(strip_compression_suffix(name))
-    if suffix[1:] in _SPLIT_OF_KEYWORD:
-        stem += suffix
-    return re.sub(r"\d+-of-|[-._ \d]", "", _KEYWORD.sub("", stem))
+class _CardHeader(msgspec.Struct):
+    configs: list[_CardConfig | str] = []
 
 
-def select_splits(argument: str, files: Sequence[InputFile], wanted: Collection[str]) -> Sequence[InputFile]:
-    """Returns the files of the wanted splits. A file of no split counts as train.
+def assign_splits(files: Sequence[InputFile], names: Sequence[str], typed: bool = False) -> list[InputFile]:
+    """Returns the files with `split` set, where their names show one.
 
-    If all the files are of one split, the user has chosen that, and all are returned.
+    `names` has, for each file, the part of its path that counts. If the user `typed` them, a train file alone
+    settles nothing: train.txt and more.txt are both meant.
+    """
+    names = ["" if SIDE_FILE.fullmatch(os.path.basename(name)) else name for name in names]
+    splits = _splits_by_name(files, names, typed)
+    return [replace(file, split=split) if split else file for file, split in zip(files, splits, strict=True)]
+
+
+def _splits_by_name(files: Sequence[InputFile], names: Sequence[str], typed: bool) -> list[str | None]:
+    if not _ANY_SPLIT_WORD.search("/".join(names)):
+        return [None] * len(files)
+    claims = _find_claims({part for name in names for part in name.split("/")})
+    splits: list[str | None] = []
+    is_clear = []
+    for name in names:  # the outermost clear name counts, or else the outermost
+        found = [claims[part] for part in name.split("/") if part in claims]
+        split, clear = max(found, key=lambda claim: claim[1], default=(None, False))
+        splits.append(split)
+        is_clear.append(clear)
+    clear_splits = {split for split, clear in zip(splits, is_clear, strict=True) if clear}
+    if "train" not in clear_splits or (typed and set(splits) <= {"train", None}):
+        unsettled = {None: None, "train": None}
+        return [
+            split if clear else unsettled.get(split, DOUBTFUL) for split, clear in zip(splits, is_clear, strict=True)
+        ]
+    # Among many books, train.txt may be one more.
+    outside = [
+        file.size for file, split, name in zip(files, splits, names, strict=True) if name and not (split or file.split)
+    ]
+    inside = [file.size for file, split in zip(files, splits, strict=True) if split]
+    is_most = len(outside) > len(inside) and sum(outside) > 2 * sum(inside)
+    return [split or (DOUBTFUL if is_most and name else OUTSIDE) for split, name in zip(splits, names, strict=True)]
+
+
+def _find_claims(names: Collection[str]) -> dict[str, tuple[str, bool]]:
+    """Returns the split that each of these names of files and folders stands for, and whether that is clear."""
+    claims = {}
+    twins: dict[str, dict[str, str]] = defaultdict(dict)  # the names that differ only in their split and their numbers
+    for name in names:
+        if match := _ANY_SPLIT_WORD.search(name):
+            twins[re.sub(r"\d", "", _ANY_SPLIT_WORD.sub("", name))][name] = match.lastgroup or ""
+            if claim := _read_name(name):
+                claims[name] = claim
+    for split_of in twins.values():
+        if "train" in split_of.values() and len(set(split_of.values())) > 1:
+            claims |= {name: (claims[name][0] if name in claims else split, True) for name, split in split_of.items()}
+    return claims
+
+
+def _read_name(name: str) -> tuple[str, bool] | None:
+    """Returns the split that a name has a word of, and whether it is clear by itself. A title has none."""
+    words = _words_of(name)
+    if not (matches := list(_SPLIT_WORD.finditer(words))):
+        return None
+    match = matches[-1]
+    split = "test" if match["news"] and match["test"] else match.lastgroup or ""
+    is_bare = bool(_SPLIT_WORD.fullmatch(_words_of(name.partition(".")[0])))
+    is_table = os.path.splitext(strip_compression_suffix(name))[1].lower() in FORMAT_OF_SUFFIX
+    is_last_word = _words_of(os.path.splitext(strip_compression_suffix(name))[0]).endswith(match[0])
+    is_title = _ARTICLE.search(words) or (" " in name and not name.islower() and not is_last_word)
+    if is_title and not (is_bare or is_table):
+        return None
+    return split, is_bare or bool(_HUB_SHARD.search(name)) or (is_table and split == "train")
+
+
+def _words_of(name: str) -> str:
+    """Returns the words in lower case, without numbers and fillers: "wiki test" for WikiTest_Set2."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W\d_]", " ", name).lower()
+    return " ".join(word for word in spaced.split() if not re.fullmatch(_FILLERS, word))
+
+
+def apply_cards(files: Sequence[InputFile]) -> list[InputFile]:
+    """Returns the files with the splits that the nearest card above each gives, if that card lists any of them."""
+
+    @cache
+    def card_of(folder: str) -> tuple[str, dict[str, re.Pattern[str]]]:
+        folder = os.path.abspath(folder)
+        patterns = _read_card(Path(folder, "README.md"))
+        parent = os.path.dirname(folder)
+        return (folder, patterns) if patterns or parent == folder else card_of(parent)
+
+    listed = {}  # by the file's place: its card's folder, and its split
+    for place, file in enumerate(files):
+        folder, patterns = card_of(os.path.dirname(file.location))
+        if patterns:
+            path = os.path.relpath(file.location, folder)
+            splits = [split for split, pattern in patterns.items() if pattern.fullmatch(path)]
+            listed[place] = folder, min(splits, key=lambda split: split in ("train", ""), default=OUTSIDE)
+    cards_in_use = {folder for folder, split in listed.values() if split != OUTSIDE}
+    files = list(files)
+    for place, (folder, split) in listed.items():
+        if folder in cards_in_use and split:  # where the card names no split, the file's name still counts
+            files[place] = replace(files[place], split=split)
+    return files
+
+
+def _read_card(path: Path) -> dict[str, re.Pattern[str]]:
+    """Returns a pattern for the paths of each split that a dataset card lists. "" is for files without a split."""
+    header = _FRONT_MATTER.match(path.read_bytes()) if os.access(path, os.R_OK) and path.is_file() else None
+    if not header or b"data_files" not in header[1]:
+        return {}
+    try:
+        configs = msgspec.yaml.decode(header[1], type=_CardHeader).configs
+    except msgspec.DecodeError as error:
+        problem = " ".join(str(error).split())
+        raise DataError(
+            f"{path}: this card's splits cannot be read: {problem}. Correct it, or pass --all-files."
+        ) from None
+    globs = defaultdict(list)
+    for config in (config for config in configs if isinstance(config, _CardConfig) and config.data_files):
+        entries = config.data_files
+        if isinstance(entries, dict):
+            entries = [_CardSplit(split, paths) for split, paths in entries.items()]
+        for entry in [entries] if isinstance(entries, str) else entries:
+            name, paths = ("", entry) if isinstance(entry, str) else (entry.split, entry.path)
+            split, _ = _read_name(name) or (name, True)
+            for glob in [paths] if isinstance(paths, str) else paths:
+                globs[split].append(_glob_as_regex(os.path.normpath(os.path.join(config.data_dir, glob))))
+    return {split: re.compile("|".join(patterns)) for split, patterns in globs.items()}
+
+
+def _glob_as_regex(glob: str) -> str:
+    """Translates a glob as `datasets` reads it. Unlike in `fnmatch`, one star does not match a slash."""
+    pieces = re.findall(r"\*\*/?|\[\w(?:-?\w)*\]|.", glob)
+    return "".join(_REGEX_OF_GLOB.get(piece) or (piece if len(piece) > 1 else re.escape(piece)) for piece in pieces)
+
+
+def select_splits(files: Sequence[InputFile], wanted: Sequence[str]) -> list[InputFile]:
+    """Returns the files of the wanted splits, of which the first must be there.
+
+    A file with no sign of a split counts as train. Files that are all of one split are the user's choice, unless they
+    are held out and the choice is for training.
     """
     present = {file.split or "train" for file in files}
-    if len(present) == 1:
-        return files
-    if present.isdisjoint(wanted):
+    if "train" in wanted and DOUBTFUL in present:
+        doubtful = report.first_few([file.name for file in files if file.split == DOUBTFUL], 8)
         raise DataError(
-            f"{argument} has no {' or '.join(wanted)} split, only {report.first_few(sorted(present))}. "
-            "Name the files that you mean."
+            f"The files' names do not show clearly whether these are meant for training: {doubtful}. To train on "
+            "every file, pass --all-files. Otherwise name only the training files, or move the others away."
+        )
+    if len(present) == 1 and ("train" not in wanted or present.isdisjoint(["valid", "test"])):
+        return list(files)
+    if wanted[0] not in present:
+        raise DataError(
+            f"{report.first_few([file.name for file in files], 3)}: there is no {wanted[0]} split, only "
+            f"{report.first_few(sorted(present))}. Name the files that you mean, or pass --all-files to train on all."
         )
     return [file for file in files if (file.split or "train") in wanted]
-
-
-def refuse_two_formats(argument: str, files: Sequence[InputFile]) -> None:
-    """Refuses one name in two formats. A dataset often comes as train.csv and train.jsonl, or as 1.txt and 1.json."""
-    suffixes = {file.suffix for file in files} & {".txt", *FORMAT_OF_SUFFIX}
-    if len(suffixes) < 2:
-        return
-    first_with_stem: dict[str, InputFile] = {}
-    for file in files:
-        if file.suffix not in suffixes:
-            continue
-        stem, _ = os.path.splitext(strip_compression_suffix(file.name))
-        other = first_with_stem.setdefault(stem, file)
-        if other.suffix != file.suffix:
-            raise DataError(
-                f"{argument} holds {other.name} and {file.name}, which may be the same data in two formats. Choose one "
-                f"with a glob, such as '{file.path.parent}/*{file.suffix}*'; to read both, give a glob for each."
-            )
-
-
-def drop_side_files(files: Sequence[InputFile]) -> Sequence[InputFile]:
-    """Leaves out the side files. A README.md is one only if there are tables or splits in its folder or below."""
-    candidates = {file.name for file in files if _SIDE_FILE.fullmatch(os.path.basename(file.name))}
-    if not candidates:
-        return files
-    candidates |= _find_arrow_caches(files)
-    data_folders = _folders_with_tables_or_splits(file for file in files if file.name not in candidates)
-    dataset_folders = data_folders.union(*(folder.parents for folder in data_folders))
-    return [file for file in files if file.name not in candidates or file.path.parent not in dataset_folders]
-
-
-def _find_arrow_caches(files: Sequence[InputFile]) -> set[str]:
-    """Returns the names of the caches of `datasets`, which repeat the data. Refuses a folder that lacks some data.
-
-    `save_to_disk` lists a folder's data in state.json. Any other Arrow file there is a cache.
-    """
-    data_in_folder: dict[Path, set[str]] = {}
-    for state in (file.path for file in files if os.path.basename(file.name) == "state.json"):
-        entries = _read_json_list(state, "_data_files")
-        names = {str(entry.get("filename")) for entry in entries if isinstance(entry, dict)}
-        for name in sorted(names):
-            if not os.path.exists(state.parent / name):
-                raise DataError(f"{state.parent / name} is missing, though {state} lists it. Copy the folder again.")
-        if names:
-            data_in_folder[state.parent] = names
-    arrow_files = (file for file in files if file.name.endswith(".arrow") and file.path.parent in data_in_folder)
-    return {file.name for file in arrow_files if file.path.name not in data_in_folder[file.path.parent]}
-
-
-def _folders_with_tables_or_splits(files: Iterable[InputFile]) -> set[Path]:
-    """Returns the folders of the files that have a split or are not plain text.
-
-    Only the first file with each suffix is opened, and stands for the rest. Suffixes such as .00017 count as none.
-    """
-    format_of_suffix: dict[str, str] = {}
-    folders = set()
-    for file in files:
-        suffix = file.suffix
-        if not suffix[1:].isalpha() or len(suffix) > 8:
-            suffix = ""
-        if suffix not in format_of_suffix:
-            try:
-                with open_content(file, ReadSettings(), SAMPLE_SIZE) as (_, content):
-                    format_of_suffix[suffix] = content.format
-            except DataError:  # the reader will report it
-                format_of_suffix[suffix] = FORMAT_OF_SUFFIX.get(suffix, "text")
-        if file.split or format_of_suffix[suffix] not in ("text", "binary"):
-            folders.add(file.path.parent)
-    return folders
-
-
-def _read_json_list(path: Path, key: str) -> list[object]:
-    """Returns the list under a key of a JSON file. It is empty if the file is not what `datasets` writes."""
-    with suppress(ValueError, RecursionError, KeyError, TypeError):
-        return list(json.loads(path.read_bytes())[key])
-    return []

@@ -4,6 +4,8 @@ It uses expat directly, because ElementTree does not tell on which line an eleme
 that expand out of all proportion.
 """
 
+import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -17,6 +19,10 @@ from bart_prep.corpus.raw_rows import Field, Rows
 from bart_prep.corpus.streams import Chunks, peek
 
 _CODE_TAGS = ("bpt", "ept", "it", "ph", "ut")  # these hold the formatting of the original file, and no text
+# A code that stands for a line break or a tab: by its type, or as HTML, RTF or a program spells it.
+_BREAK = re.compile(
+    r"\A(x-)?(lb|pb|cb|br|tab)\Z|</?(br|p|li|div|td|w:br|w:tab)\b|\\(line|par|tab|[nrt])\b|\A\s+\Z", re.I
+)
 _LONGEST_SEARCH = 100_000  # a language that none of so many units has is reported as missing
 
 
@@ -25,6 +31,7 @@ class _TranslationUnit(NamedTuple):
 
     line: int
     texts: dict[str, str]  # by language
+    left_out: list[tuple[str, str]]  # the language and a description of each text that is not among them
 
 
 class _UnitParser:
@@ -38,11 +45,13 @@ class _UnitParser:
         self._name = name
         self._max_unit_size = max_unit_size
         self._finished: list[_TranslationUnit] = []
-        self._unit = _TranslationUnit(0, {})
+        self._unit = _TranslationUnit(0, {}, [])
         self._unit_size = 0
         self._language = ""
         self._segment: list[str] | None = None  # the pieces of text, while a <seg> is open
         self._open_codes = 0
+        self._code = ""  # the content of the open code
+        self._after_break = False
         is_converted = encoding != "utf-8" or b"utf-16" in head[:100].lower()
         parser = self._parser = expat.ParserCreate("utf-8" if is_converted else None)
         parser.buffer_text = True
@@ -77,20 +86,31 @@ class _UnitParser:
 
     def _start_element(self, tag: str, attributes: dict[str, str]) -> None:
         if tag == "tu":
-            self._unit = _TranslationUnit(self._parser.CurrentLineNumber, {})
+            self._unit = _TranslationUnit(self._parser.CurrentLineNumber, {}, [])
         elif tag == "tuv":
             self._language = attributes.get("xml:lang") or attributes.get("lang", "")
         elif tag == "seg":
             self._segment = []
         elif tag in _CODE_TAGS:
             self._open_codes += 1
+            self._code = ""
+            self._after_break |= bool(_BREAK.search(attributes.get("type", "")))
+        elif tag == "sub":
+            self._unit.left_out.append((self._language, "text inside a formatting code"))
 
     def _add_text(self, text: str) -> None:
-        if self._segment is not None and not self._open_codes:
+        if self._open_codes:
+            self._code = self._code[-100:] + text
+        elif self._segment is not None:
+            if self._after_break and self._segment and not (self._segment[-1][-1].isspace() or text[0].isspace()):
+                self._segment.append(" ")
             self._segment.append(text)
+            self._after_break = False
 
     def _end_element(self, tag: str) -> None:
         if tag == "seg" and self._segment is not None:
+            if self._language in self._unit.texts:
+                self._unit.left_out.append((self._language, "second translation"))
             self._unit.texts.setdefault(self._language, "".join(self._segment))
             self._segment = None
         elif tag == "tu":
@@ -98,6 +118,7 @@ class _UnitParser:
             self._unit_size = 0
         elif tag in _CODE_TAGS:
             self._open_codes -= 1
+            self._after_break |= bool(_BREAK.search(self._code))
 
 
 def read_tmx(chunks: Chunks, name: str, encoding: str, fields: Sequence[Field], max_unit_size: int) -> Iterator[Rows]:
@@ -128,7 +149,9 @@ def read_tmx(chunks: Chunks, name: str, encoding: str, fields: Sequence[Field], 
             require_languages()
         columns = [TextBatch.of(text_in(unit, field) for unit in units) for field in fields]
         starts = np.array([unit.line - block_line for unit in units], np.int64)
-        yield Rows(columns, int(starts[-1]), starts)
+        read = {variant for field in fields for variant in find_variants(field.name, tuple(languages))}
+        left_out = Counter(reason for unit in units for language, reason in unit.left_out if language in read)
+        yield Rows(columns, int(starts[-1]), starts, left_out=left_out)
         block_line = units[-1].line
     require_languages()
 

@@ -69,7 +69,7 @@ def encode(
     with (
         Workers(threads) as workers,
         lock_folder(folder, shared=task != ALONE),
-        open_inputs(inputs, folder, settings.keep_lines) as files,
+        open_inputs(inputs, folder, reading or ReadSettings(), settings) as files,
     ):
         step = EncodeStep(lambda: (files, loaded.digest), lambda: loaded, folder, reading or ReadSettings(), settings)
         run_share(step, workers, task)

@@ -5,12 +5,14 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from bart_prep.base import report
 from bart_prep.base.errors import UsageError
 from bart_prep.base.output import Output
 from bart_prep.base.paths import Paths, as_list
 from bart_prep.base.steps import Unit
 from bart_prep.corpus.documents import InputFile
-from bart_prep.corpus.files import open_corpus_files
+from bart_prep.corpus.files import open_corpus_files, splits_to_read
+from bart_prep.corpus.layouts import describe_followed, follow_source
 from bart_prep.corpus.shard_folders import ShardFolderCounts, is_valid_split, read_shard_counts, read_shard_files
 from bart_prep.corpus.sources import as_input
 from bart_prep.data.folders import SHARD_NAME, data_output
@@ -58,37 +60,28 @@ class EncodeInputs:
 
 
 @contextmanager
-def open_inputs(inputs: Paths, output_dir: Path, keep_lines: bool) -> Iterator[EncodeInputs]:
-    """Finds the files that the arguments name. Only a folder that is named alone can supply a valid split."""
+def open_inputs(
+    inputs: Paths, output_dir: Path, reading: ReadSettings, settings: EncodeSettings
+) -> Iterator[EncodeInputs]:
+    """Finds the files that the arguments name, and the valid split among them."""
     arguments = as_list(inputs)
-    folder = None
-    splits: tuple[str, ...] | None = ("train",)
-    if keep_lines:
-        splits = None  # every file is encoded, whatever its name
-    elif len(arguments) == 1 and Path(arguments[0]).is_dir():
-        folder = Path(arguments[0])
-        splits = ("train", "valid")
-        if shards := read_shard_files(folder):
-            yield EncodeInputs.of_shards(shards, read_shard_counts(folder))
-            return
+    folder = Path(arguments[0]) if len(arguments) == 1 and Path(arguments[0]).is_dir() else None
+    if folder and not settings.keep_lines and (shards := read_shard_files(folder)):
+        yield EncodeInputs.of_shards(shards, read_shard_counts(folder))
+        return
+    # As text, each file stays a file of its own, so nothing is trained on by mistake.
+    is_file_by_file = settings.keep_lines or (settings.format == "text" and not folder)
+    splits = None if is_file_by_file else splits_to_read(reading, "valid")
     with open_corpus_files(arguments, output_dir, splits=splits) as files:
         for file in files:
             if file.language:
                 raise UsageError(f"{file.name} is one language of a shard. Name its folder, {file.path.parent}, alone.")
-        valid = _pick_valid_file(files, folder) if folder else []
+        files = follow_source(files, files, reading, needs_documents=True)
+        valid = [file for file in files if splits and file.split == "valid" and len(files) > 1]
+        if len(valid) > 1:
+            names = report.first_few([file.name for file in valid])
+            raise UsageError(f"There are several validation files: {names}. Name just one of them, or use `run`.")
         yield EncodeInputs([file for file in files if file not in valid], valid)
-
-
-def _pick_valid_file(files: Sequence[InputFile], folder: Path) -> list[InputFile]:
-    """Returns a list with the folder's validation file. It is empty if there is none, or nothing else to train on."""
-    valid = [file for file in files if file.path.parent == folder and file.uncompressed_name.stem == "valid"]
-    if len(valid) != 1:
-        valid = [file for file in files if file.split == "valid"]
-    if len(valid) == len(files):
-        return []
-    if len(valid) > 1:
-        raise UsageError(f"{folder} has several validation files. Name the files to encode, or use `run`.")
-    return valid
 
 
 def plan_outputs(
@@ -131,7 +124,7 @@ def plan_outputs(
         )
         recorded |= {"tokenizer": tokenizer_digest, **shuffle}
         if not file.shard_record:  # a shard is always read in the same way
-            recorded |= recorded_settings(reading)
+            recorded |= recorded_settings(reading) | {"follows": describe_followed(splits.values(), reading)}
         if languages:
             recorded["languages"] = languages
         if stages and "train" in splits:  # the vocabulary size whose merges encode the training text

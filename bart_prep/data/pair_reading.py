@@ -1,18 +1,17 @@
 """Finds the input of `pairs`, and reads each split's sources and targets in step.
 
-A split is any number of tables, which have a pair in each row, or two files that are aligned by line.
+A split is any number of tables, which have a pair in each row, and of pairs of files that are aligned by line.
 """
 
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import TypeVar
-
-import msgspec
 
 from bart_prep.base import report
 from bart_prep.base.batch import Ints, TextBatch
@@ -20,22 +19,17 @@ from bart_prep.base.errors import DataError, UsageError
 from bart_prep.base.paths import Paths, as_list
 from bart_prep.base.workers import Workers
 from bart_prep.corpus.documents import COMPRESSION_SUFFIXES, Documents, InputFile
-from bart_prep.corpus.files import open_corpus_files
-from bart_prep.corpus.formats import read_field_names
+from bart_prep.corpus.files import open_corpus_files, splits_to_read
+from bart_prep.corpus.formats import open_content, read_field_names, refuse_unless_prose
 from bart_prep.corpus.reader import Reader
 from bart_prep.corpus.tmx import match_language
 from bart_prep.settings.corpus_settings import ReadSettings
 from bart_prep.settings.data_settings import PairSettings
 
 T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class PairFiles:
-    """One split's input: any number of tables or, if `aligned`, the file of the sources and that of the targets."""
-
-    files: Sequence[InputFile]
-    aligned: bool
+PairFiles = Sequence[
+    Sequence[InputFile]
+]  # one split's corpora: each is a table, or a file of sources and one of targets
 
 
 @dataclass(frozen=True)
@@ -50,39 +44,44 @@ class PairBatch:
 
 @contextmanager
 def open_splits(
-    train: Paths, valid: Paths | None, test: Paths | None, languages: Sequence[str], output_dir: Path
+    given: Mapping[str, Paths | None], languages: Sequence[str], reading: ReadSettings, output_dir: Path
 ) -> Iterator[dict[str, PairFiles]]:
     """Yields the files of each split, with train last. `languages` are those of the source and the target.
 
-    A folder that is given as `train` also supplies the splits that are not given.
+    `given` has the user's paths for train, valid and test. Those for train also supply the splits that have none.
     """
     with ExitStack() as stack:
+        found: dict[str, Sequence[InputFile]] = {}
 
-        def find_files(paths: Paths, *splits: str) -> Sequence[InputFile]:
-            aligned = _find_by_prefix(as_list(paths), languages)
-            return aligned or stack.enter_context(open_corpus_files(paths, output_dir, splits=splits))
+        def find_files(paths: Paths, splits: Sequence[str] | None) -> Sequence[InputFile]:
+            """One prefix that is named alone is always read, as one file is."""
+            arguments = as_list(paths)
+            names = [name for argument in arguments for name in _find_by_prefix(argument, languages) or [argument]]
+            if len(arguments) == 1 < len(names):
+                return [InputFile(Path(name), name) for name in names]
+            held_out = chain.from_iterable(found.values())
+            return stack.enter_context(open_corpus_files(names, output_dir, splits=splits, held_out=held_out))
 
-        held_out = {"valid": valid, "test": test}
-        given = {split: find_files(paths, split) for split, paths in held_out.items() if paths}
-        not_given = [split for split in held_out if split not in given]
-        files = find_files(train, "train", *not_given)
-        if all(file.split in not_given for file in files):  # then they are meant for training, whatever their names
-            files = [msgspec.structs.replace(file, split=None) for file in find_files(train, "train")]
-        splits = {split: given.get(split) or [file for file in files if file.split == split] for split in held_out}
-        training = [file for file in files if file.split not in not_given]
-        given_paths = {file.real_path for split_files in given.values() for file in split_files}
-        splits["train"] = [file for file in training if file.real_path not in given_paths] or training
-        yield {split: _pair_up(split_files, languages) for split, split_files in splits.items() if split_files}
+        for split in ("valid", "test"):
+            if paths := given[split]:
+                found[split] = find_files(paths, [split])
+        given_paths = {file.real_path for files in found.values() for file in files}
+        supplied = [split for split in ("valid", "test") if split not in found and not reading.all_files]
+        files = find_files(given["train"] or [], splits_to_read(reading, *supplied))
+        others = [file for file in files if file.real_path not in given_paths] or files
+        found |= {split: [file for file in others if file.split == split] for split in supplied}
+        found["train"] = [file for file in others if file.split not in supplied]
+        yield {split: _pair_up(found[split], languages) for split in ("valid", "test", "train") if found.get(split)}
 
 
-def _find_by_prefix(arguments: Sequence[str], languages: Sequence[str]) -> list[InputFile]:
-    """Returns train.de and train.en for the one argument `train`. Returns no files if the arguments are no prefix."""
-    if len(arguments) != 1 or os.path.isfile(prefix := arguments[0]):
+def _find_by_prefix(prefix: str, languages: Sequence[str]) -> list[str]:
+    """Returns train.de and train.en for the argument `train`. Returns no files if the argument is no prefix."""
+    if os.path.isfile(prefix):
         return []
     names = [f"{prefix}.{language}" for language in languages]
     source, target = map(_find_maybe_compressed, names)
     if source and target:
-        return [InputFile(Path(name), name) for name in (source, target)]
+        return [source, target]
     if (source or target) and not os.path.isdir(prefix):
         raise DataError(
             f"{names[1] if source else names[0]} does not exist, though {source or target} does. "
@@ -102,12 +101,25 @@ def _find_maybe_compressed(name: str) -> str | None:
 
 
 def _pair_up(files: Sequence[InputFile], languages: Sequence[str]) -> PairFiles:
-    """Takes two files for aligned by line if their names differ only in the languages at their ends."""
-    prefixes = {file.path.parent / file.uncompressed_name.stem for file in files}
-    by_language = {file.uncompressed_name.suffix[1:]: file for file in files}
-    if len(files) == 2 and len(prefixes) == 1 and set(by_language) == set(languages):
-        return PairFiles([by_language[language] for language in languages], aligned=True)
-    return PairFiles(files, aligned=False)
+    """Takes two files for aligned by line if their names differ only in the languages at their ends.
+
+    A file with their prefix and a third language is left out. Any other file is a table.
+    """
+    by_prefix: dict[Path, list[InputFile]] = defaultdict(list)
+    for file in files:
+        by_prefix[file.path.parent / file.uncompressed_name.stem].append(file)
+    corpora: list[Sequence[InputFile]] = []
+    for namesakes in by_prefix.values():
+        sides = [
+            file for language in languages for file in namesakes if file.uncompressed_name.suffix == f".{language}"
+        ]
+        if len({file.uncompressed_name for file in sides}) == len(sides) == 2:
+            corpora.append(sides)
+            if others := [file.name for file in namesakes if file not in sides]:
+                report.say(f"Left out, since they are in neither of the two languages: {report.first_few(others)}.")
+        else:
+            corpora += ([file] for file in namesakes)
+    return corpora
 
 
 class PairReader:
@@ -116,16 +128,18 @@ class PairReader:
     def __init__(
         self, split: PairFiles, settings: PairSettings, reading: ReadSettings, workers: Workers, advance: report.Advance
     ) -> None:
-        self._aligned = split.aligned
+        def open_table(file: InputFile) -> Reader:
+            return Reader(file, reading, workers, advance, fields=_choose_fields(file, settings, reading))
+
+        def open_side(file: InputFile) -> Reader:
+            as_lines = replace(reading, input_format="text")  # a line that looks like JSON or CSV is text too
+            with open_content(file, as_lines) as (_, content):
+                refuse_unless_prose(file, reading, content, tables=False)
+            return Reader(file, as_lines, workers, advance, keep_lines=True)
+
         self._workers = workers
-        if split.aligned:  # a line that looks like JSON or CSV is text too
-            as_lines = replace(reading, input_format="text")
-            self.readers = [Reader(file, as_lines, workers, advance, keep_lines=True) for file in split.files]
-        else:
-            self.readers = [
-                Reader(file, reading, workers, advance, fields=_choose_fields(file, settings, reading))
-                for file in split.files
-            ]
+        self._corpora = [list(map(open_table if len(files) == 1 else open_side, files)) for files in split]
+        self.readers = list(chain.from_iterable(self._corpora))
 
     def map(self, work: Callable[[PairBatch], T]) -> Iterator[T]:
         """Yields `work(batch)` for each batch in order, computed on the workers."""
@@ -134,17 +148,18 @@ class PairReader:
             sources, targets = rows.columns
             return work(PairBatch(sources, targets, (rows.file.name, rows.file.name), rows.lines))
 
-        if self._aligned:
-            yield from self._workers.map(work, self._read_aligned())
-        else:
-            for reader in self.readers:
-                yield from reader.map(work_on_rows)
+        for readers in self._corpora:
+            if len(readers) == 1:
+                yield from readers[0].map(work_on_rows)
+            else:
+                yield from self._workers.map(work, self._read_aligned(*readers))
 
-    def _read_aligned(self) -> Iterator[PairBatch]:
+    def _read_aligned(self, source_reader: Reader, target_reader: Reader) -> Iterator[PairBatch]:
         """Reads two files side by side. Their blocks hold different numbers of lines, so the rest of one is kept."""
-        source_reader, target_reader = self.readers
         names = source_reader.file.name, target_reader.file.name
-        source_blocks, target_blocks = (filter(len, reader.map(lambda lines: lines)) for reader in self.readers)
+        source_blocks, target_blocks = (
+            filter(len, reader.map(lambda lines: lines)) for reader in (source_reader, target_reader)
+        )
         sources = next(source_blocks, None)
         targets = next(target_blocks, None)
         while sources and targets:

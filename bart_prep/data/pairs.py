@@ -34,7 +34,7 @@ from bart_prep.settings.declaration import recorded_settings
 from bart_prep.tokenizer.interface import Tokenizer
 from bart_prep.tokenizer.loading import copy_contents, list_files_to_copy, load_tokenizer
 
-_METHOD_VERSION = 2  # raise it when a correction changes the output: that makes earlier folders stale
+_METHOD_VERSION = 3  # raise it when a correction changes the output: that makes earlier folders stale
 _DROPPED_FILE = "dropped.jsonl"
 
 
@@ -97,8 +97,8 @@ def pairs(
 ) -> Path:
     """Writes and checks a fairseq folder of pairs, and returns it.
 
-    Each split is one or more tables, or the prefix of two files that are aligned by line. A folder as
-    `train` gives all the splits that it has.
+    Each split is any number of tables, and of prefixes of two files that are aligned by line. A folder as `train`
+    gives all the splits that it has.
     """
     folder = Path(output_dir)
     settings = settings or PairSettings()
@@ -110,8 +110,12 @@ def pairs(
     with (
         Workers(threads) as workers,
         lock_folder(folder),
-        open_splits(train, valid, test, _languages(file_settings), folder) as splits,
+        open_splits(
+            {"train": train, "valid": valid, "test": test}, _languages(file_settings), reading, folder
+        ) as splits,
     ):
+        for split, corpora in reversed(splits.items()):
+            report.say(f"Files of {split}: {report.first_few([file.name for files in corpora for file in files], 12)}.")
         vocabulary = PairVocabulary.choose(loaded, settings)
         counts = _write_unless_up_to_date(splits, folder, loaded, vocabulary, file_settings, reading, workers)
     if vocabulary.notice:
@@ -144,14 +148,14 @@ def _write_unless_up_to_date(
 ) -> PairCounts:
     """Writes the folder, and returns its counts. Those of a folder that is up to date come from its manifest."""
     output = data_output(folder)
-    files = [file for split in splits.values() for file in split.files]
+    files = [file for split in splits.values() for corpus in split for file in corpus]
     inputs = [file.path for file in files]
     manifest_settings = recorded_settings(settings, reading) | {
         "tokenizer": tokenizer.digest,
         "dictionary": digest_of(vocabulary.dictionary),
         "tags": vocabulary.tags,
         "markers": digest_of(vocabulary.marker_tokens),
-        "splits": {name: "aligned" if split.aligned else len(split.files) for name, split in splits.items()},
+        "splits": {name: list(map(len, split)) for name, split in splits.items()},
         "method": _METHOD_VERSION,
     }
     manifest = output.up_to_date(manifest_settings, inputs)

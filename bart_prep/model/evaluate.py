@@ -100,7 +100,7 @@ class HeldOutPairs:
 
     def read_outputs(self, file: str) -> list[str]:
         """Reads a line for each pair, as `generate` prints them with or without --json."""
-        with open_corpus_files(file) as files:
+        with open_corpus_files(file, splits=None) as files:
             lines = [
                 text for _, text in read_texts_in_order(files, ReadSettings(documents="lines", input_format="text"))
             ]

@@ -32,11 +32,12 @@ class SourceError(UsageError):
 class ReadSettings(Settings):
     """How a corpus is read."""
 
-    documents: Literal["auto", "lines", "blank-line", "file"] = setting(
+    documents: Literal["auto", "lines", "blank-line", "passages", "file"] = setting(
         "auto",
-        "What a document is in plain text: a line, the lines between blank lines, or a file. auto chooses between "
-        "the first two.",
+        "What a document is in plain text: a line, the lines between blank lines, some 4 kB of a book's paragraphs, "
+        "or a file. auto goes by what the text shows.",
     )
+    all_files: bool = setting(False, "Read every file, whatever its name says about splits.", affects_output=False)
     text_field: str = setting(
         "text",
         "The field or column with the text. Write a.b for a nested field, and a number if there is no header.",
@@ -48,7 +49,7 @@ class ReadSettings(Settings):
         "auto",
         "Whether CSV and TSV put cells in double quotes. With auto, CSV does, and TSV only if it looks quoted.",
     )
-    encoding: str = setting("utf-8", "The encoding of files that have no byte order mark.")
+    encoding: str = setting("utf-8", "The encoding of all the files that have no byte order mark.")
     on_error: Literal["fail", "skip", "replace"] = setting(
         "fail",
         "What to do with a bad document: stop, skip it, or put U+FFFD for what cannot be decoded. Each is counted.",

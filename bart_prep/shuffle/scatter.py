@@ -114,7 +114,7 @@ class Scatter(CorpusPass[Scattered]):
     name = "scatter"
     progress_label = "Reading the corpus"
     result_type = Scattered
-    method_version = 3
+    method_version = 4
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
@@ -238,7 +238,7 @@ class Scatter(CorpusPass[Scattered]):
         A text that nothing edits is its own origin, and a later run finds it by comparing with the valid file.
         """
         settings = self._settings
-        if settings.valid or not self.cleaning.edits_text:
+        if self.workspace.corpus.valid_files or not self.cleaning.edits_text:
             return 0
         return MAX_DEFAULT_VALID_DOCS if settings.valid_docs is None else settings.valid_docs
 

@@ -162,6 +162,7 @@ class PlanShards(Step[Unit, Planned]):
 
     name = "plan"
     result_type = Planned
+    method_version = 3
     temporary = True
 
     def __init__(self, scatter: Scatter) -> None:
@@ -255,6 +256,11 @@ class PlanShards(Step[Unit, Planned]):
             changed=total_by_reason(result.changed for result in results),
             dropped=total_by_reason(result.dropped for result in results),
             kept=Amount(),
+        )
+        counts.refuse_great_loss(
+            self._corpus.files[0].name
+            if len(self._corpus.files) == 1
+            else f"The source {self._corpus.sources[number].name}"
         )
         edited_away = Amount(0, sum(amount.bytes for amount in account.changed.values()))
         account.kept = account.read - sum(account.dropped.values(), edited_away)

@@ -180,7 +180,15 @@ def open_shuffle_corpus(
     """Returns the corpus of a shuffle into `out`, with the valid file and the test sets that the settings name."""
     reading = reading or ReadSettings()
     return Corpus(
-        corpus, reading, out, filtering=filtering, valid=settings.valid, excluded=settings.exclude, left_out=[]
+        corpus,
+        reading,
+        out,
+        filtering=filtering,
+        valid=settings.valid,
+        excluded=settings.exclude,
+        left_out=[],
+        keeps_valid=settings.valid_docs is None,
+        needs_documents=True,
     )
 
 

@@ -70,7 +70,7 @@ def compare(
     losses = settings.loss or [None] * len(names)
 
     results = []
-    with Workers(threads) as workers, open_corpus_files(text) as files:
+    with Workers(threads) as workers, open_corpus_files(text, splits=None) as files:
         os.environ.setdefault("RAYON_NUM_THREADS", str(workers.threads))
         loaded = [load_tokenizer(name) for name in names]
         smaller_sizes = _choose_smaller_sizes(names, loaded, settings.sizes)

@@ -176,6 +176,7 @@ class AddUpWords(Step[Unit, WordCountResult]):
 
     name = "word-counts"
     result_type = WordCountResult
+    method_version = 3
     verify_checksums = True
 
     def __init__(self, index: SliceIndexStep, folder: Path, settings: CountSettings) -> None:

@@ -10,7 +10,7 @@ from bart_prep.base import report
 from bart_prep.base.output import Draft, lock_folder
 from bart_prep.base.paths import PathLike, Paths, as_list
 from bart_prep.base.workers import Workers
-from bart_prep.corpus.files import open_corpus_files
+from bart_prep.corpus.files import open_corpus_files, splits_to_read
 from bart_prep.corpus.sampling import Sample, SampleCounts, TrainingText
 from bart_prep.corpus.sources import Corpus
 from bart_prep.settings.corpus_settings import ReadSettings
@@ -21,7 +21,7 @@ from bart_prep.tokenizer.loading import tokenizer_output
 from bart_prep.tokenizer.trainers import check_vocab_size, learn_tokenizer, tokenizer_file_names
 from bart_prep.tokenizer.word_tables import StoredTable
 
-TRAINING_METHOD = 2  # raise it when a correction changes what is learned: that makes earlier tokenizers stale
+TRAINING_METHOD = 3  # raise it when a correction changes what is learned: that makes earlier tokenizers stale
 
 
 class TrainingCounts(SampleCounts):
@@ -52,7 +52,11 @@ def train_tokenizer(
     check_vocab_size(settings)
     with Workers(threads) as workers, lock_folder(folder), ExitStack() as stack:
         if saved:
-            files = stack.enter_context(open_corpus_files(corpus, folder)) if as_list(corpus) else []
+            files = (
+                stack.enter_context(open_corpus_files(corpus, folder, splits=splits_to_read(reading)))
+                if as_list(corpus)
+                else []
+            )
             saved.require_match(files, reading, settings)
             inputs, made_with = saved.fingerprint(files, folder)
         else:

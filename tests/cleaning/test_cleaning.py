@@ -179,12 +179,21 @@ def test_a_held_out_page_is_known_although_cleaning_changes_it(flag, crawl, tmp_
 
 @pytest.mark.parametrize("documents", ["blank-line", "file"])
 def test_a_text_files_lines_are_removed_before_they_are_joined(documents, tmp_path):
+    page = [
+        "is a book whose lines all come to",
+        "an end near the margin, as this",
+        "- 1 -",
+        "one does, up to the very last of",
+        "them.",
+    ]
     for n in range(4):
-        write_lines(tmp_path / f"books/{n}.txt", ["A HEADER\r", f"Book {n} goes\r", f"- {n} -\r", f"on {n}.\r"])
+        write_lines(tmp_path / f"books/{n}.txt", ["A HEADER\r", *(f"{n} {line}\r" for line in page)])
     write_lines(tmp_path / "books/empty.txt", ["A HEADER"])
-    flags = ["--documents", documents, "--max-line-repeats=3", r"--drop-line=^- \d -$", "--valid-docs=0"]
+    flags = ["--documents", documents, "--max-line-repeats=3", r"--drop-line= - \d -$", "--valid-docs=0"]
     cli("shard", tmp_path / "books", "-o", tmp_path / "out", *flags)
-    assert sorted(trained(tmp_path / "out")) == [f"Book {n} goes on {n}." for n in range(4)]
+    assert sorted(trained(tmp_path / "out")) == [
+        " ".join(f"{n} {line}" for line in page if "-" not in line) for n in range(4)
+    ]
     assert accounts_in(tmp_path / "out")["corpus"]["dropped"]["no line left"]["documents"] == 1
 
 

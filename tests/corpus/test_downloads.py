@@ -72,14 +72,19 @@ def test_a_folder_of_text_keeps_all_its_files_and_gets_no_warning(tmp_path):
         (b'{\n "text": "a"\n}\n', "looks like JSON"),
         (b"id,url,body\n" + b'1,x,"a, b"\n' * 9, "looks like a table with the columns id, url, body"),
         (b"17\tA sentence, as Leipzig lists them.\n" * 9, "such as --text-field 2"),
+        (b"1\r\n00:00:01,000 --> 00:00:02,500\r\nHello.\r\n", "looks like subtitles"),
+        (b"WEBVTT\n\nNOTE a\n\n00:01.000 --> 00:02.500\nHello.\n", "looks like subtitles"),
+        (b"[Events]\nDialogue: 0,0:00:01.00,0:00:02.00,Default,,0,0,0,,Hello.\n", "looks like subtitles"),
+        (b'<srcset setid="news">\n<doc docid="a">\n<seg id="1">Hello.</seg>\n', "looks like XML"),
+        (b"A first talk.\n<url>http://example.org/1</url>\n<talkid>1</talkid>\n", "SGML markup, as on line 2"),
     ],
-    ids=range(7),
+    ids=range(12),
 )
 def test_text_that_is_plainly_something_else_stops_the_run(tmp_path, content, message):
     written(tmp_path, content, "d/wiki_0")
     said = shard("d", "--on-error", "skip", status=1)
     assert message in said and "--input-format text" in said
-    assert "Warning" not in shard("d", "--input-format", "text")
+    assert "Warning" not in shard("d", "--input-format", "text", "--documents", "lines")
 
 
 def test_prose_with_tabs_or_commas_is_no_table(tmp_path):
@@ -126,16 +131,16 @@ def test_skipping_cannot_hide_a_lost_file(tmp_path, on_error):
     written(tmp_path, b'{"body": "one"}\n\n' * 9, "d/crawl.jsonl")
     written(tmp_path, RECORDS, "d/news.jsonl")
     written(tmp_path, b"\n", "d/empty.jsonl")
-    assert "d/crawl.jsonl: no documents" in shard("d", "--on-error", on_error, status=1)
+    assert "d/crawl.jsonl: --on-error would lose 9 of 9" in shard("d", "--on-error", on_error, status=1)
     written(tmp_path, b"", "e.jsonl")
     assert "e.jsonl is empty, and is skipped" in shard("e.jsonl", "d/news.jsonl")
-    with pytest.raises(DataError, match="no documents"):
+    with pytest.raises(DataError, match="lose 1 of 1 document"):
         read(tmp_path, b"id,text\n1,2,3\n", "a.csv", on_error=on_error)
 
 
 def test_the_files_that_lost_most_are_named(tmp_path):
     for name, bad in {"a": 1, "b": 30, "c": 0, "d": 2, "e": 7}.items():
-        written(tmp_path, b"good\n\n" + b"\xff\n" * bad, f"d/{name}")
+        written(tmp_path, b"good\n" * 30 + b"\xff\n" * bad, f"d/{name}")
     assert "Errors cost most in: d/b (30), d/e (7), d/d (2) and 1 more." in shard("d", "--on-error", "skip")
 
 

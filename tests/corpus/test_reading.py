@@ -195,10 +195,10 @@ def test_documents_in_are_documents_out_or_counted(tmp_path, lines, end, block_s
 
 @given(st.lists(line_kinds), st.integers(1, 60))
 def test_blank_line_documents(tmp_path, lines, block_size):
-    lines, documents = [b"first", b"", *lines], [[]]
+    lines, documents = [*[b"first", b""] * len(lines), b"first", b"", *lines], [[]]  # most are good
     for line in lines:
         documents += [[*documents.pop(), line]] if line.decode(errors="replace").strip() else [[]]
-    joined = [b" ".join(map(bytes.strip, document)) for document in documents if document]
+    joined = [b"\n".join(map(bytes.rstrip, document)) for document in documents if document]
     texts, tally = read(
         tmp_path, b"\r\n".join(lines) + b"\n", block_size=block_size, documents="blank-line", on_error="skip"
     )
@@ -301,7 +301,7 @@ def test_folders_and_globs_leave_out_hidden_files_and_our_outputs(tmp_path):
     (tmp_path / "sub/loop").symlink_to(tmp_path / "sub")
     assert names(tmp_path) == ["a [1]*.txt", "b.txt", "manifest-of-goods.json", "c.txt"]
     assert names([tmp_path / "b.txt", tmp_path / "a [1]*.txt", tmp_path / "*.txt"]) == ["b.txt", "a [1]*.txt"]
-    assert names(tmp_path / "sub/shards") == ["shard-00000.txt", "valid.txt"]
+    assert names(tmp_path / "sub/shards") == ["shard-00000.txt"]
     with pytest.raises(DataError, match="matches no corpus file"):
         names(tmp_path / "*.gz")
 

@@ -9,32 +9,11 @@ import pyarrow.parquet
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.reading import written
+from support.reading import read_in_slices, written
 
 from bart_prep import DataError, ReadSettings
-from bart_prep.base.workers import Workers
 from bart_prep.corpus.documents import InputFile
-from bart_prep.corpus.read_counts import total_counts
-from bart_prep.corpus.reader import Reader, ReadPosition
 from bart_prep.corpus.slices import cut_into_slices
-
-
-def described(documents):
-    return list(zip(documents.texts.to_bytes(), documents.positions.tolist(), documents.lines.tolist(), strict=True))
-
-
-def read_in_slices(file, settings, size, lines_known=True):
-    found, tallies, lines, progress = [], [], 0, []
-    with Workers(2) as workers:
-        for part in cut_into_slices(file, settings, size) or [None]:
-            start = ReadPosition(lines, len(found)) if lines_known else None
-            reader = Reader(file, settings, workers, progress.append, file_slice=part, start=start)
-            found += [document for batch in reader.map(described) for document in batch]
-            tallies.append(reader.counts)
-            lines += reader.lines
-    total_counts(tallies).refuse_lost_file(file)
-    assert sum(progress) == file.size
-    return found, total_counts(tallies), lines
 
 
 def outcome(*arguments, **options):
@@ -44,14 +23,26 @@ def outcome(*arguments, **options):
         return str(error)
 
 
-LINES = [b"", b"", b" \t", b"\xc2\xa0", b"\xa0", b"\xffbad", b"\xef\xbb\xbfmark", b"a\rb", b"word", b"long " * 9]
+LINES = [
+    b"",
+    b"",
+    b" \t",
+    b"\xc2\xa0",
+    b"\xa0",
+    b"\xffbad",
+    b"\xef\xbb\xbfmark",
+    b"a\rb",
+    b"<|endoftext|>",
+    b"word",
+    b"long " * 9,
+]
 
 
 @given(
     st.lists(st.sampled_from([*LINES, b"a hole " * 20 + bytes(8)]), min_size=3, max_size=30),
     st.sampled_from([b"\n", b"\r\n"]),
     st.sampled_from(["utf-8", "latin-1", "cp1252"]),
-    st.sampled_from(["auto", "lines", "blank-line", "jsonl"]),
+    st.sampled_from(["auto", "lines", "blank-line", "file", "jsonl"]),
     st.randoms(use_true_random=False),
 )
 def test_cut_into_slices_text_add_up_to_the_file(tmp_path, lines, end, encoding, kind, generator):
@@ -69,11 +60,12 @@ def test_cut_into_slices_text_add_up_to_the_file(tmp_path, lines, end, encoding,
 @pytest.mark.parametrize("options", [{}, {"documents": "lines"}, {"encoding": "cp1251"}])
 def test_slices_are_no_larger_than_asked_and_not_much_smaller(tmp_path, options):
     file = written(tmp_path, b"one line\r\nand another\r\n\r\n" * 120_000)
+    options = {"documents": "blank-line"} | options
     parts = cut_into_slices(file, ReadSettings(**options), 700_000)
     assert [part.number for part in parts] == list(range(5))
     assert all(699_900 < part.size <= 700_000 for part in parts[:-1])
     assert read_in_slices(file, ReadSettings(**options), 700_000)[1].documents == 120_000 * (
-        2 if "documents" in options else 1
+        2 if options["documents"] == "lines" else 1
     )
 
 

@@ -111,8 +111,9 @@ def test_csv_is_taken_and_refused_as_python_does_with_the_whole_file(tmp_path):
     generator, refused = random.Random(0), 0
     for _ in range(1000):
         text = "".join(generator.choices(["a", "b", ",", '"', '""', "\n", "\r\n"], k=generator.randrange(12))) + "\n"
-        content = f"x,y\nfirst,row\n{text}".encode()
+        content = ("x,y\n" + "first,row\n" * 12 + text).encode()  # skipping may not lose most of a file
         records, counts = read_records(tmp_path, content, "a.csv", "xy", on_error="skip")
+        del records[:11]
         try:
             rows = list(csv.reader(io.StringIO(text, newline=""), strict=True))
         except csv.Error:
@@ -168,8 +169,10 @@ def test_a_csv_line_without_end_is_refused_before_it_is_read(tmp_path):
 
 def test_one_bad_item_of_an_array_costs_no_other(tmp_path):
     items = [rb'{"text": "a", "score": NaN}', rb'{"text": "b\ud83d\u0041"}', b'{"text": "\xe5"}', rb'{"text": "\x"}']
-    texts, counts = read(tmp_path, b'[%s, {"text": "z"}]' % b",\n".join(items), "a.json", on_error="skip")
-    assert (texts, counts.skipped) == (["a", "z"], {"lone surrogate": 1, "invalid UTF-8": 1, "broken JSON": 1})
+    texts, counts = read(
+        tmp_path, b'[%s, {"text": "y"}, {"text": "z"}]' % b",\n".join(items), "a.json", on_error="skip"
+    )
+    assert (texts, counts.skipped) == (["a", "y", "z"], {"lone surrogate": 1, "invalid UTF-8": 1, "broken JSON": 1})
 
 
 def test_an_entity_bomb_in_tmx_is_refused(tmp_path):
@@ -407,8 +410,8 @@ def test_a_parquet_part_without_any_text_is_skipped(tmp_path, kind, rows):
 
 
 def test_a_parquet_file_may_have_row_groups_without_any_text(tmp_path):
-    table = pyarrow.table({"id": [f"{row:0900}" for row in range(9001)], "text": [*[None] * 9000, "one"]})
-    assert read(tmp_path, as_parquet(table, row_group_size=9000), "a.parquet", on_error="skip")[0] == ["one"]
+    table = pyarrow.table({"id": [f"{row:0900}" for row in range(18000)], "text": [None] * 9000 + ["one"] * 9000})
+    assert read(tmp_path, as_parquet(table, row_group_size=9000), "a.parquet", on_error="skip")[0] == ["one"] * 9000
 
 
 def in_formats(records):

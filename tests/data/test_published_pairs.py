@@ -104,3 +104,49 @@ def test_a_folder_gives_its_three_splits(pairs, aligned):
     write_lines(Path("hub/mine.jsonl"), [json.dumps({"source": "a", "target": "b"})])
     assert "hub/data/validation" in pairs("hub", "--valid", "hub/mine.jsonl", *LANGUAGES)
     assert (decoded(), decoded("valid")) == ([("train de", "train en")], [("a", "b")])
+
+
+def test_tmx_keeps_words_apart_at_a_line_break_and_counts_what_it_leaves_out(pairs):
+    segments = {
+        'Save<ph type="lb"/>Then <ph type="lb"/>leave': "Save Then leave",
+        "One<ph>&lt;br/&gt;</ph>two<it>\\line </it>three": "One two three",
+        "Un<bpt>&lt;b&gt;</bpt>bold<ph>{1}<sub>A footnote.</sub></ph>ed": "Unbolded",
+    }
+    variants = '<tuv lang="de"><seg>Danke</seg></tuv><tuv lang="de"><seg>Besten Dank</seg></tuv>'
+    units = (f'<tu>{variants}<tuv lang="en"><seg>{segment}</seg></tuv></tu>' for segment in segments)
+    Path("a.tmx").write_text(f"<tmx><body>{''.join(units)}</body></tmx>")
+    said = pairs("a.tmx", *LANGUAGES)
+    assert decoded() == [("Danke", text) for text in segments.values()]
+    assert "3 (second translation)" in said and "1 (text inside a formatting code)" in said
+
+
+def write_aligned(*prefixes):
+    for prefix in prefixes:
+        for language in ("de", "en", "fr"):
+            write_lines(Path(f"{prefix}.{language}"), [f"{prefix} {language}"])
+
+
+def prefixes_in(split):
+    assert all(source == target.removesuffix("en") + "de" for source, target in decoded(split))
+    return [source.split()[0] for source, _ in decoded(split)]
+
+
+def test_several_aligned_corpora(pairs):
+    write_aligned("europarl", "news", "newstest2014", "d/train", "d/val", "d/test_2016", "d/test_2017_flickr")
+    pairs("europarl", "news", "newstest2014", *LANGUAGES)
+    assert (prefixes_in("train"), prefixes_in("test")) == (["europarl", "news"], ["newstest2014"])
+    for arguments in (["d"], sorted(Path("d").iterdir())):
+        said = pairs(*arguments, *LANGUAGES)
+        assert "Files of valid: d/val.de, d/val.en." in said and "d/train.fr" in said
+        assert (prefixes_in("train"), prefixes_in("test")) == (["d/train"], ["d/test_2016", "d/test_2017_flickr"])
+    pairs("d", "--all-files", *LANGUAGES)
+    assert len(prefixes_in("train")) == 4
+    pairs("newstest2014", *LANGUAGES)
+    assert prefixes_in("train") == ["newstest2014"]
+
+
+def test_aligned_files_with_tag_lines_are_refused(pairs):
+    for language in ("de", "en"):
+        write_lines(Path(f"train.tags.{language}"), ["<url>http://example.org/1</url>", "A talk."])
+    assert "train.tags.de looks like SGML markup" in pairs("train.tags", *LANGUAGES, status=1)
+    pairs("train.tags", *LANGUAGES, "--input-format", "text")

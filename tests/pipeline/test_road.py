@@ -84,8 +84,8 @@ def test_no_copy_of_a_given_valid_document_is_trained_on_or_learned_from(work, f
 def test_a_run_opens_each_input_once_and_not_at_all_if_it_has_nothing_to_do(work):
     for number, line in enumerate(LINES):
         write_lines(work / f"text/{number}.txt", [line])
-    for expected in (1, 0):
-        counts = opened_by("run", "text", "-o", "out", "-v", 400, "--num-shards", 4)
+    for expected in (1, 0):  # without --documents, 32 of the files are also opened for their layout
+        counts = opened_by("run", "text", "-o", "out", "-v", 400, "--num-shards", 4, "--documents", "lines")
         assert max([count for name, count in counts.items() if name.startswith("text/")], default=0) == expected
 
 
@@ -189,14 +189,14 @@ def test_kept_valid_documents_are_not_trained_on_when_cleaning_gives_them_anothe
         return {int(text.partition("Story ")[2].partition(",")[0]) for text in texts}
 
     write_lines(work / "corpus.txt", pages(range(400), "Menu"))
-    run(*first, "--valid-docs", 20)
+    run(*first, "--valid-docs", 20, "--documents", "blank-line")
     write_lines(work / "out/checkpoints/checkpoint_last.pt", ["weights"])
     valid = everything()[1]
     write_lines(
         work / "more.txt", pages([*stories(valid), *range(400, 800)], "Menu two" if first and later else "Menu")
     )
     for seed in (1, 2):  # and again, now that the split is a kept one
-        cli("run", "more.txt", "corpus.txt", "-o", "out", "--seed", seed, *later)
+        cli("run", "more.txt", "corpus.txt", "-o", "out", "--seed", seed, "--documents", "blank-line", *later)
         train, kept = everything()
         assert kept == valid and len(valid) == 20
         assert stories(train) == set(range(800)) - stories(valid)
@@ -206,11 +206,11 @@ def test_kept_valid_documents_are_not_trained_on_when_cleaning_gives_them_anothe
 def test_all_pages_that_were_cleaned_to_a_valid_document_stay_out_of_training(work, flags):
     pages = (f"Menu {site}\nStory {number}\n" for site in "abc" for number in range(3000))
     write_lines(work / "corpus.txt", pages)
-    run("--drop-line", "^Menu", "--valid-docs", 20, *flags)
+    run("--drop-line", "^Menu", "--valid-docs", 20, "--documents", "blank-line", *flags)
     write_lines(work / "out/checkpoints/checkpoint_last.pt", ["weights"])
     valid = everything()[1]
     for seed in (1, 2):  # and again, now that the split is a kept one
-        cli("run", "corpus.txt", "-o", "out", "--seed", seed)
+        cli("run", "corpus.txt", "-o", "out", "--seed", seed, "--documents", "blank-line")
         train, kept = everything()
         assert kept == valid and len(valid) == 20
         stories = Counter(text[len("Menu a\n") :] for text in train)

@@ -166,6 +166,7 @@ def test_tasks_share_one_file_in_slices_and_give_the_bytes_of_one(tmp_path, comm
         pyarrow.parquet.write_table(pyarrow.table({"text": lines}), path, row_group_size=100)
     else:
         write_lines(path, lines if name == "a.txt" else (json.dumps({"text": line}) for line in lines))
+    command = [*command, "--documents", "lines"]
     cli(*command, path, "-o", tmp_path / "alone")
     for index in (1, 2, 0):
         task = ["--task-index", index, "--task-count", 3, "--slice-size", "40kB"]
