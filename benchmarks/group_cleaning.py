@@ -4,6 +4,7 @@ import json
 from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack
+from itertools import islice
 from pathlib import Path
 
 from timing import HERE, Bench, Command
@@ -58,12 +59,15 @@ def run(bench: Bench) -> None:
     def shard(corpus: Path, name: str, *flags: str) -> Command:
         return bench.ours("shard", corpus, "-o", bench.out / name, *flags)
 
-    text = text_file(bench, 1)
+    text, held_out = text_file(bench, 1), bench.folder / "held-out.txt"
+    with text.open("rb") as lines:
+        held_out.write_bytes(b"".join(islice(lines, 0, 20_000 * 60, 60)))
     commands = {
         "shard": shard(text, "plain"),
         "shard --dedup exact": shard(text, "exact", "--dedup=exact"),
         "shard --dedup normalized": shard(text, "normalized", "--dedup=normalized"),
         "shard, three filters": shard(text, "filtered", *FILTERS),
+        "shard --exclude, 20,000 lines": shard(text, "excluded", f"--exclude={held_out}"),
         "inspect": bench.ours("inspect", text),
     }
     bench.longer(3).race("Cleaning", commands, apart=True)

@@ -80,8 +80,8 @@ def test_pairs_decode(sample, data, split):
 def test_a_dictionary_that_marks_its_sentence_ends_with_a_count_gives_permuted_samples(sample, data):
     assert ". 987654321" in read_lines(sample / data / "dict.txt")
     samples = bart_prep.DenoisingDataset(data, mask=0.0, pack=False)
-    moved = sum(one["input_ids"].tolist() != one["labels"].tolist() for one in map(samples.__getitem__, range(40)))
-    assert moved > 15  # two sentences swap half of the time, so the English half alone would give 10
+    moved = [one["input_ids"].tolist() != one["labels"].tolist() for one in map(samples.__getitem__, range(40))]
+    assert sum(moved[:20]) >= 5 and sum(moved[20:]) >= 5  # each language's two sentences swap up to half of the time
 
 
 @every_save_dir

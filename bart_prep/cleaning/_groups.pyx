@@ -1,14 +1,14 @@
 # A hash table of rows, which finds for each row the earlier ones with its key.
 #
 # A row is 64-bit words: a key, a number, a tag, and for a sketch three words of bits. Key and tag together are the hash
-# of a text. The number is twice that of its document or line; an odd one marks a probe, which is compared and not kept.
-# The rows of one key must come in the order of their numbers.
+# of a text. The number is that of its document or line. The rows of one key must come in the order of their numbers.
 #
 # The table keeps copies of rows, and a key of 0 is an empty slot. A slot's place grows with its key, so rows that come
 # roughly sorted walk through the table from one end to the other.
 
-from libc.stdint cimport int64_t, uint32_t, uint64_t
+from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy
+from libcpp.vector cimport vector
 
 from bart_prep.base._kernel cimport i64, u64
 
@@ -86,57 +86,58 @@ cdef class Groups:
             for at in range(count):
                 slot = self.find(row, 0)
                 out[at] = <int64_t>slot[NUMBER] if slot[KEY] else -1
-                if not slot[KEY] and not row[NUMBER] & 1:
+                if not slot[KEY]:
                     self.keep(slot, row, BITS)
                 row += BITS
         return found
 
-    def first_similar(self, rows, int most_different):
-        """Returns, for each sketch, the number of the first one with its key and nearly its bits, or -1.
+    def similar_pairs(self, rows, int most_different):
+        """Returns rows of two numbers: a sketch's, and that of an earlier one with its key and nearly its bits.
 
-        A copy of a kept text gets -1 too: `first_equal` finds those.
+        A copy of a kept text has no pairs: `first_equal` finds those.
         """
         cdef const uint64_t* row = self.room_for(rows, self.width)
-        found = np.empty(len(rows), np.int64)
-        cdef int64_t* out = i64(found)
-        cdef int64_t at, word, kept, different, count = len(rows)
-        cdef uint64_t first
+        cdef vector[int64_t] pairs
+        cdef int64_t word, kept, different, before, count = len(rows)
         cdef bint is_copy
         cdef uint64_t* slot
         with nogil:
-            for at in range(count):
-                slot, first, kept, is_copy = self.home(row), <uint64_t>-1, 0, False
+            for _ in range(count):
+                slot, before, kept, is_copy = self.home(row), pairs.size(), 0, False
                 while slot[KEY]:
                     if slot[KEY] == row[KEY] | 1:
                         kept, different, is_copy = kept + 1, 0, is_copy or slot[TAG] == row[TAG]
                         for word in range(BITS, self.width):
                             different += count_bits(slot[word] ^ row[word])
                         if different <= most_different:
-                            first = min(first, slot[NUMBER])
+                            pairs.push_back(row[NUMBER])
+                            pairs.push_back(slot[NUMBER])
                     slot = self.after(slot)
-                out[at] = -1 if is_copy and not row[NUMBER] & 1 else <int64_t>first
-                if kept < MOST_KEPT and not is_copy and not row[NUMBER] & 1:
+                if is_copy:
+                    pairs.resize(before)
+                elif kept < MOST_KEPT:
                     self.keep(slot, row, self.width)
                 row += self.width
-        return found
+        found = np.empty(pairs.size(), np.int64)
+        if pairs.size():
+            memcpy(i64(found), pairs.data(), 8 * pairs.size())
+        return found.reshape(-1, 2)
 
     def count(self, rows):
-        """Counts the documents that hold each line. The low half of a line's tag is its place in its document."""
+        """Counts the rows of each line. The low half of a line's tag is not compared."""
         cdef const uint64_t* row = self.room_for(rows, BITS)
         cdef int64_t count = len(rows)
-        cdef uint64_t document
         cdef uint64_t* slot
         with nogil:
             for _ in range(count):
-                slot, document = self.find(row, 32), row[NUMBER] // 2 - <uint32_t>row[TAG]
+                slot = self.find(row, 32)
                 if not slot[KEY]:
                     self.keep(slot, row, BITS)
-                slot[COUNT] += slot[COUNT] == 0 or slot[NUMBER] != document
-                slot[NUMBER] = document
+                slot[COUNT] += 1
                 row += BITS
 
     def counts_of(self, rows):
-        """Returns, for each row, how many documents `count` has found to hold its line."""
+        """Returns, for each row, how many rows of its line `count` has seen."""
         assert rows.shape[1] == BITS and rows.flags.c_contiguous
         cdef const uint64_t* row = <const uint64_t*>i64(rows.reshape(-1))
         counts = np.empty(len(rows), np.int64)
@@ -153,3 +154,21 @@ cdef class Groups:
         while slot[KEY] and (slot[KEY] != row[KEY] | 1 or (slot[TAG] ^ row[TAG]) >> ignored_bits):
             slot = self.after(slot)
         return slot
+
+
+def choose_drops(const int64_t[::1] numbers, const int64_t[::1] matches, uint8_t[::1] is_dropped):
+    """Drops each document that is similar to one that stays. Returns the places of the pairs that show it.
+
+    The pairs are sorted by number, and all earlier documents are settled. Of several matches, the first counts.
+    """
+    cdef int64_t at, best = -1
+    places = []
+    for at in range(numbers.shape[0]):
+        if not is_dropped[matches[at]] and (best < 0 or matches[at] < matches[best]):
+            best = at
+        if best >= 0 and (at + 1 == numbers.shape[0] or numbers[at + 1] != numbers[at]):
+            if not is_dropped[numbers[at]]:
+                places.append(best)
+            is_dropped[numbers[at]] = True
+            best = -1
+    return np.array(places, np.int64)

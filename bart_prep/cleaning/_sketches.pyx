@@ -1,7 +1,7 @@
-# MinHash sketches of folded texts, as rows for `_groups`.
+# MinHash sketches of texts, as rows for `_groups`.
 #
-# A token is a word, or one character of a script without spaces. A shingle is five tokens in a row, and the similarity
-# of two texts is the share of their shingles that both have:
+# A shingle is five tokens in a row, as `_tokens.pxd` finds them. The similarity of two texts is the share of their
+# shingles that both have:
 #
 #     a b c d e f      abcde bcdef
 #     a b c d e f g    abcde bcdef cdefg       2 of 3
@@ -18,10 +18,8 @@ from libc.string cimport memcpy, memset
 from libcpp.algorithm cimport sort, unique
 from libcpp.vector cimport vector
 
-from bart_prep.base._kernel cimport (
-    HIGH_BITS, LOW_BITS, SPREAD_A, SPREAD_B, Texts, fold_product, load8, texts_of, trailing_zeros, u8, u64
-)
-from bart_prep.cleaning._utf8 cimport take_code
+from bart_prep.base._kernel cimport Texts, texts_of, u64
+from bart_prep.cleaning._tokens cimport Tables, list_tokens, mix, tables_of
 
 import numpy as np
 
@@ -31,27 +29,23 @@ cpdef enum:
     BANDS = 10
     WIDTH = 6  # of a row: the key, the text's place in the batch, a word left free, and the bits
     SHINGLE = 5
-    # The kinds of character.
-    IN_WORD = 0
-    SEPARATOR = 1
-    ALONE = 2
 
 
-def sketch(batch, kinds, int64_t band_bins):
+def sketch(batch, arrays, int64_t band_bins):
     """Returns the rows of the texts that have a shingle."""
     assert 0 < band_bins * BANDS <= BINS
     cdef Texts texts = texts_of(batch)
     rows = np.empty(texts.count * BANDS * WIDTH, np.uint64)
     cdef uint64_t* out = u64(rows)
-    cdef const uint8_t* kind_of = u8(kinds)
-    cdef vector[uint64_t] shingles
+    cdef Tables tables = tables_of(arrays)
+    cdef vector[uint64_t] tokens, shingles
     cdef uint64_t[BINS] bins
     cdef uint64_t[WIDTH - 3] bits
     cdef uint64_t key
     cdef int64_t row, band, at, used = 0
     with nogil:
         for row in range(texts.count):
-            list_shingles(texts.data + texts.starts[row], texts.data + texts.ends[row], kind_of, shingles)
+            list_shingles(texts.data + texts.starts[row], texts.data + texts.ends[row], &tables, tokens, shingles)
             if shingles.empty():
                 continue
             fill(bins, shingles)
@@ -68,18 +62,20 @@ def sketch(batch, kinds, int64_t band_bins):
     return rows[:used].view(np.int64).reshape(-1, WIDTH)
 
 
-def least_shingles(batch, kinds):
+def least_shingles(batch, arrays):
     """Returns a hash of one shingle of each text. Two texts choose the same one as often as they are similar."""
     cdef Texts texts = texts_of(batch)
     hashes = np.empty(texts.count, np.uint64)
     cdef uint64_t* out = u64(hashes)
-    cdef const uint8_t* kind_of = u8(kinds)
-    cdef vector[uint64_t] shingles
+    cdef Tables tables = tables_of(arrays)
+    cdef vector[uint64_t] tokens, shingles
+    cdef const uint8_t* text
     cdef uint64_t least, shingle
     cdef int64_t row
     with nogil:
         for row in range(texts.count):
-            least = list_shingles(texts.data + texts.starts[row], texts.data + texts.ends[row], kind_of, shingles)
+            text = texts.data + texts.starts[row]
+            least = list_shingles(text, texts.data + texts.ends[row], &tables, tokens, shingles)
             if not shingles.empty():
                 least = <uint64_t>-1
             for shingle in shingles:
@@ -88,60 +84,18 @@ def least_shingles(batch, kinds):
     return hashes
 
 
-cdef inline uint64_t mix(uint64_t value) noexcept nogil:
-    return fold_product(value ^ SPREAD_B, SPREAD_A)
-
-
 cdef inline uint64_t list_shingles(
-    const uint8_t* at, const uint8_t* end, const uint8_t* kind_of, vector[uint64_t]& shingles
+    const uint8_t* at, const uint8_t* end, Tables* tables, vector[uint64_t]& tokens, vector[uint64_t]& shingles
 ) except? 0 nogil:
     """Returns the hash of the last five tokens, or of all if they are fewer."""
-    cdef uint64_t window = 0, word = 0, eight, spaces, stops
-    cdef int64_t tokens = 0, size
-    cdef uint32_t code
-    shingles.clear()
-    while at <= end:
-        if at + 8 <= end:
-            eight = load8(at)
-        else:
-            eight = LOW_BITS * 32
-            memcpy(&eight, at, end - at)
-        # Every character that stands alone has three or four bytes, so the first has its three high bits set.
-        spaces = eight ^ LOW_BITS * 32
-        stops = ((spaces - LOW_BITS) & ~spaces | eight & eight << 1 & eight << 2) & HIGH_BITS
-        if not stops:
-            word = mix(word ^ eight)
-            at += 8
-            continue
-        size = trailing_zeros(stops) >> 3
-        if size:
-            word = mix(word ^ eight << (64 - 8 * size))
-        at += size
-        if (eight >> 8 * size) & 0xFF == 32:
-            at += 1
-            add_token(word, &window, &tokens, shingles)
-        else:
-            code = take_code(&at, end)
-            if kind_of[code] == IN_WORD:
-                word = mix(word ^ code)
-                continue
-            add_token(word, &window, &tokens, shingles)
-            if kind_of[code] == ALONE:
-                add_token(mix(code), &window, &tokens, shingles)
-        word = 0
+    cdef int64_t count = list_tokens(at, end, tables, tokens), place
+    cdef uint64_t window = 0
+    shingles.resize(max(count - SHINGLE + 1, <int64_t>0))
+    for place in range(count):
+        window = (window << 13) + mix(tokens[place])  # so the sixth token pushes the first out
+        if place >= SHINGLE - 1:
+            shingles[place - SHINGLE + 1] = window
     return window
-
-
-cdef inline int add_token(
-    uint64_t token, uint64_t* window, int64_t* tokens, vector[uint64_t]& shingles
-) except -1 nogil:
-    """Adds a token, unless it is 0. Each moves the window up by 13 bits, so the sixth pushes the first out."""
-    if token:
-        window[0] = (window[0] << 13) + token
-        tokens[0] += 1
-        if tokens[0] >= SHINGLE:
-            shingles.push_back(window[0])
-    return 0
 
 
 cdef inline void fill(uint64_t* bins, vector[uint64_t]& shingles) noexcept nogil:

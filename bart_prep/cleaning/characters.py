@@ -15,6 +15,7 @@ from bart_prep.cleaning import _signatures
 CODE_POINTS = 1 << 21  # all that four bytes of UTF-8 can spell, so that no text leads a kernel out of a table
 FIRST_SCRIPT = 3  # the first class of characters that is a script
 _SPACING = 1  # the class of white space
+_SCRIPTS_WITHOUT_SPACES = ("Han", "Hiragana", "Katakana", "Khmer", "Lao", "Myanmar", "Thai", "Yi")
 
 # The first bytes of characters with one, two and three bytes. Each range comes with the mask for the bits of the code
 # point that such a byte holds, and with the number of bits that the following bytes add.
@@ -75,6 +76,19 @@ def _foldings() -> Foldings:
         entries[int(code, 16)] = len(parts) << 8 | len(folded)
         parts += [int(part, 16) for part in folded]
     return Foldings(entries, np.array(parts, np.uint32))
+
+
+@cache
+def token_tables() -> tuple[Bytes, Ids, Ids]:
+    """Returns the tables of `_tokens.pxd`: each character's kind, and the two of `Foldings`."""
+    in_word, separator, alone = range(3)
+    classes = character_classes()
+    by_class = np.full(256, in_word, np.uint8)
+    by_class[: _SPACING + 1] = separator
+    by_class[list(map(classes.names.index, _SCRIPTS_WITHOUT_SPACES))] = alone
+    kinds = by_class[classes.of_code]
+    kinds[[code for code in range(0x2000) if chr(code).isdecimal()]] = in_word
+    return kinds, *_foldings()
 
 
 def fold(texts: TextBatch) -> TextBatch:

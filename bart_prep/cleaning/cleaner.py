@@ -5,7 +5,7 @@ corpus cleans it anew, which costs less than storing the cleaned text.
 """
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, TypeVar
 
@@ -65,8 +65,9 @@ class Cleaner:
             )
         for reason, condition in self._conditions.items():
             values = documents.other_fields[self.fields.index(condition.field)]
-            rows = failing_rows(condition, values)
-            self.counts.add_dropped(replace(documents, other_fields=(values,))[rows], reason, extra_field="value")
+            with_values = replace(documents, other_fields=(values,))
+            rows = failing_rows(condition, with_values)
+            self.counts.add_dropped(with_values[rows], reason, extra_field="value")
             documents = _without(documents, rows)
         if self._fix_text:
             documents = self._repair(documents)
@@ -145,13 +146,6 @@ def _matching_lines(pattern: Pattern, documents: Documents, lines: Lines) -> Int
     return rows[pattern.matching_rows(replace(documents[lines.document_rows()[rows]], texts=texts))]
 
 
-@dataclass(frozen=True, kw_only=True)
-class HeldOutPart(Part):
-    """The files of `--valid` or of `--exclude`. They are compared with the corpus, but never cleaned or trained on."""
-
-    is_valid: bool
-
-
 class CleanedBlock(NamedTuple):
     """A block of documents as it was read, and what cleaning has left of it."""
 
@@ -182,7 +176,7 @@ class CleanReader:
         block_size: int | None = None,
     ) -> None:
         self.part = part
-        self.cleaner = Cleaner(FilterSettings() if isinstance(part, HeldOutPart) else workspace.filtering_of(part))
+        self.cleaner = Cleaner(workspace.filtering_of(part))
         self.readers = workspace.index.open_readers(
             part, workers, advance, block_size=block_size, extra=self.cleaner.fields
         )

@@ -6,12 +6,20 @@ from typing import TypeVar
 
 import numpy as np
 
+from bart_prep.base.batch import Ints
 from bart_prep.base.manifest import FileRecord
-from bart_prep.base.workers import Workers
-from bart_prep.cleaning.cleaner import CleanedBlock, CleanReader, HeldOutPart
+from bart_prep.base.steps import AnyStep
+from bart_prep.cleaning.cleaner import CleanedBlock, CleanReader
 from bart_prep.cleaning.dropped import Example
-from bart_prep.cleaning.duplicates import REASON_NAMES, STAYS, DuplicateExamples, FindDuplicates, HashDocuments
-from bart_prep.cleaning.hash_index import NO_DROPS, DropList
+from bart_prep.cleaning.duplicates import (
+    REASON_NAMES,
+    STAYS,
+    DuplicateExamples,
+    FindDuplicates,
+    HashDocuments,
+    SettleDrops,
+)
+from bart_prep.cleaning.hash_index import NO_DROPS, DropList, digest_of_results
 from bart_prep.cleaning.repeated_lines import FindRepeatedLines, HashLines
 from bart_prep.corpus.documents import Documents
 from bart_prep.corpus.workspace import Workspace
@@ -24,7 +32,7 @@ _SIZES_READ = 4 << 20  # the bytes of a file of documents' sizes that are read a
 class CleaningSteps:
     """The steps before the shuffle, as far as the settings need them. The shuffle follows `last_step`.
 
-    They are, in order, `HashLines`, `FindRepeatedLines`, `HashDocuments` and `FindDuplicates`.
+    They are, in order, `HashLines`, `FindRepeatedLines`, `HashDocuments`, `FindDuplicates` and `SettleDrops`.
     """
 
     def __init__(self, workspace: Workspace) -> None:
@@ -32,31 +40,28 @@ class CleaningSteps:
         filterings = list(map(workspace.corpus.filtering_of, workspace.corpus.sources))
         removes_repeats = any(filtering.max_line_repeats for filtering in filterings)
         self.edits_text = removes_repeats or any(filtering.fix_text or filtering.drop_line for filtering in filterings)
-        # The shuffle leaves out the copies of valid documents by itself, but does not know them once they are edited.
-        compares = bool(settings.dedup != "none" or settings.exclude or (settings.valid and self.edits_text))
-        needs_sizes = settings.language_alpha != 1
         self._workspace = workspace
         self._repeats = FindRepeatedLines(HashLines(workspace)) if removes_repeats else None
-        self._hashing = HashDocuments(workspace, self._repeats, compares) if compares or needs_sizes else None
-        self._dedup = FindDuplicates(self._hashing) if self._hashing and compares else None
-        self.last_step = self._dedup or self._hashing or self._repeats or workspace.index
+        self._hashing = hashing = HashDocuments(workspace, self._repeats)
+        dedup = FindDuplicates(hashing) if settings.dedup != "none" else None
+        self._settle = SettleDrops(hashing, dedup) if hashing.has_held_out or settings.dedup == "near" else None
+        self._dropping: list[AnyStep] = [step for step in (dedup, self._settle) if step]  # those that drop documents
+        measuring = hashing if settings.language_alpha != 1 else None
+        self.last_step = self._settle or dedup or measuring or self._repeats or workspace.index
 
     def digests(self) -> dict[str, str]:
         """Returns digests of what the steps have found, for a fingerprint."""
-        return {step.name: step.digest() for step in (self._repeats, self._dedup) if step}
+        return {step.name: digest_of_results(step) for step in (self._repeats, *self._dropping) if step}
 
     def kept_bytes(self) -> list[int]:
         """Returns the bytes that are left in each source after cleaning, and after duplicates are dropped."""
-        assert self._hashing
-        duplicates = DropList(self._dedup) if self._dedup else None
+        duplicates = DropList(self._hashing, *self._dropping) if self._dropping else None
         kept = [0] * len(self._workspace.corpus.sources)
         for done in self._hashing.results():
-            if isinstance(done.unit, HeldOutPart):
-                continue
             source = self._workspace.source_of(done.unit)
             kept[source] += done.result.kept_bytes
             if duplicates:
-                # A near-duplicate may be dropped by several units of dedup, so that step could not add this up.
+                # A document may be dropped for several reasons, so those steps could not add this up.
                 [record] = (file for file in done.manifest.outputs if file.path.endswith(".sizes"))
                 first = duplicates.first_number(done.unit)
                 for piece in record.read_pieces(done.unit.output.folder, _SIZES_READ):
@@ -65,18 +70,31 @@ class CleaningSteps:
                     first += len(sizes)
         return kept
 
-    def excluded_records(self, folder: Path) -> Iterator[FileRecord]:
-        """Yields the records of the files of `--exclude`, for a manifest in `folder`."""
-        if self._hashing:
-            for done in self._hashing.results():
-                if isinstance(done.unit, HeldOutPart) and not done.unit.is_valid:
-                    yield from (file.rebased(done.unit.output.folder, folder) for file in done.manifest.inputs)
+    def excluded_records(self, folder: Path) -> list[FileRecord]:
+        """Returns the records of the files of `--exclude`, for a manifest in `folder`."""
+        if not self._settle:
+            return []
+        [done] = self._settle.results()
+        records = done.manifest.inputs[len(self._workspace.corpus.valid_files) :]
+        return [file.rebased(done.unit.output.folder, folder) for file in records]
+
+    def findings(self) -> list[str]:
+        """Returns sentences for the summary, on how many held-out texts were found."""
+        return self._settle.results()[0].result.findings if self._settle else []
 
     def load_results(self) -> None:
         """Reads what the steps have found. Call it before `map_kept`."""
-        self._repeated_lines = DropList(self._repeats) if self._repeats else None
-        self._duplicates = DropList(self._dedup) if self._dedup else None
-        self.example_drops = self._dedup.example_drops() if self._dedup else NO_DROPS
+        self._repeated_lines = DropList(self._repeats.hashing, self._repeats) if self._repeats else None
+        self._duplicates = DropList(self._hashing, *self._dropping) if self._dropping else None
+        self.example_drops = self._choose_examples()
+
+    def _choose_examples(self) -> Ints:
+        """Returns the sample of the drops of all steps and units together."""
+        listed = [drop for step in self._dropping for done in step.results() for drop in done.result.examples]
+        if not listed:
+            return NO_DROPS
+        self._hashing.locate_sources()
+        return self._hashing.choose_examples(np.array(listed))
 
     def map_kept(
         self, reader: CleanReader, examples: DuplicateExamples, work: Callable[[CleanedBlock, Documents], T]
@@ -101,10 +119,10 @@ class CleaningSteps:
 
         return reader.map_cleaned(drop_duplicates, self._repeated_lines)
 
-    def duplicate_examples(self, collected: list[Example], workers: Workers) -> Iterator[Example]:
-        """Yields the examples of duplicates, from the documents that the passes over all parts have collected."""
-        if self._dedup:
-            examples = DuplicateExamples(self._dedup.example_drops())
-            examples.collected += collected
-            examples.add_held_out(self._dedup.hashing, workers)
-            yield from examples.pairs()
+    def duplicate_examples(self, collected: list[Example]) -> Iterator[Example]:
+        """Returns the examples of duplicates, from the documents that the passes over all parts have collected."""
+        examples = DuplicateExamples(self._choose_examples())
+        examples.collected += collected
+        if self._settle:
+            examples.collected += self._settle.results()[0].result.held_out_examples
+        return examples.pairs()

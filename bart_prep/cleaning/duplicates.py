@@ -1,34 +1,48 @@
-"""Finds the documents that repeat an earlier one, a test set's or a valid one.
+"""Finds the documents that repeat an earlier one, or that hold a text of `--valid` or `--exclude`.
 
-`HashDocuments` writes rows for each cleaned document, and `FindDuplicates` groups them. The examples of dropped
-duplicates show each beside the document that it matched. `FindDuplicates` only chooses those pairs, by number. Their
-two texts may lie in different parts of the corpus, so later passes collect them in `DuplicateExamples`.
+`HashDocuments` reads the corpus, `FindDuplicates` groups the hashes, and `SettleDrops` makes the choices that need all
+of the corpus at once. The examples of dropped documents show each beside the text that it matched. The steps only
+choose those pairs, by number. Their two texts may lie in different parts of the corpus, so a later pass collects them
+in `DuplicateExamples`.
 """
 
+import tempfile
 from collections.abc import Iterator, Sequence
-from itertools import pairwise, product
+from itertools import chain, product
 
 import numpy as np
 from msgspec.structs import replace
 
 from bart_prep.base import report
-from bart_prep.base.batch import Bytes, Ids, Ints, TextBatch
+from bart_prep.base.batch import Bytes, Ids, Ints, offsets_of
 from bart_prep.base.manifest import FileRecord
 from bart_prep.base.output import Draft, Output
+from bart_prep.base.steps import Step, Unit
 from bart_prep.base.workers import Workers
-from bart_prep.cleaning._groups import NUMBER, Groups
+from bart_prep.cleaning._groups import MOST_KEPT, NUMBER, Groups, choose_drops
 from bart_prep.cleaning.bottom_k import BottomK
 from bart_prep.cleaning.characters import fold
-from bart_prep.cleaning.cleaner import CleanedBlock, CleanReader, HeldOutPart
+from bart_prep.cleaning.cleaner import CleanedBlock, CleanReader
 from bart_prep.cleaning.dropped import SAMPLE_SIZE, Example, make_example
-from bart_prep.cleaning.hash_index import NO_DROPS, DropList, GroupingStep, HashingStep, RowSource, RowsWritten
-from bart_prep.cleaning.hash_rows import HASH_WIDTH, NUMBER_STEP, PROBE, hash_rows, max_differing_bits, sketch_rows
+from bart_prep.cleaning.hash_index import (
+    NO_DROPS,
+    DropList,
+    DropsWritten,
+    GroupingStep,
+    HashingStep,
+    RowSource,
+    RowsWritten,
+    digest_of_results,
+    list_drop_runs,
+    write_drops,
+)
+from bart_prep.cleaning.hash_rows import BANDS, HASH_WIDTH, hash_rows, max_differing_bits, sketch_rows
+from bart_prep.cleaning.held_out import HIT, HeldOutTexts, Hits
 from bart_prep.cleaning.repeated_lines import FindRepeatedLines
-from bart_prep.corpus.documents import Documents
+from bart_prep.corpus.documents import Documents, InputFile
 from bart_prep.corpus.layouts import describe_followed
 from bart_prep.corpus.parts import Part, part_input_records
 from bart_prep.corpus.random_keys import position_keys
-from bart_prep.corpus.read_counts import total_counts
 from bart_prep.corpus.workspace import Workspace
 from bart_prep.settings.declaration import recorded_settings
 
@@ -38,55 +52,58 @@ COPY_OF_VALID = "copy of a valid document"
 STAYS, _NEAR, _EQUAL, _EXCLUDED, _VALID = range(5)
 REASON_NAMES = ("", "near-duplicate", "duplicate", "excluded", COPY_OF_VALID)
 
+_HITS_READ = 1 << 16  # at a time
+
 
 class HashDocuments(HashingStep):
-    """Writes the rows of each cleaned document, and adds up their sizes, by which languages are weighed."""
+    """Writes each cleaned document's rows, its hits in held-out texts, and its size, as far as the settings need."""
 
     name = "sign"
     progress_label = "Listing the documents"
+    method_version = 3
 
-    def __init__(self, workspace: Workspace, repeats: FindRepeatedLines | None, writes_rows: bool) -> None:
-        """Without `writes_rows`, it only adds up the sizes."""
+    def __init__(self, workspace: Workspace, repeats: FindRepeatedLines | None) -> None:
         super().__init__(workspace)
         self.follows = [repeats or workspace.index]
-        self._settings = workspace.settings
+        self._settings = settings = workspace.settings
         self._repeats = repeats
-        self._writes_rows = writes_rows
-        self._writes_sizes = writes_rows and self._settings.language_alpha != 1
+        self.has_held_out = bool(settings.valid or settings.exclude)
+        # Languages are weighed by what is left of them.
+        self._writes_sizes = settings.language_alpha != 1 and (self.has_held_out or settings.dedup != "none")
+        self._held_out: HeldOutTexts | None = None
 
-    def expected_units(self) -> int:
-        return super().expected_units() + bool(self._settings.valid) + bool(self._settings.exclude)
+    @property
+    def held_out_files(self) -> list[InputFile]:
+        corpus = self.workspace.corpus
+        return [*corpus.valid_files, *corpus.excluded_files] if self.has_held_out else []
+
+    def read_held_out(self, workers: Workers) -> HeldOutTexts:
+        self._held_out = self._held_out or HeldOutTexts(self.workspace.corpus, workers)
+        return self._held_out
 
     def plan_units(self) -> list[Part]:
-        """The held-out files come first, so that a document of the corpus is the later one of a matching pair."""
-        corpus = self.workspace.corpus
-        settings: dict[str, object] = {
-            "dedup": self._settings.dedup,
-            "similarity": self._settings.similarity,
-            "rows": self._writes_rows,
-        }
-        units: list[Part] = [
-            HeldOutPart(
-                name=", ".join(file.name for file in files),
-                output=Output.in_folder(self.workspace.scratch_dir, f"sign-{kind}"),
-                settings=settings
-                | recorded_settings(corpus.reading)
-                | {"follows": describe_followed(files, corpus.reading)},
-                inputs=[file.path for file in files],
-                first_file=len(corpus.files),  # no part of the corpus starts there
-                files=files,
-                is_valid=kind == "valid",
-            )
-            for kind, files in (("valid", corpus.valid_files), ("excluded", corpus.excluded_files))
-            if files
-        ]
-        repeats = self._repeats and self._repeats.digest()
-        settings |= {"probes": bool(units), "sizes": self._writes_sizes, "repeats": repeats}
-        return units + self.workspace.parts(self.name, **settings)
+        files = self.held_out_files
+        reading = self.workspace.corpus.reading
+        statuses = [[file.real_path, file.size, file.path.stat().st_mtime_ns] for file in files]
+        return self.workspace.parts(
+            self.name,
+            dedup=self._settings.dedup,
+            similarity=self._settings.similarity,
+            held_out=[
+                statuses,
+                bool(self._settings.valid),
+                recorded_settings(reading),
+                describe_followed(files, reading),
+            ],
+            sizes=self._writes_sizes,
+            repeats=self._repeats and digest_of_results(self._repeats),
+        )
 
     def prepare(self, units: Sequence[Part], workers: Workers) -> None:
         super().prepare(units, workers)
-        self._repeated_lines = DropList(self._repeats) if self._repeats else None
+        self._repeated_lines = DropList(self._repeats.hashing, self._repeats) if self._repeats else None
+        if self.has_held_out:
+            self.read_held_out(workers)
 
     def write(
         self, unit: Part, draft: Draft, workers: Workers, advance: report.Advance
@@ -96,89 +113,59 @@ class HashDocuments(HashingStep):
         reader = CleanReader(self.workspace, unit, workers, advance, block_size)
         writer = self.open_writer(unit, draft)
         sizes_file = draft.open(f"{unit.output.kind}.sizes") if self._writes_sizes else None
+        hits_file = draft.open(f"{unit.output.kind}.hits") if self.has_held_out else None
         result = RowsWritten(0, [])
-        for row_arrays, sizes in reader.map_cleaned(self._hash_block, self._repeated_lines):
+        for row_arrays, hits, sizes in reader.map_cleaned(self._hash_block, self._repeated_lines):
             for rows in row_arrays:
                 writer.add(rows)
+            if hits_file:
+                hits_file.write(hits.view(np.uint8))
             if sizes_file:
                 sizes_file.write(sizes)
             result.numbered += len(sizes)
             result.kept_bytes += int(sizes.sum())
         result.runs = writer.flush()
-        if isinstance(unit, HeldOutPart):
-            total_counts(file_reader.counts for file_reader in reader.readers).require_text(unit.files)
         return result, part_input_records(unit, reader.readers)
 
-    def _hash_block(self, block: CleanedBlock) -> tuple[list[Ints], Ids]:
-        """Returns the block's rows, and the size that cleaning left of each document that was read."""
+    def _hash_block(self, block: CleanedBlock) -> tuple[list[Ints], Hits, Ids]:
+        """Returns the block's rows and hits, and the size that cleaning left of each document that was read."""
         texts = block.left.texts
-        rows_read = block.rows_read
+        dedup = self._settings.dedup
         sizes = np.zeros(len(block.read), np.uint32)
-        sizes[rows_read] = texts.lengths
-        if not self._writes_rows:
-            return [], sizes
-        row_arrays = self._rows_of(texts, block.numbers)
-        if (self._settings.valid or self._settings.exclude) and texts.data is not block.read.texts.data:
+        sizes[block.rows_read] = texts.lengths
+        row_arrays = [] if dedup == "none" else [hash_rows(texts if dedup == "exact" else fold(texts), block.numbers)]
+        if dedup == "near":
+            row_arrays.append(sketch_rows(texts, row_arrays[0], self._settings.similarity))
+        hits = [self._held_out.find_hits(texts, block.numbers) if self._held_out else np.empty(0, HIT)]
+        if self._held_out and texts.data is not block.read.texts.data:
             # A test set may hold the document as it was before its lines were removed or repaired.
-            unedited = block.read.texts[rows_read]
+            unedited = block.read.texts[block.rows_read]
             changed = np.flatnonzero(unedited.hashes(0) != texts.hashes(0))
-            for probes in self._rows_of(unedited[changed], block.numbers[changed]):
-                probes[:, NUMBER] += PROBE
-                row_arrays.append(probes)
-        return row_arrays, sizes
+            hits.append(self._held_out.find_hits(unedited[changed], block.numbers[changed]))
+        return row_arrays, np.concatenate(hits), sizes
 
-    def _rows_of(self, texts: TextBatch, numbers: Ints) -> list[Ints]:
-        """Returns an array of hash rows, and for `--dedup near` also one of sketch rows."""
-        if self._settings.dedup in ("normalized", "near"):
-            texts = fold(texts)
-        hashes = hash_rows(texts, numbers)
-        if self._settings.dedup == "near":
-            return [hashes, sketch_rows(texts, hashes, self._settings.similarity)]
-        return [hashes]
-
-
-class FindDuplicates(GroupingStep):
-    """Drops each document that matches a held-out one, and with `--dedup` each that matches an earlier one."""
-
-    name = "dedup"
-    progress_label = "Finding duplicates"
-
-    def locate_parts(self) -> None:
-        super().locate_parts()
-        parts = self.hashing.units
-        self._sources = np.zeros(len(parts), np.int64)
-        self._held_out_reasons = np.full(len(parts), STAYS)  # for a held-out part, why its copies are dropped
-        for place, part in enumerate(parts):
-            if isinstance(part, HeldOutPart):
-                self._held_out_reasons[place] = _VALID if part.is_valid else _EXCLUDED
-            else:
-                self._sources[place] = self.workspace.source_of(part)
-
-    def find_drops(self, read_rows: RowSource, groups: Groups) -> Iterator[Ints]:
-        settings = self.workspace.settings
-        for rows in read_rows():
-            if rows.shape[1] == HASH_WIDTH:
-                earlier = groups.first_equal(rows)
-                duplicate_reason = _EQUAL
-            else:
-                earlier = groups.first_similar(rows, max_differing_bits(settings.similarity))
-                duplicate_reason = _NEAR
-            matching = np.flatnonzero(earlier >= 0)
-            numbers, probes = np.divmod(rows[matching, NUMBER], NUMBER_STEP)
-            matched = earlier[matching] // NUMBER_STEP
-            reasons = self._held_out_reasons[self.parts_of(matched)]
-            if settings.dedup != "none":
-                reasons[(reasons == STAYS) & (probes != PROBE)] = duplicate_reason
-            is_dropped = (reasons != STAYS) & (self._held_out_reasons[self.parts_of(numbers)] == STAYS)
-            if is_dropped.any():
-                yield np.column_stack([numbers, reasons, matched])[is_dropped]
+    def read_hits(self) -> Iterator[Hits]:
+        """Yields all the hits, numbered through the whole corpus, in batches that split no document."""
+        for done, first_number in zip(self.results(), self.first_numbers().tolist(), strict=False):
+            [record] = (file for file in done.manifest.outputs if file.path.endswith(".hits"))
+            waiting = [np.empty(0, HIT)]
+            for piece in record.read_pieces(done.unit.output.folder, _HITS_READ * HIT.itemsize):
+                hits = np.frombuffer(piece, HIT).copy()
+                hits["number"] += first_number
+                if len(ends := np.flatnonzero(np.diff(hits["number"])) + 1):
+                    yield np.concatenate([*waiting, hits[: ends[-1]]])
+                    hits = hits[ends[-1] :]
+                    waiting = []
+                waiting.append(hits)
+            yield np.concatenate(waiting)
 
     def choose_examples(self, drops: Ints) -> Ints:
         """Returns a bottom-k sample of the documents of each source and reason, each with its earliest match."""
+        drops = drops[drops[:, 1] != STAYS]
         drops = drops[np.argsort(drops[:, 2])]  # by the match, since the sample keeps a document's first row
         numbers, reasons, _ = drops.T
         keys = position_keys(("duplicates",), numbers)
-        sources = self._sources[self.parts_of(numbers)]
+        sources = np.searchsorted(self._source_ends, numbers, "right")
         examples = [NO_DROPS]
         for source, reason in product(np.unique(sources), np.unique(reasons)):
             rows = np.flatnonzero((sources == source) & (reasons == reason))
@@ -188,11 +175,110 @@ class FindDuplicates(GroupingStep):
             examples.append(sample.values)
         return np.concatenate(examples)
 
-    def example_drops(self) -> Ints:
-        """Returns the sample of all units together."""
-        self.locate_parts()
-        drops = [drop for done in self.results() for drop in done.result.examples]
-        return self.choose_examples(np.array(drops, np.int64).reshape(-1, 3))
+    def locate_sources(self) -> None:
+        """Prepares `choose_examples`."""
+        sources = list(map(self.workspace.source_of, self.units))
+        self._source_ends = offsets_of(np.bincount(sources, np.diff(self.first_numbers())).astype(np.int64))[1:]
+
+
+class FindDuplicates(GroupingStep):
+    """Drops each document that equals an earlier one. For `--dedup near` it also lists the similar pairs."""
+
+    name = "dedup"
+    progress_label = "Finding duplicates"
+    hashing: HashDocuments
+
+    def locate_parts(self) -> None:
+        self.hashing.locate_sources()
+
+    def find_drops(self, read_rows: RowSource, groups: Groups) -> Iterator[Ints]:
+        for rows in read_rows():
+            if rows.shape[1] == HASH_WIDTH:
+                earlier = groups.first_equal(rows)
+                pairs = np.column_stack([rows[:, NUMBER], earlier])[earlier >= 0]
+            else:
+                pairs = groups.similar_pairs(rows, max_differing_bits(self.workspace.settings.similarity))
+            if len(pairs):
+                yield np.insert(pairs, 1, _EQUAL if rows.shape[1] == HASH_WIDTH else STAYS, axis=1)
+
+    def choose_examples(self, drops: Ints) -> Ints:
+        return self.hashing.choose_examples(drops)
+
+
+class Settled(DropsWritten):
+    """The result of `SettleDrops`. In its examples, held-out texts have negative numbers."""
+
+    held_out_examples: list[Example]  # each with that number as its key
+    findings: list[str]  # sentences for the summary
+
+
+class SettleDrops(Step[Unit, Settled]):
+    """Drops the documents that match a held-out text, and then, in order, each that is similar to one that stays."""
+
+    name = "settle"
+    result_type = Settled
+    temporary = verify_checksums = True
+
+    def __init__(self, hashing: HashDocuments, dedup: FindDuplicates | None) -> None:
+        self._hashing = hashing
+        self._dedup = dedup
+        self._workspace = hashing.workspace
+        self.follows = [dedup or hashing]
+
+    def plan_units(self) -> list[Unit]:
+        settings = {"rows": self._hashing.digest(), "pairs": self._dedup and digest_of_results(self._dedup)}
+        output = Output.in_folder(self._workspace.scratch_dir, self.name)
+        inputs = [file.path for file in self._hashing.held_out_files]
+        return [Unit(name=self.name, output=output, settings=settings, inputs=inputs)]
+
+    def write(
+        self, unit: Unit, draft: Draft, workers: Workers, advance: report.Advance
+    ) -> tuple[Settled, list[FileRecord]]:
+        hashing = self._hashing
+        hashing.locate_sources()
+        file = draft.open(f"{unit.output.kind}.drops")
+        result = Settled([], [], [], [])
+        examples = NO_DROPS
+        held_out = hashing.read_held_out(workers) if hashing.has_held_out else None
+        with tempfile.TemporaryFile(dir=unit.output.folder) as flags:
+            is_dropped = np.memmap(flags, np.uint8, "w+", shape=hashing.first_numbers()[-1] + 1)
+            matching = self._match_held_out(held_out, result.findings) if held_out else ()
+            for drops in chain(matching, self._choose_near_duplicates(is_dropped)):
+                is_dropped[drops[:, 0]] = True
+                result.runs += write_drops(file, drops)
+                examples = hashing.choose_examples(np.concatenate([examples, drops]))
+        result.examples = examples.tolist()
+        if not held_out:
+            return result, []
+        keys = sorted({key for _, _, key in result.examples if key < 0})
+        result.held_out_examples = [held_out.example(key + held_out.count, key) for key in keys]
+        return result, [reader.record(unit.output.folder) for reader in held_out.readers]
+
+    def _match_held_out(self, held_out: HeldOutTexts, findings: list[str]) -> Iterator[Ints]:
+        """Yields the drops, and then adds sentences on how many of the texts were found."""
+        is_found = np.zeros(held_out.count, bool)
+        is_notice = held_out.find_notices(self._hashing.read_hits())
+        for numbers, texts in held_out.find_matches(self._hashing.read_hits(), is_notice):
+            is_found[texts] = True
+            reasons = np.where(texts < held_out.valid_count, _VALID, _EXCLUDED)
+            yield np.column_stack([numbers, reasons, texts - held_out.count])
+        for label, found in zip(("valid", "excluded"), np.split(is_found, [held_out.valid_count]), strict=True):
+            if len(found):
+                texts_given = report.plural(len(found), f"{label} text")
+                findings.append(f"Found {found.sum():,} of {texts_given} in the corpus, and kept them out of training.")
+
+    def _choose_near_duplicates(self, is_dropped: Bytes) -> Iterator[Ints]:
+        """Goes through the similar pairs in the order of their later documents, as many at a time as surely fit."""
+        runs = [(run, path) for run, path in list_drop_runs(self._dedup) if not run.reason] if self._dedup else []
+        files = {path: np.asarray(np.memmap(path, np.int64, "r")) for path in {path for _, path in runs}}
+        arrays = [files[path][run.start // 8 :][: 2 * run.length].reshape(2, -1) for run, path in runs]
+        step = max(self._workspace.settings.memory // (100 * BANDS * MOST_KEPT), 1000)
+        for first in range(0, len(is_dropped) if runs else 0, step):
+            pieces = [pairs[:, slice(*np.searchsorted(pairs[0], [first, first + step]))] for pairs in arrays]
+            pairs = np.concatenate(pieces, axis=1)
+            numbers, matches = pairs.take(np.argsort(pairs[0], kind="stable"), axis=1)
+            places = choose_drops(numbers, matches, is_dropped)
+            yield np.column_stack([numbers[places], np.full(len(places), _NEAR), matches[places]])
 
 
 class DuplicateExamples:
@@ -206,16 +292,9 @@ class DuplicateExamples:
 
     def add(self, documents: Documents, numbers: Ints, reasons: Bytes) -> None:
         """Keeps those of the documents that are wanted. `numbers` must be sorted, and not empty."""
-        for row in np.searchsorted(numbers, self._wanted_between(numbers[0], numbers[-1] + 1)).tolist():
+        low, high = np.searchsorted(self._wanted, [numbers[0], numbers[-1] + 1])
+        for row in np.searchsorted(numbers, self._wanted[low:high]).tolist():
             self.collected.append(make_example(documents, row, REASON_NAMES[reasons[row]], int(numbers[row])))
-
-    def add_held_out(self, hashing: HashingStep, workers: Workers) -> None:
-        """Reads the test sets and the valid file, if they hold wanted documents. No other pass reads them."""
-        for part, (first, end) in zip(hashing.units, pairwise(hashing.first_numbers()), strict=True):
-            if isinstance(part, HeldOutPart) and len(self._wanted_between(first, end)):
-                for block in CleanReader(hashing.workspace, part, workers).map_edited(lambda block: block):
-                    if len(block.left):
-                        self.add(block.left, block.numbers + first, np.full(len(block.left), STAYS))
 
     def pairs(self) -> Iterator[Example]:
         """Yields an example for each drop, with the document that it matched. All parts must have been collected."""
@@ -226,7 +305,3 @@ class DuplicateExamples:
             if example.reason == REASON_NAMES[reason]:  # otherwise it was also dropped for a greater reason
                 fields = ("matched_file", match.file), ("matched_line", match.line), ("matched_text", match.text)
                 yield replace(example, extra_fields=fields)
-
-    def _wanted_between(self, first: int, end: int) -> Ints:
-        low, high = np.searchsorted(self._wanted, [first, end])
-        return self._wanted[low:high]

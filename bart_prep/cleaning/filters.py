@@ -1,6 +1,7 @@
 """The tests that decide whether a document is dropped: measures of its text, `--where`, and regular expressions."""
 
 import operator
+import shlex
 import threading
 import time
 from decimal import Decimal, InvalidOperation
@@ -26,6 +27,9 @@ _LONG_TEXT = 1000  # for a shorter one, releasing the GIL costs more than the se
 # A leading `.*` never changes whether a search finds a match, but makes it quadratic.
 _LEADING_WILDCARD = regex.compile(r"^((?:\(\?[imsu]+\))?)\.\*\??(?![+*?{])")
 _COMPARISONS = {"=": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}  # names in the module `operator`
+_DATE = regex.compile(r"\d{4}(-\d\d(-\d\d([T ]\d\d:.*)?)?)?")
+_THOUSANDS = regex.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 
 _per_thread = threading.local()
 
@@ -77,33 +81,55 @@ class Filters:
         return failed
 
 
-def failing_rows(condition: Condition, values: TextBatch) -> Ints:
-    """Returns the rows whose values fail a `--where`. A number is compared with numbers, and all else as text."""
+def failing_rows(condition: Condition, documents: Documents) -> Ints:
+    """Returns the rows of the documents whose second column fails a `--where`. Stops at one that cannot be compared."""
     compare = getattr(operator, _COMPARISONS[condition.operator])
-    wanted = condition.value
-    wanted_number = _parse_number(wanted)
-    is_boolean = wanted.lower() in ("true", "false")
-    if wanted[0] in "'\"":
-        wanted = wanted[1:-1]
-
-    def holds(value: str) -> bool:
-        if wanted_number is None:
-            return bool(compare(value.lower(), wanted.lower()) if is_boolean else compare(value, wanted))
-        number = _parse_number(value)
-        return condition.operator == "!=" if number is None else bool(compare(number, wanted_number))
-
-    column = values.to_bytes()
-    fails = {value: not holds(value.decode(errors="replace")) for value in set(column)}
+    column = documents.other_fields[0].to_bytes()
+    fails = {}
+    for value in dict.fromkeys(column):
+        text = value.decode(errors="replace")
+        if not (sides := _comparable(text, condition)):
+            field, sign, wanted = condition
+            raise DataError(
+                f"{documents.file.name}:{documents.lines[column.index(value)]}: --where cannot compare {text[:60]!r} "
+                f"with {wanted}. Write numbers as 0.95, and dates as 2021-03-04. To compare as text, write "
+                f"--where {shlex.quote(f'{field}{sign}{_quoted(wanted)}')}; to drop this value, put "
+                f"--where {shlex.quote(f'{field}!={_quoted(text[:60])}')} first."
+            )
+        fails[value] = not compare(*sides)
     return np.flatnonzero(np.fromiter(map(fails.get, column), bool, len(column)))
 
 
+def _quoted(text: str) -> str:
+    return f'"{text}"'
+
+
+def _comparable(value: str, condition: Condition) -> tuple[object, object] | None:
+    """Returns a record's value and the condition's, as two numbers, two dates or two texts; or None if they differ."""
+    wanted = condition.value
+    if wanted[0] in "'\"":
+        return value, wanted[1:-1]
+    value = value.strip()
+    if wanted.lower() in ("true", "false"):
+        return (_BOOLEANS[value.lower()], _BOOLEANS[wanted.lower()]) if value.lower() in _BOOLEANS else None
+    if _DATE.fullmatch(wanted) and _DATE.fullmatch(value) and "-" in value + wanted:
+        # A date stands for its whole year, month or day. So 2021-03-04 equals 2021, but 2021 may be before or after it.
+        value, wanted = value.replace("T", " ")[: len(wanted)], wanted.replace("T", " ")
+        return None if len(value) < len(wanted) and wanted.startswith(value) else (value, wanted)
+    if (wanted_number := _parse_number(wanted)) is not None:
+        number = _parse_number(value)
+        return None if number is None else (number, wanted_number)
+    is_ordered = condition.operator not in ("=", "!=")
+    return None if (is_ordered or _DATE.fullmatch(wanted)) and wanted[0].isdigit() else (value, wanted)
+
+
 def _parse_number(text: str) -> Decimal | None:
-    """Returns None if the text is not a finite number."""
+    """Returns None if the text is not a number. A decimal comma is read, unless it may part thousands, as in 1,500."""
     try:
-        number = Decimal(text)
+        number = Decimal(text if _THOUSANDS.fullmatch(text) else text.replace(",", "."))
     except InvalidOperation:
         return None
-    return number if number.is_finite() else None
+    return None if number.is_nan() else number
 
 
 class Pattern:

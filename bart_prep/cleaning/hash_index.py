@@ -24,7 +24,8 @@ from bart_prep.base import report
 from bart_prep.base.batch import Bytes, Ints, offsets_of
 from bart_prep.base.manifest import FileRecord, digest_of
 from bart_prep.base.output import Draft, Output
-from bart_prep.base.steps import Step, Unit
+from bart_prep.base.ranges import SharedFile
+from bart_prep.base.steps import AnyStep, Step, Unit
 from bart_prep.base.workers import Workers
 from bart_prep.cleaning._groups import Groups
 from bart_prep.cleaning.hash_rows import BUCKETS, SECTION_BUCKETS, SECTIONS, RowPlace, RowRun, RowWriter
@@ -37,6 +38,7 @@ _WINDOW = 1 << 20  # a `DropList` loads so many neighbouring numbers at a time
 
 # An array of drops has three columns: the number of a line or document to drop, the reason as a number from 1 to 255,
 # and the number of what it matched.
+# The reason 0 drops nothing yet: it notes a pair of similar documents, of which a later step may drop one.
 NO_DROPS = np.empty((0, 3), np.int64)
 
 # Each call reads the same rows again, in batches. The rows of one key come in the order of their numbers.
@@ -91,7 +93,7 @@ class BucketRange(Unit):
 
 
 class DropRun(NamedTuple):
-    """A sorted array of numbers in a file, all of which are dropped for one reason."""
+    """A sorted array of numbers in a file, all of which are dropped for one reason. With 0, their matches follow."""
 
     reason: int
     start: int
@@ -109,7 +111,7 @@ class GroupingStep(Step[BucketRange, DropsWritten]):
     """Groups the rows of a `HashingStep` by their hashes, and writes the numbers of the lines or documents to drop."""
 
     result_type = DropsWritten
-    method_version = 3
+    method_version = 4
     shareable = temporary = verify_checksums = True
 
     def __init__(self, hashing: HashingStep) -> None:
@@ -150,10 +152,6 @@ class GroupingStep(Step[BucketRange, DropsWritten]):
             for low, high in pairwise(SECTION_BUCKETS * cut for cut in even_cuts(0, SECTIONS, self.expected_units()))
         ]
 
-    def digest(self) -> str:
-        """Returns a digest of what was found, for the fingerprints of later steps."""
-        return digest_of([(done.manifest.content_digest(), done.manifest.counts) for done in self.results()])
-
     def prepare(self, units: Sequence[BucketRange], workers: Workers) -> None:
         self.workspace.create_folders()
         self.max_parallel_units = self.workspace.streams
@@ -165,18 +163,14 @@ class GroupingStep(Step[BucketRange, DropsWritten]):
         self, unit: BucketRange, draft: Draft, workers: Workers, advance: report.Advance
     ) -> tuple[DropsWritten, list[FileRecord]]:
         file = draft.open(_path_of(unit, "drops").name)
-        runs = []
+        runs: list[DropRun] = []
         examples = NO_DROPS
         waiting = [NO_DROPS]
         waiting_bytes = 0
 
         def flush() -> None:
-            numbers, reasons, _ = np.concatenate(waiting).T
+            runs.extend(write_drops(file, np.concatenate(waiting)))
             del waiting[1:]
-            for reason in np.flatnonzero(np.bincount(reasons)).tolist():
-                run = np.sort(numbers[reasons == reason])
-                runs.append(DropRun(reason, file.size, len(run)))
-                file.write(run)
 
         for width in sorted({run.place.width for run in self._runs}):
             for drops in self._drops_in(unit, width):
@@ -211,15 +205,38 @@ class GroupingStep(Step[BucketRange, DropsWritten]):
             )
 
 
-class DropList:
-    """Looks up what a finished `GroupingStep` drops. Any thread may ask."""
+def digest_of_results(step: AnyStep) -> str:
+    """Returns a digest of what a finished step has found, for the fingerprints of later steps."""
+    return digest_of([(done.manifest.content_digest(), done.manifest.counts) for done in step.results()])
 
-    def __init__(self, step: GroupingStep) -> None:
-        # Sorted by reason, so that a greater reason overwrites a smaller one.
-        self._runs = sorted((run, _path_of(done.unit, "drops")) for done in step.results() for run in done.result.runs)
-        self._window = lru_cache(maxsize=2 * step.workspace.streams + 2)(self._load_window)
-        first_numbers: list[int] = step.hashing.first_numbers().tolist()
-        self._first_numbers = dict(zip(map(_key_of, step.hashing.units), first_numbers, strict=False))
+
+def write_drops(file: SharedFile, drops: Ints) -> Iterator[DropRun]:
+    """Writes a run for each reason."""
+    numbers, reasons, matches = drops.T
+    for reason in np.flatnonzero(np.bincount(reasons)).tolist():
+        rows = np.flatnonzero(reasons == reason)
+        yield DropRun(reason, file.size, len(rows))
+        if reason:
+            file.write(np.sort(numbers[rows]))
+        else:
+            rows = rows[np.argsort(numbers[rows])]
+            file.write(np.concatenate([numbers[rows], matches[rows]]))
+
+
+def list_drop_runs(*steps: AnyStep) -> list[tuple[DropRun, Path]]:
+    """Returns the runs that finished steps have written, sorted by reason."""
+    finished = (done for step in steps for done in step.results())
+    return sorted((run, _path_of(done.unit, "drops")) for done in finished for run in done.result.runs)
+
+
+class DropList:
+    """Looks up what the finished steps after a `HashingStep` drop. Any thread may ask."""
+
+    def __init__(self, hashing: HashingStep, *steps: AnyStep) -> None:
+        self._runs = [(run, path) for run, path in list_drop_runs(*steps) if run.reason]  # a later reason overwrites
+        self._window = lru_cache(maxsize=2 * hashing.workspace.streams + 2)(self._load_window)
+        first_numbers: list[int] = hashing.first_numbers().tolist()
+        self._first_numbers = dict(zip(map(_key_of, hashing.units), first_numbers, strict=False))
 
     def first_number(self, part: Part) -> int:
         """Returns the number of the part's first line or document."""

@@ -12,28 +12,22 @@ import math
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from bart_prep.base.batch import Bytes, Hashes, Ints, TextBatch, offsets_of
+from bart_prep.base.batch import Hashes, Ints, TextBatch, offsets_of
 from bart_prep.base.manifest import DamagedFileError
 from bart_prep.base.ranges import SharedFile
 from bart_prep.cleaning import _sketches
 from bart_prep.cleaning._groups import KEY, NUMBER, TAG
-from bart_prep.cleaning.characters import character_classes, signatures
+from bart_prep.cleaning.characters import signatures, token_tables
 from bart_prep.cleaning.editing import Lines, strip
 
 HASH_WIDTH = 3  # the words in a hash row
 SKETCH_WIDTH = _sketches.WIDTH
 BANDS = _sketches.BANDS  # the sketch rows of one text
-
-# The kernel takes a row's NUMBER to be NUMBER_STEP times the number of its line or document, plus PROBE if the row is
-# only to be looked up, and not to be matched by later rows.
-NUMBER_STEP = 2
-PROBE = 1
 
 BUCKETS = 1 << 16
 SECTION_BUCKETS = 256
@@ -41,33 +35,31 @@ SECTIONS = BUCKETS // SECTION_BUCKETS
 _BUCKET_SHIFT = 48
 _EMPTY_SUM = 1  # the checksum of a section without rows; not 0, which is what a power cut leaves
 
-_SCRIPTS_WITHOUT_SPACES = ("Han", "Hiragana", "Katakana", "Khmer", "Lao", "Myanmar", "Thai", "Yi")
-_WORD_SEPARATORS = [0xF0B, 0xF0C, 0x1361, 0x200B]  # Tibetan's and Ethiopic's, and the zero-width space
-
 
 def hash_rows(texts: TextBatch, numbers: Ints) -> Ints:
     """Returns a row for each text, with its 128-bit hash and the given number."""
     rows = np.empty((len(texts), HASH_WIDTH), np.int64)
     rows[:, KEY], rows[:, TAG] = signatures(texts).view(np.int64).T
-    rows[:, NUMBER] = NUMBER_STEP * numbers
+    rows[:, NUMBER] = numbers
     return rows
 
 
 def line_rows(lines: Lines) -> Ints:
     """Returns a row for each line that is not blank, numbered among all the lines.
 
-    White space at a line's ends does not count. The low half of the tag is the line's place in its document, by which
-    the kernel counts a document only once.
+    White space at a line's ends does not count. The low half of the tag is a hash of the document's lines, so that a
+    document and its copies can be counted once.
     """
     texts = strip(lines.texts)
     numbers = np.flatnonzero(texts.lengths)
-    places = numbers - lines.offsets[lines.document_rows()[numbers]]
     rows = hash_rows(texts[numbers], numbers)
-    rows[:, TAG] = rows[:, TAG] << 32 | places
+    line_counts = np.bincount(lines.document_rows()[numbers])
+    document_hashes = np.diff(offsets_of(rows[:, TAG])[offsets_of(line_counts)])
+    rows[:, TAG] = rows[:, TAG] << 32 | np.repeat(document_hashes, line_counts) & 0xFFFFFFFF
     return rows
 
 
-def sketch_rows(folded: TextBatch, hashes: Ints, similarity: float) -> Ints:
+def sketch_rows(texts: TextBatch, hashes: Ints, similarity: float) -> Ints:
     """Returns `BANDS` rows for each text that has a shingle. They get the number and tag of its row in `hashes`.
 
     A band is as long as it can be while a quarter of the pairs that are just similar enough agree in it. Then nearly
@@ -75,7 +67,7 @@ def sketch_rows(folded: TextBatch, hashes: Ints, similarity: float) -> Ints:
     """
     longest = _sketches.BINS // BANDS
     band_size = max(size for size in range(1, longest + 1) if similarity**size >= 0.25)
-    rows = _sketches.sketch(folded, _character_kinds(), band_size)
+    rows = _sketches.sketch(texts, token_tables(), band_size)
     rows[:, [NUMBER, TAG]] = hashes[:, [NUMBER, TAG]].take(rows[:, NUMBER], axis=0)
     return rows
 
@@ -88,20 +80,9 @@ def max_differing_bits(similarity: float) -> int:
     return math.floor(_sketches.BINS * (1 - similarity) / 2)
 
 
-def least_shingles(folded: TextBatch) -> Hashes:
+def least_shingles(texts: TextBatch) -> Hashes:
     """Returns the hash of one shingle of each text. Two texts choose the same one as often as they are similar."""
-    return _sketches.least_shingles(folded, _character_kinds())
-
-
-@cache
-def _character_kinds() -> Bytes:
-    """Returns, for each code point, whether it is a part of a word, a word by itself, or a separator."""
-    classes = character_classes()
-    by_class = np.full(256, _sketches.IN_WORD, np.uint8)
-    by_class[list(map(classes.names.index, _SCRIPTS_WITHOUT_SPACES))] = _sketches.ALONE
-    by_code = by_class[classes.of_code]
-    by_code[_WORD_SEPARATORS] = _sketches.SEPARATOR
-    return by_code
+    return _sketches.least_shingles(texts, token_tables())
 
 
 class RowPlace(NamedTuple):
@@ -173,5 +154,5 @@ class RowRun(NamedTuple):
         for row in wanted[::batch_rows]:
             count = min(batch_rows, wanted.stop - row)
             rows = np.fromfile(self.path, np.int64, count * width, offset=start + 8 * width * row).reshape(count, width)
-            rows[:, NUMBER] += NUMBER_STEP * self.first_number
+            rows[:, NUMBER] += self.first_number
             yield rows

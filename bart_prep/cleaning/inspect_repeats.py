@@ -10,14 +10,12 @@ from dataclasses import replace
 import numpy as np
 
 from bart_prep.base.batch import Hashes, Ints, TextBatch
-from bart_prep.cleaning._groups import NUMBER, TAG, Groups
+from bart_prep.cleaning._groups import NUMBER, TAG, Groups, choose_drops
 from bart_prep.cleaning.bottom_k import LARGEST_KEY, BottomK
-from bart_prep.cleaning.characters import fold
 from bart_prep.cleaning.hash_rows import (
     BANDS,
     BUCKETS,
     HASH_WIDTH,
-    NUMBER_STEP,
     SKETCH_WIDTH,
     least_shingles,
     max_differing_bits,
@@ -148,16 +146,15 @@ class NearSample:
         self.sample = BottomK(SKETCH_CAPACITY)  # a document's value is its sketch rows, or zeros if it has none
 
     def add(self, texts: TextBatch, hashes: Hashes) -> None:
-        texts = fold(texts)
         # The keys sort by shingle first. Their low halves come from the hashes, so each distinct document has its own.
         keys = least_shingles(texts) >> _HALF << _HALF | hashes >> _HALF
         rows = self.sample.candidates(keys)
         tagged = np.zeros((len(rows), HASH_WIDTH), np.int64)
-        tagged[:, NUMBER] = NUMBER_STEP * np.arange(len(rows))
+        tagged[:, NUMBER] = np.arange(len(rows))
         tagged[:, TAG] = hashes[rows].view(np.int64)
         sketches = sketch_rows(texts[rows], tagged, self._similarity).reshape(-1, BANDS, SKETCH_WIDTH)
         values = np.zeros((len(rows), BANDS, SKETCH_WIDTH), np.int64)
-        values[sketches[:, 0, NUMBER] // NUMBER_STEP] = sketches
+        values[sketches[:, 0, NUMBER]] = sketches
         self.sample.add(keys[rows], values)
 
     def share(self) -> float:
@@ -170,5 +167,6 @@ class NearSample:
         tags, by_hash = np.unique(documents[:, 0, TAG].view(np.uint64), return_index=True)
         sketches = documents.take(by_hash[tags != 0], axis=0).reshape(-1, SKETCH_WIDTH)
         groups = Groups(SKETCH_WIDTH, len(sketches), 0, BUCKETS)
-        is_similar = groups.first_similar(sketches, max_differing_bits(self._similarity)) >= 0
-        return len(np.unique(sketches[is_similar, TAG])) / max(len(documents), 1)
+        sketches[:, NUMBER] = np.arange(len(sketches)) // BANDS
+        numbers, matches = groups.similar_pairs(sketches, max_differing_bits(self._similarity)).T.copy()
+        return len(choose_drops(numbers, matches, np.zeros(len(documents), np.uint8))) / max(len(documents), 1)

@@ -1,6 +1,7 @@
 """`--max-line-repeats`: the two steps that find the lines which too many documents hold.
 
-A line is counted in all sources that have the setting, and each of them applies its own limit.
+A line is counted in all sources that have the setting, and each of them applies its own limit. Copies of a document
+count once, or a page that was crawled often would lose all its lines.
 """
 
 from collections.abc import Iterator
@@ -12,11 +13,11 @@ from bart_prep.base.batch import Ints
 from bart_prep.base.manifest import FileRecord
 from bart_prep.base.output import Draft
 from bart_prep.base.workers import Workers
-from bart_prep.cleaning._groups import NUMBER, Groups
+from bart_prep.cleaning._groups import KEY, NUMBER, TAG, Groups
 from bart_prep.cleaning.cleaner import CleanedBlock, CleanReader
 from bart_prep.cleaning.editing import Lines
 from bart_prep.cleaning.hash_index import GroupingStep, HashingStep, RowSource, RowsWritten
-from bart_prep.cleaning.hash_rows import NUMBER_STEP, line_rows
+from bart_prep.cleaning.hash_rows import BUCKETS, HASH_WIDTH, line_rows
 from bart_prep.corpus.parts import Part, part_input_records
 
 
@@ -25,6 +26,7 @@ class HashLines(HashingStep):
 
     name = "lines"
     progress_label = "Listing the lines"
+    method_version = 3
 
     def plan_units(self) -> list[Part]:
         return [part for part in self.workspace.parts(self.name) if part.settings.get("max_line_repeats")]
@@ -40,7 +42,7 @@ class HashLines(HashingStep):
         writer = self.open_writer(unit, draft)
         lines_before = 0
         for rows, line_count in reader.map_edited(hash_block):
-            rows[:, NUMBER] += NUMBER_STEP * lines_before
+            rows[:, NUMBER] += lines_before
             writer.add(rows)
             lines_before += line_count
         return RowsWritten(lines_before, writer.flush()), part_input_records(unit, reader.readers)
@@ -59,9 +61,22 @@ class FindRepeatedLines(GroupingStep):
     def find_drops(self, read_rows: RowSource, groups: Groups) -> Iterator[Ints]:
         for rows in read_rows():
             groups.count(rows)
+        # The few lines that occur too often are counted again, once for each distinct document, up to the limit.
+        seen, documents = (Groups(HASH_WIDTH, 0, 0, BUCKETS) for _ in range(2))
         for rows in read_rows():
-            numbers = rows[:, NUMBER] // NUMBER_STEP
-            limit = self._limits[self.parts_of(numbers[:1])]  # the rows of a batch are all of one part
-            repeated = numbers[groups.counts_of(rows) > limit]
+            rows = rows[groups.counts_of(rows) > self._limits.min()]
+            rows = rows[documents.counts_of(_spread(rows)) <= self._limits.max()]
+            rows = rows[seen.first_equal(_spread(rows, rows[:, TAG])) < 0]
+            documents.count(_spread(rows))
+        for rows in read_rows():
+            limit = self._limits[self.parts_of(rows[:1, NUMBER])]  # the rows of a batch are all of one part
+            repeated = rows[documents.counts_of(_spread(rows)) > limit, NUMBER]
             # There is only one reason, and no other line to show as the match.
             yield np.column_stack([repeated, np.ones_like(repeated), repeated])
+
+
+def _spread(rows: Ints, salts: Ints | int = 0) -> Ints:
+    """Returns the rows with keys that fill a whole table. As they come, the keys lie in a narrow range."""
+    rows = rows.copy()
+    rows[:, KEY] = (rows[:, KEY] ^ salts) * 0x5851F42D4C957F2D
+    return rows

@@ -119,7 +119,7 @@ def train_tokenizer_command(
 @task_options
 @click.option(
     "--phase",
-    type=click.Choice(["lines", "repeats", "sign", "dedup", "scatter", "plan", "gather"]),
+    type=click.Choice(["lines", "repeats", "sign", "dedup", "settle", "scatter", "plan", "gather"]),
     help="Do only this phase. After the last one, run the command without --phase to finish the job.",
 )
 @threads_option

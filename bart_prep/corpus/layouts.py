@@ -29,7 +29,7 @@ from bart_prep.settings.corpus_settings import ReadSettings
 _WINDOW = 32 << 10
 _WINDOWS = HEAD_SIZE // _WINDOW  # of a file, or of a source
 _WINDOWS_THAT_CONTRADICT = 3  # in a row, which is about a tenth of a large file
-_FEW_LINES = 20
+FEW_LINES = 20
 _LONGEST_GUESSED = 4 << 20  # no web page has so much text
 _SOURCE_CODE = re.compile(r"\.(py[ix]?|[ch](pp|c|h)?|java|[jt]sx?|go|rs|kt|scala|swift|php|rb|jl|lua|css|sql)")
 
@@ -93,7 +93,7 @@ class Evidence(NamedTuple):
     def is_doubtful(self) -> bool:
         """Says whether to ask the user. A few blank lines far apart are no reason to, unless they seem to mean much."""
         possible = self.possible_layouts()
-        matters = self.score >= 2.5 or (self.gaps >= 2 and self.lines < _FEW_LINES * self.gaps)
+        matters = self.score >= 2.5 or (self.gaps >= 2 and self.lines < FEW_LINES * self.gaps)
         return possible[0] == "lines" and ("passages" in possible or ("blank-line" in possible and matters))
 
     def contradicts(self, documents: str) -> bool:
@@ -146,7 +146,7 @@ def choose_layout(file: InputFile, settings: ReadSettings, stream: BinaryIO, con
         return Layout()
     followed, wrapped = file.source_layout() if file.source_layout and _may_follow(file) else (None, False)
     head = content.head
-    is_short = len(head) < _WINDOW and head.count(b"\n") < _FEW_LINES and END_OF_TEXT not in head
+    is_short = len(head) < _WINDOW and head.count(b"\n") < FEW_LINES and END_OF_TEXT not in head
     if is_short and followed:
         documents = followed
     else:

@@ -30,7 +30,7 @@ from bart_prep.corpus.csv_files import read_table
 from bart_prep.corpus.documents import Documents, FileStatus, InputFile
 from bart_prep.corpus.formats import FORMAT_NAMES, Content, identify, refuse_unless_prose
 from bart_prep.corpus.json_records import read_json_array
-from bart_prep.corpus.layouts import choose_layout, watch_stream
+from bart_prep.corpus.layouts import FEW_LINES, choose_layout, watch_stream
 from bart_prep.corpus.line_groups import LAYOUT_NAMES, Layout
 from bart_prep.corpus.parsing import BlockParser, ParsedBlock, PendingBlock
 from bart_prep.corpus.raw_rows import BlockError, Field, Rows
@@ -124,6 +124,12 @@ class Reader:
     def may_hold_newlines(self) -> bool:
         """Whether one of the file's documents can have a line feed in it."""
         return self._format != "text" or self._layout.documents != "lines"
+
+    @property
+    def may_join_strangers(self) -> bool:
+        """Whether a document's lines may have nothing to do with each other. It is known once `map` is exhausted."""
+        is_followed = self._settings.documents == "auto" and self.counts.documents == 1 and self.lines < FEW_LINES
+        return self._layout.documents == "passages" or (self._layout.documents != "lines" and is_followed)
 
     def record(self, folder: Path) -> FileRecord:
         """Returns the record of the file as it was read, for a manifest in `folder`."""

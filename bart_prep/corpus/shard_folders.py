@@ -34,7 +34,7 @@ class ShardFolderCounts(ReadCounts, kw_only=True):
     valid_languages: dict[str, str] = msgspec.field(default_factory=dict)  # by file name
     valid_origins: list[int] = msgspec.field(default_factory=list)  # where the valid documents were in the corpus
     sources: dict[str, SourceAccount] = msgspec.field(default_factory=dict)
-    left_out: list[str] = msgspec.field(default_factory=list)  # sentences on files that were not read
+    left_out: list[str] = msgspec.field(default_factory=list)  # sentences on unread files, and on held-out texts
     origin: str = ""  # a digest of all that the shards were made from, and so of their text
 
     @property

@@ -14,6 +14,12 @@ from bart_prep.base._kernel cimport Texts, i64, texts_of, u8, u32
 import numpy as np
 
 
+cdef extern from "Python.h" nogil:
+    bint is_letter "Py_UNICODE_ISALPHA"(Py_UCS4 code)
+    bint is_small "Py_UNICODE_ISLOWER"(Py_UCS4 code)
+    bint is_capital "Py_UNICODE_ISUPPER"(Py_UCS4 code)
+    bint is_digit "Py_UNICODE_ISDECIMAL"(Py_UCS4 code)
+
 ctypedef fused id_t:
     uint16_t
     uint32_t
@@ -21,7 +27,7 @@ ctypedef fused id_t:
 cdef enum:
     EOS = 2
     UNK = 3
-    TAIL = 16
+    TAIL = 24
     NEARBY = 64  # to end at a word, truncating looks back over half of what fits, but over at least so many tokens
 
 cdef enum:  # the bits of a token
@@ -34,6 +40,7 @@ cdef enum:  # places to cut, from worst to best
     INSIDE_CHARACTER
     CHARACTER
     WORD
+    SMALL_SENTENCE  # a small letter follows, so it is a sentence's end only in a text without capitals
     SENTENCE
 
 
@@ -47,7 +54,7 @@ cdef inline uint32_t last_character(const uint8_t* text, int64_t* size) noexcept
     while size[0] > 0:
         size[0] -= 1
         if text[size[0]] & 0xC0 != 0x80:
-            return code | (text[size[0]] & (0x7F if shift == 0 else 0x1F)) << shift
+            return (code | (text[size[0]] & (0x7F if shift == 0 else 0x1F)) << shift) & 0xFFFFF
         code |= (text[size[0]] & 0x3F) << shift
         shift = min(shift + 6, <uint32_t>18)
     return 0
@@ -70,7 +77,34 @@ cdef inline bint ends_by_itself(uint32_t code) noexcept nogil:
     )
 
 
-cdef int quality(Texts* surfaces, const uint32_t* ids, int64_t start, int64_t cut) noexcept nogil:
+cdef bint ends_long_word(const uint8_t* text, int64_t size) noexcept nogil:
+    """Whether the text ends with a word that is too long for most abbreviations, or with a quote or a bracket."""
+    cdef int letters = 0
+    cdef uint32_t first = 0
+    size -= size > 0 and text[size - 1] == 32  # WordPiece puts a space before a full stop
+    cdef uint32_t code = last_character(text, &size)
+    if closes(code):
+        return True
+    while letters < 5 and (is_letter(code) or 0x300 <= code < 0x2000):  # these include the marks of Indic scripts
+        letters += 1 + (code >= 0x2E80)
+        first, code = code, last_character(text, &size)
+    return letters >= 4 + is_capital(first)
+
+
+cdef uint32_t next_character(Texts* surfaces, const uint32_t* ids, int64_t at, int64_t end) noexcept nogil:
+    """Returns the first character from `ids[at]` on that is not white space, or 0."""
+    cdef uint8_t[3] buffer
+    cdef int64_t size = 0, place
+    for at in range(at, min(at + TAIL, end)):
+        for place in range(surfaces.starts[ids[at]], surfaces.ends[ids[at]]):
+            buffer[size] = surfaces.data[place]
+            size += size > 0 or not is_white(buffer[0])
+            if size == 1 + (buffer[0] >= 0x80) + (buffer[0] >= 0xE0):
+                return last_character(buffer, &size)
+    return 0
+
+
+cdef int quality(Texts* surfaces, const uint32_t* ids, int64_t start, int64_t cut, int64_t end) noexcept nogil:
     """Returns how good a place to cut it is between `ids[cut - 1]` and `ids[cut]`."""
     cdef const uint8_t* following = surfaces.data + surfaces.starts[ids[cut]]
     cdef int64_t ahead = surfaces.ends[ids[cut]] - surfaces.starts[ids[cut]], size = 0, taken, at = cut
@@ -84,15 +118,19 @@ cdef int quality(Texts* surfaces, const uint32_t* ids, int64_t start, int64_t cu
         memcpy(buffer + TAIL - size, surfaces.data + surfaces.ends[ids[at]] - taken, taken)
     cdef const uint8_t* tail = buffer + TAIL - size
     cdef bint spaced = ahead and is_white(following[0])
+    cdef bint is_set_off = spaced and following[0] != 32  # by a line break, a quote or a bracket
     if not spaced and size and is_white(tail[size - 1]) and tail[size - 1] != 32:  # as after a line feed
-        spaced = True
+        spaced = is_set_off = True
         while size and is_white(tail[size - 1]):
             size -= 1
     cdef uint32_t code = last_character(tail, &size)
     while closes(code):
-        code = last_character(tail, &size)
-    if spaced and ends_before_space(code):
-        return SENTENCE
+        code, is_set_off = last_character(tail, &size), True
+    if spaced and ends_before_space(code):  # this is the rule of `_ends_sentence` in denoising/spelling.py
+        if code == 0x2E and not is_set_off and not ends_long_word(tail, size):
+            return WORD
+        code = next_character(surfaces, ids, cut, end)
+        return WORD if is_digit(code) else SMALL_SENTENCE if is_small(code) else SENTENCE
     # SentencePiece makes the wide ! and ? narrow, and Chinese and Japanese put no space after them.
     if ends_by_itself(code) or code in (0x21, 0x3F) and ahead and 0xE3 <= following[0] <= 0xE9:
         size = 1 if ahead and following[0] < 0x80 else 2 if ahead and following[0] < 0xE0 else 3
@@ -130,7 +168,9 @@ cdef class Cutter:
             elif code < 32 or ends_before_space(code) or ends_by_itself(code):
                 bits[token] |= MAY_END
 
-    cdef int64_t best_cut(self, const uint32_t* ids, int64_t start, int64_t limit, bint truncate) noexcept nogil:
+    cdef int64_t best_cut(
+        self, const uint32_t* ids, int64_t start, int64_t limit, int64_t end, bint truncate
+    ) noexcept nogil:
         """Returns the last of the best places up to `limit`; to truncate, the last end of a word that is nearby."""
         cdef const uint8_t* bits = self.bits
         cdef int64_t cut = limit + 1, best = limit
@@ -138,7 +178,7 @@ cdef class Cutter:
         cdef int found, best_quality = INSIDE_CHARACTER, enough = WORD if truncate else SENTENCE
         while True:
             cut -= 1
-            if best_quality == WORD:
+            if best_quality >= WORD:
                 while cut > stop and not bits[ids[cut - 1]] & ENDING:
                     cut -= 1
             elif best_quality == CHARACTER:
@@ -146,10 +186,10 @@ cdef class Cutter:
                     cut -= 1
             if cut <= stop:
                 return best
-            if best_quality == WORD and bits[ids[cut - 1]] & ONLY_CLOSERS:
+            if best_quality >= WORD and bits[ids[cut - 1]] & ONLY_CLOSERS:
                 if cut - 1 == start or not bits[ids[cut - 2]] & ENDING:
                     continue
-            found = quality(&self.surfaces, ids, start, cut)
+            found = quality(&self.surfaces, ids, start, cut, end)
             if found >= enough:
                 return cut
             if found > best_quality:
@@ -193,7 +233,7 @@ def frame(batch, to_fairseq, Cutter cutter, int64_t max_length, bint keep_empty,
             while True:
                 cut = end
                 if max_length and end - start > max_length:
-                    cut = cutter.best_cut(ids, start, start + max_length, truncate)
+                    cut = cutter.best_cut(ids, start, start + max_length, end, truncate)
                 unknown += copy_ids(&out[size], ids + start, cut - start, mapped)
                 size += cut - start + 1
                 out[size - 1] = EOS

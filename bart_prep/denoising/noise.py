@@ -15,7 +15,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.random import Generator
 
-from .spelling import CHARACTER, SENTENCE, UNK, WORD, Array, is_separator
+from .spelling import CHARACTER, SENTENCE, UNK, WORD, Array, Spelling, is_separator
 
 MASK_LENGTHS = ("subword", "word", "span-poisson")
 
@@ -65,15 +65,19 @@ class Noise:
         if not settings.poisson_lambda > 0:
             raise NoiseSettingError("poisson_lambda", "above 0", settings.poisson_lambda)
 
-    def __call__(self, ids: Array, starts: Array, random: Generator) -> Array:
-        """Returns the model's input for the target `ids`. `starts` is what `Spelling.find_starts` gives for them."""
+    def __call__(self, ids: Array, spelling: Spelling, random: Generator) -> Array:
+        """Returns the model's input for the target `ids`."""
+        starts = spelling.find_starts(ids)
         order = _shuffle_sentences(ids, starts, self.settings.permute_sentences, random)
-        ids, starts = ids[order], starts[order]
         if random.random() < self.settings.rotate:
-            order = _rotate_documents(ids, starts, random)
-            ids, starts = ids[order], starts[order]
+            order = order[_rotate_documents(ids[order], starts[order], random)]
+        ids, starts = spelling.respace(ids, starts, order, self._room_beside(ids))
         unit = CHARACTER if self.settings.mask_length == "subword" else WORD
         return self._mask_spans(ids, starts >= unit, random)
+
+    def _room_beside(self, source: Array) -> int:
+        """Returns how many more tokens the model has room for."""
+        return max(self.settings.max_source_positions - len(source) - (1 if self.tags else 0), 0)
 
     def _mask_spans(self, ids: Array, starts_word: Array, random: Generator) -> Array:
         """Returns the ids with random spans of words masked. `starts_word` is true for each word's first token."""
@@ -112,8 +116,7 @@ class Noise:
         # Insert masks between words: one for each span of no words, and those that `insert` asks for.
         gaps = np.append(np.flatnonzero(starts_word[is_kept]), len(source) - 1)
         wanted = len(drawn_lengths) - len(span_lengths) + int(np.ceil(settings.insert * len(source)))
-        room = settings.max_source_positions - len(source) - (1 if self.tags else 0)
-        count = max(0, min(wanted, room))
+        count = min(wanted, self._room_beside(source))
         return np.insert(source, random.choice(gaps, count), self._draw_masks(count, random))
 
     def _draw_span_lengths(self, budget: int, random: Generator) -> Array:

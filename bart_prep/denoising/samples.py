@@ -154,7 +154,7 @@ class NoisedSamples:
     def _make_sample(self, index: int, seed: int | list[int]) -> tuple[Array, Array]:
         language = int(self._first_indices.searchsorted(index, "right")) - 1
         target = self.packed[language][index - self._first_indices[language]]
-        source = self._noise(target, self._spelling.find_starts(target), np.random.default_rng(seed))
+        source = self._noise(target, self._spelling, np.random.default_rng(seed))
         return self._source_wrappers[language](source[1:-1]), self._target_wrappers[language](target[1:-1])
 
     def preview(self, count: int) -> list[tuple[str, str, int, int]]:

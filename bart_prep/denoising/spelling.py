@@ -1,13 +1,14 @@
 """Works out the text that a dictionary's symbols stand for, and where its words and sentences start.
 
 Starts are found in the text and not in single tokens, since a character may be several tokens, and a full stop ends a
-sentence only before a space.
+sentence only between certain words.
 """
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -47,13 +48,16 @@ _END = _any_of(
     "。！？｡\u0589\u061f\u06d4\u0964\u0965\u0f0d\u104b\u1362\u1367\u166e\u17d4\u17d5\u1803\u1c7e\u1c7f\uabeb"
 )
 # These may follow a sentence's end, and still belong to the sentence.
-_CLOSER = _any_of("\"')]»’”」』）\u200b")  # Khmer puts a zero-width space after a full stop
+_CLOSERS = "\"')]»’”」』）\u200b"  # Khmer puts a zero-width space after a full stop
+_CLOSER = _any_of(_CLOSERS)
 # The first byte of a Chinese or Japanese letter. SentencePiece makes ！ and ？ narrow, and no space follows them.
 _CJK = rb"(?!%b|%b)[\xe3-\xe9]" % (_END, _CLOSER)
-# The end of a sentence. The group is the white space that follows it.
+# What may be the end of a sentence. The group is the white space that follows it.
 _SENTENCE_END = re.compile(
     rb"(?:[.!?]%b*(?=\s)|[!?]%b*(?=%b)|%b(?:%b|%b)*)(\s*)" % (_CLOSER, _CLOSER, _CJK, _END, _END, _CLOSER)
 )
+# Three bytes before a sentence, and its first: no space goes after a wide sign, or before Chinese or Japanese.
+_UNSPACED_SEAM = re.compile(rb"\A[\xe3\xef]..|[\xe3-\xe9]\Z", re.DOTALL)
 # Khmer and Myanmar each have a sign that puts the next letter under the one before, so that letter starts no word.
 _KHMER_STACKER, _MYANMAR_STACKER = (int.from_bytes(sign.encode(), "big") for sign in "\u17d2\u1039")
 # The letters of scripts that put no spaces between words, as half-open ranges. Each of them starts a word.
@@ -132,7 +136,13 @@ class Spelling:
 
     def __init__(self, symbols: Sequence[str]) -> None:
         tokens = [_ESCAPED.sub(lambda match: chr(int(match[1], 16)) if match[1] else "", symbol) for symbol in symbols]
-        token_bytes = list(map(_choose_decoder(tokens), tokens))
+        decoder = _choose_decoder(tokens)
+        self._token_bytes = token_bytes = list(map(decoder, tokens))
+        self._ids = {text: id for id, text in reversed(list(enumerate(token_bytes))) if id > UNK}
+        # The other kinds of vocabulary put a space before a text's first word too.
+        self._is_byte_level = decoder is _decode_byte_level
+        self._starts_white = np.array([text[:1].isspace() for text in token_bytes])
+        self._ends_white = np.array([text[-1:].isspace() for text in token_bytes])
         self._all_bytes = np.frombuffer(b"".join(token_bytes), np.uint8)
         self._lengths = np.array(list(map(len, token_bytes)))
         self._ends = np.cumsum(self._lengths)  # where each token ends in `_all_bytes`
@@ -143,6 +153,61 @@ class Spelling:
         # For each byte of the text, how much further on it lies in `_all_bytes`.
         shifts = np.repeat(self._ends[ids] - np.cumsum(lengths), lengths)
         return bytes(self._all_bytes[shifts + np.arange(len(shifts))].data)
+
+    def respace(self, ids: Array, starts: Array, order: Array, room: int) -> tuple[Array, Array]:
+        """Returns the ids and their starts in this order, with the white space that such a text would have.
+
+        A document's first word has no space before it. If it stayed so wherever it moved, it would be glued to another
+        sentence, and would tell the model where the document began. The ids grow by at most `room`.
+        """
+        moved = ids[order]
+        moved_starts = starts[order]
+        seams = np.flatnonzero(np.diff(order) != 1) + 1
+        if not self._is_byte_level or not len(seams):
+            return moved, moved_starts
+        seams = seams[moved[seams] > UNK]
+        separators = is_separator(ids)  # they have not moved
+        is_bare = ~self._starts_white[moved[seams]]
+        was_set_off = separators[order[seams] - 1] | self._ends_white[ids[order[seams] - 1]]
+        is_first = separators[seams - 1]
+        gains_space = is_bare & was_set_off & ~is_first & ~self._ends_white[moved[seams - 1]]
+        loses_space = ~is_bare & is_first & ~self._starts_white[ids[seams]]
+        word_starts = np.append(np.flatnonzero(moved_starts >= WORD), len(ids))
+        edits = []
+        for seam in [*seams[gains_space].tolist(), *seams[loses_space].tolist()]:
+            end = min(int(word_starts[word_starts.searchsorted(seam, "right")]), seam + 8)
+            word = self._join(moved[seam:end])
+            if word[:1].isspace():
+                word = word.lstrip()
+            elif not _UNSPACED_SEAM.search(self._join(moved[max(seam - 3, 0) : seam])[-3:] + word[:1]):
+                word = b" " + word
+            else:
+                continue
+            new_ids = self._spell(word)
+            if UNK not in new_ids and len(new_ids) <= end - seam + room:
+                room -= len(new_ids) - (end - seam)
+                edits.append((seam, end, new_ids))
+        id_list = moved.tolist()
+        start_list = moved_starts.tolist()
+        for seam, end, new_ids in sorted(edits, reverse=True):
+            id_list[seam:end] = new_ids
+            inside = [NOTHING if self._token_bytes[id][0] & 0xC0 == 0x80 else CHARACTER for id in new_ids[1:]]
+            start_list[seam:end] = [WORD, *inside] if new_ids else []
+        return np.array(id_list), np.array(start_list)
+
+    def _join(self, ids: Array) -> bytes:
+        """Does what `join_bytes` does, more quickly for a few ids."""
+        return b"".join(self._token_bytes[id] for id in ids.tolist())
+
+    def _spell(self, word: bytes) -> list[int]:
+        """Returns the ids that BPE gives a word. A dictionary has no merges, but an earlier merge has a smaller id."""
+        parts = [word] if word in self._ids else [word[at : at + 1] for at in range(len(word))]
+        while True:
+            joined = enumerate(map(bytes.__add__, parts, parts[1:]))
+            if not (merges := [(self._ids[text], at) for at, text in joined if text in self._ids]):
+                return [self._ids.get(part, UNK) for part in parts]
+            _, at = min(merges)
+            parts[at : at + 2] = [parts[at] + parts[at + 1]]
 
     def find_starts(self, ids: Array) -> Array:
         """Returns what each token starts: NOTHING, a CHARACTER, a WORD or a SENTENCE.
@@ -167,7 +232,9 @@ class Spelling:
         starts[is_unspaced_letter & (previous_three != _KHMER_STACKER) & (previous_three != _MYANMAR_STACKER)] = WORD
 
         # The next sentence starts at the first token in, or just after, the white space that follows an end.
-        gaps = np.array([match.span(1) for match in _SENTENCE_END.finditer(text)], np.int64).reshape(-1, 2)
+        has_capitals = not text.decode(errors="ignore").islower()
+        ends = [match.span(1) for match in _SENTENCE_END.finditer(text) if _ends_sentence(match, has_capitals)]
+        gaps = np.array(ends, np.int64).reshape(-1, 2)
         next_tokens = np.searchsorted(offsets, gaps[:, 0])
         # The added offset is for an end that no token follows.
         next_offsets = np.append(offsets, len(text) + 1)[next_tokens]
@@ -175,6 +242,30 @@ class Spelling:
         separators = is_separator(ids)
         starts[separators | np.append(True, separators[:-1])] = SENTENCE
         return starts
+
+
+def _ends_sentence(match: re.Match[bytes], has_capitals: bool) -> bool:
+    """Says whether a match of `_SENTENCE_END` is surely an end. A missed end costs little, and a false one much.
+
+    No sentence starts with a digit, or with a small letter in a text that has capitals. A full stop must follow a word
+    of four letters, or of five if the first is a capital, unless a quote, a bracket or a line break is beside it.
+    A Korean syllable counts as two letters.
+    """
+    if match[0][0] not in b".!?" or not match[1]:
+        return True
+    following = match.string[match.end() : match.end() + 3].decode(errors="ignore")[:1]
+    if following.isdecimal() or (has_capitals and following.islower()):
+        return False
+    before = match.string[max(match.start() - 20, 0) : match.start()].decode(errors="ignore")
+    before = before[:-1] if before.endswith(" ") else before  # WordPiece puts a space before a full stop
+    if not match[0].startswith(b". ") or before.endswith(tuple(_CLOSERS)):
+        return True
+    word = "".join(takewhile(_is_letter, reversed(before)))[::-1]
+    return len(word) + sum(letter >= "\u2e80" for letter in word) >= (5 if word[:1].isupper() else 4)
+
+
+def _is_letter(character: str) -> bool:
+    return character.isalpha() or "\u0300" <= character < "\u2000"  # these include the marks of Indic scripts
 
 
 def _is_tab_or_line_break(codes: Array) -> Array:

@@ -210,7 +210,7 @@ class Scatter(CorpusPass[Scattered]):
             for piece in file.read_pieces(self.workspace.scratch_dir, _ORIGINS_READ):
                 yield np.frombuffer(piece, np.uint64).reshape(-1, 2)
 
-    def dropped_examples(self, workers: Workers) -> list[Example]:
+    def dropped_examples(self) -> list[Example]:
         """Returns the examples of dropped and changed documents in the whole corpus."""
         sample = DroppedSample()
         duplicates: list[Example] = []
@@ -219,7 +219,7 @@ class Scatter(CorpusPass[Scattered]):
             part_examples, part_duplicates = msgspec.convert(content, list[list[Example]])
             sample.merge(part_examples)
             duplicates += part_duplicates
-        return [*sample.examples(), *self.cleaning.duplicate_examples(duplicates, workers)]
+        return [*sample.examples(), *self.cleaning.duplicate_examples(duplicates)]
 
     def _files_named(self, suffix: str) -> list[FileRecord]:
         return [file for done in self.results() for file in done.manifest.outputs if file.path.endswith(suffix)]

@@ -238,7 +238,7 @@ class PlanShards(Step[Unit, Planned]):
             valid_languages={_file_name("valid", language, valid_suffix): language for language in valid if language},
             valid_origins=np.unique(origins).tolist(),
             sources={source.name: account for source, account in zip(corpus.sources, accounts, strict=True)},
-            left_out=corpus.left_out or [],
+            left_out=[*(corpus.left_out or []), *self._scatter.cleaning.findings()],
             origin=digest_of([self.manifest_settings(unit), digest_of_content(inputs)]),
         )
         return Planned(layout, keys, held_out.tolist()), inputs

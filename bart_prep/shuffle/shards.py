@@ -112,7 +112,7 @@ class Publish(Step[Unit, ShardFolderCounts]):
                 if not staged:
                     raise UnfinishedError(f"{work_dir / name} is unfinished. Run the command again.")
                 files.append(staged)
-        self._write_dropped_examples(workers)
+        self._write_dropped_examples()
         for file in files:
             draft.adopt(file.path, work_dir / file.path, file.checksum)
         return layout, [file.rebased(work_dir, self._workspace.folder) for file in planned.manifest.inputs]
@@ -133,9 +133,9 @@ class Publish(Step[Unit, ShardFolderCounts]):
         )
         self._warn_of_great_losses(layout)
 
-    def _write_dropped_examples(self, workers: Workers) -> None:
+    def _write_dropped_examples(self) -> None:
         output = Output.in_folder(self._workspace.dropped_dir, "dropped")
-        if files := dropped_files(self.shuffled.scatter.dropped_examples(workers)):
+        if files := dropped_files(self.shuffled.scatter.dropped_examples()):
             output.write_files(files)
         elif output.owned_names():
             output.remove()

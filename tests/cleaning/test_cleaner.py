@@ -72,26 +72,58 @@ def test_lines_are_removed_as_a_naive_version_removes_them(texts, given_patterns
     assert cleaned(texts, drop_line=given_patterns) == list(filter(str.strip, expected))
 
 
+NUMBERS = ["0.9", "0.90", "0,950", "1e1", " -1", "9007199254740993"]
+DATES = ["2019-12-31", "2021-03-04", "2021-03-04T10:00:00Z", "2022"]
+WORDS = ["0.9", "sv", "SV", "a>b", "true"]
+
+
+def kept_by(values, *conditions):
+    cleaner = Cleaner(FilterSettings(where=conditions))
+    kept = cleaner.edit(replace(documents_of([*values, ""]), other_fields=(TextBatch.of([*values, ""]),)))
+    assert cleaner.counts.dropped["no field: x"].documents == 1
+    return kept.texts.to_strings()
+
+
 @pytest.mark.parametrize(
-    ("condition", "kept"),
+    ("condition", "values", "kept"),
     [
-        ("x>=0.9", ["0.9", "0.90", "1e1", "9007199254740993"]),
-        (" x < .9 ", ["-1"]),
-        ("x=9007199254740992", []),
-        ("x==0.9", ["0.9", "0.90"]),
-        ("x='0.9'", ["0.9"]),
-        ("x=sv", ["sv"]),
-        ('x="a>b"', ["a>b"]),
-        ("x=True", ["true"]),
-        ("x>s", ["sv", "true"]),
-        ("x!=10", ["0.9", "0.90", "-1", "9007199254740993", "NaN", "sv", "SV", "a>b", "true"]),
+        ("x>=0.9", NUMBERS, ["0.9", "0.90", "0,950", "1e1", "9007199254740993"]),
+        (" x < .9 ", NUMBERS, [" -1"]),
+        ("x=9007199254740992", NUMBERS, []),
+        ("x==0,9", NUMBERS, ["0.9", "0.90"]),
+        ("x!=10", NUMBERS, ["0.9", "0.90", "0,950", " -1", "9007199254740993"]),
+        ("x>=2020", DATES, DATES[1:]),
+        ("x<=2021-03-04", DATES, DATES[:3]),
+        ("x=2021-03", DATES, DATES[1:3]),
+        ("x='0.9'", NUMBERS + WORDS, ["0.9", "0.9"]),
+        ("x=sv", WORDS, ["sv"]),
+        ('x="a>b"', WORDS, ["a>b"]),
+        ("x>s", WORDS, ["sv", "true"]),
+        ("x=True", ["true", "FALSE", "1", "0"], ["true", "1"]),
     ],
 )
-def test_where_compares_numbers_as_numbers_and_drops_what_has_no_value(condition, kept):
-    values = ["0.9", "0.90", "1e1", "-1", "9007199254740993", "NaN", "sv", "SV", "a>b", "true", ""]
-    cleaner = Cleaner(FilterSettings(where=[condition]))
-    assert cleaner.edit(replace(documents_of(values), other_fields=(TextBatch.of(values),))).texts.to_strings() == kept
-    assert cleaner.counts.dropped["no field: x"].documents == 1
+def test_where_compares_numbers_and_dates_as_such_and_drops_what_has_no_value(condition, values, kept):
+    assert kept_by(values, condition) == kept
+
+
+@pytest.mark.parametrize(
+    ("condition", "value"),
+    [
+        ("x>0.5", "1,500"),
+        ("x>0.5", "95%"),
+        ("x!=0.5", "NaN"),
+        ("x>=2020", "04.03.2021"),
+        ("x>=2021-03-04", "3/5/2021"),
+        ("x>=2021-03-04", "2021"),
+        ("x>=01.02.2020", "04.01.2021"),
+        ("x=true", "yes"),
+    ],
+)
+def test_where_stops_at_a_value_that_it_cannot_compare_and_its_advice_works(condition, value):
+    with pytest.raises(DataError, match=r"a\.txt:1: --where cannot compare") as error:
+        kept_by([value], condition)
+    as_text, without = re.findall(r"--where '(.*?)'", str(error.value))
+    assert kept_by([value], as_text) in ([], [value]) and kept_by([value], without, condition) == []
 
 
 @pytest.mark.parametrize("text", ["score", "score=>0.9", "=1", "score>=", "a>1 and b<2", "__import__('os')", "a<>b"])

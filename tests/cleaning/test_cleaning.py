@@ -4,6 +4,7 @@ import json
 import os
 import random
 from collections import Counter
+from itertools import pairwise
 
 import pytest
 from hypothesis import given, settings
@@ -89,10 +90,11 @@ def test_the_shards_hold_what_a_naive_version_keeps(
     for texts, limit in sources:
         edited = dict(zip(counted, naive.without_repeated_lines(counted, limit), strict=True)) if limit else {}
         for original, text in ((text, edited.get(text, text)) for text in texts):
-            is_test = any(same(one, other) for one in (original, text) for other in excluded)
+            is_test = any(naive.shares_a_passage(one, other) for one in (original, text) for other in excluded)
             if text.strip() and not is_test and (dedup == "none" or not any(same(text, other) for other in seen)):
                 expected.append(text)
-            seen.append(text)
+            if not is_test:
+                seen.append(text)
     assert trained(folder / "out") == expected
     accounts_in(folder / "out")
 
@@ -139,7 +141,7 @@ def test_the_bytes_do_not_depend_on_threads_memory_tasks_or_slices(crawl, tmp_pa
     cli("shard", *crawl, "-o", "tight", "-t", 4, "--memory", "40kB")
     for index in (2, 0, 1):
         cli("shard", *crawl, "-o", "tasks", "--task-index", index, "--task-count", 3, "--slice-size", "9kB")
-    for phase in ("lines", "repeats", "sign", "dedup", "scatter"):
+    for phase in ("lines", "repeats", "sign", "dedup", "settle", "scatter"):
         for index in (1, 0):
             cli(
                 "shard",
@@ -211,6 +213,33 @@ def test_a_page_with_more_copies_and_variants_than_fit_in_memory(tmp_path):
     assert Counter(trained(tmp_path)) == {body(0): 1, body(1): 1}
 
 
+def test_near_duplicates_do_not_chain(tmp_path):
+    """Snapshots of a page that shows the latest 40 items."""
+    items = [body(number)[:90] for number in range(639)]
+    texts = [". ".join(items[at : at + 40]) for at in range(600)]
+    corpus = write_lines(tmp_path / "a.txt", texts)
+    for name, flags in {"out": [], "tight": ["--memory=100kB", "-t", 3]}.items():
+        cli("shard", corpus, "-o", tmp_path / name, "--dedup=near", "--valid-docs=0", "--no-shuffle", *flags)
+    kept = list(map(texts.index, trained(tmp_path / "out")))
+    assert contents(tmp_path / "out") == contents(tmp_path / "tight")
+    assert kept[0] == 0 and len(kept) < 200 and max(later - one for one, later in pairwise([*kept, 600])) < 10
+    assert {one["matched_line"] - 1 for one in examples_in(tmp_path / "out", "near-duplicate")} <= set(kept)
+
+
+def test_near_duplicates_ignore_punctuation(tmp_path):
+    words = [body(number).split() for number in range(30)]
+    texts = [form.join(one) for one in words for form in ('", "', "“, „", " – ")]
+    cli("shard", write_lines(tmp_path / "a.txt", texts), "-o", tmp_path, "--dedup=near", "--valid-docs=0")
+    assert sorted(trained(tmp_path)) == sorted(texts[::3])
+
+
+def test_the_copies_of_a_page_count_once_for_its_lines(tmp_path):
+    texts = [f"Menu\n{body(number)}\nBy author {number}" for number in [*range(11), *[7] * 30]]
+    flags = ["--max-line-repeats=10", "--dedup=exact", "--valid-docs=0"]
+    cli("shard", write_records(tmp_path / "a.jsonl", texts), "-o", tmp_path, *flags)
+    assert sorted(trained(tmp_path)) == sorted({text.removeprefix("Menu\n") for text in texts})
+
+
 def test_languages_are_weighed_by_what_is_left(tmp_path):
     sv = write_lines(tmp_path / "sv.txt", [*map(body, range(8)), *(f"{body(0)} {n}" for n in range(50))])
     fi = write_lines(tmp_path / "fi.txt", [body(8), body(9)])
@@ -235,11 +264,18 @@ def test_a_similarity_needs_near_duplicates(crawl):
 
 @pytest.mark.parametrize(
     ("phases", "pattern"),
-    [(1, "lines-*.rows"), (2, "repeats-*.drops"), (3, "sign-0*.rows"), (4, "dedup-*.drops")],
+    [
+        (1, "lines-*.rows"),
+        (2, "repeats-*.drops"),
+        (3, "sign-0*.rows"),
+        (4, "dedup-*.drops"),
+        (3, "sign-0*.hits"),
+        (5, "settle.drops"),
+    ],
 )
 def test_zeros_in_a_work_file_never_reach_the_shards(phases, pattern, crawl, tmp_path):
     cli("shard", *crawl, "-o", "undisturbed")
-    for phase in ("lines", "repeats", "sign", "dedup")[:phases]:
+    for phase in ("lines", "repeats", "sign", "dedup", "settle")[:phases]:
         cli("shard", *crawl, "-o", "out", "--phase", phase)
     for path in (tmp_path / "out/.bart-prep-work").glob(pattern):
         status = path.stat()

@@ -10,8 +10,7 @@ from support import naive_cleaning as naive
 
 from bart_prep.base.batch import TextBatch
 from bart_prep.cleaning import hash_rows
-from bart_prep.cleaning._groups import MOST_KEPT, NUMBER, Groups
-from bart_prep.cleaning.characters import fold
+from bart_prep.cleaning._groups import MOST_KEPT, NUMBER, Groups, choose_drops
 
 TOKENS = {
     "English": [f"w{number:x}{'o' * (number % 13)} " for number in range(5000)],
@@ -23,16 +22,15 @@ TOKENS = {
 
 
 def sketches(texts, similarity=0.8):
-    texts = fold(TextBatch.of(texts))
+    texts = TextBatch.of(texts)
     return hash_rows.sketch_rows(texts, hash_rows.hash_rows(texts, np.arange(len(texts))), similarity)
 
 
 def dropped(texts, similarity=0.8):
-    listed = sketches(texts, similarity)
-    firsts = Groups(hash_rows.SKETCH_WIDTH, 0, 0, 1 << 16).first_similar(
-        listed, hash_rows.max_differing_bits(similarity)
+    table = Groups(hash_rows.SKETCH_WIDTH, 0, 0, 1 << 16)
+    return set(
+        table.similar_pairs(sketches(texts, similarity), hash_rows.max_differing_bits(similarity))[:, 0].tolist()
     )
-    return set((listed[firsts >= 0, NUMBER] // 2).tolist())
 
 
 def pairs(count, size, similarity, tokens):
@@ -73,7 +71,7 @@ def test_copies_are_found_among_pages_of_one_template():
     assert min(found) >= 1500 and len(found) >= 0.98 * 500
 
 
-PIECES = ["a", "B", "longer-than-eight", "я", "कि", "买", "の", "ก", "，", "🙂", " ", " ", "\n"]
+PIECES = ["a", "B", "longer-than-eight", "я", "कि", "买", "の", "ก", "，", "🙂", "„", ".", "É", " ", " ", "\n"]
 texts = st.lists(st.sampled_from(PIECES), max_size=14).map("".join)
 
 
@@ -81,30 +79,41 @@ texts = st.lists(st.sampled_from(PIECES), max_size=14).map("".join)
 def test_a_sketch_depends_on_the_shingles_alone(one, other, times):
     all_texts = [one, other, f" {one.upper()}\t", f"{one} " * (times + 5), f"{one} " * 900]
     listed = sketches(all_texts)
-    own = [np.delete(listed[listed[:, NUMBER] == 2 * row], [1, 2], axis=1).tobytes() for row in range(len(all_texts))]
+    own = [np.delete(listed[listed[:, NUMBER] == row], [1, 2], axis=1).tobytes() for row in range(len(all_texts))]
     true = [frozenset(naive.shingles(text)) for text in all_texts]
     assert list(map(bool, own)) == list(map(bool, true)) and list(map(own.index, own)) == list(map(true.index, true))
 
 
-@given(
-    st.lists(st.tuples(st.integers(0, 3), st.booleans(), st.integers(0, 30), st.integers(0, 63)), max_size=90),
-    st.integers(1, 9),
-)
+@given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 30), st.integers(0, 63)), max_size=90), st.integers(1, 9))
 def test_the_table_equals_a_naive_one(drawn, batches):
     keys = [0, -1, -3, 1 << 62]  # the last two slots, so that the table wraps around
-    listed = np.array(
-        [(keys[key], 2 * at + probe, tag, bits, 0, 0) for at, (key, probe, tag, bits) in enumerate(drawn)], int
-    ).reshape(-1, 6)
+    listed = np.array([(keys[key], at, tag, bits, 0, 0) for at, (key, tag, bits) in enumerate(drawn)], int).reshape(
+        -1, 6
+    )
     kept, firsts, similar, equal = {}, {}, [], []
     for key, number, tag, bits, *_ in listed.tolist():
-        earlier, is_probe = kept.setdefault(key, []), number % 2
-        is_copy = any(tag == one[1] for one in earlier)
-        near = [one[0] for one in earlier if (bits ^ one[2]).bit_count() <= 1]
-        similar.append(near[0] if near and (is_probe or not is_copy) else -1)
+        earlier = kept.setdefault(key, [])
+        if not any(tag == one[1] for one in earlier):
+            similar += [[number, one[0]] for one in earlier if (bits ^ one[2]).bit_count() <= 1]
+            earlier += [(number, tag, bits)] * (len(earlier) < MOST_KEPT)
         equal.append(firsts.get((key, tag), -1))
-        if not is_probe:
-            firsts.setdefault((key, tag), number)
-            earlier += [(number, tag, bits)] * (not is_copy and len(earlier) < MOST_KEPT)
+        firsts.setdefault((key, tag), number)
     wide, narrow, parts = Groups(6, 0, 0, 1 << 16), Groups(3, 0, 0, 1 << 16), np.array_split(listed, batches)
-    assert [one for part in parts for one in wide.first_similar(part, 1)] == similar
+    assert sorted(pair for part in parts for pair in wide.similar_pairs(part, 1).tolist()) == similar
     assert [one for part in parts for one in narrow.first_equal(part[:, :3].copy())] == equal
+
+
+@given(
+    st.lists(st.tuples(st.integers(1, 12), st.integers(0, 99)), max_size=40), st.sets(st.integers(0, 12), max_size=2)
+)
+def test_a_document_goes_only_for_one_that_stays(drawn, excluded):
+    pairs = sorted(((number, other % number) for number, other in drawn), key=lambda pair: pair[0])
+    gone, expected = set(excluded), []
+    for pair in sorted(pairs):
+        if gone.isdisjoint(pair):
+            gone.add(pair[0])
+            expected.append(pair)
+    numbers, matches = np.array(pairs, int).reshape(-1, 2).T.copy()
+    is_dropped = np.isin(np.arange(13), list(excluded)).astype(np.uint8)
+    assert [pairs[place] for place in choose_drops(numbers, matches, is_dropped)] == expected
+    assert set(np.flatnonzero(is_dropped).tolist()) == gone

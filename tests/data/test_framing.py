@@ -17,6 +17,10 @@ WORDS = [
     '")',
     "a",
     " a",
+    "word",
+    " Word.",
+    "3",
+    "é",
     "a.",
     ".",
     "?",
@@ -40,17 +44,26 @@ SPELLINGS = [[id] for id in range(4, 4 + len(WORDS))] + [[len(SURFACES) - 2, len
 TOKENS = TokenList(["<s>", "<pad>", "</s>", "<unk>", *map(repr, SURFACES[4:])])
 
 
-def quality(before, following):
+def quality(before, following, rest):
     if following[0] & 0xC0 == 0x80:
         return 0
     closers, ends = '")」\u200b', "。।។"
-    text, ahead = before[-16:].decode(errors="replace"), following.decode(errors="replace")[0]
+    text, ahead = before[-24:].decode(errors="replace"), following.decode(errors="replace")[0]
     spaced = ahead in " \n"
+    is_set_off = ahead == "\n"
     if not spaced and text.endswith("\n"):
-        spaced, text = True, text.rstrip(" \n")
+        spaced, is_set_off, text = True, True, text.rstrip(" \n")
+    is_set_off |= text.endswith(tuple(closers))
     text = text.rstrip(closers)
     unspaced_end = text[-1:] in list(ends) or (text.endswith("?") and 0xE3 <= following[0] <= 0xE9)
-    if (spaced and re.search(r"[.?]\Z", text)) or (unspaced_end and ahead not in closers + ends):
+    if spaced and re.search(r"[.?]\Z", text):
+        word = re.search(f"([a-zW語é।។]*|[{closers}]) ?.\\Z", text)[1].replace("語", "xx")
+        is_long = len(word) >= 4 + word.startswith("W") or word.endswith(tuple(closers))
+        first = rest.decode(errors="replace").lstrip(" \n")[:1]
+        if first.isdigit() or not (is_long or is_set_off or text.endswith("?")):
+            return 2
+        return 2.5 if first.islower() else 3
+    if unspaced_end and ahead not in closers + ends:
         return 3
     return 2 if spaced else 1
 
@@ -58,7 +71,9 @@ def quality(before, following):
 def naive_pieces(ids, limit, truncate):
     while len(ids) > limit:
         spelled = [SURFACES[id] for id in ids]
-        ranks = {cut: quality(b"".join(spelled[:cut]), spelled[cut]) for cut in range(1, limit + 1)}
+        ranks = {
+            cut: quality(b"".join(spelled[:cut]), spelled[cut], b"".join(spelled[cut:])) for cut in range(1, limit + 1)
+        }
         cut = max(ranks, key=lambda cut: (min(ranks[cut], 2 if truncate else 3), cut))
         yield ids[:cut]
         ids = [] if truncate else ids[cut:]

@@ -46,10 +46,11 @@ def documents(dataset):
 
 
 @pytest.mark.parametrize(
-    ("name", "digest"), [("plain/out", "10a36638f113b523"), ("varied/sentencepiece", "cf8196e1da598d4f")]
+    ("name", "rotate", "digest"),
+    [("plain/out", 0, "a2c6118889571e18"), ("varied/sentencepiece", 0.5, "cf8196e1da598d4f")],
 )
-def test_the_samples_are_those_of_the_first_release(name, digest):
-    dataset = DenoisingDataset(STORED / name, tokens_per_sample=40, mask_random=0.1, insert=0.1, rotate=0.5)
+def test_the_samples_are_those_of_the_releases_where_no_space_has_to_move(name, rotate, digest):
+    dataset = DenoisingDataset(STORED / name, tokens_per_sample=40, mask_random=0.1, insert=0.1, rotate=rotate)
     assert hashlib.sha256(repr(pairs_of(dataset)).encode()).hexdigest()[:16] == digest
 
 

@@ -25,19 +25,19 @@ def encoded(tokens):
 def outcomes(tokens, times=300, tags=(), **amounts):
     spelling, ids, symbols = encoded(tokens)
     noise = Noise(NoiseSettings(**amounts), MASK, len(symbols), tags)
-    sources = (noise(ids, spelling.find_starts(ids), np.random.default_rng(seed)) for seed in range(times))
+    sources = (noise(ids, spelling, np.random.default_rng(seed)) for seed in range(times))
     return Counter("|".join(symbols[id] for id in source) for source in sources)
 
 
 @pytest.mark.parametrize(
     ("tokens", "expected"),  # S starts a sentence, W a word, c a character, and - nothing
     [
-        ("<s>|Pi|Ġis|Ġ3|.|14|.|ĠRe|ally|?|!|ĠYes|</s>|No|</s>", "SSWWcccScccSSSS"),
+        ("<s>|Pi|Ġis|Ġ3|.|14|.|ĠRe|ally|?|!|ĠYes|</s>|No|</s>", "SSWWcccWcccSSSS"),
         ('He|Ġsaid|Ġ"|go|."|ĠShe|Ġwent|.|)|ĠSo', "SWWccSWccS"),
         ("a|Ġb|.|Ċ|C|Ċ|d", "SWcSWWW"),
         ("ä¸Ń|æĸ|ĩ|ãĢĤ|ä¸|Ń|ãĢĤ|ãĢį|A|Ġb", "SW-cS-ccSW"),  # 中文。中。」A b
         ("a|ĠÃ|¥|ðł|®·|íķľ", "SW-W-c"),  # a å𠮷한
-        ("▁Pi|▁|3|.|14|.|▁Next|中文|字|。|「|カ|ー", "SWccccSWWcSWc"),
+        ("▁Pi|▁|3|.|14|.|▁Next|中文|字|。|「|カ|ー", "SWccccWWWcSWc"),
         ("▁a|<0xE4>|<0xB8>|<0xAD>|！|b|<U+000A>|c", "SW--cSWW"),
         ("play|##ing|.|next", "ScWS"),
     ],
@@ -79,10 +79,12 @@ def test_a_vocabulary_with_few_word_starts_is_taken(symbols):
 
 
 def test_sentences_take_every_order_within_their_document():
-    found = outcomes("<s>|A|.|ĠB|b|!|ĠC|?|</s>|D|.|ĠE|</s>", permute_sentences=1)
-    a, b, c = "A|.", "ĠB|b|!", "ĠC|?"
+    found = outcomes("<s>|ĠAlpha|.|ĠB|b|!|ĠC|?|</s>|ĠDelta|.|ĠE|</s>", permute_sentences=1)
+    a, b, c = "ĠAlpha|.", "ĠB|b|!", "ĠC|?"
     firsts = [(a, b, c), (a, c, b), (b, a, c), (b, c, a), (c, a, b), (c, b, a)]
-    assert set(found) == {f"<s>|{'|'.join(one)}|</s>|{two}|</s>" for one in firsts for two in ("D|.|ĠE", "ĠE|D|.")}
+    assert set(found) == {
+        f"<s>|{'|'.join(one)}|</s>|{two}|</s>" for one in firsts for two in ("ĠDelta|.|ĠE", "ĠE|ĠDelta|.")
+    }
 
 
 @pytest.mark.parametrize(
@@ -123,10 +125,10 @@ class Sequences(list):
 
 
 def test_a_long_sequence_is_cut_at_a_sentence_then_a_word_then_a_character():
-    spelling, ids, symbols = encoded("A|.|ĠB|Ġc|d|e|Ã|¥|f|</s>")
+    spelling, ids, symbols = encoded("Alpha|.|ĠB|Ġc|d|e|Ã|¥|f|</s>")
     samples = PackedSamples(Sequences([ids]), spelling, 6, pack=False)
     texts = ["|".join(symbols[id] for id in samples[index][1:-1]) for index in range(len(samples))]
-    assert texts == ["A|.", "ĠB", "Ġc|d|e", "Ã|¥|f"]
+    assert texts == ["Alpha|.", "ĠB", "Ġc|d|e", "Ã|¥|f"]
 
 
 @given(st.lists(st.lists(st.integers(5, 8), max_size=30), min_size=1, max_size=12), st.integers(3, 40), st.booleans())

@@ -1,14 +1,19 @@
 """Every script's sentence ends apply with every kind of tokenizer, for cutting and for permutation."""
 
+import json
 import random
 import re
+from itertools import accumulate, permutations
 
+import numpy as np
 import pytest
-from support import cli, write_lines
+import tokenizers
+from support import CORPUS_LINES, cli, write_lines
 
 import bart_prep
 from bart_prep.data.dictionary import Dictionary
-from bart_prep.denoising.spelling import Spelling
+from bart_prep.denoising.noise import Noise, NoiseSettings
+from bart_prep.denoising.spelling import SENTENCE, Spelling
 
 # Some words, the signs that end a sentence, and what stands between two words. SentencePiece makes ？ and ！ narrow.
 SCRIPTS = {
@@ -54,3 +59,46 @@ def test_whole_sentences_change_places(folder):
         assert sorted(before) == sorted(after)
         moved |= {before[0][-1]} if before != after else set()
     assert len(moved) == sum(len(ends) for _, ends, _ in SCRIPTS.values())
+
+
+@pytest.mark.parametrize(
+    "sentences",
+    [
+        "Am 27. Mai kam Dr. Müller z. B. mit ca. 12 Büchern.| Prof. Weber bzw. Frau Ost blieb zuhause.| Ähnlich war es",
+        'Mr. Smith of the U.S. Navy asked "Why?" and left.| He said "go."| It was (not at all).|\nNext',
+        "Он жил на ул. Ленина, т. е. в центре.| В 1990 г. Иванов уехал!| Это всё",
+        "a text without capitals, e.g. this one, has sentences.| they move also.| the end",
+        "이것은 첫 문장이다.| 둘째 문장",
+    ],
+    ids=range(5),
+)
+def test_cutting_and_permutation_take_only_the_sure_ends(bpe, tmp_path, sentences):
+    expected = sentences.split("|")
+    tokenizer = tokenizers.Tokenizer.from_file(str(bpe / "tokenizer.json"))
+    ids = np.array(tokenizer.encode("".join(expected), add_special_tokens=False).ids)
+    corpus = write_lines(tmp_path / "a.jsonl", [json.dumps({"text": "".join(expected)})])
+    ends = set(accumulate(expected))
+    for limit in range(len(tokenizer.encode(expected[0], add_special_tokens=False).ids), len(ids), 3):
+        cli("encode", corpus, "--tokenizer", bpe, "-o", tmp_path / "data", "--max-length", limit)
+        assert next(iter(bart_prep.decode(tmp_path / "data"))).rstrip() in ends
+    spelling = Spelling(Dictionary.read(tmp_path / "data/a/dict.txt").symbols)
+    pieces = np.split(ids, np.flatnonzero(spelling.find_starts(ids) == SENTENCE)[1:])
+    assert [spelling.join_bytes(piece).decode() for piece in pieces] == expected
+
+
+def test_moved_sentences_are_spelled_as_the_tokenizer_would_spell_that_text(bpe):
+    tokenizer = tokenizers.Tokenizer.from_file(str(bpe / "tokenizer.json"))
+    spelling = Spelling([tokenizer.id_to_token(id) for id in range(tokenizer.get_vocab_size())])
+    noise = Noise(NoiseSettings(permute_sentences=1), 4, tokenizer.get_vocab_size())
+    openings = sorted({word for line in CORPUS_LINES for word in line.split() if word.isalpha() and word.istitle()})
+    openings = [word for word in openings if len(word) < 10]
+    first_places = set()
+    for seed in range(200):
+        sentences = [f"{word} is one of these." for word in random.Random(seed).sample(openings, 3)]
+        target = np.array(tokenizer.encode(" ".join(sentences)).ids)
+        source = noise(target, spelling, np.random.default_rng(seed)).tolist()
+        [order] = (order for order in permutations(sentences) if tokenizer.encode(" ".join(order)).ids == source)
+        first_places.add(order.index(sentences[0]))
+        tight = Noise(NoiseSettings(permute_sentences=1, max_source_positions=len(target)), 4, noise.vocab_size)
+        assert len(tight(target, spelling, np.random.default_rng(seed))) <= len(target)
+    assert first_places == {0, 1, 2}

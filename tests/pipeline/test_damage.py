@@ -133,10 +133,11 @@ def test_memory_does_not_grow_with_the_copies_of_a_valid_document(work):
     def peak(copies):
         (work / "corpus.txt").write_bytes(b"ok\n" * copies + b"one\ntwo\n")
         command = ["shard", "corpus.txt", "-o", copies, "--valid", "valid.txt", "--memory", "1MB", "--phase"]
-        cli(*command, "scatter")
+        cli(*command, "sign")
         tracemalloc.start()
         try:
-            cli(*command, "plan")
+            for phase in ("settle", "scatter", "plan"):
+                cli(*command, phase)
             return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()

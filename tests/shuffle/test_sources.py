@@ -28,11 +28,11 @@ def epochs_in(folder):
 def naive(sources, dedup, excluded, min_chars):
     """For each source, the documents that stay, and why the others go."""
     key = folded if dedup == "normalized" else str
-    seen, banned = set(), set(map(key, excluded))
+    seen, banned = set(), set(map(folded, excluded))
     for files in sources:
         kept, dropped = [], Counter()
         for text in (text for file in files for text in file):
-            reason = reason_to_drop(text, min_chars=min_chars) or ("excluded" if key(text) in banned else None)
+            reason = reason_to_drop(text, min_chars=min_chars) or ("excluded" if folded(text) in banned else None)
             reason = reason or ("duplicate" if dedup != "none" and key(text) in seen else None)
             if reason:
                 dropped[reason] += 1

@@ -4,6 +4,8 @@ import re
 import unicodedata
 from collections import Counter
 
+ALONE = "\u0e01-\u0e3a\u0e40-\u0e4e\u3041-\u3096\u4e00-\u9fff"  # each of these characters is a token
+
 
 def folded(text):
     return " ".join(unicodedata.normalize("NFKD", text).casefold().split())
@@ -36,11 +38,29 @@ def reason_to_drop(text, min_chars=0, min_letter_share=0, max_repeat_share=1, dr
     return next((f"pattern: {pattern}" for pattern in drop if re.search(pattern, text)), None)
 
 
+def tokens(text):
+    return re.findall(f"[{ALONE}]|(?:(?![{ALONE}])[^\\W_]|[\u0300-\u036f\u093e-\u094d])+", folded(text))
+
+
 def shingles(text):
     """Runs of five words, or of five characters of Chinese, Japanese or Thai."""
-    alone = "\u0e01-\u0e3a\u0e40-\u0e4e\u3041-\u3096\u4e00-\u9fff"
-    tokens = re.findall(f"[{alone}]|[^ {alone}]+", folded(text))
-    return {tuple(tokens[at : at + 5]) for at in range(len(tokens) - 4)}
+    listed = tokens(text)
+    return {tuple(listed[at : at + 5]) for at in range(len(listed) - 4)}
+
+
+def runs(text):
+    """The shortest run of eight words that ends at each token, where a character is half a word; or else the text."""
+    listed = tokens(text)
+    weights = [0.5 if re.match(f"[{ALONE}]", token) else 1 for token in listed]
+    starts = {
+        end: [at for at in range(max(end - 16, 0), end) if sum(weights[at:end]) >= 8] for end in range(len(listed) + 1)
+    }
+    return [tuple(listed[max(found) : end]) for end, found in starts.items() if found] or [tuple(listed) or text]
+
+
+def shares_a_passage(document, held_out):
+    own, other = runs(document), set(runs(held_out))
+    return 2 * len(other.intersection(own)) >= len(other) or 2 * sum(run in other for run in own) >= len(own)
 
 
 def similarity(one, other):
@@ -53,5 +73,6 @@ def without_lines(text, goes):
 
 
 def without_repeated_lines(texts, limit):
-    counts = Counter(line for text in texts for line in {line.strip() for line in text.split("\n")})
+    distinct = {tuple(sorted(filter(None, map(str.strip, text.split("\n"))))) for text in texts}
+    counts = Counter(line for lines in distinct for line in set(lines))
     return [without_lines(text, lambda line: counts[line.strip()] > limit) for text in texts]
