@@ -52,7 +52,9 @@ class Evidence(NamedTuple):
     def of(cls, window: bytes) -> "Evidence":
         data = join_with_padding([window])
         lines = TextBatch(data, *split_lines(data, strip_cr=True))
-        return cls(1, len(data), count_wrapped_bytes(data), len(find_end_marks(lines)), *measure_groups(lines))
+        sizes = 1, len(data), count_wrapped_bytes(data), len(find_end_marks(lines))
+        # The gaps in wrapped prose only part its paragraphs.
+        return cls(*sizes, len(lines)) if cls(*sizes).is_wrapped else cls(*sizes, *measure_groups(lines))
 
     @classmethod
     def total(cls, parts: Iterable["Evidence"]) -> "Evidence":

@@ -143,6 +143,7 @@ class Spelling:
         self._is_byte_level = decoder is _decode_byte_level
         self._starts_white = np.array([text[:1].isspace() for text in token_bytes])
         self._ends_white = np.array([text[-1:].isspace() for text in token_bytes])
+        self.is_blank = np.array([text.isspace() for text in token_bytes])  # by id
         self._all_bytes = np.frombuffer(b"".join(token_bytes), np.uint8)
         self._lengths = np.array(list(map(len, token_bytes)))
         self._ends = np.cumsum(self._lengths)  # where each token ends in `_all_bytes`
@@ -175,7 +176,8 @@ class Spelling:
         word_starts = np.append(np.flatnonzero(moved_starts >= WORD), len(ids))
         edits = []
         for seam in [*seams[gains_space].tolist(), *seams[loses_space].tolist()]:
-            end = min(int(word_starts[word_starts.searchsorted(seam, "right")]), seam + 8)
+            first = seam + int(self.is_blank[moved[seam : seam + 8]].argmin())  # the first token with text
+            end = min(int(word_starts[word_starts.searchsorted(first, "right")]), first + 8)
             word = self._join(moved[seam:end])
             if word[:1].isspace():
                 word = word.lstrip()
@@ -184,16 +186,14 @@ class Spelling:
             else:
                 continue
             new_ids = self._spell(word)
-            if UNK not in new_ids and len(new_ids) <= end - seam + room:
+            if word and min(*new_ids, *moved[seam:end]) > UNK and len(new_ids) <= end - seam + room:
                 room -= len(new_ids) - (end - seam)
                 edits.append((seam, end, new_ids))
-        id_list = moved.tolist()
-        start_list = moved_starts.tolist()
         for seam, end, new_ids in sorted(edits, reverse=True):
-            id_list[seam:end] = new_ids
+            moved = np.concatenate([moved[:seam], new_ids, moved[end:]])
             inside = [NOTHING if self._token_bytes[id][0] & 0xC0 == 0x80 else CHARACTER for id in new_ids[1:]]
-            start_list[seam:end] = [WORD, *inside] if new_ids else []
-        return np.array(id_list), np.array(start_list)
+            moved_starts = np.concatenate([moved_starts[:seam], [WORD, *inside], moved_starts[end:]])
+        return moved, moved_starts
 
     def _join(self, ids: Array) -> bytes:
         """Does what `join_bytes` does, more quickly for a few ids."""
@@ -251,12 +251,15 @@ def _ends_sentence(match: re.Match[bytes], has_capitals: bool) -> bool:
     of four letters, or of five if the first is a capital, unless a quote, a bracket or a line break is beside it.
     A Korean syllable counts as two letters.
     """
-    if match[0][0] not in b".!?" or not match[1]:
+    text = match.string
+    start, end = match.span()
+    is_plainly_an_end = start >= 5 and text[start - 5 : start].isalpha() and text[end : end + 1].isupper()  # for speed
+    if is_plainly_an_end or text[start] not in b".!?" or not match[1]:
         return True
-    following = match.string[match.end() : match.end() + 3].decode(errors="ignore")[:1]
+    following = text[end : end + 3].decode(errors="ignore")[:1]
     if following.isdecimal() or (has_capitals and following.islower()):
         return False
-    before = match.string[max(match.start() - 20, 0) : match.start()].decode(errors="ignore")
+    before = text[max(start - 20, 0) : start].decode(errors="ignore")
     before = before[:-1] if before.endswith(" ") else before  # WordPiece puts a space before a full stop
     if not match[0].startswith(b". ") or before.endswith(tuple(_CLOSERS)):
         return True

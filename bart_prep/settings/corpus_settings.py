@@ -216,7 +216,10 @@ class ShardSettings(SeedSettings):
         maximum=1,
     )
     exclude: tuple[Path, ...] = setting(
-        (), "Drop the documents that are in this test set. Repeatable.", metavar="FILE", affects_output=False
+        (),
+        "Drop the documents that share a passage with this test set. Repeatable.",
+        metavar="FILE",
+        affects_output=False,
     )
     language_alpha: float = setting(
         1.0, "Below 1, small languages are used more often; 0 gives each the same share.", minimum=0, maximum=1

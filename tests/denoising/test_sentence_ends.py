@@ -95,9 +95,10 @@ def test_moved_sentences_are_spelled_as_the_tokenizer_would_spell_that_text(bpe)
     first_places = set()
     for seed in range(200):
         sentences = [f"{word} is one of these." for word in random.Random(seed).sample(openings, 3)]
-        target = np.array(tokenizer.encode(" ".join(sentences)).ids)
+        end = " " * (seed % 2)
+        target = np.array(tokenizer.encode(" ".join(sentences) + end).ids)
         source = noise(target, spelling, np.random.default_rng(seed)).tolist()
-        [order] = (order for order in permutations(sentences) if tokenizer.encode(" ".join(order)).ids == source)
+        [order] = (order for order in permutations(sentences) if tokenizer.encode(" ".join(order) + end).ids == source)
         first_places.add(order.index(sentences[0]))
         tight = Noise(NoiseSettings(permute_sentences=1, max_source_positions=len(target)), 4, noise.vocab_size)
         assert len(tight(target, spelling, np.random.default_rng(seed))) <= len(target)
