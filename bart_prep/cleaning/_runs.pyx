@@ -38,14 +38,20 @@ def make_sieve(const uint64_t[::1] runs):
 
 
 def list_runs(batch, arrays, sieve):
-    """Returns the hashes of the runs that pass the sieve, how many of each text's pass, and how many each has."""
+    """Returns the hashes of the runs that pass the sieve; and of each text, how many pass, all, and a fingerprint.
+
+    The fingerprint adds up the least hash in each quarter of all hashes, so near copies mostly have the same.
+    """
     cdef Texts texts = texts_of(batch)
     cdef Tables tables = tables_of(arrays)
     passed_counts, run_counts = np.zeros(texts.count, np.int64), np.zeros(texts.count, np.int64)
+    fingerprints = np.empty(texts.count, np.uint64)
+    cdef uint64_t* fingerprint_of = u64(fingerprints)
     cdef int64_t* passed_of = i64(passed_counts)
     cdef int64_t* runs_of = i64(run_counts)
     cdef const uint64_t* words = u64(sieve)
     cdef uint64_t word_count = len(sieve), total, run
+    cdef uint64_t[4] least
     cdef vector[uint64_t] tokens, passed
     cdef uint64_t[32] sums  # of the tokens before each of the latest ones
     cdef uint64_t[HALF_WORDS + 1] powers
@@ -58,6 +64,7 @@ def list_runs(batch, arrays, sieve):
             count = list_tokens(texts.data + texts.starts[row], texts.data + texts.ends[row], &tables, tokens)
             before = passed.size()
             total = first = weight = runs = 0
+            least[0] = least[1] = least[2] = least[3] = <uint64_t>-1
             for at in range(count):
                 sums[at & 31] = total
                 total = total * SPREAD_B + tokens[at]
@@ -69,18 +76,20 @@ def list_runs(batch, arrays, sieve):
                     first += 1
                 runs += 1
                 run = mix(total - sums[first & 31] * powers[at + 1 - first])
+                least[run & 3] = min(least[run & 3], run)
                 if not bits_of(run) & ~words[place_of(run, word_count)]:
                     passed.push_back(run)
             if not runs:
                 runs = 1
                 if not count:  # it is all punctuation
                     total = hash_bytes(texts.data + texts.starts[row], texts.ends[row] - texts.starts[row], 0)
-                run = mix(total)
+                run = least[0] = mix(total)
                 if not bits_of(run) & ~words[place_of(run, word_count)]:
                     passed.push_back(run)
             passed_of[row], runs_of[row] = passed.size() - before, runs
+            fingerprint_of[row] = mix(least[0] + least[1] + least[2] + least[3])
     hashes = np.empty(passed.size(), np.uint64)
     cdef uint64_t* out = u64(hashes)
     for at in range(<int64_t>passed.size()):
         out[at] = passed[at]
-    return hashes, passed_counts, run_counts
+    return hashes, passed_counts, run_counts, fingerprints

@@ -2,8 +2,8 @@
 #
 #     "Don’t, Émile: 北京!"  ->  don  t  émile  北  京
 #
-# Case, Unicode form, white space and punctuation make no difference. A token is a hash, whose lowest bit says whether
-# it is a whole word. The tables are those of `characters.token_tables`.
+# Case and Unicode form make no difference, and punctuation is white space. A token is a hash, whose lowest bit says
+# whether it is a whole word. The tables are those of `characters.token_tables`.
 
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libcpp.vector cimport vector
@@ -16,6 +16,7 @@ cdef enum:  # the kinds of character
     IN_WORD = 0
     SEPARATOR = 1
     ALONE = 2
+    INVISIBLE = 3
 
 
 cdef struct Tables:
@@ -52,6 +53,8 @@ cdef inline void add_to_word(Reading* reading, uint64_t value) noexcept nogil:
 
 
 cdef inline void add_code(Reading* reading, uint64_t code, const uint8_t* kinds) noexcept nogil:
+    if kinds[code] == INVISIBLE:
+        return
     add_to_word(reading, code * SPREAD_A * (kinds[code] == IN_WORD))
     if kinds[code] == ALONE:
         reading.tokens[reading.count] = code * SPREAD_A << 1

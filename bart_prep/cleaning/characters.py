@@ -81,13 +81,14 @@ def _foldings() -> Foldings:
 @cache
 def token_tables() -> tuple[Bytes, Ids, Ids]:
     """Returns the tables of `_tokens.pxd`: each character's kind, and the two of `Foldings`."""
-    in_word, separator, alone = range(3)
+    in_word, separator, alone, invisible = range(4)
     classes = character_classes()
     by_class = np.full(256, in_word, np.uint8)
     by_class[: _SPACING + 1] = separator
     by_class[list(map(classes.names.index, _SCRIPTS_WITHOUT_SPACES))] = alone
     kinds = by_class[classes.of_code]
     kinds[[code for code in range(0x2000) if chr(code).isdecimal()]] = in_word
+    kinds[[0xAD, 0x200C, 0x200D, 0x2060, 0xFEFF]] = invisible  # the soft hyphen, and the signs that join letters
     return kinds, *_foldings()
 
 

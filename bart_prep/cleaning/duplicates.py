@@ -256,16 +256,13 @@ class SettleDrops(Step[Unit, Settled]):
 
     def _match_held_out(self, held_out: HeldOutTexts, findings: list[str]) -> Iterator[Ints]:
         """Yields the drops, and then adds sentences on how many of the texts were found."""
-        is_found = np.zeros(held_out.count, bool)
+        match_counts = np.zeros(held_out.count, np.int64)
         is_notice = held_out.find_notices(self._hashing.read_hits())
         for numbers, texts in held_out.find_matches(self._hashing.read_hits(), is_notice):
-            is_found[texts] = True
+            np.add.at(match_counts, texts, 1)
             reasons = np.where(texts < held_out.valid_count, _VALID, _EXCLUDED)
             yield np.column_stack([numbers, reasons, texts - held_out.count])
-        for label, found in zip(("valid", "excluded"), np.split(is_found, [held_out.valid_count]), strict=True):
-            if len(found):
-                texts_given = report.plural(len(found), f"{label} text")
-                findings.append(f"Found {found.sum():,} of {texts_given} in the corpus, and kept them out of training.")
+        findings += held_out.describe_findings(match_counts, is_notice)
 
     def _choose_near_duplicates(self, is_dropped: Bytes) -> Iterator[Ints]:
         """Goes through the similar pairs in the order of their later documents, as many at a time as surely fit."""

@@ -29,6 +29,8 @@ HASH_WIDTH = 3  # the words in a hash row
 SKETCH_WIDTH = _sketches.WIDTH
 BANDS = _sketches.BANDS  # the sketch rows of one text
 
+_SHORT_LINE = 80  # bytes
+
 BUCKETS = 1 << 16
 SECTION_BUCKETS = 256
 SECTIONS = BUCKETS // SECTION_BUCKETS
@@ -44,18 +46,26 @@ def hash_rows(texts: TextBatch, numbers: Ints) -> Ints:
     return rows
 
 
-def line_rows(lines: Lines) -> Ints:
+def line_rows(lines: Lines, near: bool) -> Ints:
     """Returns a row for each line that is not blank, numbered among all the lines.
 
     White space at a line's ends does not count. The low half of the tag is a hash of the document's lines, so that a
-    document and its copies can be counted once.
+    document and its copies can be counted once. With `near`, that leaves out a few short lines, such as a date.
     """
     texts = strip(lines.texts)
     numbers = np.flatnonzero(texts.lengths)
     rows = hash_rows(texts[numbers], numbers)
     line_counts = np.bincount(lines.document_rows()[numbers])
-    document_hashes = np.diff(offsets_of(rows[:, TAG])[offsets_of(line_counts)])
-    rows[:, TAG] = rows[:, TAG] << 32 | np.repeat(document_hashes, line_counts) & 0xFFFFFFFF
+
+    def sum_in_document(values: Ints) -> Ints:
+        return np.repeat(np.diff(offsets_of(values)[offsets_of(line_counts)]), line_counts)
+
+    hashes = rows[:, TAG]
+    if near:
+        sizes = texts.lengths[numbers]
+        is_short = sizes < _SHORT_LINE
+        hashes = np.where(is_short & (5 * sum_in_document(sizes * is_short) < sum_in_document(sizes)), 0, hashes)
+    rows[:, TAG] = rows[:, TAG] << 32 | sum_in_document(hashes) & 0xFFFFFFFF
     return rows
 
 

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bart_prep.base.batch import Ints, TextBatch, offsets_of
+from bart_prep.base.report import plural
 from bart_prep.base.workers import Workers
 from bart_prep.cleaning._runs import list_runs, make_sieve
 from bart_prep.cleaning.characters import token_tables
@@ -25,13 +26,15 @@ from bart_prep.corpus.read_counts import total_counts
 from bart_prep.corpus.reader import Reader
 from bart_prep.corpus.sources import Corpus
 
-# A hit has its document's number, a hash of its text, how many runs it has in all, and which held-out run this is.
+# A hit has its document's number, its fingerprint, how many runs it has in all, and which held-out run this is.
 HIT = np.dtype([("number", "i8"), ("page", "u4"), ("runs", "u4"), ("run", "u4")])
 Hits = NDArray[Any]
 
 _OPEN_SIEVE = np.array([2**64 - 1], np.uint64)
-# Each page that has a run sets one of the run's 64 bits, by its hash. So copies count once, and 30 pages set about 24.
-_BITS_OF_NOTICE = 24
+# Each page that has a run sets one of the run's 64 bits, by its fingerprint. So copies and most near copies count once,
+# and 20 different pages set about 17.
+_BITS_OF_NOTICE = 17
+_MANY_MATCHES = 100  # the summary names a text that drops so many documents
 _MOST_OWNERS = 64  # a run that more held-out texts have is a notice too; this also bounds the work for a hit
 
 
@@ -53,7 +56,7 @@ class HeldOutTexts:
         self._first_numbers = offsets_of(list(map(len, self._batches)))
 
         listed = list(workers.map(lambda batch: list_runs(batch.texts, token_tables(), _OPEN_SIEVE), self._batches))
-        runs, sizes, _ = map(np.concatenate, zip(*listed, strict=True))
+        runs, sizes, *_ = map(np.concatenate, zip(*listed, strict=True))
         order = np.argsort(runs)
         runs = runs[order]
         is_new = np.append(True, runs[1:] != runs[:-1])
@@ -70,14 +73,13 @@ class HeldOutTexts:
 
     def find_hits(self, texts: TextBatch, numbers: Ints) -> Hits:
         """Returns the hits of these documents. Any number of threads may call it."""
-        runs, passed_counts, run_counts = list_runs(texts, token_tables(), self._sieve)
+        runs, passed_counts, run_counts, fingerprints = list_runs(texts, token_tables(), self._sieve)
         places = np.minimum(np.searchsorted(self._runs, runs), len(self._runs) - 1)
         is_hit = self._runs[places] == runs
         rows = np.repeat(np.arange(len(texts)), passed_counts)[is_hit]
-        hit_rows, hit_counts = np.unique(rows, return_counts=True)
         hits = np.empty(len(rows), HIT)
         hits["number"] = numbers[rows]
-        hits["page"] = np.repeat(texts[hit_rows].hashes(0), hit_counts)
+        hits["page"] = fingerprints[rows]
         hits["runs"] = run_counts[rows]
         hits["run"] = places[is_hit]
         return hits
@@ -92,15 +94,31 @@ class HeldOutTexts:
         is_notice[found] |= np.unpackbits(bits[found].view(np.uint8)).reshape(-1, 64).sum(1) >= _BITS_OF_NOTICE
         return is_notice
 
+    def describe_findings(self, match_counts: Ints, is_notice: NDArray[np.bool_]) -> Iterator[str]:
+        """Yields sentences for the summary. `match_counts` says how many documents have matched each text."""
+        is_mostly_notice = 2 * np.bincount(self._owners, is_notice[self._owned_runs]) >= np.bincount(self._owners)
+        for label, texts in (("valid", range(self.valid_count)), ("excluded", range(self.valid_count, self.count))):
+            if not texts:
+                continue
+            counts = match_counts[texts]
+            sentence = f"Found {np.count_nonzero(counts):,} of {plural(len(texts), f'{label} text')} in the corpus."
+            if counts.max() >= _MANY_MATCHES:
+                commonest = self.example(texts[counts.argmax()], 0)
+                sentence += f" {commonest.file}:{commonest.line} alone drops about {counts.max():,} documents."
+            if unmatched := np.count_nonzero(is_mostly_notice[texts] & (counts == 0)):
+                sentence += f" For {unmatched:,} of the rest, many pages have half of the text. It counts as a notice."
+            yield sentence
+
     def find_matches(self, all_hits: Iterable[Hits], is_notice: NDArray[np.bool_]) -> Iterator[tuple[Ints, Ints]]:
         """Yields the numbers of documents, and of the texts that they match. No batch of hits may split a document.
 
-        A text that is nearly all notice is judged by all its runs. For `--exclude` it is a popular passage, which must
-        stay out. For `--valid` it is more likely a site's notice, so it matches only a document that is little else.
+        An excluded text that is nearly all notice is a popular passage, which must stay out, so all its runs count.
+        A valid text that is all notice is more likely a site's, so it matches only a document that is little else.
         """
         all_sizes = np.bincount(self._owners)
         is_own = ~is_notice[self._owned_runs]
-        is_popular = 5 * np.bincount(self._owners[is_own], minlength=self.count) < all_sizes
+        own_sizes = np.bincount(self._owners[is_own], minlength=self.count)
+        is_popular = np.where(np.arange(self.count) < self.valid_count, own_sizes == 0, 5 * own_sizes < all_sizes)
         counted = np.flatnonzero(is_own | is_popular[self._owners])
         owners = self._owners[counted]
         sizes = np.bincount(owners, minlength=self.count)
@@ -109,9 +127,8 @@ class HeldOutTexts:
         for hits in all_hits:
             hits = hits[owner_counts[hits["run"]] > 0]
             # A document that cleaning has changed is two pages: as it was read, and as it is now.
-            starts_page = np.diff(hits["number"], prepend=-1).astype(bool) | np.diff(hits["page"], prepend=0).astype(
-                bool
-            )
+            keys = hits[["number", "page", "runs"]]
+            starts_page = np.append(True, keys[1:] != keys[:-1])[: len(hits)]
             pages = hits[starts_page]
             distinct, repeats = np.unique(
                 (starts_page.cumsum() - 1) * len(self._runs) + hits["run"], return_counts=True
@@ -122,10 +139,13 @@ class HeldOutTexts:
             places = np.repeat(first_owners[runs] - offsets_of(counts)[:-1], counts) + np.arange(counts.sum())
             pairs, inverse = np.unique(np.repeat(rows, counts) * self.count + owners[places], return_inverse=True)
             rows, texts = np.divmod(pairs, self.count)
-            has_half_of_text = 2 * np.bincount(inverse) >= sizes[texts]
-            is_half_in_text = 2 * np.bincount(inverse, np.repeat(repeats, counts)) >= pages["runs"][rows]
-            needs_both = is_popular[texts] & (texts < self.valid_count)
-            is_match = np.where(needs_both, has_half_of_text & is_half_in_text, has_half_of_text | is_half_in_text)
+            text_share = np.bincount(inverse) / sizes[texts]
+            page_share = np.bincount(inverse, np.repeat(repeats, counts)) / pages["runs"][rows]
+            is_match = np.where(
+                is_popular[texts] & (texts < self.valid_count),
+                np.minimum(text_share, page_share) >= 0.9,
+                np.maximum(text_share, page_share) >= 0.5,
+            )
             yield pages["number"][rows[is_match]], texts[is_match]
 
 

@@ -29,14 +29,15 @@ class HashLines(HashingStep):
     method_version = 3
 
     def plan_units(self) -> list[Part]:
-        return [part for part in self.workspace.parts(self.name) if part.settings.get("max_line_repeats")]
+        parts = self.workspace.parts(self.name, near=self.workspace.settings.dedup == "near")
+        return [part for part in parts if part.settings.get("max_line_repeats")]
 
     def write(
         self, unit: Part, draft: Draft, workers: Workers, advance: report.Advance
     ) -> tuple[RowsWritten, list[FileRecord]]:
         def hash_block(block: CleanedBlock) -> tuple[Ints, int]:
             lines = Lines.of(block.left)
-            return line_rows(lines), len(lines.texts)
+            return line_rows(lines, unit.settings["near"]), len(lines.texts)
 
         reader = CleanReader(self.workspace, unit, workers, advance, self.run_bytes)
         writer = self.open_writer(unit, draft)

@@ -14,6 +14,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache
+from itertools import filterfalse
 from pathlib import Path
 
 from bart_prep.base import report
@@ -22,7 +23,7 @@ from bart_prep.base.manifest import manifests_in
 from bart_prep.base.output import Output
 from bart_prep.base.paths import Paths, as_list, is_pipe
 from bart_prep.corpus.documents import FileStatus, InputFile
-from bart_prep.corpus.shard_folders import read_shard_files, shards_output
+from bart_prep.corpus.shard_folders import is_valid_split, read_shard_files, shards_output
 from bart_prep.corpus.side_files import drop_side_files, refuse_two_formats
 from bart_prep.corpus.splits import DOUBTFUL, OUTSIDE, apply_cards, assign_splits, select_splits
 from bart_prep.settings.corpus_settings import ReadSettings
@@ -116,8 +117,8 @@ class _FileFinder:
 
     def _choose(self, held_out: Collection[str]) -> Sequence[InputFile]:
         """Returns the data files of the wanted splits."""
-        [(path, files), *others] = self._found
-        if not others and not os.path.isdir(path):
+        path, files = self._found[0]
+        if len(self._found) == 1 and not os.path.isdir(path):
             return files
         files = self._assign_splits()
         if self._splits is not None:
@@ -128,7 +129,9 @@ class _FileFinder:
             return data_files
         known = [file for file in data_files if file.split != DOUBTFUL or file.real_path not in held_out]
         chosen = select_splits(known or data_files, self._splits)
-        self._note_left_out([file for file in data_files if file.split != "train"], chosen, "of other splits")
+        others = [file for file in data_files if file.split != "train" and file.real_path not in held_out]
+        self._note_left_out(list(filter(is_valid_split, others)), chosen, "from training, as the shards' valid split")
+        self._note_left_out(list(filterfalse(is_valid_split, others)), chosen, "of other splits, or of none")
         chosen_names = {file.name for file in chosen}
         for together in [*self._untyped, [file for file in chosen if file.split]]:  # a.txt and a.csv may be meant
             refuse_two_formats([file for file in together if file.name in chosen_names])
@@ -167,7 +170,9 @@ class _FileFinder:
             if unread:
                 names = report.first_few(list(unread.values()), 8)
                 advice = (
-                    " To read all, pass --all-files." if "splits" in reason and "train" in (self._splits or ()) else ""
+                    " To read all, pass --all-files."
+                    if reason.startswith("of other splits") and "train" in (self._splits or ())
+                    else ""
                 )
                 remarks.append(f"Left out {report.plural(len(unread), 'file')} {reason}: {names}.{advice}")
         return list(unique.values()), remarks

@@ -60,7 +60,7 @@ _MARKUP = re.compile(
 )
 _MARKUP_LINE = re.compile(  # it may come after lines of plain text
     # SubRip and WebVTT, YouTube's SubViewer, SubStation Alpha, MicroDVD
-    rb"\n(?:(?P<subtitles>[\d:]+:\d\d[,.]\d+(?: *--> *|,)[\d:]+:\d\d[,.]\d|Dialogue: [\w=]+,\d+:|\{\d+\}\{\d+\})"
+    rb"\n(?:(?P<subtitles>\[?[\d:]+:\d\d[,.]\d+(?: *--> *|,)[\d:]+:\d\d[,.]\d|Dialogue: [\w=]+,\d+:|\{\d+\}\{\d+\})"
     # WMT's test sets, IWSLT's talks, Europarl's sources
     rb"|<(?:seg id=|doc [^\n]*docid=|url>http|talkid>|CHAPTER ID=|SPEAKER ID=))"
 )

@@ -28,7 +28,7 @@ from bart_prep.settings.corpus_settings import ReadSettings
 
 _WINDOW = 32 << 10
 _WINDOWS = HEAD_SIZE // _WINDOW  # of a file, or of a source
-_WINDOWS_THAT_CONTRADICT = 3  # in a row, which is about a tenth of a large file
+_WINDOWS_THAT_CONTRADICT = 3  # in a row, since a book may have a long index or table
 FEW_LINES = 20
 _LONGEST_GUESSED = 4 << 20  # no web page has so much text
 _SOURCE_CODE = re.compile(r"\.(py[ix]?|[ch](pp|c|h)?|java|[jt]sx?|go|rs|kt|scala|swift|php|rb|jl|lua|css|sql)")
@@ -52,9 +52,11 @@ class Evidence(NamedTuple):
     def of(cls, window: bytes) -> "Evidence":
         data = join_with_padding([window])
         lines = TextBatch(data, *split_lines(data, strip_cr=True))
-        sizes = 1, len(data), count_wrapped_bytes(data), len(find_end_marks(lines))
+        wrapped_size = count_wrapped_bytes(data)
+        end_marks = len(find_end_marks(lines))
+        evidence = cls(1, len(data), wrapped_size, end_marks, len(lines))
         # The gaps in wrapped prose only part its paragraphs.
-        return cls(*sizes, len(lines)) if cls(*sizes).is_wrapped else cls(*sizes, *measure_groups(lines))
+        return evidence if evidence.is_wrapped else cls(1, len(data), wrapped_size, end_marks, *measure_groups(lines))
 
     @classmethod
     def total(cls, parts: Iterable["Evidence"]) -> "Evidence":
@@ -71,11 +73,11 @@ class Evidence(NamedTuple):
         return self.drops / math.sqrt(self.squared_drops or 1)
 
     def possible_layouts(self) -> list[str]:
-        """Returns the one layout that the text shows, or else "lines" and those that it cannot rule out."""
+        """Returns the layout that the text shows, or else "lines"; and then those that it cannot rule out."""
         if self.end_marks:
             return ["file"]
-        if self.is_wrapped:
-            return ["passages"]
+        if self.is_wrapped:  # under a half, a source of lines has the last word
+            return ["passages"] if 2 * self.wrapped_size > self.size else ["passages", "lines"]
         if self.score >= 3.5:
             return ["blank-line"]
         possible = ["lines"]
@@ -90,19 +92,19 @@ class Evidence(NamedTuple):
         groups = self.gaps + self.windows
         mean = self.lines / groups
         is_random = self.squared_group_sizes / groups - mean**2 >= 0.4 * mean * (mean - 1)  # chance gives 1, not 0.4
-        return self.compared >= 10 and is_random and self.score < min(2.5, 0.7 * math.sqrt(self.compared) - 2)
+        return self.compared >= 10 and is_random and -3 < self.score < min(2.5, 0.7 * math.sqrt(self.compared) - 2)
 
     def is_doubtful(self) -> bool:
-        """Says whether to ask the user. A few blank lines far apart are no reason to, unless they seem to mean much."""
+        """Says whether to ask the user. Blank lines matter little if they are far apart, or after nearly every line."""
         possible = self.possible_layouts()
-        matters = self.score >= 2.5 or (self.gaps >= 2 and self.lines < FEW_LINES * self.gaps)
+        matters = self.gaps >= 2 and 1.5 < self.lines / self.gaps < (100 if self.score >= 2.5 else FEW_LINES)
         return possible[0] == "lines" and ("passages" in possible or ("blank-line" in possible and matters))
 
     def contradicts(self, documents: str) -> bool:
         """Says whether this window plainly has another layout. Documents that never end are left to the parser."""
         if documents == "passages":
             return self.possible_layouts() == ["lines"] and not self.gaps
-        return documents == "lines" and self.is_wrapped
+        return documents == "lines" and 2 * self.wrapped_size > self.size > _WINDOW // 2
 
 
 def follow_source(
@@ -126,7 +128,8 @@ def measure_source(files: Sequence[InputFile], reading: ReadSettings) -> tuple[s
                 windows += _measure_windows(stream, content, file.size, size).values()
     evidence = Evidence.total(windows)
     documents, *others = evidence.possible_layouts()
-    return None if others or not evidence.lines else documents, evidence.is_wrapped
+    is_unclear = documents == "lines" and (others or not evidence.lines)
+    return None if is_unclear else documents, evidence.is_wrapped
 
 
 def describe_followed(files: Iterable[InputFile], reading: ReadSettings) -> list[object]:
@@ -155,7 +158,8 @@ def choose_layout(file: InputFile, settings: ReadSettings, stream: BinaryIO, con
         windows = _measure_windows(stream, content, file.size, HEAD_SIZE)
         evidence = Evidence.total(windows.values())
         possible = evidence.possible_layouts()
-        documents = followed if followed and followed in possible else possible[0]
+        follows = followed in possible or (evidence.is_doubtful() and len(head) < _WINDOW)
+        documents = followed if followed and follows else possible[0]
         wrapped = evidence.is_wrapped or documents == "passages"
         if asked == "auto":
             try:
@@ -169,9 +173,7 @@ def choose_layout(file: InputFile, settings: ReadSettings, stream: BinaryIO, con
     wrapped = wrapped and not _SOURCE_CODE.fullmatch(file.suffix)  # its comments may be, but its code is not
     if asked != "auto":
         return Layout(asked, wrapped)
-    longest = _LONGEST_GUESSED
-    if documents != "file":
-        longest = min(max(file.size // 10, 2 * _WINDOW), longest)
+    longest = min(max(file.size // 10, 2 * _WINDOW), _LONGEST_GUESSED)
     return Layout(documents, wrapped, longest if file.needs_documents else None)
 
 
@@ -220,7 +222,7 @@ def _refuse_contradiction(file: InputFile, documents: str, windows: dict[int, Ev
     in_a_row: list[int] = []
     for start, window in windows.items():
         in_a_row = [*in_a_row, start] if window.contradicts(documents) else []
-        if len(in_a_row) == _WINDOWS_THAT_CONTRADICT:
+        if len(in_a_row) == (1 if documents == "lines" else _WINDOWS_THAT_CONTRADICT):
             raise _changed_layout_error(file, documents, in_a_row[0])
 
 

@@ -20,7 +20,7 @@ SIDE_FILE = re.compile(
     | (.*[._-])?(checksums?|(md5|sha\d+)(sums?)?)(\.txt)? | checksums?\.json
     | dataset_(infos?|dict)\.json | state\.json | (dataset[_-])?metadata\.(json|csv)
     | croissant\.json | datapackage\.json
-    | _success | _(common_)?metadata | _(started|committed)_\d+
+    | manifest-shards\.json | _success | _(common_)?metadata | _(started|committed)_\d+
     | .*\.(crc|lock|metadata|dvc|done|sig|py|ipynb|ya?ml|cff)
     """,
     re.VERBOSE | re.IGNORECASE,

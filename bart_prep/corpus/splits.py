@@ -33,9 +33,12 @@ _SPLIT_WORDS = (
 _FILLERS = r"data|sets?|split|file|corpus|part"
 _ANY_SPLIT_WORD = re.compile(_SPLIT_WORDS, re.IGNORECASE)
 # WMT's newstest, FLORES's devtest and CoNLL's testa are words of a split, and contest is not.
-_SPLIT_WORD = re.compile(rf"\b(?P<news>news[a-z]*?|dev)?(?:{_SPLIT_WORDS})(?:{_FILLERS}|(?<=test)[abs])*\b")
+_SPLIT_WORD = re.compile(rf"\b(?:news[a-z]*?|dev)?(?:{_SPLIT_WORDS})(?:{_FILLERS}|(?<=test)[abs])*\b")
+# Any other word that begins or ends so may be one too, such as testmini or wikitest.
+_COMPOUND = re.compile(r"\b(?!testament|testim|evaluat|(con|pro|la|grea|at|de)test)(?P<test>(test|eval)\w+|\w+test)\b")
+_DATASET_WORD = re.compile(r"\b(data|set|split|corpus|copy|h[eo]ld)\b|\(", re.IGNORECASE)  # no title has one
 _HUB_SHARD = re.compile(r"-\d{5}-of-\d{5}")  # as in train-00000-of-00002.parquet
-_ARTICLE = re.compile(r"^an? |\bthe ")
+_ARTICLE = re.compile(r"^an? \w+ |\bthe \w+ |\w the ")
 _FRONT_MATTER = re.compile(rb"(?s)(?:\xef\xbb\xbf)?\s*---\s*?\n(.*?\n)---")
 _REGEX_OF_GLOB = {"**/": "(.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
@@ -71,9 +74,9 @@ def _splits_by_name(files: Sequence[InputFile], names: Sequence[str], typed: boo
     claims = _find_claims({part for name in names for part in name.split("/")})
     splits: list[str | None] = []
     is_clear = []
-    for name in names:  # the outermost clear name counts, or else the outermost
+    for name in names:  # a clear name counts most, and then a held-out one
         found = [claims[part] for part in name.split("/") if part in claims]
-        split, clear = max(found, key=lambda claim: claim[1], default=(None, False))
+        split, clear = max(found, key=lambda claim: (claim[1], claim[0] != "train"), default=(None, False))
         splits.append(split)
         is_clear.append(clear)
     clear_splits = {split for split, clear in zip(splits, is_clear, strict=True) if clear}
@@ -87,8 +90,9 @@ def _splits_by_name(files: Sequence[InputFile], names: Sequence[str], typed: boo
         file.size for file, split, name in zip(files, splits, names, strict=True) if name and not (split or file.split)
     ]
     inside = [file.size for file, split in zip(files, splits, strict=True) if split]
-    is_most = len(outside) > len(inside) and sum(outside) > 2 * sum(inside)
-    return [split or (DOUBTFUL if is_most and name else OUTSIDE) for split, name in zip(splits, names, strict=True)]
+    if len(outside) > len(inside) and sum(outside) > 2 * sum(inside):
+        return [DOUBTFUL if split == "train" else split for split in splits]
+    return [split or OUTSIDE for split in splits]
 
 
 def _find_claims(names: Collection[str]) -> dict[str, tuple[str, bool]]:
@@ -108,18 +112,19 @@ def _find_claims(names: Collection[str]) -> dict[str, tuple[str, bool]]:
 
 def _read_name(name: str) -> tuple[str, bool] | None:
     """Returns the split that a name has a word of, and whether it is clear by itself. A title has none."""
+    stem, suffix = os.path.splitext(strip_compression_suffix(name))
     words = _words_of(name)
-    if not (matches := list(_SPLIT_WORD.finditer(words))):
+    if not (matches := [*_SPLIT_WORD.finditer(words)] or [*_COMPOUND.finditer(words)]):
         return None
-    match = matches[-1]
-    split = "test" if match["news"] and match["test"] else match.lastgroup or ""
-    is_bare = bool(_SPLIT_WORD.fullmatch(_words_of(name.partition(".")[0])))
-    is_table = os.path.splitext(strip_compression_suffix(name))[1].lower() in FORMAT_OF_SUFFIX
-    is_last_word = _words_of(os.path.splitext(strip_compression_suffix(name))[0]).endswith(match[0])
-    is_title = _ARTICLE.search(words) or (" " in name and not name.islower() and not is_last_word)
-    if is_title and not (is_bare or is_table):
-        return None
-    return split, is_bare or bool(_HUB_SHARD.search(name)) or (is_table and split == "train")
+    match = min(matches, key=lambda match: match.lastgroup == "train")  # test_not_in_train is a test set
+    split = match.lastgroup or ""
+    if _SPLIT_WORD.fullmatch(_words_of(name.partition(".")[0])) or _HUB_SHARD.search(name):
+        return split, True
+    if suffix.lower() in FORMAT_OF_SUFFIX:  # a table is no book
+        return split, match[0] == "train"
+    is_prose = " " in name and not name.islower() and not _words_of(stem).endswith(match[0])
+    is_title = (is_prose or _ARTICLE.search(_words_of(stem))) and not _DATASET_WORD.search(name.replace("_", " "))
+    return None if is_title else (split, False)
 
 
 def _words_of(name: str) -> str:
@@ -194,7 +199,7 @@ def select_splits(files: Sequence[InputFile], wanted: Sequence[str]) -> list[Inp
     if "train" in wanted and DOUBTFUL in present:
         doubtful = report.first_few([file.name for file in files if file.split == DOUBTFUL], 8)
         raise DataError(
-            f"The files' names do not show clearly whether these are meant for training: {doubtful}. To train on "
+            f"These names may or may not mark the splits of a dataset: {doubtful}. To train on "
             "every file, pass --all-files. Otherwise name only the training files, or move the others away."
         )
     if len(present) == 1 and ("train" not in wanted or present.isdisjoint(["valid", "test"])):

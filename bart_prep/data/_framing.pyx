@@ -118,16 +118,18 @@ cdef int quality(Texts* surfaces, const uint32_t* ids, int64_t start, int64_t cu
         memcpy(buffer + TAIL - size, surfaces.data + surfaces.ends[ids[at]] - taken, taken)
     cdef const uint8_t* tail = buffer + TAIL - size
     cdef bint spaced = ahead and is_white(following[0])
-    cdef bint is_set_off = spaced and following[0] != 32  # by a line break, a quote or a bracket
+    cdef bint at_line_break = spaced and following[0] != 32, is_closed = False
     if not spaced and size and is_white(tail[size - 1]) and tail[size - 1] != 32:  # as after a line feed
-        spaced = is_set_off = True
+        spaced = at_line_break = True
         while size and is_white(tail[size - 1]):
             size -= 1
     cdef uint32_t code = last_character(tail, &size)
     while closes(code):
-        code, is_set_off = last_character(tail, &size), True
+        code, is_closed = last_character(tail, &size), True
     if spaced and ends_before_space(code):  # this is the rule of `_ends_sentence` in denoising/spelling.py
-        if code == 0x2E and not is_set_off and not ends_long_word(tail, size):
+        if code == 0x2E and not is_closed and not ends_long_word(tail, size):
+            return WORD
+        if code != 0x2E and is_closed and not at_line_break:
             return WORD
         code = next_character(surfaces, ids, cut, end)
         return WORD if is_digit(code) else SMALL_SENTENCE if is_small(code) else SENTENCE

@@ -68,7 +68,7 @@ class Noise:
     def __call__(self, ids: Array, spelling: Spelling, random: Generator) -> Array:
         """Returns the model's input for the target `ids`."""
         starts = spelling.find_starts(ids)
-        order = _shuffle_sentences(ids, starts, spelling.is_blank[ids], self.settings.permute_sentences, random)
+        order = _shuffle_sentences(ids, starts, spelling, self.settings.permute_sentences, random)
         if random.random() < self.settings.rotate:
             order = order[_rotate_documents(ids[order], starts[order], random)]
         ids, starts = spelling.respace(ids, starts, order, self._room_beside(ids))
@@ -138,14 +138,15 @@ class Noise:
         return np.where(random.random(count) < self.settings.mask_random, random_ids, self.mask_id)
 
 
-def _shuffle_sentences(ids: Array, starts: Array, is_blank: Array, share: float, random: Generator) -> Array:
+def _shuffle_sentences(ids: Array, starts: Array, spelling: Spelling, share: float, random: Generator) -> Array:
     """Returns an order of the tokens in which a share of each document's sentences have changed places at random."""
     starts_sentence = starts == SENTENCE
-    # These arrays have an entry for each sentence. A separator counts as a sentence that never moves, and so does
-    # the white space at a document's end.
+    # These arrays have an entry for each sentence. A separator counts as a sentence that never moves. Nor does white
+    # space at a document's end, or a last sentence without an end, which would run into the next.
     separators = is_separator(ids[starts_sentence])
     documents = np.cumsum(separators)
-    is_fixed = separators | np.logical_and.reduceat(is_blank, np.flatnonzero(starts_sentence))
+    is_blank = np.logical_and.reduceat(spelling.is_blank[ids], np.flatnonzero(starts_sentence))
+    is_fixed = separators | is_blank | spelling.ends_in_word[ids[np.append(starts_sentence[1:], True)]]
     moving = np.flatnonzero(~is_fixed & (random.random(len(separators)) < share))
     shuffled = moving[np.lexsort((random.random(len(moving)), documents[moving]))]  # by document, then by chance
     new_places = np.arange(len(separators))

@@ -139,10 +139,9 @@ class Spelling:
         decoder = _choose_decoder(tokens)
         self._token_bytes = token_bytes = list(map(decoder, tokens))
         self._ids = {text: id for id, text in reversed(list(enumerate(token_bytes))) if id > UNK}
-        # The other kinds of vocabulary put a space before a text's first word too.
-        self._is_byte_level = decoder is _decode_byte_level
-        self._starts_white = np.array([text[:1].isspace() for text in token_bytes])
+        self._decoder = decoder
         self._ends_white = np.array([text[-1:].isspace() for text in token_bytes])
+        self.ends_in_word = np.array([text.decode(errors="replace")[-1:].isalnum() for text in token_bytes])  # by id
         self.is_blank = np.array([text.isspace() for text in token_bytes])  # by id
         self._all_bytes = np.frombuffer(b"".join(token_bytes), np.uint8)
         self._lengths = np.array(list(map(len, token_bytes)))
@@ -158,33 +157,33 @@ class Spelling:
     def respace(self, ids: Array, starts: Array, order: Array, room: int) -> tuple[Array, Array]:
         """Returns the ids and their starts in this order, with the white space that such a text would have.
 
-        A document's first word has no space before it. If it stayed so wherever it moved, it would be glued to another
-        sentence, and would tell the model where the document began. The ids grow by at most `room`.
+        A document's first word differs from other first words of sentences: in a byte-level vocabulary it has no space
+        before it, and in Chinese with SentencePiece only it has one. If it stayed so wherever it moved, it would tell
+        the model where the document began, and might be glued to another sentence. The ids grow by at most `room`.
         """
         moved = ids[order]
         moved_starts = starts[order]
         seams = np.flatnonzero(np.diff(order) != 1) + 1
-        if not self._is_byte_level or not len(seams):
+        if self._decoder is _decode_wordpiece or not len(seams):  # there every word has a space
             return moved, moved_starts
         seams = seams[moved[seams] > UNK]
         separators = is_separator(ids)  # they have not moved
-        is_bare = ~self._starts_white[moved[seams]]
-        was_set_off = separators[order[seams] - 1] | self._ends_white[ids[order[seams] - 1]]
         is_first = separators[seams - 1]
-        gains_space = is_bare & was_set_off & ~is_first & ~self._ends_white[moved[seams - 1]]
-        loses_space = ~is_bare & is_first & ~self._starts_white[ids[seams]]
+        was_set_off = separators[order[seams] - 1] | self._ends_white[ids[order[seams] - 1]]
         word_starts = np.append(np.flatnonzero(moved_starts >= WORD), len(ids))
         edits = []
-        for seam in [*seams[gains_space].tolist(), *seams[loses_space].tolist()]:
+        for seam in seams[is_first | was_set_off].tolist():
             first = seam + int(self.is_blank[moved[seam : seam + 8]].argmin())  # the first token with text
             end = min(int(word_starts[word_starts.searchsorted(first, "right")]), first + 8)
             word = self._join(moved[seam:end])
-            if word[:1].isspace():
-                word = word.lstrip()
-            elif not _UNSPACED_SEAM.search(self._join(moved[max(seam - 3, 0) : seam])[-3:] + word[:1]):
-                word = b" " + word
+            if separators[seam - 1]:
+                wants_space = self._token_bytes[ids[seam]][:1].isspace()
             else:
+                before = self._join(moved[max(seam - 3, 0) : seam])[-3:]
+                wants_space = not (before[-1:].isspace() or _UNSPACED_SEAM.search(before + word.lstrip()[:1]))
+            if wants_space == word[:1].isspace():
                 continue
+            word = b" " + word if wants_space else word.lstrip()
             new_ids = self._spell(word)
             if word and min(*new_ids, *moved[seam:end]) > UNK and len(new_ids) <= end - seam + room:
                 room -= len(new_ids) - (end - seam)
@@ -201,7 +200,11 @@ class Spelling:
 
     def _spell(self, word: bytes) -> list[int]:
         """Returns the ids that BPE gives a word. A dictionary has no merges, but an earlier merge has a smaller id."""
-        parts = [word] if word in self._ids else [word[at : at + 1] for at in range(len(word))]
+        if word in self._ids:
+            return [self._ids[word]]
+        parts = [word[at : at + 1] for at in range(len(word))]
+        if self._decoder is _decode_sentencepiece:  # it starts from characters
+            parts = [character.encode() for character in word.decode(errors="replace")]
         while True:
             joined = enumerate(map(bytes.__add__, parts, parts[1:]))
             if not (merges := [(self._ids[text], at) for at, text in joined if text in self._ids]):
@@ -248,20 +251,26 @@ def _ends_sentence(match: re.Match[bytes], has_capitals: bool) -> bool:
     """Says whether a match of `_SENTENCE_END` is surely an end. A missed end costs little, and a false one much.
 
     No sentence starts with a digit, or with a small letter in a text that has capitals. A full stop must follow a word
-    of four letters, or of five if the first is a capital, unless a quote, a bracket or a line break is beside it.
-    A Korean syllable counts as two letters.
+    of at least four letters, or five if the first is a capital, unless a quote or a bracket is beside it. A Korean
+    syllable counts as two. After "Stop!" in quotes, the speaker's name may go on with the sentence, so that needs a
+    line break.
     """
     text = match.string
     start, end = match.span()
-    is_plainly_an_end = start >= 5 and text[start - 5 : start].isalpha() and text[end : end + 1].isupper()  # for speed
-    if is_plainly_an_end or text[start] not in b".!?" or not match[1]:
+    if text[start] not in b".!?" or not match[1]:
+        return True
+    is_stop = text[start] == ord(".")
+    is_closed = match.start(1) > start + 1
+    if is_closed and not is_stop and match[1].startswith(b" "):
+        return False
+    if start >= 5 and text[start - 5 : start].isalpha() and text[end : end + 1].isupper():  # this is only for speed
         return True
     following = text[end : end + 3].decode(errors="ignore")[:1]
     if following.isdecimal() or (has_capitals and following.islower()):
         return False
     before = text[max(start - 20, 0) : start].decode(errors="ignore")
     before = before[:-1] if before.endswith(" ") else before  # WordPiece puts a space before a full stop
-    if not match[0].startswith(b". ") or before.endswith(tuple(_CLOSERS)):
+    if is_closed or not is_stop or before.endswith(tuple(_CLOSERS)):
         return True
     word = "".join(takewhile(_is_letter, reversed(before)))[::-1]
     return len(word) + sum(letter >= "\u2e80" for letter in word) >= (5 if word[:1].isupper() else 4)

@@ -88,7 +88,11 @@ def test_the_shards_hold_what_a_naive_version_keeps(
     counted = [text for texts, limit in sources if limit for text in texts]
     seen, expected = [], []
     for texts, limit in sources:
-        edited = dict(zip(counted, naive.without_repeated_lines(counted, limit), strict=True)) if limit else {}
+        edited = (
+            dict(zip(counted, naive.without_repeated_lines(counted, limit, dedup == "near"), strict=True))
+            if limit
+            else {}
+        )
         for original, text in ((text, edited.get(text, text)) for text in texts):
             is_test = any(naive.shares_a_passage(one, other) for one in (original, text) for other in excluded)
             if text.strip() and not is_test and (dedup == "none" or not any(same(text, other) for other in seen)):
@@ -238,6 +242,13 @@ def test_the_copies_of_a_page_count_once_for_its_lines(tmp_path):
     flags = ["--max-line-repeats=10", "--dedup=exact", "--valid-docs=0"]
     cli("shard", write_records(tmp_path / "a.jsonl", texts), "-o", tmp_path, *flags)
     assert sorted(trained(tmp_path)) == sorted({text.removeprefix("Menu\n") for text in texts})
+
+
+def test_with_near_duplicates_so_do_copies_that_differ_in_a_date(tmp_path):
+    texts = [f"Menu\n{body(number)}\nFetched on day {day}" for day, number in enumerate([*range(11), *[7] * 30])]
+    flags = ["--max-line-repeats=10", "--dedup=near", "--valid-docs=0"]
+    cli("shard", write_records(tmp_path / "a.jsonl", texts), "-o", tmp_path, *flags)
+    assert sorted(trained(tmp_path)) == sorted(text.removeprefix("Menu\n") for text in texts[:11])
 
 
 def test_languages_are_weighed_by_what_is_left(tmp_path):

@@ -57,7 +57,9 @@ def test_the_documents_that_stay_are_those_of_a_naive_version(monkeypatch, gener
 @pytest.mark.parametrize("dedup", ["none", "near"])
 def test_a_paragraph_is_found_inside_an_article_whatever_its_spelling(flag, dedup):
     articles = ["\n".join(paragraph(5 * number + part) for part in range(5)) for number in range(100)]
-    held_out = [paragraph(5 * number + 2).upper().replace(" ", ",\n") for number in [*range(20), 500]]
+    held_out = [
+        paragraph(5 * number + 2).upper().replace(" ", ",\n").replace("W", "W\xad") for number in [*range(20), 500]
+    ]
     kept, said = shard(articles, held_out, "--dedup", dedup, flag=flag)
     assert kept == articles[20:] and "Found 20 of 21" in said
     [examples] = Path("out/dropped").glob("*.jsonl")
@@ -95,8 +97,15 @@ def test_a_notice_that_many_pages_share_drops_nothing_by_itself(flag):
 def test_a_popular_passage_is_excluded_but_a_valid_notice_costs_no_articles():
     popular = paragraph(-1)
     pages = [f"{paragraph(number + 2, 200)}\n{popular}" for number in range(200)]
-    assert shard(["Stays", popular, *pages], [popular])[0] == ["Stays"]
+    kept, said = shard(["Stays", popular, *pages], [popular])
+    assert kept == ["Stays"] and "held.jsonl:1 alone drops about 201 documents" in said
+    assert "For 1 of the rest, many pages have half of the text" in shard(pages, [f"{popular} {paragraph(999, 30)}"])[1]
     assert shard(["Stays", popular, *pages], [popular], flag="--valid")[0] == ["Stays", *pages]
+
+
+def test_near_copies_of_a_page_make_no_notice():
+    copies = [f"Posted by user{number}: {paragraph(0, 300)}" for number in range(60)]
+    assert shard(["Stays", *copies], [paragraph(0, 80)], flag="--valid")[0] == ["Stays"]
 
 
 def test_the_paragraphs_of_a_wrapped_file_are_found_one_by_one():

@@ -44,7 +44,7 @@ def stories(count, seed=0):
     names = ("".join(generator.choices("abcdefghiklmnoprstu", k=12)) for _ in range(count))
     sizes = (generator.randint(1, 9) for _ in range(count))
     return [
-        [f"{name.title()} saw it. {line}" for line in sentences("en", size, generator.random())]
+        [f"{line[:-1]} of {name.title()}, he said." for line in sentences("en", size, generator.random())]
         for name, size in zip(names, sizes, strict=True)
     ]
 
@@ -102,6 +102,7 @@ UNCLEAR = {
     "lines, then a book": as_file([HEADLINES]) + book(PROSE) * 3,
     "groups, then lines": as_file(stories(5000)) + as_file([HEADLINES[:9000]]),
     "lines, then groups": as_file([HEADLINES]) + as_file(stories(2000)),
+    "one end mark after many lines": as_file([[*HEADLINES[:5000], "<|endoftext|>"]]),
     "lines, then an end mark": as_file([[*HEADLINES, "<|endoftext|>", *HEADLINES[:99]]]),
 }
 
@@ -110,10 +111,9 @@ UNCLEAR = {
 @pytest.mark.parametrize("compressed", [False, True])
 def test_unclear_text_stops_only_the_commands_that_need_documents(tmp_path, name, compressed):
     written(tmp_path, gzip.compress(UNCLEAR[name], 1) if compressed else UNCLEAR[name])
-    if compressed or "end mark" not in name:  # in a plain file, a window may see that mark
-        for command in (["shard"], ["run"]):
-            error = cli(*command, "a.txt", "-o", "out", status=1).stderr
-            assert "Error: a.txt" in error and "--documents lines" in error
+    for command in ("shard", "run"):
+        error = cli(command, "a.txt", "-o", "out", status=1).stderr
+        assert "Error: a.txt" in error and "--documents lines" in error
     cli("shard", "a.txt", "-o", "out", "--documents", "lines")
     cli("count-words", "a.txt", "-o", "counts")
 

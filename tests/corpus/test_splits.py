@@ -11,6 +11,7 @@ from support.reading import shard_texts
 from bart_prep.corpus.files import open_corpus_files
 
 BOOKS = "a.txt b.txt c.txt d.txt e.txt contest.txt latest.txt The_Test_of_Time.txt the-last-train.txt night-train.txt"
+UNCLEAR = "Test+Set+Final.txt Held+Out+Articles.txt Test+(old).txt the_test_set.txt a_test.txt wikitest.txt evals.txt"
 CARD = """---
 configs:
 - config_name: default
@@ -66,6 +67,9 @@ def ways_to_name():
         ("part-0.jsonl", "test-00000-of-00001.jsonl"),
         ("corpus.txt", "test.txt devset.txt devtest.txt newstest2014.en TestSet.txt VALID.TXT held-out.txt tst2013.de"),
         ("corpus.txt", "Test+Data+2024.txt dev_set.txt testa.txt newsdev2016.ro eval/a.txt holdout.txt"),
+        ("train/wiki.train.txt training/europarl.en", "train/wiki.test.txt training/newstest2014.en"),
+        ("train.jsonl", "valid_train_split.jsonl eval_on_training.jsonl testmini.jsonl"),
+        ("dog_training.jsonl cooking.jsonl", ""),
         (BOOKS, ""),
         ("Ann+Lake/The+Last+Train+Home.txt Bo+Hill/A+Test+of+Patience.txt Val+Stone/Harbour+-+Val+Stone.txt", ""),
     ],
@@ -87,7 +91,9 @@ def test_the_other_splits_are_left_out_and_named(corpus, others):
         ("corpus.txt wiki.valid.txt", "d/wiki.valid.txt"),
         ("corpus.txt Final+Test.txt", "d/Final Test.txt"),
         ("corpus.jsonl the_dev_questions.jsonl", "d/the_dev_questions.jsonl"),
-        (f"{BOOKS} train.txt test.txt", "d/contest.txt"),
+        (f"{BOOKS} train.txt test.txt", "d/train.txt"),
+        ("corpus.jsonl test_not_in_train.jsonl", "d/test_not_in_train.jsonl"),
+        *((f"corpus.txt {name}", name.replace("+", " ")) for name in UNCLEAR.split()),
         ("validation-00000-of-00001.jsonl test-00000-of-00001.jsonl", "no train split, only test, valid"),
     ],
 )
@@ -129,7 +135,7 @@ def test_what_the_user_names_is_read():
     assert len(found("d", splits=None)) == 4
 
 
-@pytest.mark.parametrize("corpus", ["first", "first/*.txt"])
+@pytest.mark.parametrize("corpus", ["first", "first/*.txt", "first/*"])
 def test_the_valid_file_of_a_folder_of_shards_stays_the_valid_split(corpus):
     cli("shard", write_lines(Path("a.txt"), range(500)), "--num-shards", 2, "-o", "first")
     train, valid = sorted(shard_texts("first")), shard_texts("first", "valid")

@@ -49,7 +49,7 @@ def test_ids_are_hugging_faces_at_any_thread_count(corpus, bpe, tmp_path, monkey
         (7, ["語語", "語語", "語"]),
         (17, ["語。", "語語語語語"]),
         (17, ["「語。」", "語語語"]),
-        (10, ["End.\n", "Next one"]),
+        (10, ["Ended.\n", "Next one"]),
         (9, ["just fits"]),
     ],
 )

@@ -50,17 +50,17 @@ def quality(before, following, rest):
     closers, ends = '")」\u200b', "。।។"
     text, ahead = before[-24:].decode(errors="replace"), following.decode(errors="replace")[0]
     spaced = ahead in " \n"
-    is_set_off = ahead == "\n"
+    at_line_break = ahead == "\n"
     if not spaced and text.endswith("\n"):
-        spaced, is_set_off, text = True, True, text.rstrip(" \n")
-    is_set_off |= text.endswith(tuple(closers))
+        spaced, at_line_break, text = True, True, text.rstrip(" \n")
+    is_closed = text.endswith(tuple(closers))
     text = text.rstrip(closers)
     unspaced_end = text[-1:] in list(ends) or (text.endswith("?") and 0xE3 <= following[0] <= 0xE9)
     if spaced and re.search(r"[.?]\Z", text):
         word = re.search(f"([a-zW語é।។]*|[{closers}]) ?.\\Z", text)[1].replace("語", "xx")
         is_long = len(word) >= 4 + word.startswith("W") or word.endswith(tuple(closers))
         first = rest.decode(errors="replace").lstrip(" \n")[:1]
-        if first.isdigit() or not (is_long or is_set_off or text.endswith("?")):
+        if first.isdigit() or not (at_line_break or not is_closed if text.endswith("?") else is_long or is_closed):
             return 2
         return 2.5 if first.islower() else 3
     if unspaced_end and ahead not in closers + ends:

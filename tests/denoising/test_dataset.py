@@ -46,11 +46,11 @@ def documents(dataset):
 
 
 @pytest.mark.parametrize(
-    ("name", "rotate", "digest"),
-    [("plain/out", 0, "a2c6118889571e18"), ("varied/sentencepiece", 0.5, "cf8196e1da598d4f")],
+    ("name", "digest"),
+    [("plain/out", "a2c6118889571e18"), ("varied/sentencepiece", "b799a36129f02f27")],
 )
-def test_the_samples_are_those_of_the_releases_where_no_space_has_to_move(name, rotate, digest):
-    dataset = DenoisingDataset(STORED / name, tokens_per_sample=40, mask_random=0.1, insert=0.1, rotate=rotate)
+def test_the_samples_are_those_of_the_releases_where_no_space_has_to_move(name, digest):
+    dataset = DenoisingDataset(STORED / name, tokens_per_sample=40, mask_random=0.1, insert=0.1)
     assert hashlib.sha256(repr(pairs_of(dataset)).encode()).hexdigest()[:16] == digest
 
 

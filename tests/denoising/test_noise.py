@@ -34,7 +34,7 @@ def outcomes(tokens, times=300, tags=(), **amounts):
     [
         ("<s>|Pi|Ġis|Ġ3|.|14|.|ĠRe|ally|?|!|ĠYes|</s>|No|</s>", "SSWWcccWcccSSSS"),
         ('He|Ġsaid|Ġ"|go|."|ĠShe|Ġwent|.|)|ĠSo', "SWWccSWccS"),
-        ("a|Ġb|.|Ċ|C|Ċ|d", "SWcSWWW"),
+        ("a|Ġbird|.|Ċ|C|Ċ|d", "SWcSWWW"),
         ("ä¸Ń|æĸ|ĩ|ãĢĤ|ä¸|Ń|ãĢĤ|ãĢį|A|Ġb", "SW-cS-ccSW"),  # 中文。中。」A b
         ("a|ĠÃ|¥|ðł|®·|íķľ", "SW-W-c"),  # a å𠮷한
         ("▁Pi|▁|3|.|14|.|▁Next|中文|字|。|「|カ|ー", "SWccccWWWcSWc"),
@@ -79,11 +79,13 @@ def test_a_vocabulary_with_few_word_starts_is_taken(symbols):
 
 
 def test_sentences_take_every_order_within_their_document():
-    found = outcomes("<s>|ĠAlpha|.|ĠB|b|!|ĠC|?|</s>|ĠDelta|.|ĠE|</s>", permute_sentences=1)
+    found = outcomes("<s>|ĠAlpha|.|ĠB|b|!|ĠC|?|</s>|ĠDelta|.|ĠE|!|ĠOpen|</s>", permute_sentences=1)
     a, b, c = "ĠAlpha|.", "ĠB|b|!", "ĠC|?"
     firsts = [(a, b, c), (a, c, b), (b, a, c), (b, c, a), (c, a, b), (c, b, a)]
     assert set(found) == {
-        f"<s>|{'|'.join(one)}|</s>|{two}|</s>" for one in firsts for two in ("ĠDelta|.|ĠE", "ĠE|ĠDelta|.")
+        f"<s>|{'|'.join(one)}|</s>|{two}|</s>"
+        for one in firsts
+        for two in ("ĠDelta|.|ĠE|!|ĠOpen", "ĠE|!|ĠDelta|.|ĠOpen")
     }
 
 

@@ -65,7 +65,7 @@ def test_whole_sentences_change_places(folder):
     "sentences",
     [
         "Am 27. Mai kam Dr. Müller z. B. mit ca. 12 Büchern.| Prof. Weber bzw. Frau Ost blieb zuhause.| Ähnlich war es",
-        'Mr. Smith of the U.S. Navy asked "Why?" and left.| He said "go."| It was (not at all).|\nNext',
+        'Mr. Smith of the U.S. Navy asked "Why?" Dr.\nWho left.| He said "go."| It was (not at all).|\nNext',
         "Он жил на ул. Ленина, т. е. в центре.| В 1990 г. Иванов уехал!| Это всё",
         "a text without capitals, e.g. this one, has sentences.| they move also.| the end",
         "이것은 첫 문장이다.| 둘째 문장",
@@ -103,3 +103,11 @@ def test_moved_sentences_are_spelled_as_the_tokenizer_would_spell_that_text(bpe)
         tight = Noise(NoiseSettings(permute_sentences=1, max_source_positions=len(target)), 4, noise.vocab_size)
         assert len(tight(target, spelling, np.random.default_rng(seed))) <= len(target)
     assert first_places == {0, 1, 2}
+
+
+def test_no_space_shows_which_sentence_came_first(folder):
+    samples = bart_prep.DenoisingDataset(folder, mask=0.0, pack=False)
+    spelling = Spelling(Dictionary.read(folder / "dict.txt").symbols)
+    for sample in map(samples.__getitem__, range(len(samples))):
+        before, after = (spelling.join_bytes(sample[name][1:-1]).decode() for name in ("labels", "input_ids"))
+        assert (before.count(" "), before.startswith(" ")) == (after.count(" "), after.startswith(" "))

@@ -72,7 +72,12 @@ def without_lines(text, goes):
     return "\n".join(line for line in text.split("\n") if not (line.strip() and goes(line)))
 
 
-def without_repeated_lines(texts, limit):
-    distinct = {tuple(sorted(filter(None, map(str.strip, text.split("\n"))))) for text in texts}
-    counts = Counter(line for lines in distinct for line in set(lines))
+def without_repeated_lines(texts, limit, near=False):
+    def identity(lines):
+        short = [line for line in lines if len(line.encode()) < 80]
+        ignores_short = near and 5 * len("".join(short).encode()) < len("".join(lines).encode())
+        return tuple(sorted(line for line in lines if not (ignores_short and line in short)))
+
+    documents = (list(filter(None, map(str.strip, text.split("\n")))) for text in texts)
+    counts = Counter(line for line, _ in {(line, identity(lines)) for lines in documents for line in lines})
     return [without_lines(text, lambda line: counts[line.strip()] > limit) for text in texts]
