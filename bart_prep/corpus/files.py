@@ -28,6 +28,8 @@ from bart_prep.corpus.side_files import drop_side_files, refuse_two_formats
 from bart_prep.corpus.splits import DOUBTFUL, OUTSIDE, apply_cards, assign_splits, select_splits
 from bart_prep.settings.corpus_settings import ReadSettings
 
+_OTHER_SPLITS = "of other splits, or of none"  # a reason for leaving files out
+
 
 def require_paths(corpus: Paths) -> list[str]:
     """Returns the paths as a list, and refuses an empty one."""
@@ -85,7 +87,7 @@ class _FileFinder:
         self._output_dir = output_dir and os.path.realpath(output_dir)
         self._splits = splits
         self._found: list[tuple[str, Sequence[InputFile]]] = []  # each path as a shell would pass it, with its files
-        self._untyped: list[list[InputFile]] = []  # the files of each folder or glob
+        self._by_argument: list[list[InputFile]] = []  # the files of each folder or glob
         self._left_out: dict[str, list[InputFile]] = defaultdict(list)  # by reason
         self._shards_in = cache(lambda folder: {shard.path: shard for shard in read_shard_files(folder)})
         self._outputs_in = cache(_our_outputs_in)
@@ -104,7 +106,7 @@ class _FileFinder:
             self._add_glob(argument)
         if len(self._found) > count:
             if not path.is_file():
-                self._untyped.append([file for _, files in self._found[count:] for file in files])
+                self._by_argument.append([file for _, files in self._found[count:] for file in files])
             return
         if path.is_dir():
             raise DataError(f"{argument} holds no corpus files. Hidden files and bart-prep's outputs do not count.")
@@ -131,9 +133,9 @@ class _FileFinder:
         chosen = select_splits(known or data_files, self._splits)
         others = [file for file in data_files if file.split != "train" and file.real_path not in held_out]
         self._note_left_out(list(filter(is_valid_split, others)), chosen, "from training, as the shards' valid split")
-        self._note_left_out(list(filterfalse(is_valid_split, others)), chosen, "of other splits, or of none")
+        self._note_left_out(list(filterfalse(is_valid_split, others)), chosen, _OTHER_SPLITS)
         chosen_names = {file.name for file in chosen}
-        for together in [*self._untyped, [file for file in chosen if file.split]]:  # a.txt and a.csv may be meant
+        for together in [*self._by_argument, [file for file in chosen if file.split]]:  # a.txt and a.csv may be meant
             refuse_two_formats([file for file in together if file.name in chosen_names])
         return chosen
 
@@ -144,12 +146,14 @@ class _FileFinder:
         files: list[InputFile] = []
         names = []
         for (given, found), path in zip(self._found, paths, strict=True):
-            if found[0].name != given and path and not found[0].shard_record:
+            is_folder = path and found[0].name != given
+            if is_folder and not found[0].shard_record:
                 prefix = os.path.join(Path(given), "")
                 found = assign_splits(found, [file.name.removeprefix(prefix) for file in found])
             files += found
             names += [path[len(top) :]] * len(found)
         outer_files = assign_splits(files, names, typed=True)
+        # A folder's own name overrules those inside it only if it says that the folder is held out.
         return [
             inner if inner.split and outer.split in ("train", OUTSIDE, DOUBTFUL) else outer
             for inner, outer in zip(files, outer_files, strict=True)
@@ -169,12 +173,9 @@ class _FileFinder:
             unread = {file.real_path: file.name for file in others if file.real_path not in unique}
             if unread:
                 names = report.first_few(list(unread.values()), 8)
-                advice = (
-                    " To read all, pass --all-files."
-                    if reason.startswith("of other splits") and "train" in (self._splits or ())
-                    else ""
-                )
-                remarks.append(f"Left out {report.plural(len(unread), 'file')} {reason}: {names}.{advice}")
+                remarks.append(f"Left out {report.plural(len(unread), 'file')} {reason}: {names}.")
+                if reason == _OTHER_SPLITS and "train" in (self._splits or ()):
+                    remarks[-1] += " To read all, pass --all-files."
         return list(unique.values()), remarks
 
     def _note_left_out(self, files: Sequence[InputFile], kept: Sequence[InputFile], reason: str) -> None:

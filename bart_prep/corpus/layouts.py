@@ -141,6 +141,7 @@ def describe_followed(files: Iterable[InputFile], reading: ReadSettings) -> list
 
 
 def _may_follow(file: InputFile) -> bool:
+    """Says whether the file may be plain text that is too short to show its layout."""
     return not file.shard_record and file.suffix not in FORMAT_OF_SUFFIX and file.size < HEAD_SIZE
 
 
@@ -219,6 +220,7 @@ def _whole_lines(window: bytes) -> bytes:
 
 
 def _refuse_contradiction(file: InputFile, documents: str, windows: dict[int, Evidence]) -> None:
+    """Stops if some of the windows, which are given by offset, plainly have another layout than `documents`."""
     in_a_row: list[int] = []
     for start, window in windows.items():
         in_a_row = [*in_a_row, start] if window.contradicts(documents) else []
