@@ -84,7 +84,8 @@ def test_a_hub_name_stands_for_its_tokenizer(hub, tmp_path):
     ("name", "token"), [(BART, "<mask>"), (BART, "</s>"), (GPT2, "<|endoftext|>"), (XLMR, "<mask>"), (BERT, "[MASK]")]
 )
 def test_allow_special_matches_as_tokenizers_does(hub, tmp_path, name, token):
-    lines = [f"a  {token} b{token}{token}", "none here", token, f"{token}c \u3000{token} "]
+    alone = f"{token}." if name == GPT2 else token  # a line of only that token ends a document
+    lines = [f"a  {token} b{token}{token}", "none here", alone, f"{token}c \u3000{token} "]
     library = Tokenizer.from_file(str(hub(name)))
     expected = [
         list(map(library.id_to_token, one.ids)) for one in library.encode_batch(lines, add_special_tokens=False)

@@ -18,14 +18,14 @@ from bart_prep.denoising.dataset import DenoisingDataset
 from bart_prep.model.exported_tokenizer import build_tokenizer_files
 from bart_prep.tokenizer.loading import load_tokenizer
 
-# Some words of each language, the sign that ends its sentences, and what stands between two words.
+# Some words of each language, what ends its sentences, and what stands between two words.
 LANGUAGES = {
     "Hindi": ("यह किताब मेरी है और हम हिन्दी में लिखते हैं विद्यालय क्\u200dष", "।", " "),
     "Khmer": ("ខ្ញុំ ស្រឡាញ់ ភាសា ខ្មែរ សៀវភៅ នេះ ល្អ ណាស់", "។", "\u200b"),
     "Arabic": ("هَلْ هذا كِتاب جديد في المدرسة أيضاً", "؟", " "),
     "Urdu": ("یہ میری کتاب ہے اور ہم لکھتے ہیں", "۔", " "),
     "Amharic": ("ይህ መጽሐፍ የእኔ ነው እና እኛ እንጽፋለን", "።", " "),
-    "English": ("this book, is mine and we don't write (well)", ".", " "),
+    "English": ("this book, is mine and we don't write (well)", " today.", " "),  # "is." may be an abbreviation
 }
 MODES = ["marks", "punctuation"]
 PHRASES = ("--multiword-share", 0.2)
@@ -148,7 +148,7 @@ def test_tokens_hold_marks_signs_and_commas_as_each_mode_says(trained):
         return set(library(trained(*flags)).decode_batch([[id] for id in range(1500)]))
 
     assert " हिन्दी" in tokens("marks") - tokens("gpt2")
-    assert {" है।", " mine.", " don't", " (well)"} <= tokens("punctuation") - tokens("marks")
+    assert {" है।", " today.", " don't", " (well)"} <= tokens("punctuation") - tokens("marks")
     phrases = tokens("punctuation", *PHRASES)
     assert any(", " in token for token in phrases)
     assert not any(re.search(r"[.!?।។؟۔።]\W* ", token) for token in phrases)
