@@ -31,13 +31,14 @@ def test_a_command_sees_a_file_through_a_link(container_image, env, tmp_path, mo
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_a_batch_script_binds_every_path_among_its_arguments(env, tmp_path, name):
+def test_a_batch_script_binds_every_path_among_its_arguments(env, tmp_path, monkeypatch, name):
     here, text, valid, out = (tmp_path / f"{role} {name}" for role in ("here", "text", "valid", "out"))
     here.mkdir()
     out.mkdir()
     (here / "link").symlink_to(write_lines(text / "1.txt", CORPUS_LINES[:200]).parent)
     own = f"--valid={write_lines(valid / 'own.txt', CORPUS_LINES[200:210])}"
     call(env, SCRIPTS / "shard.sh", "link/*.txt", own, f"-o{out}/new/shards", cwd=here)
-    cli("shard", text, own, "-o", tmp_path / "local")
+    monkeypatch.chdir(here)  # the examples of dropped documents name their files
+    cli("shard", "link/*.txt", own, "-o", tmp_path / "local")
     assert contents(out / "new/shards") == contents(tmp_path / "local")
     assert os.listdir(here) == ["link"]

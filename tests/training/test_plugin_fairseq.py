@@ -144,11 +144,12 @@ def test_masks_stand_for_whole_words_of_their_own_document(found, case):
             assert len(target) in ends
 
 
-def is_made_of(ids, sentences):
+def is_made_of(text, sentences):
+    """White space may move between sentences, but not inside one."""
     if not sentences:
-        return not ids
-    fitting = (one for one in set(sentences) if tuple(ids[: len(one)]) == one)
-    return any(is_made_of(ids[len(one) :], without(sentences, one)) for one in fitting)
+        return not text
+    fitting = (one for one in set(sentences) if text.startswith(one))
+    return any(is_made_of(text[len(one) :].lstrip(), without(sentences, one)) for one in fitting)
 
 
 def without(items, item):
@@ -162,8 +163,9 @@ def test_whole_sentences_are_permuted_within_their_document(found, case):
         most = 0
         for source, target in document_pairs(*sample):
             edges = sorted(boundaries(target, surfaces)[1])
-            sentences = [tuple(target[start:end]) for start, end in pairwise(edges)]
-            assert is_made_of(source, sentences)
+            pieces = [source, *(target[start:end] for start, end in pairwise(edges))]
+            text, *sentences = (b"".join(surfaces[id] for id in piece).strip() for piece in pieces)
+            assert is_made_of(text, sentences)
             most = max(most, len(sentences))
         changed += [sample[0] != sample[1]] * (most > 1)
     print(f"{case}: {sum(changed)} of {len(changed)} permuted")

@@ -24,10 +24,10 @@ def out(text, bpe, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def logs(out):
-    """Of a run that stops inside its second epoch, and of a pasted command that takes it through the fifth."""
+    """Of a run that stops inside its second epoch, and of a pasted command that takes it through the sixth."""
     words = [*TINY, "--log-interval", 1, "--save-interval-updates", 4]
     first = pretrain(out, "--", *words, "--max-update", 15).stdout
-    command = pretrain(out, "--dry-run", "--", *words, "--max-epoch", 5).stdout
+    command = pretrain(out, "--dry-run", "--", *words, "--max-epoch", 6).stdout
     second = subprocess.run(["sh", "-c", command], capture_output=True, text=True, env=environment(), cwd="/")
     assert second.returncode == 0, second.stderr
     assert "hydra" not in second.stderr.lower()
@@ -35,7 +35,7 @@ def logs(out):
 
 
 def test_it_cycles_through_the_shards_and_the_loss_falls(logs):
-    assert shards_read("".join(logs)) == {1: 0, 2: 1, 3: 0, 4: 1, 5: 0}
+    assert shards_read("".join(logs)) == {1: 0, 2: 1, 3: 0, 4: 1, 5: 0, 6: 1}
     assert "invalid sizes" not in "".join(logs)
     losses = [float(one["loss"]) for one in records("".join(logs), "train_inner")]
     assert sum(losses[-5:]) / 5 < losses[0] - 1.5
