@@ -32,7 +32,7 @@ def pages(bench: Bench, rounds: int) -> Iterator[tuple[str, str]]:
 
 
 def records(bench: Bench, name: str, texts: Iterator[str]) -> Path:
-    path, unfinished = bench.folder / name / "pages.jsonl", bench.folder / "unfinished.txt"
+    path, unfinished = bench.folder / name / "pages.jsonl", bench.folder / "unfinished.jsonl"
     if not path.exists():
         with unfinished.open("w") as file:
             file.writelines(json.dumps({"text": text}) + "\n" for text in texts)
