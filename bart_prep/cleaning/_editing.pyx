@@ -4,7 +4,7 @@ from libc.stdint cimport int64_t, uint8_t, uint32_t
 from libc.string cimport memchr, memcpy
 from libcpp.vector cimport vector
 
-from bart_prep.base._kernel cimport HIGH_BITS, Texts, i64, load8, texts_of, u8, u32, white_size
+from bart_prep.base._kernel cimport HIGH_BITS, Texts, i64, load8, texts_of, u8, u32
 from bart_prep.cleaning._utf8 cimport take_code
 
 import numpy as np
@@ -42,29 +42,6 @@ cdef as_array(vector[int64_t]& numbers):
     array = np.empty(numbers.size(), np.int64)
     memcpy(i64(array), numbers.data(), 8 * numbers.size())
     return array
-
-
-def strip(batch):
-    """Returns the starts and ends of the texts without the white space at their ends. They must be valid UTF-8."""
-    cdef Texts texts = texts_of(batch)
-    starts, ends = np.empty(texts.count, np.int64), np.empty(texts.count, np.int64)
-    cdef int64_t* first = i64(starts)
-    cdef int64_t* last = i64(ends)
-    cdef int64_t row, start, end, lead
-    with nogil:
-        for row in range(texts.count):
-            start, end = texts.starts[row], texts.ends[row]
-            while start < end and white_size(texts.data + start):
-                start += white_size(texts.data + start)
-            while start < end:
-                lead = end - 1
-                while lead > start and texts.data[lead] & 0xC0 == 0x80:
-                    lead -= 1
-                if not white_size(texts.data + lead):
-                    break
-                end = lead
-            first[row], last[row] = min(start, end), end
-    return starts, ends
 
 
 def suspects(batch, roles):

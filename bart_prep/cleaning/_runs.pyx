@@ -38,9 +38,10 @@ def make_sieve(const uint64_t[::1] runs):
 
 
 def list_runs(batch, arrays, sieve):
-    """Returns the hashes of the runs that pass the sieve; and of each text, how many pass, all, and a fingerprint.
+    """Returns the hashes of the runs that pass the sieve, and three numbers for each text.
 
-    The fingerprint adds up the least hash in each quarter of all hashes, so near copies mostly have the same.
+    Those are how many of its runs pass, how many it has in all, and its fingerprint. The hashes fall into four groups,
+    and the fingerprint comes from the smallest hash in each. So near copies mostly have the same fingerprint.
     """
     cdef Texts texts = texts_of(batch)
     cdef Tables tables = tables_of(arrays)

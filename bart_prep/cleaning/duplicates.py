@@ -26,6 +26,7 @@ from bart_prep.cleaning.cleaner import CleanedBlock, CleanReader
 from bart_prep.cleaning.dropped import SAMPLE_SIZE, Example, make_example
 from bart_prep.cleaning.hash_index import (
     NO_DROPS,
+    BucketRange,
     DropList,
     DropsWritten,
     GroupingStep,
@@ -40,7 +41,7 @@ from bart_prep.cleaning.hash_rows import BANDS, HASH_WIDTH, hash_rows, max_diffe
 from bart_prep.cleaning.held_out import HIT, HeldOutTexts, Hits
 from bart_prep.cleaning.repeated_lines import FindRepeatedLines
 from bart_prep.corpus.documents import Documents, InputFile
-from bart_prep.corpus.layouts import describe_followed
+from bart_prep.corpus.layouts import inherited_layout_setting
 from bart_prep.corpus.parts import Part, part_input_records
 from bart_prep.corpus.random_keys import position_keys
 from bart_prep.corpus.workspace import Workspace
@@ -93,7 +94,7 @@ class HashDocuments(HashingStep):
                 statuses,
                 bool(self._settings.valid),
                 recorded_settings(reading),
-                describe_followed(files, reading),
+                inherited_layout_setting(files, reading),
             ],
             sizes=self._writes_sizes,
             repeats=self._repeats and digest_of_results(self._repeats),
@@ -176,7 +177,7 @@ class HashDocuments(HashingStep):
         return np.concatenate(examples)
 
     def locate_sources(self) -> None:
-        """Prepares `choose_examples`."""
+        """Notes at which document's number each source ends. Call it before `choose_examples`."""
         sources = list(map(self.workspace.source_of, self.units))
         self._source_ends = offsets_of(np.bincount(sources, np.diff(self.first_numbers())).astype(np.int64))[1:]
 
@@ -188,7 +189,8 @@ class FindDuplicates(GroupingStep):
     progress_label = "Finding duplicates"
     hashing: HashDocuments
 
-    def locate_parts(self) -> None:
+    def prepare(self, units: Sequence[BucketRange], workers: Workers) -> None:
+        super().prepare(units, workers)
         self.hashing.locate_sources()
 
     def find_drops(self, read_rows: RowSource, groups: Groups) -> Iterator[Ints]:
@@ -265,7 +267,7 @@ class SettleDrops(Step[Unit, Settled]):
         findings += held_out.describe_findings(match_counts, is_notice)
 
     def _choose_near_duplicates(self, is_dropped: Bytes) -> Iterator[Ints]:
-        """Goes through the similar pairs in the order of their later documents, as many at a time as surely fit."""
+        """Goes through the similar pairs in the order of their later documents, as many at a time as fit in memory."""
         runs = [(run, path) for run, path in list_drop_runs(self._dedup) if not run.reason] if self._dedup else []
         files = {path: np.asarray(np.memmap(path, np.int64, "r")) for path in {path for _, path in runs}}
         arrays = [files[path][run.start // 8 :][: 2 * run.length].reshape(2, -1) for run, path in runs]

@@ -13,6 +13,7 @@ import numpy as np
 from bart_prep.base.batch import Ids, Ints, TextBatch
 from bart_prep.cleaning import _editing
 from bart_prep.cleaning.characters import CODE_POINTS
+from bart_prep.corpus._joining import trim_lines
 from bart_prep.corpus.documents import Documents
 from bart_prep.corpus.raw_rows import join_parts
 
@@ -23,7 +24,8 @@ _NOT_TEXT = re.compile("[\0\ud800-\udfff]")  # ftfy also decodes Java's variant 
 
 def strip(texts: TextBatch) -> TextBatch:
     """Returns the texts without the white space at their ends."""
-    return TextBatch(texts.data, *_editing.strip(texts))
+    starts, ends, _ = trim_lines(texts)
+    return TextBatch(texts.data, starts, ends)
 
 
 @dataclass(frozen=True)

@@ -105,7 +105,10 @@ def _quoted(text: str) -> str:
 
 
 def _comparable(value: str, condition: Condition) -> tuple[object, object] | None:
-    """Returns a record's value and the condition's, as two numbers, two dates or two texts; or None if they differ."""
+    """Returns a record's value and the condition's, as two numbers, two dates or two texts.
+
+    Returns None if they are of different kinds, and so cannot be compared.
+    """
     wanted = condition.value
     if wanted[0] in "'\"":
         return value, wanted[1:-1]

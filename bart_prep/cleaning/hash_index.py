@@ -38,7 +38,7 @@ _WINDOW = 1 << 20  # a `DropList` loads so many neighbouring numbers at a time
 
 # An array of drops has three columns: the number of a line or document to drop, the reason as a number from 1 to 255,
 # and the number of what it matched.
-# The reason 0 drops nothing yet: it notes a pair of similar documents, of which a later step may drop one.
+# The reason 0 drops nothing yet. It notes a pair of similar documents, of which a later step may drop one.
 NO_DROPS = np.empty((0, 3), np.int64)
 
 # Each call reads the same rows again, in batches. The rows of one key come in the order of their numbers.
@@ -93,7 +93,10 @@ class BucketRange(Unit):
 
 
 class DropRun(NamedTuple):
-    """A sorted array of numbers in a file, all of which are dropped for one reason. With 0, their matches follow."""
+    """A sorted array of numbers in a file, all of which are dropped for one reason.
+
+    If the reason is 0, a second array follows, with the number of the similar document for each.
+    """
 
     reason: int
     start: int
@@ -127,14 +130,6 @@ class GroupingStep(Step[BucketRange, DropsWritten]):
         """Returns those of the drops that are to be shown as examples."""
         return NO_DROPS
 
-    def locate_parts(self) -> None:
-        """Prepares `parts_of`. A subclass also notes here what it needs to know of each part."""
-        self._first_numbers = self.hashing.first_numbers()
-
-    def parts_of(self, numbers: Ints) -> Ints:
-        """Returns, for each line or document, the place of its part among the hashing step's units."""
-        return np.searchsorted(self._first_numbers, numbers, "right") - 1
-
     def expected_units(self) -> int:
         return min(max(self.hashing.expected_units(), 4), SECTIONS)
 
@@ -157,7 +152,6 @@ class GroupingStep(Step[BucketRange, DropsWritten]):
         self.max_parallel_units = self.workspace.streams
         self._buffer_size = self.workspace.buffer_size(len(units), workers, self.workspace.streams)
         self._runs = list(self.hashing.runs())
-        self.locate_parts()
 
     def write(
         self, unit: BucketRange, draft: Draft, workers: Workers, advance: report.Advance

@@ -26,8 +26,9 @@ from bart_prep.corpus.read_counts import total_counts
 from bart_prep.corpus.reader import Reader
 from bart_prep.corpus.sources import Corpus
 
-# A hit has its document's number, its fingerprint, how many runs it has in all, and which held-out run this is.
-HIT = np.dtype([("number", "i8"), ("page", "u4"), ("runs", "u4"), ("run", "u4")])
+# A hit has its document's number, the document's fingerprint from `list_runs`,
+# how many runs it has in all, and which held-out run this is.
+HIT = np.dtype([("number", "i8"), ("fingerprint", "u4"), ("runs", "u4"), ("run", "u4")])
 Hits = NDArray[Any]
 
 _OPEN_SIEVE = np.array([2**64 - 1], np.uint64)
@@ -79,7 +80,7 @@ class HeldOutTexts:
         rows = np.repeat(np.arange(len(texts)), passed_counts)[is_hit]
         hits = np.empty(len(rows), HIT)
         hits["number"] = numbers[rows]
-        hits["page"] = fingerprints[rows]
+        hits["fingerprint"] = fingerprints[rows]
         hits["runs"] = run_counts[rows]
         hits["run"] = places[is_hit]
         return hits
@@ -88,7 +89,7 @@ class HeldOutTexts:
         """Returns, for each run, whether many different pages of the corpus, or many held-out texts, have it."""
         bits = np.zeros(len(self._runs), np.uint64)
         for hits in all_hits:
-            np.bitwise_or.at(bits, hits["run"], np.uint64(1) << hits["page"] % np.uint64(64))
+            np.bitwise_or.at(bits, hits["run"], np.uint64(1) << hits["fingerprint"] % np.uint64(64))
         is_notice = np.bincount(self._owned_runs) > _MOST_OWNERS
         found = np.flatnonzero(bits)
         is_notice[found] |= np.unpackbits(bits[found].view(np.uint8)).reshape(-1, 64).sum(1) >= _BITS_OF_NOTICE
@@ -106,7 +107,8 @@ class HeldOutTexts:
                 commonest = self.example(texts[counts.argmax()], 0)
                 sentence += f" {commonest.file}:{commonest.line} alone drops about {counts.max():,} documents."
             if unmatched := np.count_nonzero(is_mostly_notice[texts] & (counts == 0)):
-                sentence += f" For {unmatched:,} of the rest, many pages have half of the text. It counts as a notice."
+                sentence += f" For {unmatched:,} of the rest, many pages have half of the text. Those pages stay."
+                sentence += " What so many share is taken for a site's notice."
             yield sentence
 
     def find_matches(self, all_hits: Iterable[Hits], is_notice: NDArray[np.bool_]) -> Iterator[tuple[Ints, Ints]]:
@@ -127,7 +129,7 @@ class HeldOutTexts:
         for hits in all_hits:
             hits = hits[owner_counts[hits["run"]] > 0]
             # A document that cleaning has changed is two pages: as it was read, and as it is now.
-            keys = hits[["number", "page", "runs"]]
+            keys = hits[["number", "fingerprint", "runs"]]
             starts_page = np.append(True, keys[1:] != keys[:-1])[: len(hits)]
             pages = hits[starts_page]
             distinct, repeats = np.unique(
@@ -152,7 +154,7 @@ class HeldOutTexts:
 def _read_texts(reader: Reader) -> list[Documents]:
     """Returns a file's documents. Where lines were put together only by a guess, each of them is a text instead."""
     batches = list(reader.map(lambda documents: documents))
-    if not reader.may_join_strangers:
+    if not reader.may_join_unrelated_lines:
         return batches
     for place, batch in enumerate(batches):
         lines = Lines.of(replace(batch, unjoined=None))

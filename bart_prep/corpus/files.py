@@ -135,7 +135,8 @@ class _FileFinder:
         self._note_left_out(list(filter(is_valid_split, others)), chosen, "from training, as the shards' valid split")
         self._note_left_out(list(filterfalse(is_valid_split, others)), chosen, _OTHER_SPLITS)
         chosen_names = {file.name for file in chosen}
-        for together in [*self._by_argument, [file for file in chosen if file.split]]:  # a.txt and a.csv may be meant
+        # A user who names a.txt and a.csv means both. So named files are checked only if they are of a split.
+        for together in [*self._by_argument, [file for file in chosen if file.split]]:
             refuse_two_formats([file for file in together if file.name in chosen_names])
         return chosen
 
@@ -179,8 +180,9 @@ class _FileFinder:
         return list(unique.values()), remarks
 
     def _note_left_out(self, files: Sequence[InputFile], kept: Sequence[InputFile], reason: str) -> None:
-        kept_names = {file.name for file in kept}
-        self._left_out[reason] += (file for file in files if file.name not in kept_names)
+        if files and files is not kept:
+            kept_names = {file.name for file in kept}
+            self._left_out[reason] += (file for file in files if file.name not in kept_names)
 
     def _find_in_folder(self, folder: Path) -> Sequence[InputFile]:
         """A folder from `shard` stands for its shards, unless it also holds the corpus that they were made from."""

@@ -30,7 +30,7 @@ _WINDOW = 32 << 10
 _WINDOWS = HEAD_SIZE // _WINDOW  # of a file, or of a source
 _WINDOWS_THAT_CONTRADICT = 3  # in a row, since a book may have a long index or table
 FEW_LINES = 20
-_LONGEST_GUESSED = 4 << 20  # no web page has so much text
+_LONGEST_GUESSED = 4 << 20  # the most bytes in a guessed document; no web page has so much text
 _SOURCE_CODE = re.compile(r"\.(py[ix]?|[ch](pp|c|h)?|java|[jt]sx?|go|rs|kt|scala|swift|php|rb|jl|lua|css|sql)")
 
 
@@ -44,9 +44,9 @@ class Evidence(NamedTuple):
     lines: int = 0  # those with text
     gaps: int = 0  # the places where blank lines lie between two groups of lines
     squared_group_sizes: int = 0
-    compared: int = 0  # the gaps at which it was measured how much less alike the lines across it are than beside it
-    drops: float = 0  # in that likeness
-    squared_drops: float = 0
+    compared: int = 0  # the gaps at which neighbouring lines were compared
+    likeness_drops: float = 0  # how much less alike the two lines across a gap are than the pairs of lines beside it
+    squared_likeness_drops: float = 0
 
     @classmethod
     def of(cls, window: bytes) -> "Evidence":
@@ -55,7 +55,7 @@ class Evidence(NamedTuple):
         wrapped_size = count_wrapped_bytes(data)
         end_marks = len(find_end_marks(lines))
         evidence = cls(1, len(data), wrapped_size, end_marks, len(lines))
-        # The gaps in wrapped prose only part its paragraphs.
+        # In wrapped prose, blank lines only end paragraphs, so they are not measured.
         return evidence if evidence.is_wrapped else cls(1, len(data), wrapped_size, end_marks, *measure_groups(lines))
 
     @classmethod
@@ -70,13 +70,13 @@ class Evidence(NamedTuple):
     @property
     def score(self) -> float:
         """The drop in likeness at the gaps, in standard errors. Real documents give about 0.7 * sqrt(compared)."""
-        return self.drops / math.sqrt(self.squared_drops or 1)
+        return self.likeness_drops / math.sqrt(self.squared_likeness_drops or 1)
 
     def possible_layouts(self) -> list[str]:
         """Returns the layout that the text shows, or else "lines"; and then those that it cannot rule out."""
         if self.end_marks:
             return ["file"]
-        if self.is_wrapped:  # under a half, a source of lines has the last word
+        if self.is_wrapped:  # if at most half of it is, it is read as lines in a source whose other files are
             return ["passages"] if 2 * self.wrapped_size > self.size else ["passages", "lines"]
         if self.score >= 3.5:
             return ["blank-line"]
@@ -88,10 +88,10 @@ class Evidence(NamedTuple):
         return possible
 
     def _are_gaps_stray(self) -> bool:
-        """Says whether the blank lines are like empty rows: they fall at random, and part nothing."""
+        """Says whether the blank lines are like empty rows: they fall at random, and divide no subjects."""
         groups = self.gaps + self.windows
         mean = self.lines / groups
-        is_random = self.squared_group_sizes / groups - mean**2 >= 0.4 * mean * (mean - 1)  # chance gives 1, not 0.4
+        is_random = self.squared_group_sizes / groups - mean**2 >= 0.4 * mean * (mean - 1)  # 1 for chance, 0 if regular
         return self.compared >= 10 and is_random and -3 < self.score < min(2.5, 0.7 * math.sqrt(self.compared) - 2)
 
     def is_doubtful(self) -> bool:
@@ -132,7 +132,7 @@ def measure_source(files: Sequence[InputFile], reading: ReadSettings) -> tuple[s
     return None if is_unclear else documents, evidence.is_wrapped
 
 
-def describe_followed(files: Iterable[InputFile], reading: ReadSettings) -> list[object]:
+def inherited_layout_setting(files: Iterable[InputFile], reading: ReadSettings) -> list[object]:
     """Returns what the small ones among these files may take from their source, for the settings in a manifest."""
     for file in files:
         if file.source_layout and _may_follow(file) and (file.reading or reading).documents != "lines":
@@ -179,7 +179,10 @@ def choose_layout(file: InputFile, settings: ReadSettings, stream: BinaryIO, con
 
 
 def watch_stream(file: InputFile, layout: Layout, chunks: Chunks) -> Chunks:
-    """Passes on the text of a file that can only be read from its start, and stops if it contradicts the guess."""
+    """Passes on the text of a file that can only be read from its start, and stops if it contradicts the guess.
+
+    It is for lines and passages. With the other layouts, the parser stops at a document that does not end.
+    """
     recent: dict[int, Evidence] = {}
     total = Evidence()
     offset = 0  # of the chunk

@@ -18,7 +18,7 @@ from bart_prep.base.output import Draft, Output, make_private_folder
 from bart_prep.base.steps import FinishedUnit, Step, Unit
 from bart_prep.base.workers import Workers
 from bart_prep.corpus.documents import InputFile
-from bart_prep.corpus.layouts import describe_followed
+from bart_prep.corpus.layouts import inherited_layout_setting
 from bart_prep.corpus.read_counts import total_counts
 from bart_prep.corpus.reader import FILE_START, Reader, ReadPosition
 from bart_prep.corpus.slices import Slice, cut_into_slices
@@ -178,7 +178,7 @@ class SliceIndexStep(Step[Part, ReadPosition]):
         file = files[0]
         settings = recorded_settings(file.reading or self.corpus.reading)
         settings |= {"source": file.source, "number": file.number}
-        settings["follows"] = describe_followed(files, self.corpus.reading)
+        settings["follows"] = inherited_layout_setting(files, self.corpus.reading)
         output_name = f"{step_name}-{first:06d}"
         if file_slice:
             name = f"{file.name} (slice {file_slice.number + 1} of {len(self._slices[first])})"
@@ -209,4 +209,4 @@ def refuse_lost_files(results: Sequence[FinishedUnit[Any, Any]]) -> None:
     """Stops if errors cost most of a file that was read in slices. The reader of one slice cannot tell that."""
     sliced = (finished for finished in results if finished.unit.slice)
     for file, slices in groupby(sliced, lambda finished: finished.unit.files[0]):
-        total_counts(finished.result for finished in slices).refuse_great_loss(file.name)
+        total_counts(finished.result for finished in slices).refuse_losing_most(file.name)

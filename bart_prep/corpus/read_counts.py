@@ -37,13 +37,13 @@ class ReadCounts(msgspec.Struct, kw_only=True, omit_defaults=True):
             cause = f"all was skipped: {report.format_reasons(self.skipped)}" if self.skipped else "it is empty"
             raise DataError(f"{files[0].name}{others}: no documents, since {cause}. Give a corpus with text in it.")
 
-    def refuse_great_loss(self, name: str, lost_stay: bool = False) -> None:
+    def refuse_losing_most(self, name: str, includes_lost: bool = False) -> None:
         """Stops if errors cost most documents of the file or the source that these are all the counts of.
 
-        With `lost_stay`, the lost documents are among those counted, as empty ones.
+        With `includes_lost`, the lost documents are among those counted, as empty ones.
         """
         lost = self.lost.total()
-        kept = self.documents - lost if lost_stay else self.documents
+        kept = self.documents - lost if includes_lost else self.documents
         if lost <= kept:
             return
         advice = "Run without --on-error to see the first fault; then correct the file or the options, or leave it out."

@@ -80,7 +80,7 @@ class Reader:
 
     The positions and line numbers of a `file_slice` go on from `start`. Without that they count from the slice's
     beginning, and only an error finds out its true line. The caller adds up the counts of a file's slices, and calls
-    `refuse_great_loss` on the sum.
+    `refuse_losing_most` on the sum.
     """
 
     def __init__(
@@ -126,10 +126,12 @@ class Reader:
         return self._format != "text" or self._layout.documents != "lines"
 
     @property
-    def may_join_strangers(self) -> bool:
+    def may_join_unrelated_lines(self) -> bool:
         """Whether a document's lines may have nothing to do with each other. It is known once `map` is exhausted."""
-        is_followed = self._settings.documents == "auto" and self.counts.documents == 1 and self.lines < FEW_LINES
-        return self._layout.documents == "passages" or (self._layout.documents != "lines" and is_followed)
+        is_one_short_document = (
+            self._settings.documents == "auto" and self.counts.documents == 1 and self.lines < FEW_LINES
+        )
+        return self._layout.documents == "passages" or (self._layout.documents != "lines" and is_one_short_document)
 
     def record(self, folder: Path) -> FileRecord:
         """Returns the record of the file as it was read, for a manifest in `folder`."""
@@ -162,7 +164,7 @@ class Reader:
             self.counts.skipped["blank"] += 1
         may_be_one_document = lost == 1 and self._layout.documents != "lines"  # and one bad document may be skipped
         if lost and not (may_be_one_document or self._slice):
-            self.counts.refuse_great_loss(self.file.name, lost_stay=self._keep_lines)
+            self.counts.refuse_losing_most(self.file.name, includes_lost=self._keep_lines)
 
     def _work_on_file(
         self, stream: BinaryIO, size: int, work: Callable[[Documents], T]
@@ -192,7 +194,7 @@ class Reader:
             if self._slice:
                 stored_chunks = streams.read_chunks(stream, BLOCK_SIZE, self._slice.start, self._slice.end)
                 chunks = streams.to_utf8(stored_chunks, content.encoding)
-            elif self._layout.longest and not content.cuttable:
+            elif self._layout.longest and self._layout.documents in ("lines", "passages") and not content.cuttable:
                 chunks = watch_stream(self.file, self._layout, chunks)
             blocks = self._with_progress(cut_stream(chunks, self._block_size, parser), stream)
         keep_freed_memory()

@@ -81,9 +81,10 @@ def _splits_by_name(files: Sequence[InputFile], names: Sequence[str], typed: boo
         is_clear.append(clear)
     clear_splits = {split for split, clear in zip(splits, is_clear, strict=True) if clear}
     if "train" not in clear_splits or (typed and set(splits) <= {"train", None}):
-        unsettled = {None: None, "train": None}
+        # No train split is settled, so the files that may be held out need a question, and the others are read.
         return [
-            split if clear else unsettled.get(split, DOUBTFUL) for split, clear in zip(splits, is_clear, strict=True)
+            split if clear else DOUBTFUL if split in ("valid", "test") else None
+            for split, clear in zip(splits, is_clear, strict=True)
         ]
     # Among many books, train.txt may be one more.
     outside = [

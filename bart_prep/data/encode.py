@@ -66,12 +66,13 @@ def encode(
     if settings.keep_lines and settings.max_length not in (0, MAX_LENGTH):
         report.warn(IGNORED_LENGTH_WARNING)
     loaded = load_tokenizer(tokenizer)
+    reading = reading or ReadSettings()
     with (
         Workers(threads) as workers,
         lock_folder(folder, shared=task != ALONE),
-        open_inputs(inputs, folder, reading or ReadSettings(), settings) as files,
+        open_inputs(inputs, folder, reading, settings) as files,
     ):
-        step = EncodeStep(lambda: (files, loaded.digest), lambda: loaded, folder, reading or ReadSettings(), settings)
+        step = EncodeStep(lambda: (files, loaded.digest), lambda: loaded, folder, reading, settings)
         run_share(step, workers, task)
         return list_output_paths(task.share_of(step.units))
 

@@ -12,7 +12,7 @@ from bart_prep.base.paths import Paths, as_list
 from bart_prep.base.steps import Unit
 from bart_prep.corpus.documents import InputFile
 from bart_prep.corpus.files import open_corpus_files, splits_to_read
-from bart_prep.corpus.layouts import describe_followed, follow_source
+from bart_prep.corpus.layouts import follow_source, inherited_layout_setting
 from bart_prep.corpus.shard_folders import ShardFolderCounts, is_valid_split, read_shard_counts, read_shard_files
 from bart_prep.corpus.sources import as_input
 from bart_prep.data.folders import SHARD_NAME, data_output
@@ -124,7 +124,7 @@ def plan_outputs(
         )
         recorded |= {"tokenizer": tokenizer_digest, **shuffle}
         if not file.shard_record:  # a shard is always read in the same way
-            recorded |= recorded_settings(reading) | {"follows": describe_followed(splits.values(), reading)}
+            recorded |= recorded_settings(reading) | {"follows": inherited_layout_setting(splits.values(), reading)}
         if languages:
             recorded["languages"] = languages
         if stages and "train" in splits:  # the vocabulary size whose merges encode the training text

@@ -27,9 +27,8 @@ from bart_prep.settings.corpus_settings import ReadSettings
 from bart_prep.settings.data_settings import PairSettings
 
 T = TypeVar("T")
-PairFiles = Sequence[
-    Sequence[InputFile]
-]  # one split's corpora: each is a table, or a file of sources and one of targets
+# One split's corpora. Each is one table, or a file of sources and a file of targets.
+PairFiles = Sequence[Sequence[InputFile]]
 
 
 @dataclass(frozen=True)
@@ -57,7 +56,7 @@ def open_splits(
             """One prefix that is named alone is always read, as one file is."""
             arguments = as_list(paths)
             names = [name for argument in arguments for name in _find_by_prefix(argument, languages) or [argument]]
-            if len(arguments) == 1 < len(names):
+            if len(arguments) == 1 and len(names) == 2:
                 return [InputFile(Path(name), name) for name in names]
             held_out = chain.from_iterable(found.values())
             return stack.enter_context(open_corpus_files(names, output_dir, splits=splits, held_out=held_out))
@@ -101,7 +100,7 @@ def _find_maybe_compressed(name: str) -> str | None:
 
 
 def _pair_up(files: Sequence[InputFile], languages: Sequence[str]) -> PairFiles:
-    """Takes two files for aligned by line if their names differ only in the languages at their ends.
+    """Treats two files as aligned by line if their names differ only in the languages at their ends.
 
     A file with their prefix and a third language is left out. Any other file is a table.
     """

@@ -163,7 +163,7 @@ class Spelling:
         """
         moved = ids[order]
         moved_starts = starts[order]
-        seams = np.flatnonzero(np.diff(order) != 1) + 1
+        seams = np.flatnonzero(np.diff(order) != 1) + 1  # the tokens that now follow another token than before
         if self._decoder is _decode_wordpiece or not len(seams):  # there every word has a space
             return moved, moved_starts
         seams = seams[moved[seams] > UNK]

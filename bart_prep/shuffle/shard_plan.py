@@ -257,11 +257,9 @@ class PlanShards(Step[Unit, Planned]):
             dropped=total_by_reason(result.dropped for result in results),
             kept=Amount(),
         )
-        counts.refuse_great_loss(
-            self._corpus.files[0].name
-            if len(self._corpus.files) == 1
-            else f"The source {self._corpus.sources[number].name}"
-        )
+        files = self._corpus.files
+        name = files[0].name if len(files) == 1 else f"The source {self._corpus.sources[number].name}"
+        counts.refuse_losing_most(name)
         edited_away = Amount(0, sum(amount.bytes for amount in account.changed.values()))
         account.kept = account.read - sum(account.dropped.values(), edited_away)
         if not account.kept.documents:

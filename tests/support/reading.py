@@ -53,7 +53,7 @@ def read_in_slices(file, settings, size, lines_known=True):
             found += [document for batch in reader.map(described) for document in batch]
             tallies.append(reader.counts)
             lines += reader.lines
-    total_counts(tallies).refuse_great_loss(file.name)
+    total_counts(tallies).refuse_losing_most(file.name)
     assert sum(progress) == file.size
     return found, total_counts(tallies), lines
 
