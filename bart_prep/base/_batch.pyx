@@ -4,7 +4,7 @@ from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
 from bart_prep.base._kernel cimport (
-    SPREAD_A, Texts, begin_hash, finish_hash, fold_product, hash_bytes, load8, prefetch, texts_of, u8, u64
+    SPREAD_A, TextsView, begin_hash, finish_hash, fold_product, hash_bytes, load8, prefetch, texts_of, u8, u64
 )
 
 import numpy as np
@@ -17,7 +17,7 @@ cdef enum:
 
 def join(batch, bytes terminator, joined):
     """Fills `joined`."""
-    cdef Texts texts = texts_of(batch)
+    cdef TextsView texts = texts_of(batch)
     cdef int64_t extra = len(terminator), row, size
     cdef uint8_t last = terminator[0] if extra else 0
     cdef uint8_t* out = u8(joined)
@@ -36,11 +36,11 @@ def join(batch, bytes terminator, joined):
 
 
 def total_size(batch):
-    cdef Texts texts = texts_of(batch)
+    cdef TextsView texts = texts_of(batch)
     return size_of(&texts)
 
 
-cdef int64_t size_of(const Texts* texts) noexcept nogil:
+cdef int64_t size_of(const TextsView* texts) noexcept nogil:
     cdef int64_t row, size = 0
     for row in range(texts.count):
         size += texts.ends[row] - texts.starts[row]
@@ -48,7 +48,7 @@ cdef int64_t size_of(const Texts* texts) noexcept nogil:
 
 
 def count_characters(batch):
-    cdef Texts texts = texts_of(batch)
+    cdef TextsView texts = texts_of(batch)
     cdef int64_t total = 0, row = 0, start, end
     with nogil:
         while row < texts.count:
@@ -76,7 +76,7 @@ cdef int64_t count_leads(const uint8_t* text, int64_t size) noexcept nogil:
 
 
 def hash_texts(batch, uint64_t seed):
-    cdef Texts texts = texts_of(batch)
+    cdef TextsView texts = texts_of(batch)
     hashes = np.empty(texts.count, np.uint64)
     cdef uint64_t* out = u64(hashes)
     cdef int64_t row = 0
@@ -88,7 +88,7 @@ def hash_texts(batch, uint64_t seed):
     return hashes
 
 
-cdef int64_t hash_in_lanes(const Texts* texts, uint64_t seed, uint64_t* out) noexcept nogil:
+cdef int64_t hash_in_lanes(const TextsView* texts, uint64_t seed, uint64_t* out) noexcept nogil:
     """Each step of a hash waits for the one before, so four texts go side by side. Returns how many are done."""
     cdef int64_t[LANES] rows, done, sizes
     cdef uint64_t[LANES] states

@@ -50,7 +50,7 @@ cdef extern from * nogil:
 
 
 # A TextBatch, valid while the batch lives.
-cdef struct Texts:
+cdef struct TextsView:
     const uint8_t* data
     const int64_t* starts
     const int64_t* ends
@@ -84,9 +84,9 @@ cdef inline int check_ranges(const int64_t[::1] starts, const int64_t[::1] ends,
     return 0
 
 
-cdef inline Texts texts_of(batch) except *:
+cdef inline TextsView texts_of(batch) except *:
     check_ranges(batch.starts, batch.ends, len(batch.data))
-    return Texts(u8(batch.data), i64(batch.starts), i64(batch.ends), len(batch.starts))
+    return TextsView(u8(batch.data), i64(batch.starts), i64(batch.ends), len(batch.starts))
 
 
 cdef inline void* allocate(size_t size) except NULL nogil:

@@ -6,7 +6,7 @@
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcmp, memcpy
 
-from bart_prep.base._kernel cimport Texts, allocate, i64, prefetch, texts_of, u8, unmap
+from bart_prep.base._kernel cimport TextsView, allocate, i64, prefetch, texts_of, u8, unmap
 from bart_prep.bpe._flags cimport SPARE, list_flags
 from bart_prep.bpe._scanner cimport END_OF_TEXT, Scanner
 from bart_prep.bpe._words cimport LONG, LOOK_AHEAD, Key, hash_key, make_key
@@ -84,7 +84,7 @@ cdef class Counter:
 
     def count(self, Scanner scanner not None, batch):
         """Adds the words of the texts."""
-        cdef Texts texts = texts_of(batch)
+        cdef TextsView texts = texts_of(batch)
         cdef int64_t row = 0, first
         with nogil:
             while row < texts.count:
@@ -132,7 +132,7 @@ cdef class Counter:
 
     def add_counted(self, batch, counts):
         """Adds words that are cut up and counted already."""
-        cdef Texts texts = texts_of(batch)
+        cdef TextsView texts = texts_of(batch)
         if len(counts) != texts.count or not batch.lengths.all():
             raise ValueError("each word needs a count, and at least one byte")
         cdef const int64_t* amounts = i64(counts)

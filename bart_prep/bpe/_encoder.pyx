@@ -11,7 +11,7 @@
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcmp, memcpy, memmove
 
-from bart_prep.base._kernel cimport Texts, allocate, i64, prefetch, texts_of, u32, u64, unmap
+from bart_prep.base._kernel cimport TextsView, allocate, i64, prefetch, texts_of, u32, u64, unmap
 from bart_prep.bpe._flags cimport SPARE, list_flags
 from bart_prep.bpe._known cimport CHUNK, KNOWN_BYTES, KnownWords
 from bart_prep.bpe._ranks cimport FILLER, PHRASE_START, TEXT_END, Piece, Ranks
@@ -155,7 +155,7 @@ cdef class Worker:
 
     def encode(self, Cache cache not None, batch, seeds):
         """(ids, offsets) of the texts. Dropout needs a seed for each."""
-        cdef Texts texts = texts_of(batch)
+        cdef TextsView texts = texts_of(batch)
         if self.dropout and (seeds is None or len(seeds) != texts.count):
             raise ValueError("dropout needs a seed for each text")
         ids = np.empty((int(batch.lengths.sum()) + 2 * texts.count) * (1 + self.rejoin) + RUN, np.uint32)

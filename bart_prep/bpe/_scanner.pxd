@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t, uint8_t, uint32_t
 from libcpp.vector cimport vector
 
-from bart_prep.base._kernel cimport Texts
+from bart_prep.base._kernel cimport TextsView
 
 
 cdef enum:
@@ -26,8 +26,8 @@ cdef class Scanner:
     cdef vector[uint8_t] storage
     cdef vector[uint32_t] start_storage, text_ends, wide_spaces
 
-    cdef int64_t scan(self, Texts* texts, int64_t row) except -1 nogil
-    cdef int64_t fill(self, Texts* texts, int64_t row) except -1 nogil
+    cdef int64_t scan(self, TextsView* texts, int64_t row) except -1 nogil
+    cdef int64_t fill(self, TextsView* texts, int64_t row) except -1 nogil
     cdef bint needs_prefix(self, uint8_t first) noexcept nogil
     cdef int classify(self) except -1 nogil
     cdef int mark(self) except -1 nogil

@@ -13,7 +13,7 @@
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memchr, memcpy, memset
 
-from bart_prep.base._kernel cimport HIGH_BITS, Texts, load8, texts_of, trailing_zeros, u8
+from bart_prep.base._kernel cimport HIGH_BITS, TextsView, load8, texts_of, trailing_zeros, u8
 from bart_prep.bpe._flags cimport SPARE
 
 from functools import cache
@@ -159,7 +159,7 @@ cdef class Scanner:
         self.class_of = u8(self.table)
         self.cut_at = WORD_START if phrases else WORD_START | PHRASE_GOES_ON
 
-    cdef int64_t scan(self, Texts* texts, int64_t row) except -1 nogil:
+    cdef int64_t scan(self, TextsView* texts, int64_t row) except -1 nogil:
         """Loads a window with whole texts from `row` on, and returns the first row that did not fit."""
         row = self.fill(texts, row)
         self.mark()
@@ -167,7 +167,7 @@ cdef class Scanner:
         self.starts[self.words] = self.size
         return row
 
-    cdef int64_t fill(self, Texts* texts, int64_t row) except -1 nogil:
+    cdef int64_t fill(self, TextsView* texts, int64_t row) except -1 nogil:
         cdef int64_t room = max(<int64_t>WINDOW, texts.ends[row] - texts.starts[row] + 2), size = 0, length
         cdef int64_t stride = room + 2 * MARGIN
         if stride >> 32:
@@ -267,7 +267,7 @@ cdef class Scanner:
 
     def split(self, batch):
         """The words of each text, as bytes. Not for the hot path."""
-        cdef Texts texts = texts_of(batch)
+        cdef TextsView texts = texts_of(batch)
         cdef int64_t row = 0, word
         found, words = [], []
         while row < texts.count:

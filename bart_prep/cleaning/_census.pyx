@@ -4,14 +4,14 @@
 
 from libc.stdint cimport int64_t, uint8_t, uint32_t
 
-from bart_prep.base._kernel cimport Texts, i64, texts_of, u8
+from bart_prep.base._kernel cimport TextsView, i64, texts_of, u8
 from bart_prep.cleaning._utf8 cimport take_code
 
 import numpy as np
 
 
 def census(batch, classes, marks):
-    cdef Texts texts = texts_of(batch)
+    cdef TextsView texts = texts_of(batch)
     # Neighbouring characters count in different rows, so that one addition need not wait for the one before.
     counts, found = np.zeros(4 * 256, np.int64), np.empty(texts.count, np.uint8)
     cdef int64_t* count_of = i64(counts)

@@ -4,7 +4,7 @@ from libc.stdint cimport int64_t, uint8_t, uint32_t
 from libc.string cimport memchr, memcpy
 from libcpp.vector cimport vector
 
-from bart_prep.base._kernel cimport HIGH_BITS, Texts, i64, load8, texts_of, u8, u32
+from bart_prep.base._kernel cimport HIGH_BITS, TextsView, i64, load8, texts_of, u8, u32
 from bart_prep.cleaning._utf8 cimport take_code
 
 import numpy as np
@@ -20,7 +20,7 @@ cpdef enum:
 
 def split(batch):
     """Returns the starts and ends of what `text.split("\\n")` gives, and where each text's lines begin."""
-    cdef Texts texts = texts_of(batch)
+    cdef TextsView texts = texts_of(batch)
     offsets = np.zeros(texts.count + 1, np.int64)
     cdef int64_t* lines_before = i64(offsets)
     cdef vector[int64_t] starts, ends
@@ -46,7 +46,7 @@ cdef as_array(vector[int64_t]& numbers):
 
 def suspects(batch, roles):
     """Returns whether each text has characters that spell the start of a UTF-8 sequence in some code page."""
-    cdef Texts texts = texts_of(batch)
+    cdef TextsView texts = texts_of(batch)
     found = np.zeros(texts.count, np.uint8)
     cdef uint8_t* out = u8(found)
     cdef const uint32_t* roles_of = u32(roles)

@@ -21,7 +21,7 @@
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcmp, memcpy, memset
 
-from bart_prep.base._kernel cimport HIGH_BITS, SPREAD_A, SPREAD_B, Texts, i64, load8, texts_of, u8, u32, u64
+from bart_prep.base._kernel cimport HIGH_BITS, SPREAD_A, SPREAD_B, TextsView, i64, load8, texts_of, u8, u32, u64
 from bart_prep.cleaning._utf8 cimport take_code
 
 import numpy as np
@@ -79,7 +79,7 @@ cdef class Measurer:
         self.codes, self.slots, self.floor = u32(self.arrays[1]), u32(self.arrays[2]), 1
 
     def measure(self, batch, double min_letter_share, double max_repeat_share):
-        cdef Texts texts = texts_of(batch)
+        cdef TextsView texts = texts_of(batch)
         results = np.empty(4 * texts.count, np.int64)
         scratch = np.empty(1 + batch.lengths.max(initial=0), np.uint8)
         cdef Counts* out = <Counts*>i64(results)

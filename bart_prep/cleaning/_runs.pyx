@@ -9,7 +9,7 @@
 from libc.stdint cimport int64_t, uint64_t
 from libcpp.vector cimport vector
 
-from bart_prep.base._kernel cimport SPREAD_B, Texts, hash_bytes, i64, texts_of, u64
+from bart_prep.base._kernel cimport SPREAD_B, TextsView, hash_bytes, i64, texts_of, u64
 from bart_prep.cleaning._tokens cimport Tables, list_tokens, mix, tables_of
 
 import numpy as np
@@ -43,7 +43,7 @@ def list_runs(batch, arrays, sieve):
     Those are how many of its runs pass, how many it has in all, and its fingerprint. The hashes fall into four groups,
     and the fingerprint comes from the smallest hash in each. So near copies mostly have the same fingerprint.
     """
-    cdef Texts texts = texts_of(batch)
+    cdef TextsView texts = texts_of(batch)
     cdef Tables tables = tables_of(arrays)
     passed_counts, run_counts = np.zeros(texts.count, np.int64), np.zeros(texts.count, np.int64)
     fingerprints = np.empty(texts.count, np.uint64)

@@ -13,7 +13,7 @@ from libc.string cimport memcpy
 from libcpp.algorithm cimport sort
 from libcpp.vector cimport vector
 
-from bart_prep.base._kernel cimport HIGH_BITS, LOW_BITS, Texts, i64, load8, put_utf8, texts_of, u8, u32, u64
+from bart_prep.base._kernel cimport HIGH_BITS, LOW_BITS, TextsView, i64, load8, put_utf8, texts_of, u8, u32, u64
 from bart_prep.cleaning._utf8 cimport take_code
 from bart_prep.cleaning._xxh3 cimport Hash, xxh3_128
 
@@ -26,7 +26,7 @@ cdef enum:
 
 
 def exact(batch):
-    cdef Texts texts = texts_of(batch)
+    cdef TextsView texts = texts_of(batch)
     hashes = np.empty(2 * texts.count, np.uint64)
     cdef Hash* out = <Hash*>u64(hashes)
     cdef int64_t row
@@ -38,7 +38,7 @@ def exact(batch):
 
 def folded(batch, foldings):
     """Returns the data, starts and ends of the folded texts."""
-    cdef Texts texts = texts_of(batch)
+    cdef TextsView texts = texts_of(batch)
     starts, ends = np.empty(texts.count, np.int64), np.empty(texts.count, np.int64)
     data, room = np.empty(0, np.uint8), int(batch.lengths.sum()) + texts.count
     cdef int64_t* first = i64(starts)

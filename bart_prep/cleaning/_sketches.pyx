@@ -18,7 +18,7 @@ from libc.string cimport memcpy, memset
 from libcpp.algorithm cimport sort, unique
 from libcpp.vector cimport vector
 
-from bart_prep.base._kernel cimport Texts, texts_of, u64
+from bart_prep.base._kernel cimport TextsView, texts_of, u64
 from bart_prep.cleaning._tokens cimport Tables, list_tokens, mix, tables_of
 
 import numpy as np
@@ -34,7 +34,7 @@ cpdef enum:
 def sketch(batch, arrays, int64_t band_bins):
     """Returns the rows of the texts that have a shingle."""
     assert 0 < band_bins * BANDS <= BINS
-    cdef Texts texts = texts_of(batch)
+    cdef TextsView texts = texts_of(batch)
     rows = np.empty(texts.count * BANDS * WIDTH, np.uint64)
     cdef uint64_t* out = u64(rows)
     cdef Tables tables = tables_of(arrays)
@@ -64,7 +64,7 @@ def sketch(batch, arrays, int64_t band_bins):
 
 def least_shingles(batch, arrays):
     """Returns a hash of one shingle of each text. Two texts choose the same one as often as they are similar."""
-    cdef Texts texts = texts_of(batch)
+    cdef TextsView texts = texts_of(batch)
     hashes = np.empty(texts.count, np.uint64)
     cdef uint64_t* out = u64(hashes)
     cdef Tables tables = tables_of(arrays)

@@ -11,7 +11,7 @@ from libc.string cimport memchr, memcmp, memcpy
 from libcpp.algorithm cimport nth_element
 from libcpp.vector cimport vector
 
-from bart_prep.base._kernel cimport Texts, i64, texts_of, u8, white_size
+from bart_prep.base._kernel cimport TextsView, i64, texts_of, u8, white_size
 
 import numpy as np
 
@@ -196,7 +196,7 @@ def join_lines(batch, bint wrapped):
 
     If the text is `wrapped`, its wrapped lines are joined, and one line feed is left between paragraphs.
     """
-    cdef Texts texts = texts_of(batch)
+    cdef TextsView texts = texts_of(batch)
     data = np.empty(batch.size + texts.count + 16, np.uint8)
     starts, ends = np.empty(texts.count, np.int64), np.empty(texts.count, np.int64)
     cdef uint8_t* base = u8(data)
@@ -251,7 +251,7 @@ def count_wrapped_bytes(data):
 
 def trim_lines(batch):
     """Returns (starts, ends) of the lines without white space around them, and whether each ends a sentence."""
-    cdef Texts texts = texts_of(batch)
+    cdef TextsView texts = texts_of(batch)
     starts, ends = np.empty(texts.count, np.int64), np.empty(texts.count, np.int64)
     stops = np.empty(texts.count, np.uint8)
     cdef int64_t* first = i64(starts)

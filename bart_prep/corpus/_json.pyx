@@ -7,7 +7,7 @@
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcmp, memcpy
 
-from bart_prep.base._kernel cimport HIGH_BITS, LOW_BITS, Texts, i64, load8, put_utf8, texts_of, trailing_zeros, u8
+from bart_prep.base._kernel cimport HIGH_BITS, LOW_BITS, TextsView, i64, load8, put_utf8, texts_of, trailing_zeros, u8
 
 import numpy as np
 
@@ -21,7 +21,7 @@ cdef enum:
 cdef struct Parser:
     const uint8_t* at
     uint8_t* out
-    Texts path
+    TextsView path
     bint any_value  # a number, true and false are taken as they are spelled, and any other value as empty
     bint found
 
@@ -176,7 +176,7 @@ def extract(lines, path, bint any_value=False):
 
     Those lines have an empty text.
     """
-    cdef Texts texts = texts_of(lines)
+    cdef TextsView texts = texts_of(lines)
     data = np.empty(len(lines.data) + texts.count + 16, np.uint8)
     starts, ends = np.empty(texts.count, np.int64), np.empty(texts.count, np.int64)
     given_up = np.empty(texts.count, np.uint8)
@@ -201,7 +201,7 @@ def extract(lines, path, bint any_value=False):
 
 def as_json_lines(batch):
     """Returns each text as a line {"text": "..."}."""
-    cdef Texts texts = texts_of(batch)
+    cdef TextsView texts = texts_of(batch)
     lines = np.empty(6 * int(batch.lengths.sum()) + 13 * texts.count + 8, np.uint8)
     cdef uint8_t* base = u8(lines)
     cdef uint8_t* out = base

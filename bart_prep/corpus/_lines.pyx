@@ -7,7 +7,7 @@ from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libc.string cimport memchr, memcmp, memcpy, memset
 from libcpp.vector cimport vector
 
-from bart_prep.base._kernel cimport SPREAD_A, Texts, i64, texts_of, u8, white_size
+from bart_prep.base._kernel cimport SPREAD_A, TextsView, i64, texts_of, u8, white_size
 
 import numpy as np
 
@@ -116,7 +116,7 @@ def is_clean_utf8(data):
 
 def classify_texts(batch, bint known_valid):
     """Returns GOOD, BLANK or SUSPECT for each text. `known_valid` says that all are known to be UTF-8 with no NUL."""
-    cdef Texts texts = texts_of(batch)
+    cdef TextsView texts = texts_of(batch)
     verdicts = np.empty(texts.count, np.uint8)
     cdef uint8_t* out = u8(verdicts)
     cdef int64_t row, size
@@ -132,7 +132,7 @@ def classify_texts(batch, bint known_valid):
 
 def all_filled(batch):
     """Whether no text is blank."""
-    cdef Texts texts = texts_of(batch)
+    cdef TextsView texts = texts_of(batch)
     cdef int64_t row
     for row in range(texts.count):
         if is_blank(texts.data + texts.starts[row], texts.ends[row] - texts.starts[row]):
@@ -142,7 +142,7 @@ def all_filled(batch):
 
 def find_end_marks(batch):
     """Returns the rows of the lines that hold nothing but END_OF_TEXT and white space."""
-    cdef Texts texts = texts_of(batch)
+    cdef TextsView texts = texts_of(batch)
     cdef bytes mark_bytes = END_OF_TEXT
     cdef const char* mark = mark_bytes
     cdef int64_t row, at, end, size = len(END_OF_TEXT)
@@ -157,7 +157,7 @@ def find_end_marks(batch):
     return np.array(rows, np.int64)
 
 
-cdef double likeness(Texts* texts, int64_t row, int64_t other, uint64_t* table) noexcept nogil:
+cdef double likeness(TextsView* texts, int64_t row, int64_t other, uint64_t* table) noexcept nogil:
     """How many runs of six bytes two texts share near their starts, from 0 to 1. Runs need no spaces between words.
 
     The runs are salted with the first text's row, so the table never has to be cleared.
@@ -182,7 +182,7 @@ cdef double likeness(Texts* texts, int64_t row, int64_t other, uint64_t* table) 
 
 def measure_groups(batch):
     """Measures the groups of lines between blank lines. Returns the fields of `Evidence`, from `lines` on."""
-    cdef Texts texts = texts_of(batch)
+    cdef TextsView texts = texts_of(batch)
     cdef vector[int64_t] rows  # of the lines with text
     cdef vector[uint64_t] table
     cdef int64_t at, size = 0, squares = 0, gaps = 0, compared = 0, sides

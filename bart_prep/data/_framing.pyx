@@ -9,7 +9,7 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t
 from libc.string cimport memcpy
 from libcpp.vector cimport vector
 
-from bart_prep.base._kernel cimport Texts, i64, texts_of, u8, u32
+from bart_prep.base._kernel cimport TextsView, i64, texts_of, u8, u32
 
 import numpy as np
 
@@ -91,7 +91,7 @@ cdef bint ends_long_word(const uint8_t* text, int64_t size) noexcept nogil:
     return letters >= 4 + is_capital(first)
 
 
-cdef uint32_t next_character(Texts* surfaces, const uint32_t* ids, int64_t at, int64_t end) noexcept nogil:
+cdef uint32_t next_character(TextsView* surfaces, const uint32_t* ids, int64_t at, int64_t end) noexcept nogil:
     """Returns the first character from `ids[at]` on that is not white space, or 0."""
     cdef uint8_t[3] buffer
     cdef int64_t size = 0, place
@@ -104,7 +104,7 @@ cdef uint32_t next_character(Texts* surfaces, const uint32_t* ids, int64_t at, i
     return 0
 
 
-cdef int quality(Texts* surfaces, const uint32_t* ids, int64_t start, int64_t cut, int64_t end) noexcept nogil:
+cdef int quality(TextsView* surfaces, const uint32_t* ids, int64_t start, int64_t cut, int64_t end) noexcept nogil:
     """Returns how good a place to cut it is between `ids[cut - 1]` and `ids[cut]`."""
     cdef const uint8_t* following = surfaces.data + surfaces.starts[ids[cut]]
     cdef int64_t ahead = surfaces.ends[ids[cut]] - surfaces.starts[ids[cut]], size = 0, taken, at = cut
@@ -145,7 +145,7 @@ cdef int quality(Texts* surfaces, const uint32_t* ids, int64_t start, int64_t cu
 cdef class Cutter:
     """Finds places to cut in one tokenizer's ids."""
 
-    cdef Texts surfaces
+    cdef TextsView surfaces
     cdef const uint8_t* bits
     cdef object arrays  # what the pointers point into
 

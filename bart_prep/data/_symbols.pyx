@@ -10,7 +10,7 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcmp, memcpy, memset
 from libcpp.vector cimport vector
 
-from bart_prep.base._kernel cimport Texts, allocate, i64, texts_of, trailing_zeros, u8, unmap, white_size
+from bart_prep.base._kernel cimport TextsView, allocate, i64, texts_of, trailing_zeros, u8, unmap, white_size
 from bart_prep.bpe._words cimport LONG, Key, make_key
 
 import numpy as np
@@ -133,7 +133,7 @@ cdef struct Lookup:
     uint32_t* slots
     uint64_t mask
     Entry* entries
-    Texts symbols
+    TextsView symbols
 
 
 cdef inline uint32_t find(const Lookup* table, const uint8_t* symbol, int64_t size) noexcept nogil:

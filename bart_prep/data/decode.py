@@ -10,7 +10,7 @@ from bart_prep.data.bin_idx import IndexedDataset
 from bart_prep.data.dictionary import EOS, unescape_symbol
 from bart_prep.data.folders import DataFolder, Split, find_data_folders
 from bart_prep.data.id_mapping import NO_TOKEN, read_id_mapping
-from bart_prep.tokenizer.interface import Tokenizer
+from bart_prep.tokenizer.interface import LoadedTokenizer
 from bart_prep.tokenizer.loading import load_tokenizer
 
 # One decoded sequence or pair. It has `text`, and `language` if there are several; or it has `source` and `target`.
@@ -48,7 +48,7 @@ def decode_records(data: PathLike, tokenizer: PathLike | None, split_name: str, 
     return islice(_decode_splits(splits, loaded), limit)
 
 
-def _decode_splits(splits: Sequence[Split], tokenizer: Tokenizer) -> Iterator[Record]:
+def _decode_splits(splits: Sequence[Split], tokenizer: LoadedTokenizer) -> Iterator[Record]:
     """Yields the records of each split in turn. The two sides of a pair are read together."""
     for _, sides in groupby(splits, lambda split: (split.folder, split.pair or split.name)):
         first, *others = sorted(sides, key=lambda split: split.is_target)
@@ -68,7 +68,7 @@ def _decode_splits(splits: Sequence[Split], tokenizer: Tokenizer) -> Iterator[Re
                 yield language | {"text": text}
 
 
-def _decode_dataset(split: Split, tokenizer: Tokenizer) -> Iterator[str]:
+def _decode_dataset(split: Split, tokenizer: LoadedTokenizer) -> Iterator[str]:
     """Yields each sequence's text. It follows the split's dictionary, which may be reordered, or list numbers."""
     mapping = read_id_mapping(split.dictionary_path, tokenizer)
     to_tokenizer = mapping.to_tokenizer.tolist()

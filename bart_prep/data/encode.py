@@ -114,7 +114,7 @@ class EncodeStep(Step[EncodeUnit, EncodeResult]):
     shareable = True
 
     find_inputs: Callable[[], tuple[EncodeInputs, str]]
-    load_tokenizer: Callable[[], interface.Tokenizer]
+    load_tokenizer: Callable[[], interface.LoadedTokenizer]
     folder: Path
     reading: ReadSettings
     settings: EncodeSettings
@@ -248,14 +248,14 @@ class EncodeStep(Step[EncodeUnit, EncodeResult]):
         return EncodedSplit(**fields)
 
 
-def set_up_library(tokenizer: interface.Tokenizer, workers: Workers) -> None:
+def set_up_library(tokenizer: interface.LoadedTokenizer, workers: Workers) -> None:
     """If a library encodes in place of our kernel, tells the user why, and limits the threads of `tokenizers`."""
     if tokenizer.fallback_notice:
         os.environ.setdefault("RAYON_NUM_THREADS", str(workers.threads))
         report.say(tokenizer.fallback_notice)
 
 
-def warn_of_dropped_characters(tokenizer: interface.Tokenizer) -> None:
+def warn_of_dropped_characters(tokenizer: interface.LoadedTokenizer) -> None:
     """Warns if the tokenizer has left out characters since it was last asked."""
     if dropped := tokenizer.take_dropped():
         report.warn(f"{tokenizer.path} has no token for {dropped:,} characters, and leaves them out.")

@@ -12,7 +12,7 @@ from bart_prep.base.errors import DataError
 from bart_prep.base.output import Output
 from bart_prep.base.paths import Paths, as_list
 from bart_prep.data.dictionary import language_of, tag_of
-from bart_prep.tokenizer.interface import Tokenizer
+from bart_prep.tokenizer.interface import LoadedTokenizer
 from bart_prep.tokenizer.loading import load_tokenizer, tokenizer_output
 
 SHARD_NAME = re.compile(r"shard-(\d{5,})")
@@ -143,7 +143,7 @@ class DataFolder:
         present = {split.language for split in self.splits if split.kind == kind}
         return sorted(set(languages) - present)
 
-    def find_tokenizer(self) -> Tokenizer | None:
+    def find_tokenizer(self) -> LoadedTokenizer | None:
         """Loads the tokenizer that made the data. Returns None if it cannot be found.
 
         It tries the path that `encode` was given, the folder itself, and the `tokenizer` folder of a run. If the

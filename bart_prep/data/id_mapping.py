@@ -34,7 +34,7 @@ from bart_prep.data.dictionary import (
     starts_with_mbart_pieces,
     tag_of,
 )
-from bart_prep.tokenizer.interface import Tokenizer, TokenList
+from bart_prep.tokenizer.interface import LoadedTokenizer, TokenList
 
 NO_TOKEN = -1  # in `to_tokenizer`, for a symbol that the tokenizer lacks
 
@@ -178,7 +178,7 @@ class DictionaryMapping(IdMapping):
         )
 
 
-def read_id_mapping(dictionary: Path, tokenizer: Tokenizer, languages: Iterable[str] = ()) -> DictionaryMapping:
+def read_id_mapping(dictionary: Path, tokenizer: LoadedTokenizer, languages: Iterable[str] = ()) -> DictionaryMapping:
     """Reads the mapping that a dict.txt stands for. Raises `DataError` if it does not belong with the tokenizer."""
     mapping = DictionaryMapping(Dictionary.read(dictionary), tokenizer.token_list, languages, tokenizer.special)
     mapping.refuse_foreign_symbols(dictionary, tokenizer.path)

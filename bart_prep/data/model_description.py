@@ -29,7 +29,7 @@ from bart_prep.data.dictionary import (
 from bart_prep.data.folders import data_output
 from bart_prep.data.id_mapping import NO_TOKEN, IdMapping, languages_by_token, read_id_mapping, symbols_by_id
 from bart_prep.tokenizer.auto_tokenizer import GENERIC_FAMILY, LIKE_BERT, UNSET_TAG, TokenizerConfig, read_optional_json
-from bart_prep.tokenizer.interface import Tokenizer
+from bart_prep.tokenizer.interface import LoadedTokenizer
 from bart_prep.tokenizer.tokenizer_json import JsonTokenizer, Spec
 
 DESCRIPTION_FILE = "description.json"
@@ -185,14 +185,14 @@ class ModelDescription:
         raise DataError(f"{path} is damaged. Copy it again from where the model was trained.")
 
 
-def describe_model_of(tokenizer: Tokenizer) -> ModelDescription:
+def describe_model_of(tokenizer: LoadedTokenizer) -> ModelDescription:
     """Describes the model that a tokenizer came with. If it came alone, that is a BART which bart-prep pretrains."""
     return _describe_model_beside(tokenizer) or ModelDescription(
         SpecialTokenLayout().with_tags(_guess_languages(tokenizer))
     )
 
 
-def check_model_fits_languages(tokenizer: Tokenizer, languages: Sequence[str]) -> None:
+def check_model_fits_languages(tokenizer: LoadedTokenizer, languages: Sequence[str]) -> None:
     """Refuses, before it is prepared, text in these languages if the tokenizer's model could not be trained on it."""
     if description := _describe_model_beside(tokenizer):
         advice = f"Give its language as --language, or a language for each source. For no tags: --language {NO_TAG}"
@@ -200,7 +200,7 @@ def check_model_fits_languages(tokenizer: Tokenizer, languages: Sequence[str]) -
         description.framing.check_text_languages(languages, "The model of --tokenizer", advice)
 
 
-def _describe_model_beside(tokenizer: Tokenizer) -> ModelDescription | None:
+def _describe_model_beside(tokenizer: LoadedTokenizer) -> ModelDescription | None:
     """Describes the save dir or the Hugging Face model that holds a tokenizer. Returns None if there is neither."""
     folder = tokenizer.path.absolute().parent
     if folder.name == "tokenizer" and (saved := ModelDescription.load(folder.parent)):
@@ -212,7 +212,7 @@ def _describe_model_beside(tokenizer: Tokenizer) -> ModelDescription | None:
     return None
 
 
-def describe_model_folder(folder: Path, tokenizer: Tokenizer) -> ModelDescription:
+def describe_model_folder(folder: Path, tokenizer: LoadedTokenizer) -> ModelDescription:
     """Describes the Hugging Face model in a folder, given its tokenizer."""
     config = TokenizerConfig.read(folder)
     generation = read_optional_json(folder, "generation_config.json") or config.model
@@ -222,7 +222,9 @@ def describe_model_folder(folder: Path, tokenizer: Tokenizer) -> ModelDescriptio
     return ModelDescription(layout, _read_search(generation, layout, tokenizer))
 
 
-def _read_search(generation: Mapping[str, Any], layout: SpecialTokenLayout, tokenizer: Tokenizer) -> dict[str, Any]:
+def _read_search(
+    generation: Mapping[str, Any], layout: SpecialTokenLayout, tokenizer: LoadedTokenizer
+) -> dict[str, Any]:
     """Returns the generation settings that a description keeps, with fairseq's ids in place of the tokenizer's."""
     keys = [*_LENGTH_KEYS, *_ANY_SEARCH_KEYS]
     # transformers refuses to save settings that have no effect.
@@ -246,7 +248,7 @@ def _read_search(generation: Mapping[str, Any], layout: SpecialTokenLayout, toke
 
 
 def _with_direction(
-    layout: SpecialTokenLayout, generation: Mapping[str, Any], tokenizer: Tokenizer, config: TokenizerConfig
+    layout: SpecialTokenLayout, generation: Mapping[str, Any], tokenizer: LoadedTokenizer, config: TokenizerConfig
 ) -> SpecialTokenLayout:
     """Adds the source and target languages that a tagged model's tokenizer names, or that its decoder starts with."""
     names = (str(config.settings.get(key)) for key in ("src_lang", "tgt_lang"))
@@ -263,7 +265,7 @@ def _with_direction(
     return replace(layout, source_language=source, target_language=target)
 
 
-def _read_layout(tokenizer: Tokenizer, config: TokenizerConfig) -> SpecialTokenLayout:
+def _read_layout(tokenizer: LoadedTokenizer, config: TokenizerConfig) -> SpecialTokenLayout:
     """Returns the layout that the tokenizer's class gives a text, or else the one of its post-processor."""
     tags = languages_by_token(tokenizer.token_list)
     family = config.family
@@ -296,13 +298,13 @@ def _read_template(processor: Spec | None) -> list[str]:
     return [processor["cls"][0], "TEXT", processor["sep"][0]] if "cls" in processor else ["TEXT"]
 
 
-def _bracketed_languages(tokenizer: Tokenizer, config: TokenizerConfig) -> list[str]:
+def _bracketed_languages(tokenizer: LoadedTokenizer, config: TokenizerConfig) -> list[str]:
     """Returns the languages of the special tokens that are spelled as our tags are, in the order of their ids."""
     tags = filter(language_of, tokenizer.special - config.control_tokens())
     return languages_in(sorted(tags, key=tokenizer.token_list.tokens.index))
 
 
-def _guess_languages(tokenizer: Tokenizer) -> list[str]:
+def _guess_languages(tokenizer: LoadedTokenizer) -> list[str]:
     """Returns the languages of a tokenizer that came without a model.
 
     Tags that the tokenizer lacks are only in the dict.txt that `run` or `pretrain` put beside it.
@@ -324,7 +326,7 @@ def added_languages(mapping: IdMapping) -> list[str]:
     )
 
 
-def find_marker_tokens(tokenizer: Tokenizer, layout: SpecialTokenLayout) -> set[str]:
+def find_marker_tokens(tokenizer: LoadedTokenizer, layout: SpecialTokenLayout) -> set[str]:
     """Returns the special tokens that a text may hold, such as a `<subj>` that the user added.
 
     The other special tokens belong to the layout or to the model, and stay ordinary text where a text spells them.

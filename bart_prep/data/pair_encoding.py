@@ -16,7 +16,7 @@ from bart_prep.data.model_description import NO_TAG, added_languages, describe_m
 from bart_prep.data.pair_reading import PairBatch
 from bart_prep.data.sequences import SequenceBuilder, Sequences
 from bart_prep.settings.data_settings import PairSettings
-from bart_prep.tokenizer.interface import Tokenizer
+from bart_prep.tokenizer.interface import LoadedTokenizer
 
 # Why a pair is dropped. The first reason that applies counts.
 DROP_REASONS = ("empty source", "empty target", "target too long", "source too long")
@@ -40,7 +40,7 @@ class PairVocabulary:
     notice: str  # what to tell the user about the tags, if anything
 
     @classmethod
-    def choose(cls, tokenizer: Tokenizer, settings: PairSettings) -> "PairVocabulary":
+    def choose(cls, tokenizer: LoadedTokenizer, settings: PairSettings) -> "PairVocabulary":
         """Chooses the two sides' tags, and takes the dictionary from --srcdict or else from the tokenizer."""
         sides = settings.source_lang, settings.target_lang
         asked = settings.source_tag, settings.target_tag
@@ -88,7 +88,7 @@ class EncodedPairs:
 class PairEncoder:
     """Encodes pairs, and truncates or drops those that are too long. Any number of threads may use it at once."""
 
-    def __init__(self, tokenizer: Tokenizer, vocabulary: PairVocabulary, settings: PairSettings) -> None:
+    def __init__(self, tokenizer: LoadedTokenizer, vocabulary: PairVocabulary, settings: PairSettings) -> None:
         self._encode = tokenizer.encoder(allow_special=vocabulary.marker_tokens)
         self._builder = SequenceBuilder(
             tokenizer, vocabulary.mapping, settings.max_length, keep_empty=True, truncate=True

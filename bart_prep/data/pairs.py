@@ -31,7 +31,7 @@ from bart_prep.data.pair_reading import PairFiles, PairReader, open_splits
 from bart_prep.settings.corpus_settings import ReadSettings
 from bart_prep.settings.data_settings import CheckSettings, PairSettings
 from bart_prep.settings.declaration import recorded_settings
-from bart_prep.tokenizer.interface import Tokenizer
+from bart_prep.tokenizer.interface import LoadedTokenizer
 from bart_prep.tokenizer.loading import copy_contents, list_files_to_copy, load_tokenizer
 
 _METHOD_VERSION = 3  # raise it when a correction changes the output: that makes earlier folders stale
@@ -140,7 +140,7 @@ def originals_file_name(split: str) -> str:
 def _write_unless_up_to_date(
     splits: Mapping[str, PairFiles],
     folder: Path,
-    tokenizer: Tokenizer,
+    tokenizer: LoadedTokenizer,
     vocabulary: PairVocabulary,
     settings: PairSettings,
     reading: ReadSettings,
@@ -196,7 +196,7 @@ def _dataset_names(split: str, settings: PairSettings) -> list[str]:
 
 
 def _write_vocabulary(
-    output: Output, draft: Draft, tokenizer: Tokenizer, vocabulary: PairVocabulary, settings: PairSettings
+    output: Output, draft: Draft, tokenizer: LoadedTokenizer, vocabulary: PairVocabulary, settings: PairSettings
 ) -> str:
     """Writes a copy of the tokenizer, and the two dictionaries. Returns the name of the tokenizer's main file."""
     owned = output.owned_names()

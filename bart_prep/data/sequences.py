@@ -10,7 +10,7 @@ from bart_prep.data._framing import Cutter, frame
 from bart_prep.data.bin_idx import Sizes, Tokens
 from bart_prep.data.dictionary import UNK
 from bart_prep.data.id_mapping import NO_TOKEN, IdMapping
-from bart_prep.tokenizer.interface import Tokenizer
+from bart_prep.tokenizer.interface import LoadedTokenizer
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class SequenceBuilder:
 
     def __init__(
         self,
-        tokenizer: Tokenizer,
+        tokenizer: LoadedTokenizer,
         mapping: IdMapping,
         max_length: int,
         *,

@@ -46,7 +46,7 @@ from bart_prep.model.search import TRANSLATION_SEARCH
 from bart_prep.model.to_transformers import LOGITS_BIAS, SHARED_EMBEDDING, TIED_EMBEDDINGS, Export
 from bart_prep.model.transformers_models import TokenizerFiles, load_checked_tokenizer, load_seq2seq_model
 from bart_prep.model.weight_rows import RowPlan
-from bart_prep.tokenizer.interface import Tokenizer
+from bart_prep.tokenizer.interface import LoadedTokenizer
 from bart_prep.tokenizer.loading import list_defining_files, load_tokenizer
 
 _POSITION_OFFSET = 2  # both libraries put the first position in row 2
@@ -66,7 +66,7 @@ class Bart:
     weights: dict[str, torch.Tensor]  # the shared embeddings are here once, as EMBEDDING
     description: ModelDescription
     symbols: list[str] | None  # by row, as in dict.txt; None for a checkpoint with no dictionary and no tokenizer
-    tokenizer: Tokenizer | None
+    tokenizer: LoadedTokenizer | None
 
     @property
     def flags(self) -> dict[str, str | bool]:
@@ -93,7 +93,7 @@ class Bart:
         dictionary: Path,
         *,
         languages: Sequence[str] = (),
-        tokenizer: Tokenizer | None = None,
+        tokenizer: LoadedTokenizer | None = None,
         description: ModelDescription | None = None,
     ) -> "Bart":
         """Returns the model with a row for each symbol that a task makes of this dictionary and these languages.
@@ -179,7 +179,7 @@ def _pick_rows(weights: dict[str, torch.Tensor], rows: Sequence[int | None]) -> 
     return weights
 
 
-def read_checkpoint(path: Path, tokenizer: Tokenizer | None, dictionary: Path | None) -> Bart:
+def read_checkpoint(path: Path, tokenizer: LoadedTokenizer | None, dictionary: Path | None) -> Bart:
     """Reads a fairseq checkpoint. Without a `tokenizer`, it takes the tokenizer and the dictionary from beside it."""
     checkpoint = FairseqCheckpoint.read(path)
     checkpoint.state.pop("last_optimizer_state", None)  # this is two thirds of the memory
@@ -261,7 +261,7 @@ def _read_layout(checkpoint: FairseqCheckpoint) -> SpecialTokenLayout:
     return SpecialTokenLayout(f"{form} TAG", languages, *checkpoint.direction)
 
 
-def read_folder(folder: Path, tokenizer: Tokenizer | None) -> Bart:
+def read_folder(folder: Path, tokenizer: LoadedTokenizer | None) -> Bart:
     """Reads a Hugging Face model. Its rows are put in fairseq's order, which most models have already."""
     model = load_seq2seq_model(folder)
     options = _read_options(model.config, folder)

@@ -24,10 +24,10 @@ from bart_prep.data.dictionary import (
 from bart_prep.data.id_mapping import DictionaryMapping, IdMapping, read_id_mapping, symbols_by_id
 from bart_prep.data.model_description import SpecialTokenLayout
 from bart_prep.model.fairseq_checkpoints import FairseqCheckpoint
-from bart_prep.tokenizer.interface import Tokenizer
+from bart_prep.tokenizer.interface import LoadedTokenizer
 
 
-def symbols_from_tokenizer(checkpoint: FairseqCheckpoint, tokenizer: Tokenizer) -> list[str]:
+def symbols_from_tokenizer(checkpoint: FairseqCheckpoint, tokenizer: LoadedTokenizer) -> list[str]:
     """Returns each row's symbol. Refuses a tokenizer that does not fit the rows, or the training's dictionary."""
     dictionary, listed = checkpoint.find_dictionary()
     expected = IdMapping(tokenizer.token_list, checkpoint.languages).symbols
@@ -53,7 +53,9 @@ def symbols_from_tokenizer(checkpoint: FairseqCheckpoint, tokenizer: Tokenizer) 
     return respell_symbols(symbols, tokenizer)
 
 
-def symbols_from_dictionary(checkpoint: FairseqCheckpoint, dictionary: Path, tokenizer: Tokenizer | None) -> list[str]:
+def symbols_from_dictionary(
+    checkpoint: FairseqCheckpoint, dictionary: Path, tokenizer: LoadedTokenizer | None
+) -> list[str]:
     """Returns each row's symbol. Where the dictionary lists ids, it takes the tokenizer to make tokens of them."""
     listed = Dictionary.read(dictionary).symbols
     symbols = checkpoint.symbols_by_row(listed)
@@ -81,7 +83,7 @@ def describe_difference(dictionary: Path, listed: Sequence[str], expected: Seque
     return f"id {row} is {listed[row]!r} in {dictionary}, and {expected[row]!r} in the tokenizer"
 
 
-def respell_symbols(symbols: list[str], tokenizer: Tokenizer | None) -> list[str]:
+def respell_symbols(symbols: list[str], tokenizer: LoadedTokenizer | None) -> list[str]:
     """Returns a dictionary's symbols with tokens in place of any ids, and with the tokenizer's names in the tags."""
     if tokenizer is None:
         return symbols

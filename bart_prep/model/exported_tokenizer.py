@@ -19,7 +19,7 @@ from bart_prep.tokenizer import tokenizer_json
 from bart_prep.tokenizer.auto_tokenizer import TAGGED_CLASS_FILE, UNSET_TAG, TokenizerConfig
 from bart_prep.tokenizer.byte_level import ByteLevelTokenizer
 from bart_prep.tokenizer.hugging_face import HuggingFaceTokenizer
-from bart_prep.tokenizer.interface import Tokenizer
+from bart_prep.tokenizer.interface import LoadedTokenizer
 from bart_prep.tokenizer.pieces_as_json import NEVER_CHOSEN, convert_to_spec
 from bart_prep.tokenizer.published_pieces import BartphoPiecesTokenizer
 from bart_prep.tokenizer.sentence_piece import SentencePieceTokenizer
@@ -30,7 +30,7 @@ _TAGGED_TOKENIZER = "tokenization_tagged.TaggedTokenizer"
 
 
 def build_tokenizer_files(
-    tokenizer: Tokenizer, tokens: Sequence[str], max_length: int, layout: SpecialTokenLayout = _BART_LAYOUT
+    tokenizer: LoadedTokenizer, tokens: Sequence[str], max_length: int, layout: SpecialTokenLayout = _BART_LAYOUT
 ) -> dict[str, bytes]:
     """Returns the files of a tokenizer that cuts text as this one does, and gives `tokens[i]` the id i."""
     if isinstance(tokenizer, BartphoPiecesTokenizer):
@@ -98,7 +98,7 @@ def build_tokenizer_files(
     return {"tokenizer.json": format_json(spec), "tokenizer_config.json": format_json(config)} | files
 
 
-def find_stock_class(tokenizer: Tokenizer, layout: SpecialTokenLayout) -> str | None:
+def find_stock_class(tokenizer: LoadedTokenizer, layout: SpecialTokenLayout) -> str | None:
     """Names the class of transformers that sets the model's tags, if the tokenizer came with one that still fits.
 
     No other tokenizer can borrow one: in transformers 5 each cuts text in its own way, whatever tokenizer.json says.

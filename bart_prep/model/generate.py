@@ -23,7 +23,7 @@ from bart_prep.model.checkpoints import locate_model
 from bart_prep.model.opening import open_model
 from bart_prep.model.search import GenerateOptions
 from bart_prep.model.transformers_models import load_checked_tokenizer, load_seq2seq_model, silence_transformers
-from bart_prep.tokenizer.interface import Tokenizer
+from bart_prep.tokenizer.interface import LoadedTokenizer
 from bart_prep.tokenizer.loading import load_tokenizer
 
 _UNSET_LENGTHS = (None, 20)  # transformers 4 has a default of 20, which no model means
@@ -36,7 +36,7 @@ class _Prompter:
     """Turns texts into the ids that a model reads, and its output back into text. The tokenizer has the model's ids."""
 
     def __init__(
-        self, model: Any, tokenizer: Tokenizer, layout: SpecialTokenLayout, source_language: str | None
+        self, model: Any, tokenizer: LoadedTokenizer, layout: SpecialTokenLayout, source_language: str | None
     ) -> None:
         self._tokenizer = tokenizer
         self._rows = model.config.vocab_size
@@ -178,7 +178,7 @@ class TextGenerator:
 
 
 @contextmanager
-def _loading(name: PathLike, options: GenerateOptions) -> Iterator[tuple[Any, Tokenizer, SpecialTokenLayout]]:
+def _loading(name: PathLike, options: GenerateOptions) -> Iterator[tuple[Any, LoadedTokenizer, SpecialTokenLayout]]:
     """Yields a transformers model, a tokenizer with its ids, and its layout. The tokenizer's files last only that long.
 
     A Hugging Face model is not converted, so it keeps its own ids and generation settings, and need not be a BART.

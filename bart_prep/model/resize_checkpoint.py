@@ -22,7 +22,7 @@ from bart_prep.model.fairseq_checkpoints import DECODER_EMBEDDING, EMBEDDINGS, O
 from bart_prep.model.training_record import RECORD_NAME
 from bart_prep.model.weight_rows import RowPlan, plan_growth
 from bart_prep.tokenizer.byte_level import ByteLevelTokenizer
-from bart_prep.tokenizer.interface import Tokenizer
+from bart_prep.tokenizer.interface import LoadedTokenizer
 from bart_prep.tokenizer.trim_tokenizer import TrimmedTokenizer
 
 
@@ -65,7 +65,7 @@ def extend_checkpoint(
 
 
 def trim_checkpoint(
-    path: Path, tokenizer: Tokenizer, trim_tokenizer: Callable[[Tokenizer], TrimmedTokenizer], draft: Draft
+    path: Path, tokenizer: LoadedTokenizer, trim_tokenizer: Callable[[LoadedTokenizer], TrimmedTokenizer], draft: Draft
 ) -> tuple[TrimmedTokenizer, dict[str, int]]:
     """Adds the checkpoint to the draft of a save dir, with the tokens that `trim_tokenizer` keeps.
 

@@ -28,7 +28,7 @@ from bart_prep.model.embedding_rows import match_layout
 from bart_prep.model.exported_tokenizer import build_tokenizer_files, find_stock_class
 from bart_prep.model.fairseq_checkpoints import EMBEDDING
 from bart_prep.model.transformers_models import TokenizerFiles, silence_transformers
-from bart_prep.tokenizer.interface import Tokenizer
+from bart_prep.tokenizer.interface import LoadedTokenizer
 
 # The names of weights in transformers.
 SHARED_EMBEDDING = "model.shared.weight"
@@ -43,7 +43,7 @@ class Export:
     """
 
     def __init__(
-        self, options: Options, description: ModelDescription, tokenizer: Tokenizer, symbols: list[str]
+        self, options: Options, description: ModelDescription, tokenizer: LoadedTokenizer, symbols: list[str]
     ) -> None:
         self.options = options
         self.tokenizer = tokenizer
@@ -156,7 +156,7 @@ class Export:
 
 
 def build_random_model(
-    flags: Flags, dictionary: Path, tokenizer: Tokenizer, layout: SpecialTokenLayout
+    flags: Flags, dictionary: Path, tokenizer: LoadedTokenizer, layout: SpecialTokenLayout
 ) -> tuple[Any, TokenizerFiles]:
     """Returns the model that fairseq would build from the flags, with random weights, and its tokenizer."""
     options = add_arch_defaults(flags_to_options(flags))

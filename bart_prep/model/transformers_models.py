@@ -15,7 +15,7 @@ from bart_prep.base.errors import DataError
 from bart_prep.base.paths import PathLike
 from bart_prep.model.checkpoints import list_tokenizer_files
 from bart_prep.tokenizer.auto_tokenizer import TokenizerConfig
-from bart_prep.tokenizer.interface import Tokenizer
+from bart_prep.tokenizer.interface import LoadedTokenizer
 from bart_prep.tokenizer.loading import load_tokenizer
 from bart_prep.tokenizer.published_pieces import albert_options
 from bart_prep.tokenizer.vocab_files import how_to_convert
@@ -68,7 +68,7 @@ def load_seq2seq_model(folder: Path) -> Any:
     return load_model(folder, _SEQ2SEQ, torch.float32)
 
 
-def load_checked_tokenizer(folder: Path, rows: int) -> Tokenizer:
+def load_checked_tokenizer(folder: Path, rows: int) -> LoadedTokenizer:
     """Loads a model's tokenizer as `run` and `pairs` do. Refuses it if AutoTokenizer gives other ids.
 
     `rows` is the number of the model's embeddings. Tokens beyond those may differ.

@@ -41,7 +41,7 @@ from bart_prep.tokenizer.compare_metrics import (
     learned_tokens,
     shrink_bpe,
 )
-from bart_prep.tokenizer.interface import Tokenizer
+from bart_prep.tokenizer.interface import LoadedTokenizer
 from bart_prep.tokenizer.loading import load_tokenizer
 
 
@@ -93,7 +93,7 @@ def compare(
 
 
 def _choose_smaller_sizes(
-    names: Sequence[str], tokenizers: Sequence[Tokenizer], sizes: Sequence[int]
+    names: Sequence[str], tokenizers: Sequence[LoadedTokenizer], sizes: Sequence[int]
 ) -> list[list[int]]:
     """Returns, for each tokenizer, those of the sizes that it can be cut to. Every size must suit some tokenizer."""
     if not sizes:

@@ -22,7 +22,7 @@ from bart_prep.corpus.read_counts import ReadCounts, total_counts
 from bart_prep.corpus.reader import Reader
 from bart_prep.settings.corpus_settings import ReadSettings
 from bart_prep.settings.tokenizer_settings import CompareSettings
-from bart_prep.tokenizer.interface import Encode, Tokenizer
+from bart_prep.tokenizer.interface import Encode, LoadedTokenizer
 from bart_prep.tokenizer.resizing import keep_pieces
 from bart_prep.tokenizer.sentence_piece import Piece, SentencePieceTokenizer, TrainerSpec
 from bart_prep.tokenizer.tokenizer_json import JsonTokenizer, merges_with_results
@@ -84,7 +84,7 @@ class CompareCounts:
 
 
 def count_text(
-    tokenizer: Tokenizer,
+    tokenizer: LoadedTokenizer,
     encode: Encode,
     files: Sequence[InputFile],
     reading: ReadSettings,
@@ -123,7 +123,7 @@ def count_text(
 
 def compute_metrics(
     name: str,
-    tokenizer: Tokenizer,
+    tokenizer: LoadedTokenizer,
     encode: Encode,
     counts: CompareCounts,
     settings: CompareSettings,
@@ -188,7 +188,7 @@ def _choose_samples(documents: Sequence[str]) -> list[str]:
     return [fitting[row][: _SAMPLE_CHARACTERS[-1]] for row in rows]
 
 
-def _count_unreachable(tokenizer: Tokenizer, encode: Encode, reached: NDArray[np.bool_]) -> int:
+def _count_unreachable(tokenizer: LoadedTokenizer, encode: Encode, reached: NDArray[np.bool_]) -> int:
     """Counts the tokens that no text is encoded to, such as BERT's `[unused1]`, or a BPE's that other merges pre-empt.
 
     `reached` marks the ids that are known to occur, and more are marked in it. Each other token's own text is encoded,
@@ -225,7 +225,7 @@ def _contexts(texts: Sequence[str]) -> Iterator[tuple[str, str]]:
             yield from ((character, ""), ("", character), (character, character))
 
 
-def learned_tokens(tokenizer: Tokenizer) -> list[str]:
+def learned_tokens(tokenizer: LoadedTokenizer) -> list[str]:
     """Returns the tokens that merges made, the earliest first. A model that is no BPE has none."""
     if isinstance(tokenizer, SentencePieceTokenizer) and tokenizer.model_type == TrainerSpec.BPE:
         scores = tokenizer.scores_of(Piece.NORMAL)
@@ -238,7 +238,7 @@ def learned_tokens(tokenizer: Tokenizer) -> list[str]:
     return []
 
 
-def shrink_bpe(tokenizer: Tokenizer, size: int) -> Tokenizer:
+def shrink_bpe(tokenizer: LoadedTokenizer, size: int) -> LoadedTokenizer:
     """Returns the BPE without its last merges. Training is greedy, so that is what stopping at `size` would give.
 
     `size` must be less than the tokenizer's, by no more than the number of its `learned_tokens`.

@@ -36,7 +36,7 @@ class TokenList:
         return sum(token is not None for token in self.tokens)
 
 
-class Tokenizer(ABC):
+class LoadedTokenizer(ABC):
     """A loaded tokenizer of any kind. `loading.load_tokenizer` makes one."""
 
     path: Path  # of its main file

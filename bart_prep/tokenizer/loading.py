@@ -29,7 +29,7 @@ from bart_prep.tokenizer.auto_tokenizer import (
     read_optional_json,
 )
 from bart_prep.tokenizer.byte_level import ByteLevelTokenizer, why_not_compiled_bpe
-from bart_prep.tokenizer.interface import Tokenizer, TokenList
+from bart_prep.tokenizer.interface import LoadedTokenizer, TokenList
 from bart_prep.tokenizer.tokenizer_json import (
     JsonTokenizer,
     Spec,
@@ -121,7 +121,7 @@ def _report_malformed(path: Path) -> Iterator[None]:
         raise unusable_tokenizer_error(path, error) from None
 
 
-def load_tokenizer(name: PathLike) -> Tokenizer:
+def load_tokenizer(name: PathLike) -> LoadedTokenizer:
     """Opens a tokenizer. One that belongs to a BART model gives the ids of its AutoTokenizer, or is refused."""
     path = locate_tokenizer(name)
     with _report_malformed(path):
@@ -179,7 +179,7 @@ def _read_tokenizer_json(path: Path, declared: TokenizerConfig) -> Spec:
     return spec
 
 
-def _open_spec(spec: Spec, path: Path, digest: str, declared: TokenizerConfig) -> Tokenizer:
+def _open_spec(spec: Spec, path: Path, digest: str, declared: TokenizerConfig) -> LoadedTokenizer:
     """Opens a tokenizer.json with a compiled encoder if one takes it, and otherwise with the `tokenizers` library."""
     if declared.bart_type and (spec.get("decoder") or {}).get("type") == "WordPiece":
         # BERT's decoder puts a space around every Chinese character, which a model that writes text must not do.
@@ -194,7 +194,7 @@ def _open_spec(spec: Spec, path: Path, digest: str, declared: TokenizerConfig) -
     return HuggingFaceTokenizer(spec, path, digest, reason) if reason else UnigramJsonTokenizer(spec, path, digest)
 
 
-def _open_sentencepiece(path: Path, digest: str, declared: TokenizerConfig) -> Tokenizer:
+def _open_sentencepiece(path: Path, digest: str, declared: TokenizerConfig) -> LoadedTokenizer:
     """Opens a `.model` with SentencePiece's own ids, or with BARTpho's."""
     from bart_prep.tokenizer.published_pieces import BartphoPiecesTokenizer
     from bart_prep.tokenizer.sentence_piece import SentencePieceTokenizer
@@ -297,7 +297,7 @@ def list_files_to_copy(main: Path) -> dict[str, Path]:
     return {name: path for name, path in files.items() if path.is_file()}
 
 
-def copy_contents(tokenizer: Tokenizer) -> dict[str, bytes]:
+def copy_contents(tokenizer: LoadedTokenizer) -> dict[str, bytes]:
     """Returns the contents of a copy of the tokenizer, by file name. The copy loads without transformers."""
     contents = {name: path.read_bytes() for name, path in list_files_to_copy(tokenizer.path).items()}
     declared = TokenizerConfig.read_beside(tokenizer.path)

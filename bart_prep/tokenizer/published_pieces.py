@@ -12,7 +12,7 @@ import numpy as np
 from bart_prep.base.batch import Hashes, IdBatch, TextBatch
 from bart_prep.base.errors import DataError
 from bart_prep.tokenizer.auto_tokenizer import TokenizerConfig
-from bart_prep.tokenizer.interface import CONTROL_TOKENS, Encode, Tokenizer
+from bart_prep.tokenizer.interface import CONTROL_TOKENS, Encode, LoadedTokenizer
 from bart_prep.tokenizer.sentence_piece import SentencePieceTokenizer
 from bart_prep.tokenizer.special_tokens import match_added_tokens
 from bart_prep.tokenizer.tokenizer_json import read_token_list
@@ -33,7 +33,7 @@ def albert_options(declared: TokenizerConfig) -> dict[str, bool]:
     }
 
 
-class BartphoPiecesTokenizer(Tokenizer):
+class BartphoPiecesTokenizer(LoadedTokenizer):
     """BARTpho's tokenizer. It cuts text with a large SentencePiece model, and takes its ids from a smaller dict.txt.
 
     A piece that dict.txt does not list becomes `<unk>`.

@@ -16,7 +16,7 @@ from bart_prep.base.batch import Ints, TextBatch
 from bart_prep.corpus.sampling import Sample
 from bart_prep.tokenizer.auto_tokenizer import TAGGED_CLASS_FILE, TokenizerConfig, read_optional_json
 from bart_prep.tokenizer.byte_level import why_not_compiled_bpe
-from bart_prep.tokenizer.interface import Tokenizer
+from bart_prep.tokenizer.interface import LoadedTokenizer
 from bart_prep.tokenizer.loading import list_files_to_copy
 from bart_prep.tokenizer.published_pieces import albert_options
 from bart_prep.tokenizer.tokenizer_json import (
@@ -48,7 +48,7 @@ class TokenUsage:
         return int(self.counts.sum())
 
 
-def count_token_usage(sample: Sample, *tokenizers: Tokenizer) -> list[TokenUsage]:
+def count_token_usage(sample: Sample, *tokenizers: LoadedTokenizer) -> list[TokenUsage]:
     """Returns the usage for each tokenizer. The sample is read once for all of them."""
     encoders = [tokenizer.encoder() for tokenizer in tokenizers]
     usages = [TokenUsage(np.zeros(len(tokenizer.token_list.tokens), np.int64)) for tokenizer in tokenizers]

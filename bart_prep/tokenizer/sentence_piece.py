@@ -14,7 +14,14 @@ from sentencepiece import sentencepiece_model_pb2
 from bart_prep.base import report
 from bart_prep.base.batch import Hashes, IdBatch, TextBatch, offsets_of
 from bart_prep.bpe.bpe_encoding import PieceEncoder, can_encode_pieces
-from bart_prep.tokenizer.interface import Encode, Tokenizer, TokenList, find_special_tokens, library_notice, piece_bytes
+from bart_prep.tokenizer.interface import (
+    Encode,
+    LoadedTokenizer,
+    TokenList,
+    find_special_tokens,
+    library_notice,
+    piece_bytes,
+)
 from bart_prep.tokenizer.special_tokens import match_added_tokens
 from bart_prep.tokenizer.tokenizer_json import AddedToken, unusable_tokenizer_error
 from bart_prep.unigram.unigram_encoding import MAX_SCORE, SPACE, UnigramEncoder, make_normalizer, user_defined_score
@@ -49,7 +56,7 @@ def _check_with_library(model: Any) -> None:
     sentencepiece.SentencePieceProcessor(model_proto=content)
 
 
-class SentencePieceTokenizer(Tokenizer):
+class SentencePieceTokenizer(LoadedTokenizer):
     """A SentencePiece model of any type. `model` is its parsed protobuf message."""
 
     def __init__(self, content: bytes, path: Path, digest: str) -> None:

@@ -16,7 +16,7 @@ from bart_prep.base.errors import DataError
 from bart_prep.bpe.patterns import PRETOKENIZERS, pattern_of
 from bart_prep.bpe.vocabulary import Vocabulary
 from bart_prep.settings.tokenizer_settings import TrainSettings
-from bart_prep.tokenizer.interface import Tokenizer, TokenList, find_special_tokens
+from bart_prep.tokenizer.interface import LoadedTokenizer, TokenList, find_special_tokens
 
 Spec = dict[str, Any]
 
@@ -63,7 +63,7 @@ class AddedToken(msgspec.Struct):
     special: bool = False
 
 
-class JsonTokenizer(Tokenizer):
+class JsonTokenizer(LoadedTokenizer):
     """The base of the tokenizers that a tokenizer.json describes."""
 
     def __init__(self, spec: Spec, path: Path, digest: str) -> None:

@@ -23,7 +23,7 @@ from bart_prep.base.errors import DataError, UsageError
 from bart_prep.bpe.vocabulary import ALPHABET
 from bart_prep.corpus.sampling import Sample
 from bart_prep.settings.tokenizer_settings import TrimSettings
-from bart_prep.tokenizer.interface import Tokenizer
+from bart_prep.tokenizer.interface import LoadedTokenizer
 from bart_prep.tokenizer.loading import load_tokenizer
 from bart_prep.tokenizer.published_pieces import BartphoPiecesTokenizer
 from bart_prep.tokenizer.resizing import (
@@ -103,7 +103,7 @@ class TrimmedTokenizer:
     """A trimmed tokenizer, and how it compares with the old one. The characters and tokens are those of the sample."""
 
     files: dict[str, bytes]  # by name
-    tokenizer: Tokenizer  # the new one
+    tokenizer: LoadedTokenizer  # the new one
     old_ids: Ints  # by new id. Both are the tokenizers' own ids, not fairseq's.
     entries_before: int
     entries_after: int
@@ -113,7 +113,7 @@ class TrimmedTokenizer:
 
 
 def trim_tokenizer(
-    old: Tokenizer, sample: Sample, settings: TrimSettings, *, keep: Collection[str] = ()
+    old: LoadedTokenizer, sample: Sample, settings: TrimSettings, *, keep: Collection[str] = ()
 ) -> TrimmedTokenizer:
     """Returns the tokenizer cut down to what the sample uses, and to the tokens in `keep`. It writes nothing."""
     rules = _rules_of(old)
@@ -130,7 +130,7 @@ def trim_tokenizer(
     )
 
 
-def trimmed_file_names(old: Tokenizer) -> list[str]:
+def trimmed_file_names(old: LoadedTokenizer) -> list[str]:
     """Returns the names of the files that trimming this tokenizer gives, without reading a corpus."""
     required = _rules_of(old).required | old.special
     return list(_trimmed_files(old, [id for id, token in enumerate(old.token_list.tokens) if token in required]))
@@ -175,7 +175,7 @@ def _required_unigram_pieces(scores: Mapping[str, float], used: Iterable[str]) -
     return {*_PRINTABLE_ASCII, *"".join(used), *extremes}
 
 
-def _rules_of(old: Tokenizer) -> TrimRules:
+def _rules_of(old: LoadedTokenizer) -> TrimRules:
     """Returns the rules for trimming a BPE or a Unigram, and refuses any other tokenizer."""
     if isinstance(old, SentencePieceTokenizer) and old.model_type in (TrainerSpec.BPE, TrainerSpec.UNIGRAM):
         return _rules_of_piece_model(old)
@@ -228,7 +228,7 @@ def _rules_of_json(old: JsonTokenizer) -> TrimRules:
     return TrimRules(required, MergeRules(merges))
 
 
-def _trimmed_files(old: Tokenizer, kept: Sequence[int]) -> dict[str, bytes]:
+def _trimmed_files(old: LoadedTokenizer, kept: Sequence[int]) -> dict[str, bytes]:
     """Returns the files, by name, of the tokenizer with only these ids. The first is the one to load."""
     tokens = [old.token_list.tokens[id] or "" for id in kept]
     if isinstance(old, JsonTokenizer):
@@ -260,7 +260,7 @@ def _trimmed_json_files(spec: Spec, path: Path, tokens: Sequence[str]) -> dict[s
     return resized_json_files(spec, path, ids, {"vocab": vocab, "unk_id": unknown_id})
 
 
-def _load_from_files(files: dict[str, bytes], path: Path) -> Tokenizer:
+def _load_from_files(files: dict[str, bytes], path: Path) -> LoadedTokenizer:
     """Loads the tokenizer in the first of the files. Its messages will call it `path`."""
     name, content = next(iter(files.items()))
     with tempfile.TemporaryDirectory() as folder:

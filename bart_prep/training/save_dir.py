@@ -18,7 +18,7 @@ from bart_prep.base.manifest import digest_of
 from bart_prep.base.output import Output
 from bart_prep.data.dictionary import MASK, Dictionary
 from bart_prep.model.checkpoints import find_first_intact
-from bart_prep.tokenizer.interface import Tokenizer
+from bart_prep.tokenizer.interface import LoadedTokenizer
 from bart_prep.tokenizer.loading import copy_contents, list_files_to_copy, load_tokenizer, tokenizer_output
 
 _NOTES = ".save-dirs"  # in the data's folder. It has a small file for each save dir, so that trainings need no lock.
@@ -82,7 +82,7 @@ def copy_dictionary(save_dir: Path, dictionary: Path, *, resuming: bool) -> None
     Output.for_file(copy).write_files({copy.name: content})
 
 
-def copy_tokenizer(save_dir: Path, tokenizer: Tokenizer | None, *, resuming: bool) -> None:
+def copy_tokenizer(save_dir: Path, tokenizer: LoadedTokenizer | None, *, resuming: bool) -> None:
     """Puts a copy of the tokenizer into the save dir. One that a checkpoint belongs to stays, as does the user's."""
     output = tokenizer_output(save_dir / "tokenizer")
     manifest = output.manifest()

@@ -17,7 +17,7 @@ from bart_prep.model.opening import open_model
 from bart_prep.model.scores import find_save_dir
 from bart_prep.model.search import TRANSLATION_SEARCH, choose_default_search
 from bart_prep.model.training_record import ModelOrigin, TrainingRecord, find_hub_name
-from bart_prep.tokenizer.interface import Tokenizer
+from bart_prep.tokenizer.interface import LoadedTokenizer
 from bart_prep.training.recipe import Flags, Recipe
 from bart_prep.training.training_data import PairData, TextData, TrainingData
 
@@ -37,7 +37,7 @@ class StartingModel:
     model: "Bart | None" = None  # with an embedding for each symbol of the data; None when the training resumes
 
     @classmethod
-    def open(cls, name: str, data: TrainingData, tokenizer: Tokenizer | None, recipe: Recipe) -> "StartingModel":
+    def open(cls, name: str, data: TrainingData, tokenizer: LoadedTokenizer | None, recipe: Recipe) -> "StartingModel":
         """Loads the model for a new training. If it has no search of its own, fine-tuning gives it the recipe's."""
         model = open_model(name)
         model.description.check_trainable(model.path)

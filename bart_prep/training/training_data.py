@@ -24,7 +24,7 @@ from bart_prep.data.id_mapping import read_id_mapping
 from bart_prep.data.model_description import SpecialTokenLayout
 from bart_prep.denoising.spelling import Array, Spelling
 from bart_prep.denoising.text_folders import MappedSequences, find_last_stage
-from bart_prep.tokenizer.interface import Tokenizer
+from bart_prep.tokenizer.interface import LoadedTokenizer
 from bart_prep.training.recipe import FINETUNING, PRETRAINING
 
 _MOST_HELD_OUT = 1000
@@ -79,7 +79,7 @@ class TextData(_Data):
             first.text_languages,
         )
 
-    def spell_dictionary(self, tokenizer: Tokenizer | None) -> Dictionary:
+    def spell_dictionary(self, tokenizer: LoadedTokenizer | None) -> Dictionary:
         """Returns the dictionary with tokens in place of any numbers, so that the noise can tell where words start."""
         dictionary = Dictionary.read(self.dictionary)
         if is_numbered_dictionary(dictionary.symbols):

@@ -13,7 +13,7 @@ from bart_prep.data.dictionary import Dictionary
 from bart_prep.data.model_description import ModelDescription, SpecialTokenLayout
 from bart_prep.denoising.spelling import Array
 from bart_prep.model.training_record import Plan, TrainingRecord
-from bart_prep.tokenizer.interface import Tokenizer
+from bart_prep.tokenizer.interface import LoadedTokenizer
 from bart_prep.training.batching import BatchSize
 from bart_prep.training.plugin.stopping import StopRequest
 from bart_prep.training.recipe import Flags, Recipe, format_flags
@@ -106,7 +106,7 @@ class Training:
     save_dir: Path  # absolute
     resume_point: ResumePoint
     start: StartingModel | None  # None for a model that began with random weights
-    tokenizer: Tokenizer | None  # None if neither the data nor `start` has one
+    tokenizer: LoadedTokenizer | None  # None if neither the data nor `start` has one
     languages: tuple[str, ...]  # those whose tags the model has, in the order of their embeddings
     spelled: Dictionary | None  # for pretraining, the data's dictionary with tokens in place of any numbers
 

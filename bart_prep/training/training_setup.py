@@ -19,7 +19,7 @@ from bart_prep.data.model_description import NO_TAG
 from bart_prep.model.checkpoints import LAST_CHECKPOINT, list_fairseq_checkpoints, list_trainer_checkpoints
 from bart_prep.model.training_log import read_rows
 from bart_prep.model.training_record import TrainingRecord
-from bart_prep.tokenizer.interface import Tokenizer
+from bart_prep.tokenizer.interface import LoadedTokenizer
 from bart_prep.tokenizer.loading import load_tokenizer
 from bart_prep.training import fairseq_engine, transformers_engine
 from bart_prep.training.planning import DataExtent, Planner, restore_plan
@@ -157,7 +157,7 @@ def _choose_save_dir(request: TrainingRequest, recipe: Recipe, data: TrainingDat
     return Path(os.path.abspath(folder))
 
 
-def _find_tokenizer(data: TrainingData, name: str | None, save_dir: Path | None = None) -> Tokenizer | None:
+def _find_tokenizer(data: TrainingData, name: str | None, save_dir: Path | None = None) -> LoadedTokenizer | None:
     """Returns the tokenizer that the user named, else the one that made the data, else the save dir's copy."""
     if name:
         named = load_tokenizer(name)

@@ -12,7 +12,7 @@ from libc.stdint cimport int64_t, uint8_t, uint32_t
 from libcpp.algorithm cimport sort
 from libcpp.vector cimport vector
 
-from bart_prep.base._kernel cimport Texts, allocate, i64, prefetch, texts_of, u8, u32, unmap
+from bart_prep.base._kernel cimport TextsView, allocate, i64, prefetch, texts_of, u8, u32, unmap
 from bart_prep.unigram._lattice cimport LONGEST_PIECE, LONGEST_RUN
 from bart_prep.unigram._trie cimport read_code
 
@@ -34,7 +34,7 @@ cdef struct Group:  # the suffixes that have the same character next
 
 def count_characters(batch, counts):
     """How often each code point occurs."""
-    cdef Texts words = texts_of(batch)
+    cdef TextsView words = texts_of(batch)
     totals = np.zeros(CODE_POINTS, np.int64)
     cdef int64_t* total = i64(totals)
     cdef const int64_t* count = i64(counts)
@@ -51,7 +51,7 @@ def count_characters(batch, counts):
 
 def cut_runs(batch, counts, alphabet):
     """(code points, the runs' offsets, their counts). `alphabet` is 1 for each code point that a run may have."""
-    cdef Texts words = texts_of(batch)
+    cdef TextsView words = texts_of(batch)
     cdef const int64_t* count = i64(counts)
     cdef const uint8_t* known = u8(alphabet)
     cdef uint32_t* text = NULL
