@@ -26,6 +26,7 @@ from bart_prep.settings.data_settings import CheckSettings
 # By the digest of a dictionary's bytes: its size, and the digest of its symbols. Every folder of a series has the same
 # dictionary, so most need no parsing.
 _PARSED_DICTIONARIES: dict[str, tuple[int, str]] = {}
+_UNKNOWN = "<unk>"  # a fault that is counted for each token, and is an error only above --max-unk-rate
 
 
 class DatasetScan(msgspec.Struct):
@@ -45,14 +46,6 @@ class FolderScan(msgspec.Struct):
     damaged: list[str] = []  # the files whose checksums are wrong
     dictionaries: dict[str, str] = {}  # for each that can be read, by its path in the folder: a digest of its symbols
     datasets: dict[str, DatasetScan] = {}  # for each that can be opened, by its split's name
-
-
-class _RangeScan(msgspec.Struct):
-    """What a worker found in one range of a dataset. Sequences are numbered from the start of the dataset."""
-
-    faults: dict[str, Ints]  # by the fault's message, the sequences that have it
-    unknown: Ints  # for each <unk>, the sequence that it is in
-    lengths: Counter[int]
 
 
 def scan_folder(
@@ -123,41 +116,34 @@ def _read_dataset(
     """Reads all of a dataset, and adds its counts and faults to `result`. Returns the checksum of its .bin."""
     checksum = Checksum()
 
-    def scan_range(part: SequenceRange) -> _RangeScan:
+    def scan_range(part: SequenceRange) -> tuple[dict[str, Ints], Counter[int]]:
+        """Returns the sequences that have each fault, numbered within the dataset, and the counts of the lengths."""
         ids = read_range(file.fileno(), part.start, part.end, checksum, 0).view(dataset.dtype)
         advance(ids.nbytes)
         faults = _find_faults(ids, part.sizes, dictionary_size, settings.max_length, paired=bool(split.side))
-        return _RangeScan(
-            {fault: part.first + sequences for fault, sequences in faults if len(sequences)},
-            part.first + _sequence_of_each(ids == UNK, part.sizes),
-            count_lengths(part.sizes),
-        )
+        return {fault: part.first + rows for fault, rows in faults if len(rows)}, count_lengths(part.sizes)
 
     fault_counts: Counter[str] = Counter()
     first_with_fault: dict[str, int] = {}
     lengths: Counter[int] = Counter()
-    unknown = first_unknown = 0
     with dataset.ids_path.open("rb") as file:
-        for range_scan in workers.map(scan_range, dataset.ranges()):
-            for fault, sequences in range_scan.faults.items():
+        for faults, range_lengths in workers.map(scan_range, dataset.ranges()):
+            for fault, sequences in faults.items():
                 first_with_fault.setdefault(fault, sequences[0])
                 fault_counts[fault] += len(sequences)
-            if len(range_scan.unknown) and not unknown:
-                first_unknown = range_scan.unknown[0]
-            unknown += len(range_scan.unknown)
-            lengths.update(range_scan.lengths)
+            lengths.update(range_lengths)
 
     counts = result.datasets[split.name]
-    counts.unknown_tokens = unknown
+    counts.unknown_tokens = fault_counts.pop(_UNKNOWN, 0)
     counts.lengths = sorted(lengths.items())
     for fault, count in fault_counts.items():
         more = f" (and {count - 1:,} more)" if count > 1 else ""
         result.errors.append(f"{dataset.ids_path}: sequence {first_with_fault[fault]}{more}: {fault}")
-    if (rate := unknown / max(counts.tokens, 1)) > settings.max_unk_rate:
+    if (rate := counts.unknown_tokens / max(counts.tokens, 1)) > settings.max_unk_rate:
         result.errors.append(
-            f"{dataset.ids_path}: {rate:.2%} of the tokens are unknown (<unk>), first in sequence {first_unknown}. The "
-            "dictionary or tokenizer does not fit this text; to accept that, raise --max-unk-rate from "
-            f"{settings.max_unk_rate}."
+            f"{dataset.ids_path}: {rate:.2%} of the tokens are unknown (<unk>), first in sequence "
+            f"{first_with_fault[_UNKNOWN]}. The dictionary or tokenizer does not fit this text; to accept that, "
+            f"raise --max-unk-rate from {settings.max_unk_rate}."
         )
     if split.side and lengths[0]:
         result.warnings.append(
@@ -171,6 +157,7 @@ def _find_faults(
     ids: Tokens, sizes: Sizes, dictionary_size: int | None, max_length: int, *, paired: bool
 ) -> Iterator[tuple[str, Ints]]:
     """Yields a message for each kind of fault, with the sequences of this batch that have it, which may be none."""
+    yield _UNKNOWN, _sequence_of_each(ids == UNK, sizes)
     unended = sizes == 0
     if len(ids):
         # The lowest and the highest id are quick to find, and nearly always show that no search is needed.
