@@ -85,7 +85,7 @@ class MergeTrainer:
         """
         encoder = ByteLevelEncoder(vocabulary, phrases=phrases, pretokenizer=pretokenizer)
         sample = counts.words[:: 1 + len(counts) // 10_000]
-        ids_per_byte = len(encoder.encode(sample).ids) / max(sample.lengths.sum(), 1)
+        ids_per_byte = len(encoder.encode(sample).ids) / max(sample.size, 1)
 
         def memory_needed(words: float, text_bytes: float) -> float:
             cells = text_bytes * ids_per_byte + words

@@ -146,7 +146,7 @@ class WordCounter:
         """Counts the words of these texts."""
         thread = threading.get_ident()
         counter = self._counters.setdefault(thread, Counter())
-        self._text_bytes[thread] += int(batch.lengths.sum())
+        self._text_bytes[thread] += batch.size
         with self._explain_memory_error():
             counter.count(self._scanners.get(), batch)
             threads = len(self._counters)

@@ -19,7 +19,7 @@ from bart_prep.base.errors import DataError
 from bart_prep.base.manifest import FileRecord, relative_path
 from bart_prep.base.ranges import NoCutError, read_range, split_into_ranges
 from bart_prep.base.workers import Workers
-from bart_prep.corpus._lines import SUSPECT, classify_texts
+from bart_prep.corpus._lines import is_clean_utf8
 from bart_prep.data._symbols import PADDING, Table, tidy
 from bart_prep.data.bin_idx import DatasetWriter, Sizes
 from bart_prep.data.dictionary import PAD, Dictionary, is_numbered_dictionary
@@ -101,9 +101,10 @@ class EncodedTextReader:
                 f"{self.path}:1: fairseq would take the byte order mark for part of a symbol. Save the file without."
             )
         # The kernel rules out bad UTF-8 quickly. Only where it cannot is the block decoded, to find the place.
-        if classify_texts(TextBatch.from_offsets(block.data, np.array([0, block.size])), False)[0] == SUSPECT:
+        text = block.data[: block.size]
+        if not is_clean_utf8(text):
             try:
-                block.data[: block.size].tobytes().decode()
+                text.tobytes().decode()
             except UnicodeDecodeError as error:
                 raise DataError(
                     f"{self.locate(block.offset + error.start)}: byte {error.object[error.start]:#04x} is not UTF-8. "
