@@ -42,23 +42,20 @@ def plan_portions(shuffled: ShuffledText, gigabytes: float) -> list[ShardPortion
     head_share = share if shuffled.workspace.settings.shuffle else 1
     random_share = 1 if shuffled.workspace.settings.shuffle else share
 
-    first_epoch = []
+    first_epoch = []  # each shard, with the documents in the earlier shards of its language
     documents_by_language = Counter[str | None]()
     for file in shuffled.files():
         shard = layout.shards.get(file.path.name)
         if shard and not shard.epoch:
-            first_epoch.append((file, shard))
+            first_epoch.append((file, shard, documents_by_language[shard.language]))
             documents_by_language[shard.language] += shard.documents
 
     portions = []
-    passed = Counter[str | None]()  # by language, the documents in the shards so far
-    for file, shard in first_epoch:
-        before = passed[shard.language]
+    for file, shard, before in first_epoch:
         documents = min(math.ceil(documents_by_language[shard.language] * head_share) - before, shard.documents)
         if documents > 0:
             size = shard.size * documents // shard.documents
             portions.append(ShardPortion(file, before, documents, size, random_share))
-        passed[shard.language] += shard.documents
     return portions
 
 
