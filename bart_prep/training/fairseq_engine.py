@@ -26,7 +26,7 @@ from bart_prep.training.plugin.stopping import StopRequest
 from bart_prep.training.plugin_copy import PLUGIN_FOLDER, write_plugin
 from bart_prep.training.recipe import FIELD_OF_FLAG, Flags, Recipe, format_flags, parse_flags
 from bart_prep.training.save_dir import ResumePoint
-from bart_prep.training.starting_model import START_CHECKPOINT, start_output
+from bart_prep.training.starting_model import start_output
 from bart_prep.training.training_data import PairData, TextData, count_added_tokens
 from bart_prep.training.training_run import SamplePreview, Training, TrainingRequest
 
@@ -46,6 +46,7 @@ _PATH_FLAGS = (
     "aim-repo",
 )
 _LONGEST_ARGUMENT = 100_000  # Linux takes 128 KiB in one, and `bash -c` needs the whole command to fit
+_START_CHECKPOINT = "start.pt"  # in SAVE_DIR/start/
 _NEVER = "1000000000"  # as an interval
 _WARNING = re.compile(r"\| WARNING \| (?!py\.warnings)\S+ \| (\w.*)")
 _ERROR = re.compile(r"^(?:Error|\S+: error): (.*)", re.MULTILINE)  # the plug-in's, or argparse's
@@ -97,8 +98,14 @@ def count_batches(lengths: Array, size: BatchSize) -> int:
 
 def prepare_save_dir(training: Training) -> None:
     """Writes the weights to start from, or restores a damaged checkpoint_last.pt, which other programs read too."""
-    if training.start:
-        training.start.write(training.save_dir, training.data)
+    start = training.start
+    if start and start.model:
+        output = start_output(training.save_dir)
+        inputs = [*start.model.files, training.data.dictionary]
+        settings = {"languages": list(start.languages)}
+        if not output.up_to_date(settings, inputs):
+            output.write_files({_START_CHECKPOINT: start.model.to_fairseq_checkpoint()}, settings, inputs)
+
     checkpoint = training.resume_point.checkpoint
     last = training.save_dir / LAST_CHECKPOINT
     if checkpoint and not last.exists() and not _user_names_checkpoint(training.recipe):
@@ -304,4 +311,4 @@ def _first_model_flags(training: Training) -> Flags:
     for flag in FLAGS_THAT_NAME_A_MODEL:
         if training.recipe.other_flags.get(flag):
             raise UsageError(f"--from and --{flag} both name the model to start from. Leave one out.")
-    return {"finetune-from-model": str(start_output(training.save_dir).folder / START_CHECKPOINT)}
+    return {"finetune-from-model": str(start_output(training.save_dir).folder / _START_CHECKPOINT)}

@@ -24,8 +24,6 @@ from bart_prep.training.training_data import PairData, TextData, TrainingData
 if TYPE_CHECKING:
     from bart_prep.model.conversion import Bart
 
-START_CHECKPOINT = "start.pt"  # in SAVE_DIR/start/
-
 
 @dataclass(frozen=True)
 class StartingModel:
@@ -113,16 +111,6 @@ class StartingModel:
         if obstacle := why_not_exportable(recipe.other_flags):
             raise UsageError(f"These flags give another architecture than {name} has: {obstacle}.")
         return recipe
-
-    def write(self, save_dir: Path, data: TrainingData) -> None:
-        """Writes the weights that fairseq starts a new training from, as a checkpoint in SAVE_DIR/start/."""
-        if self.model is None:
-            return
-        output = start_output(save_dir)
-        inputs = [*self.model.files, data.dictionary]
-        settings = {"languages": list(self.languages)}
-        if not output.up_to_date(settings, inputs):
-            output.write_files({START_CHECKPOINT: self.model.to_fairseq_checkpoint()}, settings, inputs)
 
 
 def start_output(save_dir: Path) -> Output:
