@@ -18,7 +18,6 @@ from bart_prep.model.tokenization_tagged import REFUSAL, build_template, needs_t
 from bart_prep.tokenizer import tokenizer_json
 from bart_prep.tokenizer.auto_tokenizer import TAGGED_CLASS_FILE, UNSET_TAG, TokenizerConfig
 from bart_prep.tokenizer.byte_level import ByteLevelTokenizer
-from bart_prep.tokenizer.hugging_face import HuggingFaceTokenizer
 from bart_prep.tokenizer.interface import LoadedTokenizer
 from bart_prep.tokenizer.pieces_as_json import NEVER_CHOSEN, convert_to_spec
 from bart_prep.tokenizer.published_pieces import BartphoPiecesTokenizer
@@ -38,9 +37,8 @@ def build_tokenizer_files(
     if isinstance(tokenizer, SentencePieceTokenizer):
         source = convert_to_spec(tokenizer)
     else:
-        assert isinstance(tokenizer, ByteLevelTokenizer | HuggingFaceTokenizer)
+        assert isinstance(tokenizer, tokenizer_json.JsonTokenizer)
         source = tokenizer.spec
-    byte_level = isinstance(tokenizer, ByteLevelTokenizer)
     prefix_space = isinstance(tokenizer, ByteLevelTokenizer) and tokenizer.splitting.prefix_space
     ids = {token: id for id, token in enumerate(tokens)}
     spellings = tokens_by_symbol(tokenizer.token_list) | dict(zip(BUILT_IN, tokens, strict=False))
@@ -58,12 +56,14 @@ def build_tokenizer_files(
             "type": "RobertaProcessing",
             "sep": [tokens[EOS], EOS],
             "cls": [tokens[BOS], BOS],
-            "trim_offsets": byte_level,
+            "trim_offsets": tokenizer.byte_level,
             "add_prefix_space": prefix_space,
         }
     else:
         language = layout.languages[0] if len(tags) == 1 else layout.source_language
-        post_processor = _template_spec(form, tags.get(language or "", UNSET_TAG), tokens[EOS], ids)
+        tag = tags.get(language or "", UNSET_TAG)  # UNSET_TAG marks the tag's place, and adds no id
+        template = build_template(form, tag, tokens[EOS], lambda token: [] if token == UNSET_TAG else [ids[token]])
+        post_processor = json.loads(template.__getstate__())  # its state is what tokenizer.json holds
     spec = source | {
         "truncation": None,
         "padding": None,
@@ -91,7 +91,7 @@ def build_tokenizer_files(
         config["auto_map"] = {"AutoTokenizer": [_TAGGED_TOKENIZER, _TAGGED_TOKENIZER]}  # the slow and the fast class
         if needs_this_class(layout.source_language, layout.target_language):
             config["padding_side"] = REFUSAL
-    if byte_level:
+    if tokenizer.byte_level:
         return tokenizer_json.byte_level_files(spec, config) | files
     if b'"add_prefix_space":true' in msgspec.json.encode(spec.get("pre_tokenizer")):  # in any of its nested steps
         config["add_prefix_space"] = True  # transformers imposes this setting on the pre-tokenizer
@@ -123,12 +123,6 @@ def _bartpho_files(
         "dict.txt": Dictionary(tokens, [DUMMY_COUNT] * len(tokens)).to_bytes(),
         "tokenizer_config.json": format_json(config),
     }
-
-
-def _template_spec(form: list[str], tag: str, end_token: str, ids: dict[str, int]) -> Spec:
-    """Returns the post-processor of a form, with this tag in it. UNSET_TAG marks the tag's place and adds no id."""
-    template = build_template(form, tag, end_token, lambda token: [] if token == UNSET_TAG else [ids[token]])
-    return dict(json.loads(template.__getstate__()))  # its state is what tokenizer.json holds
 
 
 def _added_tokens(source: Spec, ids: dict[str, int], special: set[str], mask: str) -> list[AddedToken]:

@@ -275,8 +275,7 @@ def _make_first_model(training: Training) -> tuple[Any, Any]:
         model = start.model or StartingModel.open(start.origin.name, training.data, training.tokenizer, recipe).model
         assert model
         # As with fairseq, a dropout rate that the recipe does not name is not taken from the model.
-        rates = {name: str(recipe.model_options.get(name) or 0) for name in architecture.DROPOUTS}
-        return model.to_transformers(training.framing, rates)
+        return model.to_transformers(training.framing, architecture.dropout_rates(recipe.model_options))
     if training.tokenizer is None:
         raise DataError("A transformers model needs the data's tokenizer, which is not known. Pass --tokenizer.")
     return build_random_model(recipe.other_flags, training.data.dictionary, training.tokenizer, training.framing)
