@@ -6,7 +6,7 @@ tag is a symbol such as `[sv]`.
 
 import codecs
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -114,10 +114,14 @@ def is_filler(symbol: str) -> bool:
     return symbol == MASK or bool(_PADDING.fullmatch(symbol))
 
 
+def text_symbols(symbols: Sequence[str]) -> Iterator[str]:
+    """Yields a dictionary's symbols without fairseq's four built-in ones, `<mask>`, padding and language tags."""
+    return (symbol for symbol in symbols[len(BUILT_IN) :] if not is_filler(symbol) and not language_of(symbol))
+
+
 def is_numbered_dictionary(symbols: Sequence[str]) -> bool:
     """Returns whether a dictionary lists a tokenizer's ids as numbers in place of tokens, as Meta's BART's does."""
-    ordinary = (symbol for symbol in symbols[len(BUILT_IN) :] if not is_filler(symbol) and not language_of(symbol))
-    are_numbers = (symbol.isascii() and symbol.isdecimal() for symbol in ordinary)
+    are_numbers = (symbol.isascii() and symbol.isdecimal() for symbol in text_symbols(symbols))
     return next(are_numbers, False) and all(are_numbers)  # there must be at least one
 
 

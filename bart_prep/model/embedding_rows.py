@@ -11,15 +11,13 @@ from pathlib import Path
 from bart_prep.base import report
 from bart_prep.base.errors import DataError
 from bart_prep.data.dictionary import (
-    BUILT_IN,
     MASK,
     Dictionary,
-    is_filler,
     is_numbered_dictionary,
-    language_of,
     languages_in,
     match_languages,
     tag_of,
+    text_symbols,
 )
 from bart_prep.data.id_mapping import DictionaryMapping, IdMapping, read_id_mapping, symbols_by_id
 from bart_prep.data.model_description import SpecialTokenLayout
@@ -32,7 +30,7 @@ def symbols_from_tokenizer(checkpoint: FairseqCheckpoint, tokenizer: LoadedToken
     dictionary, listed = checkpoint.find_dictionary()
     expected = IdMapping(tokenizer.token_list, checkpoint.languages).symbols
     # The dictionary may have more tags than the tokenizer.
-    if dictionary and (is_numbered_dictionary(listed) or _text_symbols(listed) == _text_symbols(expected)):
+    if dictionary and (is_numbered_dictionary(listed) or list(text_symbols(listed)) == list(text_symbols(expected))):
         return symbols_from_dictionary(checkpoint, dictionary, tokenizer)
     symbols = checkpoint.symbols_by_row(expected)
     if symbols is None:
@@ -68,7 +66,7 @@ def symbols_from_dictionary(
         return symbols
     symbols = read_id_mapping(dictionary, tokenizer, checkpoint.languages).token_symbols[: checkpoint.rows]
     known = set(symbols_by_id(tokenizer.token_list))
-    unknown = [symbol for symbol in _text_symbols(symbols) if symbol not in known]
+    unknown = [symbol for symbol in text_symbols(symbols) if symbol not in known]
     if unknown and not is_numbered_dictionary(listed):
         report.warn(
             f"{dictionary} has {report.plural(len(unknown), 'symbol')} for text that the tokenizer does not know, "
@@ -102,8 +100,8 @@ def match_rows(present: Sequence[str], wanted: Sequence[str], model: Path, dicti
 
     Only <mask>, tags and padding may lack a row or have moved. Any other difference is refused.
     """
-    in_model = _text_symbols(present)
-    in_dictionary = _text_symbols(wanted)
+    in_model = list(text_symbols(present))
+    in_dictionary = list(text_symbols(wanted))
     if in_model != in_dictionary:
         advice = "Prepare the data with the model's tokenizer, or with --srcdict and the model's dictionary."
         for model_symbol, symbol in zip(in_model, in_dictionary, strict=False):
@@ -119,8 +117,3 @@ def match_rows(present: Sequence[str], wanted: Sequence[str], model: Path, dicti
     for name, language in match_languages(languages_in(wanted), languages_in(present)).items():
         rows[tag_of(name)] = rows[tag_of(language)]
     return [rows.get(symbol) for symbol in wanted]
-
-
-def _text_symbols(symbols: Sequence[str]) -> list[str]:
-    """Leaves out fairseq's four built-in symbols, <mask>, padding and language tags."""
-    return [symbol for symbol in symbols[len(BUILT_IN) :] if not is_filler(symbol) and not language_of(symbol)]
