@@ -3,7 +3,6 @@
 Hugging Face's BART is fairseq's post-norm model, and its MBart is the pre-norm one. Nothing here needs torch.
 """
 
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,8 @@ from typing import Any
 from bart_prep.base.errors import DataError
 
 Options = dict[str, Any]  # by the names in argparse: {"encoder_layers": 6}
-Flags = Mapping[str, str | bool]  # as on the command line: {"encoder-layers": "6"}. False leaves a flag out.
+# As on the command line: {"encoder-layers": "6"}. True is for a flag that takes no value, and False leaves it out.
+Flags = dict[str, str | bool]
 
 SIDES = ("encoder", "decoder")
 # The sizes that have the same names in transformers, and then all sizes.
@@ -98,9 +98,9 @@ def _parse_number(value: str | bool) -> object:
     return value
 
 
-def options_to_flags(options: Options) -> dict[str, str | bool]:
+def options_to_flags(options: Options) -> Flags:
     """Returns the flags that build this architecture, even if they are laid over the flags of another."""
-    flags: dict[str, str | bool] = {
+    flags: Flags = {
         # No flag turns the scaling of embeddings on, so the choice of --arch has to.
         "arch": "bart_large" if options.get("no_scale_embedding") else "mbart_large",
         "no-scale-embedding": False,

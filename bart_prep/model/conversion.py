@@ -25,6 +25,7 @@ from bart_prep.model.architecture import (
     LAYERS_AND_HEADS,
     POSITIONS,
     SIDES,
+    Flags,
     Options,
     add_arch_defaults,
     dropout_rates,
@@ -41,7 +42,7 @@ from bart_prep.model.embedding_rows import (
     symbols_from_dictionary,
     symbols_from_tokenizer,
 )
-from bart_prep.model.fairseq_checkpoints import EMBEDDING, EMBEDDINGS, FairseqCheckpoint, with_task_symbols
+from bart_prep.model.fairseq_checkpoints import EMBEDDING, EMBEDDINGS, FairseqCheckpoint, Weights, with_task_symbols
 from bart_prep.model.search import TRANSLATION_SEARCH
 from bart_prep.model.to_transformers import LOGITS_BIAS, SHARED_EMBEDDING, TIED_EMBEDDINGS, Export
 from bart_prep.model.transformers_models import TokenizerFiles, load_checked_tokenizer, load_seq2seq_model
@@ -63,13 +64,13 @@ class Bart:
     path: Path
     files: list[Path]  # all that it was read from
     options: Options
-    weights: dict[str, torch.Tensor]  # the shared embeddings are here once, as EMBEDDING
+    weights: Weights  # the shared embeddings are here once, as EMBEDDING
     description: ModelDescription
     symbols: list[str] | None  # by row, as in dict.txt; None for a checkpoint with no dictionary and no tokenizer
     tokenizer: LoadedTokenizer | None
 
     @property
-    def flags(self) -> dict[str, str | bool]:
+    def flags(self) -> Flags:
         """The architecture as flags of fairseq-train. Dropout is left to the recipe."""
         return options_to_flags(self.options)
 
@@ -170,7 +171,7 @@ class Bart:
         return export.build_model(export.convert_weights(self.weights, self.path)), export.tokenizer_files()
 
 
-def _pick_rows(weights: dict[str, torch.Tensor], rows: Sequence[int | None]) -> dict[str, torch.Tensor]:
+def _pick_rows(weights: Weights, rows: Sequence[int | None]) -> Weights:
     """Returns the weights of a vocabulary that has these of the old rows. None stands for the mean of all."""
     plan = RowPlan.picking(len(weights[EMBEDDING]), rows)
     weights = weights | {EMBEDDING: plan.apply(weights[EMBEDDING])}
@@ -215,7 +216,7 @@ def read_checkpoint(path: Path, tokenizer: LoadedTokenizer | None, dictionary: P
     return Bart(path, files, options, weights, description, symbols, tokenizer)
 
 
-def _read_weights(checkpoint: FairseqCheckpoint) -> dict[str, torch.Tensor]:
+def _read_weights(checkpoint: FairseqCheckpoint) -> Weights:
     """Returns the weights that the model uses, in float32 and with the embeddings only once."""
     weights = {name: weight for name, weight in checkpoint.weights.items() if not _UNUSED_WEIGHT.fullmatch(name)}
     if not all(weight.isfinite().all() for weight in weights.values()):

@@ -18,6 +18,8 @@ from bart_prep.data.dictionary import MASK, Dictionary, append_tags_and_mask
 from bart_prep.model.architecture import Options
 from bart_prep.model.unpickling import harmless_globals
 
+Weights = dict[str, torch.Tensor]  # by name
+
 # Where embeddings are shared, these are three names for one tensor.
 EMBEDDING = "encoder.embed_tokens.weight"
 DECODER_EMBEDDING = "decoder.embed_tokens.weight"
@@ -33,7 +35,7 @@ class FairseqCheckpoint:
 
     path: Path
     state: dict[str, Any]  # all that fairseq saved
-    weights: dict[str, torch.Tensor]  # this is state["model"]
+    weights: Weights  # this is state["model"]
     options: Options  # of the model
     task: Options  # of the task
 

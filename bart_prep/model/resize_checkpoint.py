@@ -18,7 +18,13 @@ from bart_prep.data.id_mapping import IdMapping, symbols_by_id
 from bart_prep.data.model_description import DESCRIPTION_FILE, ModelDescription
 from bart_prep.model.checkpoints import LAST_CHECKPOINT
 from bart_prep.model.embedding_rows import describe_difference, symbols_from_dictionary, symbols_from_tokenizer
-from bart_prep.model.fairseq_checkpoints import DECODER_EMBEDDING, EMBEDDINGS, OUTPUT_PROJECTION, FairseqCheckpoint
+from bart_prep.model.fairseq_checkpoints import (
+    DECODER_EMBEDDING,
+    EMBEDDINGS,
+    OUTPUT_PROJECTION,
+    FairseqCheckpoint,
+    Weights,
+)
 from bart_prep.model.training_record import RECORD_NAME
 from bart_prep.model.weight_rows import RowPlan, plan_growth
 from bart_prep.tokenizer.byte_level import ByteLevelTokenizer
@@ -131,7 +137,7 @@ def _write_resized(checkpoint: FairseqCheckpoint, plan: RowPlan, draft: Draft, n
         raise
 
 
-def _resize_embeddings(weights: dict[str, torch.Tensor], plan: RowPlan) -> None:
+def _resize_embeddings(weights: Weights, plan: RowPlan) -> None:
     """Resizes the embeddings in place. Names that shared a tensor share the new one, so it is saved only once."""
     addresses = {name: weights[name].data_ptr() for name in EMBEDDINGS if name in weights}
     resized = {}

@@ -26,7 +26,7 @@ from bart_prep.model.architecture import (
 )
 from bart_prep.model.embedding_rows import match_layout
 from bart_prep.model.exported_tokenizer import build_tokenizer_files, find_stock_class
-from bart_prep.model.fairseq_checkpoints import EMBEDDING
+from bart_prep.model.fairseq_checkpoints import EMBEDDING, Weights
 from bart_prep.model.transformers_models import TokenizerFiles, silence_transformers
 from bart_prep.tokenizer.interface import LoadedTokenizer
 
@@ -110,7 +110,7 @@ class Export:
         max_length = self.options["max_source_positions"]
         return TokenizerFiles(build_tokenizer_files(self.tokenizer, self.tokens, max_length, self.layout))
 
-    def convert_weights(self, fairseq_weights: dict[str, torch.Tensor], path: Path) -> dict[str, torch.Tensor]:
+    def convert_weights(self, fairseq_weights: Weights, path: Path) -> Weights:
         """Returns the weights by their names in transformers. A token without a row gets a copy of <unk>'s.
 
         It refuses the model at `path` unless it has exactly the weights, in exactly the shapes, that the config needs.
@@ -144,7 +144,7 @@ class Export:
                 )
         return {name: weight.contiguous() for name, weight in weights.items()}
 
-    def build_model(self, weights: dict[str, torch.Tensor] | None = None) -> Any:
+    def build_model(self, weights: Weights | None = None) -> Any:
         """Returns the model as `from_pretrained` would load it. Without `weights`, it has random ones."""
         with silence_transformers():
             if weights:

@@ -6,7 +6,7 @@ fairseq-train's flags. Those that bart-prep works with are parsed once, into typ
 """
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -17,8 +17,7 @@ import msgspec
 from bart_prep.base.errors import DataError, UsageError
 from bart_prep.model import architecture
 
-# A value for each flag's name without its dashes: True if the flag takes none, and False if it is to be left out.
-Flags = dict[str, str | bool]
+Flags = architecture.Flags  # a value for each flag's name without its dashes
 
 # The built-in recipes of each command. The first is its default, and all others state only what they change in it.
 PRETRAINING = ("base", "large", "mbart")
@@ -288,7 +287,7 @@ def parse_flags(arguments: Sequence[str]) -> Flags:
     return flags
 
 
-def format_flags(flags: Mapping[str, str | bool]) -> list[str]:
+def format_flags(flags: Flags) -> list[str]:
     """Returns the arguments of a command line with these flags."""
     arguments = []
     for name, value in flags.items():
