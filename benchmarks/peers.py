@@ -30,6 +30,28 @@ def gigatoken_encode(corpus: str, tokenizer_json: str) -> None:
             tokenizer.encode_batch(gigatoken.BytesSource(chunk, b"\n"))
 
 
+def gigatoken_strings(corpus: str, tokenizer_json: str) -> None:
+    import gigatoken
+
+    tokenizer = gigatoken.Tokenizer(tokenizer_json)
+    for lines in line_batches(corpus):
+        tokenizer.encode_batch(lines)
+
+
+def bart_prep_strings(corpus: str, tokenizer_json: str) -> None:
+    """It is no peer, but stands here so that it gets the very same lists."""
+    import bart_prep
+
+    tokenizer = bart_prep.Tokenizer.load(tokenizer_json)
+    for lines in line_batches(corpus):
+        tokenizer.encode_batch(lines)
+
+
+def only_read(corpus: str) -> None:
+    for _ in line_batches(corpus):
+        pass
+
+
 def sentencepiece_encode(corpus: str, model: str) -> None:
     import sentencepiece
 

@@ -140,7 +140,10 @@ def test_stored_data_decodes_and_stored_counts_train(tmp_path, stored_format, to
     texts = [text for split in ("train", "valid") for text in bart_prep.decode(sample / "out", split=split)]
     assert sorted(texts) == sorted((sample / "corpus.txt").read_text().splitlines())
     cli("train-tokenizer", "--word-counts", sample / "counts", "-o", tmp_path / "again", "-v", 300)
-    assert contents(tmp_path / "again") == contents(sample / tokenizer)
+    again, stored = contents(tmp_path / "again"), contents(sample / tokenizer)
+    spec = json.loads(stored.pop("tokenizer.json"))
+    spec["added_tokens"][4] |= {"content": "<mask>", "lstrip": True}  # it has come to take the space before it
+    assert json.loads(again.pop("tokenizer.json")) == spec and again == stored
 
 
 if __name__ == "__main__":

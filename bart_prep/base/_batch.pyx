@@ -4,7 +4,8 @@ from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
 from bart_prep.base._kernel cimport (
-    SPREAD_A, TextsView, begin_hash, finish_hash, fold_product, hash_bytes, load8, prefetch, texts_of, u8, u64
+    SPREAD_A, TextsView, begin_hash, finish_hash, fold_product, hash_bytes, i64, load8, prefetch, size_of, texts_of,
+    u8, u64
 )
 
 import numpy as np
@@ -35,16 +36,24 @@ def join(batch, bytes terminator, joined):
             out += size + extra
 
 
+def join_strings(list texts):
+    """Returns the UTF-8 of the strings, back to back, and their offsets."""
+    offsets = np.zeros(len(texts) + 1, np.int64)
+    cdef int64_t* ends = i64(offsets)
+    encoded = []
+    for text in texts:
+        if not isinstance(text, str):
+            raise TypeError(f"{repr(text)[:60]} is not a string")
+        utf8 = (<str>text).encode("utf-8")
+        encoded.append(utf8)
+        ends[1] = ends[0] + len(utf8)
+        ends += 1
+    return b"".join(encoded), offsets
+
+
 def total_size(batch):
     cdef TextsView texts = texts_of(batch)
     return size_of(&texts)
-
-
-cdef int64_t size_of(const TextsView* texts) noexcept nogil:
-    cdef int64_t row, size = 0
-    for row in range(texts.count):
-        size += texts.ends[row] - texts.starts[row]
-    return size
 
 
 def count_characters(batch):

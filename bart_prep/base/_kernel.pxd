@@ -89,6 +89,13 @@ cdef inline TextsView texts_of(batch) except *:
     return TextsView(u8(batch.data), i64(batch.starts), i64(batch.ends), len(batch.starts))
 
 
+cdef inline int64_t size_of(const TextsView* texts) noexcept nogil:
+    cdef int64_t row, size = 0
+    for row in range(texts.count):
+        size += texts.ends[row] - texts.starts[row]
+    return size
+
+
 cdef inline void* allocate(size_t size) except NULL nogil:
     """Zeroed memory that costs nothing until it is touched. `unmap` gives it back."""
     cdef void* at = map_zeros(size)

@@ -23,7 +23,7 @@ def offsets_of(lengths: Any) -> Ints:
     return offsets
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)  # not frozen, since that costs a tenth of the time for one short text
 class TextBatch:
     """Byte strings in one buffer: number i is `data[starts[i]:ends[i]]`. The bytes between them mean nothing."""
 
@@ -41,6 +41,11 @@ class TextBatch:
         """Returns a batch with a copy of these texts. Strings are encoded as UTF-8."""
         encoded = [text.encode() if isinstance(text, str) else text for text in texts]
         return cls.from_offsets(b"".join(encoded), offsets_of([len(text) for text in encoded]))
+
+    @classmethod
+    def of_strings(cls, texts: list[str]) -> "TextBatch":
+        """Does as `of` does, several times as fast. Raises `TypeError` for an item that is no string."""
+        return cls.from_offsets(*_batch.join_strings(texts))
 
     @classmethod
     def concatenate(cls, batches: Sequence["TextBatch"]) -> "TextBatch":
@@ -116,7 +121,7 @@ class TextBatch:
         return [self[start:end] for start, end in pairwise([*cuts, len(self)]) if start < end]
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class IdBatch:
     """Sequences of token ids, back to back: number i is `ids[offsets[i]:offsets[i + 1]]`."""
 
@@ -137,6 +142,10 @@ class IdBatch:
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
+
+    def __getitem__(self, row: int) -> Ids:
+        row = range(len(self))[row]  # counts a negative row from the end, and raises IndexError as a list does
+        return self.ids[self.offsets[row] : self.offsets[row + 1]]
 
     @property
     def lengths(self) -> Ints:

@@ -10,7 +10,7 @@ import re
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 LOGGER = logging.getLogger("bart_prep")
@@ -119,8 +119,20 @@ def _progress_lines(label: str, total: int) -> Iterator[Advance]:
     yield advance
 
 
-def print_columns(headings: Sequence[str], rows: Mapping[str, Sequence[str]]) -> None:
-    """Prints a table. `rows` has each row's cells by its label.
+def join_lines(lines: Iterable[str]) -> str:
+    """Returns the lines as one text that is safe on a terminal, though they hold names from the user's files."""
+    return escape_controls("\n".join(lines))
+
+
+def align_rows(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    """Yields a line for each row, with the first column aligned left, and the others right."""
+    label_width, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    for label, *cells in rows:
+        yield "  ".join([label.ljust(label_width), *map(str.rjust, cells, widths)]).rstrip()
+
+
+def format_columns(headings: Sequence[str], rows: Mapping[str, Sequence[str]]) -> str:
+    """Returns a table, after a blank line. `rows` has each row's cells by its label.
 
     Columns that a terminal has no room for go into another table below.
     """
@@ -129,6 +141,7 @@ def print_columns(headings: Sequence[str], rows: Mapping[str, Sequence[str]]) ->
     from rich.table import Table
 
     console = Console(width=None if sys.stdout.isatty() else 100_000, markup=False, emoji=False, highlight=False)
+    console.begin_capture()
     names = list(map(escape_invisible, headings))
     widths = [min(cell_len(name), _WIDEST_HEADING) if console.is_terminal else cell_len(name) for name in names]
     width = max(*widths, *(len(cell) for cells in rows.values() for cell in cells))
@@ -142,3 +155,4 @@ def print_columns(headings: Sequence[str], rows: Mapping[str, Sequence[str]]) ->
             table.add_row(escape_invisible(label), *cells[first : first + columns])
         console.print()
         console.print(table)
+    return console.end_capture().rstrip("\n")

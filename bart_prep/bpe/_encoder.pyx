@@ -11,7 +11,7 @@
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcmp, memcpy, memmove
 
-from bart_prep.base._kernel cimport TextsView, allocate, i64, prefetch, texts_of, u32, u64, unmap
+from bart_prep.base._kernel cimport TextsView, allocate, i64, prefetch, size_of, texts_of, u32, u64, unmap
 from bart_prep.bpe._flags cimport SPARE, list_flags
 from bart_prep.bpe._known cimport CHUNK, KNOWN_BYTES, KnownWords
 from bart_prep.bpe._ranks cimport FILLER, PHRASE_START, TEXT_END, Piece, Ranks
@@ -158,7 +158,7 @@ cdef class Worker:
         cdef TextsView texts = texts_of(batch)
         if self.dropout and (seeds is None or len(seeds) != texts.count):
             raise ValueError("dropout needs a seed for each text")
-        ids = np.empty((int(batch.lengths.sum()) + 2 * texts.count) * (1 + self.rejoin) + RUN, np.uint32)
+        ids = np.empty((size_of(&texts) + 2 * texts.count) * (1 + self.rejoin) + RUN, np.uint32)
         offsets = np.zeros(texts.count + 2, np.int64)
         cdef uint32_t* start = u32(ids)
         cdef uint32_t* out = start

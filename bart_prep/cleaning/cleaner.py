@@ -1,19 +1,24 @@
 """Applies a source's edits and filters to its documents.
 
 A `Cleaner` works on one batch at a time. A `CleanReader` reads a part of the corpus through one. Every pass over the
-corpus cleans it anew, which costs less than storing the cleaned text.
+corpus cleans it anew, which costs less than storing the cleaned text. The exception is the user's own function. It may
+be slow, and may not give the same answer twice, so a later pass reads the answers of the first from `StoredEdits`.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from bart_prep.base import report
-from bart_prep.base.batch import Bytes, Ints, TextBatch
+from bart_prep.base.batch import Bytes, Ints, TextBatch, offsets_of
 from bart_prep.base.errors import DataError
+from bart_prep.base.manifest import DamagedFileError, FileRecord
+from bart_prep.base.ranges import SharedFile
+from bart_prep.base.user_function import UserFunction
 from bart_prep.base.workers import Workers
 from bart_prep.cleaning.dropped import CleaningCounts
 from bart_prep.cleaning.editing import Lines, find_repairs, strip
@@ -35,13 +40,15 @@ NOTHING_LEFT = "no line left"
 
 
 class Cleaner:
-    """All that is done to a document by its own record alone: first `edit`, then `filter`.
+    """All that is done to a document by its own record alone: first `edit`, then the user's function, then `filter`.
 
     What it drops or changes is added to `counts`. Any number of threads may use one.
     """
 
-    def __init__(self, settings: FilterSettings) -> None:
+    def __init__(self, settings: FilterSettings, function: UserFunction | None = None) -> None:
         self.counts = CleaningCounts()
+        self.function = function
+        self.needs_json_shards = False  # whether the function has written what a line of plain text cannot hold
         self._fix_text = settings.fix_text
         self._filters = Filters(settings)
         # These three are keyed by the reason that each gives.
@@ -52,8 +59,13 @@ class Cleaner:
         # The reader must give these fields of each record, besides the text.
         self.fields = list(dict.fromkeys(condition.field for condition in self._conditions.values()))
         self.filter_reasons = [*self._conditions, *self._filters.reasons, *self._drop_patterns]
-        self.drop_reasons = [*(NO_FIELD + field for field in self.fields), NOTHING_LEFT, *self.filter_reasons]
         self.edit_reasons = list(self._line_patterns)
+        if function:
+            self._dropped_by_function = f"clean-with: {function.name}"
+            self._changed_by_function = f"clean-with edits: {function.name}"
+            self.filter_reasons.insert(len(self._conditions), self._dropped_by_function)
+            self.edit_reasons.append(self._changed_by_function)
+        self.drop_reasons = [*(NO_FIELD + field for field in self.fields), NOTHING_LEFT, *self.filter_reasons]
         if settings.fix_text:
             self.edit_reasons.insert(0, MOJIBAKE)
 
@@ -76,8 +88,22 @@ class Cleaner:
             documents = self.remove_lines(documents, lines, _matching_lines(pattern, documents, lines), reason)
         return documents
 
-    def filter(self, documents: Documents) -> Documents:
-        """Applies the numeric filters and `--drop`."""
+    def call_function(self, documents: Documents) -> dict[int, bytes]:
+        """Returns the texts that `--clean-with` changes, by row. One that it drops is empty."""
+        if not self.function:
+            return {}
+        edits, row, failure = self.function.apply(documents.texts.to_strings())
+        if failure:
+            raise DataError(
+                f"{documents.file.name}:{documents.lines[row]}: --clean-with {self.function.name} failed on the "
+                f"document that begins {documents.texts.bytes_at(row).decode()[:60]!r}. {failure}"
+            )
+        return edits
+
+    def filter(self, documents: Documents, edits: dict[int, bytes] | None = None) -> Documents:
+        """Applies the `edits` that `call_function` gave, and then the numeric filters and `--drop`."""
+        if edits:
+            documents = self._apply_edits(documents, edits)
         if self._filters.reasons:
             failed = self._filters.first_failed(documents.texts)
             for number, reason in enumerate(self._filters.reasons, 1):
@@ -92,6 +118,17 @@ class Cleaner:
         if not len(rows):
             return documents
         return self._replace_lines(documents, lines.without(rows), lines.only(rows), reason)
+
+    def _apply_edits(self, documents: Documents, edits: dict[int, bytes]) -> Documents:
+        changed = {row: text for row, text in edits.items() if text}
+        rows = np.fromiter(changed, np.int64)
+        edited = replace(documents, texts=documents.texts.replace(changed))
+        before_and_after = replace(documents, other_fields=(edited.texts,))[rows]
+        lost_bytes = documents.texts.size - edited.texts.size
+        self.counts.add_changed(before_and_after, self._changed_by_function, lost_bytes, "result")
+        if any(b"\n" in text or b"\0" in text for text in changed.values()):
+            self.needs_json_shards = True
+        return self._drop(edited, np.setdiff1d(list(edits), rows), self._dropped_by_function)
 
     def _drop(self, documents: Documents, rows: Ints, reason: str) -> Documents:
         self.counts.add_dropped(documents[rows], reason)
@@ -116,7 +153,7 @@ class Cleaner:
         rows = np.flatnonzero(np.diff(touched.offsets))
         excerpts = replace(documents, texts=touched.join(), other_fields=() if repaired is None else (repaired,))[rows]
         lost_bytes = documents.texts.size - edited.texts.size
-        self.counts.add_changed(excerpts, reason, lost_bytes)
+        self.counts.add_changed(excerpts, reason, lost_bytes, "" if repaired is None else "repaired")
         blank = rows[strip(edited.texts[rows]).lengths == 0]
         self.counts.sample.add(documents[blank], NOTHING_LEFT)  # the example shows the text before the edit
         self.counts.add_dropped(edited[blank], NOTHING_LEFT, sampled=False)
@@ -152,6 +189,7 @@ class CleanedBlock(NamedTuple):
     read: Documents
     left: Documents
     offset: int  # added to a document's position in its file, this gives its number in the part
+    edits: Mapping[int, bytes] = {}  # by that number, what the user's function made of the documents that it changed
 
     @property
     def numbers(self) -> Ints:
@@ -162,6 +200,41 @@ class CleanedBlock(NamedTuple):
     def rows_read(self) -> Ints:
         """The row in `read` of each document that is left."""
         return np.searchsorted(self.read.positions, self.left.positions)
+
+
+class StoredEdits:
+    """What the user's function made of one part's documents, in two files.
+
+    One has the changed texts back to back. The other has a row for each: its document's number, its start and its end.
+    """
+
+    SUFFIXES = (".edits", ".edited")
+
+    def __init__(self, folder: Path, records: Sequence[FileRecord]) -> None:
+        files = {Path(record.path).suffix: record for record in records}
+        rows, self._texts = (_map_verified(files[suffix], folder) for suffix in self.SUFFIXES)
+        self._rows = rows.view(np.int64).reshape(-1, 3)
+
+    @staticmethod
+    def append(edits: Mapping[int, bytes], rows_file: SharedFile, texts_file: SharedFile) -> None:
+        """Writes the edits of the next block."""
+        offsets = texts_file.size + offsets_of(list(map(len, edits.values())))
+        rows_file.write(np.column_stack([np.fromiter(edits, np.int64), offsets[:-1], offsets[1:]]))
+        texts_file.write(b"".join(edits.values()))
+
+    def of(self, numbers: Ints) -> dict[int, bytes]:
+        """Returns what `Cleaner.call_function` gave for the documents with these numbers, which must be sorted."""
+        low, high = np.searchsorted(self._rows[:, 0], [numbers[0], numbers[-1] + 1]) if len(numbers) else (0, 0)
+        edited, starts, ends = self._rows[low:high].T.copy()
+        texts = TextBatch(self._texts, starts, ends).to_bytes()
+        return dict(zip(np.searchsorted(numbers, edited).tolist(), texts, strict=True))
+
+
+def _map_verified(record: FileRecord, folder: Path) -> Bytes:
+    path = folder / record.path
+    if not record.has_checksum(path):
+        raise DamagedFileError(path)
+    return np.memmap(path, np.uint8, "r") if record.size else np.empty(0, np.uint8)
 
 
 class CleanReader:
@@ -176,7 +249,7 @@ class CleanReader:
         block_size: int | None = None,
     ) -> None:
         self.part = part
-        self.cleaner = Cleaner(workspace.filtering_of(part))
+        self.cleaner = Cleaner(workspace.filtering_of(part), workspace.function_of(part))
         self.readers = workspace.index.open_readers(
             part, workers, advance, block_size=block_size, extra=self.cleaner.fields
         )
@@ -195,11 +268,15 @@ class CleanReader:
                 yield from reader.map(partial(edit, offset))
                 offset += reader.counts.documents
 
-    def map_cleaned(self, work: Callable[[CleanedBlock], T], repeats: DropList | None) -> Iterator[T]:
-        """Yields `work` of each block after the edits, the removal of repeated lines, and the filters."""
+    def map_cleaned(
+        self, work: Callable[[CleanedBlock], T], repeats: DropList | None, stored: StoredEdits | None = None
+    ) -> Iterator[T]:
+        """Yields `work` of each block after the edits, the removal of repeated lines, the function and the filters."""
 
         def filter_block(block: CleanedBlock) -> T:
-            return work(block._replace(left=self.cleaner.filter(block.left)))
+            edits = stored.of(block.numbers) if stored else self.cleaner.call_function(block.left)
+            by_number = dict(zip(block.numbers[list(edits)].tolist(), edits.values(), strict=True)) if edits else {}
+            return work(block._replace(left=self.cleaner.filter(block.left, edits), edits=by_number))
 
         if not repeats or not repeats.covers(self.part):
             return self.map_edited(filter_block)

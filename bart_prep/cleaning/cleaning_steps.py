@@ -9,7 +9,7 @@ import numpy as np
 from bart_prep.base.batch import Ints
 from bart_prep.base.manifest import FileRecord
 from bart_prep.base.steps import AnyStep
-from bart_prep.cleaning.cleaner import CleanedBlock, CleanReader
+from bart_prep.cleaning.cleaner import CleanedBlock, CleanReader, StoredEdits
 from bart_prep.cleaning.dropped import Example
 from bart_prep.cleaning.duplicates import (
     REASON_NAMES,
@@ -39,7 +39,9 @@ class CleaningSteps:
         settings = workspace.settings
         filterings = list(map(workspace.corpus.filtering_of, workspace.corpus.sources))
         removes_repeats = any(filtering.max_line_repeats for filtering in filterings)
-        self.edits_text = removes_repeats or any(filtering.fix_text or filtering.drop_line for filtering in filterings)
+        self.edits_text = removes_repeats or any(
+            filtering.fix_text or filtering.drop_line or filtering.clean_with for filtering in filterings
+        )
         self._workspace = workspace
         self._repeats = FindRepeatedLines(HashLines(workspace)) if removes_repeats else None
         self._hashing = hashing = HashDocuments(workspace, self._repeats)
@@ -47,6 +49,7 @@ class CleaningSteps:
         self._settle = SettleDrops(hashing, dedup) if hashing.has_held_out or settings.dedup == "near" else None
         self._dropping: list[AnyStep] = [step for step in (dedup, self._settle) if step]  # those that drop documents
         measuring = hashing if settings.language_alpha != 1 else None
+        self._hashes_documents = bool(self._dropping or measuring)
         self.last_step = self._settle or dedup or measuring or self._repeats or workspace.index
 
     def digests(self) -> dict[str, str]:
@@ -117,7 +120,11 @@ class CleaningSteps:
                 documents = documents[np.flatnonzero(reasons == STAYS)]
             return work(block, documents)
 
-        return reader.map_cleaned(drop_duplicates, self._repeated_lines)
+        stored = None
+        if reader.cleaner.function and self._hashes_documents:
+            [done] = self._hashing.results([unit for unit in self._hashing.units if unit.key == reader.part.key])
+            stored = StoredEdits(done.unit.output.folder, done.manifest.outputs)
+        return reader.map_cleaned(drop_duplicates, self._repeated_lines, stored)
 
     def duplicate_examples(self, collected: list[Example]) -> Iterator[Example]:
         """Returns the examples of duplicates, from the documents that the passes over all parts have collected."""

@@ -111,12 +111,12 @@ class CleaningCounts:
         with self._lock:
             self.dropped = total_by_reason([self.dropped, {reason: Amount(len(documents), documents.texts.size)}])
 
-    def add_changed(self, excerpts: Documents, reason: str, lost_bytes: int) -> None:
-        """Counts edited documents. The texts of `excerpts` are just the lines that were changed or removed.
+    def add_changed(self, excerpts: Documents, reason: str, lost_bytes: int, extra_field: str) -> None:
+        """Counts edited documents. The texts of `excerpts` are what was changed or removed.
 
-        If they have a second column, it holds what those lines were repaired to.
+        With `extra_field`, their second column holds what that has become, and is shown under this name.
         """
-        self.sample.add(excerpts, reason, "repaired" if excerpts.other_fields else "")
+        self.sample.add(excerpts, reason, extra_field)
         with self._lock:
             self.changed = total_by_reason([self.changed, {reason: Amount(len(excerpts), lost_bytes)}])
 

@@ -7,7 +7,7 @@ in `DuplicateExamples`.
 """
 
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, product
 
 import numpy as np
@@ -22,7 +22,7 @@ from bart_prep.base.workers import Workers
 from bart_prep.cleaning._groups import MOST_KEPT, NUMBER, Groups, choose_drops
 from bart_prep.cleaning.bottom_k import BottomK
 from bart_prep.cleaning.characters import fold
-from bart_prep.cleaning.cleaner import CleanedBlock, CleanReader
+from bart_prep.cleaning.cleaner import CleanedBlock, CleanReader, StoredEdits
 from bart_prep.cleaning.dropped import SAMPLE_SIZE, Example, make_example
 from bart_prep.cleaning.hash_index import (
     NO_DROPS,
@@ -115,8 +115,13 @@ class HashDocuments(HashingStep):
         writer = self.open_writer(unit, draft)
         sizes_file = draft.open(f"{unit.output.kind}.sizes") if self._writes_sizes else None
         hits_file = draft.open(f"{unit.output.kind}.hits") if self.has_held_out else None
+        edit_files = [
+            draft.open(unit.output.kind + suffix) for suffix in StoredEdits.SUFFIXES if reader.cleaner.function
+        ]
         result = RowsWritten(0, [])
-        for row_arrays, hits, sizes in reader.map_cleaned(self._hash_block, self._repeated_lines):
+        for row_arrays, hits, sizes, edits in reader.map_cleaned(self._hash_block, self._repeated_lines):
+            if edits:
+                StoredEdits.append(edits, *edit_files)
             for rows in row_arrays:
                 writer.add(rows)
             if hits_file:
@@ -128,8 +133,8 @@ class HashDocuments(HashingStep):
         result.runs = writer.flush()
         return result, part_input_records(unit, reader.readers)
 
-    def _hash_block(self, block: CleanedBlock) -> tuple[list[Ints], Hits, Ids]:
-        """Returns the block's rows and hits, and the size that cleaning left of each document that was read."""
+    def _hash_block(self, block: CleanedBlock) -> tuple[list[Ints], Hits, Ids, Mapping[int, bytes]]:
+        """Returns the block's rows and hits, the size that cleaning left of each document that was read, and edits."""
         texts = block.left.texts
         dedup = self._settings.dedup
         sizes = np.zeros(len(block.read), np.uint32)
@@ -143,7 +148,7 @@ class HashDocuments(HashingStep):
             unedited = block.read.texts[block.rows_read]
             changed = np.flatnonzero(unedited.hashes(0) != texts.hashes(0))
             hits.append(self._held_out.find_hits(unedited[changed], block.numbers[changed]))
-        return row_arrays, np.concatenate(hits), sizes
+        return row_arrays, np.concatenate(hits), sizes, block.edits
 
     def read_hits(self) -> Iterator[Hits]:
         """Yields all the hits, numbered through the whole corpus, in batches that split no document."""

@@ -230,15 +230,15 @@ class DropList:
         self._runs = [(run, path) for run, path in list_drop_runs(*steps) if run.reason]  # a later reason overwrites
         self._window = lru_cache(maxsize=2 * hashing.workspace.streams + 2)(self._load_window)
         first_numbers: list[int] = hashing.first_numbers().tolist()
-        self._first_numbers = dict(zip(map(_key_of, hashing.units), first_numbers, strict=False))
+        self._first_numbers = {part.key: first for part, first in zip(hashing.units, first_numbers, strict=False)}
 
     def first_number(self, part: Part) -> int:
         """Returns the number of the part's first line or document."""
-        return self._first_numbers[_key_of(part)]
+        return self._first_numbers[part.key]
 
     def covers(self, part: Part) -> bool:
         """Returns whether the part was hashed."""
-        return _key_of(part) in self._first_numbers
+        return part.key in self._first_numbers
 
     def reasons(self, first: int, count: int) -> Bytes:
         """Returns, for so many numbers from `first` on, the greatest reason to drop each, or 0 if it stays."""
@@ -252,11 +252,6 @@ class DropList:
             low, high = np.searchsorted(numbers, [first, first + _WINDOW])
             reasons[numbers[low:high] - first] = run.reason
         return reasons
-
-
-def _key_of(part: Part) -> tuple[int, int]:
-    """Returns a key that is the same for the units of different steps that read the same text."""
-    return part.first_file, part.slice.number if part.slice else 0
 
 
 def _path_of(unit: Unit, suffix: str) -> Path:

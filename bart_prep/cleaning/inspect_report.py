@@ -7,15 +7,16 @@ import json
 import shlex
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 from bart_prep.base.html import bar_chart, colour_class, escape_text, figures, table
-from bart_prep.base.report import escape_invisible, format_size, plural, print_columns
+from bart_prep.base.report import escape_invisible, format_columns, format_size, plural
 from bart_prep.cleaning.dropped import BEFORE_MARK
 from bart_prep.cleaning.filters import FEW_LETTERS, TOO_SHORT
 from bart_prep.cleaning.inspect_profile import LENGTH_BARS, SHARE_BARS, SIGNS
-from bart_prep.cleaning.inspect_results import CorpusReport, Excerpt, Finding, SourceReport
+from bart_prep.cleaning.inspect_results import Excerpt, Finding, SourceReport
 from bart_prep.settings.corpus_settings import DEFAULT_SOURCE_NAME, FilterSettings
 
 # A filter is recommended if the share of the documents that show its sign lies between these two.
@@ -29,6 +30,29 @@ _LEAST_SCRIPT_SHARE = 0.005  # for a row in the table
 _MOST_SCRIPTS = 4  # in a chart
 _TERMINAL_EXAMPLES = 5
 _TERMINAL_CHARACTERS = 90
+
+
+@dataclass(frozen=True)
+class CorpusReport:
+    """What a corpus holds. `recommended` has the settings that apply to all sources, by config key."""
+
+    documents: int
+    bytes: int
+    duplicate_share: float
+    near_duplicate_share: float  # the other documents that --dedup near would drop
+    estimates: list[str]
+    recommended: dict[str, Any]
+    sources: list[SourceReport]
+
+    def __repr__(self) -> str:
+        """Returns the report as the command prints it."""
+        lines = [*map(escape_invisible, _advice(self)), "", _summary(self), format_columns(*_table(self))]
+        for source in self.sources:
+            for heading, examples in _examples(source).items():
+                lines += ["", escape_invisible(f"{heading} ({source.name})" if len(self.sources) > 1 else heading)]
+                for place, *text in examples[:_TERMINAL_EXAMPLES]:
+                    lines.append(escape_invisible(f"  {place}: {_shorten(''.join(text), _TERMINAL_CHARACTERS)}"))
+        return "\n".join(lines)
 
 
 def choose_line_limit(documents: int, given: FilterSettings) -> int:
@@ -237,17 +261,6 @@ def _examples(source: SourceReport) -> dict[str, list[_ShownExample]]:
     for heading, finding in _effects_of_settings(source).items():
         groups[heading] = list(map(show, finding.examples))
     return {heading: examples for heading, examples in groups.items() if examples}
-
-
-def print_report(report: CorpusReport) -> None:
-    """Prints the report for a terminal."""
-    print(*map(escape_invisible, _advice(report)), "", _summary(report), sep="\n")
-    print_columns(*_table(report))
-    for source in report.sources:
-        for heading, examples in _examples(source).items():
-            print("\n" + escape_invisible(f"{heading} ({source.name})" if len(report.sources) > 1 else heading))
-            for place, *text in examples[:_TERMINAL_EXAMPLES]:
-                print(escape_invisible(f"  {place}: {_shorten(''.join(text), _TERMINAL_CHARACTERS)}"))
 
 
 def page_sections(report: CorpusReport) -> Iterator[str]:

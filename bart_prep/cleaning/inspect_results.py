@@ -1,4 +1,4 @@
-"""What `inspect` returns. Its JSON has the same keys."""
+"""What `inspect` finds in each source. Its JSON has the same keys."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -57,16 +57,3 @@ class SourceReport:
     recommended: dict[str, Any]  # filter settings, by config key
     notes: list[str]
     estimates: list[str]  # the keys above whose figures come from a sample
-
-
-@dataclass(frozen=True)
-class CorpusReport:
-    """What a corpus holds. `recommended` has the settings that apply to all sources, by config key."""
-
-    documents: int
-    bytes: int
-    duplicate_share: float
-    near_duplicate_share: float  # the other documents that --dedup near would drop
-    estimates: list[str]
-    recommended: dict[str, Any]
-    sources: list[SourceReport]

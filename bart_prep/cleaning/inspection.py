@@ -11,14 +11,21 @@ from bart_prep.base.errors import DataError
 from bart_prep.base.html import check_page_path, write_page
 from bart_prep.base.paths import PathLike
 from bart_prep.base.report import Advance
+from bart_prep.base.user_function import UserFunction
 from bart_prep.base.workers import Workers
 from bart_prep.cleaning.characters import signatures
 from bart_prep.cleaning.cleaner import Cleaner, require_fields
 from bart_prep.cleaning.editing import Lines, strip
 from bart_prep.cleaning.inspect_profile import EXACT_BELOW, SIGNS, Profile, counts_with_marked_examples, make_finding
 from bart_prep.cleaning.inspect_repeats import HashSample, MostRepeated, NearSample
-from bart_prep.cleaning.inspect_report import choose_line_limit, page_sections, recommend_dedup, recommend_filters
-from bart_prep.cleaning.inspect_results import CorpusReport, Finding, SourceReport
+from bart_prep.cleaning.inspect_report import (
+    CorpusReport,
+    choose_line_limit,
+    page_sections,
+    recommend_dedup,
+    recommend_filters,
+)
+from bart_prep.cleaning.inspect_results import Finding, SourceReport
 from bart_prep.corpus.documents import Documents, InputFile
 from bart_prep.corpus.random_keys import position_keys
 from bart_prep.corpus.read_counts import ReadCounts, total_counts
@@ -38,12 +45,13 @@ class SourceScan:
 
     files: Sequence[InputFile]
     filtering: FilterSettings
+    function: UserFunction | None
     normalized: bool  # whether texts that are equal when folded count as duplicates
     near: NearSample  # all sources add to the same one
 
     def __post_init__(self) -> None:
         self.documents = MostRepeated()
-        self.cleaner = Cleaner(self.filtering)
+        self.cleaner = Cleaner(self.filtering, self.function)
         self.cleaner.counts = counts_with_marked_examples(self.cleaner.patterns)
         self._stride = min(max(sum(file.size for file in self.files) // PROFILE_BYTES, 1), _LARGEST_STRIDE)
         self._profile = Profile()
@@ -73,7 +81,8 @@ class SourceScan:
         if documents.file.number == 0:
             is_profiled |= documents.positions == 0  # a source may be a few huge documents
         self._profile.add(documents[np.flatnonzero(is_profiled)])
-        self.cleaner.filter(self.cleaner.edit(documents))
+        edited = self.cleaner.edit(documents)
+        self.cleaner.filter(edited, self.cleaner.call_function(edited))
         return int(documents.texts.lengths.max(initial=0))
 
     def _add_lines(self, documents: Documents) -> None:
@@ -193,7 +202,7 @@ def _scan_sources(corpus: Corpus, normalized: bool, near: NearSample, workers: W
     with report.progress("Inspecting", corpus.size) as advance:
         for number, source in enumerate(corpus.sources):
             files = [file for file in corpus.files if file.source == source.name]
-            scan = SourceScan(files, corpus.filtering_of(source), normalized, near)
+            scan = SourceScan(files, corpus.filtering_of(source), corpus.function_of(source), normalized, near)
             with corpus.add_source_to_errors(files[0]):
                 counts = scan.read(corpus.reading, workers, advance)
             try:

@@ -20,6 +20,7 @@ import click
 
 from bart_prep import __version__
 from bart_prep.base.errors import BartPrepError
+from bart_prep.base.paths import TEXTS_ADVICE
 
 # The sections of the help page, each with the modules of this folder that hold its commands. The command `make-dict`
 # is the function `make_dict_command`.
@@ -29,8 +30,7 @@ _SECTIONS: dict[str, dict[str, tuple[str, ...]]] = {
         "data_commands": ("pairs", "check", "decode"),
     },
     "Train and use a model": {
-        "training_commands": ("pretrain", "finetune"),
-        "model_commands": ("generate", "evaluate", "export-hf"),
+        "model_commands": ("pretrain", "finetune", "generate", "evaluate", "export-hf"),
     },
     "Choose or change a vocabulary": {
         "vocabulary_commands": ("compare", "extend-tokenizer", "extend-model", "trim"),
@@ -80,7 +80,7 @@ class _CommandGroup(click.Group):
         try:
             return super().invoke(ctx)
         except BartPrepError as error:
-            _fail(str(error), error.exit_status)
+            _fail(str(error).removesuffix(TEXTS_ADVICE), error.exit_status)
         except click.ClickException as error:
             error.message = _make_printable(error.message)  # type: ignore[misc]
             raise

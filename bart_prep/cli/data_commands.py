@@ -66,7 +66,7 @@ def check_command(folders: tuple[str, ...], as_json: bool, **arguments: Any) -> 
     Example:
       bart-prep check data-bin --tokenizer tokenizer
     """
-    from bart_prep.base.report import escape_controls, plural, warn
+    from bart_prep.base.report import escape_controls, join_lines, warn
     from bart_prep.data.check import check
 
     result = check(folders, **arguments)
@@ -77,12 +77,7 @@ def check_command(folders: tuple[str, ...], as_json: bool, **arguments: Any) -> 
     if as_json:
         print_json({"ok": result.ok, **asdict(result)})
     else:
-        for name, split in result.splits.items():
-            lengths = ", ".join(f"{label} {length:,}" for label, length in split.lengths.items())
-            details = f", {split.unknown_tokens:,} unknown; lengths {lengths}" if lengths else ""
-            click.echo(f"{escape_controls(name)}: {split.sequences:,} sequences, {split.tokens:,} tokens{details}")
-        verdict = "OK" if result.ok else f"FAILED with {plural(len(result.errors), 'error')}"
-        click.echo(f"{verdict}: {plural(len(result.folders), 'data folder')} checked.")
+        click.echo(join_lines(result.describe_data()))
     sys.exit(0 if result.ok else 1)
 
 

@@ -1,70 +1,131 @@
-"""The commands that use a trained model: `generate`, `evaluate` and `export-hf`."""
+"""The commands that train and use a model: `pretrain`, `finetune`, `generate`, `evaluate` and `export-hf`."""
 
+import shlex
 import sys
-from collections.abc import Iterable
-from contextlib import nullcontext
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
 
 import click
 
 from bart_prep.base import report
-from bart_prep.base.errors import UsageError
 from bart_prep.cli.options import (
     PATH,
-    given_by_user,
+    F,
+    fairseq_options,
     json_option,
     output_dir_option,
-    settings_flags,
+    settings_option,
     tokenizer_option,
     with_options,
 )
 from bart_prep.settings.corpus_settings import ReadSettings
-from bart_prep.settings.declaration import options_of, settings_from
+from bart_prep.settings.data_settings import GenerateSettings
 
-_POSITIVE = click.IntRange(min=1)
-_COUNT = click.IntRange(min=0)
-_MODEL_DEFAULT = "  [default: the model's]"
-# The options that `generate` and `evaluate` share. They arrive as the fields of `GenerateOptions`.
-_GENERATING_OPTIONS = (
-    click.option("--beam", type=_POSITIVE, metavar="N", help=f"The number of beams in the search.{_MODEL_DEFAULT}"),
-    click.option("--min-length", type=_COUNT, metavar="N", help=f"The fewest tokens in an output.{_MODEL_DEFAULT}"),
-    click.option("--max-length", type=_POSITIVE, metavar="N", help=f"The most tokens in an output.{_MODEL_DEFAULT}"),
-    click.option(
-        "--length-penalty", type=float, metavar="X", help=f"A higher value favours longer outputs.{_MODEL_DEFAULT}"
-    ),
-    click.option(
-        "--no-repeat-ngram-size",
-        type=_COUNT,
-        metavar="N",
-        help=f"Never repeat a run of N tokens. 0 allows all repeats.{_MODEL_DEFAULT}",
-    ),
-    click.option("--source-lang", metavar="LANG", help="The text's language, for a model with language tags."),
-    click.option(
-        "--target-lang", metavar="LANG", help="The language to write.  [default: the model's, else the text's]"
-    ),
-    click.option(
-        "--batch-size",
-        type=_POSITIVE,
-        metavar="N",
-        default=16,
-        show_default=True,
-        help="The number of texts in a batch.",
-    ),
-    tokenizer_option("The tokenizer of a checkpoint whose folder has none"),
-    click.option(
-        "--dict", "dictionary", type=PATH, metavar="FILE", help="The dict.txt of a checkpoint whose folder has none."
-    ),
+_MODEL_HELP = "a fairseq checkpoint, a folder of them, a Hugging Face folder, or a name on the Hub"
+
+
+def _training_options(default_passes: str) -> Callable[[F], F]:
+    """Returns a decorator that adds the options and the argument which both commands declare alike."""
+    options = [
+        click.argument("engine_args", metavar="[-- ENGINE_ARGS...]", nargs=-1, type=click.UNPROCESSED),
+        click.option(
+            "--passes",
+            type=float,
+            metavar="N",
+            help=f"Go through the data N times.  [default: {default_passes}]",
+        ),
+        click.option("--tokens", metavar="N", help="Train on N tokens instead, such as 30B."),
+        click.option(
+            "--engine",
+            type=click.Choice(["auto", "fairseq", "transformers"]),
+            default="auto",
+            show_default=True,
+            help="What trains the model. auto takes the engine that began the save dir, else fairseq if it is "
+            "installed, else transformers.",
+        ),
+        tokenizer_option("The data's tokenizer, if neither the data nor the model has it"),
+        click.option("--dry-run", is_flag=True, help="Show the plan and the engine's command, and do not train."),
+        click.option("--for-tasks", is_flag=True, hidden=True),  # for train.sh, whose tasks run the printed command
+        click.option("--settled", is_flag=True, hidden=True),  # for the processes of a launcher
+        fairseq_options,
+    ]
+    return with_options(options)
+
+
+def _train(kind: Any, options: dict[str, Any]) -> None:
+    """Trains on this kind of data, or prints what a dry run or a preview gives."""
+    from bart_prep.training.train import TrainingEndedError, train
+
+    try:
+        result = train(kind, **options)
+    except TrainingEndedError as error:
+        sys.exit(error.exit_status)
+    if result.command:
+        click.echo(shlex.join(result.command))
+    elif result.samples:
+        click.echo(result)
+
+
+@click.command("pretrain")
+@click.argument("data", metavar="OUT", type=PATH)
+@click.option("--save-dir", type=PATH, metavar="DIR", help="Where the checkpoints go.  [default: OUT/checkpoints]")
+@click.option("--config", type=PATH, metavar="RECIPE", help="base, large, mbart, or a TOML file.  [default: base]")
+@click.option("--from", "model", metavar="MODEL", help=f"Go on from this model's weights: {_MODEL_HELP}.")
+@click.option("--preview", type=click.IntRange(min=1), metavar="N", help="Show N noised samples, and do not train.")
+@_training_options("40, or 10 with --from; at most the recipe's updates")
+def pretrain_command(**options: Any) -> None:
+    """Pretrain BART, or resume training.
+
+    OUT is what `run` wrote, or any folder of fairseq data. Arguments after -- go to the engine, and win over the
+    recipe's: fairseq-train's flags, or those of transformers' TrainingArguments.
+
+    \b
+    Examples:
+      bart-prep pretrain out --dry-run
+      bart-prep pretrain out --config large --tokens 30B
+      bart-prep pretrain out --from facebook/bart-base --engine transformers
+    """
+    from bart_prep.training.training_data import TextData
+
+    _train(TextData, options)
+
+
+@click.command("finetune")
+@click.argument("data", type=PATH)
+@click.option("--from", "model", metavar="MODEL", help=f"The model to fine-tune: {_MODEL_HELP}.")
+@click.option("--save-dir", type=PATH, metavar="DIR", required=True, help="Where the checkpoints go.")
+@click.option(
+    "--config",
+    type=PATH,
+    metavar="RECIPE",
+    help="summarization, translation, or a TOML file.  [default: summarization]",
 )
+@_training_options("10")
+def finetune_command(**options: Any) -> None:
+    """Fine-tune a BART on pairs of texts, or resume doing so.
+
+    DATA is what `pairs` wrote, or any folder of fairseq pairs in the model's vocabulary. Arguments after -- go to the
+    engine, and win over the recipe's: fairseq-train's flags, or those of transformers' TrainingArguments.
+
+    \b
+    Examples:
+      bart-prep finetune pairs --from out/checkpoints --save-dir tuned
+      bart-prep finetune pairs --from facebook/bart-base --save-dir tuned --config translation
+    """
+    from bart_prep.training.training_data import PairData
+
+    _train(PairData, options)
 
 
 @click.command("generate")
 @click.argument("model")
 @click.argument("files", metavar="[FILE]...", nargs=-1)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON Lines, with each source and its output.")
-@with_options(_GENERATING_OPTIONS)
-@settings_flags(ReadSettings)
-def generate_command(model: str, files: tuple[str, ...], as_json: bool, **keywords: Any) -> None:
+@settings_option("settings", GenerateSettings)
+@settings_option("reading", ReadSettings)
+def generate_command(
+    model: str, files: tuple[str, ...], as_json: bool, settings: GenerateSettings, reading: ReadSettings
+) -> None:
     """Print a model's output for each line of text, or each row of a table.
 
     MODEL is a save dir, a fairseq checkpoint, a Hugging Face folder or a name on the Hub. The texts come from the
@@ -75,40 +136,16 @@ def generate_command(model: str, files: tuple[str, ...], as_json: bool, **keywor
       echo 'The <mask> is new.' | bart-prep generate out/checkpoints
       bart-prep generate summarizer test.csv --text-field article >summaries.txt
     """
-    from bart_prep.corpus.files import open_corpus_files
-    from bart_prep.corpus.reader import count_texts, read_texts_in_order
-    from bart_prep.model.checkpoints import require_packages
-    from bart_prep.model.search import GenerateOptions
+    from bart_prep.model.generate import generate_in_order
 
-    require_packages("generate", "torch", "transformers")
-
-    from bart_prep.model.generate import TextGenerator
-
-    flags = {option.name: keywords.pop(option.name) for option in options_of(ReadSettings)}
-    reading = settings_from(ReadSettings, {"documents": "lines"} | given_by_user(flags))
-    options = GenerateOptions(**keywords)
-    on_terminal = sys.stdout.isatty()
-
-    def show(answers: Iterable[tuple[str, str]], advance: report.Advance = report.no_progress) -> None:
-        for source, output in answers:
-            line = " ".join(output.splitlines())
-            if as_json:
-                line = report.json_line({"source": source, "output": output})
-            elif on_terminal:
-                line = report.escape_controls(line)
-            print(line, flush=True)
-            advance(1)
-
-    if files in ((), ("-",)) and sys.stdin.isatty():
-        typed = ((f"stdin:{number}", line.strip()) for number, line in enumerate(sys.stdin, 1))
-        show(TextGenerator(model, options).generate(typed, one_by_one=True))
-        return
-    with open_corpus_files(files or "-", splits=None) as inputs:
-        count = count_texts(inputs, reading)  # before the model is loaded, which is slow
-        answers = TextGenerator(model, options).generate(read_texts_in_order(inputs, reading))
-        # On a terminal the outputs show the progress, and a bar would be in their way.
-        with nullcontext(report.no_progress) if on_terminal else report.progress("Generating", count) as advance:
-            show(answers, advance)
+    on_terminal = sys.stdout.isatty()  # there the outputs show the progress, and a bar would be in their way
+    for source, output in generate_in_order(model, files or "-", settings, reading, show_progress=not on_terminal):
+        line = " ".join(output.splitlines())
+        if as_json:
+            line = report.json_line({"source": source, "output": output})
+        elif on_terminal:
+            line = report.escape_controls(line)
+        print(line, flush=True)
 
 
 @click.command("evaluate")
@@ -118,16 +155,8 @@ def generate_command(model: str, files: tuple[str, ...], as_json: bool, **keywor
 @click.option("--split", metavar="NAME", help="The split to score on.  [default: test if there is one, else valid]")
 @click.option("--save-outputs", type=PATH, metavar="FILE", help="Write the model's outputs to this file.")
 @json_option
-@with_options(_GENERATING_OPTIONS)
-def evaluate_command(
-    data: Path,
-    model: str | None,
-    outputs: str | None,
-    split: str | None,
-    save_outputs: Path | None,
-    as_json: bool,
-    **keywords: Any,
-) -> None:
+@settings_option("settings", GenerateSettings)
+def evaluate_command(as_json: bool, **arguments: Any) -> None:
     """Score a model on held-out data.
 
     DATA is a folder from `pairs`, which gives BLEU, chrF and ROUGE, or one from `run`, which gives the denoising loss.
@@ -138,28 +167,14 @@ def evaluate_command(
       bart-prep evaluate pairs --outputs summaries.txt --json
       bart-prep evaluate out --model out/checkpoints
     """
-    from bart_prep.model.evaluate import evaluate_model, evaluate_outputs
-    from bart_prep.model.search import GenerateOptions
+    from bart_prep.model.evaluate import evaluate
 
-    options = GenerateOptions(**keywords)
-    if model and not outputs:
-        evaluation = evaluate_model(data, split, model, options, save_outputs)
-    elif outputs and not model and not save_outputs:
-        evaluation = evaluate_outputs(data, split, outputs, options)
-    else:
-        raise UsageError(
-            "Say what to score: either a model with --model, or a file of its outputs with --outputs. "
-            "--save-outputs needs --model."
-        )
-    if as_json:
-        click.echo(report.json_line(evaluation.as_json()))
-    else:
-        for line in evaluation.describe():
-            click.echo(report.escape_controls(line, keep=""))
+    evaluation = evaluate(**arguments)
+    click.echo(report.json_line(evaluation.as_json()) if as_json else evaluation)
 
 
 @click.command("export-hf")
-@click.argument("model")
+@click.argument("checkpoint", metavar="MODEL")
 @tokenizer_option("The tokenizer that encoded the training data, unless the checkpoint's folder has it")
 @output_dir_option
 @click.option(
@@ -169,7 +184,7 @@ def evaluate_command(
     metavar="FILE",
     help="The dict.txt that the model was trained on, if it is not the tokenizer's own.",
 )
-def export_hf_command(model: str, tokenizer: str | None, output_dir: Path, dictionary: Path | None) -> None:
+def export_hf_command(**arguments: Any) -> None:
     """Write a trained model as a Hugging Face folder.
 
     MODEL is the save dir of a training, or a fairseq checkpoint.
@@ -181,4 +196,4 @@ def export_hf_command(model: str, tokenizer: str | None, output_dir: Path, dicti
     """
     from bart_prep.model.export import export_hf
 
-    export_hf(model, output_dir, tokenizer=tokenizer, dictionary=dictionary)
+    export_hf(**arguments)

@@ -1,8 +1,8 @@
 """What the commands share: flags that are made from settings, common options, --config and --json."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from functools import wraps
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,41 +12,12 @@ from click.core import ParameterSource
 
 from bart_prep.base.errors import UsageError
 from bart_prep.base.tasks import task_from_flags
-from bart_prep.settings.corpus_settings import FilterSettings, ReadSettings, ShardSettings
-from bart_prep.settings.data_settings import CheckSettings, EncodeSettings
 from bart_prep.settings.declaration import Option, Settings, options_of, settings_from
-from bart_prep.settings.run_settings import RunSettings, SliceSettings, SlurmSettings
-from bart_prep.settings.tokenizer_settings import TOKENIZER_TRAINING_KEYS, TrainSettings
 
 F = TypeVar("F", bound=Callable[..., Any])  # a command's function, which a decorator returns as it got it
 
 PATH = click.Path(path_type=Path, readable=False)  # an unreadable path is reported when it is opened
 _SIZE_UNITS = {"GB": 10**9, "MB": 10**6, "MiB": 2**20}
-
-# The settings of `run`, which a config file may hold for any command. A setting in two groups takes its help from
-# the later one.
-RUN_GROUPS = (
-    TrainSettings,
-    FilterSettings,
-    ShardSettings,
-    CheckSettings,
-    EncodeSettings,
-    ReadSettings,
-    RunSettings,
-    SliceSettings,
-    SlurmSettings,
-)
-# The keys of a config file that are not settings.
-_OTHER_KEYS = (
-    Option("", name="corpus", repeated=True, default=()),
-    Option("", name="output_dir", kind=Path),
-    Option("", name="tokenizer"),
-    Option("", name="threads", kind=int, minimum=1),
-)
-# The tables under which a config file may group its keys.
-_TABLES = ("read", "filter", "train-tokenizer", "tokenizer", "shard", "encode", "check", "slurm")
-# Settings that say one thing in two ways. A flag for either overrides both keys of a config file.
-_ALTERNATIVES = (("shard_size", "num_shards"), ("valid", "valid_docs"), ("epochs", "stages"))
 
 
 class SectionedCommand(click.Command):
@@ -123,6 +94,7 @@ def _make_flag(option: Option) -> Callable[[F], F]:
     return click.option(
         *short,
         option.flag,
+        option.name,
         metavar=option.metavar or metavar,
         type=kind,
         multiple=option.repeated and option.kind is not int,  # whole numbers are joined by commas instead
@@ -213,28 +185,12 @@ def task_options(command: Callable[..., None]) -> Callable[..., None]:
     return with_task
 
 
-@contextmanager
-def merge_flags_and_config(keywords: dict[str, Any], path: Path | None) -> Iterator[dict[str, Any]]:
-    """Yields the values of the config file at `path`, if there is one, overridden by the flags that the user gave.
-
-    The key "corpus" holds paths, or the config's `Source`s. An error about one of those within the `with` block is
-    made to name its place in the file.
-    """
-    from bart_prep.pipeline.config import Config
+def merge_flags_and_config(keywords: dict[str, Any], path: Path | None) -> AbstractContextManager[dict[str, Any]]:
+    """Calls `merge_with_config` with the flags that the user gave."""
+    from bart_prep.pipeline.config import merge_with_config
 
     flags = given_by_user(keywords)
-    corpus = flags.get("corpus", ()) + flags.get("data_path", ())
     # `ShardSettings` checks this too, but would miss a --shard-size that equals the default.
     if "shard_size" in flags and "num_shards" in flags:
         raise UsageError("Give --shard-size or --num-shards, not both.")
-    if path is None:
-        yield flags | {"corpus": corpus}
-        return
-    config = Config(path, [*options_of(*RUN_GROUPS), *_OTHER_KEYS], _TABLES)
-    overridden = [name for names in _ALTERNATIVES if not flags.keys().isdisjoint(names) for name in names]
-    if "tokenizer" in flags:
-        overridden += TOKENIZER_TRAINING_KEYS
-    values = {name: value for name, value in config.values.items() if name not in overridden} | flags
-    values["corpus"] = corpus or config.values.get("corpus", ())
-    with config.naming_sources():
-        yield values | {"corpus": config.sources(values) or values["corpus"]}
+    return merge_with_config(flags | {"corpus": flags.get("corpus", ()) + flags.get("data_path", ())}, path)

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from bart_prep.base.errors import UsageError
+from bart_prep.base.report import escape_controls, plural, say
 from bart_prep.base.tasks import task_from_flags
 from bart_prep.cli.options import (
     PATH,
-    RUN_GROUPS,
     SectionedCommand,
     config_option,
     data_path_option,
@@ -26,10 +26,12 @@ from bart_prep.cli.options import (
 from bart_prep.settings.corpus_settings import FilterSettings, ReadSettings, ShardSettings
 from bart_prep.settings.data_settings import CheckSettings, EncodeSettings
 from bart_prep.settings.declaration import options_of, settings_from
-from bart_prep.settings.run_settings import RunSettings, SliceSettings, SlurmSettings
+from bart_prep.settings.run_settings import RUN_GROUPS, RunSettings, SliceSettings, SlurmSettings
 from bart_prep.settings.tokenizer_settings import TrainSettings
 
 if TYPE_CHECKING:
+    from bart_prep.pipeline.job import Job
+    from bart_prep.pipeline.run import RunSummary
     from bart_prep.pipeline.slurm import SlurmRun
 
 # The headings of `run --help`. The first has the options that most users need.
@@ -87,7 +89,6 @@ def inspect_command(config: Path | None, as_json: bool, html: Path | None, **fla
       bart-prep inspect corpus.txt --min-chars 40 --drop 'accept (all )?cookies'
       bart-prep inspect --config sources.toml
     """
-    from bart_prep.cleaning.inspect_report import print_report
     from bart_prep.cleaning.inspection import inspect
 
     with merge_flags_and_config(flags, config) as values:
@@ -98,7 +99,7 @@ def inspect_command(config: Path | None, as_json: bool, html: Path | None, **fla
     if as_json:
         print_json(asdict(report))
     else:
-        print_report(report)
+        click.echo(report)
 
 
 @click.command("run", cls=SectionedCommand, sections=_RUN_HELP_SECTIONS)
@@ -127,21 +128,17 @@ def run_command(**flags: Any) -> None:
       bart-prep run 'crawl/*.jsonl.gz' -o out --tokenizer facebook/bart-large-cnn
       bart-prep run crawl -o out --slurm --slurm-partition cpu --slurm-time 4:00:00
     """
-    from bart_prep.cli.job_summary import print_plan, print_summary
     from bart_prep.pipeline.job import Job
     from bart_prep.pipeline.run import finish_job, run_job, run_step
 
     with merge_flags_and_config(flags, flags["config"]) as values:
-        if "output_dir" not in values:
-            raise UsageError("Name the output folder with -o, as in: bart-prep run corpus.txt -o out")
         if not flags["slurm"]:
             if flags["wait"]:
                 raise UsageError("--wait needs --slurm.")
             for option in options_of(SlurmSettings):
                 if option.name in given_by_user(flags):  # a config file may hold these for a later run with --slurm
                     raise UsageError(f"{option.flag} needs --slurm.")
-        folder = values["output_dir"]
-        job = Job.load(folder) if flags["finish"] or flags["step"] else Job.from_values(values, folder)
+        job = Job.load(values["output_dir"]) if flags["finish"] or flags["step"] else Job.from_values(values)
         threads = values.get("threads")
         if flags["slurm"]:
             from bart_prep.pipeline.slurm import SlurmRun
@@ -149,22 +146,38 @@ def run_command(**flags: Any) -> None:
             slurm_run = SlurmRun(job, settings_from(SlurmSettings, values), threads)
             _run_on_slurm(slurm_run, dry_run=flags["dry_run"], wait=flags["wait"])
         elif flags["dry_run"]:
-            print_plan(job)
+            _print_plan(job)
         elif flags["step"]:
             run_step(job, flags["step"], threads, task_from_flags(None, flags["task_count"], slurm_array=False))
         elif flags["finish"]:
-            print_summary(finish_job(job, threads), job)
+            _print_summary(finish_job(job, threads), job)
         else:
-            print_summary(run_job(job, threads), job)
+            _print_summary(run_job(job, threads), job)
+
+
+def _print_plan(job: "Job") -> None:
+    from bart_prep.pipeline.status import describe_plan
+
+    for line in describe_plan(job):
+        click.echo(escape_controls(line))
+
+
+def _print_summary(summary: "RunSummary", job: "Job") -> None:
+    """Prints the totals of a finished job, and the commands that come next."""
+    out = escape_controls(shlex.quote(str(job.folder)))
+    if job.encoding.format == "bin":
+        config = " --config mbart" if summary.languages else ""
+        commands = f"decode {out} --limit 3\n  bart-prep pretrain {out}{config}"
+    else:
+        commands = f"preprocess {out}/encoded --srcdict {out}/dict.txt --destdir {out}/data-bin"
+    click.echo(f"{summary}\nNext:\n  bart-prep {commands}")
 
 
 def _run_on_slurm(run: "SlurmRun", *, dry_run: bool, wait: bool) -> None:
     """Submits the jobs and says how to follow them. A dry run prints their scripts instead."""
-    from bart_prep.base.report import plural, say
-    from bart_prep.cli.job_summary import print_plan, print_summary
 
     if dry_run:
-        print_plan(run.job)
+        _print_plan(run.job)
         for script in run.scripts():
             click.echo(f"\n{script}", nl=False)
         return
@@ -178,7 +191,7 @@ def _run_on_slurm(run: "SlurmRun", *, dry_run: bool, wait: bool) -> None:
     else:
         say(f"{run.job.folder} is up to date, so nothing was submitted.")
     if wait or not submitted:
-        print_summary(run.wait(), run.job)
+        _print_summary(run.wait(), run.job)
 
 
 @click.command("status")
@@ -196,43 +209,10 @@ def status_command(folder: Path, as_json: bool, html: Path | None) -> None:
       bart-prep status out
       bart-prep status out/checkpoints --html training.html
     """
-    from bart_prep.cli.job_summary import print_line, print_sources
-    from bart_prep.corpus.shard_folders import read_shard_counts
-    from bart_prep.model.training_log import read_progress
-    from bart_prep.pipeline.job import Job
-    from bart_prep.pipeline.status import StepState, job_status
-    from bart_prep.training.save_dir import find_save_dirs
+    from bart_prep.pipeline.status import status
 
-    if html:
-        from bart_prep.training.training_page import write_training_page
-
-        write_training_page(folder, html)
-    if progress := read_progress(folder):  # it is a folder of checkpoints
-        if as_json:
-            print_json(progress._asdict())
-        else:
-            print_line(f"{folder}: {progress}")
-        return
-    trainings = {str(path): progress for path in find_save_dirs(folder) if (progress := read_progress(path))}
-    # Data that `run` did not make, such as pairs, has no job, and only its trainings are shown.
-    job = None if trainings and not Job.is_saved_in(folder) else Job.load(folder)
-    states = job_status(job) if job else []
-    counts = read_shard_counts(job.shards_dir) if job and StepState("shard", "done") in states else None
-    sources = counts.sources_as_json() if counts else {}
+    result = status(folder, html=html)
     if as_json:
-        shown: dict[str, Any] = {
-            "done": all(state.state == "done" for state in states),
-            "steps": list(map(asdict, states)),
-        }
-        if sources:
-            shown["sources"] = sources
-        if trainings:
-            shown["training"] = {path: progress._asdict() for path, progress in trainings.items()}
-        print_json(shown)
-        return
-    for state in states:
-        details = [state.shard, state.task and f"(task {state.task})", state.log]
-        print_line(" ".join([f"{state.state:<8}", state.step, *filter(None, details)]))
-    print_sources(sources, folder / "dropped")
-    for path, progress in trainings.items():
-        print_line(f"{path}: {progress}")
+        print_json(result.as_json())
+    else:
+        click.echo(result)

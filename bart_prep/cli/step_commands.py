@@ -130,7 +130,8 @@ def shard_command(output_dir: Path, config: Path | None, task: Task, phase: str 
     Example:
       bart-prep shard 'crawl/*.jsonl.gz' -o shards --num-shards 64
     """
-    from bart_prep.cli.job_summary import print_sources
+    from bart_prep.base.report import escape_controls
+    from bart_prep.corpus.read_counts import describe_sources
     from bart_prep.shuffle.shards import open_shuffle_corpus, shard_as_task
 
     with merge_flags_and_config(flags, config) as values:
@@ -140,7 +141,8 @@ def shard_command(output_dir: Path, config: Path | None, task: Task, phase: str 
         filtering = settings_from(FilterSettings, values)
         corpus = open_shuffle_corpus(values["corpus"], output_dir, reading, filtering, settings)
         if counts := shard_as_task(corpus, output_dir, settings, values.get("threads"), task, phase, slice_size):
-            print_sources(counts.sources_as_json(), output_dir / "dropped", counts.left_out)
+            for line in [*counts.left_out, *describe_sources(counts.sources_as_json(), output_dir / "dropped")]:
+                click.echo(escape_controls(line))
 
 
 @click.command("encode")

@@ -14,6 +14,7 @@ from bart_prep.base.manifest import DamagedFileError, FileRecord, invalidate
 from bart_prep.settings.corpus_settings import ReadSettings
 
 COMPRESSION_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".zstd")
+FROM_STRINGS = "strings"
 _SUFFIX = re.compile(r"\.[^./]*\Z")
 
 
@@ -43,6 +44,7 @@ class InputFile(msgspec.Struct, frozen=True):
     language: str | None = None
     split: str | None = None  # train, valid, test, a name that the dataset chose, or one of those in splits.py
     status: FileStatus | None = None
+    from_python: str = ""  # if it is our copy of `Texts`: whether those were "strings" or "records"
     # For plain text that is too short to show its layout: what `layouts.measure_source` finds in its source.
     source_layout: Callable[[], tuple[str | None, bool]] | None = None
     needs_documents: bool = False  # doubt about its layout stops the command; otherwise a document is then a line

@@ -1,46 +1,51 @@
-"""Turns what the user typed (files, folders, globs and pipes) into the list of files that make up a corpus.
+"""Turns what the user gave (files, folders, globs, pipes and texts in Python) into the list of a corpus's files.
 
 A corpus may have hundreds of thousands of files. So paths are strings here, a file costs one system call, and a
 folder's manifests are read once however many of its files are named.
 """
 
 import glob
+import json
 import os
 import shutil
 import stat
 import sys
 import tempfile
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from datetime import date
+from decimal import Decimal
 from functools import cache
 from itertools import filterfalse
 from pathlib import Path
+from typing import Any, BinaryIO
 
 from bart_prep.base import report
 from bart_prep.base.errors import DataError, UsageError
 from bart_prep.base.manifest import manifests_in
 from bart_prep.base.output import Output
-from bart_prep.base.paths import Paths, as_list, is_pipe
-from bart_prep.corpus.documents import FileStatus, InputFile
+from bart_prep.base.paths import TEXTS_ADVICE, CorpusLike, Texts, is_dataset, is_pipe, list_inputs
+from bart_prep.corpus.documents import FROM_STRINGS, FileStatus, InputFile
 from bart_prep.corpus.shard_folders import is_valid_split, read_shard_files, shards_output
 from bart_prep.corpus.side_files import drop_side_files, refuse_two_formats
 from bart_prep.corpus.splits import DOUBTFUL, OUTSIDE, apply_cards, assign_splits, select_splits
 from bart_prep.settings.corpus_settings import ReadSettings
 
 _OTHER_SPLITS = "of other splits, or of none"  # a reason for leaving files out
+_ROWS_AT_ONCE = 1000  # of a Dataset
 
 
-def require_paths(corpus: Paths) -> list[str]:
-    """Returns the paths as a list, and refuses an empty one."""
-    if paths := as_list(corpus):
-        return paths
+def require_inputs(corpus: CorpusLike) -> list[str | Texts]:
+    """Returns the corpus as a list, and refuses an empty one."""
+    if inputs := list_inputs(corpus):
+        return inputs
     raise UsageError("Name the corpus: files, folders, globs, or - for standard input.")
 
 
 @contextmanager
 def open_corpus_files(
-    corpus: Paths,
+    corpus: CorpusLike,
     output_dir: Path | None = None,
     *,
     splits: Sequence[str] | None = ("train",),
@@ -51,21 +56,25 @@ def open_corpus_files(
 
     `held_out` are files that the user gave as valid or test text, so that their names need no question.
 
-    A pipe is copied to a nameless file in `output_dir`, since steps may read more than once. Sentences that name what
-    was left out are added to `left_out`, for a summary. Without that list they are printed at once.
+    Pipes and `Texts` are copied to nameless files in `output_dir`, since steps may read more than once. Sentences that
+    name what was left out are added to `left_out`, for a summary. Without that list they are printed at once.
     """
     finder = _FileFinder(output_dir, splits)
     with ExitStack() as stack:
-        for argument in require_paths(corpus):
-            if is_pipe(argument):
-                copy = stack.enter_context(tempfile.TemporaryFile(dir=output_dir))
+        for argument in require_inputs(corpus):
+            if isinstance(argument, str) and not is_pipe(argument):
+                finder.add(argument)
+                continue
+            copy = stack.enter_context(tempfile.TemporaryFile(dir=output_dir))
+            path = Path(f"/dev/fd/{copy.fileno()}")
+            if isinstance(argument, Texts):
+                file = InputFile(path, "texts", from_python=_write_texts(argument, copy))
+            else:
                 pipe = sys.stdin.buffer if argument == "-" else stack.enter_context(open(argument, "rb"))
                 shutil.copyfileobj(pipe, copy, 1 << 20)
-                copy.flush()
-                name = "stdin" if argument == "-" else argument
-                finder.add_found("", [InputFile(Path(f"/dev/fd/{copy.fileno()}"), name)])
-            else:
-                finder.add(argument)
+                file = InputFile(path, "stdin" if argument == "-" else argument)
+            copy.flush()
+            finder.add_found("", [file])
         files, remarks = finder.finish({file.real_path for file in held_out})
         if left_out is None:
             for remark in remarks:
@@ -73,6 +82,37 @@ def open_corpus_files(
         else:
             left_out += remarks
         yield files
+
+
+def _write_texts(texts: Texts, file: BinaryIO) -> str:
+    """Writes a `datasets.Dataset` as Arrow, and all else as JSON Lines. Returns the file's `from_python`."""
+    dataset: Any = texts.items
+    if is_dataset(dataset) and dataset.format["type"] != "custom":  # a transform applies only to Python's rows
+        import pyarrow.ipc
+
+        with pyarrow.ipc.new_stream(file, dataset.data.schema) as writer:
+            for table in dataset.with_format("arrow").iter(_ROWS_AT_ONCE):
+                writer.write_table(table)
+        return "records"
+    encode = json.JSONEncoder(ensure_ascii=False, default=_as_json_value).encode
+    kind = "records"
+    for item in texts:
+        if isinstance(item, str):
+            kind = FROM_STRINGS
+            line = f'{{"text": {encode(item)}}}\n'
+        else:
+            line = f"{encode(item)}\n"
+        file.write(line.encode(errors="surrogatepass"))  # the reader refuses a surrogate, and names its document
+    return kind
+
+
+def _as_json_value(value: Any) -> Any:
+    """Converts what JSON has no type for. Anything but an array, a mapping, a date or a decimal becomes null."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return dict(value)
+    return str(value) if isinstance(value, date | Decimal) else None
 
 
 def splits_to_read(reading: ReadSettings, *others: str) -> Sequence[str] | None:
@@ -111,7 +151,7 @@ class _FileFinder:
         if path.is_dir():
             raise DataError(f"{argument} holds no corpus files. Hidden files and bart-prep's outputs do not count.")
         problem = "matches no corpus file" if glob.has_magic(argument) else "does not exist"
-        raise DataError(f"{argument} {problem}. Check the path; the current folder is {Path.cwd()}.")
+        raise DataError(f"{argument} {problem}. Check the path; the current folder is {Path.cwd()}.{TEXTS_ADVICE}")
 
     def add_found(self, path: str, files: Sequence[InputFile]) -> None:
         if files:

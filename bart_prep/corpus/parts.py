@@ -36,6 +36,11 @@ class Part(Unit):
     files: Sequence[InputFile]
     slice: Slice | None = None
 
+    @property
+    def key(self) -> tuple[int, int]:
+        """It is the same for the units of different steps that read the same text."""
+        return self.first_file, self.slice.number if self.slice else 0
+
 
 class SliceIndexStep(Step[Part, ReadPosition]):
     """The step that prepares large files to be read in slices. It also gives other steps their parts and readers.

@@ -4,7 +4,8 @@ Manifests hold these structs, so the names of their fields are a file format.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -133,3 +134,31 @@ def needs_source_table(sources: Mapping[str, Mapping[str, Any]]) -> bool:
         name != DEFAULT_SOURCE_NAME or account["dropped"] or account["changed"] or account["weight"] != 1
         for name, account in sources.items()
     )
+
+
+def describe_sources(sources: Mapping[str, Mapping[str, Any]], examples: Path) -> Iterator[str]:
+    """Yields lines on what became of each source's documents, if that tells more than the totals do.
+
+    `sources` is as in the shards' manifest, and `examples` is the folder with examples of dropped documents.
+    """
+    if not needs_source_table(sources):
+        return
+    rows = [["source", "documents", "text"]]
+    for name, source in sources.items():
+        rows.append(_format_amount(f"{name}: read", source["read"]))
+        for outcome in ("changed", "dropped"):
+            rows += [_format_amount(f"  {outcome}: {reason}", amount) for reason, amount in source[outcome].items()]
+        if source["valid"]["documents"]:
+            rows.append(_format_amount("  for validation", source["valid"]))
+        weight = "" if source["weight"] == 1 else f", with weight {source['weight']:g}"
+        rows.append(_format_amount(f"  written{weight}", source["written"]))
+        rows += [[f"  not read: {reason}", f"{count:,}", ""] for reason, count in source["skipped"].items()]
+    yield from report.align_rows(rows)
+    for name, source in sources.items():
+        yield f"{name} was read as {format_read_as(source['read_as'])}."
+    if examples.is_dir():
+        yield f"Examples of what was dropped are in {examples}."
+
+
+def _format_amount(label: str, amount: Mapping[str, int]) -> list[str]:
+    return [label, f"{amount['documents']:,}", report.format_size(amount["bytes"])]

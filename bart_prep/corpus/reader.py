@@ -27,7 +27,7 @@ from bart_prep.corpus import streams
 from bart_prep.corpus.arrow_files import read_arrow, read_parquet
 from bart_prep.corpus.blocks import cut_file, cut_stream
 from bart_prep.corpus.csv_files import read_table
-from bart_prep.corpus.documents import Documents, FileStatus, InputFile
+from bart_prep.corpus.documents import FROM_STRINGS, Documents, FileStatus, InputFile
 from bart_prep.corpus.formats import FORMAT_NAMES, Content, identify, refuse_unless_prose
 from bart_prep.corpus.json_records import read_json_array
 from bart_prep.corpus.layouts import FEW_LINES, choose_layout, watch_stream
@@ -211,7 +211,8 @@ class Reader:
         refuse_unless_prose(self.file, self._settings, content)
         self._layout = choose_layout(self.file, self._settings, stream, content)
         is_shard = self.file.shard_record is not None
-        text_fields = self._fields or [Field("text" if is_shard else self._settings.text_field)]
+        has_our_field = is_shard or self.file.from_python == FROM_STRINGS
+        text_fields = self._fields or [Field("text" if has_our_field else self._settings.text_field)]
         return BlockParser(
             self._settings,
             content.format,
@@ -302,7 +303,9 @@ class Reader:
         if content.format == "jsonl" and not content.head:  # many tools write such empty parts
             report.say(f"{self.file.name} is empty, and is skipped.")
             self.counts.skipped["empty file"] += 1
-        if content.format == "text":
+        if self.file.from_python:
+            description = f"{self.file.from_python} from Python"
+        elif content.format == "text":
             description = f"text with {LAYOUT_NAMES[self._layout.documents]}"
         else:
             description = FORMAT_NAMES[content.format]

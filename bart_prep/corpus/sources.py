@@ -12,10 +12,11 @@ from msgspec.structs import replace
 
 from bart_prep.base.errors import DataError, UsageError
 from bart_prep.base.output import Input, Output
-from bart_prep.base.paths import Paths, as_list, is_pipe
+from bart_prep.base.paths import CorpusLike, Texts, is_pipe
 from bart_prep.base.steps import UnfinishedError
+from bart_prep.base.user_function import UserFunction
 from bart_prep.corpus.documents import InputFile
-from bart_prep.corpus.files import open_corpus_files, require_paths, splits_to_read
+from bart_prep.corpus.files import open_corpus_files, require_inputs, splits_to_read
 from bart_prep.corpus.formats import is_compressed
 from bart_prep.corpus.layouts import follow_source
 from bart_prep.corpus.shard_folders import is_valid_split, read_shard_files
@@ -31,7 +32,7 @@ from bart_prep.settings.corpus_settings import (
 )
 from bart_prep.settings.declaration import recorded_settings
 
-Sources = Paths | Source | Sequence[Source]
+Sources = CorpusLike | Source | Sequence[Source]
 
 _COMPRESSION_RATIO = 3.5  # text is usually three to four times its compressed size
 
@@ -41,7 +42,7 @@ def as_sources(corpus: Sources) -> list[Source]:
     items = corpus if isinstance(corpus, list | tuple) else [corpus]
     sources = [item for item in items if isinstance(item, Source)]
     if not sources:
-        return [Source(name=DEFAULT_SOURCE_NAME, paths=require_paths(cast(Paths, corpus)))]
+        return [Source(name=DEFAULT_SOURCE_NAME, paths=require_inputs(cast(CorpusLike, corpus)))]
     if len(sources) < len(items):
         raise UsageError("Give the corpus as paths or as sources, not both. Put the paths in a Source.")
     return check_sources(sources)
@@ -62,8 +63,8 @@ class Corpus(ExitStack):
         output_dir: Path | None = None,
         *,
         filtering: FilterSettings | None = None,
-        valid: Path | None = None,
-        excluded: Sequence[Path] = (),
+        valid: Path | Texts | None = None,
+        excluded: Sequence[Path | Texts] = (),
         left_out: list[str] | None = None,
         keeps_valid: bool = False,
         needs_documents: bool = False,
@@ -79,6 +80,7 @@ class Corpus(ExitStack):
         self._excluded = excluded
         self._keeps_valid = keeps_valid
         self._needs_documents = needs_documents
+        self._functions: list[UserFunction] = []
 
     @property
     def is_plain(self) -> bool:
@@ -91,8 +93,8 @@ class Corpus(ExitStack):
 
     @cached_property
     def pipes(self) -> list[str]:
-        """The paths that are pipes, which only this process can read."""
-        given = [*(path for source in self.sources for path in as_list(source.paths)), *self._valid, *self._excluded]
+        """The paths that are pipes, which only this process can read. `Texts` count as the pipe "-"."""
+        given = [*(path for source in self.sources for path in source.inputs), *self._valid, *self._excluded]
         return [path for path in map(str, given) if is_pipe(path) or path.startswith("/dev/fd/")]
 
     def refuse_pipes(self) -> None:
@@ -104,6 +106,17 @@ class Corpus(ExitStack):
 
     def filtering_of(self, source: Source) -> FilterSettings:
         return source.filtering or self.filtering
+
+    def function_of(self, source: Source) -> UserFunction | None:
+        """Returns the source's `--clean-with`, if it has one. Sources that have the same one share its processes."""
+        given = self.filtering_of(source).clean_with
+        if given is None:
+            return None
+        for function in self._functions:
+            if function.given == given:
+                return function
+        self._functions.append(self.enter_context(UserFunction(given)))
+        return self._functions[-1]
 
     def source_number(self, file: InputFile) -> int:
         """Returns the place of the file's source among the sources."""
@@ -155,7 +168,8 @@ class Corpus(ExitStack):
 
     def paths(self) -> Iterator[Path]:
         """Yields the path of every file that is read."""
-        return (file.path for file in chain(self.files, self.valid_files, self.excluded_files))
+        code = [function.file for function in map(self.function_of, self.sources) if function and function.file]
+        return chain((file.path for file in chain(self.files, self.valid_files, self.excluded_files)), code)
 
     @cached_property
     def size(self) -> int:
@@ -200,11 +214,15 @@ class Corpus(ExitStack):
             "valid": len(self.valid_files),
             "exclude": len(self.excluded_files),
         }
+        if versions := [function.version for function in map(self.function_of, self.sources) if function]:
+            settings["files"]["functions"] = versions
         return list(map(as_input, chain(self.files, self.valid_files, self.excluded_files))), settings
 
     def source_settings(self, source: Source) -> dict[str, Any]:
         """Returns what a manifest holds about a source."""
         settings = recorded_settings(source.reading or self.reading, self.filtering_of(source))
+        if function := self.function_of(source):
+            settings["clean_with"] = function.name
         return {"name": source.name, "weight": float(source.weight), "language": source.language, **settings}
 
     def _find_files(self, source: Source, number: int) -> Sequence[InputFile]:

@@ -14,6 +14,7 @@ from bart_prep.base.errors import DataError, UsageError
 from bart_prep.base.manifest import digest_of
 from bart_prep.base.output import Input, Output, make_private_folder
 from bart_prep.base.steps import Step
+from bart_prep.base.user_function import UserFunction
 from bart_prep.base.workers import Workers, memory_limit
 from bart_prep.corpus.parts import Part, SliceIndexStep
 from bart_prep.corpus.shard_folders import shards_output
@@ -92,6 +93,8 @@ class Workspace:
         parts = list(self.index.plan_parts(step_name, self.scratch_dir, min(_PART_SIZE, self.corpus.size // 64)))
         for part in parts:
             part.settings.update(recorded_settings(self.filtering_of(part)), **settings)
+            if function := self.function_of(part):
+                part.settings["clean_with"] = [function.name, function.version]
         return parts
 
     def source_of(self, part: Part) -> int:
@@ -100,6 +103,9 @@ class Workspace:
 
     def filtering_of(self, part: Part) -> FilterSettings:
         return self.corpus.filtering_of(self.corpus.sources[self.source_of(part)])
+
+    def function_of(self, part: Part) -> UserFunction | None:
+        return self.corpus.function_of(self.corpus.sources[self.source_of(part)])
 
     def expected_shards(self) -> int:
         """Guesses the number of shards in all epochs. A shard counts once, however many languages it has."""

@@ -58,6 +58,18 @@ class CheckReport:
     def ok(self) -> bool:
         return not self.errors
 
+    def describe_data(self) -> Iterator[str]:
+        """Yields a line for each split, and then the verdict."""
+        for name, split in self.splits.items():
+            lengths = ", ".join(f"{label} {length:,}" for label, length in split.lengths.items())
+            details = f", {split.unknown_tokens:,} unknown; lengths {lengths}" if lengths else ""
+            yield f"{name}: {split.sequences:,} sequences, {split.tokens:,} tokens{details}"
+        verdict = "OK" if self.ok else f"FAILED with {report.plural(len(self.errors), 'error')}"
+        yield f"{verdict}: {report.plural(len(self.folders), 'data folder')} checked."
+
+    def __repr__(self) -> str:
+        return report.join_lines([*self.warnings, *self.errors, *self.describe_data()])
+
 
 def check(
     data: Paths,

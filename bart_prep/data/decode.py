@@ -7,9 +7,10 @@ from bart_prep.base.batch import offsets_of
 from bart_prep.base.errors import DataError, UsageError
 from bart_prep.base.paths import PathLike
 from bart_prep.data.bin_idx import IndexedDataset
-from bart_prep.data.dictionary import EOS, unescape_symbol
+from bart_prep.data.dictionary import EOS
 from bart_prep.data.folders import DataFolder, Split, find_data_folders
-from bart_prep.data.id_mapping import NO_TOKEN, read_id_mapping
+from bart_prep.data.id_mapping import read_id_mapping
+from bart_prep.data.python_tokenizer import Tokenizer
 from bart_prep.tokenizer.interface import LoadedTokenizer
 from bart_prep.tokenizer.loading import load_tokenizer
 
@@ -71,22 +72,7 @@ def _decode_splits(splits: Sequence[Split], tokenizer: LoadedTokenizer) -> Itera
 def _decode_dataset(split: Split, tokenizer: LoadedTokenizer) -> Iterator[str]:
     """Yields each sequence's text. It follows the split's dictionary, which may be reordered, or list numbers."""
     mapping = read_id_mapping(split.dictionary_path, tokenizer)
-    to_tokenizer = mapping.to_tokenizer.tolist()
-    dictionary_size = len(mapping.dictionary())
-
-    def spell(sequence: list[int]) -> str:
-        """Decodes a sequence. A symbol that the tokenizer lacks, such as an added tag, stands for itself."""
-        tokenizer_ids = [to_tokenizer[id] for id in sequence]
-        if NO_TOKEN not in tokenizer_ids:
-            return tokenizer.decode(tokenizer_ids)
-        parts = []
-        for is_token, run in groupby(sequence, lambda id: to_tokenizer[id] != NO_TOKEN):
-            if is_token:
-                parts.append(spell(list(run)))
-            else:
-                parts += [unescape_symbol(mapping.token_symbols[id]) for id in run]
-        return "".join(parts)
-
+    spell = Tokenizer(tokenizer, mapping).decode
     dataset = IndexedDataset.open(split.prefix)
     for first, batch, sizes in dataset.read_batches():
         ids = batch.tolist()
@@ -94,6 +80,9 @@ def _decode_dataset(split: Split, tokenizer: LoadedTokenizer) -> Iterator[str]:
             sequence = ids[start:end]
             if sequence[-1:] == [EOS]:
                 sequence.pop()
-            if sequence and not 0 <= min(sequence) <= max(sequence) < dictionary_size:
-                raise DataError(f"{dataset.ids_path}: sequence {number} has an id outside {split.dictionary_path}.")
-            yield spell(sequence)
+            try:
+                yield spell(sequence)
+            except DataError:
+                raise DataError(
+                    f"{dataset.ids_path}: sequence {number} has an id outside {split.dictionary_path}."
+                ) from None

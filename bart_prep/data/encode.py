@@ -18,7 +18,7 @@ from bart_prep.base import report
 from bart_prep.base.errors import DataError
 from bart_prep.base.manifest import FileRecord
 from bart_prep.base.output import Draft, lock_folder
-from bart_prep.base.paths import PathLike, Paths
+from bart_prep.base.paths import CorpusLike, PathLike
 from bart_prep.base.steps import FinishedUnit, Step, run_share
 from bart_prep.base.tasks import ALONE, Task
 from bart_prep.base.workers import Workers
@@ -49,7 +49,7 @@ IGNORED_LENGTH_WARNING = (
 
 
 def encode(
-    inputs: Paths,
+    inputs: CorpusLike,
     output_dir: PathLike,
     *,
     tokenizer: PathLike,
@@ -201,7 +201,7 @@ class EncodeStep(Step[EncodeUnit, EncodeResult]):
         report.say(summary + read.describe_losses())
         if unknown := sum(split.unknown_tokens for split in splits):
             report.warn(f"{unknown:,} tokens ({unknown / tokens:.2%}) are <unk>: the tokenizer cannot spell that text.")
-        warn_of_dropped_characters(self._tokenizer)
+        interface.warn_of_dropped_characters(self._tokenizer)
 
     def _encoder(self, unit: EncodeUnit, split: str) -> interface.Encode:
         """Returns the encoder for one split of a unit. Valid text is always encoded with all the merges."""
@@ -253,9 +253,3 @@ def set_up_library(tokenizer: interface.LoadedTokenizer, workers: Workers) -> No
     if tokenizer.fallback_notice:
         os.environ.setdefault("RAYON_NUM_THREADS", str(workers.threads))
         report.say(tokenizer.fallback_notice)
-
-
-def warn_of_dropped_characters(tokenizer: interface.LoadedTokenizer) -> None:
-    """Warns if the tokenizer has left out characters since it was last asked."""
-    if dropped := tokenizer.take_dropped():
-        report.warn(f"{tokenizer.path} has no token for {dropped:,} characters, and leaves them out.")

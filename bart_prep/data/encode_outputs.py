@@ -1,5 +1,6 @@
 """Decides which outputs `encode` makes of its inputs, and removes those of an earlier run that no longer belong."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -8,7 +9,7 @@ from pathlib import Path
 from bart_prep.base import report
 from bart_prep.base.errors import UsageError
 from bart_prep.base.output import Output
-from bart_prep.base.paths import Paths, as_list
+from bart_prep.base.paths import CorpusLike, list_inputs
 from bart_prep.base.steps import Unit
 from bart_prep.corpus.documents import InputFile
 from bart_prep.corpus.files import open_corpus_files, splits_to_read
@@ -61,11 +62,11 @@ class EncodeInputs:
 
 @contextmanager
 def open_inputs(
-    inputs: Paths, output_dir: Path, reading: ReadSettings, settings: EncodeSettings
+    inputs: CorpusLike, output_dir: Path, reading: ReadSettings, settings: EncodeSettings
 ) -> Iterator[EncodeInputs]:
     """Finds the files that the arguments name, and the valid split among them."""
-    arguments = as_list(inputs)
-    folder = Path(arguments[0]) if len(arguments) == 1 and Path(arguments[0]).is_dir() else None
+    arguments = list_inputs(inputs)
+    folder = Path(str(arguments[0])) if len(arguments) == 1 and os.path.isdir(str(arguments[0])) else None
     if folder and not settings.keep_lines and (shards := read_shard_files(folder)):
         yield EncodeInputs.of_shards(shards, read_shard_counts(folder))
         return

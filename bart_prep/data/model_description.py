@@ -18,6 +18,7 @@ from bart_prep.base.errors import DataError, UsageError
 from bart_prep.base.output import Output
 from bart_prep.data.dictionary import (
     EOS,
+    UNK,
     find_language,
     language_of,
     languages_in,
@@ -335,6 +336,15 @@ def find_marker_tokens(tokenizer: LoadedTokenizer, layout: SpecialTokenLayout) -
     tags = {*languages_by_token(token_list), *map(tag_of, layout.languages)}
     control_tokens = TokenizerConfig.read_beside(tokenizer.path).control_tokens()
     return set(tokenizer.special) - {*token_list.stand_ins, token_list.unknown, *tags, *control_tokens}
+
+
+def list_marker_tokens(
+    tokenizer: LoadedTokenizer, layout: SpecialTokenLayout, tags: Sequence[str], mapping: IdMapping
+) -> list[str]:
+    """Returns the marker tokens of pairs with these tags, as far as the dictionary has rows for them."""
+    markers = find_marker_tokens(tokenizer, layout.with_tags([*layout.languages, *tags]))
+    tokens = enumerate(tokenizer.token_list.tokens)
+    return [token for id, token in tokens if token in markers and mapping.to_fairseq[id] > UNK]
 
 
 def read_pair_tags(folder: Path) -> list[str] | None:

@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 
 from bart_prep.base.batch import Hashes, IdBatch, TextBatch, offsets_of
 from bart_prep.base.errors import DataError
-from bart_prep.data.dictionary import UNK, tag_of
 from bart_prep.data.id_mapping import IdMapping, read_id_mapping, released_mbart_languages
-from bart_prep.data.model_description import NO_TAG, added_languages, describe_model_of, find_marker_tokens
+from bart_prep.data.model_description import NO_TAG, added_languages, describe_model_of, list_marker_tokens
 from bart_prep.data.pair_reading import PairBatch
 from bart_prep.data.sequences import SequenceBuilder, Sequences
 from bart_prep.settings.data_settings import PairSettings
@@ -60,17 +59,12 @@ class PairVocabulary:
             tags = layout.choose_pair_tags(sides, asked)
             mapping = IdMapping(token_list, [*layout.languages, *tags])
             dictionary = mapping.dictionary().to_bytes()
-        markers = find_marker_tokens(tokenizer, layout.with_tags([*layout.languages, *tags]))
-        with_rows = [
-            token for id, token in enumerate(token_list.tokens) if token in markers and mapping.to_fairseq[id] > UNK
-        ]
-        # A marker may look like a tag. Unlike a tag, it must keep its id in a text.
-        mapping.tags = {language: id for language, id in mapping.tags.items() if tag_of(language) not in markers}
+        markers = list_marker_tokens(tokenizer, layout, tags, mapping)
         if not tags:
-            return cls(mapping, dictionary, [] if NO_TAG in asked else None, with_rows, notice="")
+            return cls(mapping, dictionary, [] if NO_TAG in asked else None, markers, notice="")
         source, target = (tag if tag in layout.languages else f"{tag}, which is new to the model" for tag in tags)
         notice = f"The sources get the tag of {source}; the targets that of {target}."
-        return cls(mapping, dictionary, tags, with_rows, notice)
+        return cls(mapping, dictionary, tags, markers, notice)
 
 
 @dataclass(frozen=True)
@@ -91,7 +85,12 @@ class PairEncoder:
     def __init__(self, tokenizer: LoadedTokenizer, vocabulary: PairVocabulary, settings: PairSettings) -> None:
         self._encode = tokenizer.encoder(allow_special=vocabulary.marker_tokens)
         self._builder = SequenceBuilder(
-            tokenizer, vocabulary.mapping, settings.max_length, keep_empty=True, truncate=True
+            tokenizer,
+            vocabulary.mapping,
+            settings.max_length,
+            keep_empty=True,
+            truncate=True,
+            allow_special=vocabulary.marker_tokens,
         )
         self.dtype = self._builder.dictionary.dtype
         self._max_length = settings.max_length or np.inf

@@ -16,7 +16,7 @@ from typing import TypeVar
 from bart_prep.base import report
 from bart_prep.base.batch import Ints, TextBatch
 from bart_prep.base.errors import DataError, UsageError
-from bart_prep.base.paths import Paths, as_list
+from bart_prep.base.paths import CorpusLike, Texts, list_inputs
 from bart_prep.base.workers import Workers
 from bart_prep.corpus.documents import COMPRESSION_SUFFIXES, Documents, InputFile
 from bart_prep.corpus.files import open_corpus_files, splits_to_read
@@ -43,7 +43,7 @@ class PairBatch:
 
 @contextmanager
 def open_splits(
-    given: Mapping[str, Paths | None], languages: Sequence[str], reading: ReadSettings, output_dir: Path
+    given: Mapping[str, CorpusLike | None], languages: Sequence[str], reading: ReadSettings, output_dir: Path
 ) -> Iterator[dict[str, PairFiles]]:
     """Yields the files of each split, with train last. `languages` are those of the source and the target.
 
@@ -52,21 +52,23 @@ def open_splits(
     with ExitStack() as stack:
         found: dict[str, Sequence[InputFile]] = {}
 
-        def find_files(paths: Paths, splits: Sequence[str] | None) -> Sequence[InputFile]:
+        def find_files(paths: CorpusLike | None, splits: Sequence[str] | None) -> Sequence[InputFile]:
             """One prefix that is named alone is always read, as one file is."""
-            arguments = as_list(paths)
-            names = [name for argument in arguments for name in _find_by_prefix(argument, languages) or [argument]]
+            arguments = list_inputs(paths)
+            names: list[str | Texts] = []
+            for argument in arguments:
+                names += _find_by_prefix(str(argument), languages) or [argument]
             if len(arguments) == 1 and len(names) == 2:
-                return [InputFile(Path(name), name) for name in names]
+                return [InputFile(Path(name), name) for name in map(str, names)]
             held_out = chain.from_iterable(found.values())
             return stack.enter_context(open_corpus_files(names, output_dir, splits=splits, held_out=held_out))
 
         for split in ("valid", "test"):
-            if paths := given[split]:
+            if paths := list_inputs(given[split]):
                 found[split] = find_files(paths, [split])
         given_paths = {file.real_path for files in found.values() for file in files}
         supplied = [split for split in ("valid", "test") if split not in found and not reading.all_files]
-        files = find_files(given["train"] or [], splits_to_read(reading, *supplied))
+        files = find_files(given["train"], splits_to_read(reading, *supplied))
         others = [file for file in files if file.real_path not in given_paths] or files
         found |= {split: [file for file in others if file.split == split] for split in supplied}
         found["train"] = [file for file in others if file.split not in supplied]

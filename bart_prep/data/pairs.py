@@ -18,20 +18,20 @@ from bart_prep.base.batch import Hashes
 from bart_prep.base.errors import DataError, UsageError
 from bart_prep.base.manifest import digest_of
 from bart_prep.base.output import Draft, Output, lock_folder
-from bart_prep.base.paths import PathLike, Paths
+from bart_prep.base.paths import CorpusLike, PathLike
 from bart_prep.base.ranges import SharedFile
 from bart_prep.base.workers import Workers
 from bart_prep.corpus.read_counts import ReadCounts, total_counts
 from bart_prep.data.bin_idx import DatasetWriter, count_lengths, dataset_file_names, length_percentiles
 from bart_prep.data.check import check
-from bart_prep.data.encode import set_up_library, warn_of_dropped_characters
+from bart_prep.data.encode import set_up_library
 from bart_prep.data.folders import data_output, dictionary_name
 from bart_prep.data.pair_encoding import EncodedPairs, PairEncoder, PairVocabulary
 from bart_prep.data.pair_reading import PairFiles, PairReader, open_splits
 from bart_prep.settings.corpus_settings import ReadSettings
 from bart_prep.settings.data_settings import CheckSettings, PairSettings
 from bart_prep.settings.declaration import recorded_settings
-from bart_prep.tokenizer.interface import LoadedTokenizer
+from bart_prep.tokenizer.interface import LoadedTokenizer, warn_of_dropped_characters
 from bart_prep.tokenizer.loading import copy_contents, list_files_to_copy, load_tokenizer
 
 _METHOD_VERSION = 3  # raise it when a correction changes the output: that makes earlier folders stale
@@ -85,12 +85,12 @@ class PairCounts(msgspec.Struct, omit_defaults=True):
 
 
 def pairs(
-    train: Paths,
+    train: CorpusLike,
     output_dir: PathLike,
     *,
     tokenizer: PathLike,
-    valid: Paths | None = None,
-    test: Paths | None = None,
+    valid: CorpusLike | None = None,
+    test: CorpusLike | None = None,
     settings: PairSettings | None = None,
     reading: ReadSettings | None = None,
     threads: int | None = None,

@@ -1,5 +1,6 @@
 """Turns the token ids of documents into fairseq's sequences, as ids or as lines of symbols."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,7 +9,7 @@ import numpy as np
 from bart_prep.base.batch import Bytes, IdBatch, TextBatch
 from bart_prep.data._framing import Cutter, frame
 from bart_prep.data.bin_idx import Sizes, Tokens
-from bart_prep.data.dictionary import UNK
+from bart_prep.data.dictionary import UNK, tag_of
 from bart_prep.data.id_mapping import NO_TOKEN, IdMapping
 from bart_prep.tokenizer.interface import LoadedTokenizer
 
@@ -40,6 +41,7 @@ class SequenceBuilder:
         *,
         keep_empty: bool = False,
         truncate: bool = False,
+        allow_special: Collection[str] = (),
     ) -> None:
         self.dictionary = mapping.dictionary()
         self._tokenizer = tokenizer
@@ -47,8 +49,9 @@ class SequenceBuilder:
         self._keep_empty = keep_empty
         self._truncate = truncate
         # Text must never get a tag's id. A tag is mapped to <unk>, which the kernel counts anyway, so only a batch
-        # with an <unk> in it has to be searched for tags.
-        tag_ids = mapping.to_tokenizer[list(mapping.tags.values())]
+        # with an <unk> in it has to be searched for tags. An allowed token may look like a tag, and keeps its id.
+        tags = [id for language, id in mapping.tags.items() if tag_of(language) not in allow_special]
+        tag_ids = mapping.to_tokenizer[tags]
         self._tag_ids = tag_ids[tag_ids != NO_TOKEN].tolist()
         self._to_fairseq = mapping.to_fairseq.copy()
         self._to_fairseq[self._tag_ids] = UNK
@@ -61,6 +64,13 @@ class SequenceBuilder:
         if sequences.unknown_tokens and self._tag_ids:
             return self._run_kernel(self.spell_out_tags(documents))
         return sequences
+
+    def to_fairseq_ids(self, documents: IdBatch) -> IdBatch:
+        """Returns the ids that `build` would write, with no `</s>` and no cuts."""
+        if not len(self._to_fairseq):
+            return documents
+        documents = self.spell_out_tags(documents)
+        return IdBatch(self._to_fairseq.take(documents.ids), documents.offsets)
 
     def spell_out_tags(self, documents: IdBatch) -> IdBatch:
         """Replaces each tag by the tokens of its characters. A tokenizer that has learned `[sv]` makes tags of text."""

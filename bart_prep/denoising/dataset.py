@@ -3,13 +3,18 @@
 Only `collate` needs torch.
 """
 
+import os
+import resource
 from collections.abc import Mapping, Sequence
+from multiprocessing import RawArray
+from multiprocessing.context import get_spawning_popen
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
+from bart_prep.base.batch import offsets_of
 from bart_prep.base.errors import DataError, UsageError
 from bart_prep.base.paths import PathLike, Paths, as_list
 from bart_prep.data.dictionary import PAD, Dictionary, find_language, is_numbered_dictionary, languages_in
@@ -29,10 +34,13 @@ _Ids = NDArray[np.int64]
 
 
 class DenoisingDataset:
-    """One epoch's samples, the same that `pretrain` trains on. A sample is a dict with `input_ids` and `labels`.
+    """The samples that `pretrain` trains on, from all the shards. A sample is a dict with `input_ids` and `labels`.
+
+    A training sample gets new noise each time that it is read, in whichever of a loader's workers. A new dataset with
+    the same `seed` gives the same series of noise. The samples of any other split never change.
 
     - `data` is the folder that `run` wrote, or any data folders.
-    - `epoch` counts from 1. Each epoch reads the next folder, and has new noise.
+    - `epoch` gives only what `pretrain` reads in that epoch, counted from 1: one folder, with one draw of the noise.
     - `tokenizer` is needed only if the dictionary lists numbers in place of tokens.
     - `form` is for a published model that puts other special tokens around a text, such as mBART-50's `TAG TEXT </s>`.
     - `language` names the text's language, as `run --language` does.
@@ -45,7 +53,7 @@ class DenoisingDataset:
         data: Paths,
         *,
         split: str = "train",
-        epoch: int = 1,
+        epoch: int | None = None,
         seed: int = 1,
         tokenizer: PathLike | None = None,
         form: str = "",
@@ -62,7 +70,7 @@ class DenoisingDataset:
         permute_sentences: float = 1.0,
         rotate: float = 0.0,
     ) -> None:
-        if epoch < 1:
+        if epoch is not None and epoch < 1:
             raise UsageError(f"epoch counts from 1, so it cannot be {epoch}.")
         max_source_positions = max_source_positions or max(tokens_per_sample, DenoisingSettings.max_source_positions)
         settings = DenoisingSettings(
@@ -94,21 +102,65 @@ class DenoisingDataset:
             tagged = languages_in(dictionary.symbols)
             languages = [find_language(name, tagged) or name for name in names if name != NO_TAG]
         text = TextFolders(folders, repeat_from, languages, dictionary, settings, form)
+        is_whole = epoch is None and split == "train"
+        # One pass over all the text is one round of `pretrain`'s epochs. Of --stages, it takes the last.
+        self._epochs = range(repeat_from + 1, len(folders) + 1) if is_whole else [epoch or 1]
         if split == "train":
-            current = DataFolder.read(folder_for_epoch(epoch, folders, repeat_from))
-            _require_same_dictionary_and_languages(first, current)
-        self._samples = text.samples(split, epoch)
-        self._epoch = epoch
+            for number in self._epochs:
+                current = DataFolder.read(folder_for_epoch(number, folders, repeat_from))
+                _require_same_dictionary_and_languages(first, current)
+        _allow_many_open_files()
+        self._samples = [text.samples(split, number) for number in self._epochs]
+        self._first_indices = offsets_of([len(samples.sizes) for samples in self._samples])  # of each folder
         self.vocab_size: int = len(text.symbols)  # the number of embedding rows that a model needs
-        self.sizes: NDArray[np.int64] = self._samples.sizes  # the length of each sample's labels
+        self.sizes: _Ids = np.concatenate([samples.sizes for samples in self._samples])  # of each sample's labels
+        self._passes = _PassCounter(RawArray("H", len(self))) if is_whole else None
 
     def __len__(self) -> int:
         return len(self.sizes)
 
     def __getitem__(self, index: int) -> dict[str, _Ids]:
         index = range(len(self))[index]  # counts a negative index from the end, and raises IndexError as a list does
-        source, target = self._samples.sample(index, self._epoch)
+        folder = int(self._first_indices.searchsorted(index, "right")) - 1
+        earlier_passes = self._passes.take(index) if self._passes else 0
+        epoch = self._epochs[folder] + earlier_passes * len(self._epochs)
+        source, target = self._samples[folder].sample(index - self._first_indices[folder], epoch)
         return {"input_ids": source, "labels": target}
+
+    def set_epoch(self, passes: int) -> None:
+        """Goes on as after so many passes over the dataset. The `Trainer` calls it, so it resumes with new noise."""
+        if self._passes:
+            np.asarray(self._passes.counts)[:] = passes
+
+    def __repr__(self) -> str:
+        return f"<DenoisingDataset with {len(self):,} samples and {self.sizes.sum():,} tokens>"
+
+
+class _PassCounter:
+    """Counts how often each sample has been read.
+
+    A `DataLoader` tells a dataset nothing of epochs, and starts new workers for each. So the counts lie in memory that
+    the workers share with their parent.
+    """
+
+    def __init__(self, counts: Any) -> None:
+        self.counts = RawArray("H", counts) if isinstance(counts, list) else counts
+
+    def take(self, index: int) -> int:
+        """Returns a number for this reading of the sample, which no earlier one had, in any process of a launcher."""
+        count: int = self.counts[index]
+        self.counts[index] = count + 1
+        return count * int(os.environ.get("WORLD_SIZE", 1)) + int(os.environ.get("RANK", 0))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker that is being started gets the shared memory. Any other pickle gets a copy."""
+        return _PassCounter, (self.counts if get_spawning_popen() else self.counts[:],)
+
+
+def _allow_many_open_files() -> None:
+    """Raises the usual limit of 1,024 as far as is allowed, since each shard's mapped files stay open."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 def collate(samples: Sequence[Mapping[str, _Ids]]) -> "dict[str, torch.Tensor]":
@@ -150,7 +202,8 @@ def _require_same_dictionary_and_languages(first: DataFolder, later: DataFolder)
         return
     if later.languages != first.languages:
         raise DataError(f"{later.path} has other languages than {first.path}. Name folders that belong together.")
-    if Dictionary.read(later.path / "dict.txt").symbols != Dictionary.read(first.path / "dict.txt").symbols:
+    one, other = first.path / "dict.txt", later.path / "dict.txt"
+    if one.read_bytes() != other.read_bytes() and Dictionary.read(one).symbols != Dictionary.read(other).symbols:
         raise DataError(f"{later.path} has another dict.txt than {first.path}. Name folders that belong together.")
 
 

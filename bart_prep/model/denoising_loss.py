@@ -13,14 +13,16 @@ from bart_prep.data.model_description import NO_TAG, SpecialTokenLayout
 from bart_prep.denoising.dataset import IGNORED_LABEL, DenoisingDataset, collate
 from bart_prep.model.opening import open_model
 from bart_prep.model.scores import Evaluation, find_save_dir
-from bart_prep.model.search import GenerateOptions
 from bart_prep.model.training_record import Plan
+from bart_prep.settings.data_settings import GenerateSettings
 
 _DEFAULT_SAMPLE_LENGTH = 1024
 _BATCH_TOKENS = 2048  # the logits take 4 bytes for each of these and each token of the vocabulary
 
 
-def score_denoising(path: Path, folder: DataFolder, split: str, options: GenerateOptions, data_name: str) -> Evaluation:
+def score_denoising(
+    path: Path, folder: DataFolder, split: str, options: GenerateSettings, data_name: str
+) -> Evaluation:
     """Scores the model at `path`. Every model gets the same noise: that of the base recipe, with seed 1."""
     bart = open_model(path, tokenizer=options.tokenizer, dictionary=options.dictionary)
     tokenizer = folder.find_tokenizer() or bart.tokenizer
@@ -36,6 +38,7 @@ def score_denoising(path: Path, folder: DataFolder, split: str, options: Generat
     samples = DenoisingDataset(
         folder.path,
         split=split,
+        epoch=1,
         tokenizer=tokenizer_path,
         form=layout.form,
         language=languages[0] if languages else NO_TAG,

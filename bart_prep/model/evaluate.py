@@ -9,7 +9,7 @@ from pathlib import Path
 from bart_prep.base import report
 from bart_prep.base.errors import DataError, UsageError
 from bart_prep.base.output import Output
-from bart_prep.base.paths import PathLike
+from bart_prep.base.paths import CorpusLike, PathLike
 from bart_prep.corpus.files import open_corpus_files
 from bart_prep.corpus.reader import read_texts_in_order
 from bart_prep.data.decode import decode_records
@@ -18,21 +18,42 @@ from bart_prep.data.model_description import read_pair_tags
 from bart_prep.data.pairs import originals_file_name
 from bart_prep.model.checkpoints import locate_model, require_packages
 from bart_prep.model.scores import Evaluation, checksum_weights, store_evaluation
-from bart_prep.model.search import GenerateOptions
 from bart_prep.settings.corpus_settings import ReadSettings
+from bart_prep.settings.data_settings import GenerateSettings
 
 _EXAMPLES = 3  # so many pairs are shown with their outputs
 
 
-def evaluate_model(
-    data: Path, split: str | None, model: str, options: GenerateOptions, outputs_file: Path | None
+def evaluate(
+    data: PathLike,
+    *,
+    model: PathLike | None = None,
+    outputs: CorpusLike | None = None,
+    split: str | None = None,
+    save_outputs: PathLike | None = None,
+    settings: GenerateSettings | None = None,
+) -> Evaluation:
+    """Scores a `model` on the held-out split of a run or of pairs, or else `outputs`: a file, or `Texts(strings)`."""
+    settings = settings or GenerateSettings()
+    if model and outputs is None:
+        return _evaluate_model(Path(data), split, model, settings, Path(save_outputs) if save_outputs else None)
+    if outputs is not None and not model and not save_outputs:
+        return _evaluate_outputs(Path(data), split, outputs, settings)
+    raise UsageError(
+        "Say what to score: either a model with --model, or a file of its outputs with --outputs. "
+        "--save-outputs needs --model."
+    )
+
+
+def _evaluate_model(
+    data: Path, split: str | None, model: PathLike, options: GenerateSettings, outputs_file: Path | None
 ) -> Evaluation:
     """Scores a model by its outputs for pairs, or by its denoising loss on text. A save dir keeps the scores."""
     require_packages("evaluate --model", "torch", "transformers")
     folder, split = _find_split(data, split)
     path = locate_model(model)
     checksum = checksum_weights(path)  # before the model is read, since a training may be saving over it
-    options_without_search = GenerateOptions(
+    options_without_search = GenerateSettings(
         batch_size=options.batch_size, tokenizer=options.tokenizer, dictionary=options.dictionary
     )
     if folder.kind == "pairs":
@@ -49,17 +70,17 @@ def evaluate_model(
     return evaluation
 
 
-def evaluate_outputs(data: Path, split: str | None, file: str, options: GenerateOptions) -> Evaluation:
+def _evaluate_outputs(data: Path, split: str | None, outputs: CorpusLike, options: GenerateSettings) -> Evaluation:
     """Scores a file that has an output for each pair of the split."""
     folder, split = _find_split(data, split)
     if folder.kind != "pairs":
         raise UsageError(
             f"{data} holds text, which has no references for --outputs. Give --model, or a folder of pairs."
         )
-    if options != GenerateOptions(tokenizer=options.tokenizer):
+    if options != GenerateSettings(tokenizer=options.tokenizer):
         raise UsageError("With --outputs nothing is generated. Drop the search's options.")
     pairs = HeldOutPairs.read(folder, split, options.tokenizer)
-    return pairs.score(pairs.read_outputs(file))
+    return pairs.score(pairs.read_outputs(outputs))
 
 
 @dataclass(frozen=True)
@@ -98,9 +119,9 @@ class HeldOutPairs:
         dropped = None if in_train is None else sum([*counts["dropped"].values(), *counts["skipped"].values()])
         return cls(folder, split, [row["source"] for row in rows], [row["target"] for row in rows], dropped, in_train)
 
-    def read_outputs(self, file: str) -> list[str]:
+    def read_outputs(self, outputs: CorpusLike) -> list[str]:
         """Reads a line for each pair, as `generate` prints them with or without --json."""
-        with open_corpus_files(file, splits=None) as files:
+        with open_corpus_files(outputs, splits=None) as files:
             lines = [
                 text for _, text in read_texts_in_order(files, ReadSettings(documents="lines", input_format="text"))
             ]
@@ -109,7 +130,7 @@ class HeldOutPairs:
             dropped = f" ({self.dropped:,} more were dropped)" if self.dropped else ""
             where = f" in {originals}" if originals.exists() else ""
             raise DataError(
-                f"{file} has {report.plural(len(lines), 'line')}, and the {self.split} split has "
+                f"{files[0].name} has {report.plural(len(lines), 'line')}, and the {self.split} split has "
                 f"{report.plural(len(self.sources), 'pair')}{dropped}. Give one line for each pair{where}."
             )
         with suppress(ValueError, KeyError, TypeError, RecursionError):  # then the lines are plain text
@@ -153,10 +174,10 @@ def _find_split(data: Path, split: str | None) -> tuple[DataFolder, str]:
 
 
 def _generate_and_score(
-    model: Path, pairs: HeldOutPairs, options: GenerateOptions, outputs_file: Path | None
+    model: Path, pairs: HeldOutPairs, options: GenerateSettings, outputs_file: Path | None
 ) -> Evaluation:
     """Generates an output for each pair's source, saves the outputs if asked, and scores them."""
-    from bart_prep.model.generate import TextGenerator
+    from bart_prep.model.text_generator import TextGenerator
 
     if outputs_file:
         Output.for_file(outputs_file).refuse_overwrite([outputs_file.name])

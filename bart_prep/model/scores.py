@@ -46,7 +46,10 @@ class Evaluation(msgspec.Struct, kw_only=True):
         fields = {"split": self.split, **self.scores, "signatures": self.signatures, **self.counts}
         return fields | {"examples": self.examples} if self.examples else fields
 
-    def describe(self) -> Iterator[str]:
+    def __repr__(self) -> str:
+        return "\n".join(report.escape_controls(line, keep="") for line in self._describe())
+
+    def _describe(self) -> Iterator[str]:
         """Yields the lines that `evaluate` prints: examples, what was scored, the scores, and their signatures."""
         for example in self.examples:
             for name, text in example.items():

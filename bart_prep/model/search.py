@@ -1,38 +1,12 @@
-"""How a model searches for its output: the options that a user can give, and the defaults. It needs no torch."""
+"""Chooses how a fine-tuned model searches for its output, unless the user says otherwise. It needs no torch."""
 
-import math
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bart_prep.base.errors import UsageError
-from bart_prep.base.paths import PathLike
 from bart_prep.denoising.text_folders import MappedSequences
 
 TRANSLATION_SEARCH = {"num_beams": 5, "early_stopping": True}  # as fairseq-generate searches
 _SAMPLE_SIZE = 1000  # about so many targets are looked at for repeats
-
-
-@dataclass(frozen=True, kw_only=True)
-class GenerateOptions:
-    """The flags of `generate` and `evaluate`. None leaves the choice to the model."""
-
-    beam: int | None = None
-    min_length: int | None = None
-    max_length: int | None = None
-    length_penalty: float | None = None
-    no_repeat_ngram_size: int | None = None
-    source_lang: str | None = None
-    target_lang: str | None = None
-    batch_size: int = 16
-    tokenizer: PathLike | None = None
-    dictionary: PathLike | None = None
-
-    def __post_init__(self) -> None:
-        if self.min_length and self.max_length and self.min_length > self.max_length:
-            raise UsageError(f"--min-length {self.min_length} is more than --max-length {self.max_length}.")
-        if not math.isfinite(self.length_penalty or 0):
-            raise UsageError(f"--length-penalty must be a number such as 2.0, not {self.length_penalty}.")
 
 
 def choose_default_search(recipe: str, targets: Path) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from bart_prep.base import report
 from bart_prep.base.errors import DataError, UsageError
 from bart_prep.base.manifest import record_file
 from bart_prep.base.output import Output, lock_folder
-from bart_prep.base.paths import PathLike, Paths
+from bart_prep.base.paths import CorpusLike, PathLike
 from bart_prep.base.workers import Workers
 from bart_prep.corpus.files import open_corpus_files
 from bart_prep.corpus.read_counts import ReadCounts
@@ -42,7 +42,7 @@ _TOKENIZER_COUNTS = ("entries_before", "entries_after", "characters", "tokens_be
 
 def trim(
     source: PathLike,
-    corpus: Paths,
+    corpus: CorpusLike,
     output_dir: PathLike,
     *,
     tokenizer: PathLike | None = None,

@@ -10,20 +10,58 @@ from typing import Any
 import msgspec
 
 from bart_prep.base.errors import DataError, UsageError
+from bart_prep.base.paths import PathLike
 from bart_prep.settings.corpus_settings import FilterSettings, ReadSettings, Source, SourceError, check_sources
 from bart_prep.settings.declaration import Option, options_of, settings_from
+from bart_prep.settings.run_settings import RUN_GROUPS
+from bart_prep.settings.tokenizer_settings import TOKENIZER_TRAINING_KEYS
 
 _SOURCE_KEYS = ("name", "paths", "weight", "language")
+# The keys of a config file that are not settings.
+_OTHER_KEYS = (
+    Option("", name="corpus", repeated=True, default=()),
+    Option("", name="output_dir", kind=Path),
+    Option("", name="tokenizer"),
+    Option("", name="threads", kind=int, minimum=1),
+)
+# The tables under which a config file may group its keys.
+_TABLES = ("read", "filter", "train-tokenizer", "tokenizer", "shard", "encode", "check", "slurm")
+# Settings that say one thing in two ways. A flag for either overrides both keys of a config file.
+_ALTERNATIVES = (("shard_size", "num_shards"), ("valid", "valid_docs"), ("epochs", "stages"))
+
+
+@contextmanager
+def merge_with_config(given: dict[str, Any], path: PathLike | None) -> Iterator[dict[str, Any]]:
+    """Yields the values of the config file at `path`, if there is one, overridden by those that the user has given.
+
+    The key "corpus" holds the corpus, or the config's `Source`s. An error about one of those within the `with` block is
+    made to name its place in the file.
+    """
+    if path is None:
+        yield {"corpus": (), **given}
+        return
+    config = Config(Path(path))
+    overridden = [name for names in _ALTERNATIVES if not given.keys().isdisjoint(names) for name in names]
+    if "tokenizer" in given:
+        overridden += TOKENIZER_TRAINING_KEYS
+    values = {name: value for name, value in config.values.items() if name not in overridden} | given
+    values["corpus"] = given.get("corpus") or config.values.get("corpus", ())
+    try:
+        yield values | {"corpus": config.sources(values) or values["corpus"]}
+    except SourceError as error:
+        if config.source_tables and error.number is not None:
+            error.args = (f"{config.place(error.number)}: {error}",)
+        raise
 
 
 class Config:
     """A config file, whose `values` are the checked settings by name.
 
-    Paths are taken from the current folder, as they are in flags. Keys may stand in the named `tables`, which only
-    group them. In the table `slurm`, `time` also stands for `slurm_time`.
+    Paths are taken from the current folder, as they are in flags. Keys may stand in tables such as `[shard]`, which
+    only group them. In the table `slurm`, `time` also stands for `slurm_time`.
     """
 
-    def __init__(self, path: Path, options: Iterable[Option], tables: Collection[str] = ()) -> None:
+    def __init__(self, path: Path) -> None:
         try:
             content = msgspec.toml.decode(path.read_text("utf-8-sig"))
         except FileNotFoundError:
@@ -31,10 +69,11 @@ class Config:
         except (ValueError, msgspec.DecodeError) as error:
             raise UsageError(f"{path} is not valid TOML: {error}.") from None
         self._path = path
-        self._sources = content.pop("source", [])
-        if not isinstance(self._sources, list) or not all(isinstance(table, dict) for table in self._sources):
+        self.source_tables = content.pop("source", [])
+        if not isinstance(self.source_tables, list) or not all(isinstance(table, dict) for table in self.source_tables):
             raise UsageError(f"{path}: begin each source with [[source]], in double brackets.")
-        self.values = self._check_entries(_entries(content, tables), options, [*tables, "source"], None)
+        options = [*options_of(*RUN_GROUPS), *_OTHER_KEYS]
+        self.values = self._check_entries(_entries(content), options, [*_TABLES, "source"], None)
 
     def sources(self, values: Mapping[str, Any]) -> tuple[Source, ...]:
         """Returns the file's sources.
@@ -42,20 +81,10 @@ class Config:
         A source takes from `values` the reading and filter settings that it does not set. Its lists add to those of
         `values`.
         """
-        if self._sources and values["corpus"]:
+        if self.source_tables and values["corpus"]:
             raise UsageError(f"{self._path} has [[source]] tables, so name no other corpus. Make it one more source.")
-        sources = [self._make_source(table, number, values) for number, table in enumerate(self._sources)]
+        sources = [self._make_source(table, number, values) for number, table in enumerate(self.source_tables)]
         return tuple(check_sources(sources)) if sources else ()
-
-    @contextmanager
-    def naming_sources(self) -> Iterator[None]:
-        """Adds the file and the number of the [[source]] table to an error about a source."""
-        try:
-            yield
-        except SourceError as error:
-            if self._sources and error.number is not None:
-                error.args = (f"{self._place(error.number)}: {error}",)
-            raise
 
     def _make_source(self, table: Mapping[str, Any], number: int, values: Mapping[str, Any]) -> Source:
         entries = (("", key, value) for key, value in table.items() if key not in _SOURCE_KEYS)
@@ -101,18 +130,19 @@ class Config:
                     advice = (
                         "A source takes only reading and filter keys. Move general ones above the first [[source]]."
                     )
-                raise UsageError(f"{self._place(source)}: unknown key {key}. {advice}")
+                raise UsageError(f"{self.place(source)}: unknown key {key}. {advice}")
             if option.name in values:
                 raise UsageError(f"{self._path}: {key} is set twice. Remove one.")
+            is_path = option.kind is Path or option.name == "clean_with"
             try:
-                values[option.name] = option.convert(_expand_home(value) if option.kind is Path else value)
+                values[option.name] = option.convert(_expand_home(value) if is_path else value)
                 for group in (ReadSettings, FilterSettings):  # their own checks, such as that of a pattern
                     settings_from(group, {option.name: values[option.name]})
             except UsageError as error:
-                raise UsageError(f"{self._place(source)}: {str(error).replace(option.flag, key, 1)}") from None
+                raise UsageError(f"{self.place(source)}: {str(error).replace(option.flag, key, 1)}") from None
         return values
 
-    def _place(self, source: int | None) -> str:
+    def place(self, source: int | None) -> str:
         """Names the file, and the [[source]] table if there is one, for a message."""
         return str(self._path) if source is None else f"{self._path}, [[source]] number {source + 1}"
 
@@ -123,10 +153,10 @@ def _expand_home(value: Any) -> Any:
     return os.path.expanduser(value) if isinstance(value, str) else value
 
 
-def _entries(content: Mapping[str, Any], tables: Collection[str]) -> Iterable[tuple[str, str, Any]]:
+def _entries(content: Mapping[str, Any]) -> Iterable[tuple[str, str, Any]]:
     """Yields (table, key, value) for each key of the file. The table is "" for a key outside any."""
     for key, value in content.items():
-        if key in tables and isinstance(value, dict):
+        if key in _TABLES and isinstance(value, dict):
             yield from ((key, inner, inner_value) for inner, inner_value in value.items())
         else:
             yield "", key, value

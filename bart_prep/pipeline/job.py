@@ -9,7 +9,8 @@ from typing import Any
 
 from bart_prep.base.errors import DataError, UsageError
 from bart_prep.base.output import Output
-from bart_prep.base.paths import as_list
+from bart_prep.base.paths import Texts
+from bart_prep.base.user_function import name_function
 from bart_prep.corpus.parts import SliceIndexStep
 from bart_prep.corpus.sources import Corpus
 from bart_prep.corpus.workspace import Workspace
@@ -39,14 +40,14 @@ _GROUPS: dict[str, type[Settings]] = {
     "slicing": SliceSettings,
     "running": RunSettings,
 }
-_PATHS = ("valid", "tmp_dir", "exclude")
+_PATHS = ("valid", "tmp_dir", "exclude", "clean_with")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
     """The corpus, the output folder and all the settings of a `run`. Making one refuses settings that contradict."""
 
-    corpus: tuple[str, ...] | tuple[Source, ...]
+    corpus: tuple[str | Texts, ...] | tuple[Source, ...]
     folder: Path
     tokenizer: str | None  # a tokenizer to use in place of training one
     reading: ReadSettings
@@ -84,15 +85,22 @@ class Job:
             object.__setattr__(self, "sharding", replace(self.sharding, epochs=len(stages)))
 
     @classmethod
-    def from_values(cls, values: Mapping[str, Any], folder: Path) -> "Job":
-        """Makes a job from the values of flags or a config, by name. --vocab-size defaults to the last of --stages."""
+    def from_values(cls, values: Mapping[str, Any], by_group: Mapping[str, Mapping[str, Any]] = {}) -> "Job":
+        """Makes a job from the values of flags or a config, by name. --vocab-size defaults to the last of --stages.
+
+        `by_group` has values that only one group of settings gets, by the name of its field.
+        """
+        if "output_dir" not in values:
+            raise UsageError("Name the output folder with -o, as in: bart-prep run corpus.txt -o out")
         stages = settings_from(EncodeSettings, values).stages
         if stages and not values.get("tokenizer"):
             values = {"vocab_size": stages[-1], **values}
-        groups: dict[str, Any] = {name: settings_from(group, values) for name, group in _GROUPS.items()}
+        groups: dict[str, Any] = {
+            name: settings_from(group, {**values, **by_group.get(name, {})}) for name, group in _GROUPS.items()
+        }
         return cls(
             corpus=tuple(values["corpus"]),
-            folder=folder,
+            folder=Path(values["output_dir"]),
             tokenizer=values.get("tokenizer"),
             given_training_keys=frozenset(TOKENIZER_TRAINING_KEYS).intersection(values),
             **groups,
@@ -161,7 +169,7 @@ class Job:
     def save(self) -> None:
         """Writes the job to its manifest in OUT, unless it is there already."""
         saved: dict[str, Any] = {name: self._group_as_json(getattr(self, name)) for name in _GROUPS}
-        saved["corpus"] = [self._portable_path(path) for path in self.corpus if isinstance(path, str)]
+        saved["corpus"] = [self._portable_path(str(path)) for path in self.corpus if not isinstance(path, Source)]
         saved["tokenizer"] = self._portable_path(self.tokenizer)
         if sources := [self._source_as_json(source) for source in self.corpus if isinstance(source, Source)]:
             saved["sources"] = sources
@@ -215,6 +223,9 @@ class Job:
         def as_json(name: str, value: Any) -> Any:
             if isinstance(value, tuple):
                 return [as_json(name, item) for item in value]
+            if name == "clean_with" and value:
+                place, _, function = (value if isinstance(value, str) else name_function(value)).rpartition(":")
+                return f"{self._portable_path(place) if place.endswith('.py') else place}:{function}"
             return self._portable_path(str(value)) if name in _PATHS and value else value
 
         return {option.name: as_json(option.name, getattr(group, option.name)) for option in options_of(type(group))}
@@ -222,7 +233,7 @@ class Job:
     def _source_as_json(self, source: Source) -> dict[str, Any]:
         values = {name: value for name, value in vars(source).items() if value is not None}
         groups = {name: self._group_as_json(value) for name, value in values.items() if isinstance(value, Settings)}
-        return values | groups | {"paths": list(map(self._portable_path, as_list(source.paths)))}
+        return values | groups | {"paths": [self._portable_path(str(path)) for path in source.inputs]}
 
     def _portable_path(self, path: str | None) -> str | None:
         """Returns a path that holds from any folder. It is absolute, or relative to OUT if it is inside, so OUT can

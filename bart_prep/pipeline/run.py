@@ -11,23 +11,31 @@ from typing import Any
 from bart_prep.base import report
 from bart_prep.base.errors import DataError
 from bart_prep.base.output import Output, lock_folder
-from bart_prep.base.paths import PathLike, as_list
+from bart_prep.base.paths import PathLike
+from bart_prep.base.report import plural
 from bart_prep.base.steps import Graph, UnfinishedError, retry_after_damaged_file, run_share
 from bart_prep.base.tasks import Task
 from bart_prep.base.workers import Workers
-from bart_prep.corpus.read_counts import total_counts
+from bart_prep.corpus.read_counts import describe_sources, format_read_as, needs_source_table, total_counts
 from bart_prep.corpus.shard_folders import ShardFolderCounts
 from bart_prep.corpus.sources import Sources, as_sources
 from bart_prep.data.encode import EncodedSplit, list_output_paths
+from bart_prep.pipeline.config import merge_with_config
 from bart_prep.pipeline.job import Job
 from bart_prep.pipeline.job_steps import JobGraph, open_job_graph, plan_job
 from bart_prep.pipeline.reuse import reuse_tokenizer_and_valid_split
 from bart_prep.pipeline.submission import Submission
-from bart_prep.settings.corpus_settings import FilterSettings, ReadSettings, ShardSettings, is_plain_corpus
+from bart_prep.settings.corpus_settings import (
+    DEFAULT_SOURCE_NAME,
+    FilterSettings,
+    ReadSettings,
+    ShardSettings,
+    is_plain_corpus,
+)
 from bart_prep.settings.data_settings import CheckSettings, EncodeSettings
-from bart_prep.settings.run_settings import RunSettings, SliceSettings
-from bart_prep.settings.tokenizer_settings import TOKENIZER_TRAINING_KEYS, TrainSettings
+from bart_prep.settings.tokenizer_settings import TrainSettings
 
+_IN_SEVERAL = ("seed", "max_length")  # in Python, each group of settings has its own
 _FEWEST_BYTES_A_TOKEN = 2  # a tokenizer that was trained on the language has 3 or more, in any script
 
 
@@ -50,6 +58,32 @@ class RunSummary:
     sources: dict[str, dict[str, Any]] = field(default_factory=dict)  # by name, as in the shards' manifest
     languages: dict[str, dict[str, float]] = field(default_factory=dict)  # share_before, share, characters_per_token
     left_out: list[str] = field(default_factory=list)  # sentences on the files that were not read
+
+    def __repr__(self) -> str:
+        """Returns the totals as the command prints them."""
+        data_dir = self.outputs[0].parent
+        checked = ", checked" if data_dir.name == "data-bin" else ""
+        # A table of sources says how each was read and what it skipped, so the totals leave that out.
+        has_table = needs_source_table(self.sources)
+        skipped = self.skipped
+        totals = {
+            "read as": not has_table and format_read_as(self.sources[DEFAULT_SOURCE_NAME]["read_as"]),
+            "documents": f"{self.train_documents:,} to train on, {self.valid_documents:,} for validation",
+            "tokens": f"{self.tokens:,} in {plural(self.sequences, 'sequence')}",
+            "characters per token": f"{self.characters / self.tokens:.2f}",
+            "split for length": plural(self.split_documents, "document"),
+            "skipped": plural(sum(skipped.values()), "document") if has_table else report.format_reasons(skipped),
+            "mended with U+FFFD": self.replaced and report.format_reasons(self.replaced),
+        }
+        lines = [f"{data_dir}: {plural(len(self.outputs), 'shard')}{checked}"]
+        lines += [f"  {label:<22}{value}" for label, value in totals.items() if value]
+        lines += [*self.left_out, *describe_sources(self.sources, data_dir.parent / "dropped")]
+        if self.languages:
+            rows = [["language", "share before weights", "share in training", "characters per token"]]
+            for name, row in self.languages.items():
+                rows.append([name, *map(format, row.values(), (".1%", ".1%", ".2f"))])
+            lines += report.align_rows(rows)
+        return report.join_lines(lines)
 
 
 def summarize_job(graph: JobGraph) -> RunSummary:
@@ -109,9 +143,10 @@ def _language_figures(shard_counts: ShardFolderCounts, language: str, splits: li
 
 
 def run(
-    corpus: Sources,
-    output_dir: PathLike,
+    corpus: Sources | None = None,
+    output_dir: PathLike | None = None,
     *,
+    config: PathLike | None = None,
     tokenizer: PathLike | None = None,
     reading: ReadSettings | None = None,
     filtering: FilterSettings | None = None,
@@ -119,30 +154,38 @@ def run(
     sharding: ShardSettings | None = None,
     encoding: EncodeSettings | None = None,
     checking: CheckSettings | None = None,
-    keep_shards: bool = True,
+    keep_shards: bool | None = None,
     language: str | None = None,
     threads: int | None = None,
 ) -> RunSummary:
-    """Takes a corpus to checked fairseq data, repeating only the steps that are stale."""
-    sources = as_sources(corpus)
-    training = training or TrainSettings()
-    job = Job(
-        corpus=tuple(as_list(sources[0].paths)) if is_plain_corpus(sources) else tuple(sources),
-        folder=Path(output_dir),
-        tokenizer=None if tokenizer is None else os.fspath(tokenizer),
-        reading=reading or ReadSettings(),
-        training=training,
-        sharding=sharding or ShardSettings(),
-        encoding=encoding or EncodeSettings(),
-        checking=checking or CheckSettings(),
-        filtering=filtering or FilterSettings(),
-        slicing=SliceSettings(),
-        running=RunSettings(keep_shards=keep_shards, language=language),
-        given_training_keys=frozenset(
-            name for name in TOKENIZER_TRAINING_KEYS if getattr(training, name) != getattr(TrainSettings, name)
-        ),
-    )
-    return run_job(job, threads)
+    """Takes a corpus to checked fairseq data, repeating only the steps that are stale.
+
+    `config` is a TOML file, as for `--config`. It may name the corpus and the output folder, and every argument or
+    field of a setting that is given here overrides it.
+    """
+    groups = {
+        "reading": reading,
+        "filtering": filtering,
+        "training": training,
+        "sharding": sharding,
+        "encoding": encoding,
+        "checking": checking,
+    }
+    by_group = {name: group.chosen_values(also_defaults=bool(config)) for name, group in groups.items() if group}
+    given = {name: value for values in by_group.values() for name, value in values.items() if name not in _IN_SEVERAL}
+    others = {
+        "output_dir": output_dir,
+        "tokenizer": tokenizer and os.fspath(tokenizer),
+        "keep_shards": keep_shards,
+        "language": language,
+        "threads": threads,
+    }
+    given |= {name: value for name, value in others.items() if value is not None}
+    if corpus is not None:
+        sources = as_sources(corpus)
+        given["corpus"] = tuple(sources[0].inputs if is_plain_corpus(sources) else sources)
+    with merge_with_config(given, config) as values:
+        return run_job(Job.from_values(values, by_group), values.get("threads"))
 
 
 def run_job(job: Job, threads: int | None) -> RunSummary:

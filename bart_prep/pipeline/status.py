@@ -1,16 +1,25 @@
 """The `status` command and `run --dry-run`: where a job stands, and what running it would take."""
 
+import shutil
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
 
 from bart_prep.base import report
 from bart_prep.base.errors import DataError
+from bart_prep.base.paths import PathLike
+from bart_prep.base.report import format_size
 from bart_prep.base.steps import refresh_times
+from bart_prep.corpus.read_counts import describe_sources
 from bart_prep.corpus.shard_folders import read_shard_counts
 from bart_prep.corpus.sources import Corpus
+from bart_prep.model.training_log import LogRow, read_progress
 from bart_prep.pipeline.job import Job
-from bart_prep.pipeline.job_steps import JobGraph, open_job_graph
+from bart_prep.pipeline.job_steps import JobGraph, open_job_graph, plan_job
+from bart_prep.pipeline.reuse import reuse_tokenizer_and_valid_split
 from bart_prep.pipeline.submission import Submission, TaskState
+from bart_prep.training.save_dir import find_save_dirs
 
 _BYTES_A_TOKEN = 3.0  # on the low side, so that the estimate is on the high side
 _RUN_OVERHEAD = 1.2  # a sorted run adds 24 bytes to each document, which is taken to be a short one
@@ -25,6 +34,79 @@ class StepState:
     shard: str | None = None
     task: str | None = None  # SLURM's id
     log: str | None = None
+
+
+@dataclass(frozen=True)
+class Status:
+    """Where a run and its trainings stand."""
+
+    folder: Path
+    steps: list[StepState]
+    sources: dict[str, dict[str, Any]]  # by name, what became of each source's documents, once the shards are done
+    training: dict[str, LogRow]  # by save dir, the latest update and losses
+
+    @property
+    def done(self) -> bool:
+        """Whether every step of the run is done. It says nothing of the trainings."""
+        return all(step.state == "done" for step in self.steps)
+
+    def as_json(self) -> dict[str, Any]:
+        """Returns what `status --json` prints. For a save dir, that is only its progress."""
+        training = {path: progress._asdict() for path, progress in self.training.items()}
+        optional = {name: value for name, value in (("sources", self.sources), ("training", training)) if value}
+        return training.get(str(self.folder)) or {"done": self.done, "steps": list(map(asdict, self.steps)), **optional}
+
+    def __repr__(self) -> str:
+        lines = []
+        for state in self.steps:
+            details = [state.shard, state.task and f"(task {state.task})", state.log]
+            lines.append(" ".join([f"{state.state:<8}", state.step, *filter(None, details)]))
+        lines += describe_sources(self.sources, self.folder / "dropped")
+        lines += [f"{path}: {progress}" for path, progress in self.training.items()]
+        return report.join_lines(lines)
+
+
+def status(folder: PathLike, *, html: PathLike | None = None) -> Status:
+    """Says which steps of a run are done, and how far its trainings have come. `folder` may also be a save dir.
+
+    It writes a page with charts of the training to `html`, if that is given.
+    """
+    out = Path(folder)
+    if html:
+        from bart_prep.training.training_page import write_training_page
+
+        write_training_page(out, Path(html))
+    if progress := read_progress(out):
+        return Status(out, [], {}, {str(out): progress})
+    training = {str(path): progress for path in find_save_dirs(out) if (progress := read_progress(path))}
+    if training and not Job.is_saved_in(out):  # data that `run` did not make, such as pairs
+        return Status(out, [], {}, training)
+    job = Job.load(out)
+    steps = job_status(job)
+    counts = read_shard_counts(job.shards_dir) if StepState("shard", "done") in steps else None
+    return Status(out, steps, counts.sources_as_json() if counts else {}, training)
+
+
+def describe_plan(job: Job) -> Iterator[str]:
+    """Yields the lines of `run --dry-run`: which steps would run, and the disk space that they would need."""
+    with job.open_corpus() as corpus:
+        refuse_status_of_pipes(corpus)
+        graph = plan_job(reuse_tokenizer_and_valid_split(job, corpus, dry_run=True), corpus)
+        states = step_states(graph)
+        shard_bytes, data_bytes, temporary_bytes = estimate_disk(graph)
+    for step in dict.fromkeys(state.step for state in states):
+        stale = any(state.step == step and state.state != "done" for state in states)
+        yield f"{step:<11}{'would run' if stale else 'up to date':<12}{job.output_paths.get(step, '')}"
+    peak = shard_bytes + data_bytes + (0 if job.sharding.tmp_dir else temporary_bytes)
+    nearest_existing = next(folder for folder in (job.folder, *job.folder.parents) if folder.exists())
+    free = shutil.disk_usage(nearest_existing).free
+    yield (
+        f"Disk space, about: {format_size(shard_bytes)} of shards, {format_size(data_bytes)} of encoded data, and "
+        f"{format_size(temporary_bytes)} while shuffling. "
+        f"{job.folder} needs {format_size(peak)} at most, and has {format_size(free)}."
+    )
+    if peak > free:
+        report.warn("That may not fit. --tmp-dir puts the shuffle's files on another disk.")
 
 
 def refuse_status_of_pipes(corpus: Corpus) -> None:
@@ -66,9 +148,8 @@ def job_status(job: Job) -> list[StepState]:
     except DataError as error:
         with open_job_graph(job, files_unavailable=True) as graph:
             states = step_states(graph)
-            report.warn(
-                f"{'The corpus was a pipe.' if graph.corpus.pipes else error} So this goes by the outputs alone."
-            )
+            cause = "The corpus was a pipe, or came from Python." if graph.corpus.pipes else error
+            report.warn(f"{cause} So this goes by the outputs alone.")
     return list(_with_slurm_states(states, tasks)) if tasks else states
 
 

@@ -2,13 +2,13 @@
 
 import codecs
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from bart_prep.base.errors import UsageError
-from bart_prep.base.paths import Paths, as_list
+from bart_prep.base.paths import CorpusLike, Texts, list_inputs
 from bart_prep.settings.declaration import SeedSettings, Settings, require_utf8, setting
 
 MAX_WEIGHT = 1000  # of a source
@@ -100,6 +100,13 @@ class FilterSettings(Settings):
     max_line_repeats: int | None = setting(
         None, "Remove each line that occurs in more documents than this, such as a menu.", metavar="N", minimum=1
     )
+    clean_with: str | Callable | None = setting(  # type: ignore[type-arg]
+        None,
+        "Pass each document to this function of yours, which returns a text, or None to drop it. "
+        "MODULE:FUNCTION works too.",
+        metavar="FILE.py:FUNCTION",
+        affects_output=False,  # a manifest holds the function's name and version, and not its path
+    )
     min_chars: int = setting(0, "Drop a document with fewer characters.", minimum=0, maximum=2**31)
     min_letter_share: float = setting(
         0.0, "Drop a document if letters are less than this share of it, spaces aside.", minimum=0, maximum=1
@@ -116,6 +123,8 @@ class FilterSettings(Settings):
         for condition in self.where:
             require_utf8("--where", condition)
             Condition.parse(condition)
+        if isinstance(self.clean_with, str) and not re.fullmatch(r".+:[\w.<>]+", self.clean_with):
+            raise UsageError(f"--clean-with takes FILE.py:FUNCTION or MODULE:FUNCTION, not {self.clean_with!r}.")
         for pattern in self.drop_line:
             _check_pattern("--drop-line", pattern)
         for pattern in self.drop:
@@ -138,10 +147,13 @@ def _check_pattern(flag: str, pattern: str) -> None:
 
 @dataclass(frozen=True, kw_only=True)
 class Source:
-    """Files that are read, filtered and weighted alike. Without settings of its own, it takes the command's."""
+    """Text that is read, filtered and weighted alike. Without settings of its own, it takes the command's.
+
+    `paths` is a corpus: paths, `Texts`, a `datasets.Dataset` or an iterable of dicts.
+    """
 
     name: str
-    paths: Paths
+    paths: CorpusLike
     weight: float = 1  # how often each document is used in an epoch; 0.5 takes a random half, drawn anew each epoch
     language: str | None = None
     reading: ReadSettings | None = None
@@ -151,9 +163,9 @@ class Source:
         if not isinstance(self.name, str) or not self.name.strip() or not self.name.isprintable():
             raise SourceError(f'name must be a line of text, such as "books", not {self.name!r}.')
         try:
-            object.__setattr__(self, "paths", tuple(as_list(self.paths)))
-        except TypeError:
-            raise SourceError(f"paths must be a list of files, folders or globs, not {self.paths!r}.") from None
+            object.__setattr__(self, "paths", tuple(self.inputs))
+        except (TypeError, UsageError):
+            raise SourceError(f"paths must be a list of files, folders or globs, not {self.paths!r:.60}.") from None
         if not self.paths:
             raise SourceError("paths is empty. Name files, folders or globs.")
         if type(self.weight) not in (int, float) or not 0 < self.weight <= MAX_WEIGHT:
@@ -163,6 +175,10 @@ class Source:
             )
         if self.language is not None and not (isinstance(self.language, str) and _LANGUAGE.fullmatch(self.language)):
             raise SourceError(f'language must be a code such as "sv" or "en_XX", not {self.language!r}.')
+
+    @property
+    def inputs(self) -> list[str | Texts]:
+        return list_inputs(self.paths)
 
 
 def is_plain_corpus(sources: list[Source]) -> bool:
@@ -200,7 +216,7 @@ class ShardSettings(SeedSettings):
     shuffle: bool = setting(True, "Shuffle the documents across all inputs.")
     epochs: int = setting(1, "Write this many differently shuffled sets of shards.", minimum=1, maximum=10_000)
     # The file's content is recorded as an input, so its path does not matter.
-    valid: Path | None = setting(None, "Your own validation text.", metavar="FILE", affects_output=False)
+    valid: Path | Texts | None = setting(None, "Your own validation text.", metavar="FILE", affects_output=False)
     valid_docs: int | None = setting(
         None, "Hold out this many documents; 0 for none.  [default: 1%, from 1 to 5000]", minimum=0
     )
@@ -215,7 +231,7 @@ class ShardSettings(SeedSettings):
         minimum=0.5,
         maximum=1,
     )
-    exclude: tuple[Path, ...] = setting(
+    exclude: tuple[Path | Texts, ...] = setting(
         (),
         "Drop the documents that share a passage with this test set. Repeatable.",
         metavar="FILE",

@@ -1,5 +1,6 @@
-"""The settings of the commands that write and check fairseq data: `encode`, `check`, `pairs` and `preprocess`."""
+"""The settings of the commands that write and check fairseq data, and of generating text from it."""
 
+import math
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -129,3 +130,32 @@ class PreprocessSettings(Settings):
                 raise UsageError(f"A language is the suffix of a file name, such as en, and cannot be {language!r}.")
         if self.joined_dictionary and self.srcdict and self.tgtdict:
             raise UsageError("--joined-dictionary uses one dictionary. Give --srcdict or --tgtdict, not both.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class GenerateSettings(Settings):
+    """How a model searches for its output. None leaves the choice to the model."""
+
+    beam: int | None = setting(None, "The number of beams in the search.  [default: the model's]", minimum=1)
+    min_length: int | None = setting(None, "The fewest tokens in an output.  [default: the model's]", minimum=0)
+    max_length: int | None = setting(None, "The most tokens in an output.  [default: the model's]", minimum=1)
+    length_penalty: float | None = setting(None, "A higher value favours longer outputs.  [default: the model's]")
+    no_repeat_ngram_size: int | None = setting(
+        None, "Never repeat a run of N tokens. 0 allows all repeats.  [default: the model's]", minimum=0
+    )
+    source_lang: str | None = setting(None, "The text's language, for a model with language tags.", metavar="LANG")
+    target_lang: str | None = setting(
+        None, "The language to write.  [default: the model's, else the text's]", metavar="LANG"
+    )
+    batch_size: int = setting(16, "The number of texts in a batch.", minimum=1)
+    tokenizer: str | Path | None = setting(None, "The tokenizer of a checkpoint whose folder has none.", metavar="T")
+    dictionary: Path | None = setting(
+        None, "The dict.txt of a checkpoint whose folder has none.", short="--dict", metavar="FILE"
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.min_length and self.max_length and self.min_length > self.max_length:
+            raise UsageError(f"--min-length {self.min_length} is more than --max-length {self.max_length}.")
+        if not math.isfinite(self.length_penalty or 0):
+            raise UsageError(f"--length-penalty must be a number such as 2.0, not {self.length_penalty}.")

@@ -5,18 +5,19 @@
         vocab_size: int = setting(32000, "The number of tokens.", short="-v", minimum=1)
 
 The annotation gives the type. `Literal[...]` lists choices, `tuple[X, ...]` takes several values, and `X | None` may be
-left out.
+left out. In `X | Y`, a flag gives an X, and only a caller in Python can give a Y.
 """
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar, get_args, get_origin
 
 from bart_prep.base.errors import UsageError
+from bart_prep.base.paths import Texts, list_inputs
 
 T = TypeVar("T")
 S = TypeVar("S", bound="Settings")
@@ -39,6 +40,7 @@ class Option(NamedTuple):
     name: str = ""
     default: Any = None
     kind: Any = str  # the type of one value: str, int, float, bool or Path
+    python_kinds: tuple[type, ...] = ()  # other types that a caller in Python may give: `Texts`, or a function
     repeated: bool = False  # whether the setting is a tuple of such values
     choices: tuple[str, ...] = ()
 
@@ -50,6 +52,9 @@ class Option(NamedTuple):
         """Returns the setting's value, from what a flag, a config file or a caller gave. Raises UsageError if unfit."""
         if value is None and self.default is None:
             return None
+        if Texts in self.python_kinds and isinstance(value, Iterable):  # which a Dataset is, or a list of dicts
+            inputs = list_inputs(value)
+            value = inputs if self.repeated or len(inputs) != 1 else inputs[0]
         if not self.repeated:
             return self._convert_item(value)
         if isinstance(value, str | os.PathLike):
@@ -59,6 +64,8 @@ class Option(NamedTuple):
         return tuple(map(self._convert_item, value))
 
     def _convert_item(self, value: Any) -> Any:
+        if isinstance(value, self.python_kinds):
+            return value
         if self.choices and value not in self.choices:
             raise self._make_error(value, "one of " + ", ".join(self.choices))
         if self.kind in (int, float):
@@ -100,6 +107,17 @@ def setting(default: T, help: str, **details: Any) -> T:
 class Settings:
     """A group of settings that converts and checks its values when it is made."""
 
+    def __new__(cls, **given: Any) -> Any:
+        settings = super().__new__(cls)
+        object.__setattr__(settings, "_given", frozenset(given))
+        return settings
+
+    def chosen_values(self, *, also_defaults: bool) -> dict[str, Any]:
+        """Returns the values that differ from the defaults. `also_defaults` adds those that the caller spelled out."""
+        spelled_out = vars(self)["_given"] if also_defaults else ()
+        values = ((option, getattr(self, option.name)) for option in self._options())
+        return {option.name: value for option, value in values if value != option.default or option.name in spelled_out}
+
     def __post_init__(self) -> None:
         for option in self._options():
             object.__setattr__(self, option.name, option.convert(getattr(self, option.name)))
@@ -114,8 +132,9 @@ class Settings:
             if origin is Literal:
                 options.append(option._replace(choices=arguments))
             else:
-                kind = arguments[0] if arguments else declared.type  # the X of `tuple[X, ...]` or `X | None`
-                options.append(option._replace(kind=kind, repeated=origin is tuple))
+                item = arguments[0] if origin is tuple else declared.type
+                kind, *others = (member for member in get_args(item) or [item] if member is not type(None))
+                options.append(option._replace(kind=kind, python_kinds=tuple(others), repeated=origin is tuple))
         return options
 
 

@@ -4,7 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bart_prep.base.errors import UsageError
+from bart_prep.settings.corpus_settings import FilterSettings, ReadSettings, ShardSettings
+from bart_prep.settings.data_settings import CheckSettings, EncodeSettings
 from bart_prep.settings.declaration import Settings, setting
+from bart_prep.settings.tokenizer_settings import TrainSettings
 
 # bart-prep sets these options of sbatch itself, or could not follow a job that has them.
 _RESERVED_SBATCH_OPTIONS = ("--array", "--output", "--error", "--job-name", "--wait", "--wrap", "--clusters")
@@ -76,3 +79,18 @@ class SlurmSettings(Settings):
             "mem": None if user_sets_memory else self.slurm_memory,
         }
         return [*(f"--{name}={value}" for name, value in values.items() if value), *self.slurm_option]
+
+
+# The settings of `run`, which a config file may hold for any command. A setting in two groups takes its help from
+# the later one.
+RUN_GROUPS = (
+    TrainSettings,
+    FilterSettings,
+    ShardSettings,
+    CheckSettings,
+    EncodeSettings,
+    ReadSettings,
+    RunSettings,
+    SliceSettings,
+    SlurmSettings,
+)

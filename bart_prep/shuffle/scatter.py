@@ -12,6 +12,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
+from pathlib import Path
 
 import msgspec
 import numpy as np
@@ -188,7 +189,8 @@ class Scatter(CorpusPass[Scattered]):
         result = Scattered(
             **total_counts(file_reader.counts for file_reader in reader.readers).as_fields(),
             runs=writer.places,
-            newlines=any(file_reader.may_hold_newlines for file_reader in reader.readers),
+            newlines=reader.cleaner.needs_json_shards
+            or any(file_reader.may_hold_newlines for file_reader in reader.readers),
             dropped=counts.dropped,
             changed=counts.changed,
         )
@@ -228,7 +230,7 @@ class Scatter(CorpusPass[Scattered]):
     def _known_origins(self) -> Hashes:
         """The origins of the valid documents, if `--valid` is the folder of an earlier shuffle."""
         valid = self._settings.valid
-        earlier = read_shard_counts(valid) if valid and valid.is_dir() else None
+        earlier = read_shard_counts(valid) if isinstance(valid, Path) and valid.is_dir() else None
         return np.array(earlier.valid_origins if earlier else [], np.uint64)
 
     @property

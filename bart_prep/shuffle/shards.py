@@ -147,7 +147,7 @@ class Publish(Step[Unit, ShardFolderCounts]):
             account = layout.sources[source.name]
             if not account.written.documents:
                 report.warn(f"The first epoch has no document of {source.name}. Raise its weight, or give more text.")
-            for reason in Cleaner(corpus.filtering_of(source)).drop_reasons:
+            for reason in Cleaner(corpus.filtering_of(source), corpus.function_of(source)).drop_reasons:
                 share = account.dropped.get(reason, Amount()).documents / account.read.documents
                 if share > 0.5:
                     report.warn(

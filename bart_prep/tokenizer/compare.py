@@ -25,8 +25,8 @@ from bart_prep.base.html import (
     text_label,
     write_page,
 )
-from bart_prep.base.paths import PathLike, Paths, as_list
-from bart_prep.base.report import escape_invisible, print_columns
+from bart_prep.base.paths import CorpusLike, PathLike, Paths, as_list
+from bart_prep.base.report import escape_invisible, format_columns
 from bart_prep.base.workers import Workers
 from bart_prep.corpus.files import open_corpus_files
 from bart_prep.settings.corpus_settings import ReadSettings
@@ -41,13 +41,13 @@ from bart_prep.tokenizer.compare_metrics import (
     learned_tokens,
     shrink_bpe,
 )
-from bart_prep.tokenizer.interface import LoadedTokenizer
+from bart_prep.tokenizer.interface import LoadedTokenizer, warn_of_dropped_characters
 from bart_prep.tokenizer.loading import load_tokenizer
 
 
 def compare(
     tokenizers: Paths,
-    text: Paths,
+    text: CorpusLike,
     *,
     settings: CompareSettings | None = None,
     reading: ReadSettings | None = None,
@@ -83,8 +83,7 @@ def compare(
                     tokenizer = shrink_bpe(whole, size) if size else whole
                     encode = tokenizer.encoder()
                     counts = count_text(tokenizer, encode, files, reading, workers, advance)
-                    if dropped := tokenizer.take_dropped():
-                        report.warn(f"{name} has no token for {dropped:,} characters, and leaves them out.")
+                    warn_of_dropped_characters(tokenizer)
                     results.append(compute_metrics(name, tokenizer, encode, counts, settings, None if size else loss))
     report.say(f"Read {report.plural(counts.read.documents, 'document')}.{counts.read.describe_losses()}")
     if html is not None:
@@ -123,7 +122,7 @@ def _choose_smaller_sizes(
 def print_comparison(results: Sequence[TokenizerMetrics], settings: CompareSettings) -> None:
     """Prints the results as a table, and then how each tokenizer cuts the user's samples, or else one of the text's."""
     print(_describe_text(results[0], settings))
-    print_columns([result.tokenizer for result in results], _table_rows(results, settings))
+    print(format_columns([result.tokenizer for result in results], _table_rows(results, settings)))
     for number in range(len(settings.sample) or 1):
         print()
         for result in results:

@@ -70,6 +70,12 @@ class TokenizerMetrics:
     token_lengths: list[int]  # the text's tokens of 1, 2, ... and of 16 or more bytes, without the unknown ones
     samples: list[list[str]]  # each sample's tokens; a part of a character is spelled as in \xe4
 
+    def __repr__(self) -> str:
+        return (
+            f"<{self.tokenizer} with {self.vocab_size:,} entries: {self.tokens:,} tokens, "
+            f"{self.chars_per_token:.3f} characters per token, {self.unknown_rate:.3%} unknown>"
+        )
+
 
 @dataclass
 class CompareCounts:

@@ -19,7 +19,7 @@ from bart_prep.base import report
 from bart_prep.base.errors import DataError, UsageError
 from bart_prep.base.manifest import FileRecord, Manifest, digest_of
 from bart_prep.base.output import Draft, Input, Output, lock_folder, make_private_folder
-from bart_prep.base.paths import PathLike, Paths, as_list
+from bart_prep.base.paths import CorpusLike, PathLike, Paths, as_list
 from bart_prep.base.phases import run_as_task
 from bart_prep.base.steps import Graph, NoResult, Step, Unit, retry_after_damaged_file
 from bart_prep.base.tasks import ALONE, Task
@@ -44,7 +44,7 @@ _PARTS = 256  # roughly, if tasks share the work. Each part has its own table, a
 
 
 def count_words(
-    corpus: Paths,
+    corpus: CorpusLike,
     output_dir: PathLike,
     *,
     settings: CountSettings | None = None,

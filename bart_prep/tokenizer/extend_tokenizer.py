@@ -13,7 +13,7 @@ from bart_prep.base import report
 from bart_prep.base.errors import DataError, UsageError
 from bart_prep.base.manifest import record_file
 from bart_prep.base.output import lock_folder
-from bart_prep.base.paths import PathLike, Paths
+from bart_prep.base.paths import CorpusLike, PathLike
 from bart_prep.base.workers import Workers
 from bart_prep.bpe.bpe_training import MergeTrainer
 from bart_prep.bpe.vocabulary import Vocabulary
@@ -47,7 +47,7 @@ class ExtensionCounts(TrainingCounts):
 
 def extend_tokenizer(
     tokenizer: PathLike,
-    corpus: Paths,
+    corpus: CorpusLike,
     output_dir: PathLike,
     *,
     add: int,

@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from bart_prep.base import report
 from bart_prep.base.batch import Hashes, IdBatch, TextBatch
 from bart_prep.base.errors import UsageError
 
@@ -80,6 +81,12 @@ class LoadedTokenizer(ABC):
     def take_dropped(self) -> int:
         """Returns how many characters its encoders have left out since the last call, because no token spells them."""
         return 0
+
+
+def warn_of_dropped_characters(tokenizer: LoadedTokenizer) -> None:
+    """Warns if the tokenizer has left out characters since it was last asked."""
+    if dropped := tokenizer.take_dropped():
+        report.warn(f"{tokenizer.path} has no token for {dropped:,} characters, and leaves them out.")
 
 
 def find_special_tokens(token_list: TokenList, declared: Iterable[str]) -> frozenset[str]:

@@ -193,13 +193,15 @@ def make_byte_level_spec(vocabulary: Vocabulary, special: Sequence[str], normali
     if "<s>" in special[:1]:
         ends = {"sep": ["</s>", ids["</s>"]], "cls": ["<s>", ids["<s>"]]}
         post_processor = {"type": "RobertaProcessing", **ends, "trim_offsets": True, "add_prefix_space": prefix_space}
+    # In training, <mask> stands for whole words, with the space that comes before them.
+    added = [AddedToken(ids[token], token, lstrip=token == "<mask>", special=True) for token in special]
     unset = dict.fromkeys(["dropout", "unk_token", "continuing_subword_prefix", "end_of_word_suffix"])
     switched_off = dict.fromkeys(["fuse_unk", "byte_fallback", "ignore_merges"], False)
     return {
         "version": "1.0",
         "truncation": None,
         "padding": None,
-        "added_tokens": [msgspec.to_builtins(AddedToken(ids[token], token, special=True)) for token in special],
+        "added_tokens": msgspec.to_builtins(added),
         "normalizer": NORMALIZERS[normalize],
         "pre_tokenizer": pre_tokenizer_spec(splitting),
         "post_processor": post_processor,

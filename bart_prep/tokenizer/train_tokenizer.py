@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 
 from bart_prep.base import report
 from bart_prep.base.output import Draft, lock_folder
-from bart_prep.base.paths import PathLike, Paths, as_list
+from bart_prep.base.paths import CorpusLike, PathLike, Paths, as_list, list_inputs
 from bart_prep.base.workers import Workers
 from bart_prep.corpus.files import open_corpus_files, splits_to_read
 from bart_prep.corpus.sampling import Sample, SampleCounts, TrainingText
@@ -31,7 +31,7 @@ class TrainingCounts(SampleCounts):
 
 
 def train_tokenizer(
-    corpus: Paths,
+    corpus: CorpusLike,
     output_dir: PathLike,
     *,
     settings: TrainSettings | None = None,
@@ -45,6 +45,7 @@ def train_tokenizer(
     """
     folder = Path(output_dir)
     output = tokenizer_output(folder)
+    corpus = list_inputs(corpus)
     saved = SavedWordCounts.open(word_counts) if as_list(word_counts) else None
     defaults = saved.settings if saved else {}
     reading = reading or settings_from(ReadSettings, defaults)
@@ -53,9 +54,7 @@ def train_tokenizer(
     with Workers(threads) as workers, lock_folder(folder), ExitStack() as stack:
         if saved:
             files = (
-                stack.enter_context(open_corpus_files(corpus, folder, splits=splits_to_read(reading)))
-                if as_list(corpus)
-                else []
+                stack.enter_context(open_corpus_files(corpus, folder, splits=splits_to_read(reading))) if corpus else []
             )
             saved.require_match(files, reading, settings)
             inputs, made_with = saved.fingerprint(files, folder)

@@ -37,9 +37,15 @@ class TrainingRequest:
     fairseq_env: Path | None
     container: Path | None
     dry_run: bool
-    settled: bool  # whether a launcher started this process, after the save dir had been checked and prepared
+    preview: int | None = None  # the number of samples to show in place of training
+    for_tasks: bool = False  # whether a dry run is to prepare the save dir, for the tasks of a SLURM job
+    settled: bool = False  # whether a launcher started this process, after the save dir had been prepared
 
     def __post_init__(self) -> None:
+        if self.dry_run and self.preview:
+            raise UsageError("Give --dry-run or --preview, not both.")
+        if self.passes is not None and not 0 < self.passes <= 10**6:
+            raise UsageError(f"--passes must be above 0 and at most a million, not {self.passes:g}.")
         if self.passes and self.tokens:
             raise UsageError("Give --passes or --tokens, not both.")
         if self.engine_arguments and not (first := self.engine_arguments[0]).startswith("-"):

@@ -114,6 +114,8 @@ def choose_engine(request: TrainingRequest, save_dir: Path) -> Engine:
         engine = _find_engine_of(save_dir) or (fairseq_engine if has_fairseq or missing else transformers_engine)
     elif request.engine == "fairseq":
         engine = fairseq_engine
+    elif request.engine != "transformers":
+        raise UsageError(f"--engine must be auto, fairseq or transformers, not {request.engine!r}.")
     elif names_fairseq:
         raise UsageError("--fairseq-env and --container say where fairseq is, and --engine transformers uses none.")
     else:

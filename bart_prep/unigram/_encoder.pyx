@@ -17,7 +17,8 @@ from libc.string cimport memcpy
 from libcpp.vector cimport vector
 
 from bart_prep.base._kernel cimport (
-    SPREAD_A, SPREAD_B, TextsView, allocate, fold_product, i64, load8, prefetch, put_utf8, texts_of, u8, u32, unmap
+    SPREAD_A, SPREAD_B, TextsView, allocate, fold_product, i64, load8, prefetch, put_utf8, size_of, texts_of, u8, u32,
+    unmap
 )
 from bart_prep.bpe._words cimport KEPT_BYTES
 from bart_prep.unigram._trie cimport NO_PIECE, Node, Trie, Walk, fetch_ahead, new_walk, read_code, step
@@ -104,7 +105,7 @@ cdef class UnigramWorker:
     def encode(self, batch):
         """(ids, offsets) of the texts."""
         cdef TextsView texts = texts_of(batch)
-        ids, offsets = np.empty(int(batch.lengths.sum()) + SLOT_IDS, np.uint32), np.zeros(texts.count + 1, np.int64)
+        ids, offsets = np.empty(size_of(&texts) + SLOT_IDS, np.uint32), np.zeros(texts.count + 1, np.int64)
         cdef uint32_t* out = u32(ids)
         cdef int64_t* ends = i64(offsets)
         cdef int64_t row, count, readable = len(batch.data)

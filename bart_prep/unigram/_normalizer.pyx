@@ -13,7 +13,7 @@
 from libc.stdint cimport int64_t, uint8_t, uint32_t
 from libc.string cimport strlen
 
-from bart_prep.base._kernel cimport TextsView, i64, texts_of, u8, u32
+from bart_prep.base._kernel cimport TextsView, i64, size_of, texts_of, u8, u32
 from bart_prep.unigram._trie cimport NO_PIECE, Trie, Walk, new_walk, read_code, step, utf8_size
 
 import numpy as np
@@ -177,7 +177,7 @@ cdef class Normalizer:
     def normalize(self, batch):
         """(bytes, offsets, whether `tokenizers` might differ) of the texts."""
         cdef TextsView texts = texts_of(batch)
-        data = np.empty(int(batch.lengths.sum()) * 9 // 8 + 2 * texts.count + 64, np.uint8)
+        data = np.empty(size_of(&texts) * 9 // 8 + 2 * texts.count + 64, np.uint8)
         offsets, doubts = np.zeros(texts.count + 1, np.int64), np.zeros(texts.count, np.uint8)
         cdef int64_t* ends = i64(offsets)
         cdef uint8_t* doubt = u8(doubts)

@@ -7,7 +7,7 @@ from support import cli, write_lines
 from support.exporting import lively_model, load_exported, needing
 
 from bart_prep.data.dictionary import MBART_50
-from bart_prep.model.search import GenerateOptions
+from bart_prep.settings.data_settings import GenerateSettings
 
 
 def _generated(model, lines, *flags, status=0):
@@ -66,9 +66,9 @@ def test_bad_input_is_named(toy, tmp_path):
 def _passed_on(folder, line, **options):
     """The encoder's input and the decoder's first tokens."""
     needing("torch")
-    from bart_prep.model.generate import TextGenerator
+    from bart_prep.model.text_generator import TextGenerator
 
-    options, seen = GenerateOptions(max_length=1, **options), []
+    options, seen = GenerateSettings(max_length=1, **options), []
     generator = TextGenerator(folder, options)
     model = generator.model
     model.model.encoder.register_forward_pre_hook(

@@ -2,22 +2,24 @@
 
 import json
 import os
+import pickle
 import shutil
 import subprocess
 from functools import cache
 
 import numpy as np
 import pytest
-from support import BART_PREP, cli, write_lines
+from support import BART_PREP, cli, read_sequences, write_lines
 from support.exporting import fairseq_jobs, load_exported, needing, read_batches
 from support.published import LAYOUTS, SOURCES, TARGETS, TEXT
 
+import bart_prep
 from bart_prep import DenoisingDataset, UsageError
 from bart_prep.base.batch import TextBatch
 from bart_prep.data.id_mapping import read_id_mapping
 from bart_prep.data.model_description import ModelDescription, SpecialTokenLayout, describe_model_of
 from bart_prep.denoising.text_folders import MappedSequences
-from bart_prep.model.search import GenerateOptions
+from bart_prep.settings.data_settings import GenerateSettings
 from bart_prep.tokenizer.loading import load_tokenizer
 from bart_prep.training.plugin_copy import PLUGIN_FOLDER
 from bart_prep.training.trainer_samples import PairFolder
@@ -293,14 +295,14 @@ def test_a_language_without_one_clear_tag_is_not_guessed(name):
 def test_a_translator_into_english_keeps_its_target(root, tmp_path):
     """facebook/mbart-large-50-many-to-one-mmt forces en_XX, which is also its tokenizer's default for sources."""
     folder = shutil.copytree(_model(root, "mBART-50"), tmp_path / "model")
-    from bart_prep.model.generate import TextGenerator
+    from bart_prep.model.text_generator import TextGenerator
 
     english = load_tokenizer(folder).token_list.tokens.index("en_XX")
     (folder / "generation_config.json").write_text(
         json.dumps({"forced_bos_token_id": english, "decoder_start_token_id": 2})
     )
     assert "with --source-lang" in cli("generate", folder, root / "train.hi", status=2).stderr
-    settings = TextGenerator(folder, GenerateOptions(source_lang="hi")).settings
+    settings = TextGenerator(folder, GenerateSettings(source_lang="hi")).settings
     assert settings["forced_bos_token_id"] == english and "decoder_start_token_id" not in settings
 
 
@@ -468,3 +470,12 @@ def test_a_fine_tuning_does_not_resume_with_other_tags(request, root, tmp_path):
     _pairs(root, model, tmp_path / "pairs", *EN_HI, "--target-tag", "de")
     assert "has other language tags" in _train(request, "finetune", tmp_path / "pairs", model, saved, status=1)
     _train(request, "finetune", _data(root, "mBART-50"), model, saved)
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_the_python_tokenizer_gives_the_ids_of_the_pairs_also_when_pickled(root, name):
+    folder = _data(root, name)
+    tokenizer = bart_prep.Tokenizer.load(folder)
+    for one in (tokenizer, pickle.loads(pickle.dumps(tokenizer))):
+        assert one.encode_batch(SOURCES).to_lists() == read_sequences(folder / "train.en-hi.en")
+    assert bart_prep.Tokenizer.load(_model(root, name)).encode(SOURCES[0]) == tokenizer.encode(SOURCES[0])

@@ -284,7 +284,9 @@ def test_the_step_in_the_development_guide_runs_and_resumes(work, keep_shards):
     for module in ("base.steps", "base.manifest", "data.encode"):
         names |= vars(import_module(f"bart_prep.{module}"))
     exec((ROOT / "docs/development.md").read_text().split("```py\n")[1].split("```")[0], names)
-    job = Job.from_values({"corpus": ["corpus.txt"], "num_shards": 2, "keep_shards": keep_shards}, work / "new")
+    job = Job.from_values(
+        {"corpus": ["corpus.txt"], "num_shards": 2, "keep_shards": keep_shards, "output_dir": work / "new"}
+    )
     for expected in ("stale", "done"):
         with open_job_graph(job) as graph, Workers(1) as workers:
             step = names["Weigh"](graph.encode, job.folder / "weights")

@@ -271,3 +271,15 @@ def test_the_last_job_needs_only_the_output_folder(tmp_path, bpe, place):
     assert cli("run", "--finish", "-o", out).stdout == printed
     (out / "data-bin/shard-00000/train.idx").unlink()
     assert "unfinished" in cli("run", "--finish", "-o", out, status=1).stderr
+
+
+def test_the_users_function_cleans_on_the_nodes_and_a_change_to_its_file_is_submitted(run):
+    code = write_lines(
+        run.cwd / "my filter.py", ["def clean(text):", "    return text.upper() if len(text) % 3 else None"]
+    )
+    run.options += ["--clean-with", f"{code.name}:clean", "--dedup", "exact", "--slice-size", 20_000]
+    printed = run.submit("--wait").stdout
+    assert "dropped: clean-with: my filter.py:clean" in printed and run.assert_as_local() in printed
+    assert "nothing was submitted" in run.submit().stderr
+    write_lines(code, ["def clean(text):", "    raise ValueError('not today')"])
+    assert "ValueError: not today" in run.submit("--wait", status=1).stderr

@@ -119,7 +119,7 @@ def test_resuming_with_another_batch_size_skips_and_repeats_nothing(out, seen, t
     train(out, folder, config, *words, "--max_steps", 4)
     train(out, folder, config, *words, "--max_steps", 7, "--max_tokens", 200)
     train(out, folder, config, *words, "--num_train_epochs", 1, "--per_device_train_batch_size", 5)
-    assert sorted(seen) == sorted(pairs_of(DenoisingDataset(out, tokens_per_sample=64)))
+    assert sorted(seen) == sorted(pairs_of(DenoisingDataset(out, epoch=1, tokens_per_sample=64)))
 
 
 def test_resuming_takes_a_new_learning_rate_and_new_intervals(out, copied):

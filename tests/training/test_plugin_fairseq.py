@@ -182,14 +182,14 @@ def test_noise_is_repeatable_and_new_in_each_epoch_of_a_loader_with_workers(foun
 
 @pytest.mark.parametrize("case", CASES)
 def test_the_public_dataset_has_the_same_samples(found, case):
-    assert pairs_of(DenoisingDataset(found["folder"] / case)) == found[f"{case}/recipe"]["samples"]
+    assert pairs_of(DenoisingDataset(found["folder"] / case, epoch=1)) == found[f"{case}/recipe"]["samples"]
 
 
 @pytest.mark.parametrize("case", ["tagged", "tags appended", "numbered"])
 def test_the_public_dataset_has_the_same_samples_with_tags_or_numbers(found, case):
     tokenizer = found["folder"] / "byte-level English/tokenizer"
     noise = {"mask": 0.35, "poisson_lambda": 3.5, "mask_random": 0.2, "insert": 0.1}  # the first two are mBART's
-    dataset = DenoisingDataset(found["folder"] / case, seed=7, tokenizer=tokenizer, **noise)
+    dataset = DenoisingDataset(found["folder"] / case, epoch=1, seed=7, tokenizer=tokenizer, **noise)
     assert pairs_of(dataset) == found[case]["samples"]
 
 
