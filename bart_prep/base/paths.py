@@ -30,7 +30,7 @@ class Texts:
         if isinstance(texts, Mapping) or hasattr(texts, "columns"):  # iterating would give the names of its parts
             raise UsageError(
                 f"A {type(texts).__name__} is no corpus. Give one split, as in dataset['train'], or the strings of "
-                "one column, as in Texts(table['text'])."
+                "one column, as in Texts(frame['text'])."
             )
         self.items = texts
         self._was_read = False

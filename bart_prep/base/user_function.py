@@ -7,7 +7,6 @@ that a Python program has passed cannot be sent to another process. It runs here
 
 import os
 import pickle
-import runpy
 import signal
 import subprocess
 import sys
@@ -37,7 +36,7 @@ class Edits(NamedTuple):
     """What the function has made of a batch."""
 
     texts: dict[int, bytes]  # by row, the texts that it changed. One that it dropped is empty.
-    failed_row: int = 0
+    failed_row: int | None = None  # None if the function could not even be imported
     failure: str = ""  # if it is not empty, the function failed at that row, and this says how
 
 
@@ -97,8 +96,9 @@ class UserFunction(ExitStack):
     def _start_helper(self, function: str) -> "subprocess.Popen[bytes]":
         command = [sys.executable, "-c", _START_HELPER, function, *sys.path]
         helper = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        # A helper ends as a script does when its input ends, and so flushes its files. After an error it may be busy.
         self.callback(helper.communicate)
-        self.callback(helper.kill)  # this comes first. If we are killed ourselves, it ends when its input does.
+        self.push(lambda error, *_: helper.kill() if error else None)
         return helper
 
 
@@ -137,13 +137,16 @@ def _format_traceback(error: BaseException) -> str:
 def serve() -> None:
     """Runs in a helper process. It reads batches from its standard input until that ends, and answers each."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # after Ctrl-C, only the parent has something to say
-    name = sys.argv[1]
-    answers = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # what the function prints goes to the standard error
-    questions = os.fdopen(0, "rb")
+    questions, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # the function finds its standard input empty
+    os.dup2(2, 1)  # and what it prints goes to the standard error
     while questions.peek(1):
         texts = pickle.load(questions)
-        pickle.dump(_call_on_each(lambda text: _load(name)(text), texts), answers)
+        try:
+            edits = _call_on_each(_load(sys.argv[1]), texts)
+        except (Exception, SystemExit) as error:
+            edits = Edits({}, None, _format_traceback(error))
+        pickle.dump(edits, answers)
         sys.stdout.flush()
         answers.flush()
 
@@ -154,8 +157,10 @@ def _load(name: str) -> CleaningFunction:
     place, _, attribute = name.rpartition(":")
     if place.endswith(".py"):
         sys.path.insert(0, os.path.dirname(os.path.abspath(place)))
-        module = ModuleType(place)
-        vars(module).update(runpy.run_path(place), __name__=place)
+        module = ModuleType(Path(place).stem)
+        module.__file__ = os.path.abspath(place)
+        sys.modules.setdefault(module.__name__, module)  # so that pickle finds its classes
+        exec(compile(Path(place).read_bytes(), place, "exec"), vars(module))  # cached bytecode may miss a quick edit
     else:
         module = import_module(place)
     function: CleaningFunction = attrgetter(attribute)(module)

@@ -93,7 +93,9 @@ class Cleaner:
         if not self.function:
             return {}
         edits, row, failure = self.function.apply(documents.texts.to_strings())
-        if failure:
+        if failure and row is None:
+            raise DataError(f"--clean-with {self.function.name} could not be imported. {failure}")
+        if row is not None:
             raise DataError(
                 f"{documents.file.name}:{documents.lines[row]}: --clean-with {self.function.name} failed on the "
                 f"document that begins {documents.texts.bytes_at(row).decode()[:60]!r}. {failure}"

@@ -96,12 +96,15 @@ def _write_texts(texts: Texts, file: BinaryIO) -> str:
         return "records"
     encode = json.JSONEncoder(ensure_ascii=False, default=_as_json_value).encode
     kind = "records"
-    for item in texts:
+    for number, item in enumerate(texts, 1):
         if isinstance(item, str):
             kind = FROM_STRINGS
+        if isinstance(item, str | float | None):  # the reader deals with None and NaN as with any missing text
             line = f'{{"text": {encode(item)}}}\n'
-        else:
+        elif isinstance(item, Mapping):
             line = f"{encode(item)}\n"
+        else:
+            raise DataError(f"texts:{number}: {item!r:.60} is neither a str nor a dict. Convert each item to one.")
         file.write(line.encode(errors="surrogatepass"))  # the reader refuses a surrogate, and names its document
     return kind
 
@@ -112,7 +115,7 @@ def _as_json_value(value: Any) -> Any:
         return value.tolist()
     if isinstance(value, Mapping):
         return dict(value)
-    return str(value) if isinstance(value, date | Decimal) else None
+    return str(value) if isinstance(value, date | Decimal) and value == value else None  # NaT is unequal to itself
 
 
 def splits_to_read(reading: ReadSettings, *others: str) -> Sequence[str] | None:

@@ -82,7 +82,8 @@ def identify(file: InputFile, settings: ReadSettings, chunks: Chunks, head_size:
     if file.shard_record:
         return Content("jsonl" if file.path.suffix == ".jsonl" else "text", chunks, cuttable=True)
     if file.from_python:  # the user's format and encoding are those of other files
-        settings = ReadSettings()
+        head, chunks = peek(chunks, head_size)
+        return Content("arrow", chunks) if _is_arrow(head) else Content("jsonl", chunks, head, cuttable=True)
     asked = settings.input_format
     format_by_name = None if asked == "text" else FORMAT_OF_SUFFIX.get(file.suffix)
     start, chunks = peek(chunks, _START_SIZE)

@@ -70,9 +70,9 @@ class Corpus(ExitStack):
         needs_documents: bool = False,
     ) -> None:
         super().__init__()
-        self.sources = as_sources(corpus)
         self.reading = reading
         self.filtering = filtering or FilterSettings()
+        self.sources = [source.completed(reading, self.filtering) for source in as_sources(corpus)]
         self.left_out = left_out  # collects sentences on the files that are left out; if None, they are printed
         self.files_unavailable = False  # the files cannot be read, so the manifests are taken at their word
         self._output_dir = output_dir

@@ -128,7 +128,7 @@ class DenoisingDataset:
         return {"input_ids": source, "labels": target}
 
     def set_epoch(self, passes: int) -> None:
-        """Goes on as after so many passes over the dataset. The `Trainer` calls it, so it resumes with new noise."""
+        """Goes on as after so many passes over the dataset, so that a resumed training gets new noise."""
         if self._passes:
             np.asarray(self._passes.counts)[:] = passes
 

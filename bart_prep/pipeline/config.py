@@ -45,9 +45,9 @@ def merge_with_config(given: dict[str, Any], path: PathLike | None) -> Iterator[
     if "tokenizer" in given:
         overridden += TOKENIZER_TRAINING_KEYS
     values = {name: value for name, value in config.values.items() if name not in overridden} | given
-    values["corpus"] = given.get("corpus") or config.values.get("corpus", ())
+    corpus = given.get("corpus") or config.values.get("corpus", ())
     try:
-        yield values | {"corpus": config.sources(values) or values["corpus"]}
+        yield values | {"corpus": config.sources(bool(corpus)) or corpus}
     except SourceError as error:
         if config.source_tables and error.number is not None:
             error.args = (f"{config.place(error.number)}: {error}",)
@@ -75,30 +75,24 @@ class Config:
         options = [*options_of(*RUN_GROUPS), *_OTHER_KEYS]
         self.values = self._check_entries(_entries(content), options, [*_TABLES, "source"], None)
 
-    def sources(self, values: Mapping[str, Any]) -> tuple[Source, ...]:
-        """Returns the file's sources.
-
-        A source takes from `values` the reading and filter settings that it does not set. Its lists add to those of
-        `values`.
-        """
-        if self.source_tables and values["corpus"]:
+    def sources(self, has_corpus: bool) -> tuple[Source, ...]:
+        """Returns the file's sources, each with only its own settings."""
+        if self.source_tables and has_corpus:
             raise UsageError(f"{self._path} has [[source]] tables, so name no other corpus. Make it one more source.")
-        sources = [self._make_source(table, number, values) for number, table in enumerate(self.source_tables)]
+        sources = [self._make_source(table, number) for number, table in enumerate(self.source_tables)]
         return tuple(check_sources(sources)) if sources else ()
 
-    def _make_source(self, table: Mapping[str, Any], number: int, values: Mapping[str, Any]) -> Source:
+    def _make_source(self, table: Mapping[str, Any], number: int) -> Source:
         entries = (("", key, value) for key, value in table.items() if key not in _SOURCE_KEYS)
         overrides = self._check_entries(entries, options_of(ReadSettings, FilterSettings), _SOURCE_KEYS, number)
-        for name in (option.name for option in options_of(FilterSettings) if option.repeated):
-            overrides[name] = tuple(dict.fromkeys([*values.get(name, ()), *overrides.get(name, ())]))
         for key in ("name", "paths"):
             if key not in table:
                 raise SourceError(f'this source has no {key}. Each needs name = "..." and paths = ["..."].', number)
         try:
             return Source(
                 **{key: table[key] for key in _SOURCE_KEYS if key in table},
-                reading=settings_from(ReadSettings, {**values, **overrides}),
-                filtering=settings_from(FilterSettings, {**values, **overrides}),
+                reading=settings_from(ReadSettings, overrides),
+                filtering=settings_from(FilterSettings, overrides),
             )
         except SourceError as error:
             error.number = number

@@ -30,7 +30,7 @@ from bart_prep.settings.tokenizer_settings import TOKENIZER_TRAINING_KEYS, Train
 from bart_prep.shuffle.shards import open_shuffle_corpus
 
 # The fields of a job that are groups of settings, and the settings in them that are paths.
-_GROUPS: dict[str, type[Settings]] = {
+GROUPS: dict[str, type[Settings]] = {
     "reading": ReadSettings,
     "training": TrainSettings,
     "sharding": ShardSettings,
@@ -96,10 +96,11 @@ class Job:
         if stages and not values.get("tokenizer"):
             values = {"vocab_size": stages[-1], **values}
         groups: dict[str, Any] = {
-            name: settings_from(group, {**values, **by_group.get(name, {})}) for name, group in _GROUPS.items()
+            name: settings_from(group, {**values, **by_group.get(name, {})}) for name, group in GROUPS.items()
         }
+        general = groups["reading"], groups["filtering"]
         return cls(
-            corpus=tuple(values["corpus"]),
+            corpus=tuple(one.completed(*general) if isinstance(one, Source) else one for one in values["corpus"]),
             folder=Path(values["output_dir"]),
             tokenizer=values.get("tokenizer"),
             given_training_keys=frozenset(TOKENIZER_TRAINING_KEYS).intersection(values),
@@ -168,7 +169,7 @@ class Job:
 
     def save(self) -> None:
         """Writes the job to its manifest in OUT, unless it is there already."""
-        saved: dict[str, Any] = {name: self._group_as_json(getattr(self, name)) for name in _GROUPS}
+        saved: dict[str, Any] = {name: self._group_as_json(getattr(self, name)) for name in GROUPS}
         saved["corpus"] = [self._portable_path(str(path)) for path in self.corpus if not isinstance(path, Source)]
         saved["tokenizer"] = self._portable_path(self.tokenizer)
         if sources := [self._source_as_json(source) for source in self.corpus if isinstance(source, Source)]:
@@ -198,7 +199,7 @@ class Job:
         def load_group(name: str, values: Mapping[str, Any]) -> Any:
             values = add_omitted_defaults(values, manifest.version)
             return settings_from(
-                _GROUPS[name], {key: resolve_paths(value) if key in _PATHS else value for key, value in values.items()}
+                GROUPS[name], {key: resolve_paths(value) if key in _PATHS else value for key, value in values.items()}
             )
 
         def load_source(values: Mapping[str, Any]) -> Source:
@@ -211,7 +212,7 @@ class Job:
                 corpus=tuple(corpus),
                 folder=folder,
                 tokenizer=resolve_paths(saved["tokenizer"]),
-                **{name: load_group(name, saved.get(name, {})) for name in _GROUPS},
+                **{name: load_group(name, saved.get(name, {})) for name in GROUPS},
             )
         except (KeyError, TypeError, AttributeError, UsageError):
             path = _job_output(folder).manifest_path

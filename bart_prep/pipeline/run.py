@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from bart_prep.base import report
-from bart_prep.base.errors import DataError
+from bart_prep.base.errors import DataError, UsageError
 from bart_prep.base.output import Output, lock_folder
 from bart_prep.base.paths import PathLike
 from bart_prep.base.report import plural
@@ -21,7 +21,7 @@ from bart_prep.corpus.shard_folders import ShardFolderCounts
 from bart_prep.corpus.sources import Sources, as_sources
 from bart_prep.data.encode import EncodedSplit, list_output_paths
 from bart_prep.pipeline.config import merge_with_config
-from bart_prep.pipeline.job import Job
+from bart_prep.pipeline.job import GROUPS, Job
 from bart_prep.pipeline.job_steps import JobGraph, open_job_graph, plan_job
 from bart_prep.pipeline.reuse import reuse_tokenizer_and_valid_split
 from bart_prep.pipeline.submission import Submission
@@ -171,6 +171,9 @@ def run(
         "encoding": encoding,
         "checking": checking,
     }
+    for name, group in groups.items():
+        if group and not isinstance(group, kind := GROUPS[name]):
+            raise UsageError(f"{name}= takes a bart_prep.{kind.__name__}, not {group!r:.60}.")
     by_group = {name: group.chosen_values(also_defaults=bool(config)) for name, group in groups.items() if group}
     given = {name: value for values in by_group.values() for name, value in values.items() if name not in _IN_SEVERAL}
     others = {

@@ -148,7 +148,7 @@ def job_status(job: Job) -> list[StepState]:
     except DataError as error:
         with open_job_graph(job, files_unavailable=True) as graph:
             states = step_states(graph)
-            cause = "The corpus was a pipe, or came from Python." if graph.corpus.pipes else error
+            cause = "Some text came from a pipe or from Python." if graph.corpus.pipes else error
             report.warn(f"{cause} So this goes by the outputs alone.")
     return list(_with_slurm_states(states, tasks)) if tasks else states
 

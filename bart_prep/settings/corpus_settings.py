@@ -3,7 +3,7 @@
 import codecs
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -147,7 +147,7 @@ def _check_pattern(flag: str, pattern: str) -> None:
 
 @dataclass(frozen=True, kw_only=True)
 class Source:
-    """Text that is read, filtered and weighted alike. Without settings of its own, it takes the command's.
+    """Text that is read, filtered and weighted alike. It takes from the command each setting that it does not give.
 
     `paths` is a corpus: paths, `Texts`, a `datasets.Dataset` or an iterable of dicts.
     """
@@ -179,6 +179,14 @@ class Source:
     @property
     def inputs(self) -> list[str | Texts]:
         return list_inputs(self.paths)
+
+    def completed(self, reading: ReadSettings, filtering: FilterSettings) -> "Source":
+        """Returns the source with the command's settings filled in where its own leave a gap."""
+        return replace(
+            self,
+            reading=self.reading and self.reading.laid_over(reading),
+            filtering=self.filtering and self.filtering.laid_over(filtering),
+        )
 
 
 def is_plain_corpus(sources: list[Source]) -> bool:

@@ -11,7 +11,7 @@ left out. In `X | Y`, a flag gives an X, and only a caller in Python can give a 
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar, get_args, get_origin
@@ -117,6 +117,13 @@ class Settings:
         spelled_out = vars(self)["_given"] if also_defaults else ()
         values = ((option, getattr(self, option.name)) for option in self._options())
         return {option.name: value for option, value in values if value != option.default or option.name in spelled_out}
+
+    def laid_over(self, general: S) -> S:
+        """Returns `general` with the values that were spelled out here. A list here adds to the general one."""
+        own = self.chosen_values(also_defaults=True)
+        for name in (option.name for option in self._options() if option.repeated):
+            own[name] = tuple(dict.fromkeys(getattr(general, name) + getattr(self, name)))
+        return replace(general, **own)
 
     def __post_init__(self) -> None:
         for option in self._options():

@@ -212,15 +212,24 @@ def test_an_objects_exception_names_the_document_too():
         ("mine.py", 2, "takes FILE.py:FUNCTION"),
         ("missing.py:clean", 1, "no file or module missing.py"),
         ("no.such.module:clean", 1, "no file or module no.such.module"),
-        ("mine.py:claen", 1, "has no attribute 'claen'"),
+        ("mine.py:claen", 1, "could not be imported. AttributeError: module 'mine' has no attribute 'claen'"),
         ("broken.py:clean", 1, "SyntaxError"),
+        ("asks.py:clean", 1, "EOFError"),
         ("crash.py:clean", 1, "Its process ended with status 3"),
     ],
 )
 def test_a_function_that_cannot_be_called_is_explained(function, status, said):
     define("return (", file="broken.py")
+    define("return input()", file="asks.py")
     define("os._exit(3)", "import os", "crash.py")
     assert said in run(function=function, status=status).stderr and not Path("out").exists()
+
+
+def test_the_file_is_a_module_that_can_be_pickled_and_that_ends_as_a_script_does():
+    before = "import os, pickle\nlog = open(f'log-{os.getpid()}', 'w')\nclass Verdict: pass"
+    define("pickle.loads(pickle.dumps(Verdict()))\nprint(text, file=log)\nreturn text", before)
+    run()
+    assert sorted(line for log in Path().glob("log-*") for line in read_lines(log)) == sorted(LINES)
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])

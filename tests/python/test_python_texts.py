@@ -8,6 +8,7 @@ from datetime import date
 import datasets
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from support import CORPUS_LINES, cli, contents, write_lines
 
@@ -115,13 +116,48 @@ def test_where_compares_numpys_numbers_and_dates(tmp_path):
     assert [json.loads(line)["text"] for line in shard.read_text().splitlines()] == ["text 3", "text 4"]
 
 
-@pytest.mark.parametrize("bad", [None, 5, b"bytes", float("nan"), "a\ud800", {"body": "x"}, {"text": b"x"}])
+@pytest.mark.parametrize("bad", [None, float("nan"), "a\ud800", {"body": "x"}, {"text": b"x"}])
 def test_a_bad_item_is_named_by_its_number_or_is_skipped_and_counted(bad, bpe, tmp_path):
     with pytest.raises(DataError, match=r"^texts:3: "):
         bart_prep.run(Texts(["one", "two", bad, "four"]), tmp_path / "out", tokenizer=bpe)
     skipping = ReadSettings(on_error="skip")
     summary = bart_prep.run(Texts([bad, "two", "three"]), tmp_path / "out", tokenizer=bpe, reading=skipping)
     assert sum(summary.skipped.values()) == 1 and summary.train_documents + summary.valid_documents == 2
+
+
+@pytest.mark.parametrize("bad", [5, b"bytes", ("a row",), ["a", "batch"], pa.scalar("text"), np.array(["text"]), pd.NA])
+def test_items_of_another_type_are_refused_wherever_they_are_given(bad, file, bpe, tmp_path):
+    texts = Texts([bad] * 20)
+    for corpus, sharding in (([file, texts], None), (file, ShardSettings(exclude=texts))):
+        with pytest.raises(DataError, match=r"(?s)^texts:1: .* is neither a str nor a dict"):
+            bart_prep.run(corpus, tmp_path / "out", tokenizer=bpe, sharding=sharding)
+
+
+@pytest.mark.parametrize("missing", [None, float("nan"), {"text": pd.NaT}, {"text": None}])
+def test_missing_values_alone_are_never_read_as_plain_text(missing):
+    with pytest.raises(DataError, match=r'^texts:1: .*"text"'):
+        bart_prep.inspect(Texts([missing] * 20))
+
+
+def test_a_source_takes_the_general_settings_that_it_does_not_give(bpe, tmp_path):
+    rows = [{"body": text} for text in ("a secret", "an advert", "tiny", "fine text")]
+    own = Source(name="own", paths=rows, reading=ReadSettings(on_error="skip"), filtering=FilterSettings(drop="ADV"))
+    reset = Source(name="reset", paths=rows, filtering=FilterSettings(min_chars=0, clean_with=None))
+    general = {
+        "reading": ReadSettings(text_field="body"),
+        "filtering": FilterSettings(clean_with=str.upper, drop="(?i)secret", min_chars=5),
+    }
+    expected = ["FINE TEXT", "an advert", "fine text", "tiny"]
+    bart_prep.run([own, reset], tmp_path / "run", tokenizer=bpe, sharding=ShardSettings(valid_docs=0), **general)
+    assert documents(tmp_path / "run") == expected and bart_prep.status(tmp_path / "run").done
+    [shard] = bart_prep.shard([own, reset], tmp_path / "shards", settings=ShardSettings(valid_docs=0), **general)
+    assert sorted(json.loads(line)["text"] for line in shard.read_text().splitlines()) == expected
+
+
+@pytest.mark.parametrize("filtering", [str.upper, {"min_chars": 3}, ReadSettings()])
+def test_settings_of_the_wrong_kind_are_refused(filtering, file, tmp_path):
+    with pytest.raises(UsageError, match=r"filtering= takes a bart_prep\.FilterSettings"):
+        bart_prep.run(file, tmp_path / "out", filtering=filtering)
 
 
 @pytest.mark.parametrize(
