@@ -65,6 +65,7 @@ def export_hf(
             report.say(f"The model in {folder} is up to date.")
         else:
             files[_CONFIG] = format_json(json.loads(files[_CONFIG]) | {_CHECKSUMS_KEY: checksums})
+            output.refuse_overwrite(files)  # even an equal file, which the next export would take for its own
             with output.writing([*model.files, export.tokenizer.path]) as draft:
                 draft.write_all(files)
                 draft.commit({}, [], {})
