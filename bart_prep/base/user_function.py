@@ -36,8 +36,8 @@ class Edits(NamedTuple):
     """What the function has made of a batch."""
 
     texts: dict[int, bytes]  # by row, the texts that it changed. One that it dropped is empty.
-    failed_row: int | None = None  # None if the function could not even be imported
-    failure: str = ""  # if it is not empty, the function failed at that row, and this says how
+    failed_row: int | None = None  # the row on which the function failed. A failure to import it has no row.
+    failure: str = ""  # what went wrong, or empty if nothing did
 
 
 def name_function(function: str | CleaningFunction) -> str:
@@ -96,7 +96,8 @@ class UserFunction(ExitStack):
     def _start_helper(self, function: str) -> "subprocess.Popen[bytes]":
         command = [sys.executable, "-c", _START_HELPER, function, *sys.path]
         helper = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-        # A helper ends as a script does when its input ends, and so flushes its files. After an error it may be busy.
+        # At the end we close the helper's input, so that it exits normally and flushes the files that it has open.
+        # After an error it is killed first, since it may be in the middle of a long call.
         self.callback(helper.communicate)
         self.push(lambda error, *_: helper.kill() if error else None)
         return helper

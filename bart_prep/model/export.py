@@ -65,7 +65,8 @@ def export_hf(
             report.say(f"The model in {folder} is up to date.")
         else:
             files[_CONFIG] = format_json(json.loads(files[_CONFIG]) | {_CHECKSUMS_KEY: checksums})
-            output.refuse_overwrite(files)  # even an equal file, which the next export would take for its own
+            # Refuse another command's file even if it has the same bytes: a later export would replace it as its own.
+            output.refuse_overwrite(files)
             with output.writing([*model.files, export.tokenizer.path]) as draft:
                 draft.write_all(files)
                 draft.commit({}, [], {})

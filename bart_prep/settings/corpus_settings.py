@@ -181,7 +181,7 @@ class Source:
         return list_inputs(self.paths)
 
     def completed(self, reading: ReadSettings, filtering: FilterSettings) -> "Source":
-        """Returns the source with the command's settings filled in where its own leave a gap."""
+        """Returns the source with the command's value for each setting that it does not give itself."""
         return replace(
             self,
             reading=self.reading and self.reading.laid_over(reading),
