@@ -84,11 +84,11 @@ cdef class Counter:
 
     def count(self, Scanner scanner not None, batch):
         """Adds the words of the texts."""
-        cdef TextsView texts = texts_of(batch)
-        cdef int64_t row = 0, first
+        cdef int64_t first
+        scanner.begin(batch)
         with nogil:
-            while row < texts.count:
-                row, first = scanner.scan(&texts, row), 0
+            while scanner.scan():
+                first = 0
                 while first < scanner.words:
                     self.count_chunk(scanner.text, scanner.starts + first, min(<int64_t>CHUNK, scanner.words - first))
                     first += CHUNK

@@ -132,7 +132,9 @@ cdef class Worker:
     cdef Ranks ranks
     cdef Scanner scanner
     cdef bint rejoin
-    cdef uint64_t dropout
+    cdef uint64_t dropout, random
+    cdef const uint64_t* next_seed
+    cdef bint text_begins
     cdef Cache cache
     cdef int64_t slots_left, overflow_at, overflow_end, turned_away
     cdef KnownWords known
@@ -163,19 +165,19 @@ cdef class Worker:
         cdef uint32_t* start = u32(ids)
         cdef uint32_t* out = start
         cdef int64_t* ends = i64(offsets) + 1
-        cdef const uint64_t* text_seeds = u64(seeds) if self.dropout else NULL
-        cdef int64_t row = 0, first, size, others
+        cdef int64_t first, size, others
         cdef const uint32_t* starts
         if cache is not self.cache:
             self.cache, self.slots_left = cache, 0
-        self.open_holes = 0
+        self.open_holes, self.text_begins = 0, True
+        self.next_seed = u64(seeds) if self.dropout else NULL
+        self.scanner.begin(batch)
         with nogil:
             if not self.dropout:
                 cache.touch()
-            while row < texts.count:
-                first, row = row, self.scanner.scan(&texts, row)
+            while self.scanner.scan():
                 if self.dropout:
-                    out = self.encode_afresh(out, text_seeds + first)
+                    out = self.encode_afresh(out)
                     continue
                 first = 0
                 while first < self.scanner.words:
@@ -351,20 +353,18 @@ cdef class Worker:
                 pieces = 0
         return 0
 
-    cdef uint32_t* encode_afresh(self, uint32_t* out, const uint64_t* seeds) except NULL nogil:
+    cdef uint32_t* encode_afresh(self, uint32_t* out) except NULL nogil:
         cdef const uint32_t* starts = self.scanner.starts
-        cdef uint64_t random = 0
-        cdef bint text_begins = True
         cdef int64_t i
         cdef Piece piece
         for i in range(self.scanner.words):
-            if text_begins:
-                random, seeds = seeds[0], seeds + 1
+            if self.text_begins:
+                self.random, self.next_seed = self.next_seed[0], self.next_seed + 1
             piece = Piece(out, starts[i + 1] - starts[i], self.scanner.text + starts[i])
-            text_begins = piece.word[0] == END_OF_TEXT
-            if text_begins:
+            self.text_begins = piece.word[0] == END_OF_TEXT
+            if self.text_begins:
                 out[0] = TEXT_END
             else:
-                self.ranks.merge_with_dropout(&piece, self.dropout, &random)
+                self.ranks.merge_with_dropout(&piece, self.dropout, &self.random)
             out += piece.size
         return out

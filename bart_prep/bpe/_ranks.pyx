@@ -293,3 +293,31 @@ cdef class Ranks:
                     queue.push(~key_at(self.table, piece, before[left], left))
         close_up(piece, piece.ids)
         return 0
+
+
+cdef class LibraryRanks(Ranks):
+    """Has no merges of its own: `encode_words` gives a list of ids for each of a list of strings.
+
+    A word has room for one id a byte. One that needs more gets the id `no_room` alone.
+    """
+
+    cdef object encode_words
+    cdef uint32_t no_room
+
+    def __init__(self, encode_words, no_room):
+        self.encode_words, self.no_room = encode_words, no_room
+
+    cdef int merge_all(self, Piece* pieces, int64_t count) except -1 nogil:
+        cdef int64_t row, at
+        with gil:
+            for ids in self.encode_words([pieces[row].word[:pieces[row].size].decode() for row in range(count)]):
+                if len(ids) > pieces.size:
+                    ids = [self.no_room]
+                for at in range(pieces.size):
+                    pieces.ids[at] = ids[at] if at < len(ids) else FILLER
+                pieces.size = len(ids)
+                pieces += 1
+        return 0
+
+    cdef int merge_long(self, Piece* piece) except -1 nogil:
+        return self.merge_all(piece, 1)

@@ -21,13 +21,17 @@ cdef class Scanner:
     cdef object table
     cdef const uint8_t* class_of  # by code point; points into `table`
     cdef uint8_t cut_at
+    cdef TextsView texts
+    cdef int64_t row, done  # the next window starts at byte `done` of this text
+    cdef uint8_t next_mark  # that byte's mark
     cdef int64_t size
     cdef uint8_t* classes
     cdef vector[uint8_t] storage
     cdef vector[uint32_t] start_storage, text_ends, wide_spaces
 
-    cdef int64_t scan(self, TextsView* texts, int64_t row) except -1 nogil
-    cdef int64_t fill(self, TextsView* texts, int64_t row) except -1 nogil
+    cdef int begin(self, batch) except -1
+    cdef bint scan(self) except -1 nogil
+    cdef int64_t fill(self, int64_t room) except -1 nogil
     cdef bint needs_prefix(self, uint8_t first) noexcept nogil
     cdef int classify(self) except -1 nogil
     cdef int mark(self) except -1 nogil

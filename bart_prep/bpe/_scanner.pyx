@@ -8,7 +8,11 @@
 # `marks` differs from `gpt2` only in its table of classes, where combining marks are letters. `punctuation` has that
 # table and rules of its own, which look up to five bytes back.
 #
-# SentencePiece has no pattern. For it, `JoinScanner` cuts wherever no merge could join two bytes.
+# A text that is longer than a window goes through it in pieces, each of which starts with a word. No pattern looks
+# behind the word that it matches, so the cuts are the same.
+#
+# SentencePiece has no pattern. For it, `JoinScanner` cuts wherever no merge could join two bytes. `SpaceScanner` cuts
+# for the tokenizers that only the library can run.
 
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memchr, memcpy, memset
@@ -74,6 +78,7 @@ cdef enum:
     END = 16
     VISIBLE = LETTER | NUMBER | OTHER
     WINDOW = 16384
+    LOOK_AHEAD = 16  # no mark depends on a byte that is so far after it
     MARGIN = SPARE
     CODE_POINTS = 0x110000
 
@@ -142,6 +147,12 @@ cdef void mark_with_signs(const uint8_t* text, const uint8_t* classes, uint8_t* 
         marks[at] = starts + joins
 
 
+cdef void mark_spaces(const uint8_t* text, const uint8_t* classes, uint8_t* marks, int64_t size) noexcept nogil:
+    cdef int64_t at
+    for at in range(size):
+        marks[at] = (text[at] == 32) & (classes[at - 1] != WHITE) | ((classes[at - 1] | classes[at]) >= END)
+
+
 cdef inline int64_t contraction_length(const uint8_t* after) noexcept nogil:
     if after[0] in b"stmd":
         return 2
@@ -159,19 +170,42 @@ cdef class Scanner:
         self.class_of = u8(self.table)
         self.cut_at = WORD_START if phrases else WORD_START | PHRASE_GOES_ON
 
-    cdef int64_t scan(self, TextsView* texts, int64_t row) except -1 nogil:
-        """Loads a window with whole texts from `row` on, and returns the first row that did not fit."""
-        row = self.fill(texts, row)
-        self.mark()
-        self.words = list_flags_widely(self.marks, self.size, self.cut_at, self.starts)
-        self.starts[self.words] = self.size
-        return row
+    cdef int begin(self, batch) except -1:
+        """Has `scan` go through these texts, which the caller must keep alive."""
+        self.texts, self.row, self.done = texts_of(batch), 0, 0
+        return 0
 
-    cdef int64_t fill(self, TextsView* texts, int64_t row) except -1 nogil:
-        cdef int64_t room = max(<int64_t>WINDOW, texts.ends[row] - texts.starts[row] + 2), size = 0, length
-        cdef int64_t stride = room + 2 * MARGIN
+    cdef bint scan(self) except -1 nogil:
+        """Loads the next window, and returns whether there was one."""
+        cdef int64_t room = WINDOW, row = self.row, prefix
+        if row == self.texts.count:
+            return False
+        while True:
+            prefix = self.fill(room)
+            self.mark()
+            if self.done:
+                self.marks[0] = self.next_mark
+            self.words = list_flags_widely(self.marks, self.size, self.cut_at, self.starts)
+            self.starts[self.words] = self.size
+            if self.row > row:
+                self.done = 0
+                return True
+            # This is a piece of a long text. Its last words may go on, so the next window starts with them.
+            while self.starts[self.words] > self.size - LOOK_AHEAD:
+                self.words -= 1
+            if self.starts[self.words] > prefix:
+                self.done += self.starts[self.words] - prefix
+                self.next_mark = self.marks[self.starts[self.words]]
+                return True
+            room *= 2  # one word fills the window
+
+    cdef int64_t fill(self, int64_t room) except -1 nogil:
+        """Copies in the texts that fit, or else a piece of one. Returns how many spaces it put before that piece."""
+        cdef TextsView texts = self.texts
+        cdef int64_t size = 0, done = self.done, prefix = 0, length, stride = room + 2 * MARGIN
+        cdef const uint8_t* source
         if stride >> 32:
-            raise ValueError("a text must be shorter than 4 GiB")
+            raise ValueError("a word must be shorter than 2 GiB")
         if <int64_t>self.storage.size() < 3 * stride:
             self.storage.resize(3 * stride)
             self.start_storage.resize(stride)
@@ -180,24 +214,27 @@ cdef class Scanner:
         self.marks = self.classes + stride
         self.starts = self.start_storage.data()
         self.text_ends.clear()
-        while row < texts.count:
-            length = texts.ends[row] - texts.starts[row]
-            if size + length + 2 > room:
+        while self.row < texts.count:
+            source = texts.data + texts.starts[self.row] + done
+            length = texts.ends[self.row] - texts.starts[self.row] - done
+            if size and size + length + 2 > room:
                 break
-            if length and self.needs_prefix(texts.data[texts.starts[row]]):
-                self.text[size] = 32
-                size += 1
-            memcpy(self.text + size, texts.data + texts.starts[row], length)
-            size += length
+            prefix = length and not done and self.needs_prefix(source[0])
+            self.text[size] = 32
+            size += prefix
+            memcpy(self.text + size, source, min(length, room - 2))
+            size += min(length, room - 2)
+            if length > room - 2:
+                break
             self.text_ends.push_back(size)
             self.text[size] = 0
-            size += 1
-            row += 1
+            size, done = size + 1, 0
+            self.row += 1
         if memchr(self.text, END_OF_TEXT, size) != NULL:
             raise ValueError("a text is not UTF-8")
         memset(self.text + size, 0, MARGIN)
         self.size = size
-        return row
+        return prefix
 
     cdef bint needs_prefix(self, uint8_t first) noexcept nogil:
         return self.prefix_space and first != 32
@@ -267,11 +304,9 @@ cdef class Scanner:
 
     def split(self, batch):
         """The words of each text, as bytes. Not for the hot path."""
-        cdef TextsView texts = texts_of(batch)
-        cdef int64_t row = 0, word
         found, words = [], []
-        while row < texts.count:
-            row = self.scan(&texts, row)
+        self.begin(batch)
+        while self.scan():
             for word in range(self.words):
                 if self.text[self.starts[word]] == END_OF_TEXT:
                     found.append(words)
@@ -306,4 +341,13 @@ cdef class JoinScanner(Scanner):
         marks[0] = WORD_START
         for at in range(1, size):
             marks[at] = cuts[text[at - 1] << 8 | text[at]]
+        return 0
+
+
+cdef class SpaceScanner(Scanner):
+    """Starts a word only at a space that follows something other than white space."""
+
+    cdef int mark(self) except -1 nogil:
+        self.classify()
+        run_widely(mark_spaces, self.text, self.classes, self.marks, self.size)
         return 0

@@ -1,6 +1,7 @@
 """Encodes text with the compiled BPE encoder, on any number of threads.
 
 `ByteLevelEncoder` runs a byte-level BPE, and `PieceEncoder` runs SentencePiece's BPE on the same kernel.
+`LibraryEncoder` only uses its cache of words, in front of another encoder.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -11,8 +12,8 @@ import numpy as np
 from bart_prep.base.batch import Bytes, Hashes, IdBatch, TextBatch, offsets_of
 from bart_prep.base.workers import PerThread
 from bart_prep.bpe._encoder import Cache, Worker
-from bart_prep.bpe._ranks import Ranks
-from bart_prep.bpe._scanner import JoinScanner, Scanner
+from bart_prep.bpe._ranks import LibraryRanks, Ranks
+from bart_prep.bpe._scanner import JoinScanner, Scanner, SpaceScanner
 from bart_prep.bpe.vocabulary import Vocabulary, spans_words
 
 # The kernel keeps a merge in 64 bits: 21 for each of its two ids, and 22 for its rank. It reserves the highest values.
@@ -73,6 +74,30 @@ def _words_come_first(vocabulary: Vocabulary) -> bool:
     """Whether all merges inside words rank before all merges across them, so that words can be cached one by one."""
     spanning = (spans_words(left + right) for left, right in vocabulary.merges)
     return all(dropwhile(lambda spans: not spans, spanning))
+
+
+class LibraryEncoder(CachingEncoder):
+    """Asks `encode_texts` only for the words that it has not met before.
+
+    A word ends before each space that follows something other than white space. The caller must be sure that a text's
+    ids are those of its words, and that all are below `size`, which is below `MAX_IDS`.
+    """
+
+    def __init__(self, encode_texts: Callable[[list[str]], list[list[int]]], size: int) -> None:
+        ranks = LibraryRanks(encode_texts, no_room=size)
+        super().__init__(lambda: Worker(ranks, SpaceScanner(False, False), False, 0), _CACHE_BITS)
+        self._encode_texts = encode_texts
+        self._no_room = size
+
+    def encode(self, batch: TextBatch, seeds: Hashes | None = None) -> IdBatch:
+        encoded = super().encode(batch)
+        # The kernel has no room for a word of more ids than bytes, so such a word's text is encoded whole.
+        rows = np.unique(np.searchsorted(encoded.offsets, np.flatnonzero(encoded.ids == self._no_room), "right") - 1)
+        if not len(rows):
+            return encoded
+        whole = (np.array(ids, np.uint32).tobytes() for ids in self._encode_texts(batch[rows].to_strings()))
+        mended = TextBatch.from_offsets(encoded.ids, 4 * encoded.offsets).replace(dict(zip(rows, whole, strict=True)))
+        return IdBatch(mended.join().view(np.uint32), offsets_of(mended.lengths // 4))
 
 
 def can_encode_pieces(pieces: Collection[str], size: int) -> bool:

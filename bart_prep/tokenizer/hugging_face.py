@@ -1,6 +1,7 @@
 """The kinds of tokenizer.json that need Hugging Face's `tokenizers` library.
 
-`HuggingFaceTokenizer` takes any file. The library encodes, from a copy in which text cannot spell special tokens.
+`HuggingFaceTokenizer` takes any file. The library encodes, from a copy in which text cannot spell special tokens. If
+the file's steps show that no token reaches across a space, the library is asked for each word only once.
 
 `UnigramJsonTokenizer` takes the files of XLM-R, T5 and their like, which are a Unigram model behind SentencePiece's
 table of replacements. The compiled encoder runs those. In a few documents the library might treat graphemes or white
@@ -9,7 +10,10 @@ space in its own way, so it is left to normalize these documents and to cut them
 
 import base64
 import os
+import re
 from collections.abc import Sequence
+from functools import cache
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +23,8 @@ import tokenizers
 
 from bart_prep.base import report
 from bart_prep.base.batch import Hashes, IdBatch, TextBatch
+from bart_prep.bpe.bpe_encoding import MAX_IDS, LibraryEncoder
+from bart_prep.bpe.patterns import PRETOKENIZERS, pattern_of
 from bart_prep.bpe.vocabulary import token_to_bytes
 from bart_prep.tokenizer.interface import CONTROL_TOKENS, Encode, library_notice, piece_bytes
 from bart_prep.tokenizer.tokenizer_json import (
@@ -28,6 +34,7 @@ from bart_prep.tokenizer.tokenizer_json import (
     added_tokens,
     merges_with_results,
     replace_step,
+    split_step,
     unusable_tokenizer_error,
 )
 from bart_prep.unigram.unigram_encoding import (
@@ -46,6 +53,16 @@ _NO_TOKEN = 0xFFFFFFFF  # the id of a character that no token spells
 _STRIP = {"type": "Strip", "strip_left": False, "strip_right": True}
 _SQUEEZES = [replace_step(" {2,}", space) for space in (" ", SPACE)]
 
+_ISOLATE_PUNCTUATION = {"type": "Punctuation", "behavior": "Isolated"}
+# Pre-tokenizers whose words never run from another character into a space: our own, Llama 3's and Qwen's.
+_WORD_SPLITS = [split_step(pattern_of(name, phrases=False)) for name in PRETOKENIZERS] + [
+    split_step(
+        rf"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{{L}}\p{{N}}]?\p{{L}}+|\p{{N}}{digits}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*"
+        r"|\s*[\r\n]+|\s+(?!\S)|\s+"
+    )
+    for digits in ("{1,3}", "")
+]
+
 
 class HuggingFaceTokenizer(JsonTokenizer):
     """A tokenizer.json that the library encodes. `reason` says why no compiled encoder does."""
@@ -54,6 +71,7 @@ class HuggingFaceTokenizer(JsonTokenizer):
         super().__init__(spec, path, digest)
         self.fallback_notice = reason and library_notice("tokenizers", reason)
         self._decoder = self._load_to_check().decoder
+        self.joins_tokens = (spec.get("decoder") or {}).get("type") in ("ByteLevel", "Metaspace")
         self._dropped: list[int] = []  # threads can append to a list without a lock
 
     def _load_to_check(self) -> Any:
@@ -69,9 +87,9 @@ class HuggingFaceTokenizer(JsonTokenizer):
             raise unusable_tokenizer_error(self.path, error) from None
 
     def _encoder(self, allowed: frozenset[str], dropout: float, stage: int | None) -> Encode:
-        encode_plainly = self._library_encoder(allowed, mark_unknown=False)
+        plain_encoder = cache(lambda: self._library_encoder(allowed, mark_unknown=False))
         if self.token_list.unknown is not None:
-            return encode_plainly
+            return plain_encoder()
         # A model with no unknown token drops characters silently, or fails. A second copy shows where.
         encode_marking = self._library_encoder(allowed, mark_unknown=True)
 
@@ -82,7 +100,7 @@ class HuggingFaceTokenizer(JsonTokenizer):
                 return encoded
             self._dropped.append(dropped)
             try:
-                return encode_plainly(batch, seeds)
+                return plain_encoder()(batch, seeds)
             except Exception:
                 raise unusable_tokenizer_error(
                     self.path, "it has no token for some of this text, and no unknown token"
@@ -107,10 +125,15 @@ class HuggingFaceTokenizer(JsonTokenizer):
             if token != _HIDDEN:
                 to_our_id[id] = our_ids[token.removeprefix(_HIDDEN)]
 
+        def encode_texts(texts: list[str]) -> list[list[int]]:
+            return [encoding.ids for encoding in loaded.encode_batch_fast(texts, add_special_tokens=False)]
+
+        by_words = len(to_our_id) < MAX_IDS and _keeps_words_apart(self.spec, loaded)
+        cached = LibraryEncoder(encode_texts, len(to_our_id)) if by_words else None
+
         def encode(batch: TextBatch, seeds: Hashes | None) -> IdBatch:
-            encodings = loaded.encode_batch_fast(batch.to_strings(), add_special_tokens=False)
-            encoded = IdBatch.of([encoding.ids for encoding in encodings])
-            return IdBatch(to_our_id[encoded.ids], encoded.offsets)
+            encoded = cached.encode(batch) if cached else IdBatch.of(encode_texts(batch.to_strings()))
+            return IdBatch(to_our_id.take(encoded.ids), encoded.offsets)
 
         return encode
 
@@ -176,6 +199,37 @@ class HuggingFaceTokenizer(JsonTokenizer):
     def _is_byte_level(self) -> bool:
         """Whether a ByteLevel step is anywhere in the normalizer or the pre-tokenizer, however deeply nested."""
         return b'"ByteLevel"' in msgspec.json.encode([self.spec.get("pre_tokenizer"), self.spec.get("normalizer")])
+
+
+def _keeps_words_apart(spec: Spec, loaded: Any) -> bool:
+    """Whether a text's ids are sure to be those of its words, each encoded alone. `loaded` is the library's tokenizer.
+
+    Words are cut before each space that follows something other than white space. The model only ever sees what the
+    pre-tokenizer hands it. So that must cut there too, and nothing before it may look across such a place.
+    """
+    # Steps that only cut around digits or punctuation make no difference. The next one must cut at spaces.
+    steps = _steps(spec.get("pre_tokenizer"), "pretokenizers")
+    steps = [*dropwhile(lambda step: step.get("type") == "Digits" or step == _ISOLATE_PUNCTUATION, steps), {}]
+    cutter = steps[0]
+    drops_spaces = cutter.get("type") in ("Whitespace", "WhitespaceSplit", "BertPreTokenizer")
+    cuts = drops_spaces or cutter in _WORD_SPLITS
+    cuts |= cutter.get("type") == "ByteLevel" and cutter.get("use_regex", True)
+    cuts |= cutter.get("type") == "Metaspace" and cutter.get("split", True)
+    # Later steps see one piece at a time, unless they ask whether it is the text's first.
+    if not cuts or b'"first"' in msgspec.json.encode(steps[1:]):
+        return False
+    # These normalizers leave a space as it is, and make nothing else end in one. Others may delete or pad the character
+    # before a space, which only matters if spaces are kept.
+    others = {step.get("type") for step in _steps(spec.get("normalizer"), "normalizers")}
+    others -= {None, "NFC", "NFD", "NFKC", "NFKD", "Lowercase"}
+    if others and not (drops_spaces and others <= {"BertNormalizer", "StripAccents"}):
+        return False
+    normalize = loaded.normalizer.normalize_str if loaded.normalizer else str
+    crossing = re.compile(" " if others else "[^ ] ")
+    return not any(
+        token.rstrip or token.single_word or any(map(crossing.search, (token.content, normalize(token.content))))
+        for token in loaded.get_added_tokens_decoder().values()
+    )
 
 
 def why_not_compiled_unigram(spec: Spec) -> str | None:
