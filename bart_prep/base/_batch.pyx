@@ -4,8 +4,8 @@ from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
 from bart_prep.base._kernel cimport (
-    SPREAD_A, TextsView, begin_hash, finish_hash, fold_product, hash_bytes, i64, load8, prefetch, size_of, texts_of,
-    u8, u64
+    SPREAD_A, TextsView, begin_hash, check_ranges, finish_hash, fold_product, hash_bytes, i64, load8, prefetch,
+    size_of, texts_of, u8, u64
 )
 
 import numpy as np
@@ -13,6 +13,7 @@ import numpy as np
 
 cdef enum:
     LANES = 4
+    COPIED = 16  # bytes that are copied whatever a token's size, which saves a branch
     LONG_TEXT = 400  # bytes. The processor overlaps shorter texts by itself.
 
 
@@ -34,6 +35,35 @@ def join(batch, bytes terminator, joined):
             if extra:
                 out[size] = last
             out += size + extra
+
+
+def spell(batch, const uint32_t[::1] ids, const int64_t[::1] starts, const int64_t[::1] ends):
+    """Returns the joined texts of each range of ids, back to back, and their offsets."""
+    cdef TextsView tokens = texts_of(batch)
+    check_ranges(starts, ends, len(ids))
+    offsets = np.zeros(len(starts) + 1, np.int64)
+    cdef int64_t* text_ends = i64(offsets) + 1
+    cdef int64_t row, at, start, size = 0, last_start = len(batch.data) - COPIED
+    with nogil:
+        for row in range(starts.shape[0]):
+            for at in range(starts[row], ends[row]):
+                if ids[at] >= tokens.count:
+                    raise IndexError("an id has no text")
+                size += tokens.ends[ids[at]] - tokens.starts[ids[at]]
+            text_ends[row] = size
+    data = np.empty(size + COPIED, np.uint8)
+    cdef uint8_t* out = u8(data)
+    with nogil:
+        for row in range(starts.shape[0]):
+            for at in range(starts[row], ends[row]):
+                start = tokens.starts[ids[at]]
+                size = tokens.ends[ids[at]] - start
+                if size <= COPIED and start <= last_start:
+                    memcpy(out, tokens.data + start, COPIED)
+                else:
+                    memcpy(out, tokens.data + start, size)
+                out += size
+    return data, offsets
 
 
 def join_strings(list texts):

@@ -90,6 +90,10 @@ class TextBatch:
         _batch.join(self, terminator, out)
         return out
 
+    def spell(self, ids: NDArray[Any], starts: Ints, ends: Ints) -> "TextBatch":
+        """Takes these texts for tokens, and returns those of `ids[start:end]` joined, for each start and end."""
+        return TextBatch.from_offsets(*_batch.spell(self, ids.astype(np.uint32), starts, ends))
+
     def compact(self) -> "TextBatch":
         """Returns a copy that holds only the texts, so that a large buffer can be freed."""
         return TextBatch.from_offsets(self.join(), offsets_of(self.lengths))

@@ -104,7 +104,7 @@ def decode_command(folder: str, split: str, limit: int | None, tokenizer: str | 
       bart-prep decode out --limit 5
     """
     from bart_prep.base.report import escape_controls, json_line
-    from bart_prep.data.decode import decode_records, texts_of_record
+    from bart_prep.data.decode import decode_lines, decode_records, texts_of_record
 
     on_terminal = sys.stdout.isatty()
 
@@ -114,7 +114,11 @@ def decode_command(folder: str, split: str, limit: int | None, tokenizer: str | 
         return "\t".join(escape_controls(text, keep="") if on_terminal else text for text in texts_of_record(record))
 
     try:
-        sys.stdout.writelines(f"{format_line(record)}\n" for record in decode_records(folder, tokenizer, split, limit))
+        if as_json or on_terminal or limit is not None:
+            records = decode_records(folder, tokenizer, split, limit)
+            sys.stdout.writelines(f"{format_line(record)}\n" for record in records)
+        else:
+            sys.stdout.buffer.writelines(decode_lines(folder, tokenizer, split))
         sys.stdout.flush()
     except BrokenPipeError:  # as in `bart-prep decode out | head`, where the reader has all that it wants
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

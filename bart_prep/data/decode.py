@@ -1,21 +1,25 @@
 """The `decode` command: turns the sequences of data folders back into text."""
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby, islice, pairwise
+from itertools import chain, groupby, islice
 
-from bart_prep.base.batch import offsets_of
+import numpy as np
+
+from bart_prep.base.batch import TextBatch, offsets_of
 from bart_prep.base.errors import DataError, UsageError
 from bart_prep.base.paths import PathLike
+from bart_prep.corpus._lines import SUSPECT, classify_texts
 from bart_prep.data.bin_idx import IndexedDataset
 from bart_prep.data.dictionary import EOS
 from bart_prep.data.folders import DataFolder, Split, find_data_folders
-from bart_prep.data.id_mapping import read_id_mapping
+from bart_prep.data.id_mapping import NO_TOKEN, IdMapping, read_id_mapping
 from bart_prep.data.python_tokenizer import Tokenizer
 from bart_prep.tokenizer.interface import LoadedTokenizer
 from bart_prep.tokenizer.loading import load_tokenizer
 
 # One decoded sequence or pair. It has `text`, and `language` if there are several; or it has `source` and `target`.
 Record = dict[str, str]
+_DOUBTFUL = b"\xff"  # in place of a token's text, it makes the sequence no UTF-8, so that the tokenizer is asked
 
 
 def decode(
@@ -35,6 +39,19 @@ def texts_of_record(record: Record) -> list[str]:
 
 def decode_records(data: PathLike, tokenizer: PathLike | None, split_name: str, limit: int | None) -> Iterator[Record]:
     """Does the same as `decode`, but yields records."""
+    return islice(_decode_splits(*_find_splits(data, tokenizer, split_name), limit), limit)
+
+
+def decode_lines(data: PathLike, tokenizer: PathLike | None, split_name: str) -> Iterator[bytes]:
+    """Yields all the texts of `decode` as UTF-8, with a line feed after each, many at a time where it can."""
+    splits, loaded = _find_splits(data, tokenizer, split_name)
+    if splits[0].pair:
+        return (("\t".join(texts_of_record(record)) + "\n").encode() for record in _decode_splits(splits, loaded, None))
+    return (texts.join(b"\n").tobytes() for split in splits for texts in _decode_dataset(split, loaded, None))
+
+
+def _find_splits(data: PathLike, tokenizer: PathLike | None, split_name: str) -> tuple[list[Split], LoadedTokenizer]:
+    """Returns the datasets that `split_name` stands for, and their tokenizer."""
     folders = [DataFolder.read(path) for path in find_data_folders(data)]
     first = folders[0]
     splits = [split for folder in folders for split in folder.splits if split_name in (split.name, split.kind)]
@@ -46,14 +63,18 @@ def decode_records(data: PathLike, tokenizer: PathLike | None, split_name: str, 
         raise UsageError(f"The tokenizer of {first.path} is not known. Name it with --tokenizer.")
     if splits[0].kind != "train":  # every folder holds a copy, and fairseq reads only the first
         splits = [split for split in splits if split.folder == splits[0].folder]
-    return islice(_decode_splits(splits, loaded), limit)
+    return splits, loaded
 
 
-def _decode_splits(splits: Sequence[Split], tokenizer: LoadedTokenizer) -> Iterator[Record]:
+def _decode_splits(splits: Sequence[Split], tokenizer: LoadedTokenizer, limit: int | None) -> Iterator[Record]:
     """Yields the records of each split in turn. The two sides of a pair are read together."""
+
+    def read_texts(split: Split) -> Iterator[str]:
+        return chain.from_iterable(map(TextBatch.to_strings, _decode_dataset(split, tokenizer, limit)))
+
     for _, sides in groupby(splits, lambda split: (split.folder, split.pair or split.name)):
         first, *others = sorted(sides, key=lambda split: split.is_target)
-        texts = _decode_dataset(first, tokenizer)
+        texts = read_texts(first)
         if others:
             second = others[0]
             if IndexedDataset.open(first.prefix).sequences != IndexedDataset.open(second.prefix).sequences:
@@ -61,7 +82,7 @@ def _decode_splits(splits: Sequence[Split], tokenizer: LoadedTokenizer) -> Itera
                     f"{first.prefix}.bin and {second.prefix}.bin differ in length, so the pairs are out of step. "
                     f"Write both with bart-prep pairs; to see one side, pass --split {first.name}."
                 )
-            for source, target in zip(texts, _decode_dataset(second, tokenizer), strict=True):
+            for source, target in zip(texts, read_texts(second), strict=True):
                 yield {"source": source, "target": target}
         else:
             language = {"language": first.language} if first.language else {}
@@ -69,20 +90,48 @@ def _decode_splits(splits: Sequence[Split], tokenizer: LoadedTokenizer) -> Itera
                 yield language | {"text": text}
 
 
-def _decode_dataset(split: Split, tokenizer: LoadedTokenizer) -> Iterator[str]:
-    """Yields each sequence's text. It follows the split's dictionary, which may be reordered, or list numbers."""
+def _decode_dataset(split: Split, tokenizer: LoadedTokenizer, limit: int | None) -> Iterator[TextBatch]:
+    """Yields the sequences' texts in batches. Those after the first `limit` may be missing.
+
+    It follows the split's dictionary, which may be reordered, or list numbers.
+    """
     mapping = read_id_mapping(split.dictionary_path, tokenizer)
-    spell = Tokenizer(tokenizer, mapping).decode
+    decode_one = Tokenizer(tokenizer, mapping).decode
     dataset = IndexedDataset.open(split.prefix)
-    for first, batch, sizes in dataset.read_batches():
-        ids = batch.tolist()
-        for number, (start, end) in enumerate(pairwise(offsets_of(sizes).tolist()), first):
-            sequence = ids[start:end]
-            if sequence[-1:] == [EOS]:
-                sequence.pop()
-            try:
-                yield spell(sequence)
-            except DataError:
-                raise DataError(
-                    f"{dataset.ids_path}: sequence {number} has an id outside {split.dictionary_path}."
-                ) from None
+    spellings, drops_space = TextBatch.of([_DOUBTFUL] * len(mapping.symbols)), False
+    if tokenizer.joins_tokens and dataset.tokens > 10 * len(spellings) and (limit is None or limit > 1000):
+        spellings, drops_space = _list_spellings(tokenizer, mapping)  # for less text, this would not pay
+    for first, ids, sizes in dataset.read_batches():
+        offsets = offsets_of(sizes[:limit])
+        if len(ids) and not 0 <= ids.min() <= ids.max() < len(spellings):
+            number = first + sizes.cumsum().searchsorted(np.argmax((ids < 0) | (ids >= len(spellings))), "right")
+            raise DataError(f"{dataset.ids_path}: sequence {number} has an id outside {split.dictionary_path}.")
+        starts, ends = offsets[:-1], offsets[1:].copy()
+        ends[ends > starts] -= ids[ends[ends > starts] - 1] == EOS
+        texts = spellings.spell(ids, starts, ends)
+        doubtful = classify_texts(texts, False) == SUSPECT
+        if drops_space:  # tokenizers differ in what they do with a second one
+            texts.starts = texts.starts + ((texts.data[texts.starts] == ord(" ")) & (texts.lengths > 0))
+            doubtful |= texts.data[texts.starts] == ord(" ")
+        rows = np.flatnonzero(doubtful).tolist()
+        yield texts.replace({row: decode_one(ids[starts[row] : ends[row]]).encode() for row in rows})
+
+
+def _list_spellings(tokenizer: LoadedTokenizer, mapping: IdMapping) -> tuple[TextBatch, bool]:
+    """Returns the text of each of fairseq's ids, and whether the tokenizer drops a space at the start of a text.
+
+    A token is `_DOUBTFUL` unless the tokenizer is seen to spell it so, both at the start of a text and later.
+    """
+    tokens, spellings = tokenizer.token_list.tokens, tokenizer.token_bytes()
+    drops_space = "▁" in tokens and not tokenizer.decode([tokens.index("▁")])
+
+    def spelling_of(id: int) -> bytes:
+        if id == NO_TOKEN:
+            return _DOUBTFUL
+        if tokenizer.byte_level or (drops_space and tokens[id] == "▁"):
+            return spellings[id]
+        twice = (2 * spellings[id]).decode(errors="replace").removeprefix(" " * drops_space)
+        is_plain = tokens[id] not in tokenizer.special and tokenizer.decode([id, id]) == twice
+        return spellings[id] if is_plain else _DOUBTFUL
+
+    return TextBatch.of(map(spelling_of, mapping.to_tokenizer.tolist())), drops_space

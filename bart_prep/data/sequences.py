@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bart_prep.base.batch import Bytes, IdBatch, TextBatch
+from bart_prep.base.batch import Bytes, IdBatch, TextBatch, offsets_of
 from bart_prep.data._framing import Cutter, frame
 from bart_prep.data.bin_idx import Sizes, Tokens
 from bart_prep.data.dictionary import UNK, tag_of
@@ -81,12 +81,10 @@ class SequenceBuilder:
 
     def to_text(self, sequences: Sequences) -> Bytes:
         """Returns encoded text: for each sequence, a line of symbols with spaces between them."""
-        ids = sequences.ids.astype(np.intp)
-        line_ends = np.cumsum(sequences.sizes) - 1
-        ids[line_ends] = len(self.dictionary)  # a line feed takes the place of each </s>
-        symbols = self._spaced_symbols[ids]
-        symbols.ends[line_ends[sequences.sizes > 1] - 1] -= 1  # no space before the line feed
-        return symbols.join()
+        offsets = offsets_of(sequences.sizes)
+        lines = self._spaced_symbols.spell(sequences.ids, offsets[:-1], offsets[1:] - 1)  # without each </s>
+        lines.ends = lines.ends - (sequences.sizes > 1)  # no space before the line feed
+        return lines.join(b"\n")
 
     def _run_kernel(self, documents: IdBatch) -> Sequences:
         """Builds the sequences in one pass of `_framing.pyx`. A tag in the text becomes `<unk>`."""
@@ -113,5 +111,5 @@ class SequenceBuilder:
 
     @cached_property
     def _spaced_symbols(self) -> TextBatch:
-        """Each symbol with a space after it, by fairseq's id; and last a line feed."""
-        return TextBatch.of([*(f"{symbol} " for symbol in self.dictionary.symbols), "\n"])
+        """Each symbol with a space after it, by fairseq's id."""
+        return TextBatch.of(f"{symbol} " for symbol in self.dictionary.symbols)

@@ -46,6 +46,7 @@ class LoadedTokenizer(ABC):
     special: frozenset[str]  # text never gives these tokens, unless they are allowed
     fallback_notice: str | None = None  # if no compiled encoder takes it: says which library does, and why
     byte_level = False  # whether it is a plain byte-level BPE, whose merges can be skipped
+    joins_tokens = True  # whether `decode` spells no token by its neighbours, and at most drops a space at the start
 
     def encoder(self, *, allow_special: Collection[str] = (), dropout: float = 0, stage: int | None = None) -> Encode:
         """Returns a function that encodes texts, and adds no `<s>` or `</s>`.

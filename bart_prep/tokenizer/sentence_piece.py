@@ -65,6 +65,8 @@ class SentencePieceTokenizer(LoadedTokenizer):
         try:
             self.model = sentencepiece_model_pb2.ModelProto.FromString(content)
             self.model_type = self.model.trainer_spec.model_type
+            suffixed = self.model.trainer_spec.treat_whitespace_as_suffix
+            self.joins_tokens = not (suffixed or self.model.denormalizer_spec.precompiled_charsmap)
             self._read_pieces()
             _check_with_library(self.model)
         except (DecodeError, RuntimeError, ValueError):

@@ -69,7 +69,7 @@ class CountHeadWords(Step[PortionUnit, Amount]):
 
     def prepare(self, units: Sequence[PortionUnit], workers: Workers) -> None:
         make_private_folder(self._folder)
-        self._shuffled.prepare(len(units), MAX_PARALLEL_SHARDS, workers)
+        self._shuffled.prepare(len(units), workers, MAX_PARALLEL_SHARDS)
 
     def write(
         self, unit: PortionUnit, draft: Draft, workers: Workers, advance: report.Advance
