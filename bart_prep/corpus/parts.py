@@ -25,6 +25,7 @@ from bart_prep.corpus.slices import Slice, cut_into_slices
 from bart_prep.corpus.sources import Corpus, as_input
 from bart_prep.settings.declaration import recorded_settings
 
+MOST_PARTS = 256  # the parts of a huge corpus grow, since every shard has to read from what each part has written
 _MOST_FILES = 2000  # in one part, which keeps a reader for each
 
 
@@ -72,7 +73,8 @@ class SliceIndexStep(Step[Part, ReadPosition]):
         """The slices of each file that is not read whole, by the file's place in the corpus."""
         if not self.slice_size:
             return {}
-        all_slices = (cut_into_slices(file, self.corpus.reading, self.slice_size) for file in self.corpus.files)
+        size = max(self.slice_size, self.corpus.size // MOST_PARTS)
+        all_slices = (cut_into_slices(file, self.corpus.reading, size) for file in self.corpus.files)
         return {place: slices for place, slices in enumerate(all_slices) if slices}
 
     def plan_units(self) -> list[Part]:

@@ -16,7 +16,7 @@ from bart_prep.base.output import Input, Output, make_private_folder
 from bart_prep.base.steps import Step
 from bart_prep.base.user_function import UserFunction
 from bart_prep.base.workers import Workers, memory_limit
-from bart_prep.corpus.parts import Part, SliceIndexStep
+from bart_prep.corpus.parts import MOST_PARTS, Part, SliceIndexStep
 from bart_prep.corpus.shard_folders import shards_output
 from bart_prep.corpus.sources import Corpus
 from bart_prep.settings.corpus_settings import FilterSettings, ShardSettings
@@ -25,6 +25,7 @@ from bart_prep.settings.declaration import recorded_settings
 R = TypeVar("R")
 
 WORK_FOLDER = ".bart-prep-work"
+LEAST_READ = 128 << 10  # bytes from a sorted run at a time; on a cluster, each read is a request to a server
 _PART_SIZE = 32 << 20  # small files are read together, since each sorted run costs every shard a seek
 _LEAST_BUFFER = 125_000_000  # for the same reason, fewer files are read at once rather than into smaller buffers
 _SMALL_FILE = 64 << 10  # files under this average size are mostly work for Python, which threads only slow down
@@ -76,21 +77,25 @@ class Workspace:
             return 1
         return self._buffer_count
 
-    @property
-    def gathering_streams(self) -> int:
-        """The most shards to gather at once. A small buffer costs less here, because it leaves no small runs."""
-        return 4 * self._buffer_count
+    def gathering_streams(self, runs: int) -> int:
+        """Returns the most shards to gather at once from so many runs, so that each has the memory for large reads."""
+        return max(1, min(4 * self._buffer_count, self._most_runs // runs))
+
+    def needs_merging(self, buffer_size: int) -> bool:
+        """Whether buffers of this size would give so many runs that even one shard at a time had only small reads."""
+        return self.settings.shuffle and self.corpus.estimated_text_bytes > buffer_size * max(self._most_runs, 8)
 
     def buffer_size(self, units: int, workers: Workers, streams: int) -> int:
         """Returns the bytes that each of so many units may use, if at most `streams` of them run at once."""
-        return max(1, self._total_buffer_size // workers.stream_count(units, streams))
+        return max(1, self.total_buffer_size // workers.stream_count(units, streams))
 
     def parts(self, step_name: str, **settings: object) -> list[Part]:
         """Returns the units of a step that reads the corpus.
 
         Their settings say how each is read and filtered, and also hold the step's own `settings`.
         """
-        parts = list(self.index.plan_parts(step_name, self.scratch_dir, min(_PART_SIZE, self.corpus.size // 64)))
+        enough = max(min(_PART_SIZE, self.corpus.size // 64), self.corpus.size // MOST_PARTS)
+        parts = list(self.index.plan_parts(step_name, self.scratch_dir, enough))
         for part in parts:
             part.settings.update(recorded_settings(self.filtering_of(part)), **settings)
             if function := self.function_of(part):
@@ -152,13 +157,18 @@ class Workspace:
             shutil.rmtree(folder, ignore_errors=True)
 
     @cached_property
-    def _total_buffer_size(self) -> int:
+    def total_buffer_size(self) -> int:
         """Half of the memory. The rest is for the blocks that are being worked on, and for Python itself."""
         return min(self.settings.memory, memory_limit()) // 2
 
     @property
+    def _most_runs(self) -> int:
+        """A load may take a quarter of the buffer, and has a share of each run."""
+        return self.total_buffer_size // (4 * LEAST_READ)
+
+    @property
     def _buffer_count(self) -> int:
-        return max(2, self._total_buffer_size // _LEAST_BUFFER)
+        return max(2, self.total_buffer_size // _LEAST_BUFFER)
 
 
 class CorpusPass(Step[Part, R]):

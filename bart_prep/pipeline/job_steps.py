@@ -130,8 +130,7 @@ class EncodeShards(EncodeStep):
         return None if name and not self.shuffled.staged_record(name) else super().read_finished(unit)
 
     def require_inputs(self, units: Sequence[EncodeUnit], workers: Workers) -> None:
-        self.max_parallel_units = None if self.shuffled.stored else self.shuffled.workspace.gathering_streams
-        self.shuffled.prepare(len(units), self.max_parallel_units or 1, workers)
+        self.max_parallel_units = self.shuffled.prepare(len(units), workers)
 
     def write(
         self, unit: EncodeUnit, draft: Draft, workers: Workers, advance: report.Advance

@@ -10,6 +10,7 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -37,8 +38,8 @@ from bart_prep.corpus.reader import BLOCK_SIZE
 from bart_prep.corpus.shard_folders import read_shard_counts
 from bart_prep.corpus.workspace import CorpusPass, Workspace
 from bart_prep.settings.corpus_settings import MAX_DEFAULT_VALID_DOCS, MAX_WEIGHT, Source
-from bart_prep.shuffle.run_buffer import KeptDocuments, RunBuffer, WeightedSource, places_in_source
-from bart_prep.shuffle.sorted_runs import Run, RunPlace, RunWriter
+from bart_prep.shuffle.run_buffer import KeptDocuments, RunBuffer, RunWriter, WeightedSource, places_in_source
+from bart_prep.shuffle.sorted_runs import Run, RunPlace
 
 _SMALL_BUFFER = 64 << 20  # bytes; only a lack of memory makes a buffer smaller
 _ORIGINS_READ = 4 << 20  # bytes at a time, which must be whole rows
@@ -167,7 +168,8 @@ class Scatter(CorpusPass[Scattered]):
             return KeptDocuments(texts, hashes, places_in_source(documents.file.number, documents.positions))
 
         memory = self.buffer_size
-        writer = RunWriter(cache(lambda section: draft.open(_runs_name(unit, section))), memory, workers)
+        unmerged_path = unit.output.temporary_path() if workspace.needs_merging(memory) else None
+        writer = RunWriter(cache(lambda section: draft.open(_runs_name(unit, section))), unmerged_path, memory, workers)
         # A buffer that is filled several times costs fewer page faults than one that holds all of a small corpus.
         # The estimate is weighted, but all the text passes through the buffer, however little of it an epoch draws.
         corpus_bytes = max(workspace.corpus.size, int(workspace.corpus.estimated_text_bytes))
@@ -178,9 +180,10 @@ class Scatter(CorpusPass[Scattered]):
         block_size = max(min(memory // 4 + 1, BLOCK_SIZE), memory // (16 + 4 * workers.threads))
         reader = CleanReader(workspace, unit, workers, advance, block_size)
         duplicates = DuplicateExamples(self.cleaning.example_drops)
-        for kept in self.cleaning.map_kept(reader, duplicates, hash_documents):
-            buffer.add(kept)
-        buffer.flush()
+        with closing(writer):
+            for kept in self.cleaning.map_kept(reader, duplicates, hash_documents):
+                buffer.add(kept)
+            buffer.finish()
 
         counts = reader.cleaner.counts
         examples = [counts.sample.examples(), sorted(duplicates.collected)]

@@ -7,7 +7,7 @@ smallest hashes. Each language is a shuffle of its own, and is cut into as many 
 import os
 import tempfile
 from collections.abc import Sequence
-from itertools import product
+from itertools import product, repeat
 from typing import IO, NamedTuple
 
 import msgspec
@@ -31,7 +31,7 @@ from bart_prep.corpus.shard_folders import ShardCounts, ShardFolderCounts
 from bart_prep.corpus.sources import Corpus, EmptySourceError
 from bart_prep.settings.corpus_settings import MAX_DEFAULT_VALID_DOCS
 from bart_prep.shuffle.scatter import Scatter
-from bart_prep.shuffle.sorted_runs import KEY_BITS, Run, held_out_rows
+from bart_prep.shuffle.sorted_runs import KEY_BITS, Request, Run, held_out_rows, read_requests
 
 _BRANCH_BITS = 4  # each round of the search for a cut finds so many more bits of its key
 _HASH_BATCH = 1 << 16  # the first batches set a limit, so that few of the later hashes have to be sorted
@@ -59,7 +59,7 @@ def read_held_out(runs: Sequence[Run], held_out: Hashes, seed: int) -> list[tupl
         is_new = np.array([text_hash not in by_hash for text_hash in distinct.tolist()], bool)
         rows = rows[firsts[is_new]]
         buffers = [np.empty(size, np.uint8) for size in (offsets[rows + 1] - offsets[rows]).tolist()]
-        run.read_texts(*zip(offsets[rows].tolist(), buffers, strict=True))
+        read_requests(map(Request, repeat(run.path), map(run.place_of_text, offsets[rows].tolist()), buffers))
         texts = [buffer.tobytes() for buffer in buffers]
         if (TextBatch.of(texts).hashes(seed) != hashes[rows]).any():
             raise DamagedFileError(run.path)

@@ -61,8 +61,7 @@ class Gather(Step[ShardUnit, NoResult]):
         ]
 
     def prepare(self, units: Sequence[ShardUnit], workers: Workers) -> None:
-        self.max_parallel_units = self._shuffled.workspace.gathering_streams
-        self._shuffled.prepare(len(units), self.max_parallel_units, workers)
+        self.max_parallel_units = self._shuffled.prepare(len(units), workers)
 
     def write(
         self, unit: ShardUnit, draft: Draft, workers: Workers, advance: report.Advance

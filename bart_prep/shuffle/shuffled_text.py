@@ -3,13 +3,11 @@
 import copy
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from bart_prep.base import report
-from bart_prep.base.batch import Hashes, TextBatch
 from bart_prep.base.manifest import FORMAT_VERSION, FileRecord, Manifest, digest_of_content
 from bart_prep.base.output import Output
 from bart_prep.base.ranges import SharedFile, keep_freed_memory
@@ -19,14 +17,14 @@ from bart_prep.corpus.documents import Documents, InputFile
 from bart_prep.corpus.read_counts import ReadCounts, total_counts
 from bart_prep.corpus.reader import Reader
 from bart_prep.corpus.shard_folders import ShardFolderCounts, list_shard_files
-from bart_prep.corpus.workspace import Workspace, even_cuts
+from bart_prep.corpus.workspace import Workspace
 from bart_prep.shuffle.scatter import Scatter
 from bart_prep.shuffle.shard_plan import PlanShards, as_file_content, runs_of_language
 from bart_prep.shuffle.sorted_runs import PIECE_SIZE, Load, Run, damage_in, loads_between
 
 T = TypeVar("T")
 
-_LEAST_READ = 1 << 20  # bytes from each run, if the memory allows: cluster file systems want large reads
+_GOOD_READ = 1 << 20  # bytes from each run, if the memory allows: cluster file systems want large reads
 
 
 class Published(NamedTuple):
@@ -109,14 +107,25 @@ class ShuffledText:
             return next(iter(manifest.outputs), None)
         return None
 
-    def prepare(self, units: int, streams: int, workers: Workers) -> None:
-        """Prepares for reading so many shards, at most `streams` at once. Call it before `open_reader`."""
+    def prepare(self, units: int, workers: Workers, streams: int | None = None) -> int | None:
+        """Prepares for reading so many shards. Call it before `open_reader`.
+
+        Returns the most to read at once, which is `streams` if that is given. None is no limit.
+        """
         if not self.stored:
             self._runs = self.scatter.runs()
             self._planned = self.plan.results()[0].result
             self._held_out = np.array(self._planned.held_out, np.uint64)
+            first_epoch = [run for run in self._runs if run.epoch == 0]
+            streams = streams or self.workspace.gathering_streams(self._runs_in_load(first_epoch))
+            self._memory = self.workspace.buffer_size(units, workers, streams)
             threads_per_shard = -(-workers.threads // workers.stream_count(units, streams))
-            self._largest_load = self.workspace.buffer_size(units, workers, streams) // (4 + 2 * threads_per_shard) + 1
+            self._piece_size = min(3 * PIECE_SIZE // 2, self._memory // (4 + 4 * threads_per_shard) + 1)
+        return streams
+
+    def _runs_in_load(self, runs: Sequence[Run]) -> int:
+        """Returns how many of these runs a load reads from. A key lies in one section of each buffer."""
+        return max(sum(run.section == 0 for run in runs), 1) if self.workspace.settings.shuffle else 1
 
     def open_reader(
         self,
@@ -137,19 +146,33 @@ class ShuffledText:
             return Reader(file, corpus.reading, workers, advance)
         runs = [run for run in runs_of_language(self._runs, corpus, file.language) if run.epoch == file.epoch]
         shard = self.layout.shards[name]
-        runs_per_load = max(sum(run.section == 0 for run in runs), 1)  # a key lies in one section of each buffer
-        load_size = max(min(PIECE_SIZE, shard.size // (16 * workers.threads)), _LEAST_READ * runs_per_load)
-        loads = loads_between(runs, *self._planned.keys[name], self._held_out, min(load_size, self._largest_load))
-        seed = self.workspace.settings.seed
-        return RangeReader(file, runs, loads, shard.documents, enough or shard.documents, seed, workers, advance, store)
+        load_size = max(min(PIECE_SIZE, shard.size // (16 * workers.threads)), _GOOD_READ * self._runs_in_load(runs))
+        loads = loads_between(runs, *self._planned.keys[name], self._held_out, min(load_size, self._memory // 4 + 1))
+        pieces = _pieces_of(loads, self._piece_size, runs, shard.documents, enough or shard.documents)
+        return RangeReader(file, runs, pieces, self.workspace.settings.seed, workers, advance, store)
 
 
 class _Piece(NamedTuple):
-    """Some rows of a load. A load is large so that reads are large, and a worker goes through it piece by piece."""
+    """The rows of a load that one worker takes."""
 
-    turn: int  # its number among the shard's pieces
+    load: Load
     rows: slice
+    turn: int  # its number among the shard's pieces
     position: int  # of its first document in the shard
+
+
+def _pieces_of(loads: Iterator[Load], size: int, runs: Sequence[Run], documents: int, enough: int) -> Iterator[_Piece]:
+    """Yields the pieces of a shard until they hold `enough` documents. Stops if it has not the planned `documents`."""
+    turn = position = 0
+    for load in loads:
+        for rows in load.pieces(size):
+            yield _Piece(load, rows, turn, position)
+            turn += 1
+            position += rows.stop - rows.start
+            if enough <= position < documents:
+                return
+    if position != documents:
+        raise damage_in(runs)
 
 
 @dataclass
@@ -158,9 +181,7 @@ class RangeReader:
 
     file: InputFile
     runs: Sequence[Run]
-    loads: Iterator[Load]
-    documents: int  # that the plan says the shard has
-    enough: int  # it may stop after so many
+    pieces: Iterator[_Piece]
     seed: int  # of the texts' hashes
     workers: Workers
     advance: report.Advance
@@ -170,39 +191,21 @@ class RangeReader:
     def map(self, work: Callable[[Documents], T]) -> Iterator[T]:
         """Yields `work` of each batch of documents, in order."""
 
-        def read_and_work(job: tuple[Load, list[_Piece]]) -> tuple[int, int, list[T]]:
-            load, pieces = job
-            texts = load.read()
-            return len(texts), texts.size, [work(self._documents_of(texts, load.hashes, piece)) for piece in pieces]
+        def read_and_work(piece: _Piece) -> tuple[int, int, T]:
+            documents = self._documents_of(piece)
+            return len(documents), documents.texts.size, work(documents)
 
         keep_freed_memory()
-        for documents, size, results in self.workers.map(read_and_work, self._jobs()):
+        for documents, size, result in self.workers.map(read_and_work, self.pieces):
             self.counts.documents += documents
             self.counts.text_bytes += size
             self.advance(size + documents)
-            yield from results
+            yield result
 
-    def _jobs(self) -> Iterator[tuple[Load, list[_Piece]]]:
-        """Yields each load with its pieces. Stops if the runs hold more or fewer documents than the plan says."""
-        turn = position = 0
-        for load in self.loads:
-            rows = len(load.hashes)
-            count = 2 * load.size // (3 * PIECE_SIZE) + 1  # a piece has up to 1.5 times PIECE_SIZE
-            pieces = []
-            for first, end in pairwise(even_cuts(0, rows, count)):
-                pieces.append(_Piece(turn, slice(first, end), position + first))
-                turn += 1
-            yield load, pieces
-            position += rows
-            if self.enough <= position < self.documents:
-                return
-        if position != self.documents:
-            raise damage_in(self.runs)
-
-    def _documents_of(self, loaded: TextBatch, hashes: Hashes, piece: _Piece) -> Documents:
-        """Verifies the piece's texts, and writes them to the store."""
-        texts = loaded[piece.rows].as_lines()
-        if (texts.hashes(self.seed) != hashes[piece.rows]).any():
+    def _documents_of(self, piece: _Piece) -> Documents:
+        """Reads and verifies the piece's texts, and writes them to the store."""
+        texts = piece.load.read()[piece.rows].as_lines()
+        if (texts.hashes(self.seed) != piece.load.hashes[piece.rows]).any():
             raise damage_in(self.runs)
         if self.store:
             suffix = self.file.path.suffix

@@ -5,24 +5,25 @@ texts, `count + 1` offsets (all 64-bit), and then the texts. The plan verifies t
 whoever reads a text verifies it by its hash.
 
 A shard is a range of keys, and so one contiguous piece of each run. To read it, one thread merges the runs' keys and
-divides the documents into loads. A load is again one contiguous piece of each run, and a worker reads it.
+divides the documents into loads. A load is again one contiguous piece of each run, and the workers read it.
+
+So the more runs there are, the smaller is each read. `RunWriter` merges the runs of a large corpus to keep them few.
 """
 
 import os
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
-from itertools import chain, pairwise, zip_longest
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
-from bart_prep.base.batch import Bytes, Hashes, Ints, TextBatch, offsets_of
+from bart_prep.base.batch import Hashes, Ints, TextBatch, offsets_of
 from bart_prep.base.checksums import Checksum
 from bart_prep.base.manifest import DamagedFileError
-from bart_prep.base.ranges import SharedFile, read_into
-from bart_prep.base.workers import Workers
+from bart_prep.base.ranges import read_into
 from bart_prep.corpus.workspace import even_cuts
 
 KEY_BITS = 60
@@ -30,11 +31,27 @@ DOCUMENT_OVERHEAD = 80  # the bytes of keys, offsets and sort order that a docum
 PIECE_SIZE = 4 << 20  # the bytes that a worker takes at a time, if the memory allows
 NO_EPOCH = -1  # the epoch of a run that is only there to choose the valid documents from
 
-_MOST_SECTIONS = 8  # the files that one buffer is written to at once
-_LEAST_SECTION = 32 << 20  # bytes
-_FEW_ROWS = 1 << 14  # these are reordered faster than a worker could be asked to
 _RANGE_STEPS = 64  # a range of keys is divided into so many at a time
 _TEXT_DISCOUNT = 8  # only the keys are in memory while they are merged, so this many bytes of text count as one
+
+
+class Request(NamedTuple):
+    """An array to fill from a place in a file."""
+
+    path: Path
+    start: int
+    array: Any
+
+
+def read_requests(requests: Iterable[Request]) -> None:
+    """Fills the arrays. Neighbours that are in the same file open it once."""
+    for path, of_file in groupby(requests, lambda request: request.path):
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            if not all(read_into(descriptor, start, array) for _, start, array in of_file):
+                raise DamagedFileError(path)
+        finally:
+            os.close(descriptor)
 
 
 class RunPlace(msgspec.Struct, array_like=True):
@@ -50,6 +67,14 @@ class RunPlace(msgspec.Struct, array_like=True):
     last_key: int
     checksum: str  # of the keys, hashes and offsets
 
+    def place_of_row(self, column: int, row: int) -> int:
+        """Returns where a number lies in the file. The columns are the keys (0), hashes (1) and offsets (2)."""
+        return self.start + 8 * (column * self.count + row)
+
+    def place_of_text(self, offset: int) -> int:
+        """Returns where an offset among the texts lies in the file."""
+        return self.place_of_row(3, 1) + offset
+
 
 class Run(RunPlace):
     """A run on disk."""
@@ -60,7 +85,7 @@ class Run(RunPlace):
     def columns(self, *, verify: bool = False) -> tuple[Ints, Hashes, Ints]:
         """Returns the keys, hashes and offsets. They are mapped into memory, and not read."""
         table = np.asarray(np.memmap(self.path, np.int64, "r", self.start, 3 * self.count + 1))
-        if verify and _checksum(table) != self.checksum:
+        if verify and Checksum(table.data).hexdigest() != self.checksum:
             raise DamagedFileError(self.path)
         return table[: self.count], table[self.count : 2 * self.count].view(np.uint64), table[2 * self.count :]
 
@@ -72,30 +97,6 @@ class Run(RunPlace):
         run_keys, _, offsets = self.columns()
         rows = np.searchsorted(run_keys, keys)
         return rows, offsets[rows]
-
-    def read_columns(self, first_row: int, *columns: Any) -> None:
-        """Fills arrays of keys, hashes and offsets, from that row on."""
-        self._read(*((8 * (column * self.count + first_row), array) for column, array in enumerate(columns)))
-
-    def read_texts(self, *requests: tuple[int, Bytes]) -> None:
-        """Each request is an offset among the texts, and an array to fill from there."""
-        self._read(*((24 * self.count + 8 + offset, array) for offset, array in requests))
-
-    def _read(self, *requests: tuple[int, Any]) -> None:
-        """Each request is a place in the run, and an array to fill from there."""
-        descriptor = os.open(self.path, os.O_RDONLY)
-        try:
-            if not all(read_into(descriptor, self.start + place, array) for place, array in requests):
-                raise DamagedFileError(self.path)
-        finally:
-            os.close(descriptor)
-
-
-def _checksum(*columns: Any) -> str:
-    checksum = Checksum()
-    for column in columns:
-        checksum.update(column.data)
-    return checksum.hexdigest()
 
 
 def damage_in(runs: Sequence[Run]) -> DamagedFileError:
@@ -126,76 +127,39 @@ def stable_order(keys: Ints) -> Ints:
     return order[np.argsort(ordered, kind="stable")] if (ordered[1:] < ordered[:-1]).any() else order
 
 
-class RunWriter:
-    """Sorts documents by their keys, and writes them as runs.
+class Load:
+    """Documents that follow each other in the shuffle. A load is large so that reads are large.
 
-    File systems let one thread at a time write to a file. So a large batch is divided by key into sections, and each
-    section is a run in a file of its own.
+    Workers take it piece by piece, and share the reading. `texts` holds nothing until `read` has returned.
     """
 
-    def __init__(self, open_section: Callable[[int], SharedFile], memory: int, workers: Workers) -> None:
-        """`open_section` takes a section's number. It must return the same file for the same number."""
-        self.places: list[RunPlace] = []
-        self._open_section = open_section
-        self._piece_size = min(PIECE_SIZE, memory // (8 * workers.threads) + 1)
-        self._workers = workers
+    def __init__(self, spans: Sequence[tuple[Run, int, int]], starts: Ints, ends: Ints, keys: Ints, hashes: Hashes):
+        """A span is a run, and the offsets of its share. `starts` and `ends` count in the spans laid end to end."""
+        places = offsets_of([end - start for _, start, end in spans]).tolist()
+        self.texts = TextBatch(np.empty(places[-1], np.uint8), starts, ends)
+        self.keys = keys
+        self.hashes = hashes  # that the texts must have
+        shares: dict[int, list[Request]] = {}
+        for (run, offset, _), (start, end) in zip(spans, pairwise(places), strict=True):
+            request = Request(run.path, run.place_of_text(offset), self.texts.data[start:end])
+            shares.setdefault(start // PIECE_SIZE, []).append(request)
+        self._unread = [(threading.Lock(), requests) for requests in shares.values()]
 
-    def write(self, texts: TextBatch, keys: Ints, hashes: Hashes, epoch: int, is_first_copy: bool) -> None:
-        """Writes the documents as one run for each section, and adds those to `places`."""
-        if not len(texts):
-            return
-        order = stable_order(keys)
-        columns: list[Any] = [texts.starts, texts.ends, keys, hashes]
-        map_columns = self._workers.map if len(keys) > _FEW_ROWS else map
-        starts, ends, keys, hashes = map_columns(lambda column: column.take(order), columns)
-        texts = TextBatch(texts.data, starts, ends)
-        offsets = offsets_of(ends - starts)
-        piece_starts = np.searchsorted(offsets, np.arange(0, offsets[-1], self._piece_size))
-        pieces = list(pairwise(np.unique([0, *piece_starts, len(texts)])))
-        sections = min(self._workers.threads_per_stream, _MOST_SECTIONS, len(pieces), offsets[-1] // _LEAST_SECTION)
-
-        def write_piece(file: SharedFile, base: int, first: int, end: int) -> None:
-            file.write_at(base + int(offsets[first]), texts[first:end].join())
-
-        jobs_by_section = []
-        for section, section_pieces in enumerate(np.array_split(pieces, max(sections, 1))):
-            file = self._open_section(section)
-            first = int(section_pieces.min())
-            end = int(section_pieces.max())
-            table = keys[first:end], hashes[first:end], offsets[first : end + 1] - offsets[first]
-            size = int(offsets[end] - offsets[first])
-            first_key, last_key = keys[[first, end - 1]].tolist()
-            checksum = _checksum(*table)
-            self.places.append(
-                RunPlace(epoch, is_first_copy, section, file.size, end - first, size, first_key, last_key, checksum)
-            )
-            jobs = [partial(file.write_at, file.reserve(column.nbytes), column) for column in table]
-            base = file.reserve(size) - int(offsets[first])
-            file.write(bytes(-file.size % 8))  # so that the next run's numbers are aligned
-            jobs_by_section.append(jobs + [partial(write_piece, file, base, *rows) for rows in section_pieces.tolist()])
-        # The sections take turns, so that neighbouring jobs write to different files.
-        list(self._workers.map(lambda job: job(), filter(None, chain.from_iterable(zip_longest(*jobs_by_section)))))
-
-
-class Load(NamedTuple):
-    """Documents that follow each other in the shuffle, and that one worker reads."""
-
-    spans: list[tuple[Run, int, int]]  # a run, and the offsets at which its share of the texts starts and ends
-    starts: Ints  # of the documents in shuffled order, when the spans are laid end to end
-    ends: Ints
-    hashes: Hashes  # that their texts must have
-
-    @property
-    def size(self) -> int:
-        return sum(end - start for _, start, end in self.spans)
+    def pieces(self, size: int) -> list[slice]:
+        """Divides the rows into pieces of up to about `size` bytes."""
+        return [slice(*rows) for rows in pairwise(even_cuts(0, len(self.keys), len(self.texts.data) // size + 1))]
 
     def read(self) -> TextBatch:
-        data = np.empty(self.size, np.uint8)
-        filled = 0
-        for run, start, end in self.spans:
-            run.read_texts((start, data[filled : filled + end - start]))
-            filled += end - start
-        return TextBatch(data, self.starts, self.ends)
+        """Reads the shares that no other thread has taken, waits for the rest, and returns all the texts."""
+        for wait in (False, True):
+            for lock, requests in self._unread:
+                if lock.acquire(wait):
+                    try:
+                        read_requests(requests)
+                        requests.clear()
+                    finally:
+                        lock.release()
+        return self.texts
 
 
 def loads_between(runs: Sequence[Run], low: int, high: int, held_out: Hashes, load_size: int) -> Iterator[Load]:
@@ -213,12 +177,11 @@ def loads_between(runs: Sequence[Run], low: int, high: int, held_out: Hashes, lo
             raise DamagedFileError(run.path)
     documents = rows.sum(axis=0)
     memory = offsets.sum(axis=0) // _TEXT_DISCOUNT + DOCUMENT_OVERHEAD * documents  # to merge all below each bound
-    limit = 2 * load_size
     first = 0
     while first < len(bounds) - 1:
-        last = max(first + 1, int(np.searchsorted(memory, memory[first] + limit, "right")) - 1)
+        last = max(first + 1, int(np.searchsorted(memory, memory[first] + load_size, "right")) - 1)
         is_divisible = documents[last] - documents[first] > 1 and bounds[last] - bounds[first] > 1
-        if memory[last] - memory[first] > 2 * limit and is_divisible:
+        if memory[last] - memory[first] > 2 * load_size and is_divisible:
             yield from loads_between(runs, int(bounds[first]), int(bounds[last]), held_out, load_size)
         elif documents[last] > documents[first]:
             yield from _merge(runs, rows[:, [first, last]], offsets[:, [first, last]], held_out, load_size)
@@ -235,10 +198,13 @@ def _merge(runs: Sequence[Run], rows: Ints, offsets: Ints, held_out: Hashes, loa
     keys = np.empty(first_rows[-1], np.int64)
     hashes = np.empty(len(keys), np.uint64)
     bounds = np.full(len(keys) + 1, first_bytes[-1])
-    for number, (start, end) in enumerate(pairwise(first_rows.tolist())):
-        if start < end:
-            runs[number].read_columns(int(rows[number, 0]), keys[start:end], hashes[start:end], bounds[start:end])
-            bounds[start:end] += shifts[number]
+    read_requests(
+        Request(run.path, run.place_of_row(number, row), column[start:end])
+        for run, row, (start, end) in zip(runs, rows[:, 0].tolist(), pairwise(first_rows.tolist()), strict=True)
+        for number, column in enumerate((keys, hashes, bounds))
+        if start < end
+    )
+    bounds[:-1] += np.repeat(shifts, row_counts)
     lengths = np.diff(bounds)
     run_of_row = np.repeat(np.arange(len(runs)), row_counts)
     is_unsorted = (keys[1:] < keys[:-1]) & (run_of_row[1:] == run_of_row[:-1])
@@ -270,9 +236,9 @@ def _merge(runs: Sequence[Run], rows: Ints, offsets: Ints, held_out: Hashes, loa
     order = order[is_kept[order]]
     ends = (starts + lengths)[order]
     starts = starts[order]
-    hashes = hashes[order]
+    keys, hashes = keys[order], hashes[order]
     for load, (first, last) in enumerate(pairwise(cuts.tolist())):
         if first < last:
             shares = zip(runs, starts_in_run[:, load].tolist(), ends_in_run[:, load].tolist(), strict=True)
             spans = [(run, start, end) for run, start, end in shares if start < end]
-            yield Load(spans, starts[first:last], ends[first:last], hashes[first:last])
+            yield Load(spans, starts[first:last], ends[first:last], keys[first:last], hashes[first:last])

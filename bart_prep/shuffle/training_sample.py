@@ -82,7 +82,7 @@ class ShuffleHead(TrainingText):
     def of_size(cls, shuffled: ShuffledText, gigabytes: float, workers: Workers) -> "ShuffleHead":
         """Returns the whole sample of about `gigabytes`, ready to be read."""
         portions = plan_portions(shuffled, gigabytes)
-        shuffled.prepare(len(portions), MAX_PARALLEL_SHARDS, workers)
+        shuffled.prepare(len(portions), workers, MAX_PARALLEL_SHARDS)
         return cls(shuffled, portions, workers)
 
     def at_most(self, gigabytes: float) -> "ShuffleHead":

@@ -1,8 +1,10 @@
 import gzip
 import json
+import os
 import resource
 import subprocess
 from collections import Counter
+from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -14,8 +16,9 @@ from support import BART_PREP, CORPUS_LINES, cli, contents, read_lines, write_li
 
 import bart_prep
 from bart_prep import ShardSettings
+from bart_prep.corpus import parts
 from bart_prep.corpus.random_keys import position_keys
-from bart_prep.shuffle import scatter, sorted_runs
+from bart_prep.shuffle import run_buffer, scatter, sorted_runs
 from bart_prep.shuffle.sorted_runs import stable_order
 
 
@@ -188,7 +191,7 @@ def test_a_slice_names_the_true_line_and_a_large_archive_gets_advice(tmp_path):
 def test_runs_in_sections_give_the_same_bytes(tmp_path, corpus, monkeypatch, flags):
     words = ["shard", corpus, "--num-shards", 3, "--memory=200kB", "-t", 5, *flags, "-o"]
     cli(*words, tmp_path / "whole")
-    monkeypatch.setattr(sorted_runs, "_LEAST_SECTION", 1000)
+    monkeypatch.setattr(run_buffer, "_LEAST_SECTION", 1000)
     cli(*words, tmp_path / "cut", "--phase=scatter")
     assert len(list(tmp_path.glob("cut/.*/*.runs"))) == 5
     cli(*words, tmp_path / "cut")
@@ -207,6 +210,7 @@ def test_more_threads_make_no_more_runs(tmp_path):
             tmp_path / str(threads),
             "--phase=scatter",
             "--memory=200kB",
+            "--no-shuffle",  # or they would be merged
             "-t",
             threads,
         )
@@ -224,3 +228,55 @@ def test_a_low_weight_does_not_break_a_large_source_into_many_runs(tmp_path, mon
     cli("shard", "--config", tmp_path / "job.toml", "-o", tmp_path / "out", "--phase=scatter", "--valid-docs=0")
     [manifest] = tmp_path.glob("out/.*/manifest-scatter-*")
     assert len(json.loads(manifest.read_text())["counts"]["runs"]) <= 8
+
+
+@pytest.mark.parametrize("flags", [[], ["--epochs", 2]])
+def test_merged_runs_give_the_same_bytes(tmp_path, corpus, monkeypatch, flags):
+    words = ["shard", corpus, "--num-shards", 3, "-t", 3, *flags, "-o"]
+    cli(*words, tmp_path / "whole")
+    monkeypatch.setattr(run_buffer, "_LEAST_MERGED", 4)
+    cli(*words, tmp_path / "merged", "--memory=30kB", "--phase=scatter")
+    [manifest] = tmp_path.glob("merged/.*/manifest-scatter-*")
+    assert 2 < len(json.loads(manifest.read_text())["counts"]["runs"]) < corpus.stat().st_size / 15_000
+    assert len(list(manifest.parent.iterdir())) == 3  # with the merged runs and the size of the slices
+    cli(*words, tmp_path / "merged", "--memory=30kB")
+    assert contents(tmp_path / "merged") == contents(tmp_path / "whole")
+
+
+def test_twice_the_corpus_takes_about_twice_the_opens_and_reads(tmp_path, monkeypatch):
+    """The default memory and shard size at 1 : 250, for corpora of 3 to 12 GB."""
+    generator, calls = np.random.default_rng(0), Counter()
+
+    def count_call(name, real, *arguments, **options):
+        calls[name] += 1
+        return real(*arguments, **options)
+
+    for owner, name in [(os, "open"), (np, "memmap"), (sorted_runs, "read_into")]:
+        monkeypatch.setattr(owner, name, partial(count_call, name, getattr(owner, name)))
+    opens, reads = [], []
+    for size in (12, 24, 48):
+        for number in range(4):
+            write_lines(tmp_path / f"{size}/{number}.txt", [generator.bytes(125).hex() for _ in range(1000 * size)])
+        words = [
+            "shard",
+            tmp_path / str(size),
+            "-o",
+            tmp_path / f"out{size}",
+            "--memory=4MB",
+            "--shard-size=6MB",
+            "-t4",
+        ]
+        cli(*words, "--valid-docs=0", "--phase=scatter")
+        del calls["read_into"]  # those of the merging, whose number the memory limits
+        cli(*words, "--valid-docs=0")
+        opens.append(calls["open"] + calls["memmap"])
+        reads.append(calls["read_into"])
+        calls.clear()
+    for counts in (opens, reads):
+        assert 0 < counts[2] < 2.3 * counts[1] < 2.3**2 * counts[0], counts
+
+
+def test_a_huge_corpus_has_larger_parts_and_no_more(tmp_path, corpus, monkeypatch):
+    monkeypatch.setattr(parts, "MOST_PARTS", 5)
+    cli("shard", corpus, "-o", tmp_path, "--phase=scatter", "--slice-size=4kB")
+    assert 5 <= len(list(tmp_path.glob(".*/manifest-scatter-*"))) <= 6
