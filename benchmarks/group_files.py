@@ -26,6 +26,8 @@ def run(bench: Bench) -> None:
     for files in (6000, 60_000, 200_000):
         inputs = dict(zip(("one file", f"{files:,} files"), split_up(bench, files), strict=True))
         commands = {name: bench.ours("run", path, "-o", bench.out / "job") for name, path in inputs.items()}
+        for name, path in inputs.items():
+            commands[f"{name}, --dedup exact"] = bench.ours("run", path, "--dedup=exact", "-o", bench.out / "job")
         flags = ["--documents=file", "--memory=50MB", "-o", bench.out / "job"]
         commands["shard, a document in each file"] = bench.ours("shard", split_up(bench, files)[1], *flags)
         rounds = bench if files == 6000 else Bench(bench.folder, bench.threads, 1)

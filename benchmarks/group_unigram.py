@@ -55,10 +55,10 @@ def lines_of(text: str | Path, chosen: slice) -> Iterator[bytes]:
         yield from islice(file, chosen.start, None, chosen.step)
 
 
-def download(name: str) -> None:
+def download(name: str, model: str = XLMR) -> None:
     from huggingface_hub import hf_hub_download
 
-    print(hf_hub_download(XLMR, name))
+    print(hf_hub_download(model, name))
 
 
 def train(text: str, prefix: str, threads: str) -> None:

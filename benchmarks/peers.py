@@ -83,6 +83,15 @@ def hf_1_encode(corpus: str, tokenizer_json: str) -> None:
         tokenizer.encode_batch(lines, add_special_tokens=False, encode_special_tokens=True)
 
 
+def hf_ids(corpus: str, tokenizer_json: str) -> None:
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_file(tokenizer_json)
+    tokenizer.encode_special_tokens = True
+    for lines in line_batches(corpus):
+        tokenizer.encode_batch_fast(lines, add_special_tokens=False)
+
+
 def hf_encode(corpus: str, tokenizer_json: str, encoded: str) -> None:
     from tokenizers import Tokenizer
 

@@ -56,6 +56,10 @@ def lines_of(name: str, folder: Path) -> Iterator[str]:
         with (folder / "manuals.txt").open("rb") as manuals:
             yield from map(bytes.decode, manuals.readlines(_OTHER_SIZE))
         return
+    if name == "cjk-10MB.txt":
+        size = 0
+        yield from (line for line in lines_of("cjk.txt", folder) if (size := size + len(line.encode())) <= 10**7)
+        return
     if name == "documents.txt":  # of about 5 kB each
         english = lines_of("english.txt", folder)
         while joined := " ".join(line[:-1] for line in islice(english, _LINES_IN_A_DOCUMENT)):

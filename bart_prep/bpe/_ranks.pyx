@@ -296,26 +296,32 @@ cdef class Ranks:
 
 
 cdef class LibraryRanks(Ranks):
-    """Has no merges of its own: `encode_words` gives a list of ids for each of a list of strings.
+    """Has no merges of its own: `encode_words` gives the ids of some strings, with the id `separator` after each.
 
-    A word has room for one id a byte. One that needs more gets the id `no_room` alone.
+    A word has room for one id a byte. One that needs more gets the separator alone.
     """
 
     cdef object encode_words
-    cdef uint32_t no_room
+    cdef uint32_t separator
 
-    def __init__(self, encode_words, no_room):
-        self.encode_words, self.no_room = encode_words, no_room
+    def __init__(self, encode_words, separator):
+        self.encode_words, self.separator = encode_words, separator
 
     cdef int merge_all(self, Piece* pieces, int64_t count) except -1 nogil:
-        cdef int64_t row, at
+        cdef int64_t row, at, size = 0
+        cdef uint32_t id
         with gil:
-            for ids in self.encode_words([pieces[row].word[:pieces[row].size].decode() for row in range(count)]):
-                if len(ids) > pieces.size:
-                    ids = [self.no_room]
-                for at in range(pieces.size):
-                    pieces.ids[at] = ids[at] if at < len(ids) else FILLER
-                pieces.size = len(ids)
+            for id in self.encode_words([pieces[row].word[:pieces[row].size].decode() for row in range(count)]):
+                if id != self.separator:
+                    if size < pieces.size:
+                        pieces.ids[size] = id
+                    size += 1
+                    continue
+                if size > pieces.size:
+                    pieces.ids[0], size = id, 1
+                for at in range(size, pieces.size):
+                    pieces.ids[at] = FILLER
+                pieces.size, size = size, 0
                 pieces += 1
         return 0
 

@@ -147,12 +147,6 @@ cdef void mark_with_signs(const uint8_t* text, const uint8_t* classes, uint8_t* 
         marks[at] = starts + joins
 
 
-cdef void mark_spaces(const uint8_t* text, const uint8_t* classes, uint8_t* marks, int64_t size) noexcept nogil:
-    cdef int64_t at
-    for at in range(size):
-        marks[at] = (text[at] == 32) & (classes[at - 1] != WHITE) | ((classes[at - 1] | classes[at]) >= END)
-
-
 cdef inline int64_t contraction_length(const uint8_t* after) noexcept nogil:
     if after[0] in b"stmd":
         return 2
@@ -344,10 +338,14 @@ cdef class JoinScanner(Scanner):
         return 0
 
 
-cdef class SpaceScanner(Scanner):
-    """Starts a word only at a space that follows something other than white space."""
+cdef class SpaceScanner(JoinScanner):
+    """Never cuts between white space of several bytes and a space, which two bytes alone cannot tell."""
 
     cdef int mark(self) except -1 nogil:
+        cdef int64_t at
         self.classify()
-        run_widely(mark_spaces, self.text, self.classes, self.marks, self.size)
+        JoinScanner.mark(self)
+        for at in self.wide_spaces:
+            at += 2 if self.text[at] < 0xE0 else 3
+            self.marks[at] &= self.text[at] != 32
         return 0

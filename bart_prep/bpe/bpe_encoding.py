@@ -77,25 +77,26 @@ def _words_come_first(vocabulary: Vocabulary) -> bool:
 
 
 class LibraryEncoder(CachingEncoder):
-    """Asks `encode_texts` only for the words that it has not met before.
+    """Asks another encoder only for the words that it has not met before.
 
-    A word ends before each space that follows something other than white space. The caller must be sure that a text's
-    ids are those of its words, and that all are below `size`, which is below `MAX_IDS`.
+    `encode_words` returns the ids of some strings, with the id `separator` after each. All are below `MAX_IDS`.
+    `cuts[a, b]` says whether a word ends between these two bytes. A text's ids must be those of its words.
     """
 
-    def __init__(self, encode_texts: Callable[[list[str]], list[list[int]]], size: int) -> None:
-        ranks = LibraryRanks(encode_texts, no_room=size)
-        super().__init__(lambda: Worker(ranks, SpaceScanner(False, False), False, 0), _CACHE_BITS)
-        self._encode_texts = encode_texts
-        self._no_room = size
+    def __init__(self, encode_words: Callable[[list[str]], list[int]], separator: int, cuts: Bytes) -> None:
+        ranks = LibraryRanks(encode_words, separator)
+        cuts[0xFF] = cuts[:, 0xFF] = 1  # this byte ends a text
+        super().__init__(lambda: Worker(ranks, SpaceScanner(False, cuts.ravel()), False, 0), _CACHE_BITS)
+        self._encode_words = encode_words
+        self._separator = separator
 
     def encode(self, batch: TextBatch, seeds: Hashes | None = None) -> IdBatch:
         encoded = super().encode(batch)
-        # The kernel has no room for a word of more ids than bytes, so such a word's text is encoded whole.
-        rows = np.unique(np.searchsorted(encoded.offsets, np.flatnonzero(encoded.ids == self._no_room), "right") - 1)
+        # A word of more ids than bytes has no room in the kernel, which marks it. Its text is then encoded whole.
+        rows = np.unique(np.searchsorted(encoded.offsets, np.flatnonzero(encoded.ids == self._separator), "right") - 1)
         if not len(rows):
             return encoded
-        whole = (np.array(ids, np.uint32).tobytes() for ids in self._encode_texts(batch[rows].to_strings()))
+        whole = (np.array(self._encode_words([text])[:-1], np.uint32).tobytes() for text in batch[rows].to_strings())
         mended = TextBatch.from_offsets(encoded.ids, 4 * encoded.offsets).replace(dict(zip(rows, whole, strict=True)))
         return IdBatch(mended.join().view(np.uint32), offsets_of(mended.lengths // 4))
 

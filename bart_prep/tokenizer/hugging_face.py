@@ -11,6 +11,7 @@ space in its own way, so it is left to normalize these documents and to cut them
 import base64
 import os
 import re
+import string
 from collections.abc import Sequence
 from functools import cache
 from itertools import dropwhile
@@ -22,9 +23,9 @@ import numpy as np
 import tokenizers
 
 from bart_prep.base import report
-from bart_prep.base.batch import Hashes, IdBatch, TextBatch
+from bart_prep.base.batch import Bytes, Hashes, IdBatch, TextBatch
 from bart_prep.bpe.bpe_encoding import MAX_IDS, LibraryEncoder
-from bart_prep.bpe.patterns import PRETOKENIZERS, pattern_of
+from bart_prep.bpe.patterns import pattern_of
 from bart_prep.bpe.vocabulary import token_to_bytes
 from bart_prep.tokenizer.interface import CONTROL_TOKENS, Encode, library_notice, piece_bytes
 from bart_prep.tokenizer.tokenizer_json import (
@@ -47,6 +48,7 @@ from bart_prep.unigram.unigram_encoding import (
 )
 
 _HIDDEN = f"\U0010fffd{os.urandom(16).hex()}"  # as a prefix, it turns a token into one that no text holds
+_SEPARATOR = f"\U0010fffc{os.urandom(6).hex()}"  # no text holds this either
 _NO_TOKEN = 0xFFFFFFFF  # the id of a character that no token spells
 
 # Steps of a tokenizer.json that the compiled Unigram encoder can repeat.
@@ -54,8 +56,9 @@ _STRIP = {"type": "Strip", "strip_left": False, "strip_right": True}
 _SQUEEZES = [replace_step(" {2,}", space) for space in (" ", SPACE)]
 
 _ISOLATE_PUNCTUATION = {"type": "Punctuation", "behavior": "Isolated"}
-# Pre-tokenizers whose words never run from another character into a space: our own, Llama 3's and Qwen's.
-_WORD_SPLITS = [split_step(pattern_of(name, phrases=False)) for name in PRETOKENIZERS] + [
+_SIGNS = list(string.punctuation.encode().translate(None, b"_<=>"))  # those four may count as, or become, letters
+# The pattern of Llama 3, and that of Qwen.
+_PUBLISHED_SPLITS = [
     split_step(
         rf"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{{L}}\p{{N}}]?\p{{L}}+|\p{{N}}{digits}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*"
         r"|\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -128,8 +131,14 @@ class HuggingFaceTokenizer(JsonTokenizer):
         def encode_texts(texts: list[str]) -> list[list[int]]:
             return [encoding.ids for encoding in loaded.encode_batch_fast(texts, add_special_tokens=False)]
 
-        by_words = len(to_our_id) < MAX_IDS and _keeps_words_apart(self.spec, loaded)
-        cached = LibraryEncoder(encode_texts, len(to_our_id)) if by_words else None
+        def encode_words(words: list[str]) -> list[int]:
+            """The library encodes what lies between added tokens separately, and one text is much faster than many."""
+            return encode_texts([_SEPARATOR.join([*words, ""])])[0]
+
+        cached = None
+        if len(to_our_id) < MAX_IDS and (cuts := _find_word_cuts(self.spec, loaded)) is not None:
+            loaded.add_tokens([tokenizers.AddedToken(_SEPARATOR, normalized=False)])
+            cached = LibraryEncoder(encode_words, loaded.token_to_id(_SEPARATOR), cuts)
 
         def encode(batch: TextBatch, seeds: Hashes | None) -> IdBatch:
             encoded = cached.encode(batch) if cached else IdBatch.of(encode_texts(batch.to_strings()))
@@ -201,35 +210,43 @@ class HuggingFaceTokenizer(JsonTokenizer):
         return b'"ByteLevel"' in msgspec.json.encode([self.spec.get("pre_tokenizer"), self.spec.get("normalizer")])
 
 
-def _keeps_words_apart(spec: Spec, loaded: Any) -> bool:
-    """Whether a text's ids are sure to be those of its words, each encoded alone. `loaded` is the library's tokenizer.
+def _find_word_cuts(spec: Spec, loaded: Any) -> Bytes | None:
+    """Returns a table with a 1 for each two bytes between which a text can be cut, and its ids stay the same.
 
-    Words are cut before each space that follows something other than white space. The model only ever sees what the
-    pre-tokenizer hands it. So that must cut there too, and nothing before it may look across such a place.
+    Returns None if even a space after a word is no such place for sure. `loaded` is the library's tokenizer. The model
+    sees only what the pre-tokenizer hands it. So that must cut there too, and nothing before it may look across.
     """
     # Steps that only cut around digits or punctuation make no difference. The next one must cut at spaces.
     steps = _steps(spec.get("pre_tokenizer"), "pretokenizers")
-    steps = [*dropwhile(lambda step: step.get("type") == "Digits" or step == _ISOLATE_PUNCTUATION, steps), {}]
-    cutter = steps[0]
-    drops_spaces = cutter.get("type") in ("Whitespace", "WhitespaceSplit", "BertPreTokenizer")
-    cuts = drops_spaces or cutter in _WORD_SPLITS
-    cuts |= cutter.get("type") == "ByteLevel" and cutter.get("use_regex", True)
-    cuts |= cutter.get("type") == "Metaspace" and cutter.get("split", True)
-    # Later steps see one piece at a time, unless they ask whether it is the text's first.
-    if not cuts or b'"first"' in msgspec.json.encode(steps[1:]):
-        return False
+    cutter = next(dropwhile(lambda step: step.get("type") == "Digits" or step == _ISOLATE_PUNCTUATION, steps), {})
+    kind = cutter.get("type")
+    drops_spaces = kind in ("Whitespace", "WhitespaceSplit", "BertPreTokenizer")
+    has_pattern = cutter in _PUBLISHED_SPLITS or (kind == "ByteLevel" and cutter.get("use_regex", True))
+    only_spaces = cutter == split_step(pattern_of("punctuation", False)) or (
+        kind == "Metaspace" and cutter.get("split", True)
+    )
+    # Later steps see one piece at a time. None may ask whether that is the text's first.
+    if not (drops_spaces or has_pattern or only_spaces) or b'"first"' in msgspec.json.encode(steps):
+        return None
     # These normalizers leave a space as it is, and make nothing else end in one. Others may delete or pad the character
     # before a space, which only matters if spaces are kept.
-    others = {step.get("type") for step in _steps(spec.get("normalizer"), "normalizers")}
-    others -= {None, "NFC", "NFD", "NFKC", "NFKD", "Lowercase"}
+    normalizers = _steps(spec.get("normalizer"), "normalizers")
+    others = {step.get("type") for step in normalizers if step} - {"NFC", "NFD", "NFKC", "NFKD", "Lowercase"}
     if others and not (drops_spaces and others <= {"BertNormalizer", "StripAccents"}):
-        return False
-    normalize = loaded.normalizer.normalize_str if loaded.normalizer else str
-    crossing = re.compile(" " if others else "[^ ] ")
-    return not any(
-        token.rstrip or token.single_word or any(map(crossing.search, (token.content, normalize(token.content))))
-        for token in loaded.get_added_tokens_decoder().values()
-    )
+        return None
+
+    cuts = np.zeros((256, 256), np.uint8)
+    if not (only_spaces or kind == "WhitespaceSplit" or cutter.get("add_prefix_space")):
+        cuts[np.ix_(list(string.ascii_letters.encode()), _SIGNS)] = 1
+    if any(step.get("handle_chinese_chars") for step in normalizers):
+        cuts[:, 0xE5:0xEA] = 1  # U+5000 to U+9FFF, around which it puts spaces
+    for token in loaded.get_added_tokens_decoder().values():
+        for text in (token.content, loaded.normalizer.normalize_str(token.content) if loaded.normalizer else ""):
+            if token.rstrip or token.single_word or re.search(" " if others else "[^ ] ", text):
+                return None
+            cuts[:, list(text.encode()[1:])] = 0
+    cuts[:, ord(" ")] = [byte not in string.whitespace.encode() for byte in range(256)]
+    return cuts
 
 
 def why_not_compiled_unigram(spec: Spec) -> str | None:

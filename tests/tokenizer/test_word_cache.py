@@ -14,8 +14,8 @@ from bart_prep.bpe.patterns import pattern_of
 from bart_prep.tokenizer import hugging_face
 from bart_prep.tokenizer.loading import load_tokenizer
 
-PIECES = [*"aAb12       .,'▁\t\n\r\xa0\u3000\x1c\x01\u200b\u0301¨語éΣİ🙂\ufdfa", "'s", "<x>", "  "]
-LLAMA_3 = hugging_face._WORD_SPLITS[-2]["pattern"]["Regex"]
+PIECES = [*"aAb12       .,'_<$\u0338▁\t\n\r\xa0\u3000\x1c\x01\u200b\u0301¨語éΣİ🙂\ufdfa", "'s", "<x>", "  "]
+LLAMA_3 = hugging_face._PUBLISHED_SPLITS[0]["pattern"]["Regex"]
 NORMALIZERS = [None, n.NFC(), n.NFKC(), n.Sequence([n.NFKD(), n.Lowercase()]), n.BertNormalizer(), n.StripAccents()]
 NORMALIZERS += [n.Strip(), n.Prepend("▁"), n.Replace("a ", "b"), n.Nmt()]
 STEPS = [p.Digits(), p.Digits(True), p.Punctuation(), p.Punctuation("merged_with_next"), p.Whitespace()]
@@ -38,10 +38,12 @@ def test_any_combination_of_steps_gives_the_librarys_ids(tmp_path):
         library.normalizer = generator.choice(NORMALIZERS[: generator.choice([4, 10])])
         library.pre_tokenizer = p.Sequence(generator.choices(STEPS, k=generator.randint(1, 3)))
         flags = {name: generator.random() < 0.2 for name in ("lstrip", "rstrip", "single_word", "normalized")}
-        library.add_tokens([AddedToken(generator.choice(["<x>", "<x>", " a", "a b", "語a", "b¨", " .  "]), **flags)])
+        library.add_tokens(
+            [AddedToken(generator.choice(["<x>", "<x>", " a", "a b", "語a", "b¨", " .  ", "A,", ",", "a語"]), **flags)]
+        )
         library.save(str(tmp_path / "tokenizer.json"))
         ours = load_tokenizer(tmp_path / "tokenizer.json")
-        cached += hugging_face._keeps_words_apart(ours.spec, library)
+        cached += hugging_face._find_word_cuts(ours.spec, library) is not None
         expected = [one.ids for one in library.encode_batch_fast(lines)]
         assert ours.encoder()(TextBatch.of(lines), None).to_lists() == expected, ours.spec | {"model": None}
     assert 50 < cached < 450
@@ -64,5 +66,5 @@ def test_the_trusted_normalizers_keep_a_space_and_leave_no_white_space_before_it
 def test_published_tokenizers_use_the_cache_and_keep_their_ids(hub, name):
     lines = [*CORPUS_LINES, " ".join(CORPUS_LINES), "語" * 9000 + " and " + "x" * 40_000, "", " "]
     ours = load_tokenizer(hub(name))
-    assert ours.fallback_notice and hugging_face._keeps_words_apart(ours.spec, Tokenizer.from_file(str(hub(name))))
+    assert ours.fallback_notice and hugging_face._find_word_cuts(ours.spec, Tokenizer.from_file(str(hub(name)))).any()
     assert ours.encoder()(TextBatch.of(lines), None).to_lists() == naive.hf_ids(hub(name), lines)
