@@ -119,7 +119,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
 
     def to_bytes(self) -> bytes:
         """Returns the manifest as JSON. msgspec's encoder would refuse a file name that is not valid Unicode."""
-        return json.dumps(msgspec.to_builtins(self), indent=1).encode() + b"\n"
+        indent = 1 if len(self.inputs) < 500 else None  # indenting is ten times as slow
+        return json.dumps(msgspec.to_builtins(self), indent=indent).encode() + b"\n"
 
     def result(self, result_type: type[R]) -> R | None:
         """Returns the counts as the given type, or None if they are damaged."""

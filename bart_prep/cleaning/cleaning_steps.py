@@ -114,10 +114,11 @@ class CleaningSteps:
                 first, last = numbers[[0, -1]].tolist()
                 reasons = self._duplicates.reasons(first, last + 1 - first)[numbers - first]
                 examples.add(documents, numbers, reasons)
-                for reason in np.unique(reasons[reasons != STAYS]):
-                    dropped = documents[np.flatnonzero(reasons == reason)]
-                    reader.cleaner.counts.add_dropped(dropped, REASON_NAMES[reason], sampled=False)
-                documents = documents[np.flatnonzero(reasons == STAYS)]
+                if np.count_nonzero(reasons):
+                    for reason in np.unique(reasons[reasons != STAYS]):
+                        dropped = documents[np.flatnonzero(reasons == reason)]
+                        reader.cleaner.counts.add_dropped(dropped, REASON_NAMES[reason], sampled=False)
+                    documents = documents[np.flatnonzero(reasons == STAYS)]
             return work(block, documents)
 
         stored = None

@@ -7,6 +7,7 @@ in `DuplicateExamples`.
 """
 
 import tempfile
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, product
 
@@ -142,13 +143,13 @@ class HashDocuments(HashingStep):
         row_arrays = [] if dedup == "none" else [hash_rows(texts if dedup == "exact" else fold(texts), block.numbers)]
         if dedup == "near":
             row_arrays.append(sketch_rows(texts, row_arrays[0], self._settings.similarity))
-        hits = [self._held_out.find_hits(texts, block.numbers) if self._held_out else np.empty(0, HIT)]
+        hits = self._held_out.find_hits(texts, block.numbers) if self._held_out else np.empty(0, HIT)
         if self._held_out and texts.data is not block.read.texts.data:
             # A test set may hold the document as it was before its lines were removed or repaired.
             unedited = block.read.texts[block.rows_read]
             changed = np.flatnonzero(unedited.hashes(0) != texts.hashes(0))
-            hits.append(self._held_out.find_hits(unedited[changed], block.numbers[changed]))
-        return row_arrays, np.concatenate(hits), sizes, block.edits
+            hits = np.concatenate([hits, self._held_out.find_hits(unedited[changed], block.numbers[changed])])
+        return row_arrays, hits, sizes, block.edits
 
     def read_hits(self) -> Iterator[Hits]:
         """Yields all the hits, numbered through the whole corpus, in batches that split no document."""
@@ -292,13 +293,15 @@ class DuplicateExamples:
         self.collected: list[Example] = []  # each with its document's number as the key
         self._drops = drops
         numbers, _, matched = drops.T
-        self._wanted = np.union1d(numbers, matched)
+        self._wanted: list[int] = np.union1d(numbers, matched).tolist()
 
     def add(self, documents: Documents, numbers: Ints, reasons: Bytes) -> None:
         """Keeps those of the documents that are wanted. `numbers` must be sorted, and not empty."""
-        low, high = np.searchsorted(self._wanted, [numbers[0], numbers[-1] + 1])
-        for row in np.searchsorted(numbers, self._wanted[low:high]).tolist():
-            self.collected.append(make_example(documents, row, REASON_NAMES[reasons[row]], int(numbers[row])))
+        for number in self._wanted[
+            bisect_left(self._wanted, int(numbers[0])) : bisect_right(self._wanted, int(numbers[-1]))
+        ]:
+            row = int(numbers.searchsorted(number))
+            self.collected.append(make_example(documents, row, REASON_NAMES[reasons[row]], number))
 
     def pairs(self) -> Iterator[Example]:
         """Yields an example for each drop, with the document that it matched. All parts must have been collected."""

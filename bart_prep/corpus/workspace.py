@@ -27,6 +27,7 @@ R = TypeVar("R")
 WORK_FOLDER = ".bart-prep-work"
 LEAST_READ = 128 << 10  # bytes from a sorted run at a time; on a cluster, each read is a request to a server
 _PART_SIZE = 32 << 20  # small files are read together, since each sorted run costs every shard a seek
+_MANY_FILES = 500  # fewer go into up to 64 parts however small they are, so that a bad file costs little finished work
 _LEAST_BUFFER = 125_000_000  # for the same reason, fewer files are read at once rather than into smaller buffers
 _SMALL_FILE = 64 << 10  # files under this average size are mostly work for Python, which threads only slow down
 
@@ -94,8 +95,9 @@ class Workspace:
 
         Their settings say how each is read and filtered, and also hold the step's own `settings`.
         """
-        enough = max(min(_PART_SIZE, self.corpus.size // 64), self.corpus.size // MOST_PARTS)
-        parts = list(self.index.plan_parts(step_name, self.scratch_dir, enough))
+        corpus = self.corpus
+        enough = _PART_SIZE if len(corpus.files) > _MANY_FILES else min(_PART_SIZE, corpus.size // 64)
+        parts = list(self.index.plan_parts(step_name, self.scratch_dir, max(enough, corpus.size // MOST_PARTS)))
         for part in parts:
             part.settings.update(recorded_settings(self.filtering_of(part)), **settings)
             if function := self.function_of(part):

@@ -68,8 +68,9 @@ class Dictionary:
             raise DataError(f"{path}:1: fairseq would take the byte order mark for part of a symbol. Save it without.")
         line_numbers = dict.fromkeys(BUILT_IN, 0)
         counts = [1] * len(BUILT_IN)
+        name = str(path)
         for number, line in enumerate(content.splitlines(), 1):
-            place = f"{path}:{number}"
+            place = f"{name}:{number}"
             symbol, count = _parse_line(line, place)
             if symbol in BUILT_IN:
                 raise DataError(f"{place}: fairseq adds {symbol} itself, and fails on a second. Remove the line.")
