@@ -162,7 +162,7 @@ cdef extern from * nogil:
 
 cdef class KnownWords:
     def __cinit__(self):
-        cdef Entry* entries = <Entry*>allocate(sizeof(Entry) << PLACE_BITS)
+        cdef Entry* entries = <Entry*>allocate(2 * sizeof(Entry) << PLACE_BITS)
         cdef int place
         for place in range(1 << PLACE_BITS):
             entries[place].key[0] = entries[place].key[1] = entries[place].key[2] = <uint32_t>-1
@@ -170,7 +170,7 @@ cdef class KnownWords:
         self.entries = entries
 
     def __dealloc__(self):
-        unmap(self.entries, sizeof(Entry) << PLACE_BITS)
+        unmap(self.entries, 2 * sizeof(Entry) << PLACE_BITS)
 
     cdef int64_t look_up(
         self, const uint8_t* text, const uint32_t* starts, int64_t words, uint32_t* ids, uint32_t* others

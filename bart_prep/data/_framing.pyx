@@ -3,7 +3,7 @@
 # since one character may be several tokens.
 #
 # The search for a cut goes backwards from the longest piece that fits. Spelling the text at each place is slow, so a
-# table has three bits for each token, which rule out nearly every place that cannot beat the best one so far.
+# table has four bits for each token, which rule out nearly every place that cannot beat the best one so far.
 
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t
 from libc.string cimport memcpy
@@ -35,6 +35,7 @@ cdef enum:  # the bits of a token
     ONLY_CLOSERS = 2  # it is nothing but closing quotes and brackets, so the token before it decides
     ENDING = MAY_END | ONLY_CLOSERS
     STARTS_WHITE = 4
+    FULL_STOP = 8  # it ends with one, which ends no sentence unless white space follows
 
 cdef enum:  # places to cut, from worst to best
     INSIDE_CHARACTER
@@ -168,29 +169,36 @@ cdef class Cutter:
             if closes(code):
                 bits[token] |= ONLY_CLOSERS
             elif code < 32 or ends_before_space(code) or ends_by_itself(code):
-                bits[token] |= MAY_END
+                bits[token] |= MAY_END | FULL_STOP * (code == 0x2E)
 
     cdef int64_t best_cut(
         self, const uint32_t* ids, int64_t start, int64_t limit, int64_t end, bint truncate
     ) noexcept nogil:
         """Returns the last of the best places up to `limit`; to truncate, the last end of a word that is nearby."""
         cdef const uint8_t* bits = self.bits
-        cdef int64_t cut = limit + 1, best = limit
+        cdef int64_t cut = limit + 1, best = limit, last
         cdef int64_t stop = max(start, limit - max(<int64_t>NEARBY, (limit - start) // 2)) if truncate else start
         cdef int found, best_quality = INSIDE_CHARACTER, enough = WORD if truncate else SENTENCE
         while True:
             cut -= 1
             if best_quality >= WORD:
-                while cut > stop and not bits[ids[cut - 1]] & ENDING:
+                last = cut
+                while cut - 4 > stop and not (
+                    bits[ids[cut - 1]] | bits[ids[cut - 2]] | bits[ids[cut - 3]] | bits[ids[cut - 4]]
+                ) & MAY_END:
+                    cut -= 4
+                while cut > stop and not bits[ids[cut - 1]] & MAY_END:
                     cut -= 1
+                last = min(last, cut + TAIL)
+                while cut < last and bits[ids[cut]] & ONLY_CLOSERS:
+                    cut += 1
             elif best_quality == CHARACTER:
                 while cut > stop and not (bits[ids[cut - 1]] & ENDING or bits[ids[cut]] & STARTS_WHITE):
                     cut -= 1
             if cut <= stop:
                 return best
-            if best_quality >= WORD and bits[ids[cut - 1]] & ONLY_CLOSERS:
-                if cut - 1 == start or not bits[ids[cut - 2]] & ENDING:
-                    continue
+            if best_quality >= WORD and bits[ids[cut - 1]] & FULL_STOP and not bits[ids[cut]] & STARTS_WHITE:
+                continue
             found = quality(&self.surfaces, ids, start, cut, end)
             if found >= enough:
                 return cut

@@ -10,7 +10,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -39,9 +39,11 @@ from bart_prep.data.id_mapping import IdMapping
 from bart_prep.data.sequences import SequenceBuilder
 from bart_prep.settings.corpus_settings import ReadSettings
 from bart_prep.settings.data_settings import MAX_LENGTH, EncodeSettings
-from bart_prep.shuffle.shuffled_text import RangeReader
 from bart_prep.tokenizer import interface
 from bart_prep.tokenizer.loading import load_tokenizer
+
+if TYPE_CHECKING:  # loading the shuffle would slow down the start of `encode`
+    from bart_prep.shuffle.shuffled_text import RangeReader
 
 IGNORED_LENGTH_WARNING = (
     "--keep-lines cuts no line, so --max-length is ignored. `bart-prep pairs` cuts or drops long pairs."
@@ -169,7 +171,7 @@ class EncodeStep(Step[EncodeUnit, EncodeResult]):
             return result, []
         return result, [reader.record(unit.output.folder) for reader in readers.values()]
 
-    def write_from(self, unit: EncodeUnit, readers: Mapping[str, Reader | RangeReader], draft: Draft) -> EncodeResult:
+    def write_from(self, unit: EncodeUnit, readers: Mapping[str, "Reader | RangeReader"], draft: Draft) -> EncodeResult:
         """Writes the unit's files, given a reader for each of its splits."""
         splits = {split: self._write_split(unit, split, reader, draft) for split, reader in readers.items()}
         if not unit.is_text:
@@ -209,7 +211,7 @@ class EncodeStep(Step[EncodeUnit, EncodeResult]):
             return self._make_encoder(dropout=self.settings.dropout, stage=unit.settings.get("stage"))
         return self._make_encoder(dropout=0, stage=None)
 
-    def _write_split(self, unit: EncodeUnit, split: str, reader: Reader | RangeReader, draft: Draft) -> EncodedSplit:
+    def _write_split(self, unit: EncodeUnit, split: str, reader: "Reader | RangeReader", draft: Draft) -> EncodedSplit:
         """Encodes one file. Each worker writes its batch's ids itself; only the sizes come back to this thread."""
         encoder = self._encoder(unit, split)
         seed_stream = ("dropout", self.settings.seed, reader.file.uncompressed_name.stem)
