@@ -1,4 +1,4 @@
-"""Paths beside the main one: a tokenizer.json with no compiled encoder, `decode`, and a text that is mostly start-up."""
+"""Other paths: a tokenizer.json with no compiled encoder, `decode`, and a text so small that start-up counts."""
 
 import subprocess
 import sys

@@ -85,6 +85,7 @@ def missing_jobs(graph: JobGraph, most_tasks: int) -> list[BatchJob]:
     """Returns the jobs that the run still needs, in an order in which they can be submitted. The check is the last."""
     needed = graph.needed()
     output_flag = f"--output-dir={graph.job.folder}"
+    slices = int(max(graph.corpus.size, graph.corpus.estimated_text_bytes) // graph.job.slicing.slice_size) + 1
     submitted: list[AnyStep] = []
     jobs: dict[str, BatchJob] = {}
     for step in needed:
@@ -99,7 +100,10 @@ def missing_jobs(graph: JobGraph, most_tasks: int) -> list[BatchJob]:
         else:
             jobs[name] = BatchJob(name, _status_row(graph, step), [command], _nearest_jobs(step.follows, submitted))
             if step.shareable:
-                jobs[name] = _as_array(jobs[name], step, must_wait, most_tasks)
+                # Units that are not shards can be tiny, so a task takes at least a slice's worth of text.
+                reads_corpus = step in steps_up_to(graph.shuffled.plan)
+                most = min(most_tasks, slices) if reads_corpus else most_tasks
+                jobs[name] = _as_array(jobs[name], step, must_wait, most)
         submitted.append(step)
     check = BatchJob("check", "check", [["run", "--finish", output_flag]], _nearest_jobs(graph.goals, submitted))
     return [*jobs.values(), check]

@@ -1,17 +1,25 @@
 """The `status` command and `run --dry-run`: where a job stands, and what running it would take."""
 
+import math
 import shutil
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from bart_prep.base import report
+from bart_prep.base.batch import TextBatch
 from bart_prep.base.errors import DataError
 from bart_prep.base.paths import PathLike
 from bart_prep.base.report import format_size
 from bart_prep.base.steps import refresh_times
+from bart_prep.base.workers import Workers
 from bart_prep.corpus.read_counts import describe_sources
+from bart_prep.corpus.reader import Reader
 from bart_prep.corpus.shard_folders import read_shard_counts
 from bart_prep.corpus.sources import Corpus
 from bart_prep.model.training_log import LogRow, read_progress
@@ -19,10 +27,14 @@ from bart_prep.pipeline.job import Job
 from bart_prep.pipeline.job_steps import JobGraph, open_job_graph, plan_job
 from bart_prep.pipeline.reuse import reuse_tokenizer_and_valid_split
 from bart_prep.pipeline.submission import Submission, TaskState
+from bart_prep.tokenizer.loading import load_tokenizer
 from bart_prep.training.save_dir import find_save_dirs
 
-_BYTES_A_TOKEN = 3.0  # on the low side, so that the estimate is on the high side
-_RUN_OVERHEAD = 1.2  # a sorted run adds 24 bytes to each document, which is taken to be a short one
+_SAMPLED_FILES = 4
+# Bytes on disk for each document: in a sorted run, in the data's index, and for each --dedup.
+_IN_RUN, _IN_INDEX = 24, 16
+_FOR_DEDUP = {"none": 0, "exact": 32, "normalized": 32, "near": 560}
+_BASE_MEMORY = 400e6  # bytes for Python, the tokenizer and the cache of words
 
 
 @dataclass(frozen=True)
@@ -88,25 +100,16 @@ def status(folder: PathLike, *, html: PathLike | None = None) -> Status:
 
 
 def describe_plan(job: Job) -> Iterator[str]:
-    """Yields the lines of `run --dry-run`: which steps would run, and the disk space that they would need."""
+    """Yields the lines of `run --dry-run`: which steps would run, and what a run from the start needs."""
     with job.open_corpus() as corpus:
         refuse_status_of_pipes(corpus)
         graph = plan_job(reuse_tokenizer_and_valid_split(job, corpus, dry_run=True), corpus)
         states = step_states(graph)
-        shard_bytes, data_bytes, temporary_bytes = estimate_disk(graph)
+        needs = list(_describe_needs(graph))
     for step in dict.fromkeys(state.step for state in states):
         stale = any(state.step == step and state.state != "done" for state in states)
         yield f"{step:<11}{'would run' if stale else 'up to date':<12}{job.output_paths.get(step, '')}"
-    peak = shard_bytes + data_bytes + (0 if job.sharding.tmp_dir else temporary_bytes)
-    nearest_existing = next(folder for folder in (job.folder, *job.folder.parents) if folder.exists())
-    free = shutil.disk_usage(nearest_existing).free
-    yield (
-        f"Disk space, about: {format_size(shard_bytes)} of shards, {format_size(data_bytes)} of encoded data, and "
-        f"{format_size(temporary_bytes)} while shuffling. "
-        f"{job.folder} needs {format_size(peak)} at most, and has {format_size(free)}."
-    )
-    if peak > free:
-        report.warn("That may not fit. --tmp-dir puts the shuffle's files on another disk.")
+    yield from needs
 
 
 def refuse_status_of_pipes(corpus: Corpus) -> None:
@@ -176,15 +179,54 @@ def _with_slurm_states(states: Sequence[StepState], tasks: Sequence[TaskState]) 
             yield row
 
 
-def estimate_disk(graph: JobGraph) -> tuple[int, int, int]:
-    """Estimates the bytes of the shards, of the encoded data, and of the shuffle's files, which are gone at the end."""
-    job = graph.job
-    text = graph.corpus.estimated_text_bytes * job.sharding.epochs
-    if job.encoding.format == "text":
-        bytes_per_id = 6
-    elif job.training.vocab_size < 65500 and not job.tokenizer:
-        bytes_per_id = 2
+def _describe_needs(graph: JobGraph) -> Iterator[str]:
+    """Yields estimates of the tokens, the disk space and the memory. They are meant to be on the high side."""
+    job, corpus, workspace = graph.job, graph.corpus, graph.shuffled.workspace
+    sample = _sample_documents(corpus)
+    sample_size = sample.size + len(sample) + 1
+    if job.tokenizer:
+        tokenizer = load_tokenizer(job.tokenizer)
+        vocab_size = len(tokenizer.token_list.tokens)
+        tokens_a_byte = len(tokenizer.encoder()(sample, None).ids) / sample_size
     else:
-        bytes_per_id = 4
-    shards = round(text) if job.running.keep_shards else 0
-    return shards, round(text / _BYTES_A_TOKEN * bytes_per_id * 1.1), round(text * _RUN_OVERHEAD)
+        vocab_size = job.training.vocab_size
+        tokens_a_byte = 3.8 / math.log(vocab_size + 1)  # with 32,000 a token has 2.7 bytes or more, and 1.5 with 300
+    text = corpus.estimated_text_bytes * job.sharding.epochs
+    documents_a_byte = len(sample) / sample_size
+    yield f"Tokens, about: {text * tokens_a_byte / 1e6:,.1f} million{'' if job.tokenizer else ' at most'}."
+
+    shards = text * job.running.keep_shards
+    id_size = 6 if job.encoding.format == "text" else 2 if vocab_size < 65500 else 4
+    data = 1.1 * text * (tokens_a_byte * id_size + documents_a_byte * _IN_INDEX) + 200 * vocab_size
+    runs = text * (1 + documents_a_byte * _IN_RUN)
+    hashes = documents_a_byte * _FOR_DEDUP[job.sharding.dedup]
+    if any(corpus.filtering_of(source).max_line_repeats for source in corpus.sources):
+        hashes += _FOR_DEDUP["exact"] * np.count_nonzero(sample.join(b"\n") == ord("\n")) / sample_size
+    temporary = runs + hashes * max(corpus.size, corpus.estimated_text_bytes)  # all is hashed, whatever its weight
+    # Runs that wait to be merged are gone before the shards and the data come.
+    unmerged = runs * workspace.needs_merging(workspace.total_buffer_size // workspace.streams)
+    peak = shards + data if job.sharding.tmp_dir else temporary + max(shards + data, unmerged)
+    free = shutil.disk_usage(next(folder for folder in (job.folder, *job.folder.parents) if folder.exists())).free
+    yield (
+        f"Disk space, about: {format_size(shards)} of shards, {format_size(data)} of encoded data, and "
+        f"{format_size(temporary + unmerged)} while shuffling. "
+        f"{job.folder} needs {format_size(peak)} at most, and has {format_size(free)}."
+    )
+    if peak > free:
+        report.warn("That may not fit. --tmp-dir puts the shuffle's files on another disk.")
+
+    memory = min(2 * workspace.total_buffer_size, 2 * temporary)
+    if not job.tokenizer:
+        trained_on = min(job.training.max_data_gb * 1e9 or math.inf, corpus.estimated_text_bytes)
+        memory = max(memory, trained_on * (4 if job.training.backend == "builtin" else 65))  # as for Chinese
+    yield f"Memory, about: {format_size(_BASE_MEMORY + memory)} at most, and 25 MB more for each thread."
+
+
+def _sample_documents(corpus: Corpus) -> TextBatch:
+    """Returns the first documents of a few files from all over the corpus."""
+    batches: list[TextBatch] = []
+    with Workers(1) as workers:
+        for file in corpus.files[:: len(corpus.files) // _SAMPLED_FILES + 1]:
+            with suppress(DataError):  # the run will report it
+                batches += islice(Reader(file, corpus.reading, workers).map(lambda read: read.texts.compact()), 1)
+    return TextBatch.concatenate(batches)
