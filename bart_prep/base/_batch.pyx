@@ -5,7 +5,7 @@ from libc.string cimport memcpy
 
 from bart_prep.base._kernel cimport (
     SPREAD_A, TextsView, begin_hash, check_ranges, finish_hash, fold_product, hash_bytes, i64, load8, prefetch,
-    size_of, texts_of, u8, u64
+    size_of, texts_of, u8, u64, white_size
 )
 
 import numpy as np
@@ -111,6 +111,20 @@ cdef int64_t count_leads(const uint8_t* text, int64_t size) noexcept nogil:
         for offset in range(<uint32_t>min(240, size - at)):
             few += (text[at + offset] & 0xC0) != 0x80
         total += few
+    return total
+
+
+def count_words(batch):
+    cdef TextsView texts = texts_of(batch)
+    cdef int64_t total = 0, row, at, white
+    cdef bint after_white
+    with nogil:
+        for row in range(texts.count):
+            at, after_white = texts.starts[row], True
+            while at < texts.ends[row]:
+                white = white_size(texts.data + at)
+                total += after_white and not white
+                at, after_white = at + max(white, 1), white > 0
     return total
 
 

@@ -106,6 +106,10 @@ class TextBatch:
     def count_characters(self) -> int:
         return _batch.count_characters(self)
 
+    def count_words(self) -> int:
+        """Counts what `str.split` would find in all the texts, which must be UTF-8."""
+        return _batch.count_words(self)
+
     def hashes(self, seed: int) -> Hashes:
         """Returns a 64-bit hash of each text. The hashes are the same in every release."""
         return _batch.hash_texts(self, seed)

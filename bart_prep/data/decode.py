@@ -8,18 +8,16 @@ import numpy as np
 from bart_prep.base.batch import TextBatch, offsets_of
 from bart_prep.base.errors import DataError, UsageError
 from bart_prep.base.paths import PathLike
-from bart_prep.corpus._lines import SUSPECT, classify_texts
 from bart_prep.data.bin_idx import IndexedDataset
 from bart_prep.data.dictionary import EOS
 from bart_prep.data.folders import DataFolder, Split, find_data_folders
-from bart_prep.data.id_mapping import NO_TOKEN, IdMapping, read_id_mapping
+from bart_prep.data.id_mapping import read_id_mapping
 from bart_prep.data.python_tokenizer import Tokenizer
 from bart_prep.tokenizer.interface import LoadedTokenizer
 from bart_prep.tokenizer.loading import load_tokenizer
 
 # One decoded sequence or pair. It has `text`, and `language` if there are several; or it has `source` and `target`.
 Record = dict[str, str]
-_DOUBTFUL = b"\xff"  # in place of a token's text, it makes the sequence no UTF-8, so that the tokenizer is asked
 
 
 def decode(
@@ -96,42 +94,14 @@ def _decode_dataset(split: Split, tokenizer: LoadedTokenizer, limit: int | None)
     It follows the split's dictionary, which may be reordered, or list numbers.
     """
     mapping = read_id_mapping(split.dictionary_path, tokenizer)
-    decode_one = Tokenizer(tokenizer, mapping).decode
     dataset = IndexedDataset.open(split.prefix)
-    spellings, drops_space = TextBatch.of([_DOUBTFUL] * len(mapping.symbols)), False
-    if tokenizer.joins_tokens and dataset.tokens > 10 * len(spellings) and (limit is None or limit > 1000):
-        spellings, drops_space = _list_spellings(tokenizer, mapping)  # for less text, this would not pay
+    tokens = dataset.tokens if limit is None else min(dataset.tokens, 1000 * limit)
+    decode_batch = tokenizer.batch_decoder(tokens, mapping.to_tokenizer.tolist(), Tokenizer(tokenizer, mapping).decode)
     for first, ids, sizes in dataset.read_batches():
-        offsets = offsets_of(sizes[:limit])
-        if len(ids) and not 0 <= ids.min() <= ids.max() < len(spellings):
-            number = first + sizes.cumsum().searchsorted(np.argmax((ids < 0) | (ids >= len(spellings))), "right")
+        if len(wrong := np.flatnonzero((ids < 0) | (ids >= len(mapping.symbols)))):
+            number = first + sizes.cumsum().searchsorted(wrong[0], "right")
             raise DataError(f"{dataset.ids_path}: sequence {number} has an id outside {split.dictionary_path}.")
+        offsets = offsets_of(sizes[:limit])
         starts, ends = offsets[:-1], offsets[1:].copy()
         ends[ends > starts] -= ids[ends[ends > starts] - 1] == EOS
-        texts = spellings.spell(ids, starts, ends)
-        doubtful = classify_texts(texts, False) == SUSPECT
-        if drops_space:  # tokenizers differ in what they do with a second one
-            texts.starts = texts.starts + ((texts.data[texts.starts] == ord(" ")) & (texts.lengths > 0))
-            doubtful |= texts.data[texts.starts] == ord(" ")
-        rows = np.flatnonzero(doubtful).tolist()
-        yield texts.replace({row: decode_one(ids[starts[row] : ends[row]]).encode() for row in rows})
-
-
-def _list_spellings(tokenizer: LoadedTokenizer, mapping: IdMapping) -> tuple[TextBatch, bool]:
-    """Returns the text of each of fairseq's ids, and whether the tokenizer drops a space at the start of a text.
-
-    A token is `_DOUBTFUL` unless the tokenizer is seen to spell it so, both at the start of a text and later.
-    """
-    tokens, spellings = tokenizer.token_list.tokens, tokenizer.token_bytes()
-    drops_space = "▁" in tokens and not tokenizer.decode([tokens.index("▁")])
-
-    def spelling_of(id: int) -> bytes:
-        if id == NO_TOKEN:
-            return _DOUBTFUL
-        if tokenizer.byte_level or (drops_space and tokens[id] == "▁"):
-            return spellings[id]
-        twice = (2 * spellings[id]).decode(errors="replace").removeprefix(" " * drops_space)
-        is_plain = tokens[id] not in tokenizer.special and tokenizer.decode([id, id]) == twice
-        return spellings[id] if is_plain else _DOUBTFUL
-
-    return TextBatch.of(map(spelling_of, mapping.to_tokenizer.tolist())), drops_space
+        yield decode_batch(ids, starts, ends)

@@ -99,18 +99,20 @@ def count_text(
 ) -> CompareCounts:
     """Encodes and decodes all the text in the files, and returns the counts."""
     size = len(tokenizer.token_list.tokens)
+    decode_batch = tokenizer.batch_decoder(sum(file.size for file in files) // 4, range(size), tokenizer.decode)
 
     def count_batch(documents: Documents) -> CompareCounts:
-        encoded = encode(documents.texts, None)
-        texts = documents.texts.to_strings()
-        round_trips = zip(texts, map(tokenizer.decode, encoded.to_lists()), strict=True)
+        texts = documents.texts
+        encoded = encode(texts, None)
+        spelled = decode_batch(encoded.ids, encoded.offsets[:-1], encoded.offsets[1:])
+        round_trips = zip(texts.to_bytes(), spelled.to_bytes(), strict=True)
         return CompareCounts(
             uses=np.bincount(encoded.ids, minlength=size),
-            characters=documents.texts.count_characters(),
-            words=sum(len(text.split()) for text in texts),
+            characters=texts.count_characters(),
+            words=texts.count_words(),
             # The space that --add-prefix-space puts before a document is no failure.
-            round_trip_failures=sum(decoded not in (text, " " + text) for text, decoded in round_trips),
-            first_documents=texts[:_FIRST_DOCUMENTS],
+            round_trip_failures=sum(decoded not in (text, b" " + text) for text, decoded in round_trips),
+            first_documents=texts[:_FIRST_DOCUMENTS].to_strings(),
         )
 
     total = CompareCounts(np.zeros(size, np.int64))

@@ -8,12 +8,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from bart_prep.base import report
-from bart_prep.base.batch import Hashes, IdBatch, TextBatch
+from bart_prep.base.batch import Hashes, IdBatch, Ints, TextBatch
 from bart_prep.base.errors import UsageError
+from bart_prep.corpus._lines import SUSPECT, classify_texts
 
 CONTROL_TOKENS = ("<s>", "<pad>", "</s>", "<unk>", "<mask>")  # fairseq gives these a meaning
+_DOUBTFUL = b"\xff"  # in place of a token's text, it makes any text that has the token no UTF-8
 _BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
 
 # Encodes texts, and any number of threads may call it at once. The second argument is a seed for each text, which only
@@ -71,6 +74,41 @@ class LoadedTokenizer(ABC):
     @abstractmethod
     def decode(self, ids: Sequence[int]) -> str:
         """Returns the text of the ids, special tokens included."""
+
+    def batch_decoder(
+        self, tokens: int, own_ids: Sequence[int], decode_one: Callable[[list[int]], str]
+    ) -> Callable[[Any, Ints, Ints], TextBatch]:
+        """Returns a function that gives the text of `ids[start:end]` for each start and end, for about so many tokens.
+
+        `own_ids` has this tokenizer's id for each of those ids, or a negative number. The function joins the tokens'
+        texts from a table, and calls `decode_one` wherever that might give something else.
+        """
+        listed, spellings = self.token_list.tokens, []
+        drops_space = "▁" in listed and not self.decode([listed.index("▁")])
+        if self.joins_tokens and tokens > 10 * len(own_ids):  # for less text, the table would not pay
+            spellings = self.token_bytes()
+
+        def spelling_of(id: int) -> bytes:
+            """A token is doubtful unless `decode` is seen to spell it so, both at the start of a text and later."""
+            if id < 0 or not spellings:
+                return _DOUBTFUL
+            if self.byte_level or (drops_space and listed[id] == "▁"):
+                return spellings[id]
+            twice = (2 * spellings[id]).decode(errors="replace").removeprefix(" " * drops_space)
+            return spellings[id] if listed[id] not in self.special and self.decode([id, id]) == twice else _DOUBTFUL
+
+        table = TextBatch.of(map(spelling_of, own_ids))
+
+        def decode_batch(ids: Any, starts: Ints, ends: Ints) -> TextBatch:
+            texts = table.spell(ids, starts, ends)
+            doubtful = classify_texts(texts, False) == SUSPECT
+            if drops_space:  # tokenizers differ in what they do with a second one
+                texts.starts = texts.starts + ((texts.data[texts.starts] == ord(" ")) & (texts.lengths > 0))
+                doubtful |= texts.data[texts.starts] == ord(" ")
+            rows = doubtful.nonzero()[0].tolist()
+            return texts.replace({row: decode_one(ids[starts[row] : ends[row]].tolist()).encode() for row in rows})
+
+        return decode_batch
 
     def token_bytes(self) -> list[bytes]:
         """Returns, by id, the UTF-8 that each token stands for, with a space in front if the token starts a word.
