@@ -1,4 +1,4 @@
-"""Other paths: a tokenizer.json with no compiled encoder, `decode`, and a text so small that start-up counts."""
+"""Other paths: a tokenizer.json with no compiled encoder, `decode`, a small text, and one large document."""
 
 import subprocess
 import sys
@@ -38,3 +38,7 @@ def run(bench: Bench) -> None:
         "tokenizers 1.0": bench.peer("hf_1_encode", text, theirs, python=tokenizers_1),
     }
     bench.longer(5).race("A small text", commands)
+
+    words: Command = ["run", bench.text("english.txt"), text, "--valid-docs=0", "-o", bench.out / "job"]
+    commands = {way: bench.ours(*words, f"--documents={way}") for way in ("lines", "file")}
+    bench.race("One large document", commands, apart=True)

@@ -22,6 +22,7 @@ _WORDS_IN_A_LINE = 2000
 # These are another text, so many times over.
 _REPEATS = {
     "tenfold.txt": ("corpus.txt", 10),
+    "linux-fourfold.txt": ("linux.txt", 4),
     "long.txt": ("documents.txt", 20),
     "huge.txt": ("documents.txt", 267),
 }

@@ -142,7 +142,7 @@ class HuggingFaceTokenizer(JsonTokenizer):
 
         def encode(batch: TextBatch, seeds: Hashes | None) -> IdBatch:
             encoded = cached.encode(batch) if cached else IdBatch.of(encode_texts(batch.to_strings()))
-            return IdBatch(to_our_id.take(encoded.ids), encoded.offsets)
+            return IdBatch(to_our_id[encoded.ids], encoded.offsets)
 
         return encode
 

@@ -2,17 +2,20 @@
 
 import json
 import os
+import re
 import shutil
+import subprocess
 import sys
 from importlib import import_module
 
 import msgspec
 import pytest
-from support import CORPUS_LINES, ROOT, cli, contents, write_lines
+from support import BART_PREP, CORPUS_LINES, ROOT, cli, contents, write_lines
 
 import bart_prep
 from bart_prep.base.steps import Graph
 from bart_prep.base.workers import Workers
+from bart_prep.corpus.workspace import Workspace
 from bart_prep.pipeline.job import Job
 from bart_prep.pipeline.job_steps import open_job_graph
 from bart_prep.pipeline.status import StepState, step_states
@@ -165,6 +168,44 @@ def test_dry_run_writes_nothing(work):
     assert (plan.count("would run"), plan.count("up to date")) == (1, 3)
     assert "Disk space" in plan
     assert contents(work) == before
+
+
+@pytest.mark.parametrize(
+    "flags", [[], ["--dedup", "near"], ["--max-line-repeats", 3, "--epochs", 2], ["--tokenizer", "out/tokenizer"]]
+)
+def test_dry_run_foresees_the_tokens_and_the_disk_space(work, monkeypatch, flags):
+    write_lines(work / "lines.txt", [f"{number} {line[:50]}." for number, line in enumerate(CORPUS_LINES * 10)])
+    words = ["run", "lines.txt", "-o", "new", "--documents=lines", *flags, *["-v", 400] * ("--tokenizer" not in flags)]
+    plan = cli(*words, "--dry-run").stdout
+    peaks, remove_work = [], Workspace.remove_work
+
+    def measure_and_remove(workspace):
+        peaks.append(sum(path.stat().st_size for path in (work / "new").rglob("*") if path.is_file()))
+        remove_work(workspace)
+
+    monkeypatch.setattr(Workspace, "remove_work", measure_and_remove)
+    cli(*words)
+    tokens = sum(path.stat().st_size for path in work.glob("new/data-bin/*/train.bin")) / 2
+    assert 0.7 < float(re.search(r"Tokens, about: ([\d.]+) million", plan)[1]) * 1e6 / tokens < 2
+    assert 1 < float(re.search(r"needs ([\d.]+) MB", plan)[1]) * 1e6 / max(peaks) < 1.6
+    assert "Memory, about: 4" in plan
+
+
+@pytest.mark.slow
+def test_one_large_document_takes_at_most_six_times_its_size(tmp_path):
+    lines = [f"The mill {number % 997} stood by river {number % 7919} for years." for number in range(1_000_000)]
+    corpus, other = write_lines(tmp_path / "a.txt", lines), write_lines(tmp_path / "b.txt", ["A second document."])
+    # A child's peak starts from its parent's, so a small process stands between.
+    script = "import os, sys; print(os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)[2].ru_maxrss)"
+
+    def peak(documents):
+        command = [*BART_PREP, "run", corpus, other, "-o", tmp_path / documents, "--documents", documents]
+        command += ["-v300", "-t2", "--valid-docs=0", "--memory=200MB"]
+        printed = subprocess.run([sys.executable, "-c", script, *command], capture_output=True, text=True).stdout
+        assert "checked" in printed
+        return int(printed.split()[-1]) * 1024
+
+    assert peak("file") - peak("lines") < 6 * corpus.stat().st_size
 
 
 @pytest.mark.parametrize(

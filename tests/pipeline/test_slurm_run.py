@@ -31,6 +31,10 @@ class Run:
     def submit(self, *options, status=0):
         return self("-o", self.out.name, "--slurm", "--slurm-tasks", 2, "--slurm-cpus", 2, *options, status=status)
 
+    def larger_than_each_file(self):
+        """With slices of this size, the files are read whole, and are work for several tasks."""
+        return max(path.stat().st_size for path in self.corpus.iterdir()) + 100
+
     def jobs(self):
         record = json.loads((self.out / "logs/manifest-slurm.json").read_text())
         return {job["name"]: job for job in record["counts"]["jobs"]}
@@ -62,7 +66,7 @@ def test_the_pipeline_gives_the_bytes_of_a_local_run_and_then_has_nothing_to_sub
     assert run.assert_as_local() in printed
     jobs = run.jobs()
     sizes = {name: len(job["tasks"]) for name, job in jobs.items() if job["tasks"]}
-    assert sizes == {"scatter": 4, "count": 7, "encode": MAX_ARRAY_SIZE}
+    assert sizes == {"scatter": 1, "count": 7, "encode": MAX_ARRAY_SIZE}  # four small files are one task's work
     assert {node for _, node in tasks_of(run.env, jobs["encode"]["id"]).values()} == {"n1", "n2"}
     for name in ("tokenizer", "shard"):  # they only put together what the arrays made
         log = (run.out / f"logs/{name}-{jobs[name]['id']}.log").read_text()
@@ -110,7 +114,7 @@ def test_sources_with_duplicates_and_languages_give_the_bytes_of_a_local_run(run
     for name, pattern in {"en": "[0-2].txt", "sv": "3.txt"}.items():
         lines += ["[[source]]", f'name = "{name}"', f'language = "{name}"', f'paths = "{run.corpus.name}/{pattern}"']
     run.arguments = ["--config", write_lines(run.cwd / "job.toml", lines)]
-    printed = run.submit("--wait").stdout
+    printed = run.submit("--wait", "--slice-size", run.larger_than_each_file()).stdout
     assert all(
         run.jobs()[name]["tasks"] == [0, 1]
         for name in ("lines", "repeats", "sign", "dedup", "scatter", "count", "encode")
@@ -126,12 +130,13 @@ def test_a_sites_submit_limit_gets_advice_and_leaves_no_job(run, tmp_path):
         echo "sbatch: error: QOSMaxSubmitJobPerUserLimit" >&2; exit 1"""
     write_lines(tmp_path / "bin/sbatch", [script]).chmod(0o755)
     run.env = run.env | {"PATH": f"{tmp_path / 'bin'}:{run.env['PATH']}"}
-    assert "this run has 10. None is left in the queue. With --slurm-tasks 1 it has 7" in run.submit(status=1).stderr
+    assert "this run has 9. None is left in the queue. With --slurm-tasks 1 it has 7" in run.submit(status=1).stderr
     run.settle()
 
 
 def test_a_failure_cancels_what_depends_on_it_and_only_what_is_missing_is_resubmitted(run, bpe):
     run.options = ["--tokenizer", bpe, "--num-shards", 3, "--format", "text"]
+    run.options += ["--slice-size", run.larger_than_each_file()]
     good = (run.corpus / "1.txt").read_bytes()
     (run.corpus / "1.txt").write_bytes(b"fine\nR\xe4ksm\xf6rg\xe5s\n" + good)
     error = run.submit("--wait", status=1).stderr
