@@ -38,10 +38,8 @@ def count(text: Path, out: Path) -> None:
     os.preadv = note_read
     bart_prep.shard(text, out, settings=bart_prep.ShardSettings(memory=32_000_000, valid_docs=0), threads=2)
     gigabytes = text.stat().st_size / 1e9
-    print(
-        f"  {gigabytes:.1f} GB: {len(opens) / gigabytes:,.0f} opens and {len(reads) / gigabytes:,.0f} reads for each GB, "
-        f"of {sum(reads) / len(reads) / 1e3:,.0f} kB on average"
-    )
+    rates = f"{len(opens) / gigabytes:,.0f} opens and {len(reads) / gigabytes:,.0f} reads"
+    print(f"  {gigabytes:.1f} GB: {rates} for each GB, of {sum(reads) / len(reads) / 1e3:,.0f} kB on average")
     shutil.rmtree(out)
 
 
