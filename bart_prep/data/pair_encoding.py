@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from bart_prep.base.batch import Hashes, IdBatch, TextBatch, offsets_of
 from bart_prep.base.errors import DataError
+from bart_prep.cleaning.editing import strip
 from bart_prep.data.id_mapping import IdMapping, read_id_mapping, released_mbart_languages
 from bart_prep.data.model_description import NO_TAG, added_languages, describe_model_of, list_marker_tokens
 from bart_prep.data.pair_reading import PairBatch
@@ -19,13 +20,6 @@ from bart_prep.tokenizer.interface import LoadedTokenizer
 
 # Why a pair is dropped. The first reason that applies counts.
 DROP_REASONS = ("empty source", "empty target", "target too long", "source too long")
-
-# These tables say of a text's first two bytes whether it may start with white space, and of its last two, read
-# backwards, whether it may end with it. A character of one byte fills a whole row.
-_MAY_START_WHITE, _MAY_END_WHITE = np.zeros((2, 256, 256), bool)
-for _character in filter(str.isspace, map(chr, range(0x3001))):
-    _MAY_START_WHITE[tuple(_character.encode()[:2])] = True
-    _MAY_END_WHITE[tuple(_character.encode()[::-1][:2])] = True
 
 
 @dataclass(frozen=True)
@@ -41,7 +35,7 @@ class PairVocabulary:
     @classmethod
     def choose(cls, tokenizer: LoadedTokenizer, settings: PairSettings) -> "PairVocabulary":
         """Chooses the two sides' tags, and takes the dictionary from --srcdict or else from the tokenizer."""
-        sides = settings.source_lang, settings.target_lang
+        sides = settings.languages
         asked = settings.source_tag, settings.target_tag
         token_list = tokenizer.token_list
         description = describe_model_of(tokenizer)
@@ -98,7 +92,7 @@ class PairEncoder:
 
     def encode(self, batch: PairBatch) -> EncodedPairs:
         """Strips and encodes a batch. With --too-long fail, a pair that is too long raises `DataError`."""
-        texts = strip_texts(batch.sources), strip_texts(batch.targets)
+        texts = strip(batch.sources), strip(batch.targets)
         sources, targets = (self._builder.spell_out_tags(self._encode(side, None)) for side in texts)
         empty_source = (texts[0].lengths == 0) | (sources.lengths == 0)
         empty_target = (texts[1].lengths == 0) | (targets.lengths == 0)
@@ -131,20 +125,3 @@ class PairEncoder:
         if not kept.all():
             side = IdBatch(side.ids[np.repeat(kept, side.lengths)], offsets_of(side.lengths[kept]))
         return self._builder.build(side)
-
-
-def strip_texts(texts: TextBatch) -> TextBatch:
-    """Applies `str.strip` to each text. Only the few whose first or last two bytes call for it become strings."""
-    data = texts.data
-    starts = texts.starts.copy()
-    ends = texts.ends.copy()
-    rows = np.flatnonzero(ends > starts)
-    first = starts[rows]
-    last = ends[rows] - 1
-    suspect = _MAY_START_WHITE[data[first], data[np.minimum(first + 1, last)]]
-    suspect |= _MAY_END_WHITE[data[last], data[np.maximum(last - 1, first)]]
-    for row in rows[suspect].tolist():
-        rest = texts.bytes_at(row).decode().lstrip()
-        starts[row] = ends[row] - len(rest.encode())
-        ends[row] = starts[row] + len(rest.rstrip().encode())
-    return TextBatch(data, starts, ends)

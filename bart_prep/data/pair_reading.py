@@ -185,7 +185,7 @@ def _choose_fields(file: InputFile, settings: PairSettings, reading: ReadSetting
     stay as they were given, and the reader's error lists the choices.
     """
     fields = [settings.source_field, settings.target_field]
-    languages = [settings.source_lang, settings.target_lang]
+    languages = settings.languages
     are_defaults = fields == [PairSettings.source_field, PairSettings.target_field]
     format, columns = read_field_names(file, replace(reading, text_field=fields[0]))
     if format == "tmx" and are_defaults:

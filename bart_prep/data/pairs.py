@@ -110,9 +110,7 @@ def pairs(
     with (
         Workers(threads) as workers,
         lock_folder(folder),
-        open_splits(
-            {"train": train, "valid": valid, "test": test}, _languages(file_settings), reading, folder
-        ) as splits,
+        open_splits({"train": train, "valid": valid, "test": test}, file_settings.languages, reading, folder) as splits,
     ):
         for split, corpora in reversed(splits.items()):
             report.say(f"Files of {split}: {report.first_few([file.name for files in corpora for file in files], 12)}.")
@@ -186,13 +184,9 @@ def _write_unless_up_to_date(
     return result
 
 
-def _languages(settings: PairSettings) -> tuple[str, str]:
-    return settings.source_lang, settings.target_lang
-
-
 def _dataset_names(split: str, settings: PairSettings) -> list[str]:
     """Returns the names of a split's two datasets, such as train.de-en.de and train.de-en.en."""
-    return [f"{split}.{settings.source_lang}-{settings.target_lang}.{language}" for language in _languages(settings)]
+    return [f"{split}.{settings.source_lang}-{settings.target_lang}.{language}" for language in settings.languages]
 
 
 def _write_vocabulary(
@@ -201,16 +195,13 @@ def _write_vocabulary(
     """Writes a copy of the tokenizer, and the two dictionaries. Returns the name of the tokenizer's main file."""
     owned = output.owned_names()
 
-    def write_copy(name: str, original: Path | None, content: bytes) -> None:
-        """Skips a file that the user keeps in this very folder. The manifest would make it ours to delete."""
+    tokenizer_files = list_files_to_copy(tokenizer.path)
+    dictionaries = dict.fromkeys(map(dictionary_name, settings.languages), vocabulary.dictionary)
+    for name, content in (copy_contents(tokenizer) | dictionaries).items():
+        original = settings.srcdict if name in dictionaries else tokenizer_files.get(name)
+        # A file that the user keeps in this very folder is skipped. The manifest would make it ours to delete.
         if name in owned or not original or original.resolve() != (output.folder / name).resolve():
             draft.write(name, content)
-
-    tokenizer_files = list_files_to_copy(tokenizer.path)
-    for name, content in copy_contents(tokenizer).items():
-        write_copy(name, tokenizer_files.get(name), content)
-    for language in _languages(settings):
-        write_copy(dictionary_name(language), settings.srcdict, vocabulary.dictionary)
     return next(iter(tokenizer_files))
 
 
@@ -256,7 +247,10 @@ class _SplitWriter:
             left_out = dropped + read.skipped
             cause = f"all were left out: {report.format_reasons(left_out)}" if left_out else "it is empty"
             raise DataError(f"{reader.readers[0].file.name} gives no {split} pairs, since {cause}.")
-        source, target = map(_count_side, lengths)
+        source, target = (
+            SideCounts(sum(length * count for length, count in side.items()), length_percentiles(side))
+            for side in lengths
+        )
         return SplitCounts(
             sources.sequences, truncated, dropped, read.skipped, read.lost, read.replaced, source, target
         )
@@ -278,10 +272,6 @@ class _SplitWriter:
     def _dropped_file(self) -> SharedFile:
         """The list of dropped pairs. It is opened at the first one, so that it exists only if it has a line."""
         return self._draft.open(_DROPPED_FILE)
-
-
-def _count_side(lengths: Counter[int]) -> SideCounts:
-    return SideCounts(sum(length * count for length, count in lengths.items()), length_percentiles(lengths))
 
 
 def _format_originals(batch: EncodedPairs) -> bytes:

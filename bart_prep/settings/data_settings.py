@@ -79,9 +79,14 @@ class PairSettings(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for language in (self.source_lang, self.target_lang):
+        for language in self.languages:
             if not language or "/" in language or "." in language or "\0" in language:
                 raise UsageError(f"A language is the suffix of a file name, such as en, and cannot be {language!r}.")
+
+    @property
+    def languages(self) -> tuple[str, str]:
+        """The source's language and the target's."""
+        return self.source_lang, self.target_lang
 
     def with_side_names(self) -> "PairSettings":
         """Returns the settings with the names that the two sides have in files and columns.

@@ -14,8 +14,8 @@ from support import CORPUS_LINES, cli, contents, naive, read_lines, read_sequenc
 from support.meta_bart import meta_dictionary
 
 from bart_prep.base.batch import TextBatch
+from bart_prep.cleaning.editing import strip
 from bart_prep.corpus import reader
-from bart_prep.data.pair_encoding import strip_texts
 from bart_prep.data.pairs import pairs
 
 SHORT = [line for line in CORPUS_LINES if len(line) < 600]
@@ -78,7 +78,7 @@ def test_parquet_with_nested_fields(bpe, tmp_path):
 
 @given(st.lists(st.text(" \t\n\x1c\x85\xa0\u1680\u2003\u2028\u205f\u3000\u200b。àa…", max_size=5)))
 def test_stripping_is_pythons(texts):
-    assert strip_texts(TextBatch.of(texts)).to_strings() == [text.strip() for text in texts]
+    assert strip(TextBatch.of(texts)).to_strings() == [text.strip() for text in texts]
 
 
 @pytest.mark.parametrize("write", [table, aligned])
