@@ -14,39 +14,21 @@ from bart_prep.base.workers import Workers
 from bart_prep.bpe.bpe_encoding import ByteLevelEncoder
 from bart_prep.bpe.bpe_training import MergeTrainer
 from bart_prep.bpe.vocabulary import Vocabulary, token_to_bytes
-from bart_prep.bpe.word_counting import WordCounter, WordCounts
+from bart_prep.bpe.word_counting import WordCounts
+from bart_prep.corpus._lines import BLANK, classify_texts
 from bart_prep.corpus.sampling import TrainingText
-from bart_prep.settings.tokenizer_settings import CountSettings, TrainSettings
-from bart_prep.tokenizer.byte_level import normalize_unicode
-from bart_prep.tokenizer.tokenizer_json import list_special_tokens
+from bart_prep.settings.tokenizer_settings import TrainSettings
+from bart_prep.tokenizer.word_tables import count_sample
 
 PHRASE_SAMPLE_GB = 0.1  # phrases seldom repeat, so their table grows with the text: this bounds the memory
 _PHRASES_TO_MEASURE = 200_000  # roughly how many are encoded to see where the new tokens end
-_WHITE_SPACE_LEADS = list(b"\t\n\v\f\r \xc2\xe1\xe2\xe3")  # the bytes that white space can start with in UTF-8
-
-
-def count_bpe_words(
-    sample: TrainingText, settings: CountSettings, workers: Workers, *, phrases: bool = False
-) -> WordCounts:
-    """Counts the words that the pre-tokenizer cuts the sample into, or else its phrases."""
-    counter = WordCounter(prefix_space=settings.add_prefix_space, phrases=phrases, pretokenizer=settings.pretokenizer)
-    label = "Counting phrases" if phrases else "Counting words"
-    sample.feed(label, lambda batch: counter.add(normalize_unicode(batch, settings.normalize)))
-    return counter.finish(workers)
-
-
-def start_training(counts: WordCounts, settings: TrainSettings, workers: Workers) -> MergeTrainer:
-    """Returns the trainer of the first stage. It leaves room in the vocabulary for the tokens that span words."""
-    vocabulary = Vocabulary.initial(list_special_tokens(settings))
-    size = settings.vocab_size - round(settings.vocab_size * settings.multiword_share)
-    return MergeTrainer.from_scratch(vocabulary, counts, size, min_frequency=settings.min_frequency, workers=workers)
 
 
 def add_multiword_tokens(
     vocabulary: Vocabulary, sample: TrainingText, settings: TrainSettings, workers: Workers
 ) -> None:
     """Runs the second stage, which adds tokens that span words to the vocabulary, and tells the user how it went."""
-    phrases = _multiword_phrases(count_bpe_words(sample.at_most(PHRASE_SAMPLE_GB), settings, workers, phrases=True))
+    phrases = _multiword_phrases(count_sample(sample.at_most(PHRASE_SAMPLE_GB), settings, workers, phrases=True))
     first_new_id = len(vocabulary.ids)
     wanted_share = settings.multiword_share
     # If the first stage ran out of pairs, the share applies to the smaller vocabulary that results.
@@ -78,12 +60,7 @@ def _multiword_phrases(phrases: WordCounts) -> WordCounts:
     texts = phrases.words
     spaces = np.flatnonzero(texts.data == ord(" "))
     has_inner_space = np.searchsorted(spaces, texts.ends) > np.searchsorted(spaces, texts.starts + 1)
-    rows = np.flatnonzero(has_inner_space)
-    # Decoding is slow, so the byte after any leading space first tells which phrases can be white space at all.
-    starts = texts.starts[rows]
-    first_bytes = texts.data[starts + (texts.data[starts] == ord(" "))]
-    white = [row for row in rows[np.isin(first_bytes, _WHITE_SPACE_LEADS)] if texts.bytes_at(row).decode().isspace()]
-    rows = np.setdiff1d(rows, np.array(white, np.int64), assume_unique=True)
+    rows = np.flatnonzero(has_inner_space & (classify_texts(texts, True) != BLANK))
     return WordCounts(texts[rows].compact(), phrases.counts[rows], phrases.buckets[rows])
 
 

@@ -8,7 +8,7 @@ manifests, in a hidden folder until the end.
 import math
 import shutil
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -33,8 +33,7 @@ from bart_prep.settings.corpus_settings import ReadSettings
 from bart_prep.settings.declaration import options_of, recorded_settings, settings_from
 from bart_prep.settings.format_1 import add_omitted_defaults
 from bart_prep.settings.tokenizer_settings import CountSettings, TrainSettings
-from bart_prep.tokenizer.trainers import count_sample
-from bart_prep.tokenizer.word_tables import StoredTable, add_up_tables, write_table
+from bart_prep.tokenizer.word_tables import StoredTable, add_up_tables, count_sample, write_table
 
 R = TypeVar("R")
 
@@ -87,6 +86,7 @@ def _add_up_counts(parts: Sequence[SampleCounts]) -> SampleCounts:
     return SampleCounts(**total_counts(parts).as_fields(), sampled_bytes=sum(part.sampled_bytes for part in parts))
 
 
+@dataclass(eq=False)
 class _PartsStep(Step[Part, R]):
     """A step that reads each part of the corpus. In a process that works alone, a part is as large as it can be."""
 
@@ -94,21 +94,21 @@ class _PartsStep(Step[Part, R]):
     temporary = True
     max_parallel_units = 4
 
-    def __init__(self, index: SliceIndexStep, folder: Path, settings: CountSettings, *follows: "SurveyParts") -> None:
-        self.index = index
-        self.corpus = index.corpus
-        self.folder = folder
-        self.settings = settings
-        self.follows = [*follows, index]
+    index: SliceIndexStep
+    folder: Path
+    settings: CountSettings
+
+    def __post_init__(self) -> None:
+        self.follows = [self.index]
 
     def plan_parts(self, **more_settings: Any) -> list[Part]:
-        part_size = self.corpus.size / _PARTS if self.index.slice_size else math.inf
+        part_size = self.index.corpus.size / _PARTS if self.index.slice_size else math.inf
         settings = recorded_settings(self.settings) | more_settings
         parts = self.index.plan_parts(self.name, self.index.folder, part_size)
         return [replace(part, settings=part.settings | settings) for part in parts]
 
     def prepare(self, units: Sequence[Part], workers: Workers) -> None:
-        _counts_output(self.folder).refuse_overwrite([_TABLE_NAME], self.corpus.paths())
+        _counts_output(self.folder).refuse_overwrite([_TABLE_NAME], self.index.corpus.paths())
         make_private_folder(self.index.folder)
         self.index.find_part_starts(units, workers)
 
@@ -125,7 +125,8 @@ class SurveyParts(_PartsStep[NoResult]):
     result_type = NoResult
 
     def plan_units(self) -> list[Part]:
-        return self.plan_parts() if needs_survey(self.corpus.files, self.corpus.reading, self.settings) else []
+        corpus = self.index.corpus
+        return self.plan_parts() if needs_survey(corpus.files, corpus.reading, self.settings) else []
 
     def write(
         self, unit: Part, draft: Draft, workers: Workers, advance: report.Advance
@@ -142,9 +143,9 @@ class CountPartWords(_PartsStep[SampleCounts]):
     progress_label = "Counting words"
     result_type = SampleCounts
 
-    def __init__(self, index: SliceIndexStep, folder: Path, settings: CountSettings) -> None:
-        self._survey = SurveyParts(index, folder, settings)
-        super().__init__(index, folder, settings, self._survey)
+    def __post_init__(self) -> None:
+        self._survey = SurveyParts(self.index, self.folder, self.settings)
+        self.follows = [self._survey, self.index]
 
     def plan_units(self) -> list[Part]:
         # The sample's cutoff depends on every file, so a change to any survey makes every part stale.

@@ -23,12 +23,12 @@ from bart_prep.corpus.sources import Corpus
 from bart_prep.settings.corpus_settings import ReadSettings
 from bart_prep.settings.declaration import recorded_settings, settings_from
 from bart_prep.settings.tokenizer_settings import MAX_VOCAB_SIZE, CountSettings, ExtendSettings
-from bart_prep.tokenizer.bpe_trainer import count_bpe_words
 from bart_prep.tokenizer.byte_level import ByteLevelTokenizer, why_not_compiled_bpe
 from bart_prep.tokenizer.loading import list_files_to_copy, load_tokenizer, tokenizer_output
 from bart_prep.tokenizer.resizing import MASK, count_token_usage, resized_json_files
 from bart_prep.tokenizer.tokenizer_json import JsonTokenizer, Splitting, parse_json, pre_tokenizer_spec
 from bart_prep.tokenizer.train_tokenizer import TrainingCounts
+from bart_prep.tokenizer.word_tables import count_sample
 
 _METHOD = 2  # raise it when a correction changes what is learned: that makes earlier extensions stale
 _MANY_MARKS = 0.01  # combining marks, as a share of the text's bytes. Hindi and Tamil have over a third.
@@ -136,7 +136,7 @@ def _learn_more_tokens(
             "pretokenizer": splitting.pretokenizer,
             "add_prefix_space": splitting.prefix_space,
         }
-        words = count_bpe_words(sample, settings_from(CountSettings, options), workers)
+        words = count_sample(sample, settings_from(CountSettings, options), workers)
         return words.drop_rarer_than(settings.min_word_count)
 
     splitting = old.splitting

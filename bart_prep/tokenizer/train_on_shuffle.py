@@ -17,9 +17,9 @@ from bart_prep.settings.tokenizer_settings import CountSettings, TrainSettings
 from bart_prep.shuffle.shuffled_text import ShuffledText
 from bart_prep.shuffle.training_sample import MAX_PARALLEL_SHARDS, ShardPortion, ShuffleHead, plan_portions
 from bart_prep.tokenizer.loading import tokenizer_output
-from bart_prep.tokenizer.train_tokenizer import TRAINING_METHOD, TrainingCounts, announce_tokenizer, train_into
-from bart_prep.tokenizer.trainers import check_vocab_size, count_sample, tokenizer_file_names
-from bart_prep.tokenizer.word_tables import StoredTable, write_table
+from bart_prep.tokenizer.train_tokenizer import TRAINING_METHOD, TrainingCounts, announce_tokenizer
+from bart_prep.tokenizer.trainers import check_vocab_size, learn_tokenizer, tokenizer_file_names
+from bart_prep.tokenizer.word_tables import StoredTable, count_sample, write_table
 
 _LAYOUT_SETTINGS = ("shard_size", "num_shards", "epochs")  # the head of the shuffle is the same whatever these are
 
@@ -113,19 +113,20 @@ class TrainOnHead(Step[Unit, TrainingCounts]):
         head = ShuffleHead.of_size(self._shuffled, self._settings.max_data_gb, workers)
         counted = self._count.results() if self._count else []
         tables = [StoredTable(finished.unit.output.folder, finished.manifest) for finished in counted]
-        vocab_size = train_into(draft, head, self._settings, workers, tables)
+        learned = learn_tokenizer(head, self._settings, workers, tables)
+        draft.write_all(learned.files)
         counts = TrainingCounts(
             documents=self._shuffled.layout.train_documents,
             text_bytes=self._shuffled.layout.train_bytes,
             skipped=Counter(),
             replaced=Counter(),
             sampled_bytes=sum(finished.result.bytes for finished in counted) if counted else head.text_bytes,
-            vocab_size=vocab_size,
+            vocab_size=learned.vocab_size,
         )
         return counts, []
 
     def conclude(self, units: Sequence[Unit], results: Sequence[TrainingCounts]) -> None:
         if results:
-            announce_tokenizer(self._folder, results[0])
+            announce_tokenizer(self._folder, results[0], self._settings.vocab_size)
         else:
             report.say(f"The tokenizer in {self._folder} is up to date.")

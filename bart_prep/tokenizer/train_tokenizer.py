@@ -1,17 +1,16 @@
 """The `train-tokenizer` command, which trains on a sample of a corpus or on the counts that `count-words` saved."""
 
-from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
 from msgspec.structs import asdict
 
 from bart_prep.base import report
-from bart_prep.base.output import Draft, lock_folder
+from bart_prep.base.output import lock_folder
 from bart_prep.base.paths import CorpusLike, PathLike, Paths, as_list, list_inputs
 from bart_prep.base.workers import Workers
 from bart_prep.corpus.files import open_corpus_files, splits_to_read
-from bart_prep.corpus.sampling import Sample, SampleCounts, TrainingText
+from bart_prep.corpus.sampling import Sample, SampleCounts
 from bart_prep.corpus.sources import Corpus
 from bart_prep.settings.corpus_settings import ReadSettings
 from bart_prep.settings.declaration import recorded_settings, settings_from
@@ -19,7 +18,6 @@ from bart_prep.settings.tokenizer_settings import TrainSettings
 from bart_prep.tokenizer.count_words import SavedWordCounts
 from bart_prep.tokenizer.loading import tokenizer_output
 from bart_prep.tokenizer.trainers import check_vocab_size, learn_tokenizer, tokenizer_file_names
-from bart_prep.tokenizer.word_tables import StoredTable
 
 TRAINING_METHOD = 3  # raise it when a correction changes what is learned: that makes earlier tokenizers stale
 
@@ -72,31 +70,23 @@ def train_tokenizer(
         output.refuse_overwrite(tokenizer_file_names(settings))
         sample = Sample(files, reading, settings, workers)
         with output.writing(inputs) as draft:
-            vocab_size = train_into(draft, sample, settings, workers, saved.tables if saved else ())
+            learned = learn_tokenizer(sample, settings, workers, saved.tables if saved else ())
+            draft.write_all(learned.files)
             counts = saved.sample_counts() if saved else sample.counts()
             records = saved.corpus_records(folder) if saved else sample.records(folder)
-            result = TrainingCounts(**asdict(counts), vocab_size=vocab_size)
+            result = TrainingCounts(**asdict(counts), vocab_size=learned.vocab_size)
             draft.commit(made_with, records, result)
-    announce_tokenizer(folder, result)
+    announce_tokenizer(folder, result, settings.vocab_size)
     return folder
 
 
-def train_into(
-    draft: Draft, sample: TrainingText, settings: TrainSettings, workers: Workers, tables: Sequence[StoredTable]
-) -> int:
-    """Trains a tokenizer as `learn_tokenizer` does, and adds its files to the draft. Returns its number of tokens."""
-    learned = learn_tokenizer(sample, settings, workers, tables)
-    if learned.vocab_size < settings.vocab_size:
+def announce_tokenizer(folder: Path, counts: TrainingCounts, wanted_size: int) -> None:
+    """Tells the user that a tokenizer has been written, how much text it learned from, and if that was too little."""
+    if counts.vocab_size < wanted_size:
         report.warn(
-            f"The corpus is too small for {settings.vocab_size} tokens: the vocabulary stopped at "
-            f"{learned.vocab_size}. Give more text, or ask for fewer."
+            f"The corpus is too small for {wanted_size} tokens: the vocabulary stopped at "
+            f"{counts.vocab_size}. Give more text, or ask for fewer."
         )
-    draft.write_all(learned.files)
-    return learned.vocab_size
-
-
-def announce_tokenizer(folder: Path, counts: TrainingCounts) -> None:
-    """Tells the user that a tokenizer has been written, and how much text it learned from."""
     amount = "all"
     if counts.sampled_bytes < counts.text_bytes:
         share = counts.sampled_bytes / counts.text_bytes

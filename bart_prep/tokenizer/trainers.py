@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 from bart_prep.base import report
 from bart_prep.base.errors import UsageError
 from bart_prep.base.workers import Workers
+from bart_prep.bpe.bpe_training import MergeTrainer
 from bart_prep.bpe.vocabulary import Vocabulary
-from bart_prep.bpe.word_counting import WordCounts
 from bart_prep.corpus.sampling import TrainingText
-from bart_prep.settings.tokenizer_settings import CountSettings, TrainSettings
+from bart_prep.settings.tokenizer_settings import TrainSettings
 from bart_prep.tokenizer import bpe_trainer, tokenizer_json
-from bart_prep.tokenizer.word_tables import StoredTable, add_up_tables
+from bart_prep.tokenizer.word_tables import StoredTable, add_up_tables, count_sample
 
 
 class LearnedTokenizer(NamedTuple):
@@ -40,15 +40,6 @@ def tokenizer_file_names(settings: TrainSettings) -> list[str]:
     if settings.backend == "sentencepiece" or settings.model_type == "unigram":
         names = [f"spm.{settings.model_type}.model", f"spm.{settings.model_type}.vocab"]
     return [*names, "tokenizer.json", "tokenizer_config.json"]
-
-
-def count_sample(sample: TrainingText, settings: CountSettings, workers: Workers) -> WordCounts:
-    """Counts the words as the built-in trainer of the model type needs them. The counts of several parts add up."""
-    if settings.model_type == "unigram":
-        from bart_prep.tokenizer.unigram_trainer import count_unigram_words
-
-        return count_unigram_words(sample, settings, workers)
-    return bpe_trainer.count_bpe_words(sample, settings, workers)
 
 
 def learn_tokenizer(
@@ -78,7 +69,9 @@ def learn_tokenizer(
         from bart_prep.tokenizer.unigram_trainer import train_unigram
 
         return _piece_tokenizer(train_unigram(counts, settings, workers), settings)
-    trainer = bpe_trainer.start_training(counts, settings, workers)
+    initial = Vocabulary.initial(tokenizer_json.list_special_tokens(settings))
+    size = settings.vocab_size - round(settings.vocab_size * settings.multiword_share)  # the rest will span words
+    trainer = MergeTrainer.from_scratch(initial, counts, size, min_frequency=settings.min_frequency, workers=workers)
     del counts  # the trainer has its own copy, and needs the memory
     vocabulary = trainer.learn()
     if settings.multiword_share:

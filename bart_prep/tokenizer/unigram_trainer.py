@@ -7,26 +7,16 @@ import sentencepiece
 from sentencepiece import sentencepiece_model_pb2
 
 from bart_prep.base.workers import Workers
-from bart_prep.bpe.word_counting import WordCounter, WordCounts
-from bart_prep.corpus.sampling import TrainingText
+from bart_prep.bpe.word_counting import WordCounts
 from bart_prep.settings.tokenizer_settings import CountSettings, TrainSettings
 from bart_prep.tokenizer.piece_models import TRAINER_OPTIONS, alphabet_error, nfc_rules
-from bart_prep.tokenizer.sentence_piece import make_model_normalizer
 from bart_prep.tokenizer.tokenizer_json import list_special_tokens
 from bart_prep.unigram import unigram_training
 
 
-def count_unigram_words(sample: TrainingText, settings: CountSettings, workers: Workers) -> WordCounts:
-    """Counts the sample's words, after normalizing the text as the model will."""
-    normalize = make_model_normalizer(_empty_model(settings))
-    counter = WordCounter(pretokenizer="marks")
-    sample.feed("Counting words", lambda batch: counter.add(normalize(batch)))
-    return counter.finish(workers)
-
-
 def train_unigram(counts: WordCounts, settings: TrainSettings, workers: Workers) -> Any:
     """Returns the model as a protobuf message. It has the special tokens, the bytes, and then the pieces by score."""
-    model = _empty_model(settings)
+    model = empty_unigram_model(settings)
     special = list_special_tokens(settings)
     for token in special:
         model.pieces.add(piece=token, score=0, type="UNKNOWN" if token == "<unk>" else "CONTROL")
@@ -43,7 +33,7 @@ def train_unigram(counts: WordCounts, settings: TrainSettings, workers: Workers)
     return model
 
 
-def _empty_model(settings: CountSettings) -> Any:
+def empty_unigram_model(settings: CountSettings) -> Any:
     """Returns a model that has its options and its normalization, but no pieces yet."""
     return sentencepiece_model_pb2.ModelProto(
         trainer_spec={"model_type": "UNIGRAM", **TRAINER_OPTIONS},

@@ -1,9 +1,10 @@
-"""Tables of word counts on disk: how they are written, checked and added up.
+"""Tables of word counts: how they are made from a sample, written to disk, checked and added up.
 
 A table of N words holds N, then N counts and N + 1 offsets (all 64-bit and little-endian), and then the words' bytes.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,8 +15,11 @@ from bart_prep.base.errors import DataError
 from bart_prep.base.manifest import Manifest
 from bart_prep.base.ranges import SharedFile
 from bart_prep.base.workers import Workers
-from bart_prep.bpe.word_counting import WordCounts, sum_word_counts
+from bart_prep.bpe.word_counting import WordCounter, WordCounts, sum_word_counts
+from bart_prep.corpus.sampling import TrainingText
+from bart_prep.settings.tokenizer_settings import CountSettings
 from bart_prep.shuffle.sorted_runs import stable_order
+from bart_prep.tokenizer.byte_level import normalize_unicode
 
 _MOST_TEXT = 2**52  # the bytes that a table may stand for: 4 PB, so that no sum of counts overflows
 _LAST_UTF8_BYTE = 0xF4
@@ -26,6 +30,28 @@ class StoredTable(NamedTuple):
 
     folder: Path
     manifest: Manifest
+
+
+def count_sample(
+    sample: TrainingText, settings: CountSettings, workers: Workers, *, phrases: bool = False
+) -> WordCounts:
+    """Counts the words as the built-in trainer of the model type needs them, or else a BPE's phrases.
+
+    The text is first normalized as the model will normalize it. The counts of several parts add up.
+    """
+    if settings.model_type == "unigram":
+        from bart_prep.tokenizer.sentence_piece import make_model_normalizer
+        from bart_prep.tokenizer.unigram_trainer import empty_unigram_model
+
+        normalize = make_model_normalizer(empty_unigram_model(settings))
+        counter = WordCounter(pretokenizer="marks")
+    else:
+        normalize = partial(normalize_unicode, normalize=settings.normalize)
+        counter = WordCounter(
+            prefix_space=settings.add_prefix_space, phrases=phrases, pretokenizer=settings.pretokenizer
+        )
+    sample.feed("Counting phrases" if phrases else "Counting words", lambda batch: counter.add(normalize(batch)))
+    return counter.finish(workers)
 
 
 def write_table(file: SharedFile, table: WordCounts, *, ordered: bool = False) -> None:
