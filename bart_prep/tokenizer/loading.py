@@ -129,14 +129,16 @@ def load_tokenizer(name: PathLike) -> LoadedTokenizer:
         if declared.bart_type and declared.family in _PYTHON_ONLY:
             raise _unknown_class_error(path, declared)
         digest = tokenizer_digest(path)
+        spec = None
         if _needs_transformers(path, declared):
-            tokenizer = _open_spec(_converted_spec(path, digest, declared), path, digest, declared)
+            spec = _converted_spec(path, digest, declared)
         elif vocab_files.is_vocabulary(path):
-            tokenizer = _open_spec(vocab_files.read_spec(path, declared), path, digest, declared)
+            spec = vocab_files.read_spec(path, declared)
         elif _is_json(path):
-            tokenizer = _open_spec(_read_tokenizer_json(path, declared), path, digest, declared)
-        else:
-            tokenizer = _open_sentencepiece(path, digest, declared)
+            spec = _read_tokenizer_json(path, declared)
+        tokenizer = (
+            _open_sentencepiece(path, digest, declared) if spec is None else _open_spec(spec, path, digest, declared)
+        )
         added = tokenizer.added if isinstance(tokenizer, JsonTokenizer) else []
         tokenizer.token_list = declared.with_roles(tokenizer.token_list, added)
     tokenizer.special |= {*tokenizer.token_list.stand_ins, *tokenizer.token_list.tags}

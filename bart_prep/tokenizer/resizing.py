@@ -108,9 +108,8 @@ def _resized_config(old: Spec, path: Path, ids: Mapping[str, int], special: Sequ
 
     splitting = read_splitting(old) or Splitting()
     if "tokenizer_class" not in config:  # a model's folder leaves that to its config.json
-        roles: dict[str, str] = {}
-        for preset in reversed(PRESETS.values()):  # so the first preset has the last word
-            roles |= {role: token for role, token in preset.items() if token in ids}
+        presets = reversed(PRESETS.values())  # so the first preset has the last word
+        roles = {role: token for preset in presets for role, token in preset.items() if token in ids}
         # A pre-tokenizer that we do not know may have the option at any depth.
         has_option = b'"add_prefix_space":true' in msgspec.json.encode(old.get("pre_tokenizer"))
         config = make_tokenizer_config(roles, special, splitting.prefix_space or has_option) | config

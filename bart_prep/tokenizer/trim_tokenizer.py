@@ -121,7 +121,11 @@ def trim_tokenizer(
     [before] = count_token_usage(sample, old)
     kept = choose_tokens(old.token_list.tokens, before.counts.tolist(), rules, settings)
     files = _trimmed_files(old, kept)
-    new = _load_from_files(files, old.path)
+    with tempfile.TemporaryDirectory() as folder:
+        main = Path(folder, next(iter(files)))
+        main.write_bytes(files[main.name])
+        new = load_tokenizer(main)
+    new.path = old.path  # for its messages
     [after] = count_token_usage(sample, new)
     if settings.vocab_size is None and settings.min_count == 1 and (after.counts != before.counts[kept]).any():
         report.warn(f"The trimmed tokenizer cuts some of the corpus into other tokens than {old.path} does.")
@@ -143,8 +147,11 @@ def choose_tokens(
     ids = {token: id for id, token in enumerate(tokens) if token is not None}
     direct_uses: dict[str, float] = {token: counts[id] for token, id in ids.items() if counts[id]}
     required = rules.required
-    if rules.scores:
-        required = required | _required_unigram_pieces(rules.scores, direct_uses)
+    if scores := rules.scores:
+        # A Unigram needs some pieces even where the sample does not use them. Single characters spell what the dropped
+        # pieces did. The lowest and the highest score set the scores of unknown and of added text.
+        extremes = min(scores, key=scores.__getitem__), max(scores, key=scores.__getitem__)
+        required = required.union(_PRINTABLE_ASCII, "".join(direct_uses), extremes)
     direct_uses |= dict.fromkeys(ids.keys() & required, math.inf)
 
     uses: dict[str, float] = defaultdict(float)
@@ -163,16 +170,6 @@ def choose_tokens(
     if size < len(kept):  # of equally used tokens, the halves come before what they make
         kept.sort(key=lambda token: (-uses[token], len(rules.merges.steps_to(token)), ids[token]))
     return sorted(ids[token] for token in kept[:size])
-
-
-def _required_unigram_pieces(scores: Mapping[str, float], used: Iterable[str]) -> set[str]:
-    """Returns the pieces that a Unigram needs even where the sample does not use them.
-
-    Single characters spell what the dropped pieces did. The lowest and the highest score set the scores of unknown and
-    of added text.
-    """
-    extremes = {min(scores, key=scores.__getitem__), max(scores, key=scores.__getitem__)}
-    return {*_PRINTABLE_ASCII, *"".join(used), *extremes}
 
 
 def _rules_of(old: LoadedTokenizer) -> TrimRules:
@@ -258,13 +255,3 @@ def _trimmed_json_files(spec: Spec, path: Path, tokens: Sequence[str]) -> dict[s
     if unknown_id is not None:
         unknown_id = ids[model["vocab"][unknown_id][0]]
     return resized_json_files(spec, path, ids, {"vocab": vocab, "unk_id": unknown_id})
-
-
-def _load_from_files(files: dict[str, bytes], path: Path) -> LoadedTokenizer:
-    """Loads the tokenizer in the first of the files. Its messages will call it `path`."""
-    name, content = next(iter(files.items()))
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, name).write_bytes(content)
-        tokenizer = load_tokenizer(Path(folder, name))
-    tokenizer.path = path
-    return tokenizer
