@@ -6,6 +6,7 @@ import subprocess
 import tempfile
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -37,7 +38,7 @@ class FairseqPreprocess:
         fairseq.command(_PROGRAM)  # this fails, before any work, if the program is missing
         our_flags = {"--destdir", "--workers", "-s", "-t", *(option.flag for option in options_of(PreprocessSettings))}
         words = [part for argument in extra_args for part in argument.split("=", 1)]
-        for word, following in zip(words, [*words[1:], ""], strict=False):
+        for word, following in pairwise([*words, ""]):
             if word in our_flags:
                 raise UsageError(f"Put {word} before the --, since bart-prep needs to know it.")
             if word == "--dataset-impl" and following != "mmap":

@@ -31,7 +31,7 @@ from bart_prep.data.folders import data_output
 from bart_prep.data.id_mapping import NO_TOKEN, IdMapping, languages_by_token, read_id_mapping, symbols_by_id
 from bart_prep.tokenizer.auto_tokenizer import GENERIC_FAMILY, LIKE_BERT, UNSET_TAG, TokenizerConfig, read_optional_json
 from bart_prep.tokenizer.interface import LoadedTokenizer
-from bart_prep.tokenizer.tokenizer_json import JsonTokenizer, Spec
+from bart_prep.tokenizer.tokenizer_json import JsonTokenizer, Spec, format_large_json
 
 DESCRIPTION_FILE = "description.json"
 NO_TAG = "none"  # what the user gives in place of a language, to train without tags
@@ -162,7 +162,7 @@ class ModelDescription:
 
     def to_bytes(self) -> bytes:
         """Returns the content of description.json."""
-        return msgspec.json.format(msgspec.json.encode(self)) + b"\n"
+        return format_large_json(self)
 
     def save(self, save_dir: Path) -> None:
         """Writes description.json, unless it has this content already."""

@@ -225,7 +225,7 @@ def make_tokenizer_config(roles: dict[str, str], special: Sequence[str], prefix_
     }
 
 
-def format_large_json(content: Spec) -> bytes:
+def format_large_json(content: object) -> bytes:
     """Returns indented JSON, written by msgspec, which is fast enough for a large vocabulary."""
     return msgspec.json.format(msgspec.json.encode(content), indent=2) + b"\n"
 
