@@ -65,9 +65,10 @@ def read_arrow(source: BinaryIO | Chunks, name: str, fields: Sequence[Field], bl
                 yield from _split_batch(batch, paths, fields, block_size)
 
 
-def arrow_field_names(source: BinaryIO | Chunks, name: str) -> list[str]:
-    with _using_pyarrow(name, "Arrow"):
-        schema, _ = next(_open_arrow(source, name))
+def schema_field_names(source: BinaryIO | Chunks, name: str, format: str) -> list[str]:
+    """Returns the names of a file's fields. `format` is "Arrow" or "Parquet"."""
+    with _using_pyarrow(name, format):
+        schema = _open_parquet(source).schema_arrow if format == "Parquet" else next(_open_arrow(source, name))[0]
         return _field_names(schema)
 
 
@@ -149,11 +150,6 @@ def read_parquet(
             raise pyarrow.ArrowInvalid(f"it has {rows_read:,} rows, and says that it has {rows_stated:,}")
 
 
-def parquet_field_names(file: BinaryIO, name: str) -> list[str]:
-    with _using_pyarrow(name, "Parquet"):
-        return _field_names(_open_parquet(file).schema_arrow)
-
-
 def parquet_row_groups(file: BinaryIO, name: str) -> list[Any]:
     """Returns pyarrow's metadata of each row group, with its `num_rows` and its uncompressed `total_byte_size`."""
     with _using_pyarrow(name, "Parquet"):
@@ -161,7 +157,7 @@ def parquet_row_groups(file: BinaryIO, name: str) -> list[Any]:
         return list(map(metadata.row_group, range(metadata.num_row_groups)))
 
 
-def _open_parquet(file: BinaryIO) -> Any:
+def _open_parquet(file: Any) -> Any:
     from pyarrow.parquet import ParquetFile
 
     return ParquetFile(file, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)

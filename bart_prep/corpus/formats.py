@@ -299,8 +299,7 @@ def read_field_names(file: InputFile, settings: ReadSettings) -> tuple[str, list
             names = csv_files.column_names(content.head, format)
         elif format == "tmx":
             names = tmx_languages(content.head, file.name, content.encoding)
-        elif format == "arrow":
-            names = arrow_files.arrow_field_names(stream if content.indexed else content.chunks, file.name)
-        elif format == "parquet":
-            names = arrow_files.parquet_field_names(stream, file.name)
+        elif format in ("arrow", "parquet"):
+            source = stream if content.indexed else content.chunks
+            names = arrow_files.schema_field_names(source, file.name, FORMAT_NAMES[format])
     return format, names

@@ -72,20 +72,14 @@ def _splits_by_name(files: Sequence[InputFile], names: Sequence[str], typed: boo
     if not _ANY_SPLIT_WORD.search("/".join(names)):
         return [None] * len(files)
     claims = _find_claims({part for name in names for part in name.split("/")})
-    splits: list[str | None] = []
-    is_clear = []
+    strongest = []
     for name in names:  # a clear name counts most, and then a held-out one
         found = [claims[part] for part in name.split("/") if part in claims]
-        split, clear = max(found, key=lambda claim: (claim[1], claim[0] != "train"), default=(None, False))
-        splits.append(split)
-        is_clear.append(clear)
-    clear_splits = {split for split, clear in zip(splits, is_clear, strict=True) if clear}
-    if "train" not in clear_splits or (typed and set(splits) <= {"train", None}):
+        strongest.append(max(found, key=lambda claim: (claim[1], claim[0] != "train"), default=(None, False)))
+    splits = [split for split, _ in strongest]
+    if ("train", True) not in strongest or (typed and set(splits) <= {"train", None}):
         # No train split is settled, so the files that may be held out need a question, and the others are read.
-        return [
-            split if clear else DOUBTFUL if split in ("valid", "test") else None
-            for split, clear in zip(splits, is_clear, strict=True)
-        ]
+        return [split if clear else DOUBTFUL if split in ("valid", "test") else None for split, clear in strongest]
     # Among many books, train.txt may be one more.
     outside = [
         file.size for file, split, name in zip(files, splits, names, strict=True) if name and not (split or file.split)
