@@ -87,17 +87,14 @@ class CleaningSteps:
 
     def load_results(self) -> None:
         """Reads what the steps have found. Call it before `map_kept`."""
-        self._repeated_lines = DropList(self._repeats.hashing, self._repeats) if self._repeats else None
+        self._repeated_lines = self._hashing.read_repeated_lines()
         self._duplicates = DropList(self._hashing, *self._dropping) if self._dropping else None
         self.example_drops = self._choose_examples()
 
     def _choose_examples(self) -> Ints:
         """Returns the sample of the drops of all steps and units together."""
         listed = [drop for step in self._dropping for done in step.results() for drop in done.result.examples]
-        if not listed:
-            return NO_DROPS
-        self._hashing.locate_sources()
-        return self._hashing.choose_examples(np.array(listed))
+        return self._hashing.choose_examples(np.array(listed)) if listed else NO_DROPS
 
     def map_kept(
         self, reader: CleanReader, examples: DuplicateExamples, work: Callable[[CleanedBlock, Documents], T]

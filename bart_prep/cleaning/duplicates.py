@@ -9,6 +9,7 @@ in `DuplicateExamples`.
 import tempfile
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from itertools import chain, product
 
 import numpy as np
@@ -27,7 +28,6 @@ from bart_prep.cleaning.cleaner import CleanedBlock, CleanReader, StoredEdits
 from bart_prep.cleaning.dropped import SAMPLE_SIZE, Example, make_example
 from bart_prep.cleaning.hash_index import (
     NO_DROPS,
-    BucketRange,
     DropList,
     DropsWritten,
     GroupingStep,
@@ -79,6 +79,10 @@ class HashDocuments(HashingStep):
         corpus = self.workspace.corpus
         return [*corpus.valid_files, *corpus.excluded_files] if self.has_held_out else []
 
+    def read_repeated_lines(self) -> DropList | None:
+        """Returns the lines that `--max-line-repeats` removes, or None if no source has that setting."""
+        return DropList(self._repeats.hashing, self._repeats) if self._repeats else None
+
     def read_held_out(self, workers: Workers) -> HeldOutTexts:
         self._held_out = self._held_out or HeldOutTexts(self.workspace.corpus, workers)
         return self._held_out
@@ -103,7 +107,7 @@ class HashDocuments(HashingStep):
 
     def prepare(self, units: Sequence[Part], workers: Workers) -> None:
         super().prepare(units, workers)
-        self._repeated_lines = DropList(self._repeats.hashing, self._repeats) if self._repeats else None
+        self._repeated_lines = self.read_repeated_lines()
         if self.has_held_out:
             self.read_held_out(workers)
 
@@ -182,10 +186,11 @@ class HashDocuments(HashingStep):
             examples.append(sample.values)
         return np.concatenate(examples)
 
-    def locate_sources(self) -> None:
-        """Notes at which document's number each source ends. Call it before `choose_examples`."""
+    @cached_property
+    def _source_ends(self) -> Ints:
+        """The document's number at which each source ends."""
         sources = list(map(self.workspace.source_of, self.units))
-        self._source_ends = offsets_of(np.bincount(sources, np.diff(self.first_numbers())).astype(np.int64))[1:]
+        return offsets_of(np.bincount(sources, np.diff(self.first_numbers())).astype(np.int64))[1:]
 
 
 class FindDuplicates(GroupingStep):
@@ -194,10 +199,6 @@ class FindDuplicates(GroupingStep):
     name = "dedup"
     progress_label = "Finding duplicates"
     hashing: HashDocuments
-
-    def prepare(self, units: Sequence[BucketRange], workers: Workers) -> None:
-        super().prepare(units, workers)
-        self.hashing.locate_sources()
 
     def find_drops(self, read_rows: RowSource, groups: Groups) -> Iterator[Ints]:
         for rows in read_rows():
@@ -243,7 +244,6 @@ class SettleDrops(Step[Unit, Settled]):
         self, unit: Unit, draft: Draft, workers: Workers, advance: report.Advance
     ) -> tuple[Settled, list[FileRecord]]:
         hashing = self._hashing
-        hashing.locate_sources()
         file = draft.open(f"{unit.output.kind}.drops")
         result = Settled([], [], [], [])
         examples = NO_DROPS

@@ -3,10 +3,12 @@
 Each sign of junk has a setting against it, so that the report can recommend that setting as it is.
 """
 
+import operator
 import threading
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import cache, partial
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -135,8 +137,7 @@ def _find_span(patterns: Mapping[str, Pattern], text: str, reason: str) -> tuple
 
 def _common_start(first: str, second: str) -> int:
     """Returns the length of the start that two texts have in common."""
-    shortest = min(len(first), len(second))
-    return next((place for place in range(shortest) if first[place] != second[place]), shortest)
+    return len(list(takewhile(bool, map(operator.eq, first, second))))
 
 
 class Profile:

@@ -55,11 +55,6 @@ class CorpusReport:
         return "\n".join(lines)
 
 
-def choose_line_limit(documents: int, given: FilterSettings) -> int:
-    """Returns a `--max-line-repeats`. The more documents there are, the more share an ordinary line by chance."""
-    return given.max_line_repeats or (10 if documents < 1_000_000 else 100)
-
-
 def recommend_dedup(duplicate_share: float, near_share: float, given: str) -> dict[str, Any]:
     """Returns the setting for `--dedup`, or none if the given one is enough."""
     if near_share >= _WORTH_A_PASS and given != "near":

@@ -20,7 +20,6 @@ from bart_prep.cleaning.inspect_profile import EXACT_BELOW, SIGNS, Profile, coun
 from bart_prep.cleaning.inspect_repeats import HashSample, MostRepeated, NearSample
 from bart_prep.cleaning.inspect_report import (
     CorpusReport,
-    choose_line_limit,
     page_sections,
     recommend_dedup,
     recommend_filters,
@@ -108,7 +107,8 @@ class SourceScan:
         file_names = [file.name for file in self.files]
         duplicates = hashes.duplicates()
         in_earlier = round(hashes.share_in(earlier) * (documents - duplicates))
-        line_limit = choose_line_limit(documents, self.filtering)
+        # The more documents there are, the more share an ordinary line by chance.
+        line_limit = self.filtering.max_line_repeats or (10 if documents < 1_000_000 else 100)
         is_sampled = profile.documents < documents
         is_estimate = {
             "lengths": is_sampled or profile.percentiles()["p99"] >= EXACT_BELOW,
