@@ -7,6 +7,7 @@ A command parses its flags, calls the library and prints the result. It imports 
 import atexit
 import errno
 import gc
+import logging
 import os
 import signal
 import sys
@@ -21,6 +22,7 @@ import click
 from bart_prep import __version__
 from bart_prep.base.errors import BartPrepError
 from bart_prep.base.paths import TEXTS_ADVICE
+from bart_prep.base.report import LOGGER, escape_controls
 
 # The sections of the help page, each with the modules of this folder that hold its commands. The command `make-dict`
 # is the function `make_dict_command`.
@@ -39,14 +41,12 @@ _SECTIONS: dict[str, dict[str, tuple[str, ...]]] = {
         "step_commands": ("count-words", "train-tokenizer", "shard", "encode", "make-dict", "preprocess"),
     },
 }
-_MODULE_OF_COMMAND = {
-    name: module for section in _SECTIONS.values() for module, names in section.items() for name in names
-}
-COMMANDS = tuple(_MODULE_OF_COMMAND)
+# The module of each command, in the order of the help page.
+COMMANDS = {name: module for section in _SECTIONS.values() for module, names in section.items() for name in names}
 
 
 def _load_command(name: str) -> click.Command:
-    module = import_module(f"bart_prep.cli.{_MODULE_OF_COMMAND[name]}")
+    module = import_module(f"bart_prep.cli.{COMMANDS[name]}")
     command: click.Command = getattr(module, f"{name.replace('-', '_')}_command")
     return command
 
@@ -82,7 +82,7 @@ class _CommandGroup(click.Group):
         except BartPrepError as error:
             _fail(str(error).removesuffix(TEXTS_ADVICE), error.exit_status)
         except click.ClickException as error:
-            error.message = _make_printable(error.message)  # type: ignore[misc]
+            error.message = escape_controls(error.message)  # type: ignore[misc]
             raise
         except BrokenPipeError:  # the command was cut short, so it must not pass for a success
             for stream in (sys.stdout, sys.stderr):  # or Python would fail again as it flushes them
@@ -120,18 +120,12 @@ def _warn_of_repeated_options(command: click.Command, args: list[str]) -> None:
             flag = max(option.opts, key=len)
             listed = ", ".join(map(str, dict.fromkeys(values)))
             message = f"{flag} takes one value, and is given {listed}. Only {values[-1]} counts."
-            click.echo(f"Warning: {_make_printable(message)}", err=True)
-
-
-def _make_printable(message: str) -> str:
-    """Escapes control characters, so that a file's name or text cannot steer the terminal."""
-    from bart_prep.base.report import escape_controls
-
-    return escape_controls(message)
+            click.echo(f"Warning: {escape_controls(message)}", err=True)
 
 
 def _fail(message: str, status: int) -> NoReturn:
-    click.echo(f"Error: {_make_printable(message)}", err=True)
+    """Ends the program. Control characters are escaped, so that a file's name or text cannot steer the terminal."""
+    click.echo(f"Error: {escape_controls(message)}", err=True)
     sys.exit(status)
 
 
@@ -154,12 +148,9 @@ def cli() -> None:
 
     Each command's --help has its options and an example.
     """
-    import logging
-
-    logger = logging.getLogger("bart_prep")
-    logger.handlers = [logging.StreamHandler()]
-    logger.propagate = False
-    logger.setLevel(logging.INFO)
+    LOGGER.handlers = [logging.StreamHandler()]
+    LOGGER.propagate = False
+    LOGGER.setLevel(logging.INFO)
 
 
 def main() -> None:

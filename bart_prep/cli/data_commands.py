@@ -7,15 +7,17 @@ from typing import Any
 
 import click
 
+from bart_prep.base.report import escape_controls, join_lines, json_line, warn
 from bart_prep.cli.options import (
     json_option,
     output_dir_option,
     print_json,
+    reading_option,
     settings_option,
+    switch_option,
     threads_option,
     tokenizer_option,
 )
-from bart_prep.settings.corpus_settings import ReadSettings
 from bart_prep.settings.data_settings import CheckSettings, PairSettings
 
 
@@ -26,7 +28,7 @@ from bart_prep.settings.data_settings import CheckSettings, PairSettings
 @tokenizer_option("The model's tokenizer", required=True)
 @output_dir_option
 @settings_option("settings", PairSettings)
-@settings_option("reading", ReadSettings)
+@reading_option
 @threads_option
 def pairs_command(**arguments: Any) -> None:
     """Turn pairs of texts into checked fairseq data, for fine-tuning.
@@ -53,7 +55,7 @@ pairs_command.params = [
 @click.command("check")
 @click.argument("folders", metavar="DIR...", nargs=-1, required=True)
 @tokenizer_option("Also check the dictionaries against this tokenizer")
-@click.option("--quick", is_flag=True, help="Look only at headers, sizes and dictionaries.")
+@switch_option("--quick", help="Look only at headers, sizes and dictionaries.")
 @settings_option("settings", CheckSettings)
 @json_option
 @threads_option
@@ -66,7 +68,6 @@ def check_command(folders: tuple[str, ...], as_json: bool, **arguments: Any) -> 
     Example:
       bart-prep check data-bin --tokenizer tokenizer
     """
-    from bart_prep.base.report import escape_controls, join_lines, warn
     from bart_prep.data.check import check
 
     result = check(folders, **arguments)
@@ -91,9 +92,7 @@ def check_command(folders: tuple[str, ...], as_json: bool, **arguments: Any) -> 
 )
 @click.option("--limit", type=click.IntRange(min=0), metavar="N", help="Stop after this many sequences.")
 @tokenizer_option("The tokenizer, if it is not the one that the data was encoded with")
-@click.option(
-    "--json", "as_json", is_flag=True, help="Print JSON Lines, so that a text with line breaks stays on one line."
-)
+@switch_option("--json", "as_json", help="Print JSON Lines, so that a text with line breaks stays on one line.")
 def decode_command(folder: str, split: str, limit: int | None, tokenizer: str | None, as_json: bool) -> None:
     """Print fairseq data as text, one sequence after another.
 
@@ -103,7 +102,6 @@ def decode_command(folder: str, split: str, limit: int | None, tokenizer: str | 
     Example:
       bart-prep decode out --limit 5
     """
-    from bart_prep.base.report import escape_controls, json_line
     from bart_prep.data.decode import decode_lines, decode_records, texts_of_record
 
     on_terminal = sys.stdout.isatty()

@@ -14,7 +14,10 @@ from bart_prep.cli.options import (
     fairseq_options,
     json_option,
     output_dir_option,
+    path_option,
+    reading_option,
     settings_option,
+    switch_option,
     tokenizer_option,
     with_options,
 )
@@ -26,7 +29,7 @@ _MODEL_HELP = "a fairseq checkpoint, a folder of them, a Hugging Face folder, or
 
 def _training_options(default_passes: str) -> Callable[[F], F]:
     """Returns a decorator that adds the options and the argument which both commands declare alike."""
-    options = [
+    return with_options(
         click.argument("engine_args", metavar="[-- ENGINE_ARGS...]", nargs=-1, type=click.UNPROCESSED),
         click.option(
             "--passes",
@@ -44,12 +47,11 @@ def _training_options(default_passes: str) -> Callable[[F], F]:
             "installed, else transformers.",
         ),
         tokenizer_option("The data's tokenizer, if neither the data nor the model has it"),
-        click.option("--dry-run", is_flag=True, help="Show the plan and the engine's command, and do not train."),
-        click.option("--for-tasks", is_flag=True, hidden=True),  # for train.sh, whose tasks run the printed command
-        click.option("--settled", is_flag=True, hidden=True),  # for the processes of a launcher
+        switch_option("--dry-run", help="Show the plan and the engine's command, and do not train."),
+        switch_option("--for-tasks", hidden=True),  # for train.sh, whose tasks run the printed command
+        switch_option("--settled", hidden=True),  # for the processes of a launcher
         fairseq_options,
-    ]
-    return with_options(options)
+    )
 
 
 def _train(kind: Any, options: dict[str, Any]) -> None:
@@ -68,8 +70,8 @@ def _train(kind: Any, options: dict[str, Any]) -> None:
 
 @click.command("pretrain")
 @click.argument("data", metavar="OUT", type=PATH)
-@click.option("--save-dir", type=PATH, metavar="DIR", help="Where the checkpoints go.  [default: OUT/checkpoints]")
-@click.option("--config", type=PATH, metavar="RECIPE", help="base, large, mbart, or a TOML file.  [default: base]")
+@path_option("--save-dir", metavar="DIR", help="Where the checkpoints go.  [default: OUT/checkpoints]")
+@path_option("--config", metavar="RECIPE", help="base, large, mbart, or a TOML file.  [default: base]")
 @click.option("--from", "model", metavar="MODEL", help=f"Go on from this model's weights: {_MODEL_HELP}.")
 @click.option("--preview", type=click.IntRange(min=1), metavar="N", help="Show N noised samples, and do not train.")
 @_training_options("40, or 10 with --from; at most the recipe's updates")
@@ -93,10 +95,9 @@ def pretrain_command(**options: Any) -> None:
 @click.command("finetune")
 @click.argument("data", type=PATH)
 @click.option("--from", "model", metavar="MODEL", help=f"The model to fine-tune: {_MODEL_HELP}.")
-@click.option("--save-dir", type=PATH, metavar="DIR", required=True, help="Where the checkpoints go.")
-@click.option(
+@path_option("--save-dir", metavar="DIR", required=True, help="Where the checkpoints go.")
+@path_option(
     "--config",
-    type=PATH,
     metavar="RECIPE",
     help="summarization, translation, or a TOML file.  [default: summarization]",
 )
@@ -120,9 +121,9 @@ def finetune_command(**options: Any) -> None:
 @click.command("generate")
 @click.argument("model")
 @click.argument("files", metavar="[FILE]...", nargs=-1)
-@click.option("--json", "as_json", is_flag=True, help="Print JSON Lines, with each source and its output.")
+@switch_option("--json", "as_json", help="Print JSON Lines, with each source and its output.")
 @settings_option("settings", GenerateSettings)
-@settings_option("reading", ReadSettings)
+@reading_option
 def generate_command(
     model: str, files: tuple[str, ...], as_json: bool, settings: GenerateSettings, reading: ReadSettings
 ) -> None:
@@ -153,7 +154,7 @@ def generate_command(
 @click.option("--model", metavar="MODEL", help="The model to score, as `generate` takes it.")
 @click.option("--outputs", metavar="FILE", help="Score these outputs instead: a line for each pair of the split.")
 @click.option("--split", metavar="NAME", help="The split to score on.  [default: test if there is one, else valid]")
-@click.option("--save-outputs", type=PATH, metavar="FILE", help="Write the model's outputs to this file.")
+@path_option("--save-outputs", metavar="FILE", help="Write the model's outputs to this file.")
 @json_option
 @settings_option("settings", GenerateSettings)
 def evaluate_command(as_json: bool, **arguments: Any) -> None:
@@ -177,10 +178,9 @@ def evaluate_command(as_json: bool, **arguments: Any) -> None:
 @click.argument("checkpoint", metavar="MODEL")
 @tokenizer_option("The tokenizer that encoded the training data, unless the checkpoint's folder has it")
 @output_dir_option
-@click.option(
+@path_option(
     "--dict",
     "dictionary",
-    type=PATH,
     metavar="FILE",
     help="The dict.txt that the model was trained on, if it is not the tokenizer's own.",
 )

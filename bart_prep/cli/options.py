@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from functools import wraps
+from functools import partial, wraps
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,11 +12,14 @@ from click.core import ParameterSource
 
 from bart_prep.base.errors import UsageError
 from bart_prep.base.tasks import task_from_flags
+from bart_prep.settings.corpus_settings import ReadSettings
 from bart_prep.settings.declaration import Option, Settings, options_of, settings_from
 
 F = TypeVar("F", bound=Callable[..., Any])  # a command's function, which a decorator returns as it got it
 
 PATH = click.Path(path_type=Path, readable=False)  # an unreadable path is reported when it is opened
+path_option = partial(click.option, type=PATH)
+switch_option = partial(click.option, is_flag=True)  # for an option that takes no value
 _SIZE_UNITS = {"GB": 10**9, "MB": 10**6, "MiB": 2**20}
 
 
@@ -46,7 +49,7 @@ class SectionedCommand(click.Command):
                 formatter.write_dl(section)
 
 
-def with_options(options: Sequence[Callable[[Any], Any]]) -> Callable[[F], F]:
+def with_options(*options: Callable[[Any], Any]) -> Callable[[F], F]:
     """Returns one decorator that gives a command all these click options, in this order."""
 
     def decorate(command: F) -> F:
@@ -59,7 +62,7 @@ def with_options(options: Sequence[Callable[[Any], Any]]) -> Callable[[F], F]:
 
 def settings_flags(*groups: type[Settings]) -> Callable[[F], F]:
     """Gives a command a flag for each setting of the groups. The command gets a keyword for each flag."""
-    return with_options([_make_flag(option) for option in options_of(*groups)])
+    return with_options(*map(_make_flag, options_of(*groups)))
 
 
 def settings_option(keyword: str, group: type[Settings]) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -137,16 +140,25 @@ threads_option = click.option(
     callback=disable_blas_threads,
     help="The threads to use.  [default: SLURM_CPUS_PER_TASK, else all CPUs]",
 )
-output_dir_option = click.option("-o", "--output-dir", type=PATH, metavar="DIR", required=True, help="Where to write.")
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-config_option = click.option(
+output_dir_option = path_option("-o", "--output-dir", metavar="DIR", required=True, help="Where to write.")
+json_option = switch_option("--json", "as_json", help="Print JSON.")
+config_option = path_option(
     "--config",
-    type=PATH,
     metavar="FILE.toml",
     help="A file of settings, named as their flags are, and of sources. A flag overrides it.",
 )
 data_path_option = click.option(
     "-d", "--data-path", multiple=True, metavar="CORPUS", help="Another way to name a corpus."
+)
+corpus_argument = click.argument("corpus", nargs=-1)
+reading_option = settings_option("reading", ReadSettings)
+fairseq_options = with_options(
+    path_option(
+        "--fairseq-env",
+        metavar="DIR",
+        help="The environment that has fairseq.  [default: BART_PREP_FAIRSEQ_ENV, else PATH]",
+    ),
+    path_option("--container", metavar="IMAGE.sif", help="Run fairseq in this image."),
 )
 
 
@@ -154,17 +166,6 @@ def tokenizer_option(purpose: str, *, required: bool = False) -> Callable[[F], F
     """Returns the decorator for --tokenizer. Its help begins with `purpose`."""
     kinds = "a folder, a tokenizer.json, vocab.json, vocab.txt or SentencePiece .model, or a Hugging Face Hub name"
     return click.option("--tokenizer", metavar="T", required=required, help=f"{purpose}: {kinds}.")
-
-
-def fairseq_options(command: F) -> F:
-    """Gives a command --fairseq-env and --container, which say where fairseq is installed."""
-    command = click.option("--container", type=PATH, metavar="IMAGE.sif", help="Run fairseq in this image.")(command)
-    return click.option(
-        "--fairseq-env",
-        type=PATH,
-        metavar="DIR",
-        help="The environment that has fairseq.  [default: BART_PREP_FAIRSEQ_ENV, else PATH]",
-    )(command)
 
 
 def task_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -177,7 +178,7 @@ def task_options(command: Callable[..., None]) -> Callable[..., None]:
         metavar="N",
         help="The number of parts. In a SLURM array, the array's index stands in for --task-index.",
     )
-    @click.option("--slurm-array", is_flag=True, help="Divide the work among the tasks of this SLURM array, if any.")
+    @switch_option("--slurm-array", help="Divide the work among the tasks of this SLURM array, if any.")
     @wraps(command)
     def with_task(task_index: int | None, task_count: int | None, slurm_array: bool, **others: Any) -> None:
         command(task=task_from_flags(task_index, task_count, slurm_array), **others)

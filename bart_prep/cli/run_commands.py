@@ -14,12 +14,15 @@ from bart_prep.cli.options import (
     PATH,
     SectionedCommand,
     config_option,
+    corpus_argument,
     data_path_option,
     given_by_user,
     json_option,
     merge_flags_and_config,
+    path_option,
     print_json,
     settings_flags,
+    switch_option,
     threads_option,
     tokenizer_option,
 )
@@ -60,10 +63,10 @@ _RUN_HELP_SECTIONS: dict[str, list[Any]] = {
 
 
 @click.command("inspect")
-@click.argument("corpus", nargs=-1)
+@corpus_argument
 @config_option
 @json_option
-@click.option("--html", type=PATH, metavar="FILE", help="Also write a page with charts.")
+@path_option("--html", metavar="FILE", help="Also write a page with charts.")
 @click.option(
     "--dedup",
     type=click.Choice(["none", "exact", "normalized", "near"]),
@@ -103,14 +106,14 @@ def inspect_command(config: Path | None, as_json: bool, html: Path | None, **fla
 
 
 @click.command("run", cls=SectionedCommand, sections=_RUN_HELP_SECTIONS)
-@click.argument("corpus", nargs=-1)
+@corpus_argument
 @data_path_option
-@click.option("-o", "--output-dir", type=PATH, metavar="OUT", help="Where to write.")
+@path_option("-o", "--output-dir", metavar="OUT", help="Where to write.")
 @config_option
-@click.option("--dry-run", is_flag=True, help="Show the steps, the disk space and any job scripts, and write nothing.")
-@click.option("--slurm", is_flag=True, help="Submit the steps as SLURM jobs, and return.")
-@click.option("--wait", is_flag=True, help="With --slurm, wait for the jobs, and fail if one does.")
-@click.option("--finish", is_flag=True, hidden=True)  # the last job of --slurm: check OUT, and sum it up
+@switch_option("--dry-run", help="Show the steps, the disk space and any job scripts, and write nothing.")
+@switch_option("--slurm", help="Submit the steps as SLURM jobs, and return.")
+@switch_option("--wait", help="With --slurm, wait for the jobs, and fail if one does.")
+@switch_option("--finish", hidden=True)  # the last job of --slurm: check OUT, and sum it up
 @click.option("--step", hidden=True)  # the other jobs of --slurm: one step of the job that is saved in OUT
 @click.option("--task-count", type=int, hidden=True)  # the number of tasks that share that --step
 @tokenizer_option("Use this tokenizer, and train none")
@@ -197,7 +200,7 @@ def _run_on_slurm(run: "SlurmRun", *, dry_run: bool, wait: bool) -> None:
 @click.command("status")
 @click.argument("folder", metavar="OUT", type=PATH)
 @json_option
-@click.option("--html", type=PATH, metavar="FILE", help="Also write a page with charts of the training.")
+@path_option("--html", metavar="FILE", help="Also write a page with charts of the training.")
 def status_command(folder: Path, as_json: bool, html: Path | None) -> None:
     """Show which steps and shards of a run are done, and how far training has come.
 

@@ -10,16 +10,19 @@ from typing import Any
 import click
 
 from bart_prep.base.errors import UsageError
+from bart_prep.base.report import escape_controls, warn
 from bart_prep.base.tasks import Task
 from bart_prep.cli.options import (
-    PATH,
     config_option,
+    corpus_argument,
     data_path_option,
     disable_blas_threads,
     fairseq_options,
     given_by_user,
     merge_flags_and_config,
     output_dir_option,
+    path_option,
+    reading_option,
     settings_flags,
     settings_option,
     task_options,
@@ -34,11 +37,11 @@ from bart_prep.settings.tokenizer_settings import CountSettings, TrainSettings
 
 
 @click.command("count-words")
-@click.argument("corpus", nargs=-1)
+@corpus_argument
 @data_path_option
 @output_dir_option
 @settings_option("settings", CountSettings)
-@settings_option("reading", ReadSettings)
+@reading_option
 @settings_option("slicing", SliceSettings)
 @task_options
 @click.option(
@@ -73,12 +76,11 @@ def count_words_command(
 
 
 @click.command("train-tokenizer")
-@click.argument("corpus", nargs=-1)
+@corpus_argument
 @data_path_option
 @output_dir_option
-@click.option(
+@path_option(
     "--word-counts",
-    type=PATH,
     multiple=True,
     metavar="DIR",
     help="Train from the counts and settings that count-words saved, in place of a corpus. Several are added up.",
@@ -112,7 +114,7 @@ def train_tokenizer_command(
 
 
 @click.command("shard")
-@click.argument("corpus", nargs=-1)
+@corpus_argument
 @output_dir_option
 @config_option
 @settings_flags(FilterSettings, ShardSettings, ReadSettings, SliceSettings)
@@ -130,7 +132,6 @@ def shard_command(output_dir: Path, config: Path | None, task: Task, phase: str 
     Example:
       bart-prep shard 'crawl/*.jsonl.gz' -o shards --num-shards 64
     """
-    from bart_prep.base.report import escape_controls
     from bart_prep.corpus.read_counts import describe_sources
     from bart_prep.shuffle.shards import open_shuffle_corpus, shard_as_task
 
@@ -162,7 +163,6 @@ def encode_command(
       bart-prep encode shards --tokenizer tokenizer -o data-bin
       bart-prep encode train.en train.de --keep-lines --tokenizer tokenizer -o encoded
     """
-    from bart_prep.base.report import warn
     from bart_prep.data.encode import IGNORED_LENGTH_WARNING, encode
 
     values = given_by_user(flags)
@@ -185,7 +185,7 @@ def encode_command(
 
 @click.command("make-dict")
 @click.argument("tokenizer")
-@click.option("-o", "--output", type=PATH, metavar="FILE", required=True, help="The dict.txt to write.")
+@path_option("-o", "--output", metavar="FILE", required=True, help="The dict.txt to write.")
 @click.option("--count", type=click.IntRange(min=0), metavar="N", help="The count on every line.  [default: 12345]")
 @click.option(
     "--counts-from",
@@ -211,12 +211,11 @@ def make_dict_command(**arguments: Any) -> None:
 
 @click.command("preprocess")
 @click.argument("arguments", nargs=-1, metavar="[ENCODED_DIR] [-- FAIRSEQ_ARGS]")
-@click.option(
+@path_option(
     "-o",
     "--destdir",
     "--output-dir",
     "output_dir",
-    type=PATH,
     default="data-bin",
     metavar="DIR",
     help="Where to write.  [default: data-bin]",

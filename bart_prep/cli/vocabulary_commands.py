@@ -7,13 +7,15 @@ from typing import Any
 import click
 
 from bart_prep.cli.options import (
-    PATH,
     given_by_user,
     json_option,
     output_dir_option,
+    path_option,
     print_json,
+    reading_option,
     settings_flags,
     settings_option,
+    switch_option,
     threads_option,
     tokenizer_option,
 )
@@ -27,8 +29,8 @@ from bart_prep.settings.tokenizer_settings import CompareSettings, ExtendSetting
 @click.option("--text", metavar="FILE", multiple=True, required=True, help="Held-out text, as a corpus. Repeatable.")
 @settings_flags(CompareSettings)
 @json_option
-@click.option("--html", type=PATH, metavar="FILE", help="Also write a page with charts and coloured samples.")
-@settings_option("reading", ReadSettings)
+@path_option("--html", metavar="FILE", help="Also write a page with charts and coloured samples.")
+@reading_option
 @threads_option
 def compare_command(
     tokenizers: tuple[str, ...],
@@ -68,7 +70,7 @@ def compare_command(
 @click.option("--add", type=int, metavar="N", required=True, help="The number of tokens to learn.")
 @output_dir_option
 @settings_option("settings", ExtendSettings)
-@settings_option("reading", ReadSettings)
+@reading_option
 @threads_option
 def extend_tokenizer_command(**arguments: Any) -> None:
     """Add tokens for a new domain, keeping the old ids.
@@ -87,10 +89,9 @@ def extend_tokenizer_command(**arguments: Any) -> None:
 @click.command("extend-model")
 @click.argument("model")
 @tokenizer_option("The extended tokenizer, as extend-tokenizer wrote it", required=True)
-@click.option(
+@path_option(
     "-o",
     "--output",
-    type=PATH,
     metavar="OUT",
     required=True,
     help="The folder to write. For a fairseq checkpoint it may also be a .pt file.",
@@ -115,9 +116,9 @@ def extend_model_command(**arguments: Any) -> None:
 @click.argument("corpus", nargs=-1, required=True)
 @output_dir_option
 @tokenizer_option("The tokenizer of a checkpoint whose folder has none")
-@click.option("--tokenizer-only", is_flag=True, help="Trim a model's tokenizer, and leave the model out.")
+@switch_option("--tokenizer-only", help="Trim a model's tokenizer, and leave the model out.")
 @settings_option("settings", TrimSettings)
-@settings_option("reading", ReadSettings)
+@reading_option
 @threads_option
 def trim_command(**arguments: Any) -> None:
     """Cut a vocabulary down to what a corpus uses.
