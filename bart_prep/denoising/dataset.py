@@ -6,6 +6,7 @@ Only `collate` needs torch.
 import os
 import resource
 from collections.abc import Mapping, Sequence
+from functools import partial
 from multiprocessing import RawArray
 from multiprocessing.context import get_spawning_popen
 from pathlib import Path
@@ -170,22 +171,15 @@ def collate(samples: Sequence[Mapping[str, _Ids]]) -> "dict[str, torch.Tensor]":
     """
     import torch
 
-    sources = [sample["input_ids"] for sample in samples]
-    targets = [sample["labels"] for sample in samples]
-    batch = {
-        "input_ids": _pad_rows(sources, PAD),
-        "attention_mask": _pad_rows([np.ones(len(source), np.int64) for source in sources], 0),
-        "decoder_input_ids": _pad_rows([np.roll(target, 1) for target in targets], PAD),
-        "labels": _pad_rows(targets, IGNORED_LABEL),
+    sources = [torch.as_tensor(sample["input_ids"], dtype=torch.int64) for sample in samples]
+    targets = [torch.as_tensor(sample["labels"], dtype=torch.int64) for sample in samples]
+    pad = partial(torch.nn.utils.rnn.pad_sequence, batch_first=True)
+    return {
+        "input_ids": pad(sources, padding_value=PAD),
+        "attention_mask": pad(list(map(torch.ones_like, sources))),
+        "decoder_input_ids": pad([target.roll(1) for target in targets], padding_value=PAD),
+        "labels": pad(targets, padding_value=IGNORED_LABEL),
     }
-    return {name: torch.from_numpy(rows) for name, rows in batch.items()}
-
-
-def _pad_rows(rows: Sequence[_Ids], filler: int) -> _Ids:
-    table = np.full((len(rows), max(map(len, rows))), filler, np.int64)
-    for number, row in enumerate(rows):
-        table[number, : len(row)] = row
-    return table
 
 
 def _find_folders(data: Paths) -> list[Path]:
@@ -198,8 +192,6 @@ def _find_folders(data: Paths) -> list[Path]:
 
 def _require_same_dictionary_and_languages(first: DataFolder, later: DataFolder) -> None:
     """Refuses a later folder whose ids would stand for other tokens, or one of whose languages would be left out."""
-    if later == first:
-        return
     if later.languages != first.languages:
         raise DataError(f"{later.path} has other languages than {first.path}. Name folders that belong together.")
     one, other = first.path / "dict.txt", later.path / "dict.txt"
