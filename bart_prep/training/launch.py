@@ -1,7 +1,6 @@
 """Starting the processes of a training, and finding out how many there are. Both engines use this."""
 
 import os
-import shutil
 import subprocess
 import sys
 import time
@@ -75,8 +74,7 @@ def count_gpus() -> int:
     if visible is not None:  # CUDA ignores an entry that is no device, such as -1, and all after it
         entries = visible.replace(" ", "").split(",")
         return len(list(takewhile(lambda entry: entry.isdecimal() or entry.startswith(("GPU-", "MIG-")), entries)))
-    if shutil.which("nvidia-smi"):
-        with suppress(subprocess.SubprocessError):
-            listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, timeout=60).stdout
-            return sum(line.startswith("GPU ") for line in listing.splitlines())
+    with suppress(OSError, subprocess.SubprocessError):  # there may be no nvidia-smi
+        listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, timeout=60).stdout
+        return sum(line.startswith("GPU ") for line in listing.splitlines())
     return 0
