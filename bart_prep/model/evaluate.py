@@ -3,7 +3,6 @@
 import json
 import os
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from bart_prep.base import report
@@ -35,14 +34,23 @@ def evaluate(
 ) -> Evaluation:
     """Scores a `model` on the held-out split of a run or of pairs, or else `outputs`: a file, or `Texts(strings)`."""
     settings = settings or GenerateSettings()
+    data = Path(data)
     if model and outputs is None:
-        return _evaluate_model(Path(data), split, model, settings, Path(save_outputs) if save_outputs else None)
-    if outputs is not None and not model and not save_outputs:
-        return _evaluate_outputs(Path(data), split, outputs, settings)
-    raise UsageError(
-        "Say what to score: either a model with --model, or a file of its outputs with --outputs. "
-        "--save-outputs needs --model."
-    )
+        return _evaluate_model(data, split, model, settings, Path(save_outputs) if save_outputs else None)
+    if model or outputs is None or save_outputs:
+        raise UsageError(
+            "Say what to score: either a model with --model, or a file of its outputs with --outputs. "
+            "--save-outputs needs --model."
+        )
+    folder, split = _find_split(data, split)
+    if folder.kind != "pairs":
+        raise UsageError(
+            f"{data} holds text, which has no references for --outputs. Give --model, or a folder of pairs."
+        )
+    if settings != GenerateSettings(tokenizer=settings.tokenizer):
+        raise UsageError("With --outputs nothing is generated. Drop the search's options.")
+    pairs = HeldOutPairs(folder, split, settings.tokenizer)
+    return pairs.score(pairs.read_outputs(outputs))
 
 
 def _evaluate_model(
@@ -57,9 +65,7 @@ def _evaluate_model(
         batch_size=options.batch_size, tokenizer=options.tokenizer, dictionary=options.dictionary
     )
     if folder.kind == "pairs":
-        evaluation = _generate_and_score(
-            path, HeldOutPairs.read(folder, split, options.tokenizer), options, outputs_file
-        )
+        evaluation = _generate_and_score(path, HeldOutPairs(folder, split, options.tokenizer), options, outputs_file)
     elif outputs_file or options != options_without_search:
         raise UsageError(f"{data} holds text, so nothing is generated. Drop --save-outputs and the search's options.")
     else:
@@ -70,33 +76,13 @@ def _evaluate_model(
     return evaluation
 
 
-def _evaluate_outputs(data: Path, split: str | None, outputs: CorpusLike, options: GenerateSettings) -> Evaluation:
-    """Scores a file that has an output for each pair of the split."""
-    folder, split = _find_split(data, split)
-    if folder.kind != "pairs":
-        raise UsageError(
-            f"{data} holds text, which has no references for --outputs. Give --model, or a folder of pairs."
-        )
-    if options != GenerateSettings(tokenizer=options.tokenizer):
-        raise UsageError("With --outputs nothing is generated. Drop the search's options.")
-    pairs = HeldOutPairs.read(folder, split, options.tokenizer)
-    return pairs.score(pairs.read_outputs(outputs))
-
-
-@dataclass(frozen=True)
 class HeldOutPairs:
     """The texts of one split of a folder of pairs."""
 
-    folder: DataFolder
-    split: str
-    sources: list[str]
-    references: list[str]
-    dropped: int | None  # the pairs that `pairs` left out of the split; None if the folder has no record of that
-    in_train: int | None  # the sources that also occur in the train split
-
-    @classmethod
-    def read(cls, folder: DataFolder, split: str, tokenizer: PathLike | None) -> "HeldOutPairs":
+    def __init__(self, folder: DataFolder, split: str, tokenizer: PathLike | None) -> None:
         """Reads the original texts that `pairs` kept. Where there are none, it decodes the ids."""
+        self.folder = folder
+        self.split = split
         manifest = folder.outputs[0].manifest()
         originals = folder.path / originals_file_name(split)
         records = {record.path: record for record in manifest.outputs} if manifest else {}
@@ -114,10 +100,15 @@ class HeldOutPairs:
                 f"{folder.path} has no {originals.name}, so the references are decoded from its ids. A tokenizer that "
                 "normalizes text changes them. `bart-prep pairs` keeps the originals of the valid and test splits."
             )
+        self.sources: list[str] = [row["source"] for row in rows]
+        self.references: list[str] = [row["target"] for row in rows]
         counts = manifest.counts.get(split, {}) if manifest and split != "train" else {}
-        in_train = counts.get("sources_in_train")
-        dropped = None if in_train is None else sum([*counts["dropped"].values(), *counts["skipped"].values()])
-        return cls(folder, split, [row["source"] for row in rows], [row["target"] for row in rows], dropped, in_train)
+        # The sources that also occur in the train split, and the pairs that `pairs` left out of this one. Both are None
+        # if the folder has no record of them.
+        self.in_train = counts.get("sources_in_train")
+        self.dropped = (
+            None if self.in_train is None else sum([*counts["dropped"].values(), *counts["skipped"].values()])
+        )
 
     def read_outputs(self, outputs: CorpusLike) -> list[str]:
         """Reads a line for each pair, as `generate` prints them with or without --json."""
