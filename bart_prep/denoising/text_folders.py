@@ -62,6 +62,7 @@ class DenoisingSettings(NoiseSettings):
     pack: bool = True  # False gives each document a sample of its own
 
 
+@dataclass
 class TextFolders:
     """The data folders of a pretraining, as a source of samples for each epoch.
 
@@ -69,26 +70,20 @@ class TextFolders:
     `folders[repeat_from]`. `form` names the special tokens around a text; "" gives BART's or mBART's.
     """
 
-    def __init__(
-        self,
-        folders: Sequence[Path],
-        repeat_from: int,
-        languages: Sequence[str],
-        spelled: Dictionary,
-        settings: DenoisingSettings,
-        form: str,
-    ) -> None:
-        self._folders = folders
-        self._repeat_from = repeat_from
-        self._languages = languages
-        self._settings = settings
-        self._form = form
-        self.tokens_per_sample = settings.tokens_per_sample
+    folders: Sequence[Path]
+    repeat_from: int
+    languages: Sequence[str]
+    spelled: Dictionary
+    settings: DenoisingSettings
+    form: str
+
+    def __post_init__(self) -> None:
+        settings = self.settings
         # The tags and <mask> are appended if the dictionary lacks them, as fairseq appends them.
-        self.symbols = symbols = append_tags_and_mask(spelled.symbols, languages)
-        tags = [symbols.index(tag_of(language)) for language in languages]
-        if self.tokens_per_sample < (4 if tags else 3):  # <s>, one token of text, </s>, and any tag
-            raise UsageError(f"A sample of {self.tokens_per_sample} tokens has no room for text. Allow more.")
+        self.symbols = symbols = append_tags_and_mask(self.spelled.symbols, self.languages)
+        tags = [symbols.index(tag_of(language)) for language in self.languages]
+        if settings.tokens_per_sample < (4 if tags else 3):  # <s>, one token of text, </s>, and any tag
+            raise UsageError(f"A sample of {settings.tokens_per_sample} tokens has no room for text. Allow more.")
         if settings.seed < 0:
             raise UsageError(f"seed must be 0 or more, not {settings.seed}.")
         try:
@@ -98,21 +93,21 @@ class TextFolders:
         try:
             self._spelling = Spelling(symbols)
         except ValueError as error:
-            raise DataError(f"{folders[0] / 'dict.txt'}: {error}") from None
+            raise DataError(f"{self.folders[0] / 'dict.txt'}: {error}") from None
 
     def samples(self, split: str, epoch: int) -> NoisedSamples:
         """Returns a split's samples for an epoch. As in fairseq, every split but `train` is the first folder's."""
-        folder = folder_for_epoch(epoch if split == "train" else 1, self._folders, self._repeat_from)
-        texts = list(map(MappedSequences, split_prefixes(folder, self._languages, split)))
-        settings = self._settings
+        folder = folder_for_epoch(epoch if split == "train" else 1, self.folders, self.repeat_from)
+        texts = list(map(MappedSequences, split_prefixes(folder, self.languages, split)))
+        settings = self.settings
         return NoisedSamples(
             texts,
             self._spelling,
             self._noise,
-            self.tokens_per_sample,
+            settings.tokens_per_sample,
             pack=settings.pack,
             seed=settings.seed,
-            form=self._form,
+            form=self.form,
         )
 
 

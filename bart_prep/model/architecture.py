@@ -119,11 +119,6 @@ def is_pre_norm(options: Options) -> bool:
     return bool(options.get("encoder_normalize_before"))
 
 
-def why_not_exportable(flags: Flags) -> str | None:
-    """Says why a model that is trained with these flags could not be exported. Returns None if it could."""
-    return why_unsupported(add_arch_defaults(flags_to_options(flags)))
-
-
 def why_unsupported(options: Options) -> str | None:
     """Says why neither Hugging Face's BART nor its MBart has this architecture. Returns None if one has."""
     for name in _UNSUPPORTED:

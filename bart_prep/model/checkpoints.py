@@ -1,6 +1,7 @@
 """Finds the files of the model that a user names: in a save dir, in a folder, or on the Hugging Face Hub.
 
 In a save dir, that means telling intact checkpoints from damaged ones, and choosing the training's result among them.
+A checkpoint of fairseq is a .pt file, and one of transformers' Trainer is the folder SAVE_DIR/checkpoint-N.
 Nothing here needs torch.
 """
 
@@ -11,7 +12,6 @@ import re
 import zipfile
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import lru_cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -39,65 +39,63 @@ _TOKENIZER_FILES = (*_VOCABULARY_FILES, *CONFIG_FILES, "merges.txt", "dict.txt",
 _SMALL_FILES = (*_TOKENIZER_FILES, "config.json", "generation_config.json", "*.index.json")
 
 
-@dataclass(frozen=True)
-class TrainerCheckpoint:
-    """A checkpoint of transformers' Trainer: the folder SAVE_DIR/checkpoint-N."""
+def update_of(folder: Path) -> int:
+    """Returns the number of updates that the model in one of the Trainer's checkpoints has had."""
+    return int(folder.name.partition("-")[2])
 
-    path: Path
 
-    @property
-    def update(self) -> int:
-        """The number of updates that the model has had."""
-        return int(self.path.name.partition("-")[2])
+def read_trainer_state(folder: Path) -> dict[str, Any]:
+    """Returns the content of a checkpoint's trainer_state.json. It is empty if the save was cut short."""
+    try:
+        return dict(json.loads((folder / TRAINER_STATE).read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return {}
 
-    @property
-    def state(self) -> dict[str, Any]:
-        """The content of trainer_state.json. It is empty if the save was cut short."""
-        try:
-            return dict(json.loads((self.path / TRAINER_STATE).read_bytes()))
-        except (OSError, ValueError, TypeError):
-            return {}
 
-    @property
-    def valid_loss(self) -> float:
-        """The loss on the valid split. It is infinite if this update was not validated."""
-        for row in self.state.get("log_history", ()):
-            if row["step"] == self.update and "eval_loss" in row:
-                return float(row["eval_loss"])
-        return math.inf
+def read_valid_loss(folder: Path) -> float:
+    """Returns the valid loss of one of the Trainer's checkpoints. It is infinite if that update was not validated."""
+    for row in read_trainer_state(folder).get("log_history", ()):
+        if row["step"] == update_of(folder) and "eval_loss" in row:
+            return float(row["eval_loss"])
+    return math.inf
 
-    def write_checksums(self) -> None:
-        """Writes the checksums of the folder's files, by which damage is found later."""
-        files = [record_file(path, self.path) for path in sorted(self.path.iterdir()) if path.is_file()]
-        manifest = Manifest(settings={}, inputs=[], outputs=files, counts={})
-        Output(self.path, CHECKSUMS_FILE).write_atomically(self.path / CHECKSUMS_FILE, manifest.to_bytes())
 
-    def is_intact(self, *, to_resume: bool) -> bool:
-        """Returns whether the weights are intact. With `to_resume`, the state of the training must be intact too."""
-        needed = ["config.json", WEIGHTS_PATTERN]
-        if to_resume:
-            needed += ["optimizer.pt", "scheduler.pt"]
-        if not self.state or not all(_matching(self.path, pattern) for pattern in needed):
-            return False
-        try:
-            if not (self.path / CHECKSUMS_FILE).exists():  # then only the files' own structure can show damage
-                if to_resume and not all(map(is_intact_archive, self.path.glob("*.pt*"))):
-                    return False
-                return all(map(_has_declared_size, self.path.glob(WEIGHTS_PATTERN)))
-            manifest = read_manifest(self.path / CHECKSUMS_FILE)
-            if manifest is None:
+def write_checksums(folder: Path) -> None:
+    """Writes the checksums of the files in one of the Trainer's checkpoints, by which damage is found later."""
+    files = [record_file(path, folder) for path in sorted(folder.iterdir()) if path.is_file()]
+    manifest = Manifest(settings={}, inputs=[], outputs=files, counts={})
+    Output(folder, CHECKSUMS_FILE).write_atomically(folder / CHECKSUMS_FILE, manifest.to_bytes())
+
+
+def is_intact_checkpoint(path: Path, *, to_resume: bool = False) -> bool:
+    """Returns whether the weights are intact. With `to_resume`, the state of the training must be intact too."""
+    if path.suffix == ".pt":
+        return _is_intact_archive(path)
+    needed = ["config.json", WEIGHTS_PATTERN]
+    if to_resume:
+        needed += ["optimizer.pt", "scheduler.pt"]
+    if not read_trainer_state(path) or not all(_matching(path, pattern) for pattern in needed):
+        return False
+    try:
+        if not (path / CHECKSUMS_FILE).exists():  # then only the files' own structure can show damage
+            if to_resume and not all(map(_is_intact_archive, path.glob("*.pt*"))):
                 return False
-            files = [file for file in manifest.outputs if to_resume or Path(file.path).match(WEIGHTS_PATTERN)]
-            return bool(files) and all(file.has_checksum(self.path / file.path) for file in files)
-        except (OSError, ValueError, KeyError):
+            return all(map(_has_declared_size, path.glob(WEIGHTS_PATTERN)))
+        manifest = read_manifest(path / CHECKSUMS_FILE)
+        if manifest is None:
             return False
+        files = [file for file in manifest.outputs if to_resume or Path(file.path).match(WEIGHTS_PATTERN)]
+        return bool(files) and all(file.has_checksum(path / file.path) for file in files)
+    except (OSError, ValueError, KeyError):
+        return False
 
 
-def list_trainer_checkpoints(save_dir: Path) -> list[TrainerCheckpoint]:
+def list_trainer_checkpoints(save_dir: Path) -> list[Path]:
     """Lists the Trainer's checkpoints, the newest first."""
-    paths = filter(Path.is_dir, save_dir.glob("checkpoint-*"))
-    folders = [TrainerCheckpoint(path) for path in paths if path.name.partition("-")[2].isdecimal()]
-    return sorted(folders, key=lambda folder: -folder.update)
+    folders = [
+        path for path in save_dir.glob("checkpoint-*") if path.is_dir() and path.name.partition("-")[2].isdecimal()
+    ]
+    return sorted(folders, key=update_of, reverse=True)
 
 
 def list_fairseq_checkpoints(save_dir: Path) -> list[Path]:
@@ -106,7 +104,7 @@ def list_fairseq_checkpoints(save_dir: Path) -> list[Path]:
     return sorted(paths, key=lambda path: (path.name == LAST_CHECKPOINT, path.stat().st_mtime_ns), reverse=True)
 
 
-def is_intact_archive(path: Path) -> bool:
+def _is_intact_archive(path: Path) -> bool:
     """Verifies a file from torch.save. That is a zip archive with checksums, which torch.load does not look at."""
     status = path.stat()
     return _verify_zip(path, (status.st_ino, status.st_size, status.st_ctime_ns))
@@ -151,17 +149,14 @@ def find_training_result(save_dir: Path) -> Path | None:
         return None
     is_finetuning = TrainingRecord.read(save_dir).command == "finetune"
     # A folder without a state is still being written.
-    folders = [folder for folder in list_trainer_checkpoints(save_dir) if folder.state]
-    if folders:
+    if paths := list(filter(read_trainer_state, list_trainer_checkpoints(save_dir))):
         if is_finetuning:
-            folders.sort(key=lambda folder: folder.valid_loss)
-        paths = [folder.path for folder in folders]
-        result, damaged = find_first_intact(paths, lambda path: TrainerCheckpoint(path).is_intact(to_resume=False))
+            paths.sort(key=read_valid_loss)
     else:
         paths = list_fairseq_checkpoints(save_dir)
         if is_finetuning:
             paths.sort(key=lambda path: path.name != "checkpoint_best.pt")
-        result, damaged = find_first_intact(paths, is_intact_archive)
+    result, damaged = find_first_intact(paths, is_intact_checkpoint)
     if result is None:
         if damaged and not _has_config(save_dir):
             raise DataError(f"{damaged[0]} is damaged, and no whole checkpoint is beside it. Train the model again.")
@@ -210,7 +205,7 @@ def _find_local_model(path: Path) -> Path | None:
     for file in (path, path / LAST_CHECKPOINT, path / "model.pt"):  # the last is what Meta's folders have
         if file.is_file():
             return file
-    return next((folder.path for folder in list_trainer_checkpoints(path) if folder.state), None)
+    return next(filter(read_trainer_state, list_trainer_checkpoints(path)), None)
 
 
 def _is_hub_name(name: PathLike) -> bool:

@@ -45,7 +45,7 @@ from bart_prep.model.embedding_rows import (
 from bart_prep.model.fairseq_checkpoints import EMBEDDING, EMBEDDINGS, FairseqCheckpoint, Weights, with_task_symbols
 from bart_prep.model.search import TRANSLATION_SEARCH
 from bart_prep.model.to_transformers import LOGITS_BIAS, SHARED_EMBEDDING, TIED_EMBEDDINGS, Export
-from bart_prep.model.transformers_models import TokenizerFiles, load_checked_tokenizer, load_seq2seq_model
+from bart_prep.model.transformers_models import TokenizerFiles, load_checked_tokenizer, load_model
 from bart_prep.model.weight_rows import RowPlan
 from bart_prep.tokenizer.interface import LoadedTokenizer
 from bart_prep.tokenizer.loading import list_defining_files, load_tokenizer
@@ -168,7 +168,7 @@ class Bart:
         """Returns the model and the tokenizer that export-hf would write. `dropouts` replace the model's rates."""
         description = replace(self.description, framing=layout or self.layout)
         export = replace(self, options=self.options | (dropouts or {}), description=description).export()
-        return export.build_model(export.convert_weights(self.weights, self.path)), export.tokenizer_files()
+        return export.build(export.convert_weights(self.weights, self.path))
 
 
 def _pick_rows(weights: Weights, rows: Sequence[int | None]) -> Weights:
@@ -182,7 +182,7 @@ def _pick_rows(weights: Weights, rows: Sequence[int | None]) -> Weights:
 
 def read_checkpoint(path: Path, tokenizer: LoadedTokenizer | None, dictionary: Path | None) -> Bart:
     """Reads a fairseq checkpoint. Without a `tokenizer`, it takes the tokenizer and the dictionary from beside it."""
-    checkpoint = FairseqCheckpoint.read(path)
+    checkpoint = FairseqCheckpoint(path)
     checkpoint.state.pop("last_optimizer_state", None)  # this is two thirds of the memory
     options = add_arch_defaults(checkpoint.options)
     if cause := why_unsupported(options):
@@ -264,7 +264,7 @@ def _read_layout(checkpoint: FairseqCheckpoint) -> SpecialTokenLayout:
 
 def read_folder(folder: Path, tokenizer: LoadedTokenizer | None) -> Bart:
     """Reads a Hugging Face model. Its rows are put in fairseq's order, which most models have already."""
-    model = load_seq2seq_model(folder)
+    model = load_model(folder, seq2seq=True)
     options = _read_options(model.config, folder)
     state = dict(model.state_dict())
     embedding = state.pop(SHARED_EMBEDDING)

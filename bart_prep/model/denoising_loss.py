@@ -10,10 +10,10 @@ from bart_prep.data.decode import decode
 from bart_prep.data.dictionary import find_language
 from bart_prep.data.folders import DataFolder
 from bart_prep.data.model_description import NO_TAG, SpecialTokenLayout
-from bart_prep.denoising.dataset import IGNORED_LABEL, DenoisingDataset, collate
+from bart_prep.denoising.dataset import DenoisingDataset, collate
 from bart_prep.model.opening import open_model
 from bart_prep.model.scores import Evaluation, find_save_dir
-from bart_prep.model.training_record import Plan
+from bart_prep.model.training_record import TrainingRecord
 from bart_prep.settings.data_settings import GenerateSettings
 
 _DEFAULT_SAMPLE_LENGTH = 1024
@@ -54,9 +54,7 @@ def score_denoising(
             batch = {name: rows.to(model.device) for name, rows in batch.items()}
             labels = batch.pop("labels")
             logits = model(**batch).logits.flatten(0, 1)
-            nats += torch.nn.functional.cross_entropy(
-                logits, labels.flatten(), ignore_index=IGNORED_LABEL, reduction="sum"
-            ).item()
+            nats += torch.nn.functional.cross_entropy(logits, labels.flatten(), reduction="sum").item()
             advance(len(labels))
     names = [stored.name for stored in folder.splits if stored.kind == split]
     size = sum(
@@ -89,5 +87,5 @@ def _choose_language(folder: DataFolder, layout: SpecialTokenLayout, model: Path
 def _trained_sample_length(path: Path) -> int | None:
     """Returns the length of the training's samples, if known. A model does badly at positions that it never saw."""
     save_dir = find_save_dir(path)
-    plan = Plan.read(save_dir) if save_dir else None
+    plan = TrainingRecord.read(save_dir).plan if save_dir else None
     return plan.tokens_per_sample if plan else None

@@ -6,7 +6,6 @@ import warnings
 from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -29,38 +28,25 @@ EMBEDDINGS = (EMBEDDING, DECODER_EMBEDDING, OUTPUT_PROJECTION)
 _TASKS_WITH_TAGS = ("bart_denoising", "multilingual_denoising", "translation_from_pretrained_bart")
 
 
-@dataclass(frozen=True)
 class FairseqCheckpoint:
     """A checkpoint in memory, and what it tells about the data that it was trained on."""
 
-    path: Path
-    state: dict[str, Any]  # all that fairseq saved
-    weights: Weights  # this is state["model"]
-    options: Options  # of the model
-    task: Options  # of the task
-
-    @classmethod
-    def read(cls, path: Path) -> "FairseqCheckpoint":
-        state = _unpickle(path)
-        weights = _as_dict(state).get("model")
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.state = state = _as_dict(_unpickle(path))  # all that fairseq saved
+        weights = state.get("model")
         if not isinstance(weights, dict) or not all(map(torch.is_tensor, weights.values())):
             raise DataError(f"{path} is not a fairseq checkpoint: it has no model. Give one that fairseq-train saved.")
-        options = _saved_options(state, "model")
-        if not options:
+        self.weights: Weights = weights
+        self.options = _saved_options(state, "model")
+        self.task = _saved_options(state, "task")
+        self.task_name = str(self.task.get("task") or self.task.get("_name") or "translation")
+        if not self.options:
             raise DataError(f"{path} does not record its architecture. Give a checkpoint that fairseq-train saved.")
         if EMBEDDING not in weights or DECODER_EMBEDDING not in weights or weights[EMBEDDING].ndim != 2:
             raise DataError(f"{path} is not an encoder-decoder Transformer. Give a checkpoint of a BART.")
+        self.rows = len(weights[EMBEDDING])  # the number of embeddings that it was saved with
         _as_dict(state.get("extra_state")).pop("train_meters", None)  # only early versions of fairseq read them
-        return cls(path, state, weights, options, _saved_options(state, "task"))
-
-    @property
-    def rows(self) -> int:
-        """The number of embeddings."""
-        return len(self.weights[EMBEDDING])
-
-    @property
-    def task_name(self) -> str:
-        return str(self.task.get("task") or self.task.get("_name") or "translation")
 
     @cached_property
     def data_folder(self) -> Path | None:

@@ -97,7 +97,7 @@ def trim_checkpoint(
 
 
 def _read_resizable(path: Path) -> FairseqCheckpoint:
-    checkpoint = FairseqCheckpoint.read(path)
+    checkpoint = FairseqCheckpoint(path)
     weights = checkpoint.weights
     sizes = {len(weights[name]) for name in EMBEDDINGS if name in weights}
     if len(sizes) > 1 or checkpoint.options.get("adaptive_softmax_cutoff") or "decoder.embed_out" in weights:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.nn.utils.rnn import pad_sequence
 
 from bart_prep.base import report
 from bart_prep.base.batch import TextBatch
@@ -21,7 +22,7 @@ from bart_prep.data.id_mapping import symbols_by_id
 from bart_prep.data.model_description import SpecialTokenLayout, describe_model_folder, find_marker_tokens
 from bart_prep.model.checkpoints import locate_model
 from bart_prep.model.opening import open_model
-from bart_prep.model.transformers_models import load_checked_tokenizer, load_seq2seq_model, silence_transformers
+from bart_prep.model.transformers_models import load_checked_tokenizer, load_model, silence_transformers
 from bart_prep.settings.data_settings import GenerateSettings
 from bart_prep.tokenizer.interface import LoadedTokenizer
 from bart_prep.tokenizer.loading import load_tokenizer
@@ -166,13 +167,11 @@ class TextGenerator:
             yield text, prompter.decode(ids)
 
     def _generate_batch(self, sources: list[list[int]]) -> Any:
-        width = max(map(len, sources))
-        padded = [ids + [self._prompter.pad] * (width - len(ids)) for ids in sources]
-        mask = [[1] * len(ids) + [0] * (width - len(ids)) for ids in sources]
+        rows = [torch.tensor(ids, device=self.model.device) for ids in sources]
         with silence_transformers():
             return self.model.generate(
-                input_ids=torch.tensor(padded, device=self.model.device),
-                attention_mask=torch.tensor(mask, device=self.model.device),
+                input_ids=pad_sequence(rows, batch_first=True, padding_value=self._prompter.pad),
+                attention_mask=pad_sequence(list(map(torch.ones_like, rows)), batch_first=True),
                 **self.settings,
             ).tolist()
 
@@ -194,7 +193,7 @@ def _loading(name: PathLike, options: GenerateSettings) -> Iterator[tuple[Any, L
     elif options.tokenizer or options.dictionary:
         raise UsageError(f"{name} is a Hugging Face model, which has its own tokenizer. Drop --tokenizer and --dict.")
     else:
-        model = load_seq2seq_model(path)
+        model = load_model(path, seq2seq=True)
         tokenizer = load_checked_tokenizer(path, model.config.vocab_size)
         yield model, tokenizer, describe_model_folder(path, tokenizer).framing
 

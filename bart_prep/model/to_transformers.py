@@ -15,11 +15,8 @@ from bart_prep.model.architecture import (
     LAYERS_AND_HEADS,
     POSITIONS,
     SIDES,
-    Flags,
     Options,
-    add_arch_defaults,
     dropout_rates,
-    flags_to_options,
     is_pre_norm,
     unsupported_checkpoint,
     why_unsupported,
@@ -144,24 +141,22 @@ class Export:
                 )
         return {name: weight.contiguous() for name, weight in weights.items()}
 
-    def build_model(self, weights: Weights | None = None) -> Any:
-        """Returns the model as `from_pretrained` would load it. Without `weights`, it has random ones."""
+    def build(self, weights: Weights | None = None) -> tuple[Any, TokenizerFiles]:
+        """Returns the model as `from_pretrained` would load it, and its tokenizer. Without `weights`, it is random."""
         with silence_transformers():
             if weights:
                 model = self.model_class.from_pretrained(None, config=self.config(), state_dict=weights)
             else:
                 model = self.model_class(self.config())
         model.generation_config = transformers.GenerationConfig.from_dict(self.generation_settings())
-        return model
+        return model, self.tokenizer_files()
 
 
 def build_random_model(
-    flags: Flags, dictionary: Path, tokenizer: LoadedTokenizer, layout: SpecialTokenLayout
+    options: Options, dictionary: Path, tokenizer: LoadedTokenizer, layout: SpecialTokenLayout
 ) -> tuple[Any, TokenizerFiles]:
-    """Returns the model that fairseq would build from the flags, with random weights, and its tokenizer."""
-    options = add_arch_defaults(flags_to_options(flags))
+    """Returns the model that fairseq would build from the options, with random weights, and its tokenizer."""
     if cause := why_unsupported(options):
         raise UsageError(f"transformers has no such model: {cause}. Change the recipe, or use --engine fairseq.")
     symbols = read_id_mapping(dictionary, tokenizer, layout.languages).token_symbols
-    export = Export(options, ModelDescription(layout), tokenizer, symbols)
-    return export.build_model(), export.tokenizer_files()
+    return Export(options, ModelDescription(layout), tokenizer, symbols).build()

@@ -70,11 +70,6 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     log_every: int
     patience: int  # training stops after so many validations that are worse than an earlier one; 0 for never
 
-    @staticmethod
-    def read(save_dir: Path) -> "Plan | None":
-        """Returns the plan of the latest start, or None if the save dir records none."""
-        return TrainingRecord.read(save_dir).plan
-
     def describe(self) -> dict[str, str]:
         """Returns the plan for people to read, as a text for each label."""
         limits = {"token": self.max_tokens, "sample": self.batch_size}

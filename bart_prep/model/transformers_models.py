@@ -45,13 +45,16 @@ def read_tokenizer_files(folder: Path) -> TokenizerFiles:
     return TokenizerFiles({path.name: path.read_bytes() for path in list_tokenizer_files(folder)})
 
 
-def load_model(folder: Path, class_name: str | None = None, dtype: object = "auto") -> Any:
-    """Loads a model. Without a `class_name` it takes the class that saved the model, so that no head is lost."""
+def load_model(folder: Path, *, seq2seq: bool = False) -> Any:
+    """Loads a model with the class and the precision that it was saved with, so that no head is lost.
+
+    With `seq2seq`, it loads it as one that generates text instead, in float32.
+    """
     with _reporting_load_errors(folder), torch.no_grad():
         saved_as = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False).architectures
-        if class_name is None and saved_as and saved_as[0] not in _HEADLESS_BARTS:
-            class_name = saved_as[0]
-        model, loading = getattr(transformers, class_name or _SEQ2SEQ).from_pretrained(
+        class_name = _SEQ2SEQ if seq2seq or not saved_as or saved_as[0] in _HEADLESS_BARTS else saved_as[0]
+        dtype = torch.float32 if seq2seq else "auto"
+        model, loading = getattr(transformers, class_name).from_pretrained(
             folder, dtype=dtype, trust_remote_code=False, weights_only=True, output_loading_info=True
         )
     if missing := set(loading["missing_keys"]) - {"final_logits_bias"}:
@@ -61,11 +64,6 @@ def load_model(folder: Path, class_name: str | None = None, dtype: object = "aut
             f"Left out {report.plural(len(unused), 'weight')} that the model does not use, such as {min(unused)}."
         )
     return model
-
-
-def load_seq2seq_model(folder: Path) -> Any:
-    """Loads a model as one that generates text, in float32."""
-    return load_model(folder, _SEQ2SEQ, torch.float32)
 
 
 def load_checked_tokenizer(folder: Path, rows: int) -> LoadedTokenizer:

@@ -18,8 +18,8 @@ from bart_prep.base.programs import Fairseq
 from bart_prep.data.dictionary import Dictionary
 from bart_prep.denoising.spelling import Array
 from bart_prep.model import training_log
-from bart_prep.model.architecture import why_not_exportable
-from bart_prep.model.checkpoints import LAST_CHECKPOINT, is_intact_archive, list_fairseq_checkpoints
+from bart_prep.model.architecture import why_unsupported
+from bart_prep.model.checkpoints import LAST_CHECKPOINT, list_fairseq_checkpoints
 from bart_prep.training.batching import BatchSize
 from bart_prep.training.launch import count_gpus, count_processes, is_first_process, run_training_process
 from bart_prep.training.plugin.stopping import StopRequest
@@ -71,7 +71,7 @@ def find_resume_point(save_dir: Path, recipe: Recipe, verify: bool) -> ResumePoi
     holds_a_training = last.exists() or (save_dir / training_log.LOG_NAME).exists()
     if _user_names_checkpoint(recipe) or not holds_a_training:
         return ResumePoint(last if last.exists() else None)
-    return ResumePoint.among(list_fairseq_checkpoints(save_dir), lambda path: not verify or is_intact_archive(path))
+    return ResumePoint.among(list_fairseq_checkpoints(save_dir), verify)
 
 
 def _user_names_checkpoint(recipe: Recipe) -> bool:
@@ -114,7 +114,7 @@ def prepare_save_dir(training: Training) -> None:
 
 def command(training: Training) -> list[str]:
     """Returns the fairseq-train command, after the warnings that the user should see before it runs."""
-    if not (training.start or training.resuming) and (obstacle := why_not_exportable(training.recipe.other_flags)):
+    if not (training.start or training.resuming) and (obstacle := why_unsupported(training.recipe.model_options)):
         report.warn(f"export-hf, generate and --from will not take this model: {obstacle}.")
     if not training.plan.on_cpu and training.plan.devices == 1 and not count_gpus():
         report.warn(

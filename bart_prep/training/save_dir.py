@@ -7,7 +7,7 @@ notes beside the data which save dirs were trained on it, since `run` must not r
 import json
 import os
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +17,7 @@ from bart_prep.base.errors import DataError
 from bart_prep.base.manifest import digest_of
 from bart_prep.base.output import Output
 from bart_prep.data.dictionary import MASK, Dictionary
-from bart_prep.model.checkpoints import find_first_intact
+from bart_prep.model.checkpoints import find_first_intact, is_intact_checkpoint
 from bart_prep.tokenizer.interface import LoadedTokenizer
 from bart_prep.tokenizer.loading import copy_contents, list_files_to_copy, load_tokenizer, tokenizer_output
 
@@ -39,11 +39,14 @@ class ResumePoint:
     damaged: Sequence[Path] = ()
 
     @classmethod
-    def among(
-        cls, checkpoints: Sequence[Path], is_intact: Callable[[Path], bool], *, may_start_again: bool = False
-    ) -> "ResumePoint":
-        """Takes the first intact checkpoint. If all are damaged, it refuses unless the training `may_start_again`."""
-        checkpoint, damaged = find_first_intact(checkpoints, is_intact)
+    def among(cls, checkpoints: Sequence[Path], verify: bool, *, may_start_again: bool = False) -> "ResumePoint":
+        """Takes the first intact checkpoint. If all are damaged, it refuses unless the training `may_start_again`.
+
+        Without `verify`, it takes each for intact.
+        """
+        checkpoint, damaged = find_first_intact(
+            checkpoints, lambda path: not verify or is_intact_checkpoint(path, to_resume=True)
+        )
         if damaged and not checkpoint and not may_start_again:
             raise DataError(f"{damaged[0]} is damaged, and no whole checkpoint is beside it. Remove it to start again.")
         if damaged:

@@ -12,7 +12,7 @@ from bart_prep.base.errors import DataError, UsageError
 from bart_prep.base.output import Output
 from bart_prep.data.dictionary import Dictionary, match_languages, tag_of
 from bart_prep.data.model_description import NO_TAG, ModelDescription, SpecialTokenLayout, read_pair_tags
-from bart_prep.model.architecture import why_not_exportable
+from bart_prep.model.architecture import why_unsupported
 from bart_prep.model.opening import open_model
 from bart_prep.model.scores import find_save_dir
 from bart_prep.model.search import TRANSLATION_SEARCH, choose_default_search
@@ -108,7 +108,7 @@ class StartingModel:
                 has = f"has --{flag} {value}" if isinstance(value, str) else f"has no --{flag}"
                 raise UsageError(f"The architecture comes from {name}, which {has}. Leave that flag out.")
         recipe = recipe.with_user_flags(self.origin.flags)
-        if obstacle := why_not_exportable(recipe.other_flags):
+        if obstacle := why_unsupported(recipe.model_options):
             raise UsageError(f"These flags give another architecture than {name} has: {obstacle}.")
         return recipe
 

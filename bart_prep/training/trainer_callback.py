@@ -21,9 +21,11 @@ from bart_prep.model.checkpoints import (
     CHECKSUMS_FILE,
     TRAINER_STATE,
     WEIGHTS_PATTERN,
-    TrainerCheckpoint,
     find_training_result,
     list_trainer_checkpoints,
+    read_trainer_state,
+    read_valid_loss,
+    write_checksums,
 )
 from bart_prep.training.plugin.bookkeeping import Bookkeeper
 from bart_prep.training.plugin.stopping import StopRequest, keeps_rising
@@ -47,15 +49,15 @@ class ResumeState:
     version: int = 1
 
     @classmethod
-    def read(cls, checkpoint: TrainerCheckpoint) -> "ResumeState":
+    def read(cls, checkpoint: Path) -> "ResumeState":
         try:
-            stored = checkpoint.state["stateful_callbacks"][_STATE_KEY]
+            stored = read_trainer_state(checkpoint)["stateful_callbacks"][_STATE_KEY]
             if stored["version"] != cls.version:
-                raise UsageError(f"{checkpoint.path} is from a later bart-prep. Upgrade to resume from it.")
+                raise UsageError(f"{checkpoint} is from a later bart-prep. Upgrade to resume from it.")
             return msgspec.convert(stored, cls)
         except (msgspec.DecodeError, KeyError, TypeError):
             raise DataError(
-                f"{checkpoint.path} is not a whole checkpoint of bart-prep's. Remove it to start again, or pass it to "
+                f"{checkpoint} is not a whole checkpoint of bart-prep's. Remove it to start again, or pass it to "
                 "--from and choose another --save-dir."
             ) from None
 
@@ -162,7 +164,7 @@ class SteeringCallback(TrainerCallback):
     def on_save(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
         self.accelerator.wait_for_everyone()  # each process writes its own random state
         if args.should_save:
-            TrainerCheckpoint(self._save_dir / f"checkpoint-{state.global_step}").write_checksums()
+            write_checksums(self._save_dir / f"checkpoint-{state.global_step}")
             if self._checkpoints_kept:
                 _delete_old_checkpoints(self._save_dir, self._checkpoints_kept)
         self.bookkeeper.note_save()
@@ -188,11 +190,11 @@ def _divergence_error(update: int, symptom: str, advice: str) -> DataError:
 def _delete_old_checkpoints(save_dir: Path, kept: int) -> None:
     """Keeps the newest checkpoint and the best, and then the newest others until there are so many."""
     folders = list_trainer_checkpoints(save_dir)
-    needed = {folders[0], min(folders, key=lambda folder: folder.valid_loss)}
+    needed = {folders[0], min(folders, key=read_valid_loss)}
     others = [folder for folder in folders if folder not in needed]
     for folder in others[max(0, kept - len(needed)) :]:
-        (folder.path / TRAINER_STATE).unlink(missing_ok=True)  # first, so that a kill leaves no half that looks whole
-        shutil.rmtree(folder.path)
+        (folder / TRAINER_STATE).unlink(missing_ok=True)  # first, so that a kill leaves no half that looks whole
+        shutil.rmtree(folder)
 
 
 def remove_final_model(save_dir: Path) -> None:

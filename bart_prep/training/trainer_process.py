@@ -24,7 +24,7 @@ from bart_prep.base.errors import DataError, UsageError
 from bart_prep.denoising.dataset import IGNORED_LABEL
 from bart_prep.denoising.text_folders import TextFolders
 from bart_prep.model import architecture
-from bart_prep.model.checkpoints import TrainerCheckpoint, list_trainer_checkpoints
+from bart_prep.model.checkpoints import list_trainer_checkpoints, read_trainer_state, update_of
 from bart_prep.model.to_transformers import build_random_model
 from bart_prep.model.training_log import rewind_log
 from bart_prep.model.transformers_models import load_model, read_tokenizer_files
@@ -186,9 +186,8 @@ def train_in_this_process(training: Training, settings: TrainerSettings, stop: S
     train_split = SplitBatches("train", data)
     model_flags = architecture.options_to_flags(training.recipe.model_options)
     if checkpoint:
-        saved = TrainerCheckpoint(checkpoint)
-        resume_state = ResumeState.read(saved)
-        trainer_state = saved.state
+        resume_state = ResumeState.read(checkpoint)
+        trainer_state = read_trainer_state(checkpoint)
         model, tokenizer = _load_checkpoint(training, checkpoint, resume_state.architecture, model_flags)
         skip_epoch = settings.given.get("ignore_data_skip", False)
         position = resume_state.find_position(train_split, sampling, skip_epoch=skip_epoch)
@@ -213,8 +212,8 @@ def train_in_this_process(training: Training, settings: TrainerSettings, stop: S
         if args.should_save:
             remove_final_model(save_dir)
             for folder in list_trainer_checkpoints(save_dir):
-                if folder.update > done:  # the user has named an earlier checkpoint
-                    set_aside(folder.path)
+                if update_of(folder) > done:  # the user has named an earlier checkpoint
+                    set_aside(folder)
         valid_samples = settings.given.get("per_device_eval_batch_size")
         valid_size = BatchSize(None, valid_samples) if valid_samples else size._replace(widths=())
         schedule_length = max(plan.updates, args.max_steps) if "max_steps" in settings.given else plan.updates
@@ -255,7 +254,7 @@ def _open_data(training: Training, seed: int) -> tuple[TextFolders | PairFolder,
     """Returns the data, and the settings that decide which samples an epoch has and in what order."""
     if not isinstance(training.data, PairData):
         text = open_text(training, seed)
-        return text, {"seed": seed, "tokens-per-sample": text.tokens_per_sample}
+        return text, {"seed": seed, "tokens-per-sample": training.recipe.sample_limit}
     positions = training.recipe.positions
     pairs = PairFolder(training.data, training.framing, positions)
     for split in training.data.split_names:
@@ -278,7 +277,7 @@ def _make_first_model(training: Training) -> tuple[Any, Any]:
         return model.to_transformers(training.framing, architecture.dropout_rates(recipe.model_options))
     if training.tokenizer is None:
         raise DataError("A transformers model needs the data's tokenizer, which is not known. Pass --tokenizer.")
-    return build_random_model(recipe.other_flags, training.data.dictionary, training.tokenizer, training.framing)
+    return build_random_model(recipe.model_options, training.data.dictionary, training.tokenizer, training.framing)
 
 
 def _load_checkpoint(training: Training, checkpoint: Path, saved: Flags, wanted: Flags) -> tuple[Any, Any]:

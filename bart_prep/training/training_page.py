@@ -7,7 +7,7 @@ from pathlib import Path
 from bart_prep.base.errors import DataError
 from bart_prep.base.html import check_page_path, colour_class, escape_text, line_chart, write_page
 from bart_prep.model.training_log import LogRow, read_progress, read_rows
-from bart_prep.model.training_record import Plan
+from bart_prep.model.training_record import TrainingRecord
 from bart_prep.training.save_dir import find_save_dirs
 
 # For the title of each chart, the names of its lines and the fields of the log that they show.
@@ -34,7 +34,7 @@ def _draw_training(save_dir: Path) -> Iterator[str]:
     for title, fields in _CHARTS.items():
         yield f"<h3>{title}</h3>"
         yield from _draw_chart(title, rows, fields)
-    if plan := Plan.read(save_dir):
+    if plan := TrainingRecord.read(save_dir).plan:
         items = (f"<dt>{label}</dt><dd>{escape_text(text)}</dd>" for label, text in plan.describe().items())
         yield f"<h3>The plan</h3>\n<dl>{''.join(items)}</dl>"
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from bart_prep.denoising.spelling import Array
 from bart_prep.model import training_log
-from bart_prep.model.checkpoints import TrainerCheckpoint, list_trainer_checkpoints
+from bart_prep.model.checkpoints import list_trainer_checkpoints, read_trainer_state
 from bart_prep.training.batching import BatchSize, cut_into_batches
 from bart_prep.training.launch import BART_PREP, count_gpus, count_processes, run_training_process
 from bart_prep.training.plugin.stopping import StopRequest
@@ -30,12 +30,10 @@ recipe_flags = to_recipe_flags
 
 def find_resume_point(save_dir: Path, recipe: Recipe, verify: bool) -> ResumePoint:
     folders = list_trainer_checkpoints(save_dir)
-    killed_in_first_save = len(folders) == 1 and not folders[0].state and (save_dir / training_log.LOG_NAME).exists()
-    return ResumePoint.among(
-        [folder.path for folder in folders],
-        lambda path: not verify or TrainerCheckpoint(path).is_intact(to_resume=True),
-        may_start_again=killed_in_first_save,
+    killed_in_first_save = (
+        len(folders) == 1 and not read_trainer_state(folders[0]) and (save_dir / training_log.LOG_NAME).exists()
     )
+    return ResumePoint.among(folders, verify, may_start_again=killed_in_first_save)
 
 
 def find_devices(recipe: Recipe) -> tuple[int, bool]:

@@ -10,7 +10,7 @@ from support import cli, write_lines
 from support.exporting import load_exported, logits_for, model_files, needing, read_checkpoint
 
 from bart_prep.base.output import Output
-from bart_prep.model.architecture import why_not_exportable
+from bart_prep.model.architecture import add_arch_defaults, flags_to_options, why_unsupported
 from bart_prep.tokenizer.auto_tokenizer import TAGGED_CLASS_FILE
 
 PRE_NORM = ["tagged translation", "tagged translation with <s>", "multilingual", "ours"]
@@ -237,4 +237,5 @@ def test_an_export_with_a_manifest_is_replaced(toy, tmp_path):
     ],
 )
 def test_an_obstacle_to_exporting_shows_in_the_flags(flags, cause):
-    assert cause in why_not_exportable(flags) if cause else why_not_exportable(flags) is None
+    obstacle = why_unsupported(add_arch_defaults(flags_to_options(flags)))
+    assert cause in obstacle if cause else obstacle is None

@@ -195,6 +195,7 @@ def test_a_folder_without_a_tokenizer_is_refused(tmp_path):
 
 
 def test_a_new_model_is_the_one_that_fairseq_builds_from_the_flags(toy, tmp_path):
+    from bart_prep.model.architecture import add_arch_defaults, flags_to_options
     from bart_prep.model.to_transformers import build_random_model
 
     flags = {"arch": "mbart_base", "encoder-normalize-before": True, "decoder-normalize-before": True, "dropout": "0"}
@@ -205,11 +206,12 @@ def test_a_new_model_is_the_one_that_fairseq_builds_from_the_flags(toy, tmp_path
         load_tokenizer(toy.root / "tokenizer"),
         SpecialTokenLayout("<s> TEXT </s> TAG", ("en", "de")),
     )
-    new, trained = build_random_model(flags, *rest), load_exported(toy.models["ours"].exported)
+    options = add_arch_defaults(flags_to_options(flags))
+    new, trained = build_random_model(options, *rest), load_exported(toy.models["ours"].exported)
     del trained[0].config.bart_prep_checksums
     assert new[0].config.to_diff_dict() == trained[0].config.to_diff_dict()
     tokenizer = _loaded(new[1], tmp_path, trust_remote_code=True)
     tokenizer.src_lang = trained[1].src_lang = "de"
     assert tokenizer(toy.sources).input_ids == trained[1](toy.sources).input_ids
     with pytest.raises(UsageError, match="with --cross-self-attention"):
-        build_random_model(flags | {"cross-self-attention": True}, *rest)
+        build_random_model(options | {"cross_self_attention": True}, *rest)

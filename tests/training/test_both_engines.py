@@ -21,7 +21,7 @@ from bart_prep.denoising.dataset import DenoisingDataset
 from bart_prep.model.checkpoints import locate_model
 from bart_prep.model.opening import open_model
 from bart_prep.model.training_log import read_progress, read_rows
-from bart_prep.model.training_record import Plan
+from bart_prep.model.training_record import TrainingRecord
 
 pytestmark = pytest.mark.slow
 
@@ -60,7 +60,7 @@ def reached(folder):
 
 def test_a_pretraining_consumes_the_plans_tokens_and_logs_them(engine, out, undisturbed):
     folder, done = undisturbed
-    plan, rows = Plan.read(folder), read_rows(folder)
+    plan, rows = TrainingRecord.read(folder).plan, read_rows(folder)
     one_pass = sum(int(DenoisingDataset(out, epoch=epoch, tokens_per_sample=64).sizes.sum()) for epoch in (1, 2))
     assert rows[-1].tokens == pytest.approx(PASSES * one_pass, rel=0.01)
     assert rows[-1].tokens == pytest.approx(plan.tokens, rel=0.01)
@@ -160,7 +160,7 @@ def test_fine_tuning_holds_pairs_out_ends_early_and_gives_its_best(engine, bpe, 
     assert sorted(train + valid) == sorted(whole)
     assert 1 <= len(valid) <= 5 and not dict(train).keys() & dict(valid).keys()
 
-    plan, rows = Plan.read(tuned), read_rows(tuned)
+    plan, rows = TrainingRecord.read(tuned).plan, read_rows(tuned)
     assert rows[-1].tokens == pytest.approx(rows[-1].update * plan.tokens_per_update, rel=0.05)
     assert rows[-1].epoch == pytest.approx(80 * rows[-1].update / plan.updates, abs=1.5)
     validated = [row for row in rows if row.valid_loss]

@@ -20,7 +20,7 @@ from support.transformers_engine import arguments, history, out, recipe, train, 
 from bart_prep.denoising.dataset import DenoisingDataset
 from bart_prep.model.checkpoints import locate_model
 from bart_prep.model.training_log import read_progress
-from bart_prep.model.training_record import Plan
+from bart_prep.model.training_record import TrainingRecord
 from bart_prep.training import trainer_samples
 from bart_prep.training.plugin import bookkeeping
 from bart_prep.training.recipe import FINETUNING, PRETRAINING, Recipe
@@ -303,7 +303,7 @@ def test_a_flag_that_has_no_effect_gets_a_warning_and_the_built_in_recipes_have_
 )
 def test_on_gpus_it_takes_bf16_where_there_is_one(trained, words, gpu_has_bf16, expected):
     values = TrainerSettings.parse(Recipe.load(None), words).to_training_arguments(
-        Plan.read(trained[0]), gpu=True, has_bf16=gpu_has_bf16
+        TrainingRecord.read(trained[0]).plan, gpu=True, has_bf16=gpu_has_bf16
     )
     assert (values["bf16"], values["fp16"]) == expected
 

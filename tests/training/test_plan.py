@@ -16,7 +16,7 @@ from support.pretraining import flags_of
 
 from bart_prep.model import training_log
 from bart_prep.model.training_log import LogRow
-from bart_prep.model.training_record import Plan
+from bart_prep.model.training_record import TrainingRecord
 from bart_prep.training import training_setup
 from bart_prep.training.batching import choose_widths
 from bart_prep.training.plugin.stopping import keeps_rising
@@ -42,7 +42,7 @@ def here(prepared, tmp_path, monkeypatch):
 def planned(*arguments, data="out"):
     """The plan that a training would store in `model`."""
     cli("pretrain", data, "--engine", "fairseq", "--save-dir", "model", "--dry-run", "--for-tasks", *arguments)
-    return Plan.read(Path("model"))
+    return TrainingRecord.read(Path("model")).plan
 
 
 def tokens_in(out):
