@@ -14,8 +14,8 @@ from libcpp.algorithm cimport sort
 from libcpp.vector cimport vector
 
 from bart_prep.base._kernel cimport HIGH_BITS, LOW_BITS, TextsView, i64, load8, put_utf8, texts_of, u8, u32, u64
+from bart_prep.cleaning._murmur cimport Hash, murmur_128
 from bart_prep.cleaning._utf8 cimport take_code
-from bart_prep.cleaning._xxh3 cimport Hash, xxh3_128
 
 import numpy as np
 
@@ -32,7 +32,7 @@ def exact(batch):
     cdef int64_t row
     with nogil:
         for row in range(texts.count):
-            out[row] = xxh3_128(texts.data + texts.starts[row], texts.ends[row] - texts.starts[row])
+            out[row] = murmur_128(texts.data + texts.starts[row], texts.ends[row] - texts.starts[row])
     return hashes.reshape(-1, 2)
 
 

@@ -98,5 +98,5 @@ def fold(texts: TextBatch) -> TextBatch:
 
 
 def signatures(texts: TextBatch, normalized: bool = False) -> Hashes:
-    """Returns a row for each text: the high and the low half of its XXH3-128. `normalized` folds the texts first."""
+    """Returns a row for each text: the two halves of its 128-bit hash. `normalized` folds the texts first."""
     return _signatures.exact(fold(texts) if normalized else texts)

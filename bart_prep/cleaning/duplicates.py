@@ -62,7 +62,7 @@ class HashDocuments(HashingStep):
 
     name = "sign"
     progress_label = "Listing the documents"
-    method_version = 3
+    method_version = 4
 
     def __init__(self, workspace: Workspace, repeats: FindRepeatedLines | None) -> None:
         super().__init__(workspace)

@@ -26,7 +26,7 @@ class HashLines(HashingStep):
 
     name = "lines"
     progress_label = "Listing the lines"
-    method_version = 3
+    method_version = 4
 
     def plan_units(self) -> list[Part]:
         parts = self.workspace.parts(self.name, near=self.workspace.settings.dedup == "near")

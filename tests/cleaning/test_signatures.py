@@ -1,7 +1,7 @@
 import random
 import unicodedata
 
-import xxhash
+import mmh3
 from hypothesis import given
 from hypothesis import strategies as st
 from support import CORPUS_LINES
@@ -15,17 +15,17 @@ PIECES += ["\u0301", "\u0323", "\u0345", "\u0f73", "¨", "ﬁ", "\ufdfa", "각",
 
 
 def ours(texts, normalized):
-    return [high << 64 | low for high, low in signatures(TextBatch.of(texts), normalized).tolist()]
+    return list(map(tuple, signatures(TextBatch.of(texts), normalized).tolist()))
 
 
 def assert_folded_as_naive(texts):
-    assert ours(texts, True) == [xxhash.xxh3_128_intdigest(folded(text).encode()) for text in texts]
+    assert ours(texts, True) == [mmh3.mmh3_x64_128_utupledigest(folded(text).encode(), 42) for text in texts]
 
 
-def test_exact_signatures_are_xxh3_128_at_every_size():
+def test_exact_signatures_are_murmur3_at_every_size():
     generator = random.Random(0)
     texts = [generator.randbytes(size) for size in [*range(2200), *range(20), 100_000]]
-    assert ours(texts, False) == list(map(xxhash.xxh3_128_intdigest, texts))
+    assert ours(texts, False) == [mmh3.mmh3_x64_128_utupledigest(text, 42) for text in texts]
 
 
 @given(st.lists(st.lists(st.sampled_from(PIECES), max_size=20).map("".join), max_size=20))
