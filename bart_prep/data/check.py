@@ -14,6 +14,7 @@ from pathlib import Path
 
 from bart_prep.base import report
 from bart_prep.base.errors import DataError
+from bart_prep.base.manifest import Manifest
 from bart_prep.base.paths import PathLike, Paths, as_list
 from bart_prep.base.workers import Workers
 from bart_prep.corpus.shard_folders import read_shard_files
@@ -269,10 +270,7 @@ def _compare_with_shuffle(folders: Sequence[DataFolder]) -> tuple[int, list[Path
     shard_count = 0
     latest_shuffle = None
     outdated = []
-    newest_first = sorted(
-        manifests.items(), key=lambda item: -max((file.mtime_ns for file in item[1].outputs), default=0)
-    )
-    for folder, manifest in newest_first:
+    for folder, manifest in sorted(manifests.items(), key=lambda item: -_time_written(item[1])):
         if shuffle := manifest.settings.get("shuffle"):
             latest_shuffle = latest_shuffle or shuffle
             shard_count = shard_count or manifest.settings["shards"]
@@ -287,6 +285,10 @@ def _compare_with_shuffle(folders: Sequence[DataFolder]) -> tuple[int, list[Path
             elif checksums:
                 outdated.append(folder)
     return shard_count, outdated
+
+
+def _time_written(manifest: Manifest) -> int:
+    return max((file.mtime_ns for file in manifest.outputs), default=0)
 
 
 def _check_valid_split(first: DataFolder, result: CheckReport) -> None:

@@ -20,7 +20,6 @@ from bart_prep.base.manifest import FileRecord, relative_path
 from bart_prep.base.ranges import NoCutError, read_range, split_into_ranges
 from bart_prep.base.workers import Workers
 from bart_prep.corpus._lines import is_clean_utf8
-from bart_prep.corpus.streams import read_chunks
 from bart_prep.data._symbols import PADDING, Table, tidy
 from bart_prep.data.bin_idx import DatasetWriter, Sizes
 from bart_prep.data.dictionary import PAD, Dictionary, is_numbered_dictionary
@@ -85,7 +84,8 @@ class EncodedTextReader:
     def locate(self, offset: int) -> str:
         """Returns FILE:LINE for a byte of the file. Only errors need it, so lines are not counted on the way."""
         with self.path.open("rb") as file:
-            line_feeds = sum(chunk.count(b"\n") for chunk in read_chunks(file, BLOCK_SIZE, 0, offset))
+            starts = range(0, offset, BLOCK_SIZE)
+            line_feeds = sum(file.read(min(BLOCK_SIZE, offset - start)).count(b"\n") for start in starts)
         return f"{self.path}:{line_feeds + 1}"
 
     def symbol_at(self, offset: int) -> str:
@@ -130,6 +130,16 @@ class TextCounts:
         return self.unknown_tokens / max(self.tokens + tokens_to_come, 1) <= max_unk_rate
 
 
+class _BlockResult(NamedTuple):
+    """What a worker found in one block."""
+
+    byte_count: int
+    sizes: Sizes
+    unknown_tokens: int
+    first_unknown: int  # as an offset in the file
+    lowest_id: int
+
+
 class Binarizer:
     """Turns encoded text into the ids of one dictionary. Any number of threads may use it at once.
 
@@ -146,30 +156,29 @@ class Binarizer:
     def binarize(self, text: EncodedTextReader, max_unk_rate: float, writer: DatasetWriter | None) -> TextCounts:
         """Checks and counts the text, and writes its ids if there is a writer. Stops as soon as it is sure to fail."""
 
-        def look_up(block: SymbolBlock) -> tuple[int, Sizes, int, int, int]:
-            """Returns the block's bytes, its sizes, its unknown tokens, the first one's offset, and its lowest id."""
+        def look_up(block: SymbolBlock) -> _BlockResult:
             buffer = np.empty(block.size, self.dtype)
             sizes, unknown, first_unknown = self._table.look_up(block.data, block.size, buffer)
             ids = buffer[: sizes.sum()]
             if writer is not None:
                 writer.add_ids_in_turn(block.turn, ids)
-            return block.size, sizes, unknown, block.offset + first_unknown, ids.min()
+            return _BlockResult(block.size, sizes, unknown, block.offset + first_unknown, ids.min())
 
         counts = TextCounts()
         bytes_left = text.path.stat().st_size
         has_bos_or_pad = False
-        for byte_count, sizes, unknown, unknown_offset, lowest_id in text.map(look_up):
+        for block in text.map(look_up):
             if not counts.unknown_tokens:
-                first_unknown = unknown_offset
-            counts.sequences += len(sizes)
-            counts.tokens += int(sizes.sum()) - len(sizes)
-            counts.unknown_tokens += unknown
-            has_bos_or_pad |= lowest_id <= PAD
-            bytes_left = max(bytes_left - byte_count, 0)
+                first_unknown = block.first_unknown
+            counts.sequences += len(block.sizes)
+            counts.tokens += int(block.sizes.sum()) - len(block.sizes)
+            counts.unknown_tokens += block.unknown_tokens
+            has_bos_or_pad |= block.lowest_id <= PAD
+            bytes_left = max(bytes_left - block.byte_count, 0)
             if not counts.is_within(max_unk_rate, (bytes_left + 1) // 2):  # a token and its space take two bytes
                 raise self._explain_unknown_tokens(text, first_unknown, counts, max_unk_rate)
             if writer is not None:
-                writer.add_sizes(sizes)
+                writer.add_sizes(block.sizes)
         if not counts.sequences:
             raise DataError(f"{text.path} is empty, and an empty dataset crashes fairseq. Add text, or leave it out.")
         if has_bos_or_pad:
