@@ -4,7 +4,7 @@ import subprocess
 from itertools import islice
 from pathlib import Path
 
-from timing import Bench
+from timing import Bench, Command
 
 LINES_IN_A_FILE = 7
 
@@ -25,10 +25,12 @@ def split_up(bench: Bench, files: int) -> tuple[Path, Path]:
 def run(bench: Bench) -> None:
     for files in (6000, 60_000, 200_000):
         inputs = dict(zip(("one file", f"{files:,} files"), split_up(bench, files), strict=True))
-        commands = {name: bench.ours("run", path, "-o", bench.out / "job") for name, path in inputs.items()}
+        # Among very many pieces of the corpus, a few start like markup or a table, and would be refused.
+        common: Command = ["-o", bench.out / "job", *["--input-format=text", "--documents=lines"] * (files > 6000)]
+        commands = {name: bench.ours("run", path, *common) for name, path in inputs.items()}
         for name, path in inputs.items():
-            commands[f"{name}, --dedup exact"] = bench.ours("run", path, "--dedup=exact", "-o", bench.out / "job")
-        flags = ["--documents=file", "--memory=50MB", "-o", bench.out / "job"]
+            commands[f"{name}, --dedup exact"] = bench.ours("run", path, "--dedup=exact", *common)
+        flags = [*common, "--documents=file", "--memory=50MB"]
         commands["shard, a document in each file"] = bench.ours("shard", split_up(bench, files)[1], *flags)
         rounds = bench if files == 6000 else Bench(bench.folder, bench.threads, 1)
         rounds.race(f"Many files: {inputs['one file'].stat().st_size / 1e6:.0f} MB", commands, apart=True)

@@ -110,7 +110,7 @@ def inspect_command(config: Path | None, as_json: bool, html: Path | None, **fla
 @data_path_option
 @path_option("-o", "--output-dir", metavar="OUT", help="Where to write.")
 @config_option
-@switch_option("--dry-run", help="Show the steps, the disk space and any job scripts, and write nothing.")
+@switch_option("--dry-run", help="Show the steps, what they need and any job scripts, and write nothing.")
 @switch_option("--slurm", help="Submit the steps as SLURM jobs, and return.")
 @switch_option("--wait", help="With --slurm, wait for the jobs, and fail if one does.")
 @switch_option("--finish", hidden=True)  # the last job of --slurm: check OUT, and sum it up
