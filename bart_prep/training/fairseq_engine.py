@@ -21,11 +21,11 @@ from bart_prep.model import training_log
 from bart_prep.model.architecture import why_unsupported
 from bart_prep.model.checkpoints import LAST_CHECKPOINT, list_fairseq_checkpoints
 from bart_prep.training.batching import BatchSize
-from bart_prep.training.launch import count_gpus, count_processes, is_first_process, run_training_process
+from bart_prep.training.launch import Devices, is_first_process, is_launched, list_fairseqs_gpus, run_training_processes
 from bart_prep.training.plugin.stopping import StopRequest
 from bart_prep.training.plugin_copy import PLUGIN_FOLDER, write_plugin
 from bart_prep.training.recipe import FIELD_OF_FLAG, Flags, Recipe, format_flags, parse_flags
-from bart_prep.training.save_dir import ResumePoint
+from bart_prep.training.save_dir import ResumePoint, find_models
 from bart_prep.training.starting_model import start_output
 from bart_prep.training.training_data import PairData, TextData, count_added_tokens
 from bart_prep.training.training_run import SamplePreview, Training, TrainingRequest
@@ -45,6 +45,7 @@ _PATH_FLAGS = (
     "log-file",
     "aim-repo",
 )
+_FLAGS_THAT_JOIN_RANKS = ("distributed-init-method", "distributed-port", "tpu")
 _LONGEST_ARGUMENT = 100_000  # Linux takes 128 KiB in one, and `bash -c` needs the whole command to fit
 _START_CHECKPOINT = "start.pt"  # in SAVE_DIR/start/
 _NEVER = "1000000000"  # as an interval
@@ -64,7 +65,7 @@ def locate_fairseq(request: TrainingRequest) -> Fairseq:
 def find_resume_point(save_dir: Path, recipe: Recipe, verify: bool) -> ResumePoint:
     """Takes the newest intact checkpoint, unless the user's flags tell fairseq what to read."""
     flags = recipe.other_flags
-    if flags.get("restore-file") and any(save_dir.glob("*.pt")):
+    if flags.get("restore-file") and find_models(save_dir):
         return ResumePoint(Path(str(flags["restore-file"])))
     last = save_dir / f"checkpoint_last{flags.get('checkpoint-suffix') or ''}.pt"
     # Without checkpoint_last.pt or a log, any other checkpoints here were not made by bart-prep.
@@ -78,8 +79,24 @@ def _user_names_checkpoint(recipe: Recipe) -> bool:
     return any(map(recipe.other_flags.get, ("restore-file", "checkpoint-suffix")))
 
 
-def find_devices(recipe: Recipe) -> tuple[int, bool]:
-    return recipe.read_count("distributed-world-size") or count_processes(on_cpu=recipe.cpu), recipe.cpu
+def find_devices(recipe: Recipe, request: TrainingRequest) -> Devices:
+    needs_gpus = not (recipe.cpu or request.preview)
+    gpus = list_fairseqs_gpus(locate_fairseq(request)) if needs_gpus else []
+    devices = Devices.among(gpus, on_cpu=recipe.cpu)
+    count = recipe.read_count("distributed-world-size") or devices.count
+    if needs_gpus and not gpus and count == 1:
+        report.warn(
+            "No GPU is visible to fairseq here, so the plan is for one. "
+            "For N GPUs add: -- --distributed-world-size N; for the CPU: -- --cpu"
+        )
+    elif needs_gpus and count > len(gpus) and _starts_the_ranks(recipe) and not request.dry_run:
+        raise UsageError(f"--distributed-world-size is {count}, and fairseq sees {report.plural(len(gpus), 'GPU')}.")
+    return devices._replace(count=count)
+
+
+def _starts_the_ranks(recipe: Recipe) -> bool:
+    """Returns whether this process starts all ranks. A launcher may have done so, or a flag may tell fairseq to."""
+    return not is_launched() and not any(map(recipe.other_flags.get, _FLAGS_THAT_JOIN_RANKS))
 
 
 def count_batches(lengths: Array, size: BatchSize) -> int:
@@ -116,11 +133,6 @@ def command(training: Training) -> list[str]:
     """Returns the fairseq-train command, after the warnings that the user should see before it runs."""
     if not (training.start or training.resuming) and (obstacle := why_unsupported(training.recipe.model_options)):
         report.warn(f"export-hf, generate and --from will not take this model: {obstacle}.")
-    if not training.plan.on_cpu and training.plan.devices == 1 and not count_gpus():
-        report.warn(
-            "No GPU is visible here, so the plan is for one. For N GPUs add: -- --distributed-world-size N; "
-            "for the CPU: -- --cpu"
-        )
     return _build_command(training)
 
 
@@ -128,6 +140,7 @@ def run(training: Training, stop: StopRequest) -> int:
     """Runs fairseq-train, and returns its exit status. Its output goes to a log, and only its warnings are shown."""
     path = training.save_dir / ("fairseq.log" if is_first_process() else f"fairseq-{os.environ['RANK']}.log")
     arguments = _build_command(training)
+    ranks = training.plan.devices if _starts_the_ranks(training.recipe) else 1
     report.say(f"fairseq's own output goes to {path}")
     with path.open("ab") as output, path.open(errors="replace") as log:
         output.write(f"=== {shlex.join(arguments)}\n".encode(errors="replace"))
@@ -144,7 +157,9 @@ def run(training: Training, stop: StopRequest) -> int:
                     shown.add(warning)
                     report.warn(warning)
 
-        status = run_training_process(arguments, training.save_dir, stop, output=output, while_waiting=pass_on_warnings)
+        status = run_training_processes(
+            arguments, ranks, training.save_dir, stop, output=output, while_waiting=pass_on_warnings
+        )
     stopped_before_training = stop.signal and status == 128 + stop.signal
     if status and not stopped_before_training:
         error = DataError(f"{_find_cause(log_tail)}\nfairseq-train ended with status {status}. Its output is in {path}")
@@ -289,7 +304,7 @@ def _process_flags(training: Training) -> Flags:
     """Returns the flags that say how the processes work together, and that keep fairseq to the plan's intervals."""
     plan = training.plan
     flags: Flags = {"distributed-world-size": str(plan.devices)}
-    if plan.on_cpu and (plan.devices > 1 or "WORLD_SIZE" in os.environ):  # the default backends need GPUs
+    if plan.on_cpu and (plan.devices > 1 or is_launched()):  # the default backends need GPUs
         flags |= {"distributed-backend": "gloo", "ddp-backend": "legacy_ddp"}
     if training.recipe.other_flags.get("no-epoch-checkpoints"):
         # It would otherwise validate and save after each data folder too, however small that is.

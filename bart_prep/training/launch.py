@@ -1,16 +1,20 @@
 """Starting the processes of a training, and finding out how many there are. Both engines use this."""
 
 import os
+import re
+import socket
 import subprocess
 import sys
 import time
 import uuid
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext, suppress
-from itertools import takewhile
+from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
+from bart_prep.base.errors import DataError
+from bart_prep.base.programs import Fairseq
 from bart_prep.training.plugin.stopping import SIGNAL_FILE_VARIABLE, StopRequest, signals_blocked
 
 # The command that starts this bart-prep. With `python -m`, a clone of bart-prep in the current folder would be
@@ -21,10 +25,54 @@ BART_PREP = [
     f"import sys; sys.path = [*filter(None, sys.path), {str(Path(__file__).parents[2])!r}]; "
     "from bart_prep.cli import main; main()",
 ]
+# Prints what `list_gpus` returns, in a Python that has no bart-prep.
+_LIST_GPUS = """
+from torch import cuda
+if cuda.is_available():
+    cuda.init()
+    print("GPUs:", *(cuda.get_device_properties(gpu).total_memory for gpu in range(cuda.device_count())))
+"""
 
 
-def run_training_process(
+class Devices(NamedTuple):
+    """What a training runs on."""
+
+    count: int  # type: ignore[assignment]  # the number of processes
+    on_cpu: bool
+    memory: int  # the bytes of the smallest visible GPU, or 0 if none is known
+
+    @classmethod
+    def among(cls, gpus: Sequence[int], *, on_cpu: bool) -> "Devices":
+        """Counts as many processes as a launcher has started, else one for each GPU. `gpus` is from `list_gpus`."""
+        launched = os.environ.get("WORLD_SIZE", "")
+        count = int(launched) if launched.isdecimal() else len(gpus)
+        return cls(count or 1, on_cpu, min(gpus, default=0))
+
+
+def list_gpus() -> list[int]:
+    """Returns the bytes of memory of each GPU that this Python's PyTorch can use."""
+    from torch import cuda
+
+    if not cuda.is_available():
+        return []
+    cuda.init()  # type: ignore[no-untyped-call]  # until then, it counts cards and not their MIG instances
+    return [cuda.get_device_properties(gpu).total_memory for gpu in range(cuda.device_count())]
+
+
+def list_fairseqs_gpus(fairseq: Fairseq) -> list[int]:
+    """Does as `list_gpus`, with fairseq's PyTorch. A fairseq that is missing or broken has none."""
+    try:
+        python = replace(fairseq, optional=False).command("python", gpus=True)
+        answer = subprocess.run([*python, "-c", _LIST_GPUS], capture_output=True, stdin=subprocess.DEVNULL).stdout
+    except (DataError, OSError):
+        return []
+    sizes = re.search(rb"GPUs:([ \d]*)", answer)  # a container may print a banner
+    return list(map(int, sizes[1].split())) if sizes else []
+
+
+def run_training_processes(
     command: Sequence[str],
+    ranks: int,
     save_dir: Path,
     stop: StopRequest,
     *,
@@ -32,49 +80,56 @@ def run_training_process(
     while_waiting: Callable[[], None] = lambda: None,
     block_signals: bool = False,
 ) -> int:
-    """Runs the command to its end, and returns its exit status as a shell would.
+    """Runs the command once for each rank, and returns the exit status as a shell would.
 
-    A signal to this process is passed on through a file, which asks the training to save and stop. `block_signals`
-    keeps all signals from the command itself. That is for a launcher, which would kill the training before it saves.
+    Once a rank has failed the others are killed, since they would wait for it in their next collective. A signal to
+    this process is passed on through a file, which asks the training to save and stop. `block_signals` starts the
+    command with those signals blocked, until it listens for them.
     """
     relay = save_dir / f".stop-{uuid.uuid4().hex}"
-    with signals_blocked() if block_signals else nullcontext():
-        process = subprocess.Popen(
-            command, stdout=output, stderr=output, env=os.environ | {SIGNAL_FILE_VARIABLE: str(relay)}
-        )
+    processes: list[subprocess.Popen[bytes]] = []
     try:
-        while process.poll() is None:
+        with signals_blocked() if block_signals else nullcontext():
+            for variables in _variables_of_ranks(ranks):
+                environment = os.environ | variables | {SIGNAL_FILE_VARIABLE: str(relay)}
+                processes.append(subprocess.Popen(command, stdout=output, stderr=output, env=environment))
+        while None in (statuses := [process.poll() for process in processes]) and not any(statuses):
             if stop.signal:
                 relay.touch()
             while_waiting()
             time.sleep(0.1)
     finally:
-        process.kill()
+        for process in processes:
+            process.kill()
+        for process in processes:
+            process.wait()
         relay.unlink(missing_ok=True)
     while_waiting()
-    return process.returncode if process.returncode >= 0 else 128 - process.returncode
+    status = next(filter(None, statuses), 0)
+    return status if status >= 0 else 128 - status
+
+
+def _variables_of_ranks(ranks: int) -> list[dict[str, str]]:
+    """Returns the variables by which each rank finds the others, as torchrun would set them. A lone one needs none."""
+    if ranks == 1:
+        return [{}]
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        address, free_port = server.getsockname()
+    shared = {
+        "MASTER_ADDR": address,
+        "MASTER_PORT": str(free_port),
+        "WORLD_SIZE": str(ranks),
+        "LOCAL_WORLD_SIZE": str(ranks),
+        "OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", "1"),
+    }
+    return [shared | {"RANK": str(rank), "LOCAL_RANK": str(rank)} for rank in range(ranks)]
+
+
+def is_launched() -> bool:
+    """Returns whether a launcher has started this process, as one rank of a training."""
+    return "WORLD_SIZE" in os.environ
 
 
 def is_first_process() -> bool:
     """Returns whether this process is alone, or is the first of those that a launcher has started."""
     return os.environ.get("RANK", "0") == "0"
-
-
-def count_processes(*, on_cpu: bool) -> int:
-    """Returns how many processes train: as many as a launcher has started, else one for each GPU."""
-    launched = os.environ.get("WORLD_SIZE", "")
-    if launched.isdecimal():
-        return int(launched) or 1
-    return 1 if on_cpu else count_gpus() or 1
-
-
-def count_gpus() -> int:
-    """Returns the number of GPUs that this process may use, without importing torch."""
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if visible is not None:  # CUDA ignores an entry that is no device, such as -1, and all after it
-        entries = visible.replace(" ", "").split(",")
-        return len(list(takewhile(lambda entry: entry.isdecimal() or entry.startswith(("GPU-", "MIG-")), entries)))
-    with suppress(OSError, subprocess.SubprocessError):  # there may be no nvidia-smi
-        listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, timeout=60).stdout
-        return sum(line.startswith("GPU ") for line in listing.splitlines())
-    return 0

@@ -165,7 +165,7 @@ class Planner:
         """Returns the plan, and the recipe with the plan's numbers."""
         earlier = self.earlier
         is_text = isinstance(self.data, TextData)
-        devices, on_cpu = self.engine.find_devices(recipe)
+        devices, on_cpu, _ = self.engine.find_devices(recipe, self.request)
         if self.is_new:
             recipe = self._fit_to_budget(recipe)
         if self.is_new or earlier:

@@ -27,8 +27,11 @@ _COPY_SETTINGS = {"kept": True}  # the settings in the manifest of a tokenizer t
 
 
 def find_models(folder: Path) -> list[Path]:
-    """Returns the checkpoints and other weights that lie directly in the folder, fairseq's first."""
-    return [path for pattern in _MODEL_PATTERNS for path in sorted(folder.glob(pattern))]
+    """Returns the checkpoints and other weights that lie directly in the folder, fairseq's first.
+
+    crash.pt is not among them. fairseq leaves it after a training has diverged, for debugging.
+    """
+    return [path for pattern in _MODEL_PATTERNS for path in sorted(folder.glob(pattern)) if path.name != "crash.pt"]
 
 
 @dataclass(frozen=True)

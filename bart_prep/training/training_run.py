@@ -15,6 +15,7 @@ from bart_prep.denoising.spelling import Array
 from bart_prep.model.training_record import Plan, TrainingRecord
 from bart_prep.tokenizer.interface import LoadedTokenizer
 from bart_prep.training.batching import BatchSize
+from bart_prep.training.launch import Devices
 from bart_prep.training.plugin.stopping import StopRequest
 from bart_prep.training.recipe import Flags, Recipe, format_flags
 from bart_prep.training.save_dir import ResumePoint, copy_dictionary, copy_tokenizer, note_save_dir, set_aside
@@ -81,8 +82,8 @@ class Engine(Protocol):
     def find_resume_point(self, save_dir: Path, recipe: Recipe, verify: bool) -> ResumePoint:
         """Finds the checkpoint to go on from, and changes nothing. Without `verify`, it takes each for intact."""
 
-    def find_devices(self, recipe: Recipe) -> tuple[int, bool]:
-        """Returns the number of processes, and whether they train on the CPU."""
+    def find_devices(self, recipe: Recipe, request: TrainingRequest) -> Devices:
+        """Asks the engine's own PyTorch for its GPUs, unless the recipe trains on the CPU."""
 
     def count_batches(self, lengths: Array, size: BatchSize) -> int:
         """Returns how many batches it makes of samples with these lengths."""

@@ -3,8 +3,6 @@
 Importing this module does not import torch. The training itself is in `trainer_process.py`.
 """
 
-import os
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -13,13 +11,13 @@ from bart_prep.denoising.spelling import Array
 from bart_prep.model import training_log
 from bart_prep.model.checkpoints import list_trainer_checkpoints, read_trainer_state
 from bart_prep.training.batching import BatchSize, cut_into_batches
-from bart_prep.training.launch import BART_PREP, count_gpus, count_processes, run_training_process
+from bart_prep.training.launch import BART_PREP, Devices, is_launched, list_gpus, run_training_processes
 from bart_prep.training.plugin.stopping import StopRequest
 from bart_prep.training.recipe import Recipe
 from bart_prep.training.save_dir import ResumePoint
 from bart_prep.training.trainer_arguments import TrainerSettings, to_recipe_flags
 from bart_prep.training.trainer_samples import open_text
-from bart_prep.training.training_run import SamplePreview, Training
+from bart_prep.training.training_run import SamplePreview, Training, TrainingRequest
 
 NAME = "transformers"
 UPDATES_SPAN_FOLDERS = True
@@ -36,13 +34,11 @@ def find_resume_point(save_dir: Path, recipe: Recipe, verify: bool) -> ResumePoi
     return ResumePoint.among(folders, verify, may_start_again=killed_in_first_save)
 
 
-def find_devices(recipe: Recipe) -> tuple[int, bool]:
-    on_cpu = recipe.cpu
-    if not on_cpu and not count_gpus():
-        import torch
-
-        on_cpu = not torch.cuda.is_available()
-    return count_processes(on_cpu=on_cpu), on_cpu
+def find_devices(recipe: Recipe, request: TrainingRequest) -> Devices:
+    """Falls back to the CPU without a GPU. But a dry run with WORLD_SIZE=N shows the plan for N GPUs anywhere."""
+    gpus = [] if recipe.cpu or request.preview else list_gpus()
+    assumes_gpus = is_launched() and request.dry_run and not request.for_tasks
+    return Devices.among(gpus, on_cpu=recipe.cpu or not (gpus or assumes_gpus))
 
 
 def count_batches(lengths: Array, size: BatchSize) -> int:
@@ -62,10 +58,9 @@ def command(training: Training) -> list[str]:
 def run(training: Training, stop: StopRequest) -> int:
     """Trains in this process. With several GPUs and no launcher around it, it starts a process for each instead."""
     devices = training.plan.devices
-    if devices > 1 and "WORLD_SIZE" not in os.environ:
-        launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={devices}"]
-        arguments = [*launcher, "--no-python", "--", *BART_PREP, *training.command_line(settled=True)]
-        return run_training_process(arguments, training.save_dir, stop, block_signals=True)
+    if devices > 1 and not is_launched():
+        arguments = [*BART_PREP, *training.command_line(settled=True)]
+        return run_training_processes(arguments, devices, training.save_dir, stop, block_signals=True)
 
     from bart_prep.training.trainer_process import train_in_this_process
 

@@ -5,8 +5,11 @@ import os
 import re
 import shlex
 import subprocess
+import sys
+from importlib.util import find_spec
 from pathlib import Path
 
+from bart_prep.training import fairseq_engine, transformers_engine
 from support import BART_PREP, cli
 
 TINY = shlex.split(
@@ -19,6 +22,24 @@ TINY_TUNING = shlex.split(
     "--cpu --max-tokens 512 --lr 0.004 --warmup-updates 100 --dropout 0 --attention-dropout 0 --num-workers 0 "
     "--validate-interval 100 --save-interval 100 --log-format json"
 )
+# bart-prep, in the belief that PyTorch has two GPUs. The ranks that it starts know better, and train on the CPU.
+WITH_TWO_GPUS = [
+    sys.executable,
+    "-c",
+    "import sys; sys.path.remove(''); from bart_prep.training import transformers_engine; "
+    "transformers_engine.list_gpus = lambda: [80 << 30] * 2; from bart_prep.cli import main; main()",
+]
+
+
+def pretend_gpus(monkeypatch, count, memory=80 << 30):
+    """Makes both engines see so many GPUs, in this process."""
+    monkeypatch.setattr(fairseq_engine, "list_fairseqs_gpus", lambda fairseq: [memory] * count)
+    monkeypatch.setattr(transformers_engine, "list_gpus", lambda: [memory] * count)
+
+
+def count_gpus():
+    """The GPUs that this Python's PyTorch sees, if there is one."""
+    return len(transformers_engine.list_gpus()) if find_spec("torch") else 0
 
 
 def environment(base=os.environ):

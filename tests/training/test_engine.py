@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 from support import BART_PREP, CORPUS_LINES, cli, write_lines
 from support.denoising import pairs_of, tagged_data
-from support.pretraining import environment
+from support.pretraining import WITH_TWO_GPUS, environment
 from support.slurm_cluster import until
 from support.transformers_engine import arguments, history, out, recipe, train, watching  # noqa: F401
 
@@ -308,8 +308,8 @@ def test_on_gpus_it_takes_bf16_where_there_is_one(trained, words, gpu_has_bf16, 
     assert (values["bf16"], values["fp16"]) == expected
 
 
-def test_two_processes_under_torchrun_learn_what_one_does_with_two_batches_in_an_update(out, tmp_path):
-    """With two GPUs in sight, the command starts torchrun. PyTorch then finds that it has only the CPU.
+def test_two_processes_learn_what_one_does_with_two_batches_in_an_update(out, tmp_path):
+    """With two GPUs in sight, the command starts two ranks. They then find that they have only the CPU.
 
     It is started in a clone, whose sources must not take the place of the installed package.
     """
@@ -317,9 +317,9 @@ def test_two_processes_under_torchrun_learn_what_one_does_with_two_batches_in_an
     from safetensors.torch import load
 
     config = recipe(tmp_path, dropout=0, cpu=False, max_update=15, lr=1e-3, update_freq=1)
-    env = environment() | {"CUDA_VISIBLE_DEVICES": "98,99", "GLOO_SOCKET_IFNAME": "lo"}
+    env = environment() | {"CUDA_VISIBLE_DEVICES": "", "GLOO_SOCKET_IFNAME": "lo"}
     write_lines(tmp_path / "clone/bart_prep/__init__.py", ["raise ImportError('this is not the installed one')"])
-    command = [Path(sys.executable).with_name("bart-prep"), *arguments(out, tmp_path / "two", config)]
+    command = [*WITH_TWO_GPUS, *arguments(out, tmp_path / "two", config)]
     done = subprocess.run(command, env=env, capture_output=True, cwd=tmp_path / "clone")
     assert done.returncode == 0, done.stderr.decode()
     train(out, tmp_path / "one", config, "--gradient_accumulation_steps", 2, "--use_cpu")

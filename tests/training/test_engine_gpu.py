@@ -5,10 +5,8 @@ import subprocess
 
 import pytest
 from support import BART_PREP
-from support.pretraining import environment
+from support.pretraining import count_gpus, environment
 from support.transformers_engine import arguments, history, out, recipe  # noqa: F401
-
-from bart_prep.training.launch import count_gpus
 
 pytestmark = pytest.mark.slow
 

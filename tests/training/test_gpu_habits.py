@@ -13,7 +13,6 @@ from support import CORPUS_LINES, cli, write_lines
 from support.pretraining import TINY, environment, pretrain, records
 
 from bart_prep.model.training_log import read_progress
-from bart_prep.training.launch import count_gpus
 
 pytestmark = pytest.mark.usefixtures("fairseq")
 
@@ -118,7 +117,7 @@ def test_other_samples_within_an_epoch_are_refused_and_other_data_begins_it_agai
 
 @pytest.mark.parametrize("gpus", [1, 2])
 def test_on_real_gpus_the_loss_falls_in_fp16_and_training_resumes_on_one(out, fairseq, tmp_path, gpus):
-    if count_gpus() < gpus or int(fairseq("python", "-c", "import torch; print(torch.cuda.device_count())")) < gpus:
+    if int(fairseq("python", "-c", "import torch; print(torch.cuda.device_count())")) < gpus:
         pytest.skip(f"needs {gpus} GPUs, and a fairseq whose PyTorch is built for CUDA")
     words = ["--save-dir", tmp_path, "--", *TINY[1:], "--num-workers", 1, "--update-freq", 1, "--log-interval", 1]
     first = pretrain(out, *words, "--distributed-world-size", gpus, "--max-update", 41).stdout

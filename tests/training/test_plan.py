@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import CORPUS_LINES, ROOT, cli, read_sequences, write_lines
-from support.pretraining import flags_of
+from support.pretraining import flags_of, pretend_gpus
 
 from bart_prep.model import training_log
 from bart_prep.model.training_log import LogRow
@@ -35,7 +35,7 @@ def here(prepared, tmp_path, monkeypatch):
     shutil.copytree(prepared, tmp_path / "out")
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("WORLD_SIZE", raising=False)
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    pretend_gpus(monkeypatch, 1)
     return tmp_path
 
 
@@ -145,7 +145,7 @@ def test_a_save_dir_keeps_its_plan_though_the_data_and_the_gpus_change(here, bpe
     save_checkpoint()
     assert planned() == planned("--tokens", "1B") == first
     cli("run", write_lines(here / "less.txt", CORPUS_LINES[:900]), "-o", "less", "--tokenizer", bpe)
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1,2,3,4,5,6,7")
+    pretend_gpus(monkeypatch, 8)
     later = planned(data="less")
     for name in ("updates", "warmup_updates", "learning_rate", "save_every", "room_per_update"):
         assert getattr(later, name) == getattr(first, name)

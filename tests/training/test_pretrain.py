@@ -9,7 +9,7 @@ import zipfile
 
 import pytest
 from support import ROOT, cli, contents, write_lines
-from support.pretraining import flags_of
+from support.pretraining import flags_of, pretend_gpus
 
 from bart_prep.base.programs import Fairseq
 from bart_prep.training import fairseq_engine
@@ -26,7 +26,7 @@ def prepared(corpus, bpe, tmp_path_factory):
 @pytest.fixture
 def out(prepared, tmp_path, monkeypatch):
     monkeypatch.delenv("WORLD_SIZE", raising=False)
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    pretend_gpus(monkeypatch, 1)
     return shutil.copytree(prepared, tmp_path / "it's $HOME")
 
 
@@ -81,20 +81,21 @@ def test_the_large_recipe_by_name_and_by_file(out):
 
 
 @pytest.mark.parametrize(
-    ("variables", "words", "devices", "batches"),
+    ("gpus", "variables", "words", "devices", "batches"),
     [
-        ({}, [], 1, 64),
-        ({"CUDA_VISIBLE_DEVICES": "0,1,GPU-5f,3"}, [], 4, 16),
-        ({"CUDA_VISIBLE_DEVICES": "0,1,-1,3"}, [], 2, 32),
-        ({"WORLD_SIZE": "16"}, [], 16, 4),
-        ({"WORLD_SIZE": "256"}, [], 256, 1),
-        ({}, ["--distributed-world-size=8", "--max-tokens", 2048], 8, 32),
-        ({}, ["--max-sentences", 2], 1, 256),
-        ({}, ["--update-freq", 3], 1, 3),
-        ({"CUDA_VISIBLE_DEVICES": "0,1"}, ["--cpu"], 1, 1),
+        (1, {}, [], 1, 64),
+        (4, {}, [], 4, 16),
+        (2, {}, [], 2, 32),
+        (1, {"WORLD_SIZE": "16"}, [], 16, 4),
+        (0, {"WORLD_SIZE": "256"}, [], 256, 1),
+        (1, {}, ["--distributed-world-size=8", "--max-tokens", 2048], 8, 32),
+        (1, {}, ["--max-sentences", 2], 1, 256),
+        (1, {}, ["--update-freq", 3], 1, 3),
+        (2, {}, ["--cpu"], 1, 1),
     ],
 )
-def test_update_freq_keeps_the_tokens_per_update(out, monkeypatch, variables, words, devices, batches):
+def test_update_freq_keeps_the_tokens_per_update(out, monkeypatch, gpus, variables, words, devices, batches):
+    pretend_gpus(monkeypatch, gpus)
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
     found = flags(out, "--", *words)

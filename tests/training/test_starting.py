@@ -6,7 +6,7 @@ import zipfile
 
 import pytest
 from support import ROOT, cli, contents, write_lines
-from support.pretraining import flags_of
+from support.pretraining import flags_of, pretend_gpus
 from support.toy_text import sentences, summary, write_table
 
 from bart_prep.training.save_dir import find_trained_save_dirs
@@ -39,7 +39,7 @@ def here(prepared, tmp_path, monkeypatch):
     shutil.copytree(prepared, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("WORLD_SIZE", raising=False)
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    pretend_gpus(monkeypatch, 1)
     return tmp_path
 
 
