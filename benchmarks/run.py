@@ -170,12 +170,13 @@ _MORE = {path.stem.removeprefix("group_"): import_module(path.stem).run for path
 # A child's peak memory starts from its parent's, so the groups that make this process larger come last.
 GROUPS = {group.__name__: group for group in (start, core, threads, formats, scale, sentencepiece)} | _MORE
 GROUPS |= {"texts": texts, "preprocess": preprocess, "recipe": recipe}
-BY_NAME_ONLY = ["huge", "proof"]  # one needs disk for 20 GB of text, its shards and its data; the other trains models
+# These need disk for 20 GB of text with its shards and data, hours of training, many cores, or a GPU.
+BY_NAME_ONLY = ["huge", "proof", "cores", "gpu", "rates"]
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "groups", nargs="*", metavar="GROUP", help=f"some of: {' '.join(GROUPS)} (all but huge and proof)"
+        "groups", nargs="*", metavar="GROUP", help=f"some of: {' '.join(GROUPS)} (all but {', '.join(BY_NAME_ONLY)})"
     )
     parser.add_argument("--folder", type=Path, default=Path(".cache/bench"), help="for the texts and the results")
     parser.add_argument("--threads", type=int, default=2)

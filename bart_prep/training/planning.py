@@ -23,9 +23,9 @@ from bart_prep.data.folders import DataFolder
 from bart_prep.denoising.samples import PackedSamples
 from bart_prep.denoising.spelling import Array, Spelling
 from bart_prep.denoising.text_folders import MappedSequences
-from bart_prep.model import architecture
 from bart_prep.model.training_record import Plan
 from bart_prep.training.batching import BatchSize, choose_widths
+from bart_prep.training.model_size import ModelSize
 from bart_prep.training.recipe import Recipe
 from bart_prep.training.training_data import PairData, TextData, TrainingData
 from bart_prep.training.training_run import Engine, TrainingRequest
@@ -37,6 +37,9 @@ _PAIRS_MEASURED = 1 << 18
 
 _PASSES_FROM_SCRATCH = 40
 _PASSES_FROM_A_MODEL = 10
+_ASSUMED_MEMORY = 16 << 30  # that is usable where no GPU is visible; the built-in recipes fit into it
+_USABLE_MEMORY = 0.8  # the rest is for CUDA itself and for the allocator's gaps
+_LARGEST_BATCH = 32_768  # a larger one is hardly faster
 _RECIPES_WIDTH = 768  # the width of the model that the recipes' learning rates are meant for
 _LEAST_WIDTH = 64  # a still narrower model gets no higher rate
 
@@ -165,11 +168,12 @@ class Planner:
         """Returns the plan, and the recipe with the plan's numbers."""
         earlier = self.earlier
         is_text = isinstance(self.data, TextData)
-        devices, on_cpu, _ = self.engine.find_devices(recipe, self.request)
+        devices, on_cpu, memory = self.engine.find_devices(recipe, self.request)
+        model = ModelSize.of(recipe.model_options, self.embeddings)
         if self.is_new:
             recipe = self._fit_to_budget(recipe)
         if self.is_new or earlier:
-            recipe = self._fit_batch(recipe, devices)
+            recipe = self._fit_batch(recipe, model, devices, memory)
         widths: tuple[int, ...] = ()
         if is_text and self.engine.PADS_TO_FIXED_WIDTHS:
             widths = choose_widths(np.concatenate(self.extent.lengths), self.extent.longest)
@@ -188,7 +192,7 @@ class Planner:
         plan = Plan(
             engine=self.engine.NAME,
             recipe=earlier.recipe if earlier else recipe.name,
-            parameters=_count_parameters(recipe.model_options, self.embeddings),
+            parameters=model.parameters if model else None,
             tokens_per_sample=self.extent.longest if is_text else None,
             asked=self.request.budget or self._earlier_budget,
             held_out=self.data.held_out,
@@ -241,14 +245,23 @@ class Planner:
             recipe = recipe.with_defaults(lr=(float(f"{rate:.3g}"),))
         return recipe
 
-    def _fit_batch(self, recipe: Recipe, devices: int) -> Recipe:
-        """Lowers one device's batch to its share of an update. It must still hold the longest sample."""
+    def _fit_batch(self, recipe: Recipe, model: ModelSize | None, devices: int, memory: int) -> Recipe:
+        """Fits one device's batch to its memory, and to its share of an update. It must hold the longest sample.
+
+        Only a new training with transformers gets more than the recipe's: fairseq's memory has not been measured.
+        """
         if not recipe.max_tokens or recipe.batch_size:
             return recipe
         share = recipe.tokens_per_update / (devices * (recipe.first_update_freq or 1))
-        step = self.extent.longest if isinstance(self.data, TextData) else 1
+        fills_card = model and memory and self.is_new and self.engine.NAME == "transformers"
+        most = _LARGEST_BATCH if fills_card else recipe.max_tokens
         least = min(self.extent.longest, recipe.built_in().batch_tokens)
-        return recipe.with_defaults(max_tokens=max(least, min(recipe.max_tokens, round(share / step) * step)))
+        while model and most > least and model.bytes_to_train(most) > (_USABLE_MEMORY * memory or _ASSUMED_MEMORY):
+            most //= 2
+        if fills_card and not recipe.update_freq:  # or else so few batches would miss the update's size by far
+            share /= math.ceil(share / most)
+        step = self.extent.longest if isinstance(self.data, TextData) else 1
+        return recipe.with_defaults(max_tokens=max(least, min(most, round(share / step) * step)))
 
     def _choose_update_freq(self, recipe: Recipe, devices: int, on_cpu: bool) -> int:
         """Returns each device's batches in an update. On a CPU that is one, since more would save no time there."""
@@ -322,19 +335,3 @@ def _settings_of(plan: Plan) -> dict[str, Any]:
         "log_interval": plan.log_every,
         "patience": plan.patience,
     }
-
-
-def _count_parameters(options: dict[str, Any], embeddings: int) -> int | None:
-    """Returns the number of parameters of a BART or an mBART, or None for any other architecture."""
-    if architecture.why_unsupported(options):
-        return None
-    width = options["encoder_embed_dim"]
-    norm = 2 * width
-    attention = 4 * width * (width + 1)
-    total: int = embeddings * width
-    for side, positions, attentions in zip(architecture.SIDES, architecture.POSITIONS, (1, 2), strict=True):
-        inner = options[f"{side}_ffn_embed_dim"]
-        layer = attentions * (attention + norm) + 2 * width * inner + inner + width + norm
-        total += (options[positions] + 2) * width + options[f"{side}_layers"] * layer
-        total += 2 * norm if architecture.is_pre_norm(options) else norm
-    return total

@@ -1,6 +1,6 @@
 """One process of the transformers engine. It puts the model, the data and the Trainer together, and trains.
 
-The Trainer is changed to take batches of so many tokens, and to have fairseq's loss and weight decay.
+The Trainer is changed to take batches of so many tokens, and to have fairseq's weight decay and its loss per token.
 """
 
 import gc
@@ -8,6 +8,7 @@ import logging
 import math
 import shutil
 from collections.abc import Iterable
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,7 @@ from bart_prep.model.to_transformers import build_random_model
 from bart_prep.model.training_log import rewind_log
 from bart_prep.model.transformers_models import load_model, read_tokenizer_files
 from bart_prep.training.batching import BatchSize, cut_into_batches
+from bart_prep.training.plugin.bookkeeping import advise_smaller_batch
 from bart_prep.training.plugin.stopping import StopRequest, keeps_rising, shield_workers
 from bart_prep.training.recipe import Flags
 from bart_prep.training.save_dir import set_aside
@@ -41,6 +43,7 @@ from bart_prep.training.trainer_callback import (
     valid_losses,
     write_final_model,
 )
+from bart_prep.training.trainer_loss import compile_options_that_work, make_model_return_loss
 from bart_prep.training.trainer_samples import (
     BatchOrder,
     BatchPosition,
@@ -76,19 +79,27 @@ class RecipeTrainer(Trainer):
         steering: SteeringCallback,
         **keywords: Any,
     ) -> None:
-        super().__init__(**keywords, compute_loss_func=self._token_loss, callbacks=[steering])
+        super().__init__(**keywords, callbacks=[steering])
+        self.model_accepts_loss_kwargs = True  # this keeps the Trainer from dividing the loss again
         self._valid_size = valid_size
         self._schedule_length = schedule_length
         self._steering = steering
         steering.accelerator = self.accelerator
         self.remove_callback(PrinterCallback)
-        if self.args.torch_compile and steering.order.size.widths:  # one static graph for each of the few shapes
-            torch._dynamo.config.automatic_dynamic_shapes = False
-            torch._dynamo.config.cache_size_limit = 64
 
-    def training_step(self, model: Any, inputs: Any, *others: Any, **keywords: Any) -> Any:
-        self._steering.bookkeeper.count_batch(inputs["attention_mask"], inputs["labels"] != IGNORED_LABEL)
-        return super().training_step(model, inputs, *others, **keywords)
+    def get_batch_samples(self, epoch_iterator: Any, num_batches: int, device: Any) -> Any:
+        """Returns an update's batches, and its target tokens for each process. Some Trainers count too few."""
+        batches = list(islice(epoch_iterator, num_batches))
+        tokens = 0
+        for batch in batches:
+            is_token = batch["labels"] != IGNORED_LABEL
+            self._steering.bookkeeper.count_batch(batch["attention_mask"], is_token)
+            tokens += is_token.sum()
+        return batches, self.accelerator.reduce(torch.as_tensor(tokens, device=device), "sum") / self.args.world_size
+
+    def compute_loss(self, model: Any, inputs: Any, return_outputs: Any = False, num_items_in_batch: Any = None) -> Any:
+        """Returns the batch's part of the update's loss per token. A mean would give each batch the same weight."""
+        return model(**inputs) / num_items_in_batch
 
     def _save_checkpoint(self, *arguments: Any, **keywords: Any) -> None:
         """Saves as the Trainer does, but leaves no half of a checkpoint behind when the disk is full."""
@@ -119,12 +130,14 @@ class RecipeTrainer(Trainer):
         )
 
     def _make_loader(self, split: Any, keys: Iterable[Any]) -> Any:
+        workers = self.args.dataloader_num_workers
+        next_update = self.args.gradient_accumulation_steps + 1  # the Trainer takes all of an update's batches at once
         return _ShieldedLoader(
             split,
             batch_size=None,
             sampler=keys,
-            num_workers=self.args.dataloader_num_workers,
-            prefetch_factor=self.args.dataloader_prefetch_factor,
+            num_workers=workers,
+            prefetch_factor=(self.args.dataloader_prefetch_factor or next_update) if workers else None,
             pin_memory=self.args.dataloader_pin_memory,
             generator=torch.Generator(),  # or it would draw from dropout's, and a resumed run would differ
         )
@@ -138,26 +151,15 @@ class RecipeTrainer(Trainer):
         length = max(self._schedule_length, self.args.get_warmup_steps(self._schedule_length) + 1)
         return super().create_scheduler(length, optimizer)
 
-    def _token_loss(self, outputs: Any, labels: torch.Tensor, num_items_in_batch: Any = None) -> torch.Tensor:
-        """Returns the batch's summed loss, divided by the tokens of the whole update if those are given.
-
-        The model's own mean would give all batches of an update the same weight.
-        """
-        logits = outputs["logits"].flatten(0, 1).float()
-        # fairseq spreads the smoothing over the wrong tokens only, and PyTorch over all.
-        smoothing = self.args.label_smoothing_factor * logits.shape[1] / (logits.shape[1] - 1)
-        total = torch.nn.functional.cross_entropy(logits, labels.flatten(), reduction="sum", label_smoothing=smoothing)
-        return total if num_items_in_batch is None else total / num_items_in_batch
-
     def evaluation_loop(self, dataloader: Any, description: str, *unused: Any, **keywords: Any) -> EvalLoopOutput:
         """Returns the loss per token. The stock loop takes the mean over samples, and needs batches of one size."""
         model: Any = self.model
         sums = torch.zeros(3, dtype=torch.float64, device=self.args.device)
         model.eval()
-        with torch.no_grad():
+        with torch.no_grad(), torch.compiler.set_stance("force_eager"):  # it is too short to be worth compiling
             for batch in map(self._prepare_inputs, dataloader):
-                labels = batch.pop("labels")
-                sums[0] += self._token_loss(model(**batch), labels)
+                labels = batch["labels"]
+                sums[0] += model(**batch)
                 sums[1] += (labels != IGNORED_LABEL).sum()
                 sums[2] += len(labels)
         loss, tokens, samples = self.accelerator.reduce(sums, "sum").tolist()
@@ -219,16 +221,22 @@ def train_in_this_process(training: Training, settings: TrainerSettings, stop: S
         schedule_length = max(plan.updates, args.max_steps) if "max_steps" in settings.given else plan.updates
         resume_state = ResumeState(position, sampling, model_flags)
         positions = model.config.max_position_embeddings
-        RecipeTrainer(
-            valid_size,
-            schedule_length,
-            SteeringCallback(training, order, resume_state, settings.checkpoints_kept, stop),
-            model=model,
-            processing_class=tokenizer,
-            args=args,
-            train_dataset=FixedShapeBatches(train_split, size, positions) if size.widths else train_split,
-            eval_dataset=SplitBatches("valid", data) if training.data.has_valid else None,
-        ).train(str(checkpoint) if checkpoint else None)
+        compile_options = compile_options_that_work(settings.compile_options(plan), args.device)
+        make_model_return_loss(model, args.label_smoothing_factor, compile_options)
+        try:
+            RecipeTrainer(
+                valid_size,
+                schedule_length,
+                SteeringCallback(training, order, resume_state, settings.checkpoints_kept, stop),
+                model=model,
+                processing_class=tokenizer,
+                args=args,
+                train_dataset=FixedShapeBatches(train_split, size, positions) if size.widths else train_split,
+                eval_dataset=SplitBatches("valid", data) if training.data.has_valid else None,
+            ).train(str(checkpoint) if checkpoint else None)
+        except torch.OutOfMemoryError:
+            advice = advise_smaller_batch(size.tokens, size.samples, "--max_tokens", "--per_device_train_batch_size")
+            raise DataError(advice) from None
     if args.should_save:
         write_final_model(save_dir)
     if torch.distributed.is_initialized():
@@ -245,9 +253,11 @@ def _make_training_arguments(training: Training, settings: TrainerSettings) -> A
     keywords = settings.to_training_arguments(training.plan, gpu=gpu, has_bf16=has_bf16)
     keywords["output_dir"] = str(training.save_dir)
     try:
-        return transformers.TrainingArguments(**keywords)
+        args = transformers.TrainingArguments(**keywords)
     except ValueError as error:
         raise UsageError(f"transformers refuses these arguments: {error}") from None
+    args._n_gpu = 1  # or a lone process that sees more GPUs would split its batches over them
+    return args
 
 
 def _open_data(training: Training, seed: int) -> tuple[TextFolders | PairFolder, dict[str, int]]:

@@ -113,3 +113,12 @@ class Bookkeeper:
     def note_save(self) -> None:
         """Notes that a checkpoint has just been written."""
         self._saved_at = time.monotonic()
+
+
+def advise_smaller_batch(tokens: int | None, samples: int | None, tokens_flag: str, samples_flag: str) -> str:
+    """Returns the message for a GPU that has run out of memory, given the batch's limits and the engine's flags."""
+    flag, limit = (samples_flag, samples) if samples else (tokens_flag, tokens or 1)
+    return (
+        f"The GPU ran out of memory. Run the same command with a smaller batch: -- {flag} {max(1, limit // 2)}. "
+        "It goes on from the last checkpoint. If even one sample is too much, take a smaller model or shorter samples."
+    )

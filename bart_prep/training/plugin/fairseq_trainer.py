@@ -28,7 +28,7 @@ from fairseq.data.iterators import BackgroundConsumer
 from fairseq.distributed import utils as distributed
 from fairseq.trainer import Trainer
 
-from .bookkeeping import Bookkeeper
+from .bookkeeping import Bookkeeper, advise_smaller_batch
 from .epoch_position import POSITION_KEY, IteratorState, is_denoising, make_position_record
 from .stopping import StopRequest, keeps_rising, shield_workers
 
@@ -85,12 +85,12 @@ class PluginTrainer(Trainer):
         self._epoch = epoch
         super().begin_epoch(epoch)
 
-    def train_step(self, samples: Any, *arguments: Any, **keywords: Any) -> Any:
+    def train_step(self, samples: Any, *unused: Any) -> Any:
         pad = self.task.target_dictionary.pad()
         for batch in filter(None, samples):
             self.bookkeeper.count_batch(batch["net_input"]["src_tokens"] != pad, batch["target"] != pad)
         learning_rate = self.get_lr()  # the step changes it
-        stats = super().train_step(samples, *arguments, **keywords)
+        stats = super().train_step(samples, raise_oom=True)  # fairseq would skip the update, and go on
         if stats and "loss" in stats:  # there are none after an overflow
             self.bookkeeper.add_loss(float(stats["loss"]) * _NATS_PER_BIT, float(stats["sample_size"]))
         self.bookkeeper.end_update(self.get_num_updates(), self._epoch, learning_rate)
@@ -104,6 +104,17 @@ class PluginTrainer(Trainer):
             return numbers
         tensor = torch.tensor(numbers, dtype=torch.float64, device=self.device)
         return list(distributed.all_reduce(tensor, self.data_parallel_process_group).tolist())
+
+
+def _train_one_epoch(stock: Any, cfg: Any, *others: Any) -> Any:
+    """Trains and validates. A GPU that runs out of memory ends the training with advice."""
+    try:
+        return stock(cfg, *others)
+    except RuntimeError as error:
+        if "out of memory" not in str(error):  # older versions of PyTorch have no class for it
+            raise
+        advice = advise_smaller_batch(cfg.dataset.max_tokens, cfg.dataset.batch_size, "--max-tokens", "--batch-size")
+        raise SystemExit(f"Error: {advice}") from None
 
 
 def _validate_and_save(
@@ -185,6 +196,7 @@ def _stop_reader_threads() -> None:
 def install(program: Any) -> None:
     """Puts all of the above in place. `program` is the module fairseq_cli.train."""
     program.Trainer = PluginTrainer
+    program.train = partial(_train_one_epoch, program.train)
     program.validate_and_save = partial(_validate_and_save, program.validate_and_save)
     program.get_valid_stats = partial(_record_validation, program.get_valid_stats)
     program.should_stop_early = lambda cfg, score: False  # fairseq's own rule forgets the scores at each restart
