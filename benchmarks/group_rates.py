@@ -1,51 +1,80 @@
 """The sweep of the learning rate: the valid loss after pretraining on real English, by width, budget and rate.
 
-All but the rate follows the default plan. It needs a GPU, which `--threads` trainings share at a time.
+All but the rate follows the default plan. `--threads` trainings run at a time. Without a GPU, the sweep is smaller.
 """
 
-import json
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from timing import BART_PREP, Bench
 
 from bart_prep.model.training_log import read_progress
 
-LAYERS = {768: 6, 256: 4, 64: 2}  # on each side, by width
-# The rates to try for each width and budget.
-SWEEP = {
-    (768, "26M"): [1e-4, 2e-4, 4.5e-4],
-    (256, "26M"): [2e-4, 4.5e-4, 1.35e-3],
-    (64, "26M"): [4.5e-4, 1.5e-3, 5.4e-3],
-    (768, "2.6M"): [5e-5, 1e-4, 2e-4, 4.5e-4],
-    (256, "2.6M"): [2e-4, 4.5e-4, 1.35e-3],
-    (64, "2.6M"): [4.5e-4, 1.5e-3, 5.4e-3],
-}
+
+@dataclass(frozen=True)
+class Sweep:
+    vocabulary: int
+    tokens_per_sample: int
+    layers: dict[int, int]  # on each side, by width
+    rates: dict[tuple[int, str], list[float]]  # those to try, by width and budget
 
 
-def final_loss(data: Path, width: int, budget: str, rate: float) -> float | None:
-    """Trains one model, and returns its valid loss, or None if the training has failed or diverged."""
+ON_A_GPU = Sweep(
+    vocabulary=32_000,
+    tokens_per_sample=1024,
+    layers={768: 6, 256: 4, 64: 2},
+    rates={
+        (768, "26M"): [1e-4, 2e-4, 4.5e-4],
+        (256, "26M"): [2e-4, 4.5e-4, 1.35e-3],
+        (64, "26M"): [4.5e-4, 1.5e-3, 5.4e-3],
+        (768, "2.6M"): [5e-5, 1e-4, 2e-4, 4.5e-4],
+        (256, "2.6M"): [2e-4, 4.5e-4, 1.35e-3],
+        (64, "2.6M"): [4.5e-4, 1.5e-3, 5.4e-3],
+    },
+)
+ON_A_CPU = Sweep(
+    vocabulary=4000,
+    tokens_per_sample=128,
+    layers={64: 2, 128: 2, 256: 2},
+    rates={(width, budget): [2e-4, 4.5e-4, 1.35e-3, 5.4e-3] for budget in ("0.25M", "1M") for width in (64, 128, 256)},
+)
+
+
+def print_final_loss(sweep: Sweep, data: Path, trial: tuple[int, str, float]) -> None:
+    """Trains one model. The log of a training that fails or diverges stays beside the data."""
+    width, budget, rate = trial
     save_dir = data.with_name(f"{width}-{budget}-{rate}")
-    shape = {"layers": LAYERS[width], "embed-dim": width, "ffn-embed-dim": 4 * width, "attention-heads": width // 64}
-    lines = [f"{side}-{name} = {value}" for side in ("encoder", "decoder") for name, value in shape.items()]
-    recipe = Path(f"{save_dir}.toml")
-    recipe.write_text("\n".join(["[fairseq]", f"lr = {rate}", "save-interval-updates = 1_000_000", *lines]))
-    command = [BART_PREP, "pretrain", data, "--engine=transformers", "--config", recipe, "--save-dir", save_dir]
-    with Path(f"{save_dir}.log").open("w") as log:
-        done = subprocess.run([*command, "--tokens", budget, "--", "--dataloader_num_workers", "0"], stderr=log)
-    loss = None if done.returncode else read_progress(save_dir).valid_loss
     shutil.rmtree(save_dir, ignore_errors=True)
-    print(f"  width {width:4}, {budget:>5} tokens, rate {rate:<8g} valid loss {loss}", flush=True)
-    return loss
+    shape = {"layers": sweep.layers[width], "embed-dim": width, "ffn-embed-dim": 4 * width}
+    shape["attention-heads"] = max(2, width // 64)
+    flags = {f"{side}-{name}": value for side in ("encoder", "decoder") for name, value in shape.items()}
+    flags |= {
+        "lr": rate,
+        "tokens-per-sample": sweep.tokens_per_sample,
+        "save-interval-updates": 10**6,
+        "num-workers": 0,
+    }
+    recipe = Path(f"{save_dir}.toml")
+    recipe.write_text("[fairseq]\n" + "".join(f"{name} = {value}\n" for name, value in flags.items()))
+    command = ["env", "OMP_NUM_THREADS=1", BART_PREP, "pretrain", data, "--engine=transformers", "--config", recipe]
+    with Path(f"{save_dir}.log").open("w") as log:
+        done = subprocess.run([*command, "--save-dir", save_dir, "--tokens", budget], stderr=log)
+    outcome = f"failed: see {log.name}" if done.returncode else f"{read_progress(save_dir).valid_loss:.3f}"
+    shutil.rmtree(save_dir, ignore_errors=True)
+    print(f"  width {width:4}, {budget:>5} tokens, rate {rate:<8g} {outcome}", flush=True)
 
 
 def run(bench: Bench) -> None:
+    import torch
+
+    sweep = ON_A_GPU if torch.cuda.is_available() else ON_A_CPU
     (bench.folder / "rates").mkdir(exist_ok=True)
-    data = bench.made("rates/data", "run", bench.text("english.txt"))
-    trials = [(*setting, rate) for setting, rates in SWEEP.items() for rate in rates]
-    print("\nLearning rates")
+    data = bench.made("rates/data", "run", bench.text("english.txt"), f"--vocab-size={sweep.vocabulary}")
+    trials = [(width, budget, rate) for (width, budget), rates in sweep.rates.items() for rate in rates]
+    print("\nThe valid loss by learning rate")
     with ThreadPoolExecutor(bench.threads) as pool:
-        losses = list(pool.map(lambda trial: final_loss(data, *trial), trials))
-    (bench.folder / "rates.json").write_text(json.dumps(list(zip(trials, losses, strict=True))))
+        list(pool.map(partial(print_final_loss, sweep, data), trials))
