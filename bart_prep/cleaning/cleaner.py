@@ -247,11 +247,13 @@ class CleanReader:
         workspace: Workspace,
         part: Part,
         workers: Workers,
-        advance: report.Advance = report.no_progress,
-        block_size: int | None = None,
+        advance: report.Advance,
+        block_size: int,
     ) -> None:
         self.part = part
-        self.cleaner = Cleaner(workspace.filtering_of(part), workspace.function_of(part))
+        corpus = workspace.corpus
+        source = corpus.sources[part.source]
+        self.cleaner = Cleaner(corpus.filtering_of(source), corpus.function_of(source))
         self.readers = workspace.index.open_readers(
             part, workers, advance, block_size=block_size, extra=self.cleaner.fields
         )

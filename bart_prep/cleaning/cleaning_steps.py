@@ -61,15 +61,14 @@ class CleaningSteps:
         duplicates = DropList(self._hashing, *self._dropping) if self._dropping else None
         kept = [0] * len(self._workspace.corpus.sources)
         for done in self._hashing.results():
-            source = self._workspace.source_of(done.unit)
-            kept[source] += done.result.kept_bytes
+            kept[done.unit.source] += done.result.kept_bytes
             if duplicates:
                 # A document may be dropped for several reasons, so those steps could not add this up.
                 [record] = (file for file in done.manifest.outputs if file.path.endswith(".sizes"))
                 first = duplicates.first_number(done.unit)
                 for piece in record.read_pieces(done.unit.output.folder, _SIZES_READ):
                     sizes = np.frombuffer(piece, np.uint32)
-                    kept[source] -= int(sizes[duplicates.reasons(first, len(sizes)) != STAYS].sum())
+                    kept[done.unit.source] -= int(sizes[duplicates.reasons(first, len(sizes)) != STAYS].sum())
                     first += len(sizes)
         return kept
 

@@ -189,7 +189,7 @@ class HashDocuments(HashingStep):
     @cached_property
     def _source_ends(self) -> Ints:
         """The document's number at which each source ends."""
-        sources = list(map(self.workspace.source_of, self.units))
+        sources = [part.source for part in self.units]
         return offsets_of(np.bincount(sources, np.diff(self.first_numbers())).astype(np.int64))[1:]
 
 

@@ -33,6 +33,7 @@ _MOST_FILES = 2000  # in one part, which keeps a reader for each
 class Part(Unit):
     """A unit that reads neighbouring files of one source, or one slice of a file."""
 
+    source: int  # the place of that source among the corpus's sources
     first_file: int  # the place of its first file in the corpus
     files: Sequence[InputFile]
     slice: Slice | None = None
@@ -138,7 +139,7 @@ class SliceIndexStep(Step[Part, ReadPosition]):
     def find_part_starts(self, parts: Sequence[Part], workers: Workers) -> None:
         """Finds where each of these parts starts in its file. It counts the slices that no task has counted yet."""
         self._save_slice_size()
-        last_slice = {part.first_file: part.slice.number for part in parts if part.slice}
+        last_slice = dict(part.key for part in parts)
         units = [unit for unit in self.units if unit.slice and unit.slice.number < last_slice.get(unit.first_file, 0)]
         # Backwards, since the tasks with earlier parts are counting the earlier slices meanwhile.
         self.run(workers, units[::-1])
@@ -150,9 +151,7 @@ class SliceIndexStep(Step[Part, ReadPosition]):
 
     def start_of(self, part: Part) -> ReadPosition:
         """Returns where the part starts in its file. `find_part_starts` must have been called."""
-        if part.slice and part.slice.number:
-            return self._slice_starts[part.first_file, part.slice.number]
-        return FILE_START
+        return self._slice_starts[part.key] if part.slice and part.slice.number else FILE_START
 
     def open_readers(self, part: Part, workers: Workers, advance: report.Advance, **options: Any) -> list[Reader]:
         """Returns a reader for each of the part's files. `find_part_starts` must have been called."""
@@ -201,6 +200,7 @@ class SliceIndexStep(Step[Part, ReadPosition]):
             settings=settings,
             inputs=[] if file_slice else list(map(as_input, files)),
             size=file_slice.size if file_slice else sum(file.size for file in files),
+            source=[source.name for source in self.corpus.sources].index(file.source),
             first_file=first,
             files=files,
             slice=file_slice,

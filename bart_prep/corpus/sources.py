@@ -118,10 +118,6 @@ class Corpus(ExitStack):
         self._functions.append(self.enter_context(UserFunction(given)))
         return self._functions[-1]
 
-    def source_number(self, file: InputFile) -> int:
-        """Returns the place of the file's source among the sources."""
-        return next(number for number, source in enumerate(self.sources) if source.name == file.source)
-
     @cached_property
     def files(self) -> Sequence[InputFile]:
         """The files to train on, in order. A valid file among them, as in a folder that holds both, is left out."""

@@ -14,12 +14,11 @@ from bart_prep.base.errors import DataError, UsageError
 from bart_prep.base.manifest import digest_of
 from bart_prep.base.output import Input, Output, make_private_folder
 from bart_prep.base.steps import Step
-from bart_prep.base.user_function import UserFunction
 from bart_prep.base.workers import Workers, memory_limit
 from bart_prep.corpus.parts import MOST_PARTS, Part, SliceIndexStep
 from bart_prep.corpus.shard_folders import shards_output
 from bart_prep.corpus.sources import Corpus
-from bart_prep.settings.corpus_settings import FilterSettings, ShardSettings
+from bart_prep.settings.corpus_settings import ShardSettings
 from bart_prep.settings.declaration import recorded_settings
 
 R = TypeVar("R")
@@ -99,20 +98,11 @@ class Workspace:
         enough = _PART_SIZE if len(corpus.files) > _MANY_FILES else min(_PART_SIZE, corpus.size // 64)
         parts = list(self.index.plan_parts(step_name, self.scratch_dir, max(enough, corpus.size // MOST_PARTS)))
         for part in parts:
-            part.settings.update(recorded_settings(self.filtering_of(part)), **settings)
-            if function := self.function_of(part):
+            source = corpus.sources[part.source]
+            part.settings.update(recorded_settings(corpus.filtering_of(source)), **settings)
+            if function := corpus.function_of(source):
                 part.settings["clean_with"] = [function.name, function.version]
         return parts
-
-    def source_of(self, part: Part) -> int:
-        """Returns the number of the source that the part belongs to."""
-        return self.corpus.source_number(part.files[0])
-
-    def filtering_of(self, part: Part) -> FilterSettings:
-        return self.corpus.filtering_of(self.corpus.sources[self.source_of(part)])
-
-    def function_of(self, part: Part) -> UserFunction | None:
-        return self.corpus.function_of(self.corpus.sources[self.source_of(part)])
 
     def expected_shards(self) -> int:
         """Guesses the number of shards in all epochs. A shard counts once, however many languages it has."""

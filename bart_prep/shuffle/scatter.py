@@ -136,7 +136,7 @@ class Scatter(CorpusPass[Scattered]):
         )
         self.sources = self._weigh_sources()
         for part in parts:
-            source = self.sources[self.workspace.source_of(part)]
+            source = self.sources[part.source]
             part.settings["weight"] = source.weight
             if source.weight < 1:
                 part.settings["valid"] = [settings.valid_docs, bool(settings.valid)]
@@ -174,8 +174,7 @@ class Scatter(CorpusPass[Scattered]):
         # The estimate is weighted, but all the text passes through the buffer, however little of it an epoch draws.
         corpus_bytes = max(workspace.corpus.size, int(workspace.corpus.estimated_text_bytes))
         buffer_size = min(memory, max(_SMALL_BUFFER, corpus_bytes // 4))
-        source = self.sources[workspace.source_of(unit)]
-        buffer = RunBuffer(writer, buffer_size, unit.size, self._settings, source, workers)
+        buffer = RunBuffer(writer, buffer_size, unit.size, self._settings, self.sources[unit.source], workers)
         # Several blocks for each thread are on their way to the buffer.
         block_size = max(min(memory // 4 + 1, BLOCK_SIZE), memory // (16 + 4 * workers.threads))
         reader = CleanReader(workspace, unit, workers, advance, block_size)
@@ -203,10 +202,9 @@ class Scatter(CorpusPass[Scattered]):
         """Returns the runs of all parts, in the order of the corpus."""
         runs = []
         for done in self.results():
-            source = self.workspace.source_of(done.unit)
             for place in done.result.runs:
                 path = done.unit.output.folder / _runs_name(done.unit, place.section)
-                runs.append(Run(**asdict(place), path=path, source=source))
+                runs.append(Run(**asdict(place), path=path, source=done.unit.source))
         return runs
 
     def origins(self) -> Iterator[Hashes]:

@@ -245,7 +245,7 @@ class PlanShards(Step[Unit, Planned]):
 
     def _account_of(self, number: int) -> SourceAccount:
         """Returns what became of a source's documents in the first phase. Stops if none is left."""
-        results = [done.result for done in self._scatter.results() if self._workspace.source_of(done.unit) == number]
+        results = [done.result for done in self._scatter.results() if done.unit.source == number]
         counts = total_counts(results)
         account = SourceAccount(
             language=self._corpus.sources[number].language,
