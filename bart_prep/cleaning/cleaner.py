@@ -282,12 +282,12 @@ class CleanReader:
             by_number = dict(zip(block.numbers[list(edits)].tolist(), edits.values(), strict=True)) if edits else {}
             return work(block._replace(left=self.cleaner.filter(block.left, edits), edits=by_number))
 
-        if not repeats or not repeats.covers(self.part):
+        if not repeats or self.part.key not in repeats.first_numbers:
             return self.map_edited(filter_block)
 
         def blocks_with_repeats() -> Iterator[tuple[CleanedBlock, Lines, Bytes]]:
             """Runs on one thread, because a line's number depends on all the blocks before it."""
-            first_line = repeats.first_number(self.part)
+            first_line = repeats.first_numbers[self.part.key]
             for block, lines in self.map_edited(lambda block: (block, Lines.of(block.left))):
                 yield block, lines, repeats.reasons(first_line, len(lines.texts))
                 first_line += len(lines.texts)

@@ -18,6 +18,7 @@ from bart_prep.cleaning.duplicates import (
     FindDuplicates,
     HashDocuments,
     SettleDrops,
+    pair_examples,
 )
 from bart_prep.cleaning.hash_index import NO_DROPS, DropList, digest_of_results
 from bart_prep.cleaning.repeated_lines import FindRepeatedLines, HashLines
@@ -58,14 +59,14 @@ class CleaningSteps:
 
     def kept_bytes(self) -> list[int]:
         """Returns the bytes that are left in each source after cleaning, and after duplicates are dropped."""
-        duplicates = DropList(self._hashing, *self._dropping) if self._dropping else None
+        self.load_results()
         kept = [0] * len(self._workspace.corpus.sources)
         for done in self._hashing.results():
             kept[done.unit.source] += done.result.kept_bytes
-            if duplicates:
+            if duplicates := self._duplicates:
                 # A document may be dropped for several reasons, so those steps could not add this up.
                 [record] = (file for file in done.manifest.outputs if file.path.endswith(".sizes"))
-                first = duplicates.first_number(done.unit)
+                first = duplicates.first_numbers[done.unit.key]
                 for piece in record.read_pieces(done.unit.output.folder, _SIZES_READ):
                     sizes = np.frombuffer(piece, np.uint32)
                     kept[done.unit.source] -= int(sizes[duplicates.reasons(first, len(sizes)) != STAYS].sum())
@@ -106,7 +107,7 @@ class CleaningSteps:
         def drop_duplicates(block: CleanedBlock) -> T:
             documents = block.left
             if self._duplicates and len(documents):
-                numbers = block.numbers + self._duplicates.first_number(reader.part)
+                numbers = block.numbers + self._duplicates.first_numbers[reader.part.key]
                 first, last = numbers[[0, -1]].tolist()
                 reasons = self._duplicates.reasons(first, last + 1 - first)[numbers - first]
                 examples.add(documents, numbers, reasons)
@@ -125,8 +126,5 @@ class CleaningSteps:
 
     def duplicate_examples(self, collected: list[Example]) -> Iterator[Example]:
         """Returns the examples of duplicates, from the documents that the passes over all parts have collected."""
-        examples = DuplicateExamples(self._choose_examples())
-        examples.collected += collected
-        if self._settle:
-            examples.collected += self._settle.results()[0].result.held_out_examples
-        return examples.pairs()
+        held_out = self._settle.results()[0].result.held_out_examples if self._settle else []
+        return pair_examples(self._choose_examples(), collected + held_out)

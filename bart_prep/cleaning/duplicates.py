@@ -22,7 +22,6 @@ from bart_prep.base.output import Draft, Output
 from bart_prep.base.steps import Step, Unit
 from bart_prep.base.workers import Workers
 from bart_prep.cleaning._groups import MOST_KEPT, NUMBER, Groups, choose_drops
-from bart_prep.cleaning.bottom_k import BottomK
 from bart_prep.cleaning.characters import fold
 from bart_prep.cleaning.cleaner import CleanedBlock, CleanReader, StoredEdits
 from bart_prep.cleaning.dropped import SAMPLE_SIZE, Example, make_example
@@ -38,7 +37,7 @@ from bart_prep.cleaning.hash_index import (
     list_drop_runs,
     write_drops,
 )
-from bart_prep.cleaning.hash_rows import BANDS, HASH_WIDTH, hash_rows, max_differing_bits, sketch_rows
+from bart_prep.cleaning.hash_rows import BANDS, HASH_WIDTH, RowWriter, hash_rows, max_differing_bits, sketch_rows
 from bart_prep.cleaning.held_out import HIT, HeldOutTexts, Hits
 from bart_prep.cleaning.repeated_lines import FindRepeatedLines
 from bart_prep.corpus.documents import Documents, InputFile
@@ -83,8 +82,10 @@ class HashDocuments(HashingStep):
         """Returns the lines that `--max-line-repeats` removes, or None if no source has that setting."""
         return DropList(self._repeats.hashing, self._repeats) if self._repeats else None
 
-    def read_held_out(self, workers: Workers) -> HeldOutTexts:
-        self._held_out = self._held_out or HeldOutTexts(self.workspace.corpus, workers)
+    def read_held_out(self, workers: Workers) -> HeldOutTexts | None:
+        """Returns the texts of `--valid` and `--exclude`, if there are any. They are read only once."""
+        if self.has_held_out and not self._held_out:
+            self._held_out = HeldOutTexts(self.workspace.corpus, workers)
         return self._held_out
 
     def plan_units(self) -> list[Part]:
@@ -108,8 +109,7 @@ class HashDocuments(HashingStep):
     def prepare(self, units: Sequence[Part], workers: Workers) -> None:
         super().prepare(units, workers)
         self._repeated_lines = self.read_repeated_lines()
-        if self.has_held_out:
-            self.read_held_out(workers)
+        self.read_held_out(workers)
 
     def write(
         self, unit: Part, draft: Draft, workers: Workers, advance: report.Advance
@@ -117,7 +117,7 @@ class HashDocuments(HashingStep):
         # The sketches of short documents are many times as large as their text.
         block_size = self.run_bytes // 8 + 1 if self._settings.dedup == "near" else self.run_bytes
         reader = CleanReader(self.workspace, unit, workers, advance, block_size)
-        writer = self.open_writer(unit, draft)
+        writer = RowWriter(draft.open(f"{unit.output.kind}.rows"), self.run_bytes)
         sizes_file = draft.open(f"{unit.output.kind}.sizes") if self._writes_sizes else None
         hits_file = draft.open(f"{unit.output.kind}.hits") if self.has_held_out else None
         edit_files = [
@@ -157,10 +157,9 @@ class HashDocuments(HashingStep):
 
     def read_hits(self) -> Iterator[Hits]:
         """Yields all the hits, numbered through the whole corpus, in batches that split no document."""
-        for done, first_number in zip(self.results(), self.first_numbers().tolist(), strict=False):
-            [record] = (file for file in done.manifest.outputs if file.path.endswith(".hits"))
+        for record, first_number in zip(self.files_named(".hits"), self.first_numbers().tolist(), strict=False):
             waiting = [np.empty(0, HIT)]
-            for piece in record.read_pieces(done.unit.output.folder, _HITS_READ * HIT.itemsize):
+            for piece in record.read_pieces(self.workspace.scratch_dir, _HITS_READ * HIT.itemsize):
                 hits = np.frombuffer(piece, HIT).copy()
                 hits["number"] += first_number
                 if len(ends := np.flatnonzero(np.diff(hits["number"])) + 1):
@@ -180,17 +179,15 @@ class HashDocuments(HashingStep):
         examples = [NO_DROPS]
         for source, reason in product(np.unique(sources), np.unique(reasons)):
             rows = np.flatnonzero((sources == source) & (reasons == reason))
-            sample = BottomK(SAMPLE_SIZE)
-            sample.add(keys[rows], drops[rows])
-            sample.merge()
-            examples.append(sample.values)
+            _, by_key = np.unique(keys[rows], return_index=True)
+            examples.append(drops[rows[by_key[:SAMPLE_SIZE]]])
         return np.concatenate(examples)
 
     @cached_property
     def _source_ends(self) -> Ints:
         """The document's number at which each source ends."""
-        sources = [part.source for part in self.units]
-        return offsets_of(np.bincount(sources, np.diff(self.first_numbers())).astype(np.int64))[1:]
+        parts_by_source = np.bincount([part.source for part in self.units])
+        return self.first_numbers()[offsets_of(parts_by_source)[1:]]
 
 
 class FindDuplicates(GroupingStep):
@@ -198,7 +195,6 @@ class FindDuplicates(GroupingStep):
 
     name = "dedup"
     progress_label = "Finding duplicates"
-    hashing: HashDocuments
 
     def find_drops(self, read_rows: RowSource, groups: Groups) -> Iterator[Ints]:
         for rows in read_rows():
@@ -209,9 +205,6 @@ class FindDuplicates(GroupingStep):
                 pairs = groups.similar_pairs(rows, max_differing_bits(self.workspace.settings.similarity))
             if len(pairs):
                 yield np.insert(pairs, 1, _EQUAL if rows.shape[1] == HASH_WIDTH else STAYS, axis=1)
-
-    def choose_examples(self, drops: Ints) -> Ints:
-        return self.hashing.choose_examples(drops)
 
 
 class Settled(DropsWritten):
@@ -247,7 +240,7 @@ class SettleDrops(Step[Unit, Settled]):
         file = draft.open(f"{unit.output.kind}.drops")
         result = Settled([], [], [], [])
         examples = NO_DROPS
-        held_out = hashing.read_held_out(workers) if hashing.has_held_out else None
+        held_out = hashing.read_held_out(workers)
         with tempfile.TemporaryFile(dir=unit.output.folder) as flags:
             is_dropped = np.memmap(flags, np.uint8, "w+", shape=hashing.first_numbers()[-1] + 1)
             matching = self._match_held_out(held_out, result.findings) if held_out else ()
@@ -291,7 +284,6 @@ class DuplicateExamples:
 
     def __init__(self, drops: Ints) -> None:
         self.collected: list[Example] = []  # each with its document's number as the key
-        self._drops = drops
         numbers, _, matched = drops.T
         self._wanted: list[int] = np.union1d(numbers, matched).tolist()
 
@@ -303,12 +295,13 @@ class DuplicateExamples:
             row = int(numbers.searchsorted(number))
             self.collected.append(make_example(documents, row, REASON_NAMES[reasons[row]], number))
 
-    def pairs(self) -> Iterator[Example]:
-        """Yields an example for each drop, with the document that it matched. All parts must have been collected."""
-        by_number = {example.key: example for example in self.collected}
-        for number, reason, matched in self._drops.tolist():
-            example = by_number[number]
-            match = by_number[matched]
-            if example.reason == REASON_NAMES[reason]:  # otherwise it was also dropped for a greater reason
-                fields = ("matched_file", match.file), ("matched_line", match.line), ("matched_text", match.text)
-                yield replace(example, extra_fields=fields)
+
+def pair_examples(drops: Ints, collected: list[Example]) -> Iterator[Example]:
+    """Yields an example for each drop, with the document that it matched. All parts must have been `collected`."""
+    by_number = {example.key: example for example in collected}
+    for number, reason, matched in drops.tolist():
+        example = by_number[number]
+        match = by_number[matched]
+        if example.reason == REASON_NAMES[reason]:  # otherwise it was also dropped for a greater reason
+            fields = ("matched_file", match.file), ("matched_line", match.line), ("matched_text", match.text)
+            yield replace(example, extra_fields=fields)

@@ -11,7 +11,7 @@ import numpy as np
 import regex
 from numpy.typing import NDArray
 
-from bart_prep.base.batch import Bytes, Ints, TextBatch
+from bart_prep.base.batch import Ints, TextBatch
 from bart_prep.base.errors import DataError
 from bart_prep.cleaning._measures import Measurer
 from bart_prep.cleaning.characters import character_classes
@@ -66,7 +66,7 @@ class Filters:
         }
         self.reasons = [reason for reason, is_on in switches.items() if is_on]
 
-    def first_failed(self, texts: TextBatch) -> Bytes:
+    def first_failed(self, texts: TextBatch) -> Ints:
         """Returns, for each text, the first filter that drops it, counting `reasons` from 1. A text to keep gets 0."""
         settings = self._settings
         measures = measure(texts, settings.min_letter_share, settings.max_repeat_share)
@@ -75,10 +75,7 @@ class Filters:
             FEW_LETTERS: measures.letter_share < settings.min_letter_share,
             REPETITIVE: measures.repeat_share > settings.max_repeat_share,
         }
-        failed = np.zeros(len(texts), np.uint8)
-        for number, reason in enumerate(self.reasons, 1):
-            failed[fails[reason] & (failed == 0)] = number
-        return failed
+        return np.select([fails[reason] for reason in self.reasons], range(1, len(self.reasons) + 1))
 
 
 def failing_rows(condition: Condition, documents: Documents) -> Ints:

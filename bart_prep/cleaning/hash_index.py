@@ -28,8 +28,7 @@ from bart_prep.base.ranges import SharedFile
 from bart_prep.base.steps import AnyStep, Step, Unit
 from bart_prep.base.workers import Workers
 from bart_prep.cleaning._groups import Groups
-from bart_prep.cleaning.hash_rows import BUCKETS, SECTION_BUCKETS, SECTIONS, RowPlace, RowRun, RowWriter
-from bart_prep.corpus.parts import Part
+from bart_prep.cleaning.hash_rows import BUCKETS, SECTION_BUCKETS, SECTIONS, RowPlace, RowRun
 from bart_prep.corpus.workspace import CorpusPass, even_cuts
 
 _SHORT_RUN = 4 << 20  # bytes of rows
@@ -66,9 +65,6 @@ class HashingStep(CorpusPass[RowsWritten]):
         """
         return min(max(_SHORT_RUN, self.workspace.corpus.size // 300), self.buffer_size // 4) + 1
 
-    def open_writer(self, unit: Part, draft: Draft) -> RowWriter:
-        return RowWriter(draft.open(_path_of(unit, "rows").name), self.run_bytes)
-
     def first_numbers(self) -> Ints:
         """Returns the number of each unit's first line or document, and then the total."""
         return offsets_of([done.result.numbered for done in self.results()])
@@ -77,6 +73,10 @@ class HashingStep(CorpusPass[RowsWritten]):
         for done, first_number in zip(self.results(), self.first_numbers().tolist(), strict=False):
             for place in done.result.runs:
                 yield RowRun(_path_of(done.unit, "rows"), place, first_number)
+
+    def choose_examples(self, drops: Ints) -> Ints:
+        """Returns those of the drops that are to be shown as examples."""
+        return NO_DROPS
 
     def digest(self) -> str:
         """Returns a digest of all that the next step depends on. The settings hold each unit's source and limit."""
@@ -126,10 +126,6 @@ class GroupingStep(Step[BucketRange, DropsWritten]):
     def find_drops(self, read_rows: RowSource, groups: Groups) -> Iterator[Ints]:
         """Yields arrays of drops. `groups` is an empty table with room for the distinct rows."""
 
-    def choose_examples(self, drops: Ints) -> Ints:
-        """Returns those of the drops that are to be shown as examples."""
-        return NO_DROPS
-
     def expected_units(self) -> int:
         return min(max(self.hashing.expected_units(), 4), SECTIONS)
 
@@ -156,25 +152,22 @@ class GroupingStep(Step[BucketRange, DropsWritten]):
     def write(
         self, unit: BucketRange, draft: Draft, workers: Workers, advance: report.Advance
     ) -> tuple[DropsWritten, list[FileRecord]]:
-        file = draft.open(_path_of(unit, "drops").name)
+        file = draft.open(f"{unit.output.kind}.drops")
         runs: list[DropRun] = []
         examples = NO_DROPS
         waiting = [NO_DROPS]
         waiting_bytes = 0
 
-        def flush() -> None:
-            runs.extend(write_drops(file, np.concatenate(waiting)))
-            del waiting[1:]
-
         for width in sorted({run.place.width for run in self._runs}):
             for drops in self._drops_in(unit, width):
-                examples = self.choose_examples(np.concatenate([examples, drops]))
+                examples = self.hashing.choose_examples(np.concatenate([examples, drops]))
                 waiting.append(drops)
                 waiting_bytes += drops.nbytes
                 if waiting_bytes > self._buffer_size // 4:
-                    flush()
+                    runs += write_drops(file, np.concatenate(waiting))
+                    del waiting[1:]
                     waiting_bytes = 0
-        flush()
+        runs += write_drops(file, np.concatenate(waiting))
         advance(unit.size)
         return DropsWritten(runs, examples.tolist()), []
 
@@ -230,15 +223,8 @@ class DropList:
         self._runs = [(run, path) for run, path in list_drop_runs(*steps) if run.reason]  # a later reason overwrites
         self._window = lru_cache(maxsize=2 * hashing.workspace.streams + 2)(self._load_window)
         first_numbers: list[int] = hashing.first_numbers().tolist()
-        self._first_numbers = {part.key: first for part, first in zip(hashing.units, first_numbers, strict=False)}
-
-    def first_number(self, part: Part) -> int:
-        """Returns the number of the part's first line or document."""
-        return self._first_numbers[part.key]
-
-    def covers(self, part: Part) -> bool:
-        """Returns whether the part was hashed."""
-        return part.key in self._first_numbers
+        # The number of the first line or document of each part that was hashed, by the part's key.
+        self.first_numbers = {part.key: first for part, first in zip(hashing.units, first_numbers, strict=False)}
 
     def reasons(self, first: int, count: int) -> Bytes:
         """Returns, for so many numbers from `first` on, the greatest reason to drop each, or 0 if it stays."""

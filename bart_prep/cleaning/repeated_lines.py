@@ -4,7 +4,7 @@ A line is counted in all sources that have the setting, and each of them applies
 count once, or a page that was crawled often would lose all its lines.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -16,8 +16,8 @@ from bart_prep.base.workers import Workers
 from bart_prep.cleaning._groups import KEY, NUMBER, TAG, Groups
 from bart_prep.cleaning.cleaner import CleanedBlock, CleanReader
 from bart_prep.cleaning.editing import Lines
-from bart_prep.cleaning.hash_index import BucketRange, GroupingStep, HashingStep, RowSource, RowsWritten
-from bart_prep.cleaning.hash_rows import BUCKETS, HASH_WIDTH, line_rows
+from bart_prep.cleaning.hash_index import GroupingStep, HashingStep, RowSource, RowsWritten
+from bart_prep.cleaning.hash_rows import BUCKETS, HASH_WIDTH, RowWriter, line_rows
 from bart_prep.corpus.parts import Part, part_input_records
 
 
@@ -40,7 +40,7 @@ class HashLines(HashingStep):
             return line_rows(lines, unit.settings["near"]), len(lines.texts)
 
         reader = CleanReader(self.workspace, unit, workers, advance, self.run_bytes)
-        writer = self.open_writer(unit, draft)
+        writer = RowWriter(draft.open(f"{unit.output.kind}.rows"), self.run_bytes)
         lines_before = 0
         for rows, line_count in reader.map_edited(hash_block):
             rows[:, NUMBER] += lines_before
@@ -55,24 +55,21 @@ class FindRepeatedLines(GroupingStep):
     name = "repeats"
     progress_label = "Counting the lines"
 
-    def prepare(self, units: Sequence[BucketRange], workers: Workers) -> None:
-        super().prepare(units, workers)
-        self._first_numbers = self.hashing.first_numbers()
-        self._limits = np.array([part.settings["max_line_repeats"] for part in self.hashing.units])
-
     def find_drops(self, read_rows: RowSource, groups: Groups) -> Iterator[Ints]:
+        first_numbers = self.hashing.first_numbers()
+        limits = np.array([part.settings["max_line_repeats"] for part in self.hashing.units])
         for rows in read_rows():
             groups.count(rows)
         # The few lines that occur too often are counted again, once for each distinct document, up to the limit.
         seen_pairs, document_counts = (Groups(HASH_WIDTH, 0, 0, BUCKETS) for _ in range(2))
         for rows in read_rows():
-            rows = rows[groups.counts_of(rows) > self._limits.min()]
-            rows = rows[document_counts.counts_of(_spread(rows)) <= self._limits.max()]
+            rows = rows[groups.counts_of(rows) > limits.min()]
+            rows = rows[document_counts.counts_of(_spread(rows)) <= limits.max()]
             rows = rows[seen_pairs.first_equal(_spread(rows, rows[:, TAG])) < 0]
             document_counts.count(_spread(rows))
         for rows in read_rows():
             # The rows of a batch are all of one part.
-            limit = self._limits[np.searchsorted(self._first_numbers, rows[:1, NUMBER], "right") - 1]
+            limit = limits[np.searchsorted(first_numbers, rows[:1, NUMBER], "right") - 1]
             repeated = rows[document_counts.counts_of(_spread(rows)) > limit, NUMBER]
             # There is only one reason, and no other line to show as the match.
             yield np.column_stack([repeated, np.ones_like(repeated), repeated])

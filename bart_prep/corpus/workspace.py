@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from bart_prep.base.errors import DataError, UsageError
-from bart_prep.base.manifest import digest_of
+from bart_prep.base.manifest import FileRecord, digest_of
 from bart_prep.base.output import Input, Output, make_private_folder
 from bart_prep.base.steps import Step
 from bart_prep.base.workers import Workers, memory_limit
@@ -181,6 +181,10 @@ class CorpusPass(Step[Part, R]):
         workspace.index.find_part_starts(units, workers)
         self.max_parallel_units = workspace.streams
         self.buffer_size = workspace.buffer_size(len(units), workers, workspace.streams)
+
+    def files_named(self, suffix: str) -> list[FileRecord]:
+        """Returns the files with this suffix that the parts have written to the scratch folder, in their order."""
+        return [file for done in self.results() for file in done.manifest.outputs if file.path.endswith(suffix)]
 
     def discard_work(self) -> None:
         self.workspace.discard_unless_resumable()

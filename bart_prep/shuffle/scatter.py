@@ -209,7 +209,7 @@ class Scatter(CorpusPass[Scattered]):
 
     def origins(self) -> Iterator[Hashes]:
         """Yields the rows that `OriginWriter` wrote, some at a time and in no order."""
-        for file in self._files_named(".origins"):
+        for file in self.files_named(".origins"):
             for piece in file.read_pieces(self.workspace.scratch_dir, _ORIGINS_READ):
                 yield np.frombuffer(piece, np.uint64).reshape(-1, 2)
 
@@ -217,15 +217,12 @@ class Scatter(CorpusPass[Scattered]):
         """Returns the examples of dropped and changed documents in the whole corpus."""
         sample = DroppedSample()
         duplicates: list[Example] = []
-        for file in self._files_named(".dropped"):
+        for file in self.files_named(".dropped"):
             content = json.loads(file.read_verified(self.workspace.scratch_dir))
             part_examples, part_duplicates = msgspec.convert(content, list[list[Example]])
             sample.merge(part_examples)
             duplicates += part_duplicates
         return [*sample.examples(), *self.cleaning.duplicate_examples(duplicates)]
-
-    def _files_named(self, suffix: str) -> list[FileRecord]:
-        return [file for done in self.results() for file in done.manifest.outputs if file.path.endswith(suffix)]
 
     @cached_property
     def _known_origins(self) -> Hashes:
