@@ -1,46 +1,33 @@
 """The commands that choose or change a vocabulary: `compare`, `extend-tokenizer`, `extend-model` and `trim`."""
 
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import click
 
 from bart_prep.cli.options import (
-    given_by_user,
     json_option,
     output_dir_option,
     path_option,
     print_json,
     reading_option,
-    settings_flags,
     settings_option,
     switch_option,
     threads_option,
     tokenizer_option,
 )
-from bart_prep.settings.corpus_settings import ReadSettings
-from bart_prep.settings.declaration import settings_from
 from bart_prep.settings.tokenizer_settings import CompareSettings, ExtendSettings, TrimSettings
 
 
 @click.command("compare")
 @click.argument("tokenizers", metavar="TOKENIZER...", nargs=-1, required=True)
 @click.option("--text", metavar="FILE", multiple=True, required=True, help="Held-out text, as a corpus. Repeatable.")
-@settings_flags(CompareSettings)
+@settings_option("settings", CompareSettings)
 @json_option
 @path_option("--html", metavar="FILE", help="Also write a page with charts and coloured samples.")
 @reading_option
 @threads_option
-def compare_command(
-    tokenizers: tuple[str, ...],
-    text: tuple[str, ...],
-    as_json: bool,
-    html: Path | None,
-    reading: ReadSettings,
-    threads: int | None,
-    **flags: Any,
-) -> None:
+def compare_command(as_json: bool, settings: CompareSettings, **arguments: Any) -> None:
     """Compare tokenizers side by side on held-out text.
 
     TOKENIZER is a folder, a tokenizer.json, vocab.json, vocab.txt or SentencePiece .model, or a Hugging Face Hub name.
@@ -53,11 +40,7 @@ def compare_command(
     """
     from bart_prep.tokenizer.compare import compare, print_comparison
 
-    values = given_by_user(flags)
-    # --loss may be repeated, and each may hold several values that are joined by commas.
-    values["loss"] = [loss for listed in values.get("loss", ()) for loss in listed.split(",")]
-    settings = settings_from(CompareSettings, values)
-    results = compare(tokenizers, text, settings=settings, reading=reading, html=html, threads=threads)
+    results = compare(settings=settings, **arguments)
     if as_json:
         print_json([asdict(result) for result in results])
     else:

@@ -58,10 +58,13 @@ class Option(NamedTuple):
         if not self.repeated:
             return self._convert_item(value)
         if isinstance(value, str | os.PathLike):
-            value = str(value).split(",") if self.kind is int else [value]
+            value = [value]
         if not isinstance(value, list | tuple):
             raise self._make_error(value, "a list")
-        return tuple(map(self._convert_item, value))
+        items: list[Any] = []
+        for item in value:  # a text may hold several numbers that are joined by commas
+            items += item.split(",") if isinstance(item, str) and self.kind in (int, float) else [item]
+        return tuple(map(self._convert_item, items))
 
     def _convert_item(self, value: Any) -> Any:
         if isinstance(value, self.python_kinds):
