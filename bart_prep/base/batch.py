@@ -84,11 +84,11 @@ class TextBatch:
     def to_strings(self) -> list[str]:
         return [text.decode() for text in self.to_bytes()]
 
-    def join(self, terminator: bytes = b"", out: Bytes | None = None) -> Bytes:
+    def join(self, terminator: bytes = b"") -> Bytes:
         """Returns the texts back to back, each followed by the terminator, which is one byte or none."""
-        out = np.empty(self.size + len(terminator) * len(self) + 1, np.uint8)[:-1] if out is None else out
-        _batch.join(self, terminator, out)
-        return out
+        joined = np.empty(self.size + len(terminator) * len(self) + 1, np.uint8)[:-1]
+        _batch.join(self, terminator, joined)
+        return joined
 
     def spell(self, ids: NDArray[Any], starts: Ints, ends: Ints) -> "TextBatch":
         """Takes these texts for tokens, and returns those of `ids[start:end]` joined, for each start and end."""

@@ -37,8 +37,7 @@ def usable_cpus() -> int:
 
 def default_threads() -> int:
     """Returns the number of CPUs that SLURM has granted, or else of those that are usable."""
-    granted = os.environ.get("SLURM_CPUS_PER_TASK", "")
-    return int(granted) if granted.isdecimal() and int(granted) > 0 else usable_cpus()
+    return _slurm_number("SLURM_CPUS_PER_TASK") or usable_cpus()
 
 
 def memory_limit() -> int:
@@ -46,16 +45,18 @@ def memory_limit() -> int:
     import resource
 
     limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), resource.getrlimit(resource.RLIMIT_AS)[0]]
-    granted = os.environ.get("SLURM_MEM_PER_NODE", "")
-    if granted.isdecimal():
-        limits.append(int(granted) << 20)
-    per_cpu, cpus = (os.environ.get(name, "") for name in ("SLURM_MEM_PER_CPU", "SLURM_CPUS_ON_NODE"))
-    if per_cpu.isdecimal() and cpus.isdecimal():
-        limits.append(int(per_cpu) * int(cpus) << 20)
+    limits.append(_slurm_number("SLURM_MEM_PER_NODE") << 20)
+    limits.append(_slurm_number("SLURM_MEM_PER_CPU") * _slurm_number("SLURM_CPUS_ON_NODE") << 20)
     for folder in _cgroups("memory"):
         limit = (_read_if_present(folder / "memory.max") or _read_if_present(folder / "memory.limit_in_bytes")).strip()
         limits.append(int(limit) if limit.isdecimal() else 0)
     return min(limit for limit in limits if limit > 0)
+
+
+def _slurm_number(variable: str) -> int:
+    """Returns the whole number in an environment variable, or 0 if it holds none."""
+    value = os.environ.get(variable, "")
+    return int(value) if value.isdecimal() else 0
 
 
 def _cgroups(controller: str) -> Iterator[Path]:

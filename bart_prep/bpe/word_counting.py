@@ -6,7 +6,6 @@ The size of the machine may stop a training, but never changes its result.
 import math
 import os
 import threading
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -137,7 +136,7 @@ class WordCounter:
     def __init__(self, *, prefix_space: bool = False, phrases: bool = False, pretokenizer: str = "gpt2") -> None:
         self._scanners = PerThread(lambda: Scanner(prefix_space, phrases, pretokenizer))
         self._counters: dict[int, Counter] = {}  # by thread
-        self._text_bytes: dict[int, int] = defaultdict(int)  # that each thread has been given
+        self._text_bytes = 0  # only for the advice in an error, so threads add to it without a lock
         self._set_aside: list[WordCounts] = []
         self._lock = threading.Lock()
         self._memory = memory_left()
@@ -146,7 +145,7 @@ class WordCounter:
         """Counts the words of these texts."""
         thread = threading.get_ident()
         counter = self._counters.setdefault(thread, Counter())
-        self._text_bytes[thread] += batch.size
+        self._text_bytes += batch.size
         with self._explain_memory_error():
             counter.count(self._scanners.get(), batch)
             threads = len(self._counters)
@@ -163,7 +162,7 @@ class WordCounter:
         try:
             yield
         except MemoryError:
-            fitting = min(self._memory / _WORST_MEMORY_PER_BYTE, sum(self._text_bytes.values()) / 2)
+            fitting = min(self._memory / _WORST_MEMORY_PER_BYTE, self._text_bytes / 2)
             raise sample_too_large_error("Counting the sample's words ran out of memory", fitting) from None
 
     def _put_aside(self, table: WordCounts) -> None:

@@ -10,10 +10,10 @@ parser checks them for UTF-8 as it does in every format.
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,9 +23,6 @@ from bart_prep.base.errors import DataError
 from bart_prep.corpus.raw_rows import QUOTE_ADVICE, BlockError, Fault, Field, Rows, longest_record, too_large_error
 from bart_prep.corpus.streams import HEAD_SIZE, SAMPLE_SIZE, Chunks, peek
 from bart_prep.settings.corpus_settings import ReadSettings
-
-if TYPE_CHECKING:
-    from _csv import Reader as CsvReader
 
 _DELIMITERS = "\t,;"
 _HEAD_ROWS = 30  # so many rows decide the layout
@@ -104,7 +101,7 @@ class _RowReader:
         self._row: list[str] = []  # the lines of the row that is being read
         # One reader serves all the rows of one line, since making a reader takes longer than parsing a short row.
         self._line_to_parse: list[str] = []
-        self._line_reader = _csv_reader(
+        self._line_reader = csv.reader(
             iter(self._line_to_parse.pop, None), delimiter=layout.delimiter, skipinitialspace=layout.spaced, strict=True
         )
 
@@ -270,15 +267,6 @@ class _RowReader:
         return TextBatch.from_offsets(text.encode("latin-1"), offsets_of(list(map(len, cells))))
 
 
-def _csv_reader(lines: Iterable[str], **dialect: Any) -> "CsvReader":
-    """Returns a `csv.reader`, after lifting its limit of 128 KiB for a cell, so that --max-document-size holds.
-
-    That limit belongs to the whole process. It is not put back, since other threads may be reading too.
-    """
-    csv.field_size_limit(2**31 - 1)
-    return csv.reader(lines, **dialect)
-
-
 def _find_layout(head: bytes, name: str, format: str, fields: Sequence[Field], quoting: str) -> TableLayout:
     """Works out the layout from a file's head. Refuses the file if it is in doubt which columns the fields mean."""
     terminator, lines = _head_lines(head)
@@ -332,8 +320,12 @@ def _head_lines(head: bytes) -> tuple[bytes, list[bytes]]:
 def _parse_head(lines: list[bytes], delimiter: str, quoted: bool) -> list[_HeadRow]:
     """Returns the first rows as they are with this delimiter, up to one that cannot be parsed."""
     texts = (line.decode(errors="replace") + "\n" for line in lines)
-    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-    reader = _csv_reader(texts, delimiter=delimiter, quoting=quoting, skipinitialspace=True)
+    # Lift the limit of 128 KiB for a cell, so that --max-document-size holds. Every table's head comes here before its
+    # rows are read. The limit belongs to the whole process, and is not put back, since other threads may be reading.
+    csv.field_size_limit(2**31 - 1)
+    reader = csv.reader(
+        texts, delimiter=delimiter, quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE, skipinitialspace=True
+    )
     rows: list[_HeadRow] = []
     with suppress(csv.Error):  # `_RowReader` will say what is wrong with that row
         for cells in islice(reader, _HEAD_ROWS):

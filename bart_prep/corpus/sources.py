@@ -73,6 +73,8 @@ class Corpus(ExitStack):
         self.reading = reading
         self.filtering = filtering or FilterSettings()
         self.sources = [source.completed(reading, self.filtering) for source in as_sources(corpus)]
+        self.is_plain = is_plain_corpus(self.sources)  # it is just files, with no sources that the user named
+        self.languages = list_source_languages(self.sources)
         self.left_out = left_out  # collects sentences on the files that are left out; if None, they are printed
         self.files_unavailable = False  # the files cannot be read, so the manifests are taken at their word
         self._output_dir = output_dir
@@ -81,15 +83,6 @@ class Corpus(ExitStack):
         self._keeps_valid = keeps_valid
         self._needs_documents = needs_documents
         self._functions: list[UserFunction] = []
-
-    @property
-    def is_plain(self) -> bool:
-        """Whether the corpus is just files, with no sources that the user named."""
-        return is_plain_corpus(self.sources)
-
-    @property
-    def languages(self) -> list[str]:
-        return list_source_languages(self.sources)
 
     @cached_property
     def pipes(self) -> list[str]:
