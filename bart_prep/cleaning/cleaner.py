@@ -247,11 +247,13 @@ class CleanReader:
         workspace: Workspace,
         part: Part,
         workers: Workers,
-        advance: report.Advance = report.no_progress,
-        block_size: int | None = None,
+        advance: report.Advance,
+        block_size: int,
     ) -> None:
         self.part = part
-        self.cleaner = Cleaner(workspace.filtering_of(part), workspace.function_of(part))
+        corpus = workspace.corpus
+        source = corpus.sources[part.source]
+        self.cleaner = Cleaner(corpus.filtering_of(source), corpus.function_of(source))
         self.readers = workspace.index.open_readers(
             part, workers, advance, block_size=block_size, extra=self.cleaner.fields
         )
@@ -280,12 +282,12 @@ class CleanReader:
             by_number = dict(zip(block.numbers[list(edits)].tolist(), edits.values(), strict=True)) if edits else {}
             return work(block._replace(left=self.cleaner.filter(block.left, edits), edits=by_number))
 
-        if not repeats or not repeats.covers(self.part):
+        if not repeats or self.part.key not in repeats.first_numbers:
             return self.map_edited(filter_block)
 
         def blocks_with_repeats() -> Iterator[tuple[CleanedBlock, Lines, Bytes]]:
             """Runs on one thread, because a line's number depends on all the blocks before it."""
-            first_line = repeats.first_number(self.part)
+            first_line = repeats.first_numbers[self.part.key]
             for block, lines in self.map_edited(lambda block: (block, Lines.of(block.left))):
                 yield block, lines, repeats.reasons(first_line, len(lines.texts))
                 first_line += len(lines.texts)
