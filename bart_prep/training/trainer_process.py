@@ -16,6 +16,7 @@ import numpy as np
 import torch
 import transformers
 from safetensors import SafetensorError
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.data import DataLoader
 from transformers import PrinterCallback, Trainer
 from transformers.trainer_utils import EvalLoopOutput
@@ -60,6 +61,8 @@ from bart_prep.training.training_run import Training
 # Warnings that are hidden. The Trainer gives them for tied weights, for intervals that `SteeringCallback` then changes,
 # and for checkpoints that were saved within a second.
 _FALSE_ALARMS = ("There were missing keys", "Warning: The following arguments do not match", "mtime may not be")
+# cuDNN's attention is left out, since it takes about a second to prepare for each new shape of a batch.
+_ATTENTION_FOR_ANY_SHAPE = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class _ShieldedLoader(DataLoader[Any]):
@@ -156,7 +159,7 @@ class RecipeTrainer(Trainer):
         model: Any = self.model
         sums = torch.zeros(3, dtype=torch.float64, device=self.args.device)
         model.eval()
-        with torch.no_grad(), torch.compiler.set_stance("force_eager"):  # it is too short to be worth compiling
+        with torch.no_grad(), torch.compiler.set_stance("force_eager"), sdpa_kernel(_ATTENTION_FOR_ANY_SHAPE):
             for batch in map(self._prepare_inputs, dataloader):
                 labels = batch["labels"]
                 sums[0] += model(**batch)
@@ -221,6 +224,8 @@ def train_in_this_process(training: Training, settings: TrainerSettings, stop: S
         schedule_length = max(plan.updates, args.max_steps) if "max_steps" in settings.given else plan.updates
         resume_state = ResumeState(position, sampling, model_flags)
         positions = model.config.max_position_embeddings
+        if not size.widths:
+            torch.backends.cuda.enable_cudnn_sdp(False)  # see _ATTENTION_FOR_ANY_SHAPE
         compile_options = compile_options_that_work(settings.compile_options(plan), args.device)
         make_model_return_loss(model, args.label_smoothing_factor, compile_options)
         try:
