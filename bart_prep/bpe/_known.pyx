@@ -109,8 +109,8 @@ cdef extern from * nogil:
             __m256i sizes = (__m256i)(*(const Eight*)(from + 1) - *(const Eight*)from), sums[4];
             sizes = _mm256_min_epu32(sizes, _mm256_set1_epi32(12));
             for (int row = 0; row < 4; row++) {
-                auto at = [&](int word) { return (const __m128i*)(text + from[word]); };
-                __m256i key = _mm256_loadu2_m128i(at(row + 4), at(row));
+                auto at = [&](int word) { return _mm_loadu_si128((const __m128i*)(text + from[word])); };
+                __m256i key = _mm256_set_m128i(at(row + 4), at(row));
                 key |= _mm256_cmpgt_epi8(bytes, _mm256_shuffle_epi8(sizes, _mm256_set1_epi8(4 * row)));
                 groups[group].keys[row] = key;
                 sums[row] = _mm256_mullo_epi32(key, spread);
@@ -122,7 +122,7 @@ cdef extern from * nogil:
             __m256i rows[4], same[4];
             for (int row = 0; row < 4; row++) {
                 auto at = [&](int word) { return (const __m128i*)((const char*)entries + groups[group].places[word]); };
-                rows[row] = _mm256_loadu2_m128i(at(row + 4), at(row));
+                rows[row] = _mm256_set_m128i(*at(row + 4), *at(row));
                 same[row] = _mm256_cmpeq_epi32(rows[row], groups[group].keys[row]);
             }
             __m256i upper = _mm256_unpackhi_epi32(rows[0], rows[1]), lower = _mm256_unpackhi_epi32(rows[2], rows[3]);
