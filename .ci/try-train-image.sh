@@ -33,6 +33,8 @@ grep -q 'Saved checkpoint .* @ 5 updates' out/checkpoints/fairseq.log
 
 inside bart-prep export-hf out/checkpoints --tokenizer out/tokenizer -o exported
 inside bart-prep pretrain out --engine transformers --config pretrain-tiny.toml --save-dir trained -- --max_steps 5
+CXX=/the/hosts/compiler inside python -c 'import torch
+assert torch.compile(lambda x: x * 2 + 1)(torch.ones(4)).sum() == 12'
 inside python -c 'from transformers import AutoModelForSeq2SeqLM as Model
 for folder in "exported", "trained": Model.from_pretrained(folder)'
 echo "$image preprocesses, trains and exports."
