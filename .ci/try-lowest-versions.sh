@@ -16,6 +16,7 @@ python scripts/demo_corpus.py "$work/corpus.txt"
 for backend in builtin hf sentencepiece; do
     python -m bart_prep run "$work/corpus.txt" -o "$work/$backend" --vocab-size 1000 --backend "$backend" >/dev/null
 done
+python -m bart_prep run "$work/corpus.txt" -o "$work/unigram" --vocab-size 1000 --model-type unigram >/dev/null
 python -m bart_prep compare "$work/builtin" "$work/sentencepiece" --text "$work/hf/shards/valid.txt" >/dev/null
 quick='not (pandas or saved_dataset or fuzzed or larger_than_a_buffer or an_array_is_read or add_up)'
 python -m pytest -q -p no:cacheprovider tests/corpus -k "$quick" "$@"

@@ -24,7 +24,7 @@ from bart_prep.settings.corpus_settings import ReadSettings
 from bart_prep.settings.tokenizer_settings import CompareSettings
 from bart_prep.tokenizer.interface import Encode, LoadedTokenizer
 from bart_prep.tokenizer.resizing import keep_pieces
-from bart_prep.tokenizer.sentence_piece import Piece, SentencePieceTokenizer, TrainerSpec
+from bart_prep.tokenizer.sentence_piece import ModelType, PieceType, SentencePieceTokenizer
 from bart_prep.tokenizer.tokenizer_json import JsonTokenizer, merges_with_results
 
 RENYI_ORDER = 2.5
@@ -235,8 +235,8 @@ def _contexts(texts: Sequence[str]) -> Iterator[tuple[str, str]]:
 
 def learned_tokens(tokenizer: LoadedTokenizer) -> list[str]:
     """Returns the tokens that merges made, the earliest first. A model that is no BPE has none."""
-    if isinstance(tokenizer, SentencePieceTokenizer) and tokenizer.model_type == TrainerSpec.BPE:
-        scores = tokenizer.scores_of(Piece.NORMAL)
+    if isinstance(tokenizer, SentencePieceTokenizer) and tokenizer.model_type == ModelType.BPE:
+        scores = tokenizer.scores_of(PieceType.NORMAL)
         merged = [piece for piece in scores if len(piece) > 1]
         return sorted(merged, key=lambda piece: -scores[piece])
     if isinstance(tokenizer, JsonTokenizer) and "merges" in tokenizer.spec["model"]:

@@ -9,6 +9,7 @@ those files, so the ids must not depend on the version. The answer of 4 is corre
 
 import shutil
 from collections.abc import Mapping
+from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -32,6 +33,13 @@ def convert_with_transformers(main: Path, files: Mapping[str, Path], declared: T
     # transformers takes some damaged files, such as an empty one, without an error. Our own readers refuse them.
     if main.suffix == ".model":
         SentencePieceTokenizer(main.read_bytes(), main, digest="")
+        try:
+            import_module("sentencepiece.sentencepiece_model_pb2")  # transformers reads the model with this
+        except Exception as error:  # old versions of protobuf refuse it in different ways
+            raise DataError(
+                f"The model in {main.parent} has no tokenizer.json, and transformers needs a newer protobuf to read "
+                "its SentencePiece model. Run: pip install --upgrade protobuf"
+            ) from error
     else:
         read_tokens(main, declared)
     try:

@@ -9,7 +9,7 @@ import msgspec
 from bart_prep.base import report
 from bart_prep.base.errors import DataError
 from bart_prep.tokenizer.interface import CONTROL_TOKENS
-from bart_prep.tokenizer.sentence_piece import Piece, SentencePieceTokenizer, TrainerSpec
+from bart_prep.tokenizer.sentence_piece import ModelType, PieceType, SentencePieceTokenizer
 from bart_prep.tokenizer.tokenizer_json import AddedToken, Spec, replace_step, split_step
 from bart_prep.unigram.unigram_encoding import user_defined_score
 
@@ -26,10 +26,10 @@ def convert_to_spec(tokenizer: SentencePieceTokenizer) -> Spec:
     """Returns a tokenizer.json that cuts text as the model does. The caller has to give its added tokens their ids."""
     model = tokenizer.model
     inexpressible = {
-        "model_type=word": tokenizer.model_type == TrainerSpec.WORD,
+        "model_type=word": tokenizer.model_type == ModelType.WORD,
         "treat_whitespace_as_suffix": model.trainer_spec.treat_whitespace_as_suffix,
         "escape_whitespaces=false": not model.normalizer_spec.escape_whitespaces,
-        "unused pieces": tokenizer.scores_of(Piece.UNUSED),
+        "unused pieces": tokenizer.scores_of(PieceType.UNUSED),
     }
     for feature, present in inexpressible.items():
         if present:
@@ -44,10 +44,10 @@ def convert_to_spec(tokenizer: SentencePieceTokenizer) -> Spec:
     stable = [token for token in special if normalize(token).lstrip("▁") == token and "▁" not in token]
     added = [AddedToken(0, token, normalized=token in stable, special=True) for token in special]
     pre_tokenizers: list[Spec] = [{"type": "Metaspace", "replacement": "▁", "prepend_scheme": "never", "split": False}]
-    if tokenizer.model_type == TrainerSpec.UNIGRAM:
+    if tokenizer.model_type == ModelType.UNIGRAM:
         model_spec = _unigram_model(tokenizer)
     else:
-        user_defined = tokenizer.scores_of(Piece.USER_DEFINED)
+        user_defined = tokenizer.scores_of(PieceType.USER_DEFINED)
         model_spec = _bpe_model(tokenizer) | {"ignore_merges": bool(user_defined)}
         if user_defined:  # SentencePiece's BPE cuts these out before it merges, the longest first
             pre_tokenizers.append(split_step(_any_of(sorted(user_defined, key=len, reverse=True))))
@@ -82,9 +82,9 @@ def _unigram_model(tokenizer: SentencePieceTokenizer) -> Spec:
 
 
 def _unigram_score(piece: Any) -> float:
-    if piece.type == Piece.USER_DEFINED:
+    if piece.type == PieceType.USER_DEFINED:
         return user_defined_score(piece.piece)
-    return piece.score if piece.type == Piece.NORMAL else NEVER_CHOSEN
+    return piece.score if piece.type == PieceType.NORMAL else NEVER_CHOSEN
 
 
 def _bpe_model(tokenizer: SentencePieceTokenizer) -> Spec:
@@ -94,7 +94,7 @@ def _bpe_model(tokenizer: SentencePieceTokenizer) -> Spec:
     every way to cut a piece in two becomes a merge.
     """
     model = tokenizer.model
-    scores = tokenizer.scores_of(Piece.NORMAL)
+    scores = tokenizer.scores_of(PieceType.NORMAL)
     merges = [
         (piece[:cut], piece[cut:])
         for piece in sorted(scores, key=scores.__getitem__, reverse=True)

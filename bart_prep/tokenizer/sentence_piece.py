@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Callable, Collection, Sequence
+from copy import deepcopy
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import sentencepiece
-from google.protobuf.message import DecodeError
-from sentencepiece import sentencepiece_model_pb2
 
 from bart_prep.base import report
 from bart_prep.base.batch import Hashes, IdBatch, TextBatch, offsets_of
@@ -26,9 +25,17 @@ from bart_prep.tokenizer.special_tokens import match_added_tokens
 from bart_prep.tokenizer.tokenizer_json import AddedToken, unusable_tokenizer_error
 from bart_prep.unigram.unigram_encoding import MAX_SCORE, SPACE, UnigramEncoder, make_normalizer, user_defined_score
 
-Piece: Any = sentencepiece_model_pb2.ModelProto.SentencePiece  # has the types of pieces, such as CONTROL
-TrainerSpec: Any = sentencepiece_model_pb2.TrainerSpec  # has the types of models, such as UNIGRAM
-_NORMAL = Piece.NORMAL  # looking it up for each piece would be slow
+
+class PieceType:
+    """The types of pieces, numbered as in `piece_schema.txt`."""
+
+    NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = range(1, 7)
+
+
+class ModelType:
+    """The types of models, numbered as in `piece_schema.txt`."""
+
+    UNIGRAM, BPE, WORD, CHAR = range(1, 5)
 
 
 def make_model_normalizer(model: Any, protected: Collection[str] = ()) -> Callable[[TextBatch], TextBatch]:
@@ -51,8 +58,8 @@ def _check_with_library(model: Any) -> None:
     message overrides the fields before it.
     """
     content = model.SerializeToString()
-    if model.trainer_spec.model_type == TrainerSpec.UNIGRAM:
-        content += sentencepiece_model_pb2.ModelProto(trainer_spec={"model_type": "WORD"}).SerializeToString()
+    if model.trainer_spec.model_type == ModelType.UNIGRAM:
+        content += type(model)(trainer_spec={"model_type": "WORD"}).SerializeToString()
     sentencepiece.SentencePieceProcessor(model_proto=content)
 
 
@@ -60,10 +67,12 @@ class SentencePieceTokenizer(LoadedTokenizer):
     """A SentencePiece model of any type. `model` is its parsed protobuf message."""
 
     def __init__(self, content: bytes, path: Path, digest: str) -> None:
+        from bart_prep.tokenizer.piece_schema import DecodeError, ModelProto  # other tokenizers need no protobuf
+
         self.path = path
         self.digest = digest
         try:
-            self.model = sentencepiece_model_pb2.ModelProto.FromString(content)
+            self.model = ModelProto.FromString(content)
             self.model_type = self.model.trainer_spec.model_type
             suffixed = self.model.trainer_spec.treat_whitespace_as_suffix
             self.joins_tokens = not (suffixed or self.model.denormalizer_spec.precompiled_charsmap)
@@ -80,19 +89,19 @@ class SentencePieceTokenizer(LoadedTokenizer):
         for id, piece in enumerate(self.model.pieces):
             self._tokens.append(piece.piece)
             self._scores.append(piece.score)
-            if piece.type != _NORMAL:
+            if piece.type != PieceType.NORMAL:
                 self._piece_types[id] = piece.type
-        unknown = self._pieces_of_type(Piece.UNKNOWN)
+        unknown = self._pieces_of_type(PieceType.UNKNOWN)
         has_bad_text = bytes in set(map(type, self._tokens))  # protobuf gives bytes for what is not UTF-8
-        is_unigram = self.model_type == TrainerSpec.UNIGRAM
+        is_unigram = self.model_type == ModelType.UNIGRAM
         if not unknown or has_bad_text or (is_unigram and not math.isfinite(sum(self._scores))):
             raise ValueError
         self.unknown_id = min(unknown)
         self.token_list = TokenList(self._tokens, unknown[self.unknown_id])
-        self.special = find_special_tokens(self.token_list, self._pieces_of_type(Piece.CONTROL).values())
+        self.special = find_special_tokens(self.token_list, self._pieces_of_type(PieceType.CONTROL).values())
         for id, token in enumerate(self._tokens):  # a user-defined <mask> would match in the text
             if token in self.special and id not in unknown:
-                self._piece_types[id] = self.model.pieces[id].type = Piece.CONTROL
+                self._piece_types[id] = self.model.pieces[id].type = PieceType.CONTROL
 
     @cached_property
     def processor(self) -> Any:
@@ -119,13 +128,13 @@ class SentencePieceTokenizer(LoadedTokenizer):
     def _why_not_compiled(self) -> str | None:
         """Says why no compiled encoder takes this model, in words that follow "because". Returns None if one does."""
         has_space = SPACE in self._tokens and SPACE not in map(self._tokens.__getitem__, self._piece_types)
-        if self.model_type not in (TrainerSpec.BPE, TrainerSpec.UNIGRAM):
+        if self.model_type not in (ModelType.BPE, ModelType.UNIGRAM):
             return "its model is neither BPE nor Unigram"
         if not self.model.normalizer_spec.escape_whitespaces or not has_space:
             return "of how it spells spaces"
-        if self.model_type == TrainerSpec.UNIGRAM:
+        if self.model_type == ModelType.UNIGRAM:
             return None if max(map(abs, self._scores)) < MAX_SCORE else "of its scores"
-        if {Piece.USER_DEFINED, Piece.UNUSED}.intersection(self._piece_types.values()):
+        if {PieceType.USER_DEFINED, PieceType.UNUSED}.intersection(self._piece_types.values()):
             return "of its user-defined or unused pieces"
         normal = {self._tokens[id]: self._scores[id] for id in self._normal_ids}
         scores = [score for piece, score in normal.items() if len(piece) > 1]
@@ -137,11 +146,11 @@ class SentencePieceTokenizer(LoadedTokenizer):
 
     def _encoder(self, allowed: frozenset[str], dropout: float, stage: int | None) -> Encode:
         # Allowed tokens become user-defined pieces. The library matches those itself, and puts no ▁ after them.
-        matched = {id: token for id, token in self._pieces_of_type(Piece.CONTROL).items() if token in allowed}
+        matched = {id: token for id, token in self._pieces_of_type(PieceType.CONTROL).items() if token in allowed}
         if self.fallback_notice:
             encode = self._library_encoder(matched)
-        elif self.model_type == TrainerSpec.UNIGRAM:
-            encode = self._unigram_encoder(matched | self._pieces_of_type(Piece.USER_DEFINED))
+        elif self.model_type == ModelType.UNIGRAM:
+            encode = self._unigram_encoder(matched | self._pieces_of_type(PieceType.USER_DEFINED))
         elif allowed:
             report.say(library_notice("sentencepiece", "special tokens are allowed in the text"))
             encode = self._library_encoder(matched)
@@ -154,7 +163,7 @@ class SentencePieceTokenizer(LoadedTokenizer):
 
     def _byte_ids(self) -> list[int]:
         """Returns the ids of the pieces <0x00> to <0xFF>, or none if the model has no byte fallback."""
-        spelled = self._pieces_of_type(Piece.BYTE)
+        spelled = self._pieces_of_type(PieceType.BYTE)
         return sorted(spelled, key=spelled.__getitem__)
 
     def _unigram_encoder(self, user_defined: dict[int, str]) -> Encode:
@@ -183,10 +192,9 @@ class SentencePieceTokenizer(LoadedTokenizer):
 
     def _library_encoder(self, user_defined: Collection[int]) -> Encode:
         """Returns the library's encoder, for a copy of the model in which these pieces are user-defined."""
-        model = sentencepiece_model_pb2.ModelProto()
-        model.CopyFrom(self.model)
+        model = deepcopy(self.model)
         for id in user_defined:
-            model.pieces[id].type = Piece.USER_DEFINED
+            model.pieces[id].type = PieceType.USER_DEFINED
         processor = sentencepiece.SentencePieceProcessor(model_proto=model.SerializeToString())
 
         def encode(batch: TextBatch, seeds: Hashes | None) -> IdBatch:

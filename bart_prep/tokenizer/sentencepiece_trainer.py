@@ -17,8 +17,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from sentencepiece import sentencepiece_model_pb2
-
 from bart_prep.base import report
 from bart_prep.base.batch import TextBatch
 from bart_prep.base.errors import DataError
@@ -28,6 +26,7 @@ from bart_prep.corpus.sampling import TrainingText
 from bart_prep.settings.tokenizer_settings import TrainSettings
 from bart_prep.tokenizer.interface import CONTROL_TOKENS
 from bart_prep.tokenizer.piece_models import TRAINER_OPTIONS, alphabet_error, nfc_rules
+from bart_prep.tokenizer.piece_schema import ModelProto
 
 _THREADS = 8  # fixed, since the model depends on it
 _LONGEST_LINE = 4000  # bytes; the trainer leaves out lines over 4,192
@@ -67,7 +66,7 @@ def train_with_sentencepiece(sample: TrainingText, settings: TrainSettings) -> A
         if needed := re.search(r"smaller than required_chars\. \d+ vs (\d+)", cause):
             raise alphabet_error(settings, int(needed[1]))
         raise DataError(f"SentencePiece's trainer failed: {cause}. If it ran out of memory, lower -m (--max-data-gb).")
-    model = sentencepiece_model_pb2.ModelProto.FromString(content)
+    model = ModelProto.FromString(content)
     model.normalizer_spec.ClearField("normalization_rule_tsv")  # a path, which would make each run's bytes differ
     return model
 

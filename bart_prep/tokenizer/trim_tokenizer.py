@@ -15,7 +15,6 @@ from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
-from sentencepiece import sentencepiece_model_pb2
 
 from bart_prep.base import report
 from bart_prep.base.batch import Ints
@@ -33,7 +32,7 @@ from bart_prep.tokenizer.resizing import (
     piece_model_files,
     resized_json_files,
 )
-from bart_prep.tokenizer.sentence_piece import Piece, SentencePieceTokenizer, TrainerSpec
+from bart_prep.tokenizer.sentence_piece import ModelType, PieceType, SentencePieceTokenizer
 from bart_prep.tokenizer.tokenizer_json import (
     JsonTokenizer,
     Spec,
@@ -174,7 +173,7 @@ def choose_tokens(
 
 def _rules_of(old: LoadedTokenizer) -> TrimRules:
     """Returns the rules for trimming a BPE or a Unigram, and refuses any other tokenizer."""
-    if isinstance(old, SentencePieceTokenizer) and old.model_type in (TrainerSpec.BPE, TrainerSpec.UNIGRAM):
+    if isinstance(old, SentencePieceTokenizer) and old.model_type in (ModelType.BPE, ModelType.UNIGRAM):
         return _rules_of_piece_model(old)
     if isinstance(old, JsonTokenizer):
         model = old.spec["model"]
@@ -186,14 +185,14 @@ def _rules_of(old: LoadedTokenizer) -> TrimRules:
 
 
 def _rules_of_piece_model(old: SentencePieceTokenizer) -> TrimRules:
-    scores = old.scores_of(Piece.NORMAL)
-    required = {"▁", *(piece.piece for piece in old.model.pieces if piece.type != Piece.NORMAL)}
-    if old.model_type == TrainerSpec.UNIGRAM:
+    scores = old.scores_of(PieceType.NORMAL)
+    required = {"▁", *(piece.piece for piece in old.model.pieces if piece.type != PieceType.NORMAL)}
+    if old.model_type == ModelType.UNIGRAM:
         return TrimRules(required, MergeRules(), scores)
     if not old.model.trainer_spec.byte_fallback:
         required.update(piece for piece in scores if len(piece) == 1)
     # The library merges its way through unused pieces too, and takes them apart afterwards.
-    scores |= old.scores_of(Piece.UNUSED)
+    scores |= old.scores_of(PieceType.UNUSED)
     return TrimRules(required, MergeRules(_merges_of_pieces(scores)))
 
 
@@ -230,8 +229,10 @@ def _trimmed_files(old: LoadedTokenizer, kept: Sequence[int]) -> dict[str, bytes
     tokens = [old.token_list.tokens[id] or "" for id in kept]
     if isinstance(old, JsonTokenizer):
         return _trimmed_json_files(old.spec, old.path, tokens)
+    from bart_prep.tokenizer.piece_schema import ModelProto
+
     # Loading has turned the special pieces into control symbols, so the file is read again.
-    model = sentencepiece_model_pb2.ModelProto.FromString(old.path.read_bytes())
+    model = ModelProto.FromString(old.path.read_bytes())
     files = piece_model_files(keep_pieces(model, kept), old.path.stem)
     json_path = old.path.with_name("tokenizer.json")  # train-tokenizer writes one for AutoTokenizer, with the same ids
     if old.path.match("spm.*.model") and json_path.is_file():

@@ -4,12 +4,12 @@ from functools import cache
 from typing import Any
 
 import sentencepiece
-from sentencepiece import sentencepiece_model_pb2
 
 from bart_prep.base.workers import Workers
 from bart_prep.bpe.word_counting import WordCounts
 from bart_prep.settings.tokenizer_settings import CountSettings, TrainSettings
 from bart_prep.tokenizer.piece_models import TRAINER_OPTIONS, alphabet_error, nfc_rules
+from bart_prep.tokenizer.piece_schema import ModelProto, NormalizerSpec
 from bart_prep.tokenizer.tokenizer_json import list_special_tokens
 from bart_prep.unigram import unigram_training
 
@@ -35,7 +35,7 @@ def train_unigram(counts: WordCounts, settings: TrainSettings, workers: Workers)
 
 def empty_unigram_model(settings: CountSettings) -> Any:
     """Returns a model that has its options and its normalization, but no pieces yet."""
-    return sentencepiece_model_pb2.ModelProto(
+    return ModelProto(
         trainer_spec={"model_type": "UNIGRAM", **TRAINER_OPTIONS},
         normalizer_spec={
             "name": "identity" if settings.normalize == "none" else settings.normalize,
@@ -54,4 +54,4 @@ def _compile_normalization(normalize: str) -> bytes:
     sentencepiece.set_min_log_level(2)
     source = {"norm_map": nfc_rules()} if normalize == "nfc" else {"rule_name": "nfkc"}
     rules = sentencepiece.SentencePieceNormalizer(**source).serialized_normalizer_spec()
-    return bytes(sentencepiece_model_pb2.NormalizerSpec.FromString(rules).precompiled_charsmap)
+    return bytes(NormalizerSpec.FromString(rules).precompiled_charsmap)
