@@ -28,6 +28,7 @@ from bart_prep.cli.options import (
     task_options,
     threads_option,
     tokenizer_option,
+    with_options,
 )
 from bart_prep.settings.corpus_settings import FilterSettings, ReadSettings, ShardSettings
 from bart_prep.settings.data_settings import MAX_LENGTH, EncodeSettings, PreprocessSettings
@@ -209,6 +210,27 @@ def make_dict_command(**arguments: Any) -> None:
     make_dict(**arguments)
 
 
+# fairseq-preprocess shares these flags with fairseq-train, and does nothing with them.
+_IDLE_SWITCHES = """--amp --azureml-logging --bf16 --cpu --fp16 --fp16-no-flatten-grads --memory-efficient-bf16
+    --memory-efficient-fp16 --no-progress-bar --on-cpu-convert-precision --profile --reset-logging --suppress-crashes
+    --tpu --use-plasma-view"""
+_IDLE_OPTIONS = """--aim-repo --aim-run-hash --all-gather-list-size --amp-batch-retries --amp-init-scale
+    --amp-scale-window --bpe --criterion --empty-cache-freq --fp16-init-scale --fp16-scale-tolerance --fp16-scale-window
+    --log-file --log-format --log-interval --lr-scheduler --min-loss-scale --model-parallel-size --optimizer
+    --plasma-path --quantization-config-path --scoring --seed --tensorboard-logdir --threshold-loss-scale
+    --wandb-project"""
+# These are passed on to the real fairseq-preprocess, unless they have a value that leaves its output as it is.
+_IDLE_VALUES = {
+    "--align-suffix": "",
+    "--alignfile": "",
+    "--dataset-impl": "mmap",
+    "--task": """denoising language_modeling masked_lm multilingual_denoising multilingual_translation translation
+        translation_from_pretrained_bart translation_multi_simple_epoch""",
+    "--tokenizer": "moses nltk space",
+    "--user-dir": "",
+}
+
+
 @click.command("preprocess")
 @click.argument("arguments", nargs=-1, metavar="[ENCODED_DIR] [-- FAIRSEQ_ARGS]")
 @path_option(
@@ -222,6 +244,9 @@ def make_dict_command(**arguments: Any) -> None:
 )
 @settings_flags(PreprocessSettings)
 @fairseq_options
+@switch_option(*_IDLE_SWITCHES.split(), hidden=True, expose_value=False)
+@click.option(*_IDLE_OPTIONS.split(), multiple=True, hidden=True, expose_value=False)
+@with_options(*(click.option(flag, f"passed_{number}", hidden=True) for number, flag in enumerate(_IDLE_VALUES)))
 @task_options
 @click.option(
     "--workers",
@@ -250,7 +275,7 @@ def preprocess_command(
     Examples:
       bart-prep preprocess encoded --srcdict dict.txt --destdir data-bin
       bart-prep preprocess -s en -t de --trainpref train.bpe --validpref valid.bpe --joined-dictionary
-      bart-prep preprocess encoded --srcdict dict.txt --engine fairseq -- --user-dir my_tasks
+      bart-prep preprocess encoded --srcdict dict.txt --engine fairseq --user-dir my_tasks
     """
     from bart_prep.data.preprocess import preprocess
 
@@ -261,13 +286,18 @@ def preprocess_command(
     folders = list(takewhile(lambda word: not word.startswith("-"), arguments))  # the rest is for fairseq
     if len(folders) > 1:
         raise UsageError(f"Name one folder of .bpe shards, not {' '.join(folders[:2])}. For files, use --trainpref.")
+    fairseq_args = list(arguments[len(folders) :])
+    for number, (flag, idle_values) in enumerate(_IDLE_VALUES.items()):
+        value = flags[f"passed_{number}"]
+        if value and value not in idle_values.split():
+            fairseq_args += [flag, value]
     preprocess(
         folders[0] if folders else None,
         output_dir,
         settings=settings_from(PreprocessSettings, values),
         fairseq_env=fairseq_env,
         container=container,
-        fairseq_args=arguments[len(folders) :],
+        fairseq_args=fairseq_args,
         threads=threads,
         task_index=task.index,
         task_count=task.count,

@@ -126,6 +126,8 @@ def pairs(
         report.warn(warning)
     if not result.ok:
         raise DataError("\n".join([*result.errors, f"The data in {folder} failed the check."]))
+    if unknown := sum(split.unknown_tokens or 0 for split in result.splits.values()):
+        report.warn(f"{report.plural(unknown, 'token')} became <unk>: the tokenizer or the dictionary lacks that text.")
     report.say(f"{folder} is checked, and ready for: bart-prep finetune")
     return folder
 

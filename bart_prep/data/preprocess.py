@@ -21,7 +21,7 @@ from bart_prep.base.tasks import ALONE, Task
 from bart_prep.base.workers import Workers
 from bart_prep.data.bin_idx import DatasetWriter
 from bart_prep.data.encoded_text import Binarizer, EncodedTextReader, TextCounts
-from bart_prep.data.fairseq_preprocess import FairseqPreprocess, remove_scratch_folders
+from bart_prep.data.fairseq_preprocess import FairseqPreprocess, refuse_unusable_flags, remove_scratch_folders
 from bart_prep.data.folders import data_output, dictionary_name
 from bart_prep.data.preprocess_dictionaries import (
     choose_prefix_dictionaries,
@@ -29,6 +29,7 @@ from bart_prep.data.preprocess_dictionaries import (
     remove_unused_dictionary,
 )
 from bart_prep.data.preprocess_outputs import (
+    EncodedFile,
     PartialOutput,
     PreprocessJob,
     find_leftover_folders,
@@ -60,8 +61,10 @@ def preprocess(
     task = Task(task_index, task_count)
     settings = settings or PreprocessSettings()
     by_prefixes = encoded_dir is None
+    refuse_unusable_flags(fairseq_args)
     if settings.engine == "builtin" and (fairseq_args or fairseq_env or container):
-        raise UsageError("--fairseq-env, --container and flags after -- are for fairseq. Add --engine fairseq.")
+        flags = " ".join(fairseq_args) or "--fairseq-env or --container"
+        raise UsageError(f"Only the real fairseq-preprocess takes {flags}. Add --engine fairseq, which runs it.")
     if task != ALONE and (by_prefixes or settings.dict_only):
         raise UsageError(
             "Tasks divide the shards in a folder among them. With --trainpref or --dict-only, run one task alone."
@@ -114,7 +117,7 @@ class PreprocessStep(Step[PreprocessUnit, CountsByDataset]):
 
     jobs: Sequence[PreprocessJob]
     binarizers: Mapping[str, Binarizer]  # by the file names of their dictionaries
-    max_unk_rate: float
+    max_unk_rate: float | None  # None leaves it to each binarizer
     engine: FairseqPreprocess | None  # None for the built-in one
     keep_other_splits: bool  # whether the splits that an earlier command wrote stay in the folder
     up_to_date_count: int = 0  # how many folders `read_finished` has accepted
@@ -139,10 +142,18 @@ class PreprocessStep(Step[PreprocessUnit, CountsByDataset]):
         finished = super().read_finished(unit)
         if finished is None or not all((unit.job.folder / name).exists() for name in self.binarizers):
             return None
-        if not all(counts.is_within(self.max_unk_rate) for counts in finished.result.values()):
+        counts = finished.result
+        if not all(counts[text.dataset].is_within(self._choose_unknown_limit(text, counts)) for text in unit.job.texts):
             return None
         self.up_to_date_count += 1
         return finished
+
+    def _choose_unknown_limit(self, text: EncodedFile, counts: CountsByDataset) -> float:
+        """Returns the largest share of unknown tokens in the text. `counts` has at least the datasets before it."""
+        if self.max_unk_rate is not None:
+            return self.max_unk_rate
+        training = None if text.split.startswith("train") else counts.get(text.dataset.replace(text.split, "train", 1))
+        return self.binarizers[dictionary_name(text.language)].choose_unknown_limit(training)
 
     def prepare(self, units: Sequence[PreprocessUnit], workers: Workers) -> None:
         if self.engine:
@@ -159,13 +170,13 @@ class PreprocessStep(Step[PreprocessUnit, CountsByDataset]):
         for name, binarizer in self.binarizers.items():
             if name not in unit.output.spared:
                 draft.write(name, binarizer.content)
-        counts = {}
+        counts: CountsByDataset = {}
         records = []
         for text in job.texts:
             binarizer = self.binarizers[dictionary_name(text.language)]
             reader = EncodedTextReader(text.path, workers, advance)
             with nullcontext() if self.engine else DatasetWriter(draft, text.dataset, binarizer.dtype) as writer:
-                counts[text.dataset] = binarizer.binarize(reader, self.max_unk_rate, writer)
+                counts[text.dataset] = binarizer.binarize(reader, self._choose_unknown_limit(text, counts), writer)
             records.append(reader.record(job.folder))
         _refuse_unequal_sides(job, counts)
         if self.engine:

@@ -42,7 +42,8 @@ class CheckSettings(Settings):
     """The limits beyond which `check` reports an error."""
 
     max_length: int = setting(MAX_LENGTH, "The most tokens in a sequence, without its </s>; 0 for any.", minimum=0)
-    max_unk_rate: float = setting(0.001, "The largest share of unknown tokens.", minimum=0, maximum=1)
+    # SentencePiece's default coverage leaves about 0.2% of the tokens of its own text unknown.
+    max_unk_rate: float = setting(0.01, "The largest share of unknown tokens.", minimum=0, maximum=1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,8 +125,8 @@ class PreprocessSettings(Settings):
     nwordstgt: int = setting(-1, "The most symbols in a built target dictionary; -1 for all.")
     padding_factor: int = setting(8, "Pad a built dictionary to a multiple of this size.", maximum=10**6)
     dict_only: bool = setting(False, "Write the dictionaries, and no data.")
-    max_unk_rate: float = setting(
-        CheckSettings.max_unk_rate, "The largest share of unknown tokens in a file.", minimum=0, maximum=1
+    max_unk_rate: float | None = setting(
+        None, "The largest share of unknown tokens in a file.  [default: by the dictionary]", minimum=0, maximum=1
     )
 
     def __post_init__(self) -> None:

@@ -82,9 +82,9 @@ def test_a_bad_sequence_is_named(data, sequence, finding):
 
 
 def test_limits_can_be_raised(data):
-    write_dataset(data / "shard-00001/train", [[7, 2], [7] * 1500 + [3, 3, 2]])
-    assert "0.13% of the tokens are unknown (<unk>), first in sequence 1" in errors(data, "--max-length", 1502)
-    cli("check", data, "--max-length", 1502, "--max-unk-rate", 0.002)
+    write_dataset(data / "shard-00001/train", [[7, 2], [7] * 1482 + [3] * 20 + [2]])
+    assert "1.33% of the tokens are unknown (<unk>), first in sequence 1" in errors(data, "--max-length", 1502)
+    cli("check", data, "--max-length", 1502, "--max-unk-rate", 0.02)
 
 
 @pytest.mark.parametrize(

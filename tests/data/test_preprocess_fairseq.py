@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import string
 import sys
 from itertools import islice, product
@@ -9,6 +10,8 @@ from itertools import islice, product
 import pytest
 from support import CORPUS_LINES, cli, contents, read_lines, read_sequences, write_lines
 from tokenizers import Tokenizer
+
+from bart_prep.cli.step_commands import _IDLE_VALUES
 
 LINES = CORPUS_LINES[:500] + CORPUS_LINES[-50:]
 
@@ -78,7 +81,7 @@ def test_a_language_pair_is_what_fairseq_makes_of_the_same_flags(tmp_path, fairs
     fairseq("fairseq-preprocess", *arguments, "--destdir", "real")
     assert {"dict.en.txt", "dict.de.txt"} <= data(tmp_path / "real").keys()
     for engine in engines.split():
-        cli("preprocess", *arguments, "--destdir", engine, "--engine", engine, "--max-unk-rate", 1)
+        cli("preprocess", *arguments, "--destdir", engine, "--engine", engine)
         assert data(tmp_path / engine) == data(tmp_path / "real")
 
 
@@ -91,7 +94,7 @@ def test_a_dictionary_over_shards_is_fairseqs_over_their_concatenation(tmp_path,
     others = ["--validpref", "encoded/valid.bpe", "--testpref", "encoded/shard-00001.bpe"]
     fairseq("fairseq-preprocess", "--only-source", "--trainpref", "all", *others, "--destdir", "real")
     for engine in ("builtin", "fairseq"):
-        result = cli("preprocess", "encoded", "--destdir", engine, "--engine", engine, "--max-unk-rate", 0.1)
+        result = cli("preprocess", "encoded", "--destdir", engine, "--engine", engine)
         assert "its ids are not the tokenizer's" in result.stderr
         real = {
             name.replace("test", "train"): one for name, one in data(tmp_path / "real").items() if "train" not in name
@@ -145,6 +148,60 @@ def test_further_flags_reach_fairseq_and_further_training_files_are_numbered(tmp
     assert made.pop("train.align.en-de.bin") and made.pop("train.align.en-de.idx")
     assert made == data(tmp_path / "builtin")
     assert len(read_sequences("fairseq/train1.en-de.de")) == len(read_lines(tmp_path / "b.bpe.de"))
+
+
+LIST_FLAGS = """
+import json
+from fairseq import options
+actions = options.get_preprocessing_parser()._actions
+print(json.dumps([(one.option_strings, one.nargs == 0, one.default, list(one.choices or ())) for one in actions]))
+"""
+ALIGNMENTS = ["--align-suffix", "align", "--alignfile", "train.bpe.align"]
+PAIR = ["-s", "en", "-t", "de", "--trainpref", "train.bpe", "--validpref", "a.bpe"]
+
+
+def test_every_flag_of_fairseq_preprocess_is_taken(tmp_path, fairseq, pair):
+    """Those that --help lists are compared above. All the others are given at once, with fairseq's defaults."""
+    documented = set(re.findall(r"(?<![\w-])--?[a-z-]+", cli("preprocess", "--help").stdout.partition("Options:")[2]))
+    arguments = []
+    for flags, is_switch, default, choices in json.loads(fairseq("python", "-c", LIST_FLAGS).splitlines()[-1]):
+        if documented.issuperset(flags) or flags[0] in [*ALIGNMENTS, "--user-dir"]:
+            continue
+        [flag] = flags
+        arguments += [flag] if is_switch else [flag, next(one for one in (default, *choices, 1) if one is not None)]
+    assert {"--dataset-impl", "--task", "--tokenizer", "--bpe", "--seed", "--cpu"} < set(arguments)
+    fairseq("fairseq-preprocess", *PAIR, *arguments, "--destdir", "real")
+    cli("preprocess", *PAIR, *arguments)
+    assert data(tmp_path / "data-bin") == data(tmp_path / "real")
+
+    for flag, value in [ALIGNMENTS[:2], ALIGNMENTS[2:], ("--user-dir", "tasks"), ("--task", "cross_lingual_lm")]:
+        error = cli("preprocess", *PAIR, flag, value, status=2).stderr
+        assert f"takes {flag} {value}. Add --engine fairseq" in error
+    assert "only --dataset-impl mmap" in cli("preprocess", *PAIR, "--dataset-impl", "lazy", status=2).stderr
+
+
+def test_word_alignments_are_fairseqs_with_its_engine(tmp_path, fairseq, pair):
+    write_lines(tmp_path / "train.bpe.en", ["Ġa Ġb", "Ġc"])
+    write_lines(tmp_path / "train.bpe.de", ["Ġd Ġe", "Ġf"])
+    write_lines(tmp_path / "train.bpe.align", ["0-1 1-0", "0-0"])
+    arguments = [*PAIR[:-2], *ALIGNMENTS]
+    fairseq("fairseq-preprocess", *arguments, "--destdir", "real")
+    cli("preprocess", *arguments, "--engine", "fairseq")
+    assert data(tmp_path / "data-bin") == data(tmp_path / "real")
+    assert {"alignment.en-de.txt", "train.align.en-de.bin"} < data(tmp_path / "real").keys()
+
+
+def test_the_tasks_that_need_no_fairseq_read_and_build_dictionaries_as_its_default_task_does(fairseq):
+    program = """
+import sys
+from fairseq.tasks import FairseqTask, get_task
+for task in map(get_task, sys.argv[1:]):
+    print(all(getattr(task, name).__func__ is getattr(FairseqTask, name).__func__
+              for name in ("load_dictionary", "build_dictionary")))
+"""
+    tasks = _IDLE_VALUES["--task"].split()
+    answers = fairseq("python", "-c", program, *tasks, "cross_lingual_lm").splitlines()
+    assert answers[-len(tasks) - 1 :] == ["True"] * len(tasks) + ["False"]
 
 
 def test_a_failure_of_fairseq_is_shown_and_leaves_nothing(tmp_path, pair):
