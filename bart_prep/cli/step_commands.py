@@ -25,6 +25,7 @@ from bart_prep.cli.options import (
     reading_option,
     settings_flags,
     settings_option,
+    switch_option,
     task_options,
     threads_option,
     tokenizer_option,

@@ -45,6 +45,21 @@ _PATH_FLAGS = (
     "log-file",
     "aim-repo",
 )
+# For each of the plug-in's tasks, the values of --task that it stands in for.
+_STOCK_TASKS = {
+    "bart_denoising": "denoising multilingual_denoising",
+    "bart_pairs": "translation translation_from_pretrained_bart",
+}
+# Flags of those tasks that the plug-in's lack, and why.
+_NEEDLESS_FLAGS = {
+    "shorten-method": "a sequence that is too long is cut into several samples",
+    "shorten-data-split-list": "no split is shortened",
+    "shuffle-instance": "it has no effect in fairseq either",
+    "add-lang-token": "data with languages gets its tags",
+    "no-whole-word-mask-langs": "words are found in scripts without spaces too",
+    "multilang-sampling-alpha": "bart-prep run --language-alpha sets the languages' shares",
+    "prepend-bos": "pairs get the special tokens that the model was pretrained with",
+}
 _FLAGS_THAT_JOIN_RANKS = ("distributed-init-method", "distributed-port", "tpu")
 _LONGEST_ARGUMENT = 100_000  # Linux takes 128 KiB in one, and `bash -c` needs the whole command to fit
 _START_CHECKPOINT = "start.pt"  # in SAVE_DIR/start/
@@ -186,14 +201,15 @@ def _find_cause(output: str) -> str:
 def _build_command(training: Training, previewed_samples: int = 0) -> list[str]:
     """Returns the command that trains, or that prints some samples. It writes the copy of the plug-in that this needs.
 
-    The user's arguments come last, exactly as they were given.
+    The user's arguments follow ours, exactly as they were given. Only a stock --task is overridden by the plug-in's.
     """
     data = training.data
-    _refuse_bf16(training.recipe.other_flags)
     if isinstance(data, TextData):
         plugin, data_argument, task_flags = _set_up_denoising(training, data)
     else:
         plugin, data_argument, task_flags = _set_up_pairs(training, data)
+    task = str(task_flags["task"])
+    _refuse_unusable_flags(training, task)
     flags = {
         "user-dir": str(plugin),
         **task_flags,
@@ -214,7 +230,9 @@ def _build_command(training: Training, previewed_samples: int = 0) -> list[str]:
     users_arguments = training.request.engine_arguments
     for flag in parse_flags(users_arguments):
         flags.pop(flag, None)
-    return [*program, data_argument, *format_flags(flags), *users_arguments]
+    replaces_task = training.recipe.other_flags.get("task") in _STOCK_TASKS[task].split()
+    ending = ["--task", task] if replaces_task else []  # fairseq takes the last one
+    return [*program, data_argument, *format_flags(flags), *users_arguments, *ending]
 
 
 def _flags_of_recipe(recipe: Recipe) -> Flags:
@@ -291,7 +309,18 @@ def _refuse_long_pairs(training: Training, data: PairData) -> None:
                 )
 
 
-def _refuse_bf16(flags: Flags) -> None:
+def _refuse_unusable_flags(training: Training, task: str) -> None:
+    """Refuses the flags on which fairseq would fail without saying what to do. `task` is the plug-in's."""
+    flags = training.recipe.other_flags
+    reasons = dict(_NEEDLESS_FLAGS)
+    if training.start:
+        resets = ("reset-optimizer", "reset-lr-scheduler", "reset-meters", "reset-dataloader")
+        reasons |= dict.fromkeys(resets, "--from takes only the weights")
+    if flags.get("task") not in [task, *_STOCK_TASKS[task].split()]:
+        reasons["task"] = "pretrain does denoising, and finetune translation. For other tasks, run fairseq-train"
+    faults = [f"Leave out --{flag}: {reason}." for flag, reason in reasons.items() if flags.get(flag)]
+    if faults and not flags.get("user-dir"):  # the user's own plug-in may have any task
+        raise UsageError("\n".join(faults))
     for name in ("bf16", "memory-efficient-bf16"):
         if flags.get(name) and not flags.get("tpu"):
             raise UsageError(
