@@ -3,6 +3,7 @@
 They are `count-words`, `train-tokenizer`, `shard`, `encode`, `make-dict` and `preprocess`.
 """
 
+from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import click
 
 from bart_prep.base.errors import UsageError
-from bart_prep.base.report import escape_controls, warn
+from bart_prep.base.report import escape_controls
 from bart_prep.base.tasks import Task
 from bart_prep.cli.options import (
     config_option,
@@ -32,7 +33,7 @@ from bart_prep.cli.options import (
     with_options,
 )
 from bart_prep.settings.corpus_settings import FilterSettings, ReadSettings, ShardSettings
-from bart_prep.settings.data_settings import MAX_LENGTH, EncodeSettings, PreprocessSettings
+from bart_prep.settings.data_settings import EncodeSettings, PreprocessSettings
 from bart_prep.settings.declaration import settings_from
 from bart_prep.settings.run_settings import SliceSettings
 from bart_prep.settings.tokenizer_settings import CountSettings, TrainSettings
@@ -56,12 +57,9 @@ def count_words_command(
     corpus: tuple[str, ...],
     data_path: tuple[str, ...],
     output_dir: Path,
-    settings: CountSettings,
     reading: ReadSettings,
     slicing: SliceSettings,
-    task: Task,
-    phase: str | None,
-    threads: int | None,
+    **arguments: Any,
 ) -> None:
     """Count words once, to train any vocabulary size.
 
@@ -74,7 +72,7 @@ def count_words_command(
     from bart_prep.tokenizer.count_words import count_words_as_task
 
     text = Corpus(corpus + data_path, reading, output_dir)
-    count_words_as_task(text, output_dir, settings, threads, task, phase, slicing.slice_size)
+    count_words_as_task(text, output_dir, slice_size=slicing.slice_size, **arguments)
 
 
 @click.command("train-tokenizer")
@@ -152,12 +150,11 @@ def shard_command(output_dir: Path, config: Path | None, task: Task, phase: str 
 @click.argument("inputs", nargs=-1, required=True)
 @tokenizer_option("The tokenizer", required=True)
 @output_dir_option
-@settings_flags(EncodeSettings, ReadSettings)
+@settings_option("settings", EncodeSettings)
+@reading_option
 @task_options
 @threads_option
-def encode_command(
-    inputs: tuple[str, ...], tokenizer: str, output_dir: Path, task: Task, threads: int | None, **flags: Any
-) -> None:
+def encode_command(settings: EncodeSettings, task: Task, **arguments: Any) -> None:
     """Encode text as fairseq data, or as tokens in text.
 
     \b
@@ -165,24 +162,11 @@ def encode_command(
       bart-prep encode shards --tokenizer tokenizer -o data-bin
       bart-prep encode train.en train.de --keep-lines --tokenizer tokenizer -o encoded
     """
-    from bart_prep.data.encode import IGNORED_LENGTH_WARNING, encode
+    from bart_prep.data.encode import encode
 
-    values = given_by_user(flags)
-    if values.get("keep_lines") and values.get("format") == "bin":
+    if settings.keep_lines and settings.chosen_values(also_defaults=True).get("format") == "bin":
         raise UsageError("--keep-lines writes text. Turn that into .bin files with `bart-prep preprocess`.")
-    # `encode` warns of any other --max-length itself, but cannot tell that the default was typed out.
-    if values.get("keep_lines") and values.get("max_length") == str(MAX_LENGTH):
-        warn(IGNORED_LENGTH_WARNING)
-    encode(
-        inputs,
-        output_dir,
-        tokenizer=tokenizer,
-        settings=settings_from(EncodeSettings, values),
-        reading=settings_from(ReadSettings, values),
-        threads=threads,
-        task_index=task.index,
-        task_count=task.count,
-    )
+    encode(settings=settings, task_index=task.index, task_count=task.count, **arguments)
 
 
 @click.command("make-dict")
@@ -233,7 +217,7 @@ _IDLE_VALUES = {
 
 
 @click.command("preprocess")
-@click.argument("arguments", nargs=-1, metavar="[ENCODED_DIR] [-- FAIRSEQ_ARGS]")
+@click.argument("words", nargs=-1, metavar="[ENCODED_DIR] [-- FAIRSEQ_ARGS]")
 @path_option(
     "-o",
     "--destdir",
@@ -243,11 +227,11 @@ _IDLE_VALUES = {
     metavar="DIR",
     help="Where to write.  [default: data-bin]",
 )
-@settings_flags(PreprocessSettings)
+@settings_option("settings", PreprocessSettings)
 @fairseq_options
 @switch_option(*_IDLE_SWITCHES.split(), hidden=True, expose_value=False)
 @click.option(*_IDLE_OPTIONS.split(), multiple=True, hidden=True, expose_value=False)
-@with_options(*(click.option(flag, f"passed_{number}", hidden=True) for number, flag in enumerate(_IDLE_VALUES)))
+@with_options(*(click.option(flag, flag.replace("-", "_"), hidden=True) for flag in _IDLE_VALUES))
 @task_options
 @click.option(
     "--workers",
@@ -259,15 +243,7 @@ _IDLE_VALUES = {
     help="The threads to use. Without --source-lang, -t N means the same.  "
     "[default: SLURM_CPUS_PER_TASK, else all CPUs]",
 )
-def preprocess_command(
-    arguments: tuple[str, ...],
-    output_dir: Path,
-    fairseq_env: Path | None,
-    container: Path | None,
-    task: Task,
-    threads: int | None,
-    **flags: Any,
-) -> None:
+def preprocess_command(words: tuple[str, ...], settings: PreprocessSettings, task: Task, **arguments: Any) -> None:
     """Binarize encoded text, as fairseq-preprocess does.
 
     Give a folder of .bpe shards to get a data folder for each shard, or fairseq-preprocess's own flags to get one.
@@ -280,26 +256,23 @@ def preprocess_command(
     """
     from bart_prep.data.preprocess import preprocess
 
-    values = given_by_user(flags)
     # Here -t is fairseq's --target-lang. With a number and no --source-lang, it is --threads, as in other commands.
-    if "source_lang" not in values and values.get("target_lang", "").isdecimal():
-        threads = int(values.pop("target_lang"))
-    folders = list(takewhile(lambda word: not word.startswith("-"), arguments))  # the rest is for fairseq
+    if not settings.source_lang and settings.target_lang and settings.target_lang.isdecimal():
+        arguments["threads"] = int(settings.target_lang)
+        settings = replace(settings, target_lang=None)
+    folders = list(takewhile(lambda word: not word.startswith("-"), words))  # the rest is for fairseq
     if len(folders) > 1:
         raise UsageError(f"Name one folder of .bpe shards, not {' '.join(folders[:2])}. For files, use --trainpref.")
-    fairseq_args = list(arguments[len(folders) :])
-    for number, (flag, idle_values) in enumerate(_IDLE_VALUES.items()):
-        value = flags[f"passed_{number}"]
+    fairseq_args = list(words[len(folders) :])
+    for flag, idle_values in _IDLE_VALUES.items():
+        value = arguments.pop(flag.replace("-", "_"))
         if value and value not in idle_values.split():
             fairseq_args += [flag, value]
     preprocess(
         folders[0] if folders else None,
-        output_dir,
-        settings=settings_from(PreprocessSettings, values),
-        fairseq_env=fairseq_env,
-        container=container,
+        settings=settings,
         fairseq_args=fairseq_args,
-        threads=threads,
         task_index=task.index,
         task_count=task.count,
+        **arguments,
     )

@@ -38,16 +38,12 @@ from bart_prep.data.encode_outputs import (
 from bart_prep.data.id_mapping import IdMapping
 from bart_prep.data.sequences import SequenceBuilder
 from bart_prep.settings.corpus_settings import ReadSettings
-from bart_prep.settings.data_settings import MAX_LENGTH, EncodeSettings
+from bart_prep.settings.data_settings import EncodeSettings
 from bart_prep.tokenizer import interface
 from bart_prep.tokenizer.loading import load_tokenizer
 
 if TYPE_CHECKING:  # loading the shuffle would slow down the start of `encode`
     from bart_prep.shuffle.shuffled_text import RangeReader
-
-IGNORED_LENGTH_WARNING = (
-    "--keep-lines cuts no line, so --max-length is ignored. `bart-prep pairs` cuts or drops long pairs."
-)
 
 
 def encode(
@@ -65,8 +61,10 @@ def encode(
     folder = Path(output_dir)
     task = Task(task_index, task_count)
     settings = settings or EncodeSettings()
-    if settings.keep_lines and settings.max_length not in (0, MAX_LENGTH):
-        report.warn(IGNORED_LENGTH_WARNING)
+    if settings.keep_lines and settings.chosen_values(also_defaults=True).get("max_length"):
+        report.warn(
+            "--keep-lines cuts no line, so --max-length is ignored. `bart-prep pairs` cuts or drops long pairs."
+        )
     loaded = load_tokenizer(tokenizer)
     reading = reading or ReadSettings()
     with (

@@ -19,19 +19,15 @@ from bart_prep.base.errors import DataError
 from bart_prep.base.manifest import FileRecord, relative_path
 from bart_prep.base.ranges import NoCutError, read_range, split_into_ranges
 from bart_prep.base.workers import Workers
-from bart_prep.bpe.vocabulary import ALPHABET
 from bart_prep.corpus._lines import is_clean_utf8
 from bart_prep.data._symbols import PADDING, Table, tidy
 from bart_prep.data.bin_idx import DatasetWriter, Sizes
 from bart_prep.data.dictionary import PAD, Dictionary, is_numbered_dictionary
-from bart_prep.settings.data_settings import CheckSettings
 
 T = TypeVar("T")
 
 BLOCK_SIZE = 2 << 20
 LONGEST_LINE = 1 << 29
-_WRONG_TEXT_RATE = 0.1  # with this share of unexpected unknown tokens, the text was not encoded for the dictionary
-_STRAY_RATE = 0.001  # the share of unknown tokens that passes where the tokenizer makes none
 
 
 class SymbolBlock(NamedTuple):
@@ -153,23 +149,9 @@ class Binarizer:
         self.path = path
         self.symbols = dictionary.symbols
         self.dtype = dictionary.dtype
-        self._counts = dictionary.counts
+        self.counts = dictionary.counts
         self.content = dictionary.to_bytes()
         self._table = Table(TextBatch.of(self.symbols))
-
-    def choose_unknown_limit(self, training: TextCounts | None) -> float:
-        """Returns the share of unknown tokens above which a text is taken not to belong with this dictionary.
-
-        For held-out text, `training` has the counts of the training text. For the training text, it is None.
-        """
-        if self.path:
-            spells_any_text = "<0xFF>" in self.symbols or set(ALPHABET).issubset(self.symbols)
-            return _STRAY_RATE if spells_any_text else CheckSettings.max_unk_rate
-        if training is None:  # the dictionary was built from it, and lacks only what the user's limits left out
-            return 1
-        # By Good and Turing's estimate, new text has about as many unseen symbols as the old has symbols seen once.
-        expected = training.unknown_tokens + self._counts.count(1)
-        return expected / max(training.tokens, 1) + _WRONG_TEXT_RATE
 
     def binarize(self, text: EncodedTextReader, max_unk_rate: float, writer: DatasetWriter | None) -> TextCounts:
         """Checks and counts the text, and writes its ids if there is a writer. Stops as soon as it is sure to fail."""
@@ -209,25 +191,17 @@ class Binarizer:
         """Returns the error for too many unknown tokens, with their most likely cause."""
         rate = counts.unknown_tokens / counts.tokens
         symbol = text.symbol_at(first_unknown)
-        is_numbered = is_numbered_dictionary(self.symbols)
-        if is_numbered and not symbol.isdecimal():
-            cause = (
-                f"{self.path or 'The dictionary'} lists a tokenizer's ids as numbers, as that of Meta's BART does, "
-                "so the text must be those numbers. bart-prep pairs --srcdict takes raw text and such a dictionary."
-            )
-        elif not self.path:
+        if not self.path:
             cause = "The dictionary was built from the training text. Is this in its language, and encoded like it?"
-        elif rate <= _WRONG_TEXT_RATE:
-            cause = f"They are not in {self.path}, which may belong to another tokenizer."
-        elif symbol.isdecimal() and not is_numbered:
+        elif is_numbered_dictionary(self.symbols) and not symbol.isdecimal():
             cause = (
-                f"The text may be a tokenizer's ids as numbers, and {self.path} lists tokens. Give the dictionary "
-                "of numbers that goes with it, or encode the raw text with: bart-prep encode --format text."
+                f"{self.path} lists a tokenizer's ids as numbers, as that of Meta's BART does, so the text must be "
+                "those numbers. bart-prep pairs --srcdict takes raw text and such a dictionary."
             )
         else:
             cause = (
-                f"This is raw text, or not from the tokenizer of {self.path}. "
-                "Encode it with: bart-prep encode --format text."
+                f"This is raw text, or from another tokenizer than {self.path}, or it may be a tokenizer's ids as "
+                "numbers. Give its own dictionary, or encode the raw text with: bart-prep encode --format text."
             )
         return DataError(
             f"{text.locate(first_unknown)}: {symbol!r} is unknown (<unk>), like {rate:.2%} of the "

@@ -31,30 +31,21 @@ def remove_scratch_folders(folder: Path) -> None:
         shutil.rmtree(path, ignore_errors=True)
 
 
-def refuse_unusable_flags(extra_args: Sequence[str]) -> None:
-    """Refuses the flags for fairseq that would make it write other files than bart-prep expects."""
-    our_flags = {"--destdir", "--workers", "-s", "-t", *(option.flag for option in options_of(PreprocessSettings))}
-    for word, following in pairwise([*_split_at_equals(extra_args), ""]):
-        if word in our_flags:
-            raise UsageError(f"Put {word} before the --, since bart-prep needs to know it.")
-        if word == "--dataset-impl" and following != "mmap":
-            raise UsageError("bart-prep writes only --dataset-impl mmap. Run fairseq-preprocess for the others.")
-
-
-def _split_at_equals(arguments: Sequence[str]) -> list[str]:
-    """Returns the arguments with each `--flag=value` as two words."""
-    return [part for argument in arguments for part in argument.split("=", 1)]
-
-
 class FairseqPreprocess:
     """Writes data folders with fairseq-preprocess. `extra_args` are the user's flags after `--`."""
 
     def __init__(self, fairseq: Fairseq, settings: PreprocessSettings, extra_args: Sequence[str], workers: int) -> None:
         fairseq.command(_PROGRAM)  # this fails, before any work, if the program is missing
+        our_flags = {"--destdir", "--workers", "-s", "-t", *(option.flag for option in options_of(PreprocessSettings))}
+        words = [part for argument in extra_args for part in argument.split("=", 1)]
+        for word, following in pairwise([*words, ""]):
+            if word in our_flags:
+                raise UsageError(f"Put {word} before the --, since bart-prep needs to know it.")
+            if word == "--dataset-impl" and following != "mmap":
+                raise UsageError("bart-prep can check only --dataset-impl mmap. Run fairseq-preprocess for the others.")
         self.extra_args = list(extra_args)
         self._fairseq = fairseq
-        # A container must see these too.
-        self._extra_paths = [Path(word) for word in _split_at_equals(extra_args) if os.path.exists(word)]
+        self._extra_paths = [Path(word) for word in words if os.path.exists(word)]  # a container must see these too
         self._flags = [*extra_args, f"--workers={workers}"]
         if settings.only_source:
             self._flags.append("--only-source")

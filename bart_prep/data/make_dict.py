@@ -4,24 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
-
 from bart_prep.base import report
 from bart_prep.base.errors import DataError, UsageError
 from bart_prep.base.manifest import FileRecord, record_file
 from bart_prep.base.output import Draft, Output
 from bart_prep.base.paths import PathLike, Paths, as_list
-from bart_prep.base.steps import Step, UnfinishedError, Unit
+from bart_prep.base.steps import NoResult, Step, UnfinishedError, Unit
 from bart_prep.base.workers import Workers
 from bart_prep.data.dictionary import DUMMY_COUNT, Dictionary, parse_languages, starts_with_mbart_pieces, tag_of
 from bart_prep.data.id_mapping import IdMapping
 from bart_prep.tokenizer.loading import list_defining_files, load_token_list, locate_token_list
-
-
-class DictionaryCounts(msgspec.Struct):
-    """What the manifest of a dictionary counts."""
-
-    symbols: int
 
 
 def make_dict(
@@ -58,20 +50,17 @@ def make_dict(
     settings = _manifest_settings(languages) | {"method": DictionaryStep.method_version}
     # The manifest does not say what the counts are, so the content is compared too.
     if not (dict_output.up_to_date(settings, inputs, verify=True) and path.read_bytes() == content):
-        with dict_output.writing(inputs) as draft:
-            draft.write(path.name, content)
-            records = [record_file(input_path, path.parent) for input_path in inputs]
-            draft.commit(settings, records, DictionaryCounts(len(counts)))
+        dict_output.write_files({path.name: content}, settings, inputs)
     _announce(mapping, path, languages)
     return path
 
 
 @dataclass(eq=False)
-class DictionaryStep(Step[Unit, DictionaryCounts]):
+class DictionaryStep(Step[Unit, NoResult]):
     """The step of `run` that writes dict.txt, once an earlier step has made the tokenizer."""
 
     name = "dictionary"
-    result_type = DictionaryCounts
+    result_type = NoResult
     verify_checksums = True
 
     tokenizer: Path
@@ -90,12 +79,12 @@ class DictionaryStep(Step[Unit, DictionaryCounts]):
 
     def write(
         self, unit: Unit, draft: Draft, workers: Workers, advance: report.Advance
-    ) -> tuple[DictionaryCounts, list[FileRecord]]:
+    ) -> tuple[NoResult, list[FileRecord]]:
         _, token_list = load_token_list(next(unit.paths))
         mapping = IdMapping(token_list, self.languages)
         draft.write(unit.name, mapping.dictionary().to_bytes())
         _announce(mapping, self.path, self.languages)
-        return DictionaryCounts(len(mapping.symbols)), [record_file(path, self.path.parent) for path in unit.paths]
+        return NoResult(), [record_file(path, self.path.parent) for path in unit.paths]
 
 
 def _manifest_settings(languages: Sequence[str]) -> dict[str, object]:

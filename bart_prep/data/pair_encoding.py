@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from bart_prep.base.batch import Hashes, IdBatch, TextBatch, offsets_of
+from bart_prep.base.batch import IdBatch, TextBatch, offsets_of
 from bart_prep.base.errors import DataError
 from bart_prep.cleaning.editing import strip
 from bart_prep.data.id_mapping import IdMapping, read_id_mapping, released_mbart_languages
@@ -67,7 +67,7 @@ class EncodedPairs:
 
     sides: tuple[Sequences, Sequences]  # the sources and the targets
     originals: tuple[TextBatch, TextBatch]  # their texts, before any cut
-    source_hashes: Hashes  # of those texts
+    source_hashes: list[int]  # of those texts
     file_name: str
     dropped_lines: list[int]
     drop_reasons: list[str]  # one for each dropped line
@@ -114,7 +114,7 @@ class PairEncoder:
         return EncodedPairs(
             (self._build(sources, kept), self._build(targets, kept)),
             originals,
-            originals[0].hashes(0),
+            originals[0].hashes(0).tolist(),
             batch.file_names[0],
             batch.lines[dropped].tolist(),
             [DROP_REASONS[fault] for fault in faults[:, dropped].argmax(axis=0)],

@@ -11,10 +11,8 @@ from functools import cached_property
 from pathlib import Path
 
 import msgspec
-import numpy as np
 
 from bart_prep.base import report
-from bart_prep.base.batch import Hashes
 from bart_prep.base.errors import DataError, UsageError
 from bart_prep.base.manifest import digest_of
 from bart_prep.base.output import Draft, Output, lock_folder
@@ -210,15 +208,15 @@ def _write_vocabulary(
 class _SplitWriter:
     """Writes the splits into a draft, and finds the valid and test sources that also occur in train.
 
-    For that it holds an 8-byte hash of each valid and test source, so train must be written last.
+    For that it holds a hash of each valid and test source, so train must be written last.
     """
 
     def __init__(self, draft: Draft, encoder: PairEncoder, settings: PairSettings) -> None:
         self._draft = draft
         self._encoder = encoder
         self._settings = settings
-        self._held_out: dict[str, list[Hashes]] = defaultdict(list)  # by split, the hashes of each batch's sources
-        self._also_in_train: set[int] = set()
+        self._held_out: dict[str, list[int]] = defaultdict(list)  # by split, the hashes of its sources
+        self._not_in_train: set[int] = set()  # those of them that no training pair has had so far
 
     def write(self, split: str, reader: PairReader) -> SplitCounts:
         """Writes a split's two datasets, its dropped pairs and, unless it is train, its original texts."""
@@ -238,9 +236,10 @@ class _SplitWriter:
                 truncated += batch.sides[0].split_documents
                 if originals_file:
                     originals_file.write(_format_originals(batch))
-                    self._held_out[split].append(batch.source_hashes)
-                elif self._held_out:
-                    self._look_for_held_out(batch.source_hashes)
+                    self._held_out[split] += batch.source_hashes
+                    self._not_in_train.update(batch.source_hashes)
+                else:
+                    self._not_in_train.difference_update(batch.source_hashes)
                 if batch.dropped_lines:
                     dropped.update(batch.drop_reasons)
                     self._dropped_file.write(_format_dropped(split, batch))
@@ -259,16 +258,7 @@ class _SplitWriter:
 
     def count_sources_in_train(self, split: str) -> int:
         """Returns how many pairs of a held-out split have a source that also occurs in train."""
-        return sum(source in self._also_in_train for source in np.concatenate(self._held_out[split]).tolist())
-
-    def _look_for_held_out(self, train_hashes: Hashes) -> None:
-        """Notes which of these training sources are also held out."""
-        nearest = self._sorted_held_out.take(self._sorted_held_out.searchsorted(train_hashes), mode="clip")
-        self._also_in_train.update(train_hashes[nearest == train_hashes].tolist())
-
-    @cached_property
-    def _sorted_held_out(self) -> Hashes:
-        return np.unique(np.concatenate([hashes for batches in self._held_out.values() for hashes in batches]))
+        return sum(source not in self._not_in_train for source in self._held_out[split])
 
     @cached_property
     def _dropped_file(self) -> SharedFile:
@@ -293,10 +283,8 @@ def _format_dropped(split: str, batch: EncodedPairs) -> bytes:
 
 def _announce(counts: PairCounts, folder: Path) -> None:
     """Prints each split's summary, and says where the dropped pairs are listed."""
-    any_dropped = False
     for name, split in (("train", counts.train), ("valid", counts.valid), ("test", counts.test)):
         if split:
             report.say(split.summarize(name))
-            any_dropped |= bool(split.dropped)
-    if any_dropped:
+    if (folder / _DROPPED_FILE).exists():
         report.say(f"{folder / _DROPPED_FILE} has the file and the line of each dropped pair.")

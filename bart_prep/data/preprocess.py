@@ -19,9 +19,10 @@ from bart_prep.base.programs import Fairseq
 from bart_prep.base.steps import FinishedUnit, Step, Unit, run_share
 from bart_prep.base.tasks import ALONE, Task
 from bart_prep.base.workers import Workers
+from bart_prep.bpe.vocabulary import ALPHABET
 from bart_prep.data.bin_idx import DatasetWriter
 from bart_prep.data.encoded_text import Binarizer, EncodedTextReader, TextCounts
-from bart_prep.data.fairseq_preprocess import FairseqPreprocess, refuse_unusable_flags, remove_scratch_folders
+from bart_prep.data.fairseq_preprocess import FairseqPreprocess, remove_scratch_folders
 from bart_prep.data.folders import data_output, dictionary_name
 from bart_prep.data.preprocess_dictionaries import (
     choose_prefix_dictionaries,
@@ -36,9 +37,12 @@ from bart_prep.data.preprocess_outputs import (
     plan_prefix_job,
     plan_shard_jobs,
 )
-from bart_prep.settings.data_settings import PreprocessSettings
+from bart_prep.settings.data_settings import CheckSettings, PreprocessSettings
 
 CountsByDataset = dict[str, TextCounts]
+
+_STRAY_UNK_RATE = 0.001  # the limit for a dictionary with every byte, whose own tokenizer makes no unknown token
+_HELD_OUT_UNK_MARGIN = 0.1  # how far held-out text may exceed the rate that its training text predicts
 
 
 def preprocess(
@@ -61,10 +65,9 @@ def preprocess(
     task = Task(task_index, task_count)
     settings = settings or PreprocessSettings()
     by_prefixes = encoded_dir is None
-    refuse_unusable_flags(fairseq_args)
     if settings.engine == "builtin" and (fairseq_args or fairseq_env or container):
         flags = " ".join(fairseq_args) or "--fairseq-env or --container"
-        raise UsageError(f"Only the real fairseq-preprocess takes {flags}. Add --engine fairseq, which runs it.")
+        raise UsageError(f"Only the real fairseq-preprocess takes {flags}. Add --engine fairseq, or leave that out.")
     if task != ALONE and (by_prefixes or settings.dict_only):
         raise UsageError(
             "Tasks divide the shards in a folder among them. With --trainpref or --dict-only, run one task alone."
@@ -117,7 +120,7 @@ class PreprocessStep(Step[PreprocessUnit, CountsByDataset]):
 
     jobs: Sequence[PreprocessJob]
     binarizers: Mapping[str, Binarizer]  # by the file names of their dictionaries
-    max_unk_rate: float | None  # None leaves it to each binarizer
+    max_unk_rate: float | None  # None lets it follow from the dictionary
     engine: FairseqPreprocess | None  # None for the built-in one
     keep_other_splits: bool  # whether the splits that an earlier command wrote stay in the folder
     up_to_date_count: int = 0  # how many folders `read_finished` has accepted
@@ -143,17 +146,26 @@ class PreprocessStep(Step[PreprocessUnit, CountsByDataset]):
         if finished is None or not all((unit.job.folder / name).exists() for name in self.binarizers):
             return None
         counts = finished.result
-        if not all(counts[text.dataset].is_within(self._choose_unknown_limit(text, counts)) for text in unit.job.texts):
-            return None
+        for text in unit.job.texts:
+            if not (text.dataset in counts and counts[text.dataset].is_within(self._choose_unk_limit(text, counts))):
+                return None
         self.up_to_date_count += 1
         return finished
 
-    def _choose_unknown_limit(self, text: EncodedFile, counts: CountsByDataset) -> float:
+    def _choose_unk_limit(self, text: EncodedFile, counts: CountsByDataset) -> float:
         """Returns the largest share of unknown tokens in the text. `counts` has at least the datasets before it."""
         if self.max_unk_rate is not None:
             return self.max_unk_rate
-        training = None if text.split.startswith("train") else counts.get(text.dataset.replace(text.split, "train", 1))
-        return self.binarizers[dictionary_name(text.language)].choose_unknown_limit(training)
+        binarizer = self.binarizers[dictionary_name(text.language)]
+        if binarizer.path:
+            spells_any_text = "<0xFF>" in binarizer.symbols or set(ALPHABET).issubset(binarizer.symbols)
+            return _STRAY_UNK_RATE if spells_any_text else CheckSettings.max_unk_rate
+        if text.split.startswith("train"):  # its dictionary lacks only what the user's thresholds and sizes left out
+            return 1
+        training = counts[text.dataset.replace(text.split, "train", 1)]
+        # By Good and Turing's estimate, new text has about as many unseen symbols as the old has symbols seen once.
+        expected = training.unknown_tokens + binarizer.counts.count(1)
+        return expected / max(training.tokens, 1) + _HELD_OUT_UNK_MARGIN
 
     def prepare(self, units: Sequence[PreprocessUnit], workers: Workers) -> None:
         if self.engine:
@@ -176,7 +188,7 @@ class PreprocessStep(Step[PreprocessUnit, CountsByDataset]):
             binarizer = self.binarizers[dictionary_name(text.language)]
             reader = EncodedTextReader(text.path, workers, advance)
             with nullcontext() if self.engine else DatasetWriter(draft, text.dataset, binarizer.dtype) as writer:
-                counts[text.dataset] = binarizer.binarize(reader, self._choose_unknown_limit(text, counts), writer)
+                counts[text.dataset] = binarizer.binarize(reader, self._choose_unk_limit(text, counts), writer)
             records.append(reader.record(job.folder))
         _refuse_unequal_sides(job, counts)
         if self.engine:

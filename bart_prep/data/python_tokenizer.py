@@ -4,7 +4,6 @@ import os
 import tempfile
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
-from functools import cached_property
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -36,6 +35,7 @@ class Tokenizer:
         self.vocab_size: int = len(mapping.symbols)  # the number of embedding rows that a model needs
         self._loaded = loaded
         self._mapping = mapping
+        self._to_tokenizer = mapping.to_tokenizer.tolist()
         self._allow_special = sorted(allow_special)
         self._files = copy_contents(loaded)  # for a pickle, by which time the folder may hold another tokenizer
         self._builder = SequenceBuilder(loaded, mapping, max_length=0, allow_special=allow_special)
@@ -130,10 +130,6 @@ class Tokenizer:
         if process not in self._by_process:
             self._by_process = {process: (self._loaded.encoder(allow_special=self._allow_special), Workers())}
         return self._by_process[process]
-
-    @cached_property
-    def _to_tokenizer(self) -> list[int]:
-        return list(self._mapping.to_tokenizer.tolist())
 
 
 def _open_tokenizer(name: PathLike) -> tuple[LoadedTokenizer, DataFolder | None]:

@@ -33,21 +33,18 @@ def convert_with_transformers(main: Path, files: Mapping[str, Path], declared: T
     # transformers takes some damaged files, such as an empty one, without an error. Our own readers refuse them.
     if main.suffix == ".model":
         SentencePieceTokenizer(main.read_bytes(), main, digest="")
-        try:
-            import_module("sentencepiece.sentencepiece_model_pb2")  # transformers reads the model with this
-        except Exception as error:  # old versions of protobuf refuse it in different ways
-            raise DataError(
-                f"The model in {main.parent} has no tokenizer.json, and transformers needs a newer protobuf to read "
-                "its SentencePiece model. Run: pip install --upgrade protobuf"
-            ) from error
     else:
         read_tokens(main, declared)
     try:
         from transformers import AutoTokenizer, __version__
-    except ImportError as error:
+
+        if main.suffix == ".model":
+            import_module("sentencepiece.sentencepiece_model_pb2")  # transformers reads the model with this
+    except Exception as error:  # an old protobuf refuses that module with an error of its own
         raise DataError(
             f"The model in {main.parent} has no tokenizer.json. Reading its {main.name} needs transformers, from "
-            f"bart-prep[export], which could not be imported ({error}). Run: pip install transformers"
+            f"bart-prep[export], with a recent protobuf, and an import failed ({error}). "
+            "Run: pip install transformers 'protobuf>=7.36.1'"
         ) from None
     options = albert_options(declared) if declared.family == "Albert" else {}
     with TemporaryDirectory() as folder:

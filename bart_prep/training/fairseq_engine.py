@@ -312,21 +312,21 @@ def _refuse_long_pairs(training: Training, data: PairData) -> None:
 def _refuse_unusable_flags(training: Training, task: str) -> None:
     """Refuses the flags on which fairseq would fail without saying what to do. `task` is the plug-in's."""
     flags = training.recipe.other_flags
-    reasons = dict(_NEEDLESS_FLAGS)
+    reasons = {}
+    if not flags.get("user-dir"):  # the user's own plug-in may have any task
+        reasons |= _NEEDLESS_FLAGS
+        if flags.get("task") not in [task, *_STOCK_TASKS[task].split()]:
+            reasons["task"] = "pretrain does denoising, and finetune translation. For other tasks, run fairseq-train"
     if training.start:
         resets = ("reset-optimizer", "reset-lr-scheduler", "reset-meters", "reset-dataloader")
         reasons |= dict.fromkeys(resets, "--from takes only the weights")
-    if flags.get("task") not in [task, *_STOCK_TASKS[task].split()]:
-        reasons["task"] = "pretrain does denoising, and finetune translation. For other tasks, run fairseq-train"
-    faults = [f"Leave out --{flag}: {reason}." for flag, reason in reasons.items() if flags.get(flag)]
-    if faults and not flags.get("user-dir"):  # the user's own plug-in may have any task
+    if not flags.get("tpu"):
+        reasons["bf16"] = reasons["memory-efficient-bf16"] = (
+            "fairseq takes it to mean that it runs on a TPU, and cannot train in bf16 on GPUs. Without it, fairseq "
+            "trains in fp16. Or pass --engine transformers, which uses bf16 where the GPU has it"
+        )
+    if faults := [f"Leave out --{flag}: {reason}." for flag, reason in reasons.items() if flags.get(flag)]:
         raise UsageError("\n".join(faults))
-    for name in ("bf16", "memory-efficient-bf16"):
-        if flags.get(name) and not flags.get("tpu"):
-            raise UsageError(
-                f"fairseq takes --{name} to mean that it runs on a TPU, and cannot train in bf16 on GPUs. "
-                "Leave it out to train in fp16, or pass --engine transformers, which uses bf16 where the GPU has it."
-            )
 
 
 def _process_flags(training: Training) -> Flags:

@@ -177,7 +177,8 @@ def test_every_flag_of_fairseq_preprocess_is_taken(tmp_path, fairseq, pair):
     for flag, value in [ALIGNMENTS[:2], ALIGNMENTS[2:], ("--user-dir", "tasks"), ("--task", "cross_lingual_lm")]:
         error = cli("preprocess", *PAIR, flag, value, status=2).stderr
         assert f"takes {flag} {value}. Add --engine fairseq" in error
-    assert "only --dataset-impl mmap" in cli("preprocess", *PAIR, "--dataset-impl", "lazy", status=2).stderr
+    error = cli("preprocess", *PAIR, "--dataset-impl", "lazy", "--engine", "fairseq", status=2).stderr
+    assert "only --dataset-impl mmap. Run fairseq-preprocess" in error
 
 
 def test_word_alignments_are_fairseqs_with_its_engine(tmp_path, fairseq, pair):

@@ -92,4 +92,4 @@ def test_a_model_that_transformers_must_convert_asks_for_a_newer_protobuf(tmp_pa
     model = LAYOUTS["mBART-50"].build(tmp_path / "model")
     monkeypatch.setitem(sys.modules, GENERATED_CODE, None)
     error = cli("make-dict", model, "-o", tmp_path / "dict.txt", status=1).stderr
-    assert "pip install --upgrade protobuf" in error
+    assert "pip install transformers 'protobuf>=7.36.1'" in error
