@@ -276,14 +276,18 @@ def _set_up_pairs(training: Training, data: PairData) -> tuple[Path, str, Flags]
     if os.pathsep in folder:
         raise DataError(f"fairseq would split the path {folder} at its colon. Move the folder, or link to it.")
     _refuse_long_pairs(training, data)
+    given = parse_flags(training.request.engine_arguments)
+    languages = {"source-lang": data.source, "target-lang": data.target, "langs": ",".join(training.languages)}
+    for flag, value in languages.items():
+        if given.get(flag, value) != value:
+            raise UsageError(f"Leave out --{flag}: it follows from bart-prep pairs and the model, and is {value!r}.")
     plugin = training.save_dir / PLUGIN_FOLDER
     write_plugin(plugin, {})
     flags: Flags = {
         "task": "bart_pairs",
         "source-tag": training.framing.source_language or False,
         "target-tag": training.framing.target_language or False,
-        "source-lang": data.source,
-        "target-lang": data.target,
+        **languages,
         "valid-subset": False if data.has_valid else "train",  # fairseq loads it even with --disable-validation
     }
     return plugin, folder, flags
@@ -312,7 +316,7 @@ def _refuse_long_pairs(training: Training, data: PairData) -> None:
 def _refuse_unusable_flags(training: Training, task: str) -> None:
     """Refuses the flags on which fairseq would fail without saying what to do. `task` is the plug-in's."""
     flags = training.recipe.other_flags
-    reasons = {}
+    reasons: dict[str, str] = {}
     if not flags.get("user-dir"):  # the user's own plug-in may have any task
         reasons |= _NEEDLESS_FLAGS
         if flags.get("task") not in [task, *_STOCK_TASKS[task].split()]:
