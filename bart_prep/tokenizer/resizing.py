@@ -5,7 +5,6 @@ The new files keep everything of the old tokenizer but its vocabulary: its norma
 
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -165,9 +164,10 @@ def _find_tokens(value: Any, key: str) -> Iterator[str]:
 
 def keep_pieces(model: Any, kept: Sequence[int]) -> Any:
     """Returns a copy of a SentencePiece model with only the pieces that have these ids."""
-    smaller = deepcopy(model)
-    smaller.ClearField("self_test_data")  # the test would fail
-    smaller.ClearField("pieces")
+    smaller = type(model)()
+    for name in ("trainer_spec", "normalizer_spec", "denormalizer_spec"):  # and not the self-test, which would fail
+        if model.HasField(name):
+            getattr(smaller, name).CopyFrom(getattr(model, name))
     smaller.pieces.extend(model.pieces[id] for id in kept)
     smaller.trainer_spec.vocab_size = len(kept)
     for name in ("unk_id", "bos_id", "eos_id", "pad_id"):
