@@ -28,7 +28,6 @@ T = TypeVar("T")
 
 BLOCK_SIZE = 2 << 20
 LONGEST_LINE = 1 << 29
-_WRONG_TEXT_RATE = 0.1  # with a larger share of unknown tokens, the text was probably not encoded for the dictionary
 
 
 class SymbolBlock(NamedTuple):
@@ -150,6 +149,7 @@ class Binarizer:
         self.path = path
         self.symbols = dictionary.symbols
         self.dtype = dictionary.dtype
+        self.counts = dictionary.counts
         self.content = dictionary.to_bytes()
         self._table = Table(TextBatch.of(self.symbols))
 
@@ -191,26 +191,20 @@ class Binarizer:
         """Returns the error for too many unknown tokens, with their most likely cause."""
         rate = counts.unknown_tokens / counts.tokens
         symbol = text.symbol_at(first_unknown)
-        is_numbered = is_numbered_dictionary(self.symbols)
-        if is_numbered and not symbol.isdecimal():
+        if not self.path:
+            cause = "The dictionary was built from the training text. Is this in its language, and encoded like it?"
+        elif is_numbered_dictionary(self.symbols) and not symbol.isdecimal():
             cause = (
-                f"{self.path or 'The dictionary'} lists a tokenizer's ids as numbers, as that of Meta's BART does, "
-                "so the text must be those numbers. bart-prep pairs --srcdict takes raw text and such a dictionary."
-            )
-        elif not self.path or rate <= _WRONG_TEXT_RATE:
-            cause = f"They are not in {self.path or 'the dictionary built from the training text'}."
-        elif symbol.isdecimal() and not is_numbered:
-            cause = (
-                f"The text may be a tokenizer's ids as numbers, and {self.path} lists tokens. Give the dictionary "
-                "of numbers that goes with it, or encode the raw text with: bart-prep encode --format text."
+                f"{self.path} lists a tokenizer's ids as numbers, as that of Meta's BART does, so the text must be "
+                "those numbers. bart-prep pairs --srcdict takes raw text and such a dictionary."
             )
         else:
             cause = (
-                f"This is raw text, or not from the tokenizer of {self.path}. "
-                "Encode it with: bart-prep encode --format text."
+                f"This is raw text, or from another tokenizer than {self.path}, or it may be a tokenizer's ids as "
+                "numbers. Give its own dictionary, or encode the raw text with: bart-prep encode --format text."
             )
         return DataError(
             f"{text.locate(first_unknown)}: {symbol!r} is unknown (<unk>), like {rate:.2%} of the "
             f"{report.plural(counts.tokens, 'token')} read. {cause} "
-            f"To accept that, raise --max-unk-rate from {max_unk_rate}."
+            f"To accept that, raise --max-unk-rate from {max_unk_rate:.3g}."
         )

@@ -9,6 +9,7 @@ those files, so the ids must not depend on the version. The answer of 4 is corre
 
 import shutil
 from collections.abc import Mapping
+from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -36,10 +37,14 @@ def convert_with_transformers(main: Path, files: Mapping[str, Path], declared: T
         read_tokens(main, declared)
     try:
         from transformers import AutoTokenizer, __version__
-    except ImportError as error:
+
+        if main.suffix == ".model":
+            import_module("sentencepiece.sentencepiece_model_pb2")  # transformers reads the model with this
+    except Exception as error:  # an old protobuf refuses that module with an error of its own
         raise DataError(
             f"The model in {main.parent} has no tokenizer.json. Reading its {main.name} needs transformers, from "
-            f"bart-prep[export], which could not be imported ({error}). Run: pip install transformers"
+            f"bart-prep[export], with a recent protobuf, and an import failed ({error}). "
+            "Run: pip install transformers 'protobuf>=7.36.1'"
         ) from None
     options = albert_options(declared) if declared.family == "Albert" else {}
     with TemporaryDirectory() as folder:
