@@ -24,7 +24,14 @@ PRETRAINING = ("base", "large", "mbart")
 FINETUNING = ("summarization", "translation")
 
 _FLAG_NAME = re.compile(r"[a-z][a-z0-9-]*")
-_ALIASES = {"max-sentences": "batch-size", "learning-rate": "lr", "wd": "weight-decay", "a": "arch"}
+_ALIASES = {
+    "max-sentences": "batch-size",
+    "learning-rate": "lr",
+    "wd": "weight-decay",
+    "a": "arch",
+    "s": "source-lang",
+    "t": "target-lang",
+}
 _COUNTS = ("tokens-per-sample", "max-tokens", "batch-size", "total-num-update")  # these must be above 0
 # fairseq knows these flags only beside the choice that they belong to, so they go when a later layer changes it.
 _FLAGS_OF_CHOICE = {
@@ -276,7 +283,7 @@ def parse_flags(arguments: Sequence[str]) -> Flags:
     flags: Flags = {}
     waiting = None  # the flag before this argument, if it has no value yet
     for argument in arguments:
-        if argument.startswith("--") or argument == "-a":
+        if argument.startswith("--") or argument in ("-a", "-s", "-t"):
             name, equals, value = argument.lstrip("-").partition("=")
             name = _ALIASES.get(name, name)
             flags[name] = value if equals else True
