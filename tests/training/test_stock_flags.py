@@ -104,6 +104,7 @@ def test_each_flag_of_the_stock_tasks_is_the_plugins_too_or_is_refused_with_a_re
         ("--reset-optimizer --reset-meters", "Leave out --reset-optimizer: .*\nLeave out --reset-meters: --from"),
         ("--restore-file model.pt", "--from and --restore-file both .* Leave one out"),
         ("--source-lang sv --target-lang en", "Leave out --source-lang: .* is 'en'"),
+        ("-s sv -t en", "Leave out --source-lang: .* is 'en'"),
         ("--langs ar_AR,en,sv", "Leave out --langs: .* is 'en,sv'"),
         ("--arch bart_large", "which has --arch .* Leave that flag out"),
     ],
