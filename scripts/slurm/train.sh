@@ -3,8 +3,8 @@
 # number of nodes and with either engine. Ask for one task for each GPU, and for CPUs and memory as your cluster wants:
 #   sbatch --nodes=2 --gpus-per-node=4 --ntasks-per-node=4 --cpus-per-task=4 --mem=64G --time=24:00:00 train.sh out
 #   sbatch --gpus=1 --cpus-per-gpu=4 --mem-per-cpu=8G train.sh finetune pairs --from out/checkpoints --save-dir tuned
-# Ten minutes before the time limit it saves a checkpoint and requeues itself, until training is done. Submit it from
-# a folder that all nodes share, since they learn of that through a file there.
+# Ten minutes before the time limit it saves a checkpoint and requeues itself, until training is done. So it does when
+# it is preempted. Submit it from a folder that all nodes share, since they learn of the limit through a file there.
 # With BART_PREP_CONTAINER=image.sif it runs in that image. Options to sbatch override the ones below.
 #SBATCH --job-name=bart-prep-pretrain
 #SBATCH --open-mode=append
@@ -82,9 +82,17 @@ step=$!
 
 while kill -0 "$step" 2>/dev/null && [[ -z $deadline || $SECONDS -lt $deadline ]]; do sleep 1 || true; done
 [[ -z $ending ]] || exit "$ending"
-kill -0 "$step" 2>/dev/null || wait "$step" # a failure ends the job here, and is not tried again
-if [[ -n $deadline ]]; then
-    echo "The time limit is near. Requeueing job $SLURM_JOB_ID." >&2
+status=0 reason=${deadline:+The time limit is near.}
+kill -0 "$step" 2>/dev/null || wait "$step" || status=$?
+if ((status)); then
+    # Preemption with a GraceTime sends SIGTERM to the tasks alone. So may srun once one of them has failed, and a
+    # failure is not tried again. Their status therefore decides only if SLURM gives no answer.
+    job=$(scontrol show job "$SLURM_JOB_ID") || true
+    [[ $job == *PreemptTime=[0-9]* || ( -z $job && $status == 143 ) ]] || exit "$status"
+    reason="The job is being preempted."
+fi
+if [[ -n $reason ]]; then
+    echo "$reason Requeueing job $SLURM_JOB_ID." >&2
     rm -f -- "$stop_file"
     scontrol requeue "$SLURM_JOB_ID"
 fi

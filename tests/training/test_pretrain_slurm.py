@@ -70,7 +70,10 @@ def test_gpus_without_a_task_each_are_refused(env, out, tmp_path):
 
 @pytest.fixture(scope="module")
 def gpu_cluster(slurm):  # noqa: F811
-    """Another cluster of two nodes, where SLURM hands out two harmless devices on each as if they were GPUs."""
+    """Another cluster of two nodes, where SLURM hands out two harmless devices on each as if they were GPUs.
+
+    A job in its partition `urgent` preempts one in `patient`, after a grace time.
+    """
     folder = Path(tempfile.mkdtemp(prefix="slurm-", dir="/tmp"))
     folder.chmod(0o755)
     cluster, env = ROOT / ".ci/local-slurm.sh", slurm | {"SLURM_CONF": str(folder / "slurm.conf")}
@@ -79,7 +82,15 @@ def gpu_cluster(slurm):  # noqa: F811
     (folder / "gpu0").symlink_to("/dev/null")
     (folder / "gpu1").symlink_to("/dev/zero")
     write_lines(folder / "gres.conf", [f"Name=gpu File={folder}/gpu[0-1]"])
-    shape = {"LOCAL_SLURM_NODES": "2", "LOCAL_SLURM_EXTRA": "GresTypes=gpu\nNodeName=DEFAULT Gres=gpu:2"}
+    lines = [
+        "GresTypes=gpu",
+        "NodeName=DEFAULT Gres=gpu:2",
+        "PreemptType=preempt/partition_prio",
+        "PreemptMode=REQUEUE",
+        "PartitionName=patient Nodes=ALL PriorityTier=1 GraceTime=600",
+        "PartitionName=urgent Nodes=ALL PriorityTier=2",
+    ]
+    shape = {"LOCAL_SLURM_NODES": "2", "LOCAL_SLURM_EXTRA": "\n".join(lines)}
     call(env | shape, cluster, "start", folder)
     try:
         yield env
@@ -121,3 +132,18 @@ def test_the_first_argument_may_name_the_command(slurm, tmp_path):  # noqa: F811
     assert placed(slurm, tmp_path, [], ["finetune", "pairs"])[1] == "finetune --dry-run --for-tasks pairs\n"
     (tmp_path / "finetune").mkdir()
     assert placed(slurm, tmp_path, [], ["finetune"])[1] == "pretrain --dry-run --for-tasks finetune\n"
+
+
+def test_preemption_with_a_grace_time_requeues_the_job_and_a_later_failure_does_not(gpu_cluster, tmp_path):
+    """The stand-in for the training saves at SIGTERM. Once it has resumed, it ends with the same status unasked."""
+    task = ["[ -e saved ] && exit 143", "trap 'touch saved; exit 143' TERM", "touch started", "sleep 600 & wait"]
+    write_lines(tmp_path / "task.sh", task)
+    write_lines(tmp_path / "bin/bart-prep", ["#!/bin/sh", "echo sh task.sh"]).chmod(0o755)
+    env = gpu_cluster | {"PATH": f"{tmp_path}/bin:{gpu_cluster['PATH']}"}
+    place = ["--nodelist=n1", "--cpus-per-task=4"]
+    job = sbatch(env, *place, "--partition=patient", TRAIN, "out", cwd=tmp_path)
+    until((tmp_path / "started").exists, 60)
+    urgent = sbatch(env, *place, "--partition=urgent", "--wrap=true", cwd=tmp_path)
+    assert (ended(env, urgent), ended(env, job)) == (["COMPLETED"], ["FAILED"])
+    assert (tmp_path / f"slurm-{job}.out").read_text().count("The job is being preempted. Requeueing") == 1
+    assert "Restarts=1 " in call(env, "scontrol", "show", "job", job).stdout
