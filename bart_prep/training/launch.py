@@ -5,17 +5,18 @@ import re
 import socket
 import subprocess
 import sys
+import threading
 import time
 import uuid
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import IO, NamedTuple
 
 from bart_prep.base.errors import DataError
 from bart_prep.base.programs import Fairseq
-from bart_prep.training.plugin.stopping import SIGNAL_FILE_VARIABLE, StopRequest, signals_blocked
+from bart_prep.training.plugin.stopping import SIGNAL_FILE_VARIABLE, StopRequest
 
 # The command that starts this bart-prep. With `python -m`, a clone of bart-prep in the current folder would be
 # imported, and its kernels are not compiled.
@@ -78,32 +79,29 @@ def run_training_processes(
     *,
     output: IO[bytes] | None = None,
     while_waiting: Callable[[], None] = lambda: None,
-    block_signals: bool = False,
 ) -> int:
     """Runs the command once for each rank, and returns the exit status as a shell would.
 
     Once a rank has failed the others are killed, since they would wait for it in their next collective. A signal to
-    this process is passed on through a file, which asks the training to save and stop. `block_signals` starts the
-    command with those signals blocked, until it listens for them.
+    this process is passed on through a file, which asks the training to save and stop.
+
+    Each rank's input is a pipe that nothing is written to. Its end tells the rank that this process has been killed.
     """
     relay = save_dir / f".stop-{uuid.uuid4().hex}"
-    processes: list[subprocess.Popen[bytes]] = []
-    try:
-        with signals_blocked() if block_signals else nullcontext():
-            for variables in _variables_of_ranks(ranks):
-                environment = os.environ | variables | {SIGNAL_FILE_VARIABLE: str(relay)}
-                processes.append(subprocess.Popen(command, stdout=output, stderr=output, env=environment))
+    processes = []
+    with ExitStack() as stack:
+        stack.callback(relay.unlink, missing_ok=True)
+        for variables in _variables_of_ranks(ranks):
+            environment = os.environ | variables | {SIGNAL_FILE_VARIABLE: str(relay)}
+            process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=output, stderr=output, env=environment)
+            stack.enter_context(process)
+            stack.callback(process.kill)
+            processes.append(process)
         while None in (statuses := [process.poll() for process in processes]) and not any(statuses):
             if stop.signal:
                 relay.touch()
             while_waiting()
             time.sleep(0.1)
-    finally:
-        for process in processes:
-            process.kill()
-        for process in processes:
-            process.wait()
-        relay.unlink(missing_ok=True)
     while_waiting()
     status = next(filter(None, statuses), 0)
     return status if status >= 0 else 128 - status
@@ -133,3 +131,26 @@ def is_launched() -> bool:
 def is_first_process() -> bool:
     """Returns whether this process is alone, or is the first of those that a launcher has started."""
     return os.environ.get("RANK", "0") == "0"
+
+
+def is_leader() -> bool:
+    """Returns whether this is the one process of its training that claims and prepares the save dir, and speaks."""
+    return is_first_process() and SIGNAL_FILE_VARIABLE not in os.environ
+
+
+@contextmanager
+def repeating(action: Callable[[], None], seconds: float) -> Iterator[None]:
+    """Calls `action` from a thread at this interval, for as long as the context lasts."""
+    ended = threading.Event()
+
+    def repeat() -> None:
+        while not ended.wait(seconds):
+            action()
+
+    thread = threading.Thread(target=repeat, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()

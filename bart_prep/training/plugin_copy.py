@@ -12,12 +12,9 @@ The copied modules keep to Python 3.8. Of bart-prep they import only each other,
 in both places.
 """
 
-from itertools import groupby
-from os.path import basename, dirname
 from pathlib import Path
 
-from bart_prep.base.manifest import digest_of
-from bart_prep.base.output import Output, lock_folder
+from bart_prep.base.output import Output
 
 # fairseq puts the plug-in's parent on sys.path, so that folder holds no other module, and the name is a rare one.
 PLUGIN_FOLDER = Path("plugin", "bart_prep_fairseq")
@@ -60,19 +57,15 @@ def plugin_files() -> dict[str, bytes]:
 def write_plugin(folder: Path, extra: dict[str, bytes]) -> None:
     """Writes the copy into `folder`, unless it is there already. `extra` has more files for its top, by name.
 
-    The top is written last, so the copy of an earlier release keeps working until the new one is whole.
+    The ranks of a training, and other trainings on the same data, may do this at the same time. So each file is
+    replaced by itself. The top is written last, so the copy of an earlier release keeps working until
+    the new one is whole.
     """
     files = plugin_files() | extra
-    for subfolder, paths in groupby(files, dirname):
-        _write_folder(folder / subfolder, {basename(path): files[path] for path in paths})
-
-
-def _write_folder(folder: Path, files: dict[str, bytes]) -> None:
-    """Writes one folder of the copy if it differs, and deletes the files that only an earlier copy had there."""
-    output = Output.in_folder(folder, "plugin")
-    digests = {name: digest_of(content) for name, content in files.items()}
-    if output.up_to_date(digests):
-        return
-    with lock_folder(folder):
-        if not output.up_to_date(digests):  # another process of the same training may have been first
-            output.write_files(files, digests)
+    for name, content in files.items():
+        path = folder / name
+        if not path.exists() or path.read_bytes() != content:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            Output.for_file(path).write_atomically(path, content)
+    for name in Output.in_folder(folder, "plugin").owned_names() - files.keys():  # an earlier release's files
+        (folder / name).unlink(missing_ok=True)

@@ -1,9 +1,7 @@
 """Runs a training with either engine, and shows the user its plan, its progress, and how it ended."""
 
-import os
 import shlex
 import sys
-import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -14,8 +12,8 @@ from statistics import harmonic_mean
 from bart_prep.base import report
 from bart_prep.model.checkpoints import find_training_result
 from bart_prep.model.training_log import LogRow, read_progress, read_rows
-from bart_prep.training.launch import is_first_process
-from bart_prep.training.plugin.stopping import SIGNAL_FILE_VARIABLE, StopRequest
+from bart_prep.training.launch import is_leader, repeating
+from bart_prep.training.plugin.stopping import StopRequest
 from bart_prep.training.training_data import TextData
 from bart_prep.training.training_run import Training
 
@@ -27,21 +25,22 @@ ShowRow = Callable[[LogRow, str], None]  # takes a row of the log, and a text on
 def train_with_progress(training: Training) -> int:
     """Trains, and returns the exit status.
 
-    Of several processes, only the first shows anything. Only the first exits with a signal's status, too: a launcher
-    kills all processes once one has failed, and the first may still be saving then.
+    Of several processes, only the leader shows anything. Only it exits with a signal's status, too: a launcher kills
+    all processes once one has failed, and the leader may still be saving then.
     """
     stop = StopRequest()
-    is_leader = is_first_process() and SIGNAL_FILE_VARIABLE not in os.environ
+    if not is_leader():  # it reads what the leader prepares only after the ranks have met
+        training.save_dir.mkdir(parents=True, exist_ok=True)
+        with stop.listening():
+            return training.engine.run(training, stop)
     if not training.request.settled:
-        training.prepare_to_train(verify_data=is_leader)
+        training.prepare_to_train()
         training.engine.command(training)  # so that a refusal comes before the plan
-        if is_leader:
-            show_plan(training)
+        show_plan(training)
     display = ProgressDisplay(training, stop)
-    with stop.listening(), display.following_log() if is_leader else nullcontext():
-        status = training.engine.run(training, stop)
-    if status or not is_leader:
-        return status
+    with stop.listening(), display.following_log():
+        if status := training.engine.run(training, stop):
+            return status
     display.show_summary()
     return 128 + stop.signal if stop.signal else 0
 
@@ -73,21 +72,12 @@ class ProgressDisplay:
     @contextmanager
     def following_log(self) -> Iterator[None]:
         """Shows new rows from a thread, for as long as the context lasts."""
-        ended = threading.Event()
         with self._progress_bar() if sys.stderr.isatty() else nullcontext(self._print_row) as show:
-
-            def follow() -> None:
-                while not ended.wait(0.25):
-                    self._show_new_rows(show)
-                self._show_new_rows(show)
-
-            follower = threading.Thread(target=follow, daemon=True)
-            follower.start()
             try:
-                yield
+                with repeating(lambda: self._show_new_rows(show), seconds=0.25):
+                    yield
             finally:
-                ended.set()
-                follower.join()
+                self._show_new_rows(show)
 
     def show_summary(self) -> None:
         """Says how the training ended, where its model is, and what to do next."""

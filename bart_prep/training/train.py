@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from decimal import Decimal
 from itertools import count
@@ -16,11 +17,12 @@ from bart_prep.base.paths import PathLike
 from bart_prep.base.report import LOGGER, escape_controls
 from bart_prep.model.training_log import LogRow, read_progress
 from bart_prep.model.training_record import TrainingRecord
-from bart_prep.training.launch import BART_PREP, is_first_process
+from bart_prep.training.claim import claim_save_dir
+from bart_prep.training.launch import BART_PREP, is_first_process, is_leader
 from bart_prep.training.progress import show_plan, train_with_progress
 from bart_prep.training.training_data import PairData, TextData, TrainingData
 from bart_prep.training.training_run import SamplePreview, Training, TrainingRequest
-from bart_prep.training.training_setup import set_up_training
+from bart_prep.training.training_setup import choose_save_dir, set_up_training
 
 EngineName = Literal["auto", "fairseq", "transformers"]
 
@@ -113,18 +115,20 @@ def train(
         tokens=None if tokens is None else _parse_token_count(str(tokens)),
         **options,
     )
-    training = _set_up_quietly(kind.open(Path(data)), request)
+    opened = kind.open(Path(data))
+    save_dir = choose_save_dir(request, opened)
+    only_shows = request.preview or (request.dry_run and not request.for_tasks)
     command = []
     samples = []
-    if request.preview:
-        samples = training.engine.preview(training, request.preview)
-    elif request.dry_run:
-        command = _dry_run(training)
-    elif status := train_with_progress(training):
-        raise TrainingEndedError(status)
-    return TrainingResult(
-        training.save_dir, training.plan.describe(), read_progress(training.save_dir), command, samples
-    )
+    with claim_save_dir(save_dir) if is_leader() and not only_shows else nullcontext():
+        training = _set_up_quietly(opened, request, save_dir)
+        if request.preview:
+            samples = training.engine.preview(training, request.preview)
+        elif request.dry_run:
+            command = _dry_run(training)
+        elif status := train_with_progress(training):
+            raise TrainingEndedError(status)
+    return TrainingResult(save_dir, training.plan.describe(), read_progress(save_dir), command, samples)
 
 
 def _parse_token_count(text: str) -> int:
@@ -138,11 +142,11 @@ def _parse_token_count(text: str) -> int:
     return tokens
 
 
-def _set_up_quietly(data: TrainingData, request: TrainingRequest) -> Training:
+def _set_up_quietly(data: TrainingData, request: TrainingRequest, save_dir: Path) -> Training:
     """Plans the training. Of several processes only the first speaks, and it does not repeat what its launcher said."""
     level = LOGGER.level if is_first_process() else logging.ERROR
     LOGGER.setLevel(logging.ERROR if request.settled else level)
-    training = set_up_training(data, request)
+    training = set_up_training(data, request, save_dir)
     LOGGER.setLevel(level)
     return training
 

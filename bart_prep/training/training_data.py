@@ -14,7 +14,6 @@ import xxhash
 from bart_prep.base import report
 from bart_prep.base.errors import DataError
 from bart_prep.base.manifest import FileRecord, digest_of, record_file
-from bart_prep.base.output import lock_folder
 from bart_prep.base.workers import Workers
 from bart_prep.data.bin_idx import DatasetWriter, IndexedDataset
 from bart_prep.data.check import check
@@ -172,19 +171,18 @@ class PairData(_Data):
         inputs = [*dictionaries, *(path for dataset in datasets for path in (dataset.ids_path, dataset.index_path))]
         output = data_output(folder)
         settings = {"held": digest_of(self.is_held_out.tobytes())}
-        with lock_folder(folder):
-            if output.up_to_date(settings, inputs):
-                return
-            with output.writing(inputs) as draft:
-                for path in dict.fromkeys(dictionaries):
-                    draft.write(path.name, path.read_bytes())
-                for split, in_split in (("train", ~self.is_held_out), ("valid", self.is_held_out)):
-                    for prefix, dataset in zip(self.prefixes(split), datasets, strict=True):
-                        with DatasetWriter(draft, prefix.name, dataset.dtype.type) as writer:
-                            for first, ids, lengths in dataset.read_batches():
-                                taken = in_split[first : first + len(lengths)]
-                                writer.add(ids[np.repeat(taken, lengths)], lengths[taken])
-                draft.commit(settings, [record_file(path, folder) for path in inputs], {})
+        if output.up_to_date(settings, inputs):
+            return
+        with output.writing(inputs) as draft:
+            for path in dict.fromkeys(dictionaries):
+                draft.write(path.name, path.read_bytes())
+            for split, in_split in (("train", ~self.is_held_out), ("valid", self.is_held_out)):
+                for prefix, dataset in zip(self.prefixes(split), datasets, strict=True):
+                    with DatasetWriter(draft, prefix.name, dataset.dtype.type) as writer:
+                        for first, ids, lengths in dataset.read_batches():
+                            taken = in_split[first : first + len(lengths)]
+                            writer.add(ids[np.repeat(taken, lengths)], lengths[taken])
+            draft.commit(settings, [record_file(path, folder) for path in inputs], {})
 
 
 TrainingData = TextData | PairData

@@ -152,22 +152,20 @@ class Training:
         flags["settled"] = settled
         return [self.data.command, str(self.data.out), *format_flags(flags), "--", *request.engine_arguments]
 
-    def prepare_to_train(self, *, verify_data: bool = True) -> None:
+    def prepare_to_train(self) -> None:
         """Sets damaged checkpoints aside, adds this start to the record, and fills the save dir.
 
-        A plain dry run must not call it, since a training may be running in the same save dir.
+        Only the process that has claimed the save dir may call it.
         """
-        if verify_data:
-            verify_checksums(self.data)
+        verify_checksums(self.data)
         record = TrainingRecord.read(self.save_dir) if self.resuming else TrainingRecord()
         record.add_start(self.save_dir, self.plan, self.data.out, resuming=self.resuming)
-        with lock_folder(self.save_dir):
-            for checkpoint in self.resume_point.damaged:
-                set_aside(checkpoint)
+        for checkpoint in self.resume_point.damaged:
+            set_aside(checkpoint)
         self.fill_save_dir(record)
 
     def fill_save_dir(self, record: TrainingRecord) -> None:
-        """Writes what the engine starts from, and what the checkpoints need to stand alone. Any process may call it."""
+        """Writes what the engine starts from, and what the checkpoints need to stand alone. A dry run may call it."""
         save_dir = self.save_dir
         record.command = self.data.command
         record.origin = self.start.origin if self.start else None

@@ -60,7 +60,7 @@ def run(training: Training, stop: StopRequest) -> int:
     devices = training.plan.devices
     if devices > 1 and not is_launched():
         arguments = [*BART_PREP, *training.command_line(settled=True)]
-        return run_training_processes(arguments, devices, training.save_dir, stop, block_signals=True)
+        return run_training_processes(arguments, devices, training.save_dir, stop)
 
     from bart_prep.training.trainer_process import train_in_this_process
 

@@ -46,8 +46,7 @@ def test_the_folders_come_in_order_and_the_plugin_is_copied(out):
     plugin = out / "plugin/bart_prep_fairseq"
     assert words[2:4] == ["--user-dir", str(plugin)]
     sources = plugin_files()
-    manifests = {f"{folder}manifest-plugin.json": None for folder in ("", "denoising/", "model/", "training/plugin/")}
-    assert contents(plugin) == sources | manifests
+    assert contents(plugin) == sources
     (plugin / "training/plugin/fairseq_tasks.py").write_text("damaged")
     assert command(out) == words
     assert (plugin / "training/plugin/fairseq_tasks.py").read_bytes() == sources["training/plugin/fairseq_tasks.py"]

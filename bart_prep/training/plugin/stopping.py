@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 # A signal may reach only the bart-prep that started the engine. It then creates the file that this variable names.
@@ -25,29 +26,30 @@ class StopRequest:
         self.files = [os.environ.get("BART_PREP_STOP_FILE"), os.environ.get(SIGNAL_FILE_VARIABLE)]
         self.signal = 0  # the number of the first signal that came, if any has
         self._signal_time = 0.0
-        self._parent_pid = os.getppid()
 
     @property
     def cause(self) -> str | None:
         """The reason to stop, in words for the user, or None while the training should go on."""
         if self.signal:
             return "Ctrl-C was pressed" if self.signal == signal.SIGINT else "SIGTERM came"
-        if SIGNAL_FILE_VARIABLE in os.environ and os.getppid() != self._parent_pid:
-            return "bart-prep has ended"
         for path in self.files:
             if path and os.path.exists(path):
                 return f"{path} exists"
         return None
 
     def listen(self) -> dict[Any, Any]:
-        """Makes SIGTERM and Ctrl-C request a stop, and not end the process. Returns each signal's previous handler."""
+        """Makes SIGTERM and Ctrl-C request a stop, and not end the process. Returns each signal's previous handler.
+
+        From now on, a process that bart-prep has started also ends when that does.
+        """
+        if SIGNAL_FILE_VARIABLE in os.environ and Path("/dev/stdin").is_fifo():
+            threading.Thread(target=_exit_with_bart_prep, daemon=True).start()
         return {number: signal.signal(number, self._handle_signal) for number in _STOP_SIGNALS}
 
     @contextmanager
     def listening(self) -> Iterator[None]:
         """Listens for the signals within a `with` block."""
         previous_handlers = self.listen()
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)  # a launcher's processes begin with them blocked
         try:
             yield
         finally:
@@ -66,14 +68,10 @@ class StopRequest:
             raise KeyboardInterrupt
 
 
-@contextmanager
-def signals_blocked() -> Iterator[None]:
-    """Blocks SIGTERM and Ctrl-C within a `with` block. A process that is started there keeps them blocked."""
-    previous_mask = signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, previous_mask)
+def _exit_with_bart_prep() -> None:
+    """Waits until bart-prep's end of the input closes. It saves nothing, since the save dir is then free for others."""
+    os.read(0, 1)
+    os._exit(1)
 
 
 def shield_workers(loader_class: Any) -> None:
@@ -85,8 +83,13 @@ def shield_workers(loader_class: Any) -> None:
 
     def start_shielded_workers(loader: Any) -> Any:
         loader.worker_init_fn = _obey_only_the_parent
-        with signals_blocked():
+        if loader.num_workers:
+            loader.multiprocessing_context = "fork"  # Python 3.14's default would make a fork server their parent
+        previous_mask = signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)  # the workers inherit this
+        try:
             return stock_iter(loader)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, previous_mask)
 
     loader_class.__iter__ = start_shielded_workers
 
@@ -99,11 +102,7 @@ def _obey_only_the_parent(worker: int) -> None:
             pass
         os._exit(0)
 
-    if hasattr(signal, "sigwaitinfo"):
-        signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)  # spawning a first process may have unblocked them
-        threading.Thread(target=exit_when_parent_asks, daemon=True).start()
-    else:  # macOS does not tell who sent a signal
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
+    threading.Thread(target=exit_when_parent_asks, daemon=True).start()
 
 
 def keeps_rising(losses: Sequence[float], patience: int) -> bool:
