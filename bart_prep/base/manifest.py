@@ -84,10 +84,7 @@ class FileRecord(msgspec.Struct, frozen=True, gc=False):
 
     def read_verified(self, folder: Path) -> bytes:
         """Returns the file's bytes, or raises `DamagedFileError`."""
-        content = (folder / self.path).read_bytes()
-        if not self.has_checksum(folder / self.path, Checksum(content).hexdigest()):
-            raise DamagedFileError(folder / self.path)
-        return content
+        return b"".join(self.read_pieces(folder, self.size))
 
     def read_pieces(self, folder: Path, size: int) -> Iterator[bytes]:
         """Yields the file's bytes, `size` at a time. They are verified only after the last piece has been taken."""

@@ -176,8 +176,7 @@ class Job:
             saved["sources"] = sources
         output = _job_output(self.folder)
         if not output.up_to_date(saved):
-            with output.writing() as draft:
-                draft.commit(saved, [], {})
+            output.write_files({}, saved)
 
     @staticmethod
     def is_saved_in(folder: Path) -> bool:

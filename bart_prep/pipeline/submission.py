@@ -14,7 +14,6 @@ from pathlib import Path
 import msgspec
 
 from bart_prep.base.errors import DataError
-from bart_prep.base.manifest import Manifest
 from bart_prep.base.output import Output
 
 # These variables would change what the programs print, or turn every job into an array.
@@ -124,9 +123,8 @@ class Submission:
         return manifest.settings["checks"] if manifest else None
 
     def save(self, jobs: Sequence[SubmittedJob], checks: object) -> None:
-        counts = {"jobs": msgspec.to_builtins(jobs)}
-        manifest = Manifest(settings={"checks": checks}, inputs=[], outputs=[], counts=counts)
-        self._output.write_atomically(self._output.manifest_path, manifest.to_bytes())
+        with self._output.writing() as draft:
+            draft.commit({"checks": checks}, [], {"jobs": jobs})
 
     def forget(self) -> None:
         """Deletes the list of jobs, because a run on this machine takes over."""

@@ -56,7 +56,8 @@ def list_gpus() -> list[int]:
 
     if not cuda.is_available():
         return []
-    cuda.init()  # type: ignore[no-untyped-call]  # until then, it counts cards and not their MIG instances
+    # Until CUDA is initialised, PyTorch counts cards and not their MIG instances.
+    cuda.init()  # type: ignore[no-untyped-call, unused-ignore]
     return [cuda.get_device_properties(gpu).total_memory for gpu in range(cuda.device_count())]
 
 

@@ -60,12 +60,11 @@ class ResumePoint:
 
 def set_aside(checkpoint: Path) -> None:
     """Moves a checkpoint to set-aside/, where no engine looks. It replaces an earlier one of the same name there."""
-    if checkpoint.exists():
-        place = checkpoint.parent / "set-aside" / checkpoint.name
-        place.parent.mkdir(exist_ok=True)
-        shutil.rmtree(place, ignore_errors=True)
-        checkpoint.replace(place)
-        report.say(f"Moved {checkpoint.name} to {place.parent}, which you may delete.")
+    place = checkpoint.parent / "set-aside" / checkpoint.name
+    place.parent.mkdir(exist_ok=True)
+    shutil.rmtree(place, ignore_errors=True)
+    checkpoint.replace(place)
+    report.say(f"Moved {checkpoint.name} to {place.parent}, which you may delete.")
 
 
 def refuse_other_dictionary(save_dir: Path, dictionary: Path) -> None:
