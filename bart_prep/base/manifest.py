@@ -138,7 +138,7 @@ def _decode_counter(counter_type: type, value: object) -> Counter[str]:
 
 def read_manifest(path: Path) -> Manifest | None:
     """Returns the manifest at `path`, or None if there is no file, or one that is damaged or not ours."""
-    _refresh_folder(path.parent)
+    refresh_folder(path.parent)
     try:
         fields = json.loads(path.read_bytes())
         if not isinstance(fields, dict) or fields.get("format") != _FORMAT_NAME:
@@ -155,13 +155,13 @@ def read_manifest(path: Path) -> Manifest | None:
     return manifest if all(is_plain_name(file.path) for file in manifest.outputs) else None
 
 
-def _refresh_folder(folder: Path) -> None:
+def refresh_folder(folder: Path) -> None:
     """Opens the folder, which makes an NFS client ask whether another node has changed it.
 
     The client would otherwise go on for up to a minute to deny a file, or a folder, that it once found missing.
     """
     if folder.name and not os.path.exists(folder):
-        _refresh_folder(folder.parent)
+        refresh_folder(folder.parent)
     with suppress(OSError):
         os.scandir(folder).close()
 

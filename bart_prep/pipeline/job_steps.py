@@ -12,7 +12,15 @@ from pathlib import Path
 
 from bart_prep.base import report
 from bart_prep.base.errors import DataError
-from bart_prep.base.manifest import DamagedFileError, FileRecord, Manifest, digest_of, manifests_in, record_file
+from bart_prep.base.manifest import (
+    DamagedFileError,
+    FileRecord,
+    Manifest,
+    digest_of,
+    manifests_in,
+    record_file,
+    refresh_folder,
+)
 from bart_prep.base.output import Draft, Input, Output
 from bart_prep.base.steps import AnyStep, FinishedUnit, Graph, NoResult, Step, UnfinishedError, Unit
 from bart_prep.base.workers import Workers
@@ -284,6 +292,7 @@ class JobGraph(Graph):
 
 def plan_job(job: Job, corpus: Corpus, *, shared: bool = False, offline: bool = False) -> JobGraph:
     """Returns the job's steps. They read the stored shards if those are up to date, and else shuffle the corpus."""
+    refresh_folder(job.shards_dir)  # their manifest is looked for before it is read
     shuffled = ShuffledText.from_manifest(job.workspace(corpus, shared))
     if (
         shuffled.published and not shuffled.plan.is_done()

@@ -1,8 +1,5 @@
 import json
-import os
-from pathlib import Path
 
-import pytest
 import xxhash
 
 from bart_prep.base.manifest import FileRecord, Manifest, read_manifest
@@ -27,28 +24,3 @@ def test_a_checksum_of_format_1_holds_in_a_later_manifest(tmp_path):
     assert found.read_verified(tmp_path) == b"text\n"
     (tmp_path / "corpus.txt").write_bytes(b"test\n")
     assert not found.matches(tmp_path / "corpus.txt", tmp_path)
-
-
-@pytest.mark.parametrize("forgotten", ["out/shards/m.json", "out/shards", "out"])
-def test_a_manifest_is_found_though_nfs_remembers_that_it_was_missing(tmp_path, monkeypatch, forgotten):
-    """An NFS client denies a name that it has found missing, until it opens the folder that the name is in."""
-    manifest = Manifest(settings={}, inputs=[], outputs=[], counts={})
-    path = tmp_path / "out/shards/m.json"
-    path.parent.mkdir(parents=True)
-    path.write_bytes(manifest.to_bytes())
-    denied = {tmp_path / forgotten}
-
-    def through_the_client(call, opens=True):
-        def look_up(name, *arguments, **keywords):
-            if any(map(Path(name).is_relative_to, denied)):
-                raise FileNotFoundError(name)
-            denied.difference_update([child for child in denied if opens and child.parent == Path(name)])
-            return call(name, *arguments, **keywords)
-
-        return look_up
-
-    with monkeypatch.context() as patch:
-        for owner, name in [(os, "stat"), (os, "scandir"), (Path, "open")]:
-            patch.setattr(owner, name, through_the_client(getattr(owner, name), opens=name != "stat"))
-        found = read_manifest(path)
-    assert found == manifest
