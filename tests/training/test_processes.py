@@ -157,7 +157,7 @@ def test_ranks_survive_a_hangup_under_nohup_keep_others_out_and_die_with_bart_pr
     model, log = tmp_path / "model", tmp_path / "log"
     with started(["nohup", *two_ranks], log, **with_site(tmp_path, WITHOUT_FLOCK)) as process:
         assert goes_on(process, model), log.read_text()
-        assert len(living(process.pid)) >= 5
+        assert len(living(process.pid)) >= 3  # loader workers come and go
         os.killpg(process.pid, signal.SIGHUP)
         words = arguments(out, model, recipe(tmp_path), "--max_steps", 1)
         assert f"Another training is running in {model}" in cli(*words, status=1).stderr

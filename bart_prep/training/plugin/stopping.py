@@ -7,11 +7,11 @@ from __future__ import annotations
 
 import os
 import signal
+import stat
 import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 # A signal may reach only the bart-prep that started the engine. It then creates the file that this variable names.
@@ -42,8 +42,7 @@ class StopRequest:
 
         From now on, a process that bart-prep has started also ends when that does.
         """
-        if SIGNAL_FILE_VARIABLE in os.environ and Path("/dev/stdin").is_fifo():
-            threading.Thread(target=_exit_with_bart_prep, daemon=True).start()
+        _end_with_bart_prep()
         return {number: signal.signal(number, self._handle_signal) for number in _STOP_SIGNALS}
 
     @contextmanager
@@ -68,10 +67,18 @@ class StopRequest:
             raise KeyboardInterrupt
 
 
-def _exit_with_bart_prep() -> None:
-    """Waits until bart-prep's end of the input closes. It saves nothing, since the save dir is then free for others."""
-    os.read(0, 1)
-    os._exit(1)
+def _end_with_bart_prep() -> None:
+    """If bart-prep has started this process or its parent, makes it end once bart-prep's end of its input closes.
+
+    Nothing is saved then, since the save dir is free for the next training.
+    """
+
+    def exit_at_end_of_input() -> None:
+        os.read(0, 1)
+        os._exit(1)
+
+    if SIGNAL_FILE_VARIABLE in os.environ and stat.S_ISFIFO(os.fstat(0).st_mode):
+        threading.Thread(target=exit_at_end_of_input, daemon=True).start()
 
 
 def shield_workers(loader_class: Any) -> None:
@@ -95,7 +102,7 @@ def shield_workers(loader_class: Any) -> None:
 
 
 def _obey_only_the_parent(worker: int) -> None:
-    """Runs in a new worker, and lets only its parent's SIGTERM end it."""
+    """Runs in a new worker, and lets no SIGTERM but its parent's end it."""
 
     def exit_when_parent_asks() -> None:
         while signal.sigwaitinfo([signal.SIGTERM]).si_pid != os.getppid():
@@ -103,6 +110,7 @@ def _obey_only_the_parent(worker: int) -> None:
         os._exit(0)
 
     threading.Thread(target=exit_when_parent_asks, daemon=True).start()
+    _end_with_bart_prep()
 
 
 def keeps_rising(losses: Sequence[float], patience: int) -> bool:
