@@ -84,10 +84,7 @@ class FileRecord(msgspec.Struct, frozen=True, gc=False):
 
     def read_verified(self, folder: Path) -> bytes:
         """Returns the file's bytes, or raises `DamagedFileError`."""
-        content = (folder / self.path).read_bytes()
-        if not self.has_checksum(folder / self.path, Checksum(content).hexdigest()):
-            raise DamagedFileError(folder / self.path)
-        return content
+        return b"".join(self.read_pieces(folder, self.size))
 
     def read_pieces(self, folder: Path, size: int) -> Iterator[bytes]:
         """Yields the file's bytes, `size` at a time. They are verified only after the last piece has been taken."""
@@ -141,6 +138,7 @@ def _decode_counter(counter_type: type, value: object) -> Counter[str]:
 
 def read_manifest(path: Path) -> Manifest | None:
     """Returns the manifest at `path`, or None if there is no file, or one that is damaged or not ours."""
+    refresh_folder(path.parent)
     try:
         fields = json.loads(path.read_bytes())
         if not isinstance(fields, dict) or fields.get("format") != _FORMAT_NAME:
@@ -155,6 +153,17 @@ def read_manifest(path: Path) -> Manifest | None:
         return None
     # Outputs get deleted when they are replaced, so a name must not lead out of the folder.
     return manifest if all(is_plain_name(file.path) for file in manifest.outputs) else None
+
+
+def refresh_folder(folder: Path) -> None:
+    """Opens the folder, which makes an NFS client ask whether another node has changed it.
+
+    The client would otherwise go on for up to a minute to deny a file, or a folder, that it once found missing.
+    """
+    if folder.name and not os.path.exists(folder):
+        refresh_folder(folder.parent)
+    with suppress(OSError):
+        os.scandir(folder).close()
 
 
 def manifests_in(folder: Path) -> dict[Path, Manifest]:
