@@ -66,7 +66,7 @@ _START_CHECKPOINT = "start.pt"  # in SAVE_DIR/start/
 _NEVER = "1000000000"  # as an interval
 _WARNING = re.compile(r"\| WARNING \| (?!py\.warnings)\S+ \| (\w.*)")
 _ERROR = re.compile(r"^(?:Error|\S+: error): (.*)", re.MULTILINE)  # the plug-in's, or argparse's
-_END_OF_TRACEBACK = re.compile(r"^[\w.]*(?:Error|Exception)\b.*", re.MULTILINE)
+_END_OF_TRACEBACK = re.compile(r"^(?:\[rank\d+\]: )?([\w.]*(?:Error|Exception)\b.*)", re.MULTILINE)
 
 recipe_flags = parse_flags  # a recipe is written in fairseq's own flags
 

@@ -20,6 +20,7 @@ from bart_prep.model.training_record import TrainingRecord
 from bart_prep.training.claim import claim_save_dir
 from bart_prep.training.launch import BART_PREP, is_first_process, is_leader
 from bart_prep.training.progress import show_plan, train_with_progress
+from bart_prep.training.recipe import Recipe
 from bart_prep.training.training_data import PairData, TextData, TrainingData
 from bart_prep.training.training_run import SamplePreview, Training, TrainingRequest
 from bart_prep.training.training_setup import choose_save_dir, set_up_training
@@ -116,12 +117,17 @@ def train(
         **options,
     )
     opened = kind.open(Path(data))
-    save_dir = choose_save_dir(request, opened)
+    recipe = Recipe.load(request.config, opened.recipes)
+    save_dir = choose_save_dir(request, recipe, opened)
     only_shows = request.preview or (request.dry_run and not request.for_tasks)
     command = []
     samples = []
     with claim_save_dir(save_dir) if is_leader() and not only_shows else nullcontext():
-        training = _set_up_quietly(opened, request, save_dir)
+        # Of several processes only the first speaks, and it does not repeat what its launcher has said.
+        level = LOGGER.level if is_first_process() else logging.ERROR
+        LOGGER.setLevel(logging.ERROR if request.settled else level)
+        training = set_up_training(opened, request, recipe, save_dir)
+        LOGGER.setLevel(level)
         if request.preview:
             samples = training.engine.preview(training, request.preview)
         elif request.dry_run:
@@ -140,15 +146,6 @@ def _parse_token_count(text: str) -> int:
     if not 0 < tokens <= 10**16:
         raise UsageError(f"--tokens: {text} is not a number of tokens. Write one like 500000, 20M or 30B.")
     return tokens
-
-
-def _set_up_quietly(data: TrainingData, request: TrainingRequest, save_dir: Path) -> Training:
-    """Plans the training. Of several processes only the first speaks, and it does not repeat what its launcher said."""
-    level = LOGGER.level if is_first_process() else logging.ERROR
-    LOGGER.setLevel(logging.ERROR if request.settled else level)
-    training = set_up_training(data, request, save_dir)
-    LOGGER.setLevel(level)
-    return training
 
 
 def _dry_run(training: Training) -> list[str]:

@@ -116,7 +116,7 @@ class SteeringCallback(TrainerCallback):
             schedule.step()
         if self.accelerator.scaler is not None:
             self._loss_scale = self.accelerator.scaler.get_scale()
-        self.bookkeeper.begin(self._first_update)
+        self.bookkeeper.begin(self._first_update, self.order.size.tokens)
 
     def on_step_begin(self, *unused: Any, **parts: Any) -> None:
         self._learning_rate = float(parts["optimizer"].param_groups[0]["lr"])

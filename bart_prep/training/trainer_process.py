@@ -180,6 +180,8 @@ def train_in_this_process(training: Training, settings: TrainerSettings, stop: S
     plan = training.plan
     save_dir = training.save_dir
     args = _make_training_arguments(training, settings)
+    if args.world_size > 1:
+        torch.distributed.barrier()  # until the first process has prepared the save dir
     if settings.unused_flags:
         report.warn(f"--engine transformers has no use for the recipe's {', '.join(settings.unused_flags)}.")
     checkpoint = training.resume_point.checkpoint

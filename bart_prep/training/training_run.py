@@ -137,6 +137,8 @@ class Training:
     def command_line(self, *, settled: bool) -> list[str]:
         """Returns the arguments of a bart-prep command that repeats this training."""
         request = self.request
+        if settled and request.config and request.config.is_fifo():
+            raise UsageError(f"Each process reads the recipe, and {request.config} is a pipe. Save it to a file.")
         options = {
             "engine": self.engine.NAME,
             "save-dir": self.save_dir,

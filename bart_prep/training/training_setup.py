@@ -32,14 +32,13 @@ from bart_prep.training.training_run import Engine, Training, TrainingRequest
 _TRANSFORMERS_PACKAGES = ("torch", "transformers", "accelerate")
 
 
-def set_up_training(data: TrainingData, request: TrainingRequest, save_dir: Path) -> Training:
+def set_up_training(data: TrainingData, request: TrainingRequest, unplanned: Recipe, save_dir: Path) -> Training:
     """Checks that the data, the model to start from and the save dir fit together, and plans the training."""
-    recipe = Recipe.load(request.config, data.recipes)
     engine = choose_engine(request, save_dir)
     if engine is transformers_engine:
         request = replace(request, fairseq_env=None, container=None)
     given = engine.recipe_flags(request.engine_arguments)
-    recipe = recipe.with_user_flags(given)
+    recipe = unplanned.with_user_flags(given)
     resume_point = engine.find_resume_point(save_dir, recipe, verify=not request.settled)
     resuming = resume_point.checkpoint is not None
     if resuming:
@@ -62,9 +61,8 @@ def set_up_training(data: TrainingData, request: TrainingRequest, save_dir: Path
     if start and start.model:
         if (obstacle := start.model.why_not_fairseq) and engine is fairseq_engine and request.engine == "auto":
             report.say(f"fairseq cannot train {request.model}: {obstacle}. So transformers does.")
-            return set_up_training(
-                data, replace(request, engine="transformers", fairseq_env=None, container=None), save_dir
-            )
+            request = replace(request, engine="transformers", fairseq_env=None, container=None)
+            return set_up_training(data, request, unplanned, save_dir)
         tokenizer = tokenizer or start.model.tokenizer
     if start:
         recipe = start.apply_architecture(recipe, given)
@@ -152,9 +150,8 @@ def _refuse_ignored_models(save_dir: Path, engine: Engine, recipe: Recipe, resum
         raise DataError(f"{save_dir} holds a model ({path.name}) that --engine {engine.NAME} would ignore. {advice}.")
 
 
-def choose_save_dir(request: TrainingRequest, data: TrainingData) -> Path:
+def choose_save_dir(request: TrainingRequest, recipe: Recipe, data: TrainingData) -> Path:
     """Returns the save dir as an absolute path. A flag after -- wins here too, in either engine's spelling."""
-    recipe = Recipe.load(request.config, data.recipes)
     given = parse_flags(request.engine_arguments)
     choices = [*map(given.get, ("save-dir", "output-dir", "output_dir")), request.save_dir, recipe.save_dir]
     folder = next((choice for choice in choices if isinstance(choice, str | Path)), data.out / "checkpoints")

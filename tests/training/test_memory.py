@@ -1,11 +1,12 @@
 """The batch fits the model and the card, and a GPU that runs out of memory all the same ends the training."""
 
+import socket
 import subprocess
 
 import pytest
 from support import BART_PREP, ROOT, cli, write_lines
 from support.pretraining import TINY, environment, pretend_gpus
-from support.transformers_engine import out, recipe, train  # noqa: F401
+from support.transformers_engine import arguments, out, recipe, train  # noqa: F401
 
 from bart_prep.model.training_record import TrainingRecord
 from bart_prep.training.model_size import ModelSize
@@ -97,3 +98,18 @@ def test_with_fairseq_no_update_is_skipped(out, fairseq, tmp_path):
     )
     assert failed.returncode == 1 and "-- --max-tokens 128." in failed.stderr and "Done" not in failed.stderr
     assert done.returncode == 0 and "Done: 2 updates" in done.stderr
+
+
+def test_processes_that_planned_different_batches_do_not_train(out, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1]), "WORLD_SIZE": "2"}
+    command = [*BART_PREP, *arguments(out, tmp_path / "model", recipe(tmp_path, max_update=2), "--max_tokens")]
+    variables = environment() | meeting | {"GLOO_SOCKET_IFNAME": "lo"}
+    ranks = [
+        subprocess.Popen([*command, tokens], env=variables | {"RANK": rank, "LOCAL_RANK": rank}, stderr=subprocess.PIPE)
+        for rank, tokens in (("0", "512"), ("1", "256"))
+    ]
+    for rank in ranks:
+        assert b"Set max-tokens in the recipe" in rank.communicate(timeout=200)[1]
+        assert rank.returncode
+    assert not list(tmp_path.glob("model/checkpoint-*"))

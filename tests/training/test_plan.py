@@ -123,6 +123,18 @@ def test_text_that_is_stored_several_times_is_not_counted_as_more_text(corpus, b
     assert planned("--passes", 5, data="stages").tokens == pytest.approx(expected, rel=0.02)
 
 
+def test_a_recipe_may_come_through_a_pipe_if_one_process_reads_it():
+    def piped():
+        reading, writing = os.pipe()
+        os.write(writing, b"[fairseq]\nwarmup-updates = 77\n")
+        os.close(writing)
+        return f"/dev/fd/{reading}"
+
+    assert flags_of("pretrain", "out", "--config", piped())["warmup-updates"] == "77"
+    words = ["--engine", "fairseq", "--dry-run", "--for-tasks", "--config", piped()]
+    assert "is a pipe. Save it to a file." in cli("pretrain", "out", *words, status=2).stderr
+
+
 def test_the_users_numbers_win(here):
     lines = ["tokens_per_update = 65_536", "[fairseq]", "warmup-updates = 10_000", "save-interval-updates = 7"]
     plan = planned("--config", write_lines(here / "mine.toml", lines), "--", "--total-num-update", 20_000)

@@ -175,8 +175,7 @@ def test_all_ranks_and_their_workers_end_when_one_fails(two_ranks, tmp_path):
     with started(two_ranks, tmp_path / "log", **with_site(tmp_path, FAILING_RANK)) as process:
         assert process.wait(240) == 1
         until(lambda: not living(process.pid), 60)
-    logs = [tmp_path / "log", *tmp_path.glob("model/fairseq.log")]
-    assert "unspecified launch failure" in logs[-1].read_text()
+    assert "unspecified launch failure" in (tmp_path / "log").read_text()
     assert not (tmp_path / "model/.claim").exists()
 
 

@@ -48,8 +48,14 @@ class Bookkeeper:
         self._weighted_loss = self._loss_weight = 0.0
         self.should_stop = self.should_save = False
 
-    def begin(self, update: int) -> None:
-        """Starts the count after `update`, which is that of the checkpoint that the training resumes, or 0."""
+    def begin(self, update: int, batch_tokens: int | None) -> None:
+        """Starts the count after `update`, which is that of the checkpoint that the training resumes, or 0.
+
+        It refuses processes with different limits of `batch_tokens`, since those would skip or repeat samples.
+        """
+        processes, all_tokens = self._add_up([1, batch_tokens or 0])
+        if all_tokens != processes * (batch_tokens or 0):
+            raise SystemExit("Error: the nodes' GPUs differ, and so do their batches. Set max-tokens in the recipe.")
         tokens = None if update else 0
         if self._writes_log:
             training_log.rewind_log(self._save_dir, update)

@@ -70,7 +70,7 @@ class PluginTrainer(Trainer):
         extra_state = super().load_checkpoint(*arguments, **keywords)
         self.saved_update = update = self.get_num_updates()
         self.scores = dict(extra_state.get(_SCORES_KEY, {})) if update else {}
-        self.bookkeeper.begin(update)
+        self.bookkeeper.begin(update, self.cfg.dataset.max_tokens)
         if 0 < self.cfg.optimization.max_update <= update or self.overfits:
             # The training is over, yet fairseq would make one more update at each start. This lets no epoch begin.
             self.cfg.optimization.max_epoch = -1
