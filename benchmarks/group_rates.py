@@ -39,8 +39,14 @@ ON_A_GPU = Sweep(
 ON_A_CPU = Sweep(
     vocabulary=4000,
     tokens_per_sample=128,
-    layers={64: 2, 128: 2, 256: 2},
-    rates={(width, budget): [2e-4, 4.5e-4, 1.35e-3, 5.4e-3] for budget in ("0.25M", "1M") for width in (64, 128, 256)},
+    layers={768: 6, 256: 2, 64: 2},
+    rates={
+        (256, "1M"): [4.5e-4, 1.35e-3, 2.7e-3],
+        (768, "0.25M"): [1.5e-4, 4.5e-4],
+        (64, "1M"): [4.5e-4, 1.35e-3, 2.7e-3, 5.4e-3],
+        (256, "0.25M"): [4.5e-4, 1.35e-3, 2.7e-3],
+        (64, "0.25M"): [4.5e-4, 1.35e-3, 2.7e-3, 5.4e-3],
+    },
 )
 
 
@@ -62,7 +68,7 @@ def print_final_loss(sweep: Sweep, data: Path, trial: tuple[int, str, float]) ->
     recipe.write_text("[fairseq]\n" + "".join(f"{name} = {value}\n" for name, value in flags.items()))
     command = ["env", "OMP_NUM_THREADS=1", BART_PREP, "pretrain", data, "--engine=transformers", "--config", recipe]
     with Path(f"{save_dir}.log").open("w") as log:
-        done = subprocess.run([*command, "--save-dir", save_dir, "--tokens", budget], stderr=log)
+        done = subprocess.run([*command, "--save-dir", save_dir, "--tokens", budget, "--", "--bf16"], stderr=log)
     outcome = f"failed: see {log.name}" if done.returncode else f"{read_progress(save_dir).valid_loss:.3f}"
     shutil.rmtree(save_dir, ignore_errors=True)
     print(f"  width {width:4}, {budget:>5} tokens, rate {rate:<8g} {outcome}", flush=True)
