@@ -64,12 +64,16 @@ def build_tokenizer_files(
         tag = tags.get(language or "", UNSET_TAG)  # UNSET_TAG marks the tag's place, and adds no id
         template = build_template(form, tag, tokens[EOS], lambda token: [] if token == UNSET_TAG else [ids[token]])
         post_processor = json.loads(template.__getstate__())  # its state is what tokenizer.json holds
+    # Every token goes into the model, since `tokenizers` would choose the id of one that is only an added token.
+    model = tokenizer_json.renumber_model(source["model"], ids, NEVER_CHOSEN)
+    if "merges" in model:
+        model["dropout"] = None
     spec = source | {
         "truncation": None,
         "padding": None,
         "added_tokens": msgspec.to_builtins(added),
         "post_processor": post_processor,
-        "model": _renumber(source["model"], ids),
+        "model": model,
     }
 
     config = tokenizer_json.make_tokenizer_config(
@@ -134,19 +138,3 @@ def _added_tokens(source: Spec, ids: dict[str, int], special: set[str], mask: st
         token.special = token.content in special
     added[mask].lstrip = True  # in training it stands for whole words, with the space that comes before them
     return sorted(added.values(), key=lambda token: token.id)
-
-
-def _renumber(model: Spec, ids: dict[str, int]) -> Spec:
-    """Returns the "model" of a tokenizer.json with these ids.
-
-    Every token goes into it, since `tokenizers` would choose the id of one that is only an added token.
-    """
-    if isinstance(model["vocab"], list):  # a Unigram has pairs of a piece and its score
-        scores = dict(model["vocab"])
-        unknown = model.get("unk_id")
-        if unknown is not None:
-            unknown = ids[model["vocab"][unknown][0]]
-        return model | {"vocab": [[token, scores.get(token, NEVER_CHOSEN)] for token in ids], "unk_id": unknown}
-    if "merges" in model:
-        return model | {"vocab": ids, "merges": tokenizer_json.read_merges(model), "dropout": None}
-    return model | {"vocab": ids}

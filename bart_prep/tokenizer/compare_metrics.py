@@ -25,7 +25,7 @@ from bart_prep.settings.tokenizer_settings import CompareSettings
 from bart_prep.tokenizer.interface import Encode, LoadedTokenizer
 from bart_prep.tokenizer.resizing import keep_pieces
 from bart_prep.tokenizer.sentence_piece import ModelType, PieceType, SentencePieceTokenizer
-from bart_prep.tokenizer.tokenizer_json import JsonTokenizer, merges_with_results
+from bart_prep.tokenizer.tokenizer_json import JsonTokenizer, merges_with_results, renumber_model
 
 RENYI_ORDER = 2.5
 RARE_BELOW = 10  # uses
@@ -241,7 +241,7 @@ def learned_tokens(tokenizer: LoadedTokenizer) -> list[str]:
         return sorted(merged, key=lambda piece: -scores[piece])
     if isinstance(tokenizer, JsonTokenizer) and "merges" in tokenizer.spec["model"]:
         added = {token.content for token in tokenizer.added}
-        made = dict.fromkeys(token for _, token in merges_with_results(tokenizer.spec["model"]))
+        made = dict.fromkeys(token for _, _, token in merges_with_results(tokenizer.spec["model"]))
         return [token for token in made if token not in added]
     return []
 
@@ -260,6 +260,5 @@ def shrink_bpe(tokenizer: LoadedTokenizer, size: int) -> LoadedTokenizer:
     assert isinstance(tokenizer, JsonTokenizer)
     model = tokenizer.spec["model"]
     vocab = {token: id for token, id in model["vocab"].items() if token not in dropped}
-    merges = [merge for merge, result in merges_with_results(model) if dropped.isdisjoint((*merge, result))]
-    spec = tokenizer.spec | {"model": model | {"vocab": vocab, "merges": merges}}
+    spec = tokenizer.spec | {"model": renumber_model(model, vocab)}
     return type(tokenizer)(spec, tokenizer.path, tokenizer.digest)

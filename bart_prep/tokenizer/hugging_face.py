@@ -155,8 +155,7 @@ class HuggingFaceTokenizer(JsonTokenizer):
         if "merges" in model:
             # Text that a BPE learned to merge into a special token needs that token, unless it is one of fairseq's.
             forbidden = hidden.intersection([*CONTROL_TOKENS, self.token_list.unknown])
-            kept = [(*pair, result) for pair, result in merges_with_results(model)]
-            kept = [merge for merge in kept if forbidden.isdisjoint(merge)]
+            kept = [merge for merge in merges_with_results(model) if forbidden.isdisjoint(merge)]
             model["merges"] = [merge[:2] for merge in kept]
             hidden -= {token for merge in kept for token in merge}
 

@@ -104,10 +104,28 @@ def read_merges(model: Spec) -> list[tuple[str, str]]:
     return msgspec.convert(merges, list[tuple[str, str]])
 
 
-def merges_with_results(model: Spec) -> list[tuple[tuple[str, str], str]]:
-    """Returns each merge of a BPE model with the token that it makes."""
+def merges_with_results(model: Spec) -> list[tuple[str, str, str]]:
+    """Returns the two halves of each merge of a BPE model, and the token that they make."""
     prefix = model.get("continuing_subword_prefix") or ""
-    return [((left, right), left + right[len(prefix) :]) for left, right in read_merges(model)]
+    return [(left, right, left + right[len(prefix) :]) for left, right in read_merges(model)]
+
+
+def renumber_model(model: Spec, ids: dict[str, int], new_score: float | None = None) -> Spec:
+    """Returns a "model" with only these tokens, which are in the order of their ids, and with the merges among them.
+
+    A token that a Unigram lacks becomes a piece with `new_score`. Without that, it is left out.
+    """
+    if isinstance(model["vocab"], list):  # a Unigram has pairs of a piece and its score
+        scores = dict(model["vocab"])
+        vocab = [[token, scores.get(token, new_score)] for token in ids if token in scores or new_score is not None]
+        unknown = model.get("unk_id")
+        if unknown is not None:
+            unknown = ids[model["vocab"][unknown][0]]
+        return model | {"vocab": vocab, "unk_id": unknown}
+    model = model | {"vocab": ids}
+    if "merges" in model:
+        model["merges"] = [merge[:2] for merge in merges_with_results(model) if ids.keys() >= set(merge)]
+    return model
 
 
 def tokens_by_id(ids: Any) -> list[str | None]:

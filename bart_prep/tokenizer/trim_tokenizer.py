@@ -39,6 +39,7 @@ from bart_prep.tokenizer.tokenizer_json import (
     merges_with_results,
     parse_json,
     read_token_list,
+    renumber_model,
 )
 
 Pair = tuple[str, str]
@@ -220,15 +221,20 @@ def _rules_of_json(old: JsonTokenizer) -> TrimRules:
         prefix = re.escape(model.get("continuing_subword_prefix") or "")
         suffix = re.escape(model.get("end_of_word_suffix") or "")
         required.update(filter(re.compile(f"(?:{prefix})?.(?:{suffix})?", re.DOTALL).fullmatch, model["vocab"]))
-    merges = ((rank, pair, token) for rank, (pair, token) in enumerate(merges_with_results(model)))
+    merges = ((rank, (left, right), token) for rank, (left, right, token) in enumerate(merges_with_results(model)))
     return TrimRules(required, MergeRules(merges))
 
 
 def _trimmed_files(old: LoadedTokenizer, kept: Sequence[int]) -> dict[str, bytes]:
     """Returns the files, by name, of the tokenizer with only these ids. The first is the one to load."""
-    tokens = [old.token_list.tokens[id] or "" for id in kept]
+    ids = {old.token_list.tokens[id] or "": new_id for new_id, id in enumerate(kept)}
+
+    def trim_json(spec: Spec, path: Path) -> dict[str, bytes]:
+        """Added tokens that a Unigram lacks stay out of it: `tokenizers` numbers them in order after its own."""
+        return resized_json_files(spec, path, ids, renumber_model(spec["model"], ids))
+
     if isinstance(old, JsonTokenizer):
-        return _trimmed_json_files(old.spec, old.path, tokens)
+        return trim_json(old.spec, old.path)
     from bart_prep.tokenizer.piece_schema import ModelProto
 
     # Loading has turned the special pieces into control symbols, so the file is read again.
@@ -238,21 +244,5 @@ def _trimmed_files(old: LoadedTokenizer, kept: Sequence[int]) -> dict[str, bytes
     if old.path.match("spm.*.model") and json_path.is_file():
         spec = parse_json(json_path.read_bytes(), json_path)
         if read_token_list(spec).tokens == old.token_list.tokens:
-            files |= _trimmed_json_files(spec, json_path, tokens)
+            files |= trim_json(spec, json_path)
     return files
-
-
-def _trimmed_json_files(spec: Spec, path: Path, tokens: Sequence[str]) -> dict[str, bytes]:
-    """Returns the files, by name, of the tokenizer.json at `path` with only these tokens."""
-    model = spec["model"]
-    ids = {token: id for id, token in enumerate(tokens)}
-    if "merges" in model:
-        merges = [pair for pair, token in merges_with_results(model) if ids.keys() >= {*pair, token}]
-        return resized_json_files(spec, path, ids, {"vocab": ids, "merges": merges})
-    # Added tokens that the model lacks are not listed here: `tokenizers` numbers them in order after the model's.
-    scores = dict(model["vocab"])
-    vocab = [[token, scores[token]] for token in tokens if token in scores]
-    unknown_id = model.get("unk_id")
-    if unknown_id is not None:
-        unknown_id = ids[model["vocab"][unknown_id][0]]
-    return resized_json_files(spec, path, ids, {"vocab": vocab, "unk_id": unknown_id})
