@@ -53,13 +53,13 @@ pairs_command.params = [
 
 
 @click.command("check")
-@click.argument("folders", metavar="DIR...", nargs=-1, required=True)
+@click.argument("data", metavar="DIR...", nargs=-1, required=True)
 @tokenizer_option("Also check the dictionaries against this tokenizer")
 @switch_option("--quick", help="Look only at headers, sizes and dictionaries.")
 @settings_option("settings", CheckSettings)
 @json_option
 @threads_option
-def check_command(folders: tuple[str, ...], as_json: bool, **arguments: Any) -> None:
+def check_command(as_json: bool, **arguments: Any) -> None:
     """Check fairseq data for what would spoil training.
 
     DIR is any fairseq data folder, or a folder above some. Sequences are numbered from 0, as fairseq numbers them.
@@ -70,7 +70,7 @@ def check_command(folders: tuple[str, ...], as_json: bool, **arguments: Any) -> 
     """
     from bart_prep.data.check import check
 
-    result = check(folders, **arguments)
+    result = check(**arguments)
     for warning in result.warnings:
         warn(warning)
     for error in result.errors:

@@ -104,7 +104,7 @@ def train_tokenizer_command(
     from bart_prep.tokenizer.count_words import SavedWordCounts
     from bart_prep.tokenizer.train_tokenizer import train_tokenizer
 
-    saved_settings = SavedWordCounts.open(word_counts).settings if word_counts else {}
+    saved_settings = SavedWordCounts(word_counts).settings if word_counts else {}
     values = saved_settings | given_by_user(flags)
     settings = settings_from(TrainSettings, values)
     reading = settings_from(ReadSettings, values)

@@ -112,7 +112,7 @@ def report_on_scans(
         result.errors += folder_scan.errors
         result.warnings += folder_scan.warnings
         result.damaged += map(Path, folder_scan.damaged)
-    token_list = load_token_list(tokenizer)[1] if tokenizer else None
+    token_list = load_token_list(tokenizer) if tokenizer else None
     for path in _compare_dictionaries(scan_by_folder, result):
         try:
             _check_language_tags(path, folders[0], result)

@@ -39,7 +39,7 @@ from bart_prep.data.id_mapping import IdMapping
 from bart_prep.data.sequences import SequenceBuilder
 from bart_prep.settings.corpus_settings import ReadSettings
 from bart_prep.settings.data_settings import EncodeSettings
-from bart_prep.tokenizer import interface
+from bart_prep.tokenizer.interface import Encode, LoadedTokenizer
 from bart_prep.tokenizer.loading import load_tokenizer
 
 if TYPE_CHECKING:  # loading the shuffle would slow down the start of `encode`
@@ -114,7 +114,7 @@ class EncodeStep(Step[EncodeUnit, EncodeResult]):
     shareable = True
 
     find_inputs: Callable[[], tuple[EncodeInputs, str]]
-    load_tokenizer: Callable[[], interface.LoadedTokenizer]
+    load_tokenizer: Callable[[], LoadedTokenizer]
     folder: Path
     reading: ReadSettings
     settings: EncodeSettings
@@ -201,9 +201,9 @@ class EncodeStep(Step[EncodeUnit, EncodeResult]):
         report.say(summary + read.describe_losses())
         if unknown := sum(split.unknown_tokens for split in splits):
             report.warn(f"{unknown:,} tokens ({unknown / tokens:.2%}) are <unk>: the tokenizer cannot spell that text.")
-        interface.warn_of_dropped_characters(self._tokenizer)
+        self._tokenizer.warn_of_dropped_characters()
 
-    def _encoder(self, unit: EncodeUnit, split: str) -> interface.Encode:
+    def _encoder(self, unit: EncodeUnit, split: str) -> Encode:
         """Returns the encoder for one split of a unit. Valid text is always encoded with all the merges."""
         if split == "train":
             return self._make_encoder(dropout=self.settings.dropout, stage=unit.settings.get("stage"))
@@ -248,7 +248,7 @@ class EncodeStep(Step[EncodeUnit, EncodeResult]):
         return EncodedSplit(**fields)
 
 
-def set_up_library(tokenizer: interface.LoadedTokenizer, workers: Workers) -> None:
+def set_up_library(tokenizer: LoadedTokenizer, workers: Workers) -> None:
     """If a library encodes in place of our kernel, tells the user why, and limits the threads of `tokenizers`."""
     if tokenizer.fallback_notice:
         os.environ.setdefault("RAYON_NUM_THREADS", str(workers.threads))

@@ -34,8 +34,8 @@ def make_dict(
         raise UsageError(f"{path} is a folder. Name the file to write, as in {path / 'dict.txt'}.")
     if count is not None and as_list(counts_from):
         raise UsageError("Give --count or --counts-from, not both.")
-    tokenizer_file, token_list = load_token_list(tokenizer)
-    mapping = IdMapping(token_list, languages)
+    tokenizer_file = locate_token_list(tokenizer)
+    mapping = IdMapping(load_token_list(tokenizer_file), languages)
     if as_list(counts_from):
         from bart_prep.data.preprocess_dictionaries import count_frequencies
 
@@ -80,8 +80,7 @@ class DictionaryStep(Step[Unit, NoResult]):
     def write(
         self, unit: Unit, draft: Draft, workers: Workers, advance: report.Advance
     ) -> tuple[NoResult, list[FileRecord]]:
-        _, token_list = load_token_list(next(unit.paths))
-        mapping = IdMapping(token_list, self.languages)
+        mapping = IdMapping(load_token_list(next(unit.paths)), self.languages)
         draft.write(unit.name, mapping.dictionary().to_bytes())
         _announce(mapping, self.path, self.languages)
         return NoResult(), [record_file(path, self.path.parent) for path in unit.paths]

@@ -22,18 +22,18 @@ from bart_prep.tokenizer.interface import LoadedTokenizer
 DROP_REASONS = ("empty source", "empty target", "target too long", "source too long")
 
 
-@dataclass(frozen=True)
 class PairVocabulary:
-    """What pairs take from the model whose tokenizer encodes them."""
+    """What pairs take from the model whose tokenizer encodes them.
 
-    mapping: IdMapping
-    dictionary: bytes  # the content of dict.txt
-    tags: list[str] | None  # the languages of the two tags, as `read_pair_tags` returns them
-    marker_tokens: list[str]  # the special tokens that get their ids where a text spells them
-    notice: str  # what to tell the user about the tags, if anything
+    Attributes:
+        mapping: The ids of the tokenizer's tokens.
+        dictionary: The content of dict.txt.
+        tags: The languages of the two tags, as `read_pair_tags` returns them.
+        marker_tokens: The special tokens that get their ids where a text spells them.
+        notice: What to tell the user about the tags, if anything.
+    """
 
-    @classmethod
-    def choose(cls, tokenizer: LoadedTokenizer, settings: PairSettings) -> "PairVocabulary":
+    def __init__(self, tokenizer: LoadedTokenizer, settings: PairSettings) -> None:
         """Chooses the two sides' tags, and takes the dictionary from --srcdict or else from the tokenizer."""
         sides = settings.languages
         asked = settings.source_tag, settings.target_tag
@@ -46,19 +46,20 @@ class PairVocabulary:
             mapping = read_id_mapping(settings.srcdict, tokenizer)
             layout = layout.with_tags([*layout.languages, *added_languages(mapping)])
             tags = layout.choose_pair_tags(sides, asked)
-            dictionary = settings.srcdict.read_bytes()
+            self.dictionary = settings.srcdict.read_bytes()
         else:  # the tokenizer of Meta's mBART has the pieces alone, without the model's tags
             mbart_languages = released_mbart_languages(token_list, [*sides, *filter(None, asked)])
             layout = layout.with_tags([*layout.languages, *mbart_languages])
             tags = layout.choose_pair_tags(sides, asked)
             mapping = IdMapping(token_list, [*layout.languages, *tags])
-            dictionary = mapping.dictionary().to_bytes()
-        markers = list_marker_tokens(tokenizer, layout, tags, mapping)
-        if not tags:
-            return cls(mapping, dictionary, [] if NO_TAG in asked else None, markers, notice="")
-        source, target = (tag if tag in layout.languages else f"{tag}, which is new to the model" for tag in tags)
-        notice = f"The sources get the tag of {source}; the targets that of {target}."
-        return cls(mapping, dictionary, tags, markers, notice)
+            self.dictionary = mapping.dictionary().to_bytes()
+        self.mapping = mapping
+        self.tags = tags if tags or NO_TAG in asked else None
+        self.marker_tokens = list_marker_tokens(tokenizer, layout, tags, mapping)
+        self.notice = ""
+        if tags:
+            source, target = (tag if tag in layout.languages else f"{tag}, which is new to the model" for tag in tags)
+            self.notice = f"The sources get the tag of {source}; the targets that of {target}."
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ from bart_prep.data.pair_reading import PairFiles, PairReader, open_splits
 from bart_prep.settings.corpus_settings import ReadSettings
 from bart_prep.settings.data_settings import CheckSettings, PairSettings
 from bart_prep.settings.declaration import recorded_settings
-from bart_prep.tokenizer.interface import LoadedTokenizer, warn_of_dropped_characters
+from bart_prep.tokenizer.interface import LoadedTokenizer
 from bart_prep.tokenizer.loading import copy_contents, list_files_to_copy, load_tokenizer
 
 _METHOD_VERSION = 3  # raise it when a correction changes the output: that makes earlier folders stale
@@ -112,11 +112,11 @@ def pairs(
     ):
         for split, corpora in reversed(splits.items()):
             report.say(f"Files of {split}: {report.first_few([file.name for files in corpora for file in files], 12)}.")
-        vocabulary = PairVocabulary.choose(loaded, settings)
+        vocabulary = PairVocabulary(loaded, settings)
         counts = _write_unless_up_to_date(splits, folder, loaded, vocabulary, file_settings, reading, workers)
     if vocabulary.notice:
         report.say(vocabulary.notice)
-    warn_of_dropped_characters(loaded)
+    loaded.warn_of_dropped_characters()
     _announce(counts, folder)
     limits = CheckSettings(max_length=settings.max_length, max_unk_rate=settings.max_unk_rate)
     result = check(folder, settings=limits, threads=threads)

@@ -18,7 +18,7 @@ from bart_prep.data.folders import DataFolder, find_data_folders
 from bart_prep.data.id_mapping import NO_TOKEN, IdMapping, read_id_mapping
 from bart_prep.data.model_description import describe_model_of, list_marker_tokens, read_pair_tags
 from bart_prep.data.sequences import SequenceBuilder
-from bart_prep.tokenizer.interface import Encode, LoadedTokenizer, warn_of_dropped_characters
+from bart_prep.tokenizer.interface import Encode, LoadedTokenizer
 from bart_prep.tokenizer.loading import copy_contents, load_tokenizer
 
 _CHARACTERS_AT_ONCE = 1 << 18  # a thread takes about so many of a batch at a time
@@ -121,7 +121,7 @@ class Tokenizer:
             raise DataError(f"Only strings of valid Unicode can be encoded: {error}.") from None
         encode, _ = self._encoder_and_threads()
         encoded = encode(batch, None)
-        warn_of_dropped_characters(self._loaded)
+        self._loaded.warn_of_dropped_characters()
         return self._builder.to_fairseq_ids(encoded)
 
     def _encoder_and_threads(self) -> tuple[Encode, Workers]:

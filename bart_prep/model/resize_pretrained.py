@@ -47,10 +47,10 @@ def extend_pretrained(folder: Path, new: ByteLevelTokenizer, draft: Draft, outpu
             report.say(f"The model's ids are not those of {new.path}. Use the tokenizer that is saved with the model.")
         vocabulary.ids = ids
     elif (folder / "vocab.json").is_file():
-        path, listed = load_token_list(folder / "vocab.json")
-        old_size = len(listed.tokens)
-        if list(listed.tokens) != new.token_list.tokens[:old_size]:
-            raise DataError(f"{misfit}: it does not start with the tokens of {path}. {EXTEND_ADVICE}")
+        listed = load_token_list(folder / "vocab.json").tokens
+        old_size = len(listed)
+        if list(listed) != new.token_list.tokens[:old_size]:
+            raise DataError(f"{misfit}: it does not start with the tokens of {folder}/vocab.json. {EXTEND_ADVICE}")
     else:
         report.warn(f"Could not check that {new.path} extends the model's vocabulary: {folder} has no tokenizer.")
     draft.write_all(extended_tokenizer_files(old, vocabulary, new.splitting))

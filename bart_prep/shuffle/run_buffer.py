@@ -61,15 +61,6 @@ class KeptDocuments(NamedTuple):
     places: Ints  # see `places_in_source`
 
 
-class _Columns(NamedTuple):
-    """A batch of `KeptDocuments` whose texts have been copied into the buffer."""
-
-    starts: Ints
-    ends: Ints
-    hashes: Hashes
-    places: Ints
-
-
 def places_in_source(file_number: int, positions: Ints) -> Ints:
     """Numbers the documents of a file so that they come after those of the source's earlier files."""
     return file_number * _MOST_POSITIONS + positions
@@ -210,7 +201,7 @@ class RunBuffer:
 
     def __post_init__(self) -> None:
         self._data = np.empty(min(self.expected_bytes, self.memory), np.uint8)
-        self._batches: list[_Columns] = []
+        self._batches: list[tuple[Ints, Ints, Hashes, Ints]] = []  # the starts, ends, hashes and places of each
         self._copying: deque[Future[None]] = deque()
         self._used = self._documents = 0
 
@@ -235,7 +226,7 @@ class RunBuffer:
         else:
             self._copying.append(self.workers.start(partial(np.copyto, room, texts.data)))
             self._wait_for_copying(2 * self.workers.threads + 4)
-        self._batches.append(_Columns(texts.starts + self._used, texts.ends + self._used, kept.hashes, kept.places))
+        self._batches.append((texts.starts + self._used, texts.ends + self._used, kept.hashes, kept.places))
         self._used += size
         self._documents += len(texts)
 

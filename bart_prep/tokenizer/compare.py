@@ -41,7 +41,7 @@ from bart_prep.tokenizer.compare_metrics import (
     learned_tokens,
     shrink_bpe,
 )
-from bart_prep.tokenizer.interface import LoadedTokenizer, warn_of_dropped_characters
+from bart_prep.tokenizer.interface import LoadedTokenizer
 from bart_prep.tokenizer.loading import load_tokenizer
 
 
@@ -83,7 +83,7 @@ def compare(
                     tokenizer = shrink_bpe(whole, size) if size else whole
                     encode = tokenizer.encoder()
                     counts = count_text(tokenizer, encode, files, reading, workers, advance)
-                    warn_of_dropped_characters(tokenizer)
+                    tokenizer.warn_of_dropped_characters()
                     results.append(compute_metrics(name, tokenizer, encode, counts, settings, None if size else loss))
     report.say(f"Read {report.plural(counts.read.documents, 'document')}.{counts.read.describe_losses()}")
     if html is not None:

@@ -221,14 +221,9 @@ class AddUpWords(Step[Unit, WordCountResult]):
 class SavedWordCounts:
     """The folders from `count-words` that a tokenizer is trained from. Their counts are added up."""
 
-    def __init__(self, tables: Sequence[StoredTable]) -> None:
-        self.tables = tables
-        self.settings = _counting_settings(tables[0].manifest)  # training takes these as its defaults
-
-    @classmethod
-    def open(cls, paths: Paths) -> "SavedWordCounts":
+    def __init__(self, paths: Paths) -> None:
         """Opens one or more folders. Refuses one that is unfinished, and two that have counted the same file."""
-        tables = []
+        self.tables: list[StoredTable] = []
         counted_in: dict[tuple[int, str], Path] = {}  # the folder that has counted a file of this size and checksum
         for folder in map(Path, as_list(paths)):
             output = _counts_output(folder)
@@ -241,8 +236,8 @@ class SavedWordCounts:
                     name = Path(file.path).name
                     raise UsageError(f"{other} and {folder} both counted {name}. Give only one of them.")
             counted_in |= {(file.size, file.checksum): folder for file in manifest.inputs if file.size}
-            tables.append(StoredTable(folder, manifest))
-        return cls(tables)
+            self.tables.append(StoredTable(folder, manifest))
+        self.settings = _counting_settings(self.tables[0].manifest)  # training takes these as its defaults
 
     def require_match(self, files: Sequence[InputFile], reading: ReadSettings, settings: TrainSettings) -> None:
         """Refuses settings or a corpus that differ from those that were counted.

@@ -178,9 +178,10 @@ class HuggingFaceTokenizer(JsonTokenizer):
         model["vocab"] = {token: id for id, token in enumerate(tokens)}
         return model
 
-    def take_dropped(self) -> int:
+    def warn_of_dropped_characters(self) -> None:
         dropped, self._dropped = self._dropped, []
-        return sum(dropped)
+        if dropped:
+            report.warn(f"{self.path} has no token for {sum(dropped):,} characters, and leaves them out.")
 
     def decode(self, ids: Sequence[int]) -> str:
         tokens = [self.token_list.tokens[id] or "" for id in ids]

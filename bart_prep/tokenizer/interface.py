@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from bart_prep.base import report
 from bart_prep.base.batch import Hashes, IdBatch, Ints, TextBatch
 from bart_prep.base.errors import UsageError
 from bart_prep.corpus._lines import SUSPECT, classify_texts
@@ -117,15 +116,8 @@ class LoadedTokenizer(ABC):
         """
         return [piece_bytes(token or "") for token in self.token_list.tokens]
 
-    def take_dropped(self) -> int:
-        """Returns how many characters its encoders have left out since the last call, because no token spells them."""
-        return 0
-
-
-def warn_of_dropped_characters(tokenizer: LoadedTokenizer) -> None:
-    """Warns if the tokenizer has left out characters since it was last asked."""
-    if dropped := tokenizer.take_dropped():
-        report.warn(f"{tokenizer.path} has no token for {dropped:,} characters, and leaves them out.")
+    def warn_of_dropped_characters(self) -> None:  # noqa: B027 (most kinds drop none)
+        """Warns if its encoders have left out characters since the last call, because no token spells them."""
 
 
 def find_special_tokens(token_list: TokenList, declared: Iterable[str]) -> frozenset[str]:

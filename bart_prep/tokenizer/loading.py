@@ -262,8 +262,8 @@ def locate_token_list(name: PathLike) -> Path:
     return path if path.suffix == ".json" and path.is_file() else locate_tokenizer(name)
 
 
-def load_token_list(name: PathLike) -> tuple[Path, TokenList]:
-    """Returns the file and the tokens of a tokenizer. A lone vocab.json or SentencePiece .vocab will do too."""
+def load_token_list(name: PathLike) -> TokenList:
+    """Returns the tokens of a tokenizer. A lone vocab.json or SentencePiece .vocab will do too."""
     path = locate_token_list(name)
     with _report_malformed(path):
         if path.suffix == ".vocab":
@@ -271,15 +271,15 @@ def load_token_list(name: PathLike) -> tuple[Path, TokenList]:
             if not text or _VOCAB_LINE.sub("", text).strip():
                 raise ValueError("each line of a .vocab must be a piece, a tab and a score")
             pieces = _VOCAB_LINE.findall(text)
-            return path, TokenList(tokens_by_id({piece: id for id, piece in enumerate(pieces)}))
+            return TokenList(tokens_by_id({piece: id for id, piece in enumerate(pieces)}))
         if vocab_files.is_vocabulary(path):
             declared = TokenizerConfig.read_beside(path)
             if not _needs_transformers(path, declared):
                 spec = vocab_files.read_tokens(path, declared)
-                return path, declared.with_roles(read_token_list(spec), added_tokens(spec))
+                return declared.with_roles(read_token_list(spec), added_tokens(spec))
         elif path.suffix == ".json" and vocab_files.only_lists_tokens(ids := parse_json(path.read_bytes(), path)):
-            return path, TokenList(tokens_by_id(ids))
-    return path, load_tokenizer(path).token_list
+            return TokenList(tokens_by_id(ids))
+    return load_tokenizer(path).token_list
 
 
 def list_files_to_copy(main: Path) -> dict[str, Path]:

@@ -44,7 +44,7 @@ def train_tokenizer(
     folder = Path(output_dir)
     output = tokenizer_output(folder)
     corpus = list_inputs(corpus)
-    saved = SavedWordCounts.open(word_counts) if as_list(word_counts) else None
+    saved = SavedWordCounts(word_counts) if as_list(word_counts) else None
     defaults = saved.settings if saved else {}
     reading = reading or settings_from(ReadSettings, defaults)
     settings = settings or settings_from(TrainSettings, defaults)

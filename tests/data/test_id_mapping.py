@@ -51,7 +51,7 @@ def test_tags_move_no_id():
 
 
 def test_mbarts_vocabulary_gets_the_released_ids(hub):
-    pieces = load_token_list(hub(XLM_R, "sentencepiece.bpe.model"))[1]
+    pieces = load_token_list(hub(XLM_R, "sentencepiece.bpe.model"))
     mapping = IdMapping(pieces, ["ro_RO", "en_XX"])
     assert (mapping.tags["en_XX"], mapping.tags["ro_RO"], mapping.mask_id) == (250004, 250020, 250026)
     assert list(mapping.tags) == codes("mbart") and len(mapping.symbols) == 250027
@@ -111,7 +111,7 @@ def test_each_kind_of_dictionary_is_recognized(bpe, spm, tmp_path):
 def test_metas_dictionary_goes_with_either_tokenizer(hub, tmp_path, name):
     mapping = read_id_mapping(meta_dictionary(hub, tmp_path / "dict.txt"), load_tokenizer(hub(name)))
     assert mapping.is_numbered and mapping.symbols[4:7] == ["13", "262", "11"]
-    assert mapping.token_symbols == load_token_list(hub("facebook/bart-large-cnn"))[1].tokens
+    assert mapping.token_symbols == load_token_list(hub("facebook/bart-large-cnn")).tokens
 
 
 def test_layouts_are_told_apart(bpe, tmp_path):

@@ -53,7 +53,7 @@ def test_a_vocabulary_and_its_merges_by_any_of_their_names(bpe, pair, names):
     for name in (pair, vocab, merges):
         assert load_tokenizer(name).fallback_notice is None
         assert ids_of(name, lines) == naive.hf_ids(bpe / "tokenizer.json", lines)
-        assert load_token_list(name)[1] == load_token_list(bpe)[1]
+        assert load_token_list(name) == load_token_list(bpe)
 
 
 def test_gpt2s_own_pair_gives_the_ids_of_its_tokenizer_json(hub, tmp_path):
@@ -92,7 +92,7 @@ def test_berts_vocab_txt_with_and_without_its_config(hub, tmp_path, name):
     shutil.copy(hub(name, "vocab.txt"), tmp_path)
     lines = [*LINES, "[CLS] [MASK]"]
     assert ids_of(tmp_path, lines) == naive.hf_ids(hub(name), lines)
-    assert load_token_list(tmp_path / "vocab.txt")[1] == load_token_list(hub(name))[1]
+    assert load_token_list(tmp_path / "vocab.txt") == load_token_list(hub(name))
     config = {"tokenizer_class": "BertTokenizer", "do_lower_case": "uncased" not in name, "strip_accents": False}
     (tmp_path / "tokenizer_config.json").write_text(json.dumps(config))
     assert ids_of(tmp_path) == transformers_ids(tmp_path)
@@ -123,7 +123,7 @@ def test_other_kinds_of_vocabulary_are_refused_for_encoding(tmp_path):
     (tmp_path / "merges.txt").write_text("a b</w>\n")
     with pytest.raises(DataError, match="not a plain byte-level BPE"):
         load_tokenizer(tmp_path)
-    assert load_token_list(tmp_path)[1].tokens == ["a", "b</w>", "ab</w>"]
+    assert load_token_list(tmp_path).tokens == ["a", "b</w>", "ab</w>"]
     with pytest.raises(DataError, match=r"one of them is \[UNK\]"):
         load_tokenizer(write_lines(tmp_path / "vocab.txt", ["word 12"]))
 
@@ -159,7 +159,7 @@ def test_a_trained_folder_stands_for_its_model_until_its_tokenizer_json_is_chang
     changed = AutoTokenizer.from_pretrained(folder)
     changed.add_tokens(["<sep>"])
     changed.save_pretrained(folder)
-    assert load_token_list(folder)[1].tokens[-1] == "<sep>"
+    assert load_token_list(folder).tokens[-1] == "<sep>"
 
 
 def published(name, folder):
@@ -182,7 +182,7 @@ def test_a_model_without_a_tokenizer_json_needs_transformers_and_its_copy_does_n
     assert ids_of(copy) == expected
     copied = load_tokenizer(copy)
     assert (copied.digest, copied.special) == (original.digest, original.special)
-    assert load_token_list(copy)[1] == original.token_list
+    assert load_token_list(copy) == original.token_list
     (copy / "added_tokens.json").write_text('{"<sep>": 5000}')  # the stored answer is for other files
     for folder in (model, copy):
         with pytest.raises(DataError, match=r"needs transformers, from bart-prep\[export\]"):
