@@ -19,7 +19,15 @@ from bart_prep.base.paths import PathLike, Paths, as_list
 from bart_prep.base.workers import Workers
 from bart_prep.corpus.shard_folders import read_shard_files
 from bart_prep.data.bin_idx import length_percentiles
-from bart_prep.data.dictionary import MASK, MBART_50, MBART_PIECES, Dictionary, starts_with_mbart_pieces, tag_of
+from bart_prep.data.dictionary import (
+    MASK,
+    MBART_50,
+    MBART_PIECES,
+    Dictionary,
+    describe_difference,
+    starts_with_mbart_pieces,
+    tag_of,
+)
 from bart_prep.data.folder_scan import DatasetScan, FolderScan, scan_folder
 from bart_prep.data.folders import DataFolder, Split, find_data_folders
 from bart_prep.data.id_mapping import DictionaryMapping, IdMapping
@@ -156,7 +164,7 @@ def _compare_dictionaries(scans: Scans, result: CheckReport) -> list[Path]:
             path = folder.path / name
             first, first_digest = first_by_name.setdefault(path.name, (path, digest))
             if digest != first_digest:
-                difference = _describe_difference(Dictionary.read(path).symbols, Dictionary.read(first).symbols)
+                difference = describe_difference(Dictionary.read(path).symbols, Dictionary.read(first).symbols)
                 result.errors.append(
                     f"{path} differs from {first} ({difference}). fairseq reads only the first "
                     "dictionary, so these ids would be misread. Encode every shard with one tokenizer."
@@ -194,7 +202,7 @@ def _check_against_tokenizer(path: Path, tokenizer: PathLike, token_list: TokenL
     expected = IdMapping(token_list, mapping.tags).symbols
     if symbols != expected[: len(symbols)]:
         raise DataError(
-            f"{path} differs from the dictionary of {tokenizer} ({_describe_difference(symbols, expected)}). "
+            f"{path} differs from the dictionary of {tokenizer} ({describe_difference(symbols, expected)}). "
             "Name the tokenizer that made the data, or encode it again."
         )
     if expected not in (symbols, [*symbols, MASK]):  # fairseq appends a missing <mask> itself
@@ -202,14 +210,6 @@ def _check_against_tokenizer(path: Path, tokenizer: PathLike, token_list: TokenL
             f"{path} has only the first {len(symbols):,} of the {len(expected):,} symbols of {tokenizer}. The "
             "ids are right, as after extend-tokenizer, but a model of the full size needs the full dictionary."
         )
-
-
-def _describe_difference(symbols: Sequence[str], expected: Sequence[str]) -> str:
-    """Returns a phrase that names the first id at which two dictionaries differ, or else their sizes."""
-    for id, (symbol, expected_symbol) in enumerate(zip(symbols, expected, strict=False)):
-        if symbol != expected_symbol:
-            return f"id {id} is {symbol!r}, not {expected_symbol!r}"
-    return f"{len(symbols):,} symbols, not {len(expected):,}"
 
 
 def _find_series_faults(folders: Sequence[DataFolder], named: Collection[Path]) -> Iterator[str]:

@@ -126,6 +126,14 @@ def is_numbered_dictionary(symbols: Sequence[str]) -> bool:
     return next(are_numbers, False) and all(are_numbers)  # there must be at least one
 
 
+def describe_difference(symbols: Sequence[str], expected: Sequence[str]) -> str:
+    """Returns a phrase that names the first id at which two dictionaries differ, or else their sizes."""
+    for id, (symbol, expected_symbol) in enumerate(zip(symbols, expected, strict=False)):
+        if symbol != expected_symbol:
+            return f"id {id} is {symbol!r}, not {expected_symbol!r}"
+    return f"{len(symbols):,} symbols, not {len(expected):,}"
+
+
 def append_tags_and_mask(symbols: Iterable[str], languages: Iterable[str]) -> list[str]:
     """Returns a dictionary's symbols, then the tags and the `<mask>` that it lacks, as a denoising task loads it."""
     return list(dict.fromkeys([*symbols, *map(tag_of, languages), MASK]))

@@ -13,6 +13,7 @@ from bart_prep.base.errors import DataError
 from bart_prep.data.dictionary import (
     MASK,
     Dictionary,
+    describe_difference,
     is_numbered_dictionary,
     languages_in,
     match_languages,
@@ -44,9 +45,9 @@ def symbols_from_tokenizer(checkpoint: FairseqCheckpoint, tokenizer: LoadedToken
         report.say("The training data's dict.txt is not at hand, so only its size was compared with the tokenizer.")
     elif listed != symbols:
         raise DataError(
-            f"{checkpoint.path} does not fit {tokenizer.path}: {describe_difference(dictionary, listed, symbols)}. "
-            "Give the tokenizer that encoded the training data, or name the dictionary that the model was trained on "
-            "with --dict."
+            f"{checkpoint.path} does not fit {tokenizer.path}: in {dictionary}, "
+            f"{describe_difference(listed, symbols)} as in the tokenizer. Give the tokenizer that encoded the training "
+            "data, or name the dictionary that the model was trained on with --dict."
         )
     return respell_symbols(symbols, tokenizer)
 
@@ -73,12 +74,6 @@ def symbols_from_dictionary(
             f"such as {unknown[0]!r}. They keep their rows, and such text may be encoded as <unk>."
         )
     return symbols
-
-
-def describe_difference(dictionary: Path, listed: Sequence[str], expected: Sequence[str]) -> str:
-    """Names the first row where a dictionary's symbols differ from those that a tokenizer gives."""
-    row = next(row for row, symbol in enumerate(listed) if symbol != expected[row])
-    return f"id {row} is {listed[row]!r} in {dictionary}, and {expected[row]!r} in the tokenizer"
 
 
 def respell_symbols(symbols: list[str], tokenizer: LoadedTokenizer | None) -> list[str]:

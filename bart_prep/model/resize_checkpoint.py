@@ -13,11 +13,11 @@ import torch
 from bart_prep.base import report
 from bart_prep.base.errors import DataError
 from bart_prep.base.output import Draft
-from bart_prep.data.dictionary import MASK, UNK, language_of, tag_of, unescape_symbol
+from bart_prep.data.dictionary import MASK, UNK, describe_difference, language_of, tag_of, unescape_symbol
 from bart_prep.data.id_mapping import IdMapping, symbols_by_id
 from bart_prep.data.model_description import DESCRIPTION_FILE, ModelDescription
 from bart_prep.model.checkpoints import LAST_CHECKPOINT
-from bart_prep.model.embedding_rows import describe_difference, symbols_from_dictionary, symbols_from_tokenizer
+from bart_prep.model.embedding_rows import symbols_from_dictionary, symbols_from_tokenizer
 from bart_prep.model.fairseq_checkpoints import (
     DECODER_EMBEDDING,
     EMBEDDINGS,
@@ -58,9 +58,9 @@ def extend_checkpoint(
         )
     elif listed != old:
         raise DataError(
-            f"{misfit}: {describe_difference(dictionary, listed, old)}. Extend the tokenizer that the model was "
-            "trained with. If fairseq made that dictionary, extend the result of export-hf --dict; if the model was "
-            "trained on another, put that one beside the checkpoint."
+            f"{misfit}: in {dictionary}, {describe_difference(listed, old)} as in the tokenizer. Extend the tokenizer "
+            "that the model was trained with. If fairseq made that dictionary, extend the result of export-hf --dict; "
+            "if the model was trained on another, put that one beside the checkpoint."
         )
     _write_resized(checkpoint, plan, draft, name)
     if to_save_dir:
