@@ -18,10 +18,10 @@ from .denoising.dataset import DenoisingDataset as DenoisingDataset
 from .denoising.dataset import collate as collate
 from .model.evaluate import evaluate as evaluate
 from .model.export import export_hf as export_hf
-from .model.extend_model import extend_model as extend_model
 from .model.generate import generate as generate
+from .model.resize import extend_model as extend_model
+from .model.resize import trim as trim
 from .model.scores import Evaluation as Evaluation
-from .model.trim_model import trim as trim
 from .pipeline.run import RunSummary as RunSummary
 from .pipeline.run import run as run
 from .pipeline.status import Status as Status

@@ -89,7 +89,7 @@ def extend_model_command(**arguments: Any) -> None:
       bart-prep extend-model checkpoints --tokenizer medical-tokenizer -o medical-checkpoints
       bart-prep extend-model my-bart --tokenizer medical-tokenizer -o medical-bart
     """
-    from bart_prep.model.extend_model import extend_model
+    from bart_prep.model.resize import extend_model
 
     extend_model(**arguments)
 
@@ -114,6 +114,6 @@ def trim_command(**arguments: Any) -> None:
       bart-prep trim FacebookAI/xlm-roberta-base swedish.txt english.txt -o small-tokenizer
       bart-prep trim facebook/mbart-large-cc25 german.txt english.txt -v 40000 -o small-mbart
     """
-    from bart_prep.model.trim_model import trim
+    from bart_prep.model.resize import trim
 
     trim(**arguments)

@@ -20,7 +20,7 @@ from support.exporting import (
 )
 from support.pretraining import pretrain, records
 
-from bart_prep.model.extend_model import extend_model
+from bart_prep.model.resize import extend_model
 
 EMBEDDING = "encoder.embed_tokens.weight"
 DOMAIN = [
