@@ -62,6 +62,11 @@ class SpecialTokenLayout:
     source_language: str | None = None  # with `target_language`, the direction that the model was tuned for
     target_language: str | None = None
 
+    @property
+    def target_tag_setting(self) -> str:
+        """The setting of transformers' `generate` that takes the id of the target's tag."""
+        return "forced_bos_token_id" if self.form.startswith("TAG") else _START_KEY
+
     def symbols_around(self, language: str | None, *, target: bool = False) -> tuple[list[str], list[str]]:
         """Returns the dictionary's symbols that go before a text, and those that go after it."""
         form = f"{self.form} </s>" if target and "</s>" not in self.form else self.form
@@ -255,7 +260,7 @@ def _with_direction(
     names = (str(config.settings.get(key)) for key in ("src_lang", "tgt_lang"))
     source, target = (find_language(language_of(name) or name, layout.languages) for name in names)
     symbols = symbols_by_id(tokenizer.token_list)
-    start = generation.get("forced_bos_token_id" if layout.form.startswith("TAG") else _START_KEY)
+    start = generation.get(layout.target_tag_setting)
     # An export of ours starts with some tag even if it has no direction.
     if config.family != GENERIC_FAMILY and isinstance(start, int) and start < len(symbols):
         start_language = language_of(symbols[start] or "")

@@ -144,8 +144,7 @@ def _usage_section(name: str, folder: Path, layout: SpecialTokenLayout, language
         if not layout.source_language:
             loading = f", src_lang={tag!r}"
         if not layout.target_language:
-            setting = "forced_bos_token_id" if layout.form.startswith("TAG") else "decoder_start_token_id"
-            generating = f", {setting}=tokenizer.convert_tokens_to_ids({tag!r})"
+            generating = f", {layout.target_tag_setting}=tokenizer.convert_tokens_to_ids({tag!r})"
         if "auto_map" in settings:
             loading += ", trust_remote_code=True"
             yield f"The tokenizer's class is in `{TAGGED_CLASS_FILE}`. It sets the tags of `src_lang` and `tgt_lang`."

@@ -87,8 +87,7 @@ class TextGenerator:
 
         self.settings: dict[str, Any] = {"num_return_sequences": 1}  # the keywords for the model's `generate`
         if target:
-            setting = "forced_bos_token_id" if layout.form.startswith("TAG") else "decoder_start_token_id"
-            self.settings[setting] = self._prompter.ids[tag_of(target)]
+            self.settings[layout.target_tag_setting] = self._prompter.ids[tag_of(target)]
         self._set_search(options)
         self._set_lengths(options)
 

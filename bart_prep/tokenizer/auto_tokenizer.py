@@ -10,7 +10,7 @@ import re
 import unicodedata
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -64,13 +64,12 @@ _STAND_INS = {
 _PUBLISHED_TAG = re.compile(r"<2([a-z]{2,3})>|([a-z]{2,3}_[A-Z]{2})")  # IndicBART's <2hi>, and mBART's hi_IN
 
 
-@dataclass(frozen=True)
-class TokenizerConfig:
+class TokenizerConfig(msgspec.Struct, frozen=True):
     """The contents of the configuration files in a tokenizer's folder. A missing file counts as empty."""
 
-    settings: Spec = field(default_factory=dict)  # tokenizer_config.json and special_tokens_map.json
-    model: Spec = field(default_factory=dict)  # config.json
-    added: Mapping[str, int] = field(default_factory=dict)  # added_tokens.json
+    settings: Spec = {}  # tokenizer_config.json and special_tokens_map.json
+    model: Spec = {}  # config.json
+    added: Mapping[str, int] = {}  # added_tokens.json
 
     @classmethod
     def read_beside(cls, main: Path) -> "TokenizerConfig":
