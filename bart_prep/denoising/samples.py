@@ -141,20 +141,9 @@ class NoisedSamples:
 
     def sample(self, index: int, epoch: int) -> tuple[Array, Array]:
         """Returns a sample's source and target. The noise depends on the seed, the epoch and the index alone."""
-        return self._make_sample(index, [self._seed, epoch, int(index)])
-
-    def estimate_source_length(self, index: int) -> int:
-        """Returns about how long a sample's source is, by a draw of noise that depends on neither seed nor epoch.
-
-        It counts the target's special tokens, which are one more than the source's if the form has no `</s>`.
-        """
-        source, _ = self._make_sample(index, index)
-        return len(source) + self._target_wrappers[0].size - self._source_wrappers[0].size
-
-    def _make_sample(self, index: int, seed: int | list[int]) -> tuple[Array, Array]:
         language = int(self._first_indices.searchsorted(index, "right")) - 1
         target = self.packed[language][index - self._first_indices[language]]
-        source = self._noise(target, self._spelling, np.random.default_rng(seed))
+        source = self._noise(target, self._spelling, np.random.default_rng([self._seed, epoch, int(index)]))
         return self._source_wrappers[language](source[1:-1]), self._target_wrappers[language](target[1:-1])
 
     def preview(self, count: int) -> list[tuple[str, str, int, int]]:

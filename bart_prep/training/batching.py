@@ -9,9 +9,6 @@ import numpy as np
 
 from bart_prep.denoising.spelling import Array
 
-_ACCEPTED_PADDING = 0.04  # no width is added once the padding is this share of the tokens
-_LEAST_SAVING = 0.005  # the share of the tokens that one more width must save
-
 
 class BatchSize(NamedTuple):
     """The limits of one batch. Either may be absent, and the tokens include the padding."""
@@ -41,27 +38,10 @@ def cut_into_batches(indices: Array, lengths: Array, size: BatchSize) -> list[Ar
     return batches
 
 
-def choose_widths(lengths: Array, widest: int, total_tokens: int | None = None) -> tuple[int, ...]:
-    """Returns a few widths to pad these lengths to, of which the last is `widest`.
+def choose_widths(longest: int) -> tuple[int, ...]:
+    """Returns about 32 evenly spaced widths to pad to: 32, 64 and so on, if the longest sample has 1,024 tokens.
 
-    The width that saves the most padding is added until the padding is 4%, or until it would save less than 0.5% of
-    `total_tokens`, which by default is the lengths' sum. Lengths 61, 63, 64, 127 and 128 give (64, 128), which add
-    5 tokens to their 443.
+    A GPU's fastest attention must be prepared for each new shape of a batch, so there should not be many shapes.
     """
-    step = 8 if widest >= 256 else 2  # GPUs are fastest at multiples of 8
-    candidates = np.arange(step, widest, step)
-    widths = [widest]
-    lengths = np.sort(lengths)
-    padded = np.full(len(lengths), widest)  # the width of each length
-    fitting = lengths.searchsorted(candidates, "right")  # how many lengths fit each candidate
-    while len(candidates) and padded.sum() > (1 + _ACCEPTED_PADDING) * lengths.sum():
-        # A new width helps the lengths that fit it, and do not fit the next narrower one.
-        next_wider = np.array(widths)[np.searchsorted(widths, candidates)]
-        first_helped = padded.searchsorted(next_wider)
-        savings = np.maximum(fitting - first_helped, 0) * (next_wider - candidates)
-        if savings.max() < _LEAST_SAVING * (total_tokens or lengths.sum()):
-            break
-        best = savings.argmax()
-        padded[first_helped[best] : fitting[best]] = candidates[best]
-        widths = sorted([*widths, int(candidates[best])])
-    return tuple(widths)
+    step = max(1, longest // 32)
+    return (*range(step, longest, step), longest)

@@ -174,9 +174,7 @@ class Planner:
             recipe = self._fit_to_budget(recipe)
         if self.is_new or earlier:
             recipe = self._fit_batch(recipe, model, devices, memory)
-        widths: tuple[int, ...] = ()
-        if is_text and self.engine.PADS_TO_FIXED_WIDTHS:
-            widths = choose_widths(np.concatenate(self.extent.lengths), self.extent.longest)
+        widths = choose_widths(self.extent.longest) if is_text and self.engine.PADS_TO_FIXED_WIDTHS else ()
         size = BatchSize(recipe.max_tokens, recipe.batch_size, widths)
         update_freq = self._choose_update_freq(recipe, devices, on_cpu)
         per_update = self.extent.tokens_per_update(self.engine, size, devices * update_freq)

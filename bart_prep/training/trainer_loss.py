@@ -32,6 +32,7 @@ def make_model_return_loss(model: Any, label_smoothing: float, compile_options: 
         return sum_losses(states.flatten(0, 1), labels.flatten())
 
     if compile_options:
+        torch._dynamo.config.optimize_ddp = False  # it would cut each layer into pieces
         sum_losses = torch.compile(sum_losses, **compile_options)
         for layer in (*model.model.encoder.layers, *model.model.decoder.layers):
             layer.compile(**compile_options)

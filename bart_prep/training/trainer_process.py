@@ -16,7 +16,6 @@ import numpy as np
 import torch
 import transformers
 from safetensors import SafetensorError
-from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.data import DataLoader
 from transformers import PrinterCallback, Trainer
 from transformers.trainer_utils import EvalLoopOutput
@@ -48,7 +47,6 @@ from bart_prep.training.trainer_loss import compile_options_that_work, make_mode
 from bart_prep.training.trainer_samples import (
     BatchOrder,
     BatchPosition,
-    FixedShapeBatches,
     PairFolder,
     SplitBatches,
     open_text,
@@ -61,8 +59,6 @@ from bart_prep.training.training_run import Training
 # Warnings that are hidden. The Trainer gives them for tied weights, for intervals that `SteeringCallback` then changes,
 # and for checkpoints that were saved within a second.
 _FALSE_ALARMS = ("There were missing keys", "Warning: The following arguments do not match", "mtime may not be")
-# cuDNN's attention is left out, since it takes about a second to prepare for each new shape of a batch.
-_ATTENTION_FOR_ANY_SHAPE = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class _ShieldedLoader(DataLoader[Any]):
@@ -77,14 +73,12 @@ class RecipeTrainer(Trainer):
 
     def __init__(
         self,
-        valid_size: BatchSize,
         schedule_length: int,
         steering: SteeringCallback,
         **keywords: Any,
     ) -> None:
         super().__init__(**keywords, callbacks=[steering])
         self.model_accepts_loss_kwargs = True  # this keeps the Trainer from dividing the loss again
-        self._valid_size = valid_size
         self._schedule_length = schedule_length
         self._steering = steering
         steering.accelerator = self.accelerator
@@ -127,7 +121,7 @@ class RecipeTrainer(Trainer):
     def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
         split: Any = self.eval_dataset
         lengths = split.lengths(1)
-        batches = cut_into_batches(np.arange(len(lengths)), lengths, self._valid_size)
+        batches = cut_into_batches(np.arange(len(lengths)), lengths, split.size)
         return self._make_loader(
             split, [(1, batch) for batch in batches[self.args.process_index :: self.args.world_size]]
         )
@@ -159,7 +153,7 @@ class RecipeTrainer(Trainer):
         model: Any = self.model
         sums = torch.zeros(3, dtype=torch.float64, device=self.args.device)
         model.eval()
-        with torch.no_grad(), torch.compiler.set_stance("force_eager"), sdpa_kernel(_ATTENTION_FOR_ANY_SHAPE):
+        with torch.no_grad(), torch.compiler.set_stance("force_eager"):  # it is too short to be worth compiling
             for batch in map(self._prepare_inputs, dataloader):
                 labels = batch["labels"]
                 sums[0] += model(**batch)
@@ -190,7 +184,8 @@ def train_in_this_process(training: Training, settings: TrainerSettings, stop: S
 
     transformers.set_seed(args.seed)
     data, sampling = _open_data(training, settings.seed)
-    train_split = SplitBatches("train", data)
+    size = BatchSize(plan.max_tokens, plan.batch_size, plan.widths)
+    train_split = SplitBatches("train", data, size)
     model_flags = architecture.options_to_flags(training.recipe.model_options)
     if checkpoint:
         resume_state = ResumeState.read(checkpoint)
@@ -209,7 +204,6 @@ def train_in_this_process(training: Training, settings: TrainerSettings, stop: S
             "choose another --save-dir."
         )
 
-    size = BatchSize(plan.max_tokens, plan.batch_size, plan.widths)
     order = BatchOrder(train_split.lengths, size, settings.seed, position, args.process_index, args.world_size)
     done = trainer_state["global_step"]  # the updates made so far
     args.max_steps = _find_last_update(training, order, done, args.world_size * args.gradient_accumulation_steps)
@@ -222,24 +216,23 @@ def train_in_this_process(training: Training, settings: TrainerSettings, stop: S
                 if update_of(folder) > done:  # the user has named an earlier checkpoint
                     set_aside(folder)
         valid_samples = settings.given.get("per_device_eval_batch_size")
-        valid_size = BatchSize(None, valid_samples) if valid_samples else size._replace(widths=())
+        valid_size = BatchSize(None, valid_samples) if valid_samples else size
         schedule_length = max(plan.updates, args.max_steps) if "max_steps" in settings.given else plan.updates
         resume_state = ResumeState(position, sampling, model_flags)
-        positions = model.config.max_position_embeddings
-        if not size.widths:
-            torch.backends.cuda.enable_cudnn_sdp(False)  # see _ATTENTION_FOR_ANY_SHAPE
         compile_options = compile_options_that_work(settings.compile_options(plan), args.device)
+        # cuDNN's attention takes about a second to prepare for each new shape of a batch. That pays only in a long
+        # training with few shapes.
+        torch.backends.cuda.enable_cudnn_sdp(bool(compile_options and size.widths))
         make_model_return_loss(model, args.label_smoothing_factor, compile_options)
         try:
             RecipeTrainer(
-                valid_size,
                 schedule_length,
                 SteeringCallback(training, order, resume_state, settings.checkpoints_kept, stop),
                 model=model,
                 processing_class=tokenizer,
                 args=args,
-                train_dataset=FixedShapeBatches(train_split, size, positions) if size.widths else train_split,
-                eval_dataset=SplitBatches("valid", data) if training.data.has_valid else None,
+                train_dataset=train_split,
+                eval_dataset=SplitBatches("valid", data, valid_size) if training.data.has_valid else None,
             ).train(str(checkpoint) if checkpoint else None)
         except torch.OutOfMemoryError:
             advice = advise_smaller_batch(size.tokens, size.samples, "--max_tokens", "--per_device_train_batch_size")

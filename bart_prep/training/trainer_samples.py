@@ -6,7 +6,6 @@ and holds for any number of them. When the batch size changes, the samples that 
 """
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, fields, replace
 from itertools import count, islice
@@ -22,12 +21,10 @@ from bart_prep.denoising.dataset import IGNORED_LABEL, collate
 from bart_prep.denoising.samples import NoisedSamples, SpecialTokenWrapper
 from bart_prep.denoising.spelling import Array
 from bart_prep.denoising.text_folders import DenoisingSettings, MappedSequences, TextFolders
-from bart_prep.training.batching import BatchSize, choose_widths, cut_into_batches
+from bart_prep.training.batching import BatchSize, cut_into_batches
 from bart_prep.training.training_data import PairData, TextData
 from bart_prep.training.training_run import Training
 
-_SAMPLES_MEASURED = 2048  # about so many are noised to choose the widths of the sources
-_WIDTH_MARGIN = 1.015  # for later batches, whose noise may leave a little more text
 _PADDING = {"input_ids": PAD, "attention_mask": 0, "decoder_input_ids": PAD, "labels": IGNORED_LABEL}
 
 
@@ -95,6 +92,7 @@ class SplitBatches:
 
     name: str
     data: TextFolders | PairFolder
+    size: BatchSize  # both sides of a batch are padded to one of its widths
     _open_epochs: dict[int, NoisedSamples | PairSamples] = field(default_factory=dict)
 
     def samples(self, epoch: int) -> NoisedSamples | PairSamples:
@@ -113,50 +111,12 @@ class SplitBatches:
     def __getitem__(self, key: tuple[int, Array]) -> dict[str, Any]:
         epoch, indices = key
         samples = (self.samples(epoch).sample(index, epoch) for index in indices.tolist())
-        return collate([{"input_ids": source, "labels": target} for source, target in samples])
-
-
-class FixedShapeBatches:
-    """The batches of a pretraining, padded to a few shapes, since `torch.compile` compiles each shape anew.
-
-    The targets have the plan's widths. The noise shortens the sources, so they have widths of their own.
-    """
-
-    def __init__(self, split: SplitBatches, size: BatchSize, positions: int) -> None:
-        """Chooses the sources' widths from some batches of the first epoch, so a resumed training has the same."""
-        self._split = split
-        self._size = size
-        samples = split.samples(1)
-        assert isinstance(samples, NoisedSamples)
-        lengths = samples.sizes
-        batches = cut_into_batches(np.random.default_rng(0).permutation(len(lengths)), lengths, size)
-        longest_sources = defaultdict(list)  # of each measured batch, by the width of its targets
-        tokens = 0.0  # in one source and one target of each measured batch
-        for batch in batches[:: math.ceil(len(lengths) / _SAMPLES_MEASURED)]:
-            width = size.width(int(lengths[batch].max()))
-            longest = max(map(samples.estimate_source_length, batch.tolist()))
-            longest_sources[width].append(min(width, round(_WIDTH_MARGIN * longest)))
-            tokens += 2 * float(lengths[batch].mean())
-        # Rarely, inserted masks make a source longer than its target. It is then padded to all the model's positions.
-        self._source_widths = {
-            width: (*choose_widths(np.array(longest_sources[width]), width, round(tokens)), positions)
-            for width in size.widths
-        }
-
-    def __getitem__(self, key: Any) -> dict[str, Any]:
-        """Returns the padded batch. The last one of an epoch is filled up with rows that have no labels."""
-        batch = self._split[key]
-        target_width = self._size.width(batch["labels"].shape[1])
-        source_width = next(
-            width for width in self._source_widths[target_width] if width >= batch["input_ids"].shape[1]
-        )
-        padded = {}
+        batch = collate([{"input_ids": source, "labels": target} for source, target in samples])
         for name, rows in batch.items():
-            width = source_width if name in ("input_ids", "attention_mask") else target_width
-            padded[name] = rows.new_full((self._size.most_samples(target_width), width), _PADDING[name])
-            padded[name][: len(rows), : rows.shape[1]] = rows
-        padded["attention_mask"][:, 0] = 1  # attention to nothing would give NaN
-        return padded
+            count, width = rows.shape
+            batch[name] = rows.new_full((count, self.size.width(width)), _PADDING[name])
+            batch[name][:, :width] = rows
+        return batch
 
 
 @dataclass(frozen=True)

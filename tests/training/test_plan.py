@@ -246,12 +246,8 @@ def test_only_a_loss_that_stays_above_its_best_ends_a_training(losses, rising):
     assert (keeps_rising(losses, 2), keeps_rising(losses, 0)) == (rising, False)
 
 
-@given(st.lists(st.integers(1, 100), min_size=1, max_size=40))
-def test_widths_are_added_until_the_padding_is_small_or_none_would_help(lengths):
-    def padded(widths):
-        return sum(min(width for width in widths if width >= length) for length in lengths)
-
-    widths = choose_widths(np.array(lengths), 100)
-    assert list(widths) == sorted(set(widths))
-    saving = max(padded(widths) - padded([*widths, other]) for other in range(2, 100, 2))
-    assert padded(widths) <= 1.04 * sum(lengths) or saving < 0.005 * sum(lengths)
+@given(st.integers(3, 5000))
+def test_there_are_few_widths_and_each_length_is_near_one(longest):
+    widths = choose_widths(longest)
+    assert len(widths) < 64 and widths[-1] == longest
+    assert max(np.diff([0, *widths])) <= max(1, longest / 32)

@@ -1,10 +1,12 @@
 """The shapes of a pretraining's batches, at BART's own length."""
 
 import random
+import subprocess
 
 import pytest
-from support import CORPUS_LINES, cli, write_lines
-from support.transformers_engine import out, recipe, train  # noqa: F401
+from support import BART_PREP, CORPUS_LINES, cli, write_lines
+from support.pretraining import environment
+from support.transformers_engine import arguments, history, out, recipe, train  # noqa: F401
 
 from bart_prep.model.training_log import read_progress
 
@@ -35,7 +37,7 @@ def steps(out, monkeypatch):
 
 
 @pytest.mark.parametrize("paragraphs", [(1,), (1, 2, 4, 8, 16, 40)])
-def test_a_dozen_shapes_at_most_and_under_a_tenth_of_padding(steps, bpe, tmp_path, monkeypatch, paragraphs):
+def test_few_shapes_and_little_padding(steps, bpe, tmp_path, monkeypatch, paragraphs):
     import torch
 
     monkeypatch.setattr("transformers.Trainer.training_step", lambda *batch: torch.tensor(1.0))  # only batches matter
@@ -48,16 +50,25 @@ def test_a_dozen_shapes_at_most_and_under_a_tenth_of_padding(steps, bpe, tmp_pat
     shapes, real, padded, _ = zip(*steps, strict=True)
     padding = 1 - sum(real) / sum(padded)
     print(f"{len(set(shapes))} shapes in {len(shapes)} batches, {padding:.1%} padding")
-    assert len(set(shapes)) <= 12
-    assert padding < 0.1
+    assert all(source % 32 == target % 32 == 0 for _, source, target in shapes)
+    assert padding < 0.06
     assert read_progress(tmp_path / "model").padding == pytest.approx(padding, abs=0.001)
 
 
-def test_each_shape_is_compiled_once(steps, out, tmp_path):
-    words = ["--torch_compile", "--torch_compile_backend", "eager", "--max_steps", 60]
-    train(out, tmp_path / "model", recipe(tmp_path, tokens_per_sample=8, max_tokens=64), *words)
+def test_compiling_is_done_once_for_all_shapes_and_layers_and_changes_no_loss(steps, out, tmp_path):
+    config = recipe(tmp_path, encoder_layers=2, decoder_layers=2, dropout=0, label_smoothing=0.1, max_update=40)
+    train(out, tmp_path / "compiled", config, "--torch_compile_backend", "aot_eager")
     shapes, _, _, graphs = zip(*steps, strict=True)
-    compiled = [at for at in range(len(steps)) if graphs[at] > (graphs[at - 1] if at else 0)]
     print(f"{graphs[-1]} graphs for {len(set(shapes))} shapes in {len(shapes)} batches")
-    assert compiled == sorted(map(shapes.index, set(shapes)))
-    assert len(compiled) < len(steps) / 4
+    assert len(set(shapes)) > 8
+    # One for each side's layers and one for the loss. A batch of one sample, or without padding, may need its own.
+    assert graphs[-1] - graphs[0] <= 4
+    train(out, tmp_path / "plain", config)
+    assert history(tmp_path / "compiled", "loss") == pytest.approx(history(tmp_path / "plain", "loss"), rel=1e-4)
+
+
+def test_without_a_compiler_it_warns_and_trains(out, tmp_path):
+    words = arguments(out, tmp_path / "model", recipe(tmp_path, max_update=2), "--torch_compile")
+    variables = environment() | {"CXX": "missing", "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "cache")}
+    said = subprocess.run([*BART_PREP, *words], env=variables, capture_output=True, text=True).stderr
+    assert "Warning: Training without torch.compile" in said and "Done: 2 updates" in said
