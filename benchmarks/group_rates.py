@@ -19,43 +19,41 @@ from bart_prep.model.training_log import read_progress
 class Sweep:
     vocabulary: int
     tokens_per_sample: int
-    layers: dict[int, int]  # on each side, by width
-    rates: dict[tuple[int, str], list[float]]  # those to try, by width and budget
+    rates: dict[tuple[int, int, str], list[float]]  # those to try, by width, layers on each side, and budget
 
 
 ON_A_GPU = Sweep(
     vocabulary=32_000,
     tokens_per_sample=1024,
-    layers={768: 6, 256: 4, 64: 2},
     rates={
-        (768, "10M"): [1e-4, 2e-4, 4.5e-4],
-        (256, "10M"): [2e-4, 4.5e-4, 8e-4, 1.35e-3],
-        (64, "10M"): [8e-4, 1.35e-3, 2.7e-3, 5.4e-3],
-        (768, "1M"): [5e-5, 1e-4, 2e-4, 4.5e-4],
-        (256, "1M"): [2e-4, 4.5e-4, 8e-4, 1.35e-3],
-        (64, "1M"): [8e-4, 1.35e-3, 2.7e-3, 5.4e-3],
+        (768, 6, "10M"): [1e-4, 2e-4, 4.5e-4],
+        (256, 6, "10M"): [4.5e-4, 7.8e-4, 1.35e-3],
+        (64, 6, "10M"): [7.8e-4, 1.35e-3, 2.7e-3, 5.4e-3],
+        (768, 6, "1M"): [5e-5, 1e-4, 2e-4, 4.5e-4],
+        (256, 6, "1M"): [2e-4, 4.5e-4, 7.8e-4, 1.35e-3],
+        (64, 6, "1M"): [7.8e-4, 1.35e-3, 2.7e-3, 5.4e-3],
     },
 )
 ON_A_CPU = Sweep(
     vocabulary=4000,
     tokens_per_sample=128,
-    layers={768: 6, 256: 2, 64: 2},
     rates={
-        (256, "1M"): [4.5e-4, 1.35e-3, 2.7e-3],
-        (768, "0.25M"): [1.5e-4, 4.5e-4],
-        (64, "1M"): [4.5e-4, 1.35e-3, 2.7e-3, 5.4e-3],
-        (256, "0.25M"): [4.5e-4, 1.35e-3, 2.7e-3],
-        (64, "0.25M"): [4.5e-4, 1.35e-3, 2.7e-3, 5.4e-3],
+        (768, 6, "0.25M"): [1.5e-4, 4.5e-4],
+        (64, 6, "0.25M"): [1.35e-3, 2.7e-3, 5.4e-3],
+        (256, 6, "0.25M"): [4.5e-4, 7.8e-4, 1.35e-3],
+        (64, 6, "1M"): [1.35e-3, 2.7e-3, 5.4e-3],
+        (64, 2, "1M"): [1.35e-3, 2.7e-3, 5.4e-3],
+        (256, 2, "1M"): [4.5e-4, 1.35e-3, 2.7e-3],
     },
 )
 
 
-def print_final_loss(sweep: Sweep, data: Path, trial: tuple[int, str, float]) -> None:
+def print_final_loss(sweep: Sweep, data: Path, trial: tuple[int, int, str, float]) -> None:
     """Trains one model. The log of a training that fails or diverges stays beside the data."""
-    width, budget, rate = trial
-    save_dir = data.with_name(f"{width}-{budget}-{rate}")
+    width, layers, budget, rate = trial
+    save_dir = data.with_name(f"{width}-{layers}-{budget}-{rate}")
     shutil.rmtree(save_dir, ignore_errors=True)
-    shape = {"layers": sweep.layers[width], "embed-dim": width, "ffn-embed-dim": 4 * width}
+    shape = {"layers": layers, "embed-dim": width, "ffn-embed-dim": 4 * width}
     shape["attention-heads"] = max(2, width // 64)
     flags = {f"{side}-{name}": value for side in ("encoder", "decoder") for name, value in shape.items()}
     flags |= {
@@ -71,7 +69,7 @@ def print_final_loss(sweep: Sweep, data: Path, trial: tuple[int, str, float]) ->
         done = subprocess.run([*command, "--save-dir", save_dir, "--tokens", budget, "--", "--bf16"], stderr=log)
     outcome = f"failed: see {log.name}" if done.returncode else f"{read_progress(save_dir).valid_loss:.3f}"
     shutil.rmtree(save_dir, ignore_errors=True)
-    print(f"  width {width:4}, {budget:>5} tokens, rate {rate:<8g} {outcome}", flush=True)
+    print(f"  width {width:4}, {layers} + {layers} layers, {budget:>5} tokens, rate {rate:<8g} {outcome}", flush=True)
 
 
 def run(bench: Bench) -> None:
@@ -80,7 +78,7 @@ def run(bench: Bench) -> None:
     sweep = ON_A_GPU if torch.cuda.is_available() else ON_A_CPU
     (bench.folder / "rates").mkdir(exist_ok=True)
     data = bench.made("rates/data", "run", bench.text("english.txt"), f"--vocab-size={sweep.vocabulary}")
-    trials = [(width, budget, rate) for (width, budget), rates in sweep.rates.items() for rate in rates]
+    trials = [(*setting, rate) for setting, rates in sweep.rates.items() for rate in rates]
     print("\nThe valid loss by learning rate")
     with ThreadPoolExecutor(bench.threads) as pool:
         list(pool.map(partial(print_final_loss, sweep, data), trials))
