@@ -1,7 +1,8 @@
 """Whether pretraining on our data helps: a small BART is tuned to translate, beside the same model from random weights.
 
 The pairs are English and German dialogue from six of Wesnoth's campaigns. The text for pretraining is that of five
-others, in both languages but not aligned, and Debian's fortunes. The plans are the defaults, for a smaller model.
+others, in both languages but not aligned, and Debian's fortunes. The plans are the defaults, for a smaller model
+and with a higher rate in pretraining.
 """
 
 import argparse
@@ -93,7 +94,7 @@ def prove(bench: Bench, size: Size) -> None:
     shape = {"layers": size.layers, "embed-dim": size.width, "ffn-embed-dim": 4 * size.width, "attention-heads": 4}
     recipe = [f"{side}-{name} = {value}" for side in ("encoder", "decoder") for name, value in shape.items()]
     recipe += [f"max-{side}-positions = {size.positions}" for side in ("source", "target")]
-    (folder / "model.toml").write_text("\n".join(["[fairseq]", *recipe, ""]))
+    (folder / "model.toml").write_text("\n".join(["[fairseq]", "lr = 5.4e-3", *recipe, ""]))
     command("run", "text.txt", "-o", "out", "-v", size.vocabulary)
     sides = ["--source-lang", "en", "--target-lang", "de"]
     command("pairs", "train", "--valid", "valid", "--test", "test", *sides, "--tokenizer", "out", "-o", "pairs")

@@ -1,7 +1,6 @@
 """How large a model is: its parameters, and an estimate of the memory that a GPU needs to train it.
 
-The estimate is for half precision without compiling, which needs more than with it. docs/benchmarks.md compares it with
-measured peaks.
+The estimate is for half precision without compiling. The benchmark group `gpu` compares it with the measured peak.
 """
 
 from dataclasses import dataclass
@@ -22,6 +21,7 @@ class ModelSize:
 
     parameters: int
     bytes_per_token: int  # of one batch
+    width_times_layers: int
 
     @classmethod
     def of(cls, options: architecture.Options, embeddings: int) -> "ModelSize | None":
@@ -40,7 +40,7 @@ class ModelSize:
             parameters += (options[positions] + 2) * width + layers * layer
             parameters += 2 * norm if architecture.is_pre_norm(options) else norm
             bytes_per_token += layers * (width * _BYTES_PER_UNIT + inner * _BYTES_PER_INNER_UNIT)
-        return cls(parameters, bytes_per_token)
+        return cls(parameters, bytes_per_token, width * (options["encoder_layers"] + options["decoder_layers"]))
 
     def bytes_to_train(self, batch_tokens: int) -> int:
         """Returns the estimated peak of a GPU's memory, with batches of so many tokens."""

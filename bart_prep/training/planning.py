@@ -40,8 +40,8 @@ _PASSES_FROM_A_MODEL = 10
 _ASSUMED_MEMORY = 16 << 30  # that is usable where no GPU is visible; the built-in recipes fit into it
 _USABLE_MEMORY = 0.8  # the rest is for CUDA itself and for the allocator's gaps
 _LARGEST_BATCH = 32_768  # a larger one is hardly faster
-_RECIPES_WIDTH = 768  # the width of the model that the recipes' learning rates are meant for
-_LEAST_WIDTH = 64  # a still narrower model gets no higher rate
+_WIDTH_TIMES_LAYERS = 768 * 12  # of BART base, which the recipes' learning rates are meant for
+_HIGHEST_RATE_FACTOR = 12
 
 
 @dataclass(frozen=True)
@@ -185,6 +185,8 @@ class Planner:
         validates = self.data.has_valid and not recipe.disable_validation
         save_every = recipe.save_interval_updates or 1000
         room_per_update = devices * update_freq * recipe.batch_tokens
+        if self.is_new and model and recipe.optimizer == "adam":
+            recipe = self._fit_learning_rate(recipe, model, room_per_update)
         if earlier and not recipe.user_set & {"tokens_per_update", "update_freq"}:
             room_per_update = earlier.room_per_update
         plan = Plan(
@@ -228,7 +230,7 @@ class Planner:
         return self.request.tokens or self.extent.tokens_in_passes(self.request.passes or default_passes)
 
     def _fit_to_budget(self, recipe: Recipe) -> Recipe:
-        """Sets the size of an update, the learning rate and the patience of a new training."""
+        """Sets the size of an update and the patience of a new training, and the rate for continued pretraining."""
         share_of_recipe = self._wanted_tokens / (recipe.tokens_per_update * recipe.built_in_updates)
         tokens_per_update = recipe.tokens_per_update * min(1, math.sqrt(share_of_recipe))
         recipe = recipe.with_defaults(tokens_per_update=max(1, round(tokens_per_update)))
@@ -236,12 +238,17 @@ class Planner:
             recipe = recipe.with_defaults(patience=5)
         elif self.from_a_model:  # it would lose much of what it knows at the recipe's rate
             recipe = recipe.with_defaults(lr=(1e-4,), warmup_updates=500)
-        # Adam moves each weight by about the rate, so a layer with half as many inputs needs twice the rate.
-        width = recipe.model_options.get("encoder_embed_dim")
-        if isinstance(width, int) and width < _RECIPES_WIDTH and recipe.optimizer == "adam":
-            rate = recipe.lr[0] * _RECIPES_WIDTH / max(width, _LEAST_WIDTH)
-            recipe = recipe.with_defaults(lr=(float(f"{rate:.3g}"),))
         return recipe
+
+    def _fit_learning_rate(self, recipe: Recipe, model: ModelSize, tokens_per_update: int) -> Recipe:
+        """Raises the rate for a model that is smaller than BART base, and lowers it for small updates from scratch.
+
+        docs/benchmarks.md has the sweep behind both factors. At twice the best rate, a model may learn nothing.
+        """
+        factor = min(max(1, _WIDTH_TIMES_LAYERS / model.width_times_layers), _HIGHEST_RATE_FACTOR)
+        if not self.from_a_model:
+            factor *= min(1, tokens_per_update / recipe.built_in().tokens_per_update) ** (1 / 5)
+        return recipe.with_defaults(lr=(float(f"{recipe.lr[0] * factor:.2g}"),))
 
     def _fit_batch(self, recipe: Recipe, model: ModelSize | None, devices: int, memory: int) -> Recipe:
         """Fits one device's batch to its memory, and to its share of an update. It must hold the longest sample.

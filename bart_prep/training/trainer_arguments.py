@@ -29,8 +29,6 @@ _CHOICES = {
     "lr_scheduler": ("polynomial_decay", "inverse_sqrt", "fixed"),
     "sample_break_mode": ("complete", "complete_doc", "eos"),
 }
-# Tokens times parameters, from which compiling saves more time than it takes: 70 million tokens for BART base.
-_WORK_WORTH_COMPILING = 1e16
 _HALF_PRECISION = re.compile(r"amp|(memory-efficient-)?(fp|bf)16")
 # Those of a recipe's other flags that this engine follows, or that change nothing that is learned.
 _KNOWN_FLAGS = re.compile(
@@ -101,13 +99,12 @@ class TrainerSettings:
         with_the_best = latest + 1 if latest > 0 else 0
         return max(0, int(self.given.get("save_total_limit") or with_the_best))
 
-    def compile_options(self, plan: Plan) -> dict[str, Any] | None:
-        """Returns the keywords for `torch.compile`, or None for a training that is not to be compiled."""
+    def compile_options(self) -> dict[str, Any]:
+        """Returns the keywords for `torch.compile`, or none for a training that is not to be compiled."""
         backend = self.given.get("torch_compile_backend")
         mode = self.given.get("torch_compile_mode")
-        is_worth_it = not plan.on_cpu and plan.tokens * (plan.parameters or 0) >= _WORK_WORTH_COMPILING
-        if not self.given.get("torch_compile", backend or mode or is_worth_it):
-            return None
+        if not self.given.get("torch_compile", backend or mode):
+            return {}
         return {"backend": backend or "inductor", "mode": mode, "dynamic": True}
 
     def to_training_arguments(self, plan: Plan, *, gpu: bool, has_bf16: bool) -> dict[str, Any]:

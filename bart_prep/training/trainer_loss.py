@@ -15,8 +15,11 @@ from bart_prep.base import report
 _ALIGNMENT = 64  # a GPU multiplies matrices several times faster when their sizes are multiples of this
 
 
-def make_model_return_loss(model: Any, label_smoothing: float, compile_options: dict[str, Any] | None) -> None:
-    """Changes `model(**batch)` to return the sum of the batch's losses. `compile_options` go to `torch.compile`."""
+def make_model_return_loss(model: Any, label_smoothing: float, compile_options: dict[str, Any]) -> None:
+    """Changes `model(**batch)` to return the sum of the batch's losses.
+
+    With `compile_options` for `torch.compile`, it is compiled too.
+    """
 
     def sum_losses(states: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         weight = model.lm_head.weight
@@ -39,14 +42,12 @@ def make_model_return_loss(model: Any, label_smoothing: float, compile_options: 
     model.forward = forward
 
 
-def compile_options_that_work(options: dict[str, Any] | None, device: torch.device) -> dict[str, Any] | None:
-    """Tries the options on a tiny function. Returns them, or warns and returns None if this machine cannot compile."""
-    if not options:
-        return None
+def can_compile(options: dict[str, Any], device: torch.device) -> bool:
+    """Tries `torch.compile` with these options on a tiny function, and warns if that fails on this machine."""
     try:
         torch.compile(torch.neg, **options)(torch.ones(2, device=device))
     except Exception as error:  # its class depends on what is missing, and on the version of PyTorch
-        cause = " ".join(str(error).partition("\n\n")[0].split())
-        report.warn(f"Training without torch.compile, which is slower. It needs a C compiler, and failed: {cause}")
-        return None
-    return options
+        cause = str(error).partition("\n\n")[0]
+        report.warn(f"Training without torch.compile, which needs a C compiler. It failed: {cause}")
+        return False
+    return True

@@ -43,7 +43,7 @@ from bart_prep.training.trainer_callback import (
     valid_losses,
     write_final_model,
 )
-from bart_prep.training.trainer_loss import compile_options_that_work, make_model_return_loss
+from bart_prep.training.trainer_loss import can_compile, make_model_return_loss
 from bart_prep.training.trainer_samples import (
     BatchOrder,
     BatchPosition,
@@ -71,12 +71,7 @@ shield_workers(_ShieldedLoader)
 class RecipeTrainer(Trainer):
     """A Trainer that trains as fairseq does. A key of its `train_dataset` or `eval_dataset` gives a whole batch."""
 
-    def __init__(
-        self,
-        schedule_length: int,
-        steering: SteeringCallback,
-        **keywords: Any,
-    ) -> None:
+    def __init__(self, schedule_length: int, steering: SteeringCallback, **keywords: Any) -> None:
         super().__init__(**keywords, callbacks=[steering])
         self.model_accepts_loss_kwargs = True  # this keeps the Trainer from dividing the loss again
         self._schedule_length = schedule_length
@@ -219,9 +214,11 @@ def train_in_this_process(training: Training, settings: TrainerSettings, stop: S
         valid_size = BatchSize(None, valid_samples) if valid_samples else size
         schedule_length = max(plan.updates, args.max_steps) if "max_steps" in settings.given else plan.updates
         resume_state = ResumeState(position, sampling, model_flags)
-        compile_options = compile_options_that_work(settings.compile_options(plan), args.device)
-        # cuDNN's attention takes about a second to prepare for each new shape of a batch. That pays only in a long
-        # training with few shapes.
+        compile_options = settings.compile_options()
+        if compile_options and not can_compile(compile_options, args.device):
+            compile_options = {}
+        # cuDNN's attention takes about a second to prepare for each new shape of a batch. That pays only with few
+        # shapes, and in a training that is long enough to be compiled.
         torch.backends.cuda.enable_cudnn_sdp(bool(compile_options and size.widths))
         make_model_return_loss(model, args.label_smoothing_factor, compile_options)
         try:

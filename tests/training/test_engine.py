@@ -336,3 +336,14 @@ def test_the_dry_run_prints_a_command_and_a_missing_package_is_named(out, tmp_pa
     code = "import sys; sys.modules['accelerate'] = None; from bart_prep.cli import main; main()"
     done = subprocess.run([sys.executable, "-c", code, *words], capture_output=True, text=True)
     assert (done.returncode, "bart-prep[train]: pip install accelerate" in done.stderr) == (2, True)
+
+
+def test_the_logged_loss_depends_on_neither_the_trainers_count_of_tokens_nor_of_gpus(out, tmp_path, monkeypatch):
+    # transformers 5.12 leaves out each row's first label, and any version multiplies by the GPUs that one process sees.
+    def count_too_few(self, batches, device):
+        return sum((batch["labels"][:, 1:] != -100).sum() for batch in batches)
+
+    monkeypatch.setattr("transformers.Trainer._get_num_items_in_batch", count_too_few, raising=False)
+    monkeypatch.setattr("transformers.TrainingArguments.n_gpu", property(lambda self: self._n_gpu or 2))
+    train(out, tmp_path / "model", recipe(tmp_path, tokens_per_sample=6, update_freq=2, max_update=1))
+    assert history(tmp_path / "model", "loss") == pytest.approx(history(tmp_path / "model", "eval_loss"), rel=0.02)

@@ -61,14 +61,17 @@ def save_checkpoint(folder="model"):
         ("", 4.5e-4),
         ("--encoder-embed-dim 1536", 4.5e-4),
         ("--encoder-embed-dim 384", 9e-4),
+        ("--encoder-layers 3 --decoder-layers 3", 9e-4),
         ("--encoder-embed-dim 24", 54e-4),
         ("--encoder-embed-dim 384 --lr 1e-5", 1e-5),
+        ("--encoder-embed-dim 192 --update-freq 2", 9e-4),  # a 32nd of the recipe's update halves it
+        ("--update-freq 200", 4.5e-4),
     ],
 )
-def test_a_narrow_model_gets_a_higher_rate_once(flags, rate):
-    assert planned("--", *flags.split()).learning_rate == rate
+def test_a_small_model_gets_a_higher_rate_and_a_small_update_a_lower_one_once(flags, rate):
+    assert planned("--tokens", "300B", "--", *flags.split()).learning_rate == rate
     save_checkpoint()
-    assert planned("--", *flags.split()).learning_rate == rate
+    assert planned("--tokens", "300B", "--", *flags.split()).learning_rate == rate
 
 
 def test_a_small_corpus_gets_40_passes_in_enough_updates_with_several_validations():
