@@ -40,8 +40,7 @@ _PASSES_FROM_A_MODEL = 10
 _ASSUMED_MEMORY = 16 << 30  # that is usable where no GPU is visible; the built-in recipes fit into it
 _USABLE_MEMORY = 0.8  # the rest is for CUDA itself and for the allocator's gaps
 _LARGEST_BATCH = 32_768  # a larger one is hardly faster
-_WIDTH_TIMES_LAYERS = 768 * 12  # of BART base, which the recipes' learning rates are meant for
-_HIGHEST_RATE_FACTOR = 12
+_WIDTH_TIMES_LAYERS = 9216  # 768 times 12 for BART base, which the recipes' learning rates are meant for
 
 
 @dataclass(frozen=True)
@@ -243,12 +242,14 @@ class Planner:
     def _fit_learning_rate(self, recipe: Recipe, model: ModelSize, tokens_per_update: int) -> Recipe:
         """Raises the rate for a model that is smaller than BART base, and lowers it for small updates from scratch.
 
-        docs/benchmarks.md has the sweep behind both factors. At twice the best rate, a model may learn nothing.
+        docs/benchmarks.md has the sweep behind the rule for training from scratch. Above three times the recipe's
+        rate, some of its models learned only how frequent each token is.
         """
-        factor = min(max(1, _WIDTH_TIMES_LAYERS / model.width_times_layers), _HIGHEST_RATE_FACTOR)
+        factor = min(max(1, _WIDTH_TIMES_LAYERS / model.width_times_layers), 12)
         if not self.from_a_model:
-            factor *= min(1, tokens_per_update / recipe.built_in().tokens_per_update) ** (1 / 5)
-        return recipe.with_defaults(lr=(float(f"{recipe.lr[0] * factor:.2g}"),))
+            share = min(1, tokens_per_update / recipe.built_in().tokens_per_update)
+            factor = min(factor**2 * share ** (1 / 6), 3)
+        return recipe.with_defaults(lr=(float(f"{recipe.lr[0] * factor:.3g}"),))
 
     def _fit_batch(self, recipe: Recipe, model: ModelSize | None, devices: int, memory: int) -> Recipe:
         """Fits one device's batch to its memory, and to its share of an update. It must hold the longest sample.

@@ -60,11 +60,11 @@ def save_checkpoint(folder="model"):
     [
         ("", 4.5e-4),
         ("--encoder-embed-dim 1536", 4.5e-4),
-        ("--encoder-embed-dim 384", 9e-4),
-        ("--encoder-layers 3 --decoder-layers 3", 9e-4),
-        ("--encoder-embed-dim 24", 54e-4),
+        ("--encoder-embed-dim 576", 8e-4),
+        ("--encoder-layers 3", 8e-4),
+        ("--encoder-embed-dim 24", 13.5e-4),
         ("--encoder-embed-dim 384 --lr 1e-5", 1e-5),
-        ("--encoder-embed-dim 192 --update-freq 2", 9e-4),  # a 32nd of the recipe's update halves it
+        ("--encoder-embed-dim 384 --update-freq 1", 9e-4),  # a 64th of the recipe's update halves it
         ("--update-freq 200", 4.5e-4),
     ],
 )
