@@ -71,7 +71,8 @@ def test_the_architecture_and_the_weights_come_from_the_model(here):
 
 def test_a_model_that_goes_on_gets_a_gentler_and_shorter_schedule():
     anew, continued = (flags_of("pretrain", "out", *more) for more in ([], ["--from", "hf"]))
-    assert (float(anew["lr"]), float(continued["lr"])) == (4.5e-4, 12e-4)  # 1e-4, for a narrow model
+    assert float(anew["lr"]) == 1.59e-4  # the recipe's, lowered for updates of 1,024 tokens
+    assert float(continued["lr"]) == 12e-4  # 1e-4, raised for a small model
     assert "Passes         10.0, " in cli("pretrain", "out", "--from", "hf", "--dry-run").stderr
     assert "Passes         10.0, " in cli(*TUNE, "--dry-run").stderr
 
