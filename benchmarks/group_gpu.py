@@ -16,8 +16,8 @@ import numpy as np
 from timing import HERE, Bench
 
 import bart_prep
+from bart_prep.model.architecture import ModelSize
 from bart_prep.model.training_record import TrainingRecord
-from bart_prep.training.model_size import ModelSize
 from bart_prep.training.recipe import Recipe
 
 # The makers' figures for dense bf16, in TFLOP/s. The first name that fits a card counts.

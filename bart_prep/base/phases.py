@@ -6,7 +6,6 @@ but cluster file systems may ignore them.
 """
 
 import itertools
-import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -16,7 +15,7 @@ from bart_prep.base import report
 from bart_prep.base.errors import DataError
 from bart_prep.base.steps import AnyStep, Graph
 from bart_prep.base.tasks import Task
-from bart_prep.base.workers import Workers
+from bart_prep.base.workers import Workers, repeating
 
 _HEARTBEAT = 0.25  # seconds between changes to a claim
 _PATIENCE = 10.0  # seconds without a change, after which its holder counts as dead
@@ -84,22 +83,16 @@ def _take_claim(claim: Path) -> bool:
 
 def _finish_with_claim(graph: Graph, claim: Path, workers: Workers) -> None:
     """Runs the rest of the graph, while a thread keeps changing the claim."""
-    ended = threading.Event()
+    beats = itertools.count()
 
     def beat() -> None:
-        for count in itertools.count():
-            with suppress(OSError), claim.open("r+") as file:
-                file.write(str(count))
-            if ended.wait(_HEARTBEAT):
-                return
+        with suppress(OSError), claim.open("r+") as file:
+            file.write(str(next(beats)))
 
-    heart = threading.Thread(target=beat, daemon=True)
-    heart.start()
     try:
-        graph.run(workers)
+        with repeating(beat, _HEARTBEAT):
+            graph.run(workers)
     finally:
-        ended.set()
-        heart.join()
         claim.unlink(missing_ok=True)
 
 

@@ -1,9 +1,10 @@
-"""The architectures that both fairseq and transformers have, described by fairseq's options.
+"""The architectures that both fairseq and transformers have, described by fairseq's options, and their sizes.
 
 Hugging Face's BART is fairseq's post-norm model, and its MBart is the pre-norm one. Nothing here needs torch.
 """
 
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -59,6 +60,12 @@ _ARCH_SIZES = {
     "mbart_large": _LARGE,
     "mbart_base_wmt20": _BASE,
 }
+# A weight, its gradient and Adam's two averages in float32, a copy in half precision, and the gradient that is sent.
+_BYTES_PER_PARAMETER = 22
+_BYTES_PER_LOGIT = 12  # the logit, its log probability and their gradients are not all there at once
+# What a layer keeps of each token for the backward pass, for each unit of its width and of its feed-forward width.
+_BYTES_PER_UNIT = 35
+_BYTES_PER_INNER_UNIT = 4
 
 
 def add_arch_defaults(given: Options) -> Options:
@@ -158,3 +165,38 @@ def unsupported_checkpoint(path: Path, cause: str) -> DataError:
         f"Hugging Face's BART and MBart cannot represent {path}: {cause}. "
         "bart-prep takes --arch bart_base, bart_large, mbart_base and mbart_large, at any size."
     )
+
+
+@dataclass(frozen=True)
+class ModelSize:
+    """The size of a BART or an mBART, and an estimate of the memory that a GPU needs to train it.
+
+    The estimate is for half precision without compiling. The benchmark group `gpu` compares it with the measured peak.
+    """
+
+    parameters: int
+    bytes_per_token: int  # of one batch
+    width_times_layers: int
+
+    @classmethod
+    def of(cls, options: Options, embeddings: int) -> "ModelSize | None":
+        """Returns the size of the model with so many tokens in its vocabulary, or None for another architecture."""
+        if why_unsupported(options):
+            return None
+        width = options["encoder_embed_dim"]
+        norm = 2 * width
+        attention = 4 * width * (width + 1)
+        parameters = embeddings * width
+        bytes_per_token = embeddings * _BYTES_PER_LOGIT
+        for side, positions, attentions in zip(SIDES, POSITIONS, (1, 2), strict=True):
+            inner = options[f"{side}_ffn_embed_dim"]
+            layers = options[f"{side}_layers"]
+            layer = attentions * (attention + norm) + 2 * width * inner + inner + width + norm
+            parameters += (options[positions] + 2) * width + layers * layer
+            parameters += 2 * norm if is_pre_norm(options) else norm
+            bytes_per_token += layers * (width * _BYTES_PER_UNIT + inner * _BYTES_PER_INNER_UNIT)
+        return cls(parameters, bytes_per_token, width * (options["encoder_layers"] + options["decoder_layers"]))
+
+    def bytes_to_train(self, batch_tokens: int) -> int:
+        """Returns the estimated peak of a GPU's memory, with batches of so many tokens."""
+        return self.parameters * _BYTES_PER_PARAMETER + batch_tokens * self.bytes_per_token

@@ -5,11 +5,10 @@ import re
 import socket
 import subprocess
 import sys
-import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -137,21 +136,3 @@ def is_first_process() -> bool:
 def is_leader() -> bool:
     """Returns whether this is the one process of its training that claims and prepares the save dir, and speaks."""
     return is_first_process() and SIGNAL_FILE_VARIABLE not in os.environ
-
-
-@contextmanager
-def repeating(action: Callable[[], None], seconds: float) -> Iterator[None]:
-    """Calls `action` from a thread at this interval, for as long as the context lasts."""
-    ended = threading.Event()
-
-    def repeat() -> None:
-        while not ended.wait(seconds):
-            action()
-
-    thread = threading.Thread(target=repeat, daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        ended.set()
-        thread.join()

@@ -23,9 +23,9 @@ from bart_prep.data.folders import DataFolder
 from bart_prep.denoising.samples import PackedSamples
 from bart_prep.denoising.spelling import Array, Spelling
 from bart_prep.denoising.text_folders import MappedSequences
+from bart_prep.model.architecture import ModelSize
 from bart_prep.model.training_record import Plan
 from bart_prep.training.batching import BatchSize, choose_widths
-from bart_prep.training.model_size import ModelSize
 from bart_prep.training.recipe import Recipe
 from bart_prep.training.training_data import PairData, TextData, TrainingData
 from bart_prep.training.training_run import Engine, TrainingRequest
@@ -37,9 +37,9 @@ _PAIRS_MEASURED = 1 << 18
 
 _PASSES_FROM_SCRATCH = 40
 _PASSES_FROM_A_MODEL = 10
-_ASSUMED_MEMORY = 16 << 30  # that is usable where no GPU is visible; the built-in recipes fit into it
+_ASSUMED_MEMORY = 16 << 30  # the bytes to plan for if no GPU is visible; the built-in recipes fit into them
 _USABLE_MEMORY = 0.8  # the rest is for CUDA itself and for the allocator's gaps
-_LARGEST_BATCH = 32_768  # a larger one is hardly faster
+_LARGEST_BATCH = 32_768  # the most tokens that the plan puts into one GPU's batch
 _WIDTH_TIMES_LAYERS = 9216  # 768 times 12 for BART base, which the recipes' learning rates are meant for
 
 
@@ -259,12 +259,12 @@ class Planner:
         if not recipe.max_tokens or recipe.batch_size:
             return recipe
         share = recipe.tokens_per_update / (devices * (recipe.first_update_freq or 1))
-        fills_card = model and memory and self.is_new and self.engine.NAME == "transformers"
-        most = _LARGEST_BATCH if fills_card else recipe.max_tokens
+        may_grow = model and memory and self.is_new and self.engine.NAME == "transformers"
+        most = _LARGEST_BATCH if may_grow else recipe.max_tokens
         least = min(self.extent.longest, recipe.built_in().batch_tokens)
         while model and most > least and model.bytes_to_train(most) > (_USABLE_MEMORY * memory or _ASSUMED_MEMORY):
             most //= 2
-        if fills_card and not recipe.update_freq:  # or else so few batches would miss the update's size by far
+        if may_grow and not recipe.update_freq:  # split the share evenly, so that the update keeps its size
             share /= math.ceil(share / most)
         step = self.extent.longest if isinstance(self.data, TextData) else 1
         return recipe.with_defaults(max_tokens=max(least, min(most, round(share / step) * step)))

@@ -10,9 +10,10 @@ from pathlib import Path
 from statistics import harmonic_mean
 
 from bart_prep.base import report
+from bart_prep.base.workers import repeating
 from bart_prep.model.checkpoints import find_training_result
 from bart_prep.model.training_log import LogRow, read_progress, read_rows
-from bart_prep.training.launch import is_leader, repeating
+from bart_prep.training.launch import is_leader
 from bart_prep.training.plugin.stopping import StopRequest
 from bart_prep.training.training_data import TextData
 from bart_prep.training.training_run import Training

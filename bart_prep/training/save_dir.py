@@ -1,21 +1,25 @@
 """The files of a save dir that both engines share. Nothing here needs torch.
 
 This module finds the checkpoint to resume from, and keeps copies of the dictionary and the tokenizer beside it. It also
-notes beside the data which save dirs were trained on it, since `run` must not replace their tokenizer.
+notes beside the data which save dirs were trained on it, since `run` must not replace their tokenizer. And it
+keeps a second training out of a save dir.
 """
 
 import json
 import os
 import shutil
-from collections.abc import Sequence
-from contextlib import suppress
+import socket
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from bart_prep.base import report
 from bart_prep.base.errors import DataError
 from bart_prep.base.manifest import digest_of
-from bart_prep.base.output import Output
+from bart_prep.base.output import Output, creating_folder
+from bart_prep.base.workers import repeating
 from bart_prep.data.dictionary import MASK, Dictionary
 from bart_prep.model.checkpoints import find_first_intact, is_intact_checkpoint
 from bart_prep.tokenizer.interface import LoadedTokenizer
@@ -23,6 +27,8 @@ from bart_prep.tokenizer.loading import copy_contents, list_files_to_copy, load_
 
 _NOTES = ".save-dirs"  # in the data's folder. It has a small file for each save dir, so that trainings need no lock.
 _MODEL_PATTERNS = ("*.pt", "checkpoint-[0-9]*", "model*.safetensors", "pytorch_model*.bin")
+_PATIENCE = 30  # the seconds for which a claim must lie untouched
+_PATIENCE_IF_ENDED = 3  # not 0, since a container can hide a living process and yet share its host's name
 _COPY_SETTINGS = {"kept": True}  # the settings in the manifest of a tokenizer that a training has copied
 
 
@@ -136,3 +142,63 @@ def find_save_dirs(out: Path) -> list[Path]:
     for folder in folders:
         distinct.setdefault(folder.resolve(), folder)
     return list(distinct.values())
+
+
+@contextmanager
+def claim_save_dir(save_dir: Path) -> Iterator[None]:
+    """Creates the save dir, and holds it for as long as the context lasts. It refuses one that is in use.
+
+    File locks may not reach other nodes. So a training creates the file .claim, writes its name into it, and touches it
+    every second. A training that was killed leaves the file behind, so the next one watches it for a while, and takes
+    over if nobody touches it. No two machines' clocks are compared.
+    """
+    path = save_dir / ".claim"
+    name = f"{os.getpid()} on {socket.gethostname()}"
+    with creating_folder(save_dir):
+        while True:
+            with suppress(FileExistsError), path.open("x") as file:
+                file.write(name)
+                break
+            with suppress(FileNotFoundError):  # its training has just ended
+                _remove_if_abandoned(path)
+        try:
+            with repeating(lambda: _renew_claim(path, name), seconds=1):
+                yield
+        finally:
+            path.unlink(missing_ok=True)
+
+
+def _renew_claim(path: Path, name: str) -> None:
+    """Touches the claim. If another training took it while this one was suspended, this one must not even save."""
+    with suppress(OSError):
+        if path.read_text() != name:
+            report.warn(f"Another training has taken over {path.parent}, so this one ends.")
+            os._exit(1)
+        os.utime(path)
+
+
+def _remove_if_abandoned(path: Path) -> None:
+    """Watches another training's claim, and raises an error as soon as that shows a sign of life."""
+    holder, touched = _read_claim(path)
+    patience = _PATIENCE_IF_ENDED if _has_ended_here(holder) else _PATIENCE
+    report.say(f"Waiting up to {patience} s to see whether process {holder} still trains in {path.parent}")
+    for _ in range(patience):
+        time.sleep(1)
+        if _read_claim(path)[1] != touched:
+            raise DataError(
+                f"Another training is running in {path.parent}. Stop it, or choose another --save-dir. "
+                "To spread one training over SLURM's tasks, submit scripts/slurm/train.sh."
+            )
+    path.unlink()
+
+
+def _read_claim(path: Path) -> tuple[str, int]:
+    """Returns the claim's holder and its time. The file is opened, since NFS would answer `stat` from its cache."""
+    with path.open() as file:
+        return file.read(), os.fstat(file.fileno()).st_mtime_ns
+
+
+def _has_ended_here(holder: str) -> bool:
+    """Returns whether the holder was a process of this machine, which no longer exists."""
+    pid, _, host = holder.partition(" on ")
+    return host == socket.gethostname() and not Path("/proc", pid).exists()

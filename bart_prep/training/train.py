@@ -17,10 +17,10 @@ from bart_prep.base.paths import PathLike
 from bart_prep.base.report import LOGGER, escape_controls
 from bart_prep.model.training_log import LogRow, read_progress
 from bart_prep.model.training_record import TrainingRecord
-from bart_prep.training.claim import claim_save_dir
 from bart_prep.training.launch import BART_PREP, is_first_process, is_leader
 from bart_prep.training.progress import show_plan, train_with_progress
 from bart_prep.training.recipe import Recipe
+from bart_prep.training.save_dir import claim_save_dir
 from bart_prep.training.training_data import PairData, TextData, TrainingData
 from bart_prep.training.training_run import SamplePreview, Training, TrainingRequest
 from bart_prep.training.training_setup import choose_save_dir, set_up_training

@@ -16,6 +16,7 @@ import numpy as np
 import torch
 import transformers
 from safetensors import SafetensorError
+from torch.nn.functional import cross_entropy, linear, pad
 from torch.utils.data import DataLoader
 from transformers import PrinterCallback, Trainer
 from transformers.trainer_utils import EvalLoopOutput
@@ -43,7 +44,6 @@ from bart_prep.training.trainer_callback import (
     valid_losses,
     write_final_model,
 )
-from bart_prep.training.trainer_loss import can_compile, make_model_return_loss
 from bart_prep.training.trainer_samples import (
     BatchOrder,
     BatchPosition,
@@ -59,6 +59,7 @@ from bart_prep.training.training_run import Training
 # Warnings that are hidden. The Trainer gives them for tied weights, for intervals that `SteeringCallback` then changes,
 # and for checkpoints that were saved within a second.
 _FALSE_ALARMS = ("There were missing keys", "Warning: The following arguments do not match", "mtime may not be")
+_ALIGNMENT = 64  # a GPU multiplies matrices several times faster when their sizes are multiples of this
 
 
 class _ShieldedLoader(DataLoader[Any]):
@@ -80,7 +81,10 @@ class RecipeTrainer(Trainer):
         self.remove_callback(PrinterCallback)
 
     def get_batch_samples(self, epoch_iterator: Any, num_batches: int, device: Any) -> Any:
-        """Returns an update's batches, and its target tokens for each process. Some Trainers count too few."""
+        """Returns an update's batches, and the number of its target tokens divided by the number of processes.
+
+        Some versions of the Trainer would leave out each sample's first token.
+        """
         batches = list(islice(epoch_iterator, num_batches))
         tokens = 0
         for batch in batches:
@@ -123,13 +127,13 @@ class RecipeTrainer(Trainer):
 
     def _make_loader(self, split: Any, keys: Iterable[Any]) -> Any:
         workers = self.args.dataloader_num_workers
-        next_update = self.args.gradient_accumulation_steps + 1  # the Trainer takes all of an update's batches at once
+        batches_ahead = self.args.gradient_accumulation_steps + 1  # the Trainer takes a whole update at once
         return _ShieldedLoader(
             split,
             batch_size=None,
             sampler=keys,
             num_workers=workers,
-            prefetch_factor=(self.args.dataloader_prefetch_factor or next_update) if workers else None,
+            prefetch_factor=(self.args.dataloader_prefetch_factor or batches_ahead) if workers else None,
             pin_memory=self.args.dataloader_pin_memory,
             generator=torch.Generator(),  # or it would draw from dropout's, and a resumed run would differ
         )
@@ -215,12 +219,12 @@ def train_in_this_process(training: Training, settings: TrainerSettings, stop: S
         schedule_length = max(plan.updates, args.max_steps) if "max_steps" in settings.given else plan.updates
         resume_state = ResumeState(position, sampling, model_flags)
         compile_options = settings.compile_options()
-        if compile_options and not can_compile(compile_options, args.device):
+        if compile_options and not _can_compile(compile_options, args.device):
             compile_options = {}
         # cuDNN's attention takes about a second to prepare for each new shape of a batch. That pays only with few
         # shapes, and in a training that is long enough to be compiled.
         torch.backends.cuda.enable_cudnn_sdp(bool(compile_options and size.widths))
-        make_model_return_loss(model, args.label_smoothing_factor, compile_options)
+        _make_model_return_loss(model, args.label_smoothing_factor, compile_options)
         try:
             RecipeTrainer(
                 schedule_length,
@@ -312,3 +316,43 @@ def _find_last_update(training: Training, order: BatchOrder, done: int, batches_
     if epochs := training.recipe.max_epoch:
         ends.append(done + math.ceil(order.count_batches_until(epochs) / batches_per_update))
     return min((end for end in ends if end > 0), default=training.plan.last_update)
+
+
+def _make_model_return_loss(model: Any, label_smoothing: float, compile_options: dict[str, Any]) -> None:
+    """Changes `model(**batch)` to return the sum of the batch's losses.
+
+    With `compile_options` for `torch.compile`, it is compiled too. The output layer and the loss are one function, so
+    that the compiler need not store the logits, a training's largest tensor, in float32. The layers are compiled one by
+    one, so all layers of a side share their code, which takes less time than compiling the whole model.
+    """
+
+    def sum_losses(states: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        weight = model.lm_head.weight
+        rows = len(weight)
+        logits = linear(states, pad(weight, (0, 0, 0, -rows % _ALIGNMENT)))[:, :rows] + model.final_logits_bias
+        # fairseq spreads the smoothing over the wrong tokens only, and PyTorch over all.
+        return cross_entropy(
+            logits.float(), labels, reduction="sum", label_smoothing=label_smoothing * rows / (rows - 1)
+        )
+
+    def forward(labels: torch.Tensor, **inputs: torch.Tensor) -> torch.Tensor:
+        states = model.model(**inputs, use_cache=False).last_hidden_state
+        return sum_losses(states.flatten(0, 1), labels.flatten())
+
+    if compile_options:
+        torch._dynamo.config.optimize_ddp = False  # it would cut each layer into pieces
+        sum_losses = torch.compile(sum_losses, **compile_options)
+        for layer in (*model.model.encoder.layers, *model.model.decoder.layers):
+            layer.compile(**compile_options)
+    model.forward = forward
+
+
+def _can_compile(options: dict[str, Any], device: torch.device) -> bool:
+    """Tries `torch.compile` with these options on a tiny function, and warns if that fails on this machine."""
+    try:
+        torch.compile(torch.neg, **options)(torch.ones(2, device=device))
+    except Exception as error:  # its class depends on what is missing, and on the version of PyTorch
+        cause = str(error).partition("\n\n")[0]
+        report.warn(f"Training without torch.compile, which needs a C compiler. It failed: {cause}")
+        return False
+    return True

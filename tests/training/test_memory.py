@@ -8,8 +8,8 @@ from support import BART_PREP, ROOT, cli, write_lines
 from support.pretraining import TINY, environment, pretend_gpus
 from support.transformers_engine import arguments, out, recipe, train  # noqa: F401
 
+from bart_prep.model.architecture import ModelSize
 from bart_prep.model.training_record import TrainingRecord
-from bart_prep.training.model_size import ModelSize
 from bart_prep.training.recipe import Recipe
 
 pytestmark = pytest.mark.slow
@@ -75,14 +75,14 @@ def test_the_vocabulary_counts():
 def test_with_transformers_it_ends_with_a_batch_that_works(out, tmp_path, monkeypatch):
     import torch
 
-    from bart_prep.training import trainer_loss
+    from bart_prep.training import trainer_process
 
-    def on_a_small_card(scores, *others, plain=trainer_loss.cross_entropy, **named):
+    def on_a_small_card(scores, *others, plain=trainer_process.cross_entropy, **named):
         if len(scores) > 256:
             raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 1.54 GiB.")
         return plain(scores, *others, **named)
 
-    monkeypatch.setattr(trainer_loss, "cross_entropy", on_a_small_card)
+    monkeypatch.setattr(trainer_process, "cross_entropy", on_a_small_card)
     words = [out, tmp_path / "model", recipe(tmp_path, max_update=4)]
     assert "-- --max_tokens 256." in train(*words, status=1)
     assert "Done: 4 updates" in train(*words, "--max_tokens", 256)

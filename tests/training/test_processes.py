@@ -16,7 +16,7 @@ from support.transformers_engine import arguments, out, recipe  # noqa: F401
 
 from bart_prep.base.errors import DataError
 from bart_prep.model.training_log import read_progress, read_rows
-from bart_prep.training import claim
+from bart_prep.training.save_dir import claim_save_dir
 
 # ruff: noqa: F811 (the fixture `out` is imported)
 
@@ -202,19 +202,19 @@ def test_of_a_launchers_ranks_only_the_first_prepares_the_save_dir(request, engi
 
 def test_a_claim_from_another_node_is_taken_over_and_its_holder_ends_when_it_wakes_up(tmp_path, monkeypatch):
     code = (
-        "import pathlib, socket, sys, time; from bart_prep.training.claim import claim_save_dir\n"
+        "import pathlib, socket, sys, time; from bart_prep.training.save_dir import claim_save_dir\n"
         "socket.gethostname = lambda: 'another-node'\n"
         "with claim_save_dir(pathlib.Path(sys.argv[1])): time.sleep(600)"
     )
     path = tmp_path / "model/.claim"
     with started([sys.executable, "-c", code, path.parent], tmp_path / "log") as holder:
         until(lambda: path.exists() and path.read_text())
-        with pytest.raises(DataError, match="Another training is running"), claim.claim_save_dir(path.parent):
+        with pytest.raises(DataError, match="Another training is running"), claim_save_dir(path.parent):
             pass
         holder.send_signal(signal.SIGSTOP)
         os.waitpid(holder.pid, os.WUNTRACED)
-        monkeypatch.setattr(claim, "_PATIENCE", 2)
-        with claim.claim_save_dir(path.parent):
+        monkeypatch.setattr("bart_prep.training.save_dir._PATIENCE", 2)
+        with claim_save_dir(path.parent):
             holder.send_signal(signal.SIGCONT)
             assert holder.wait(60) == 1
             assert path.read_text() == f"{os.getpid()} on {socket.gethostname()}"
